@@ -1,0 +1,7 @@
+# snakemake --profile profiles/slurm [--configfile STUDY.yaml]
+# Partition, account and GPU type are the study's `compute` settings.
+executor: slurm
+jobs: 100
+local-cores: 2
+retries: 2 # each is a new submission, with twice the memory and time
+latency-wait: 60

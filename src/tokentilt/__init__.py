@@ -1,0 +1,39 @@
+"""Find out whether you can trust the token explanations of a text classifier.
+
+The names in `__all__` are the public interface; every submodule is private. They load on first
+use, so that the command line and the workflow start without importing torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tokentilt.api import analyse, audit, explain
+    from tokentilt.errors import InputError
+    from tokentilt.methods.base import Method
+    from tokentilt.metrics.words import by_word
+    from tokentilt.result import Result, load
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "Method", "Result", "analyse", "audit", "by_word", "explain", "load"]
+
+_HOMES = {
+    "InputError": "errors",
+    "Method": "methods.base",
+    "Result": "result",
+    "analyse": "api",
+    "audit": "api",
+    "by_word": "metrics.words",
+    "explain": "api",
+    "load": "result",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tokentilt' has no attribute {name!r}")
+    return getattr(import_module(f"tokentilt.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""Datasets: generated, sampled from sentences, or read from tables and the Hub."""

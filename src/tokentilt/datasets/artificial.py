@@ -1,0 +1,59 @@
+"""Generated datasets, in which position carries no information."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tokentilt.config import Artificial, Cue
+from tokentilt.datasets.splits import SPLITS, Splits
+from tokentilt.errors import InputError
+from tokentilt.texts import Text, join
+
+PRESETS = {
+    "noun-det-period": ["table", "the", "."],
+    "period-comma": [".", ","],
+    "unique-punctuation": list(".,;:!?-_()[]{}/*#'\"`"),
+}
+_SIZES = {"train": 8000, "validation": 1000, "test": 1000}
+
+
+def _draws(spec: Artificial | Cue, split: str, classes: int) -> Iterator[tuple[int, int, np.random.Generator]]:
+    """Each text's number, label and generator. Any prefix is balanced, and is the same at any size."""
+    rng = np.random.default_rng([spec.seed, SPLITS.index(split)])
+    for instance in range(getattr(spec.sizes, split) or _SIZES[split]):
+        if instance % classes == 0:
+            labels = rng.permutation(classes)
+        yield instance, int(labels[instance % classes]), rng
+
+
+def artificial(spec: Artificial) -> Splits:
+    items = spec.vocabulary or PRESETS[str(spec.preset)]
+    unique = spec.unique or spec.preset == "unique-punctuation"
+    if unique and spec.length > len(items):
+        raise InputError(f"{len(items)} unique items cannot fill a `length` of {spec.length}. Lower it.")
+    train, validation, test = (
+        [
+            Text((" ".join(items[i] for i in rng.choice(len(items), spec.length, not unique)),), instance, label)
+            for instance, label, rng in _draws(spec, split, 2)
+        ]
+        for split in SPLITS
+    )
+    return Splits(train, validation, test, ["0", "1"], "artificial")
+
+
+def planted_cue(spec: Cue) -> Splits:
+    def text(instance: int, label: int, rng: np.random.Generator) -> Text:
+        words = [spec.vocabulary[i] for i in rng.integers(len(spec.vocabulary), size=spec.length)]
+        place = int(rng.integers(spec.length))
+        words[place] = spec.cues[label]
+        joined, starts = join(words)
+        return Text((joined,), instance, label, rationale=((0, starts[place], starts[place] + len(words[place])),))
+
+    train, validation, test = ([text(*draw) for draw in _draws(spec, split, len(spec.cues))] for split in SPLITS)
+    return Splits(train, validation, test, list(spec.cues), "cue")
+
+
+def follows_a_preset(texts: list[Text]) -> bool:
+    """Whether texts from a file are sequences of a preset's items, as the published splits are."""
+    items = {item for text in texts for segment in text.segments for item in segment.split()}
+    return any(items == set(preset) for preset in PRESETS.values())

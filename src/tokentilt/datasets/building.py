@@ -1,0 +1,90 @@
+"""From a study's dataset settings to its splits."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from tokentilt.config import Artificial, Columns, Cue, Download, Hub, Lines, Table, Triples
+from tokentilt.datasets import artificial, columns, corpus, hub, triples
+from tokentilt.datasets.splits import SPLITS, Splits, sample_size, sampling_order
+from tokentilt.datasets.tables import Format, Sheet, from_columns, read_lines, read_table
+from tokentilt.errors import InputError
+from tokentilt.texts import Design, Text
+
+Locate = Callable[[Path | Download], Path]  # where a file is on disk, once downloaded
+
+
+def build(spec: Artificial | Cue | Triples | Table | Hub, locate: Locate) -> Splits:
+    if isinstance(spec, Artificial):
+        return artificial.artificial(spec)
+    if isinstance(spec, Cue):
+        return artificial.planted_cue(spec)
+    if isinstance(spec, Triples):
+        return _from_sentences(spec, locate)
+    return _from_corpus(spec, locate)
+
+
+def _read(spec: Columns, source: Path | Download | Lines, locate: Locate) -> Sheet:
+    form = Format(spec.header, spec.separator, spec.encoding, spec.sheet)
+    named = {key: getattr(spec, key, None) for key in ("text", "text_pair", "label")}
+    if not isinstance(source, Lines):
+        return read_table(locate(source), form, [*columns.KNOWN_NAMES, *filter(None, named.values())])
+    files = {named[key] or key: locate(file) for key, file in source if file}
+    lines = {name: read_lines(path, form) for name, path in files.items()}
+    if len({len(column) for column in lines.values()}) > 1:
+        counts = ", ".join(f"{files[name]} has {len(column)}" for name, column in lines.items())
+        raise InputError(f"Line-aligned files must be equally long, but {counts}. Correct them.")
+    return from_columns(locate(source.text), lines)
+
+
+def _from_sentences(spec: Triples, locate: Locate) -> Splits:
+    sheet = _read(spec, spec.sentences, locate)
+    texts, classes, notes = corpus.labelled_texts(spec, {"sentences": sheet})
+    sentences = texts["sentences"]
+    if spec.sentence_bounds:
+        bounded, _ = triples.with_bounds(sentences, locate(spec.sentence_bounds), len(sheet.rows))
+        sentences = list(dict.fromkeys(Text((s,), label=t.label) for t in bounded for s in triples.sentences_of(t)))
+    return triples.triples(spec, sentences, classes, notes)
+
+
+def _from_corpus(spec: Table | Hub, locate: Locate) -> Splits:
+    if isinstance(spec, Hub):
+        sheets = hub.read_hub(spec)
+    else:
+        sheets = {split: _read(spec, source, locate) for split in SPLITS if (source := getattr(spec, split))}
+    explained = sheets.get("test") or sheets.get("train")
+    if explained is None:
+        raise InputError("The dataset has neither a `train` nor a `test` split. Name them.")
+    for name in filter(None, (spec.rationale, spec.rationale_pair)):
+        explained.find(name, "`rationale`")
+    texts, classes, notes = corpus.labelled_texts(spec, sheets)
+    if "train" in texts:
+        corpus.hold_out(texts, spec.holdout, spec.seed)
+
+    design: Design = "natural"
+    if isinstance(spec, Table):
+        if spec.sentence_bounds:
+            texts["test"], complete = triples.with_bounds(texts["test"], locate(spec.sentence_bounds), len(explained.rows))
+            design = "triples" if complete else design
+        if spec.artificial or (spec.artificial is None and artificial.follows_a_preset(texts["test"])):
+            design = "artificial"
+    if design != "artificial":
+        notes += _overlap(texts.get("train", []), texts["test"])
+    train, validation, test = (_cut(texts.get(split, []), getattr(spec.sizes, split), spec.seed) for split in SPLITS)
+    return Splits(train, validation, test, classes, design, notes)
+
+
+def _cut(texts: list[Text], size: int | None, seed: int) -> list[Text]:
+    ordered = sampling_order(texts, seed)
+    return ordered[: sample_size(ordered, size)] if size and ordered else ordered
+
+
+def _overlap(train: list[Text], test: list[Text]) -> list[str]:
+    """A note on test material that the model has seen in training."""
+    if test[0].sentences:
+        sentences = {sentence for text in test for sentence in triples.sentences_of(text)}
+        training = "\n".join(text.segments[0] for text in train)
+        seen, total, unit = sum(sentence in training for sentence in sentences), len(sentences), "sentences"
+    else:
+        known = {text.segments for text in train}
+        seen, total, unit = sum(text.segments in known for text in test), len(test), "texts"
+    return [f"{seen} of {total} test {unit} also occur in training"] if seen else []

@@ -1,0 +1,43 @@
+"""Splits of a Hugging Face Hub dataset, through the `datasets` library."""
+
+from typing import Any
+
+from tokentilt.config import Hub, HubSplit
+from tokentilt.datasets.splits import SPLITS
+from tokentilt.datasets.tables import Sheet, from_columns
+from tokentilt.errors import InputError, suggest
+
+
+def read_hub(spec: Hub) -> dict[str, Sheet]:
+    own = _load(str(spec.id), spec.subset, spec.revision)
+    sheets = {}
+    for split in SPLITS:
+        wanted = getattr(spec, split)
+        if wanted is None or (wanted == split and split not in own):
+            continue
+        name, available = str(spec.id), own
+        if isinstance(wanted, HubSplit):
+            name, available, wanted = wanted.id, _load(wanted.id, wanted.subset, None), wanted.split
+        if wanted not in available:
+            raise InputError(f"`{split}`: {name} has no split '{wanted}'; {suggest(wanted, available)}")
+        sheets[split] = _sheet(f"{name} ({wanted})", available[wanted])
+    return sheets
+
+
+def _load(name: str, subset: str | None, revision: str | None) -> Any:
+    import datasets
+
+    try:
+        return datasets.load_dataset(name, subset, revision=revision)
+    except Exception as error:  # the library raises its own, the Hub client's and the standard errors
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"Cannot load the dataset {name} ({cause}). Check `id`, `subset` and your connection.") from None
+
+
+def _sheet(source: str, split: Any) -> Sheet:
+    """Class numbers become names, so that two datasets may number their classes differently."""
+    columns = split.to_dict()
+    for column, feature in split.features.items():
+        if names := getattr(feature, "names", None):
+            columns[column] = [None if index is None or index < 0 else names[index] for index in columns[column]]
+    return from_columns(source, columns)

@@ -1,0 +1,63 @@
+"""Running many texts' explainers side by side, so that their small requests share batches."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+import numpy as np
+from greenlet import getcurrent, greenlet
+
+from tokentilt.engine.core import Block, Engine
+
+T = TypeVar("T")
+Ask = Callable[[Block], np.ndarray]
+
+
+@contextmanager
+def global_random(rng: np.random.Generator) -> Iterator[None]:
+    """shap and captum draw from numpy's global generator: lend them this text's own."""
+    callers = np.random.get_bit_generator()
+    np.random.set_bit_generator(rng.bit_generator)
+    try:
+        yield
+    finally:
+        np.random.set_bit_generator(callers)
+
+
+def interleave(
+    engine: Engine, tasks: Sequence[Callable[[Ask], T]], rngs: Sequence[np.random.Generator]
+) -> list[T]:
+    """Run each task until it asks for logits, answer all the requests at once, and repeat.
+
+    A task's answers are remembered, so a row that it asks for again costs nothing.
+    """
+    scheduler = getcurrent()
+
+    def asker() -> Ask:
+        known: dict[bytes, np.ndarray] = {}
+
+        def ask(block: Block) -> np.ndarray:
+            ids, type_ids = block
+            keys = [row.tobytes() for row in ids]
+            new = [index for index, key in enumerate(keys) if key not in known]
+            if new:
+                logits = scheduler.switch((ids[new], type_ids))
+                known.update(zip((keys[index] for index in new), logits, strict=True))
+            return np.array([known[key] for key in keys])
+
+        return ask
+
+    running = [greenlet(task) for task in tasks]
+    results: dict[int, T] = {}
+    answers: dict[int, object] = {index: asker() for index in range(len(tasks))}
+    while answers:
+        requests = {}
+        for index, answer in answers.items():
+            with global_random(rngs[index]):
+                value = running[index].switch(answer)
+            if running[index].dead:
+                results[index] = value
+            else:
+                requests[index] = value
+        answers = dict(zip(requests, engine.logits(list(requests.values())), strict=True)) if requests else {}
+    return [results[index] for index in range(len(tasks))]

@@ -1,0 +1,15 @@
+"""The one error that users are meant to see, and help with its wording."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Bad input. The message names the file, row or key, and the remedy."""
+
+
+def suggest(word: object, valid: Iterable[str]) -> str:
+    """Name the valid word nearest to a mistyped one, or list them all where none is near."""
+    choices = list(valid)
+    nearest = get_close_matches(str(word).lower(), choices, n=1, cutoff=0.5)
+    return f"did you mean '{nearest[0]}'?" if nearest else f"choose from: {', '.join(choices)}"

@@ -1,0 +1,52 @@
+"""Occlusion, and the random control."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from tokentilt.methods.base import Method, Perturbation, Scores
+
+if TYPE_CHECKING:
+    from tokentilt.engine.core import Engine
+    from tokentilt.models.tokens import Tokens
+
+
+class Occlusion(Perturbation):
+    """The fall in output when one token is hidden (Li et al. 2016)."""
+
+    mask_special: bool = False
+    """Hide and score boundary tokens too."""
+
+    sampling: ClassVar[bool] = False
+    shard: ClassVar[int] = 32
+
+    def explain_many(
+        self, engine: Engine, texts: Sequence[Tokens], rngs: Sequence[np.random.Generator]
+    ) -> list[Scores]:
+        blocks = [  # the last row hides nothing
+            engine.mask(text, ~np.eye(len(text) + 1, len(text), dtype=bool), self.filler, self.mask_special)
+            for text in texts
+        ]
+        scores = []
+        for text, logits in zip(texts, engine.logits(blocks), strict=True):
+            outputs = engine.outputs(logits, self.output)[:, text.target]
+            scores.append(self.scores(engine, text, outputs[-1] - outputs[:-1], logits[-1]))
+        return scores
+
+    def passes(self, tokens: int) -> float:
+        return tokens
+
+
+class Random(Method):
+    """Uniform random scores: the control that shows what chance looks like."""
+
+    shard: ClassVar[int] = 512
+
+    def explain(self, engine: Engine, text: Tokens, rng: np.random.Generator) -> np.ndarray:
+        return rng.random(len(text))
+
+    def passes(self, tokens: int) -> float:
+        return 1

@@ -1,0 +1,1 @@
+"""From attribution rows to numbers: pure functions that never import torch."""

@@ -1,0 +1,1 @@
+"""Classifiers: loading, tokenising, training, and the variants that serve as controls."""

@@ -1,0 +1,69 @@
+"""From a study's model settings to a model that is ready to train or to explain."""
+
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tokentilt.config import BiLSTM, Transformer
+from tokentilt.models import bilstm, variants
+from tokentilt.models.loading import load_model, load_tokenizer
+from tokentilt.models.vectors import read_vectors
+from tokentilt.texts import Text
+
+log = logging.getLogger(__name__)
+
+
+def build_transformer(
+    spec: Transformer, folder: Path, seed: int, blind: bool, classes: list[str] | None
+) -> tuple[Any, Any, list[str]]:
+    """The model, its tokenizer and its missing weights. With `classes`, it gets a head for them."""
+    uniform = spec.attention == "uniform"
+    tokenizer = load_tokenizer(folder, spec.trust_remote_code)
+    config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
+    overrides = variants.config_overrides(config, uniform, blind)
+    if classes:
+        overrides |= {**_head(classes), "ignore_mismatched_sizes": True}
+    model, missing = load_model(folder, seed, spec.allow_pickle, spec.trust_remote_code, **overrides)
+    if classes and model.config.pad_token_id is None:  # a decoder finds its last token by the pad id
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+        model.config.pad_token_id = tokenizer.pad_token_id
+    if uniform:
+        variants.make_uniform(model)
+    if blind:
+        variants.make_blind(model)
+    return model, tokenizer, missing
+
+
+def build_bilstm(
+    spec: BiLSTM, vectors_file: Path | None, seed: int, train: list[Text], classes: list[str]
+) -> tuple[Any, Any]:
+    tokenizer = bilstm.build_tokenizer((part for text in train for part in text.segments), spec.min_count)
+    vocabulary = tokenizer.get_vocab()
+    vectors = read_vectors(vectors_file, vocabulary) if vectors_file else {}
+    torch.manual_seed(seed)
+    model = bilstm.BiLSTMClassifier(
+        bilstm.BiLSTMConfig(
+            vocab_size=len(vocabulary),
+            embedding_size=len(next(iter(vectors.values()))) if vectors else spec.embedding_size,
+            hidden_size=spec.hidden_size,
+            pairs=len(train[0].segments) == 2,
+            uniform=spec.attention == "uniform",
+            **_head(classes),
+        )
+    )
+    if vectors:
+        log.info("%s has vectors for %d of %d words", vectors_file, len(vectors), len(vocabulary))
+    for word, vector in vectors.items():
+        model.embeddings.weight.data[vocabulary[word]] = torch.from_numpy(vector)
+    return model, tokenizer
+
+
+def _head(classes: list[str]) -> dict[str, Any]:
+    return {
+        "id2label": dict(enumerate(classes)),
+        "label2id": {name: index for index, name in enumerate(classes)},
+        "problem_type": "single_label_classification",
+    }

@@ -1,0 +1,45 @@
+"""Finding a checkpoint's files. Nothing here imports torch."""
+
+from pathlib import Path
+
+from tokentilt.errors import InputError
+
+_SMALL_FILES = ["*.json", "*.txt", "*.model"]
+_ELSEWHERE = ["*/*"]  # exports and training states live in subfolders
+
+
+def fetch(
+    checkpoint: str | Path,
+    revision: str | None = None,
+    allow_pickle: bool = False,
+    trust_remote_code: bool = False,
+) -> Path:
+    """The folder that holds a checkpoint, downloaded into the Hugging Face cache if it is a Hub id."""
+    folder = Path(checkpoint).expanduser()
+    if not folder.is_dir():
+        small = [*_SMALL_FILES, *(["*.py"] if trust_remote_code else [])]
+        folder = _download(str(checkpoint), revision, [*small, "*.safetensors"])
+        if allow_pickle and not any(folder.glob("*.safetensors")):
+            folder = _download(str(checkpoint), revision, [*small, "pytorch_model*.bin"])
+    if not (folder / "config.json").is_file():
+        raise InputError(f"{checkpoint} has no config.json. Give a folder written by `save_pretrained`.")
+    if not allow_pickle and not any(folder.glob("*.safetensors")):
+        raise InputError(
+            f"{checkpoint} has no safetensors weights, and a pickle can run code when it is loaded. "
+            "If you trust it, pass --allow-pickle (`allow_pickle` in a study or in Python)."
+        )
+    return folder
+
+
+def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(
+            snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=_ELSEWHERE)
+        )
+    except Exception as error:  # the client raises its own, httpx's and the standard library's errors
+        raise InputError(
+            f"'{name}' is no folder, and the Hugging Face Hub did not supply it ({type(error).__name__}). "
+            "Check its spelling and your connection; a private model needs `hf auth login`."
+        ) from None

@@ -1,0 +1,43 @@
+"""Reading word vectors in fastText's `.vec` text format."""
+
+import gzip
+import zipfile
+from collections.abc import Container, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from tokentilt.errors import InputError
+
+
+def read_vectors(path: Path, wanted: Container[str]) -> dict[str, np.ndarray]:
+    """The vectors of the `wanted` lower-case words. A word's own spelling wins over a capitalised one."""
+    vectors: dict[str, np.ndarray] = {}
+    size = None
+    for number, line in enumerate(_lines(path), 1):
+        word, _, rest = line.decode("utf-8-sig", errors="replace").rstrip().partition(" ")
+        if number == 1 and word.isdigit() and rest.isdigit():  # the header: count and size
+            size = int(rest)
+        elif word in wanted or (word.lower() in wanted and word.lower() not in vectors):
+            try:
+                vector = np.array(rest.split(), dtype=np.float32)
+            except ValueError:
+                vector = np.array([np.nan])
+            size = size or len(vector)
+            if len(vector) != size or not np.isfinite(vector).all():
+                raise InputError(f"{path}, line {number}: expected a word and {size} numbers. Fix the line.")
+            vectors[word.lower()] = vector
+    if not vectors:
+        raise InputError(f"{path} has no word of the training texts. Give a fastText .vec text file.")
+    return vectors
+
+
+def _lines(path: Path) -> Iterator[bytes]:
+    if path.suffix == ".zip":
+        with zipfile.ZipFile(path) as archive:
+            largest = max(archive.infolist(), key=lambda member: member.file_size)
+            with archive.open(largest) as member:
+                yield from member
+    else:
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+            yield from file

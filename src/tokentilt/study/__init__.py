@@ -1,0 +1,1 @@
+"""Studies: the jobs that a study file implies, and what each of them does."""

@@ -1,0 +1,47 @@
+"""The jobs that may use the network. They run on the submitting machine."""
+
+import logging
+
+from tokentilt.config import Transformer
+from tokentilt.errors import InputError
+from tokentilt.files import write_record
+from tokentilt.study import layout
+from tokentilt.study.job import Job
+
+log = logging.getLogger(__name__)
+
+
+def download(job: Job, file: str) -> None:
+    """`file` is the output's path under downloads/."""
+    from tokentilt.datasets import download as files
+    from tokentilt.models import checkpoints
+
+    plan, wanted = job.plan, layout.DOWNLOAD.format(file=file)
+    for spec in (*plan.study.datasets.values(), *plan.study.models.values()):
+        if source := plan.downloads(spec).get(wanted):
+            return files.download(source, job.path(wanted))
+    for model, spec in plan.study.models.items():
+        if isinstance(spec, Transformer) and plan.checkpoint_file(model) == wanted:
+            folder = checkpoints.fetch(spec.checkpoint, spec.revision, spec.allow_pickle, spec.trust_remote_code)
+            return write_record(job.path(wanted), {"checkpoint": spec.checkpoint, "folder": str(folder)})
+    raise InputError(f"{wanted} is no file of this study. Run without naming it.")
+
+
+def prepare(job: Job, dataset: str) -> None:
+    from tokentilt.datasets.building import build
+    from tokentilt.datasets.shuffle import shuffle
+    from tokentilt.datasets.splits import Splits
+
+    plan, spec = job.plan, job.plan.dataset(dataset)
+    try:
+        splits = build(spec, plan.locate)
+    except InputError as error:
+        raise InputError(f"datasets.{plan.datasets[dataset]}: {error}") from None
+    if not splits.classes and any(method.target == "gold" for method in plan.methods.values()):
+        raise InputError(f"datasets.{dataset} has no labels, which `target: gold` needs. Set `label`.")
+    if dataset not in plan.study.datasets:
+        test, design = shuffle(splits.test, spec.shuffle, spec.seed)
+        splits = Splits([], [], test, splits.classes, design)
+    for note in splits.notes:
+        log.info("%s", note)
+    splits.save(job.path(layout.DATASET.format(dataset=dataset)), plan.data_key(dataset))

@@ -1,0 +1,237 @@
+"""The grid of a study: its cells, their files, and the key that says whether a file is current.
+
+A key is a digest of everything that decides a file's content: settings that differ from their
+defaults, the content of local inputs, the keys of the stages before it, and its stage's revision.
+Every output carries its key, so being current depends on no date, path or `.snakemake/` folder.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import urlparse
+
+import pydantic
+
+from tokentilt import methods
+from tokentilt.config import BiLSTM, Download, Study, Table, Transformer
+from tokentilt.errors import InputError, suggest
+from tokentilt.files import content_digest, digest
+
+# A release that corrects a stage's numbers raises its revision, which recomputes that stage onward.
+# Each method has a revision of its own as well.
+REVISIONS = {"data": 1, "train": 1, "attribute": 1, "faithfulness": 1, "analyse": 1, "report": 1}
+
+PROBE, TWIN = "-shuffled", "-blind"
+
+
+class Run(NamedTuple):
+    dataset: str
+    model: str
+    seed: int
+
+
+class Cell(NamedTuple):
+    dataset: str
+    model: str
+    seed: int
+    method: str
+
+    @property
+    def run(self) -> Run:
+        return Run(*self[:3])
+
+
+class Plan:
+    def __init__(self, config: Any, file: Path, digests: dict[str, str] | None = None) -> None:
+        self.config, self.file = config, file.absolute()
+        self.digests = digests or {}
+        self.study = study = Study.parse(config, context=self.file.parent)
+        self.methods = methods.resolve(study.methods, study.explain.target, self.file.parent)
+        self._keys: dict[Any, str] = {}
+        # Each dataset and model, with the entry of the study file that it comes from.
+        self.datasets = _with_variants("datasets", study.datasets, "shuffle", PROBE)
+        self.models = _with_variants("models", study.models, "twin", TWIN)
+        self._check()
+
+    def _check(self) -> None:
+        for name, method in self.methods.items():
+            for section in ("datasets", "models"):
+                for wanted in set(getattr(method, section) or ()) - set(getattr(self, section)):
+                    hint = suggest(wanted, getattr(self, section))
+                    raise InputError(f"methods.{name}.{section}: '{wanted}' is not in this study; {hint}")
+        training = [name for name, model in self.study.models.items() if model.train]
+        for name, dataset in self.study.datasets.items():
+            if training and isinstance(dataset, Table) and dataset.train is None:
+                raise InputError(
+                    f"datasets.{name}.train: model '{training[0]}' needs training texts; add them, or set "
+                    f"models.{training[0]}.train to false"
+                )
+        if not self.cells:
+            raise InputError("methods: none applies to a model that is explained; add one that does")
+
+    def dataset(self, name: str) -> Any:
+        return self.study.datasets[self.datasets[name]]
+
+    def model(self, name: str) -> Transformer | BiLSTM:
+        return self.study.models[self.models[name]]
+
+    def trained(self, run: Run) -> Run:
+        """A probe is explained with the models of the dataset that it shuffles."""
+        return run._replace(dataset=self.datasets[run.dataset])
+
+    @cached_property
+    def trainings(self) -> list[Run]:
+        grid = (sorted(self.study.datasets), sorted(self.models), self.study.seeds)
+        return [Run(dataset, model, seed) for dataset in grid[0] for model in grid[1] for seed in grid[2]]
+
+    @cached_property
+    def cells(self) -> list[Cell]:
+        return [
+            Cell(dataset, model, seed, name)
+            for dataset in sorted(self.datasets)
+            for model in sorted(self.models)
+            for seed in self.study.seeds
+            for name in self.methods_of(dataset, model)
+        ]
+
+    @cached_property
+    def deletions(self) -> list[Run]:
+        """The runs whose faithfulness is measured."""
+        runs = dict.fromkeys(cell.run for cell in self.cells if cell.dataset in self.study.datasets)
+        return list(runs) if self.study.analysis.faithfulness.instances else []
+
+    def methods_of(self, dataset: str, model: str) -> list[str]:
+        return [
+            name
+            for name, method in sorted(self.methods.items())
+            if self.model(model).explain
+            and self._why_not(name, model) is None
+            and (method.datasets is None or {dataset, self.datasets[dataset]} & set(method.datasets))
+            and (method.models is None or {model, self.models[model]} & set(method.models))
+        ]
+
+    def _why_not(self, method: str, model: str) -> str | None:
+        spec = self.model(model)
+        return methods.why_not(self.methods[method], isinstance(spec, BiLSTM), spec.attention == "uniform")
+
+    def left_out(self) -> list[str]:
+        return [
+            f"{method} is left out for {model}: {reason}."
+            for model in sorted(self.study.models)
+            for method in sorted(self.methods)
+            if self.model(model).explain and (reason := self._why_not(method, model))
+        ]
+
+    def instances(self, cell: Cell) -> int:
+        wanted = self.dataset(cell.dataset).instances or self.study.explain.instances
+        return int(min(wanted, self.methods[cell.method].instances or wanted))
+
+    def sharers(self, cell: Cell) -> list[Cell]:
+        """The cells that reduce the same computation. The first does the work for all."""
+        work = self.methods[cell.method].shared_work()
+        names = [n for n in self.methods_of(*cell[:2]) if work and self.methods[n].shared_work() == work]
+        return [cell._replace(method=name) for name in names] or [cell]
+
+    # Files, relative to the results folder
+
+    def downloads(self, spec: pydantic.BaseModel) -> dict[str, Download]:
+        return {download_file(part): part for part in _parts(spec) if isinstance(part, Download)}
+
+    def locate(self, file: Path | Download) -> Path:
+        return self.study.results / download_file(file) if isinstance(file, Download) else file
+
+    def checkpoint_file(self, model: str) -> str | None:
+        """The record of where a Hub checkpoint was downloaded to."""
+        spec = self.model(model)
+        if isinstance(spec, BiLSTM) or isinstance(spec.checkpoint, Path):
+            return None
+        source = digest(spec.checkpoint, spec.revision, spec.allow_pickle, spec.trust_remote_code)
+        return f"downloads/checkpoints/{spec.checkpoint.replace('/', '--')}-{source[:8]}.json"
+
+    # Keys
+
+    def data_key(self, dataset: str) -> str:
+        spec = self.dataset(dataset)
+        if dataset not in self._keys:
+            probe = None if dataset in self.study.datasets else spec.shuffle
+            self._keys[dataset] = digest(REVISIONS["data"], self._content(spec, "instances", "shuffle"), probe)
+        return self._keys[dataset]
+
+    def train_key(self, run: Run) -> str:
+        run = self.trained(run)
+        if run not in self._keys:
+            model = self._content(self.model(run.model), "twin", "explain", "allow_pickle", "trust_remote_code")
+            blind = run.model not in self.study.models
+            self._keys[run] = digest(REVISIONS["train"], self.data_key(run.dataset), model, blind, run.seed)
+        return self._keys[run]
+
+    def scores_key(self, cell: Cell) -> str:
+        """What decides each text's scores, however many texts there are."""
+        method, explain = self.methods[cell.method], self.study.explain
+        if ("method", cell.method) not in self._keys:
+            self._keys["method", cell.method] = methods.identity(method)
+        settings = (self._keys["method", cell.method], explain.precision, method.sampling and explain.stability)
+        return digest(REVISIONS["attribute"], self.train_key(cell.run), self.data_key(cell.dataset), settings)
+
+    def attribute_key(self, cell: Cell) -> str:
+        return digest(self.scores_key(cell), cell, self.instances(cell))
+
+    def deletion_settings(self) -> Any:
+        analysis = self.study.analysis
+        return REVISIONS["faithfulness"], analysis.faithfulness.model_dump(), analysis.top_k[0], analysis.absolute
+
+    def faithfulness_key(self, run: Run) -> str:
+        keys = [self.attribute_key(Cell(*run, method)) for method in self.methods_of(*run[:2])]
+        return digest(self.deletion_settings(), keys)
+
+    def analyse_key(self) -> str:
+        return digest(
+            REVISIONS["analyse"],
+            self._content(self.study.analysis),
+            [(run, self.train_key(run)) for run in self.trainings],
+            [self.attribute_key(cell) for cell in self.cells],
+            self.deletion_settings(),
+            self.left_out(),
+        )
+
+    def report_key(self) -> str:
+        return digest(REVISIONS["report"], self.analyse_key())
+
+    def _content(self, value: Any, *ignored: str) -> Any:
+        """Settings without their defaults, so that a release may add options, and files by content."""
+        if isinstance(value, Path):
+            if str(value) not in self.digests:
+                self.digests[str(value)] = content_digest(value)
+            return self.digests[str(value)]
+        if isinstance(value, Download):
+            return value.sha256 or value.url
+        if not isinstance(value, pydantic.BaseModel):
+            return value
+        fields = type(value).model_fields
+        return {
+            name: self._content(part) for name, part in value if name not in ignored and part != fields[name].default
+        }
+
+
+def _with_variants(section: str, entries: dict[str, Any], option: str, suffix: str) -> dict[str, str]:
+    names = {name: name for name in entries}
+    for name, entry in entries.items():
+        if getattr(entry, option, None):
+            if name + suffix in entries:
+                raise InputError(f"{section}.{name}{suffix}: `{option}` on '{name}' takes this name; rename it")
+            names[name + suffix] = name
+    return names
+
+
+def _parts(value: Any) -> Iterator[Any]:
+    yield value
+    if isinstance(value, pydantic.BaseModel):
+        for _, part in value:
+            yield from _parts(part)
+
+
+def download_file(source: Download) -> str:
+    name = re.sub(r"[^\w.-]", "_", Path(urlparse(source.url).path).name) or "file"
+    return f"downloads/files/{(source.sha256 or digest(source.url))[:16]}/{name}"

@@ -1,0 +1,68 @@
+# Kamp et al. on two CPU cores: all four datasets and six methods, on a small BERT.
+results: ../results/kamp2026-small
+seeds: [0, 1, 2, 3, 4]
+datasets:
+  noun-det-period:
+    kind: table
+    train:
+      url: https://raw.githubusercontent.com/jbkamp/repo-PosLex-Bias/92be574d3a1cf98cac42bf169988c7fc16268321/toy_data/noun_det_punct/train.json
+      sha256: 9643b960cf5d5541270fb3e05dcca5965984c81ec46c9d027bef8b42ec77548f
+    validation:
+      url: https://raw.githubusercontent.com/jbkamp/repo-PosLex-Bias/92be574d3a1cf98cac42bf169988c7fc16268321/toy_data/noun_det_punct/dev.json
+      sha256: 754c7da41405690bbb814afad704e72f467ab837629d285d387418c5bebf42d6
+    test:
+      url: https://raw.githubusercontent.com/jbkamp/repo-PosLex-Bias/92be574d3a1cf98cac42bf169988c7fc16268321/toy_data/noun_det_punct/test.json
+      sha256: 576b4297cd11cc76be094df6ce59d8d57f0f978fb33b462e2cb79d7ca907cb86
+  period-comma:
+    kind: table
+    train:
+      url: https://raw.githubusercontent.com/jbkamp/repo-PosLex-Bias/92be574d3a1cf98cac42bf169988c7fc16268321/toy_data/punct_comma_random/train.json
+      sha256: dfc0b763987d520895f7dfca2554ce5e48fae35727e9bc7513d1a87911efc88a
+    validation:
+      url: https://raw.githubusercontent.com/jbkamp/repo-PosLex-Bias/92be574d3a1cf98cac42bf169988c7fc16268321/toy_data/punct_comma_random/dev.json
+      sha256: d6046ae8341eb6793fd94971e1d525ba957eded17e568c69536cb69410aa0458
+    test:
+      url: https://raw.githubusercontent.com/jbkamp/repo-PosLex-Bias/92be574d3a1cf98cac42bf169988c7fc16268321/toy_data/punct_comma_random/test.json
+      sha256: beafc031fd73b53f598da25e73d377daa3780c206a39e5a92b673b26c27c1dba
+  unique-punctuation:
+    kind: table
+    train:
+      url: https://raw.githubusercontent.com/jbkamp/repo-PosLex-Bias/92be574d3a1cf98cac42bf169988c7fc16268321/toy_data/unique_punctuation_marks_random/train.json
+      sha256: f1a5d39f5bfb840c4057b3ab0c344aac3bf04b2a3f53b5b1848848bde49895c3
+    validation:
+      url: https://raw.githubusercontent.com/jbkamp/repo-PosLex-Bias/92be574d3a1cf98cac42bf169988c7fc16268321/toy_data/unique_punctuation_marks_random/dev.json
+      sha256: 658338a12f802456a2b5aa666e8051e150fe43ac819032aa67172ed523813321
+    test:
+      url: https://raw.githubusercontent.com/jbkamp/repo-PosLex-Bias/92be574d3a1cf98cac42bf169988c7fc16268321/toy_data/unique_punctuation_marks_random/test.json
+      sha256: d17027c3106a5644ad04f40818b37bfcaf970cc8572f9eed38b63821754d5974
+  causal:
+    kind: table
+    instances: 204 # 34 whole groups of six
+    train:
+      url: https://raw.githubusercontent.com/jbkamp/repo-PosLex-Bias/92be574d3a1cf98cac42bf169988c7fc16268321/causal_data/exp1/train.json
+      sha256: 013795390fe7b6e3c6572478bdd594af7f330b38ae9feaa4a8bc8b08411217b4
+    validation:
+      url: https://raw.githubusercontent.com/jbkamp/repo-PosLex-Bias/92be574d3a1cf98cac42bf169988c7fc16268321/causal_data/exp1/dev.json
+      sha256: 9565ec441e8701fc987c95ecd8822c0e28c3300bd749947500eedd01b583c2c4
+    test:
+      url: https://raw.githubusercontent.com/jbkamp/repo-PosLex-Bias/92be574d3a1cf98cac42bf169988c7fc16268321/causal_data/exp1/test.json
+      sha256: 9565ec441e8701fc987c95ecd8822c0e28c3300bd749947500eedd01b583c2c4
+    sentence_bounds:
+      url: https://raw.githubusercontent.com/jbkamp/repo-PosLex-Bias/92be574d3a1cf98cac42bf169988c7fc16268321/causal_data/exp1/test_sentence_bounds.json
+      sha256: 8c1ad96fef062ce18e989b2bd37dab5803a9ee2f32babdf176bc915bb0e3547e
+models:
+  bert-tiny:
+    checkpoint: google/bert_uncased_L-2_H-128_A-2
+    # The paper's rate and batch size suit a model 25 times as large.
+    train: {epochs: 2, learning_rate: 1.0e-4, weight_decay: 0.01, batch_size: 32, warmup_steps: 20}
+methods:
+  partition_shap: {}
+  lime: {mask_special: true, samples: 484} # the paper's budget for 20 items; it gives causal texts up to 5000
+  vanilla_grad: {}
+  grad_x_input: {}
+  int_grad: {reduce: sum} # as published; it fails the numerical_noise check
+  int_grad_x_input: {}
+explain: {instances: 200, target: gold}
+analysis:
+  js_base: e
+  baseline: uniform

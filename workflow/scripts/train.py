@@ -1,0 +1,3 @@
+from tokentilt.study import job
+
+job.main("modelling", "train")
