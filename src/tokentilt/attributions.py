@@ -1,8 +1,10 @@
 """The attribution format: one row for each token. docs/formats.md describes the columns."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import numpy as np
 import pandas as pd
@@ -62,7 +64,9 @@ def from_texts(texts: Sequence[Mapping[str, Any]]) -> pa.Table:
         values = np.empty(sum(lengths), dtype=kind)
         for text, end, length in zip(texts, np.cumsum(lengths), lengths, strict=True):
             values[end - length : end] = text[field.name]
-        columns.append(pa.array(values, field.type, mask=values == MISSING if field.name in _NULLABLE else None))
+        columns.append(
+            pa.array(values, field.type, mask=values == MISSING if field.name in _NULLABLE else None)
+        )
     return pa.table(columns, schema=SCHEMA)
 
 
@@ -74,15 +78,28 @@ def fill(table: pa.Table, **constants: Any) -> pa.Table:
 
 
 def to_frame(tables: Iterable[pa.Table]) -> pd.DataFrame:
-    table = pa.concat_tables([part.replace_schema_metadata() for part in tables], promote_options="permissive")
+    table = pa.concat_tables(
+        [part.replace_schema_metadata() for part in tables], promote_options="permissive"
+    )
     frame = table.to_pandas()
     nullable = [name for name in _NULLABLE if name in frame and pa.types.is_integer(table[name].type)]
     return frame.astype(dict.fromkeys(nullable, "Int64"))
 
 
-def path_of(folder: Path, dataset: object, model: object, seed: object, method: object) -> Path:
-    return folder / "attributions" / str(dataset) / str(model) / str(seed) / f"{method}.parquet"
+def path_of(folder: Path, cell: Mapping[str, Any]) -> Path:
+    """Names from other people's files may hold anything, so what could leave the folder is escaped."""
+    *parents, method = (re.sub(r"^\.|^$", "%2E", quote(str(cell[name]), safe=" +")) for name in CELL)
+    return folder.joinpath("attributions", *parents, f"{method}.parquet")
 
 
 def read(paths: Iterable[Path]) -> pd.DataFrame:
     return to_frame(parquet.read(path) for path in paths)
+
+
+def write_cells(folder: Path, rows: pd.DataFrame, records: list[dict[str, Any]]) -> None:
+    """Write one file for each record, which names its cell and describes it."""
+    places = rows.groupby(list(CELL)).indices
+    for record in records:
+        own = rows.iloc[places.get(tuple(record[name] for name in CELL), [])]
+        table = pa.Table.from_pandas(own, preserve_index=False).replace_schema_metadata()
+        parquet.write(path_of(folder, record), table, record)

@@ -43,7 +43,7 @@ def _existing(path: Path) -> Path:
 
 
 def _listed(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
+    return value if isinstance(value, list | tuple | range) else [value]
 
 
 def _kind(default: str | None, *kinds: str) -> BeforeValidator:
@@ -101,7 +101,9 @@ class Lines(Settings):
 
 
 Source = Annotated[
-    Annotated[LocalFile, Tag("<path>")] | Annotated[Download, Tag("<url>")] | Annotated[Lines, Tag("<lines>")],
+    Annotated[LocalFile, Tag("<path>")]
+    | Annotated[Download, Tag("<url>")]
+    | Annotated[Lines, Tag("<lines>")],
     Discriminator(_source_tag),
 ]
 

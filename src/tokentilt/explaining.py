@@ -77,7 +77,9 @@ def describe(engine: Engine, method: Method) -> dict[str, Any]:
 def _aim(text: Tokens, method: Method) -> Tokens:
     target = text.source.label if method.target == "gold" else text.predicted
     if target is None:
-        raise InputError(f"Text {text.source.instance} has no label, which `target: gold` needs. Give labels.")
+        raise InputError(
+            f"Text {text.source.instance} has no label, which `target: gold` needs. Give labels."
+        )
     return dataclasses.replace(text, target=target)
 
 
@@ -129,7 +131,9 @@ def _structure(text: Tokens, classes: list[str]) -> dict[str, Any]:
         words = list(WORD.finditer(string))
         start[members], end[members] = text.offsets[members].T
         # A token belongs to the first word that ends after its start: its own, past any leading space.
-        own = np.searchsorted([match.end() for match in words], start[members], "right").clip(max=len(words) - 1)
+        own = np.searchsorted([match.end() for match in words], start[members], "right").clip(
+            max=len(words) - 1
+        )
         word[members] = words_before + own
         words_before += len(words)
         shown = int(start[members[0]]) if len(members) else 0

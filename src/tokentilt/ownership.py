@@ -32,7 +32,9 @@ def check(folder: Path, study: Path | None = None) -> None:
         raise InputError(f"{folder} holds an audit or an analysis. {remedy}.")
     recorded = (folder / owner).resolve()
     # Where the folder was moved away from its study file, only the file's name can still be compared.
-    if study is None or not (recorded == study.resolve() or (not recorded.exists() and recorded.name == study.name)):
+    if study is None or not (
+        recorded == study.resolve() or (not recorded.exists() and recorded.name == study.name)
+    ):
         renamed = f", or if you renamed that file, correct `study` in {folder / MARKER}" if study else ""
         raise InputError(f"{folder} belongs to the study {recorded}. {remedy}{renamed}.")
 

@@ -1,8 +1,10 @@
-"""Progress reports, as log lines that suit both a terminal and a cluster's log file."""
+"""Progress reports, as log lines for a cluster's log file, and as bars for a terminal."""
 
 import logging
 import time
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 # Called with a task's name, the steps done and the steps in all.
 Progress = Callable[[str, int, int], None]
@@ -33,3 +35,34 @@ class LoggedProgress:
             left = (now - started) / (done - first) * (total - done)
             log.info("%s: %d/%d, about %s left", task, done, total, duration(left))
             self._logged = now
+
+
+@contextmanager
+def terminal_progress(quiet: bool = False) -> Iterator[Progress]:
+    """Bars in a terminal or a notebook. Elsewhere log lines, which `quiet` leaves to the caller's logging."""
+    from rich import progress as bars
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    if not (console.is_terminal or (console.is_jupyter and "ipywidgets" in sys.modules)):
+        if not quiet and not log.handlers:
+            log.addHandler(logging.StreamHandler())
+            log.setLevel(logging.INFO)
+        yield LoggedProgress()
+        return
+    columns = (
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+    )
+    with bars.Progress(
+        *columns, bars.TimeElapsedColumn(), console=console, transient=True, refresh_per_second=2
+    ) as display:
+        tasks: dict[str, bars.TaskID] = {}
+
+        def show(task: str, done: int, total: int) -> None:
+            if task not in tasks:
+                tasks[task] = display.add_task(task, total=total)
+            display.update(tasks[task], completed=done)
+
+        yield show

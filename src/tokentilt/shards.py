@@ -56,7 +56,9 @@ class Work:
         self._pieces.append(table)
         self.done, self.seconds, self.record = stop, self.seconds + seconds, record
 
-    def _save(self, table: pa.Table, start: int, stop: int, seconds: float, about: dict[str, Any]) -> Path | None:
+    def _save(
+        self, table: pa.Table, start: int, stop: int, seconds: float, about: dict[str, Any]
+    ) -> Path | None:
         if self.folder is None:
             return None
         path = self.folder / f"{start:08d}-{stop:08d}.parquet"
@@ -106,7 +108,9 @@ def advance(
         }
         engine = get_engine()
         progress(name, start, lead.count)
-        tables, seconds = explaining.explain_shard(engine, texts[start:stop], together, seed, stability - start)
+        tables, seconds = explaining.explain_shard(
+            engine, texts[start:stop], together, seed, stability - start
+        )
         for other, table in tables.items():
             work = works[other]
             work.add(table, stop, seconds, work.record or explaining.describe(engine, work.method))

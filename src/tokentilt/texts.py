@@ -8,6 +8,7 @@ from typing import Literal
 # construction, so that a skew along it is bias and cannot be signal.
 Design = Literal["natural", "artificial", "cue", "triples", "shuffled_words", "shuffled_sentences"]
 
+PROBE, TWIN = "-shuffled", "-blind"  # what the names of a shuffle probe and of a twin end with
 MAX_CHARACTERS = 1_000_000
 
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # kana and ideographs: a word each

@@ -17,7 +17,9 @@ PRESETS = {
 _SIZES = {"train": 8000, "validation": 1000, "test": 1000}
 
 
-def _draws(spec: Artificial | Cue, split: str, classes: int) -> Iterator[tuple[int, int, np.random.Generator]]:
+def _draws(
+    spec: Artificial | Cue, split: str, classes: int
+) -> Iterator[tuple[int, int, np.random.Generator]]:
     """Each text's number, label and generator. Any prefix is balanced, and is the same at any size."""
     rng = np.random.default_rng([spec.seed, SPLITS.index(split)])
     for instance in range(getattr(spec.sizes, split) or _SIZES[split]):
@@ -33,7 +35,11 @@ def artificial(spec: Artificial) -> Splits:
         raise InputError(f"{len(items)} unique items cannot fill a `length` of {spec.length}. Lower it.")
     train, validation, test = (
         [
-            Text((" ".join(items[i] for i in rng.choice(len(items), spec.length, not unique)),), instance, label)
+            Text(
+                (" ".join(items[i] for i in rng.choice(len(items), spec.length, not unique)),),
+                instance,
+                label,
+            )
             for instance, label, rng in _draws(spec, split, 2)
         ]
         for split in SPLITS
@@ -47,9 +53,13 @@ def planted_cue(spec: Cue) -> Splits:
         place = int(rng.integers(spec.length))
         words[place] = spec.cues[label]
         joined, starts = join(words)
-        return Text((joined,), instance, label, rationale=((0, starts[place], starts[place] + len(words[place])),))
+        return Text(
+            (joined,), instance, label, rationale=((0, starts[place], starts[place] + len(words[place])),)
+        )
 
-    train, validation, test = ([text(*draw) for draw in _draws(spec, split, len(spec.cues))] for split in SPLITS)
+    train, validation, test = (
+        [text(*draw) for draw in _draws(spec, split, len(spec.cues))] for split in SPLITS
+    )
     return Splits(train, validation, test, list(spec.cues), "cue")
 
 

@@ -42,7 +42,9 @@ def _from_sentences(spec: Triples, locate: Locate) -> Splits:
     sentences = texts["sentences"]
     if spec.sentence_bounds:
         bounded, _ = triples.with_bounds(sentences, locate(spec.sentence_bounds), len(sheet.rows))
-        sentences = list(dict.fromkeys(Text((s,), label=t.label) for t in bounded for s in triples.sentences_of(t)))
+        sentences = list(
+            dict.fromkeys(Text((s,), label=t.label) for t in bounded for s in triples.sentences_of(t))
+        )
     return triples.triples(spec, sentences, classes, notes)
 
 
@@ -63,13 +65,17 @@ def _from_corpus(spec: Table | Hub, locate: Locate) -> Splits:
     design: Design = "natural"
     if isinstance(spec, Table):
         if spec.sentence_bounds:
-            texts["test"], complete = triples.with_bounds(texts["test"], locate(spec.sentence_bounds), len(explained.rows))
+            texts["test"], complete = triples.with_bounds(
+                texts["test"], locate(spec.sentence_bounds), len(explained.rows)
+            )
             design = "triples" if complete else design
         if spec.artificial or (spec.artificial is None and artificial.follows_a_preset(texts["test"])):
             design = "artificial"
     if design != "artificial":
         notes += _overlap(texts.get("train", []), texts["test"])
-    train, validation, test = (_cut(texts.get(split, []), getattr(spec.sizes, split), spec.seed) for split in SPLITS)
+    train, validation, test = (
+        _cut(texts.get(split, []), getattr(spec.sizes, split), spec.seed) for split in SPLITS
+    )
     return Splits(train, validation, test, classes, design, notes)
 
 

@@ -15,7 +15,9 @@ from tokentilt.errors import InputError
 from tokentilt.texts import Text
 
 
-def labelled_texts(spec: Columns, sheets: Mapping[str, Sheet]) -> tuple[dict[str, list[Text]], list[str], list[str]]:
+def labelled_texts(
+    spec: Columns, sheets: Mapping[str, Sheet]
+) -> tuple[dict[str, list[Text]], list[str], list[str]]:
     """Each sheet's usable texts, the classes, and notes on what was dropped."""
     text_pair = spec.text_pair if isinstance(spec, Corpus) else None
     chosen = {split: columns.text_columns(sheet, spec.text, text_pair) for split, sheet in sheets.items()}
@@ -45,7 +47,9 @@ def labelled_texts(spec: Columns, sheets: Mapping[str, Sheet]) -> tuple[dict[str
         texts[split], dropped = _usable(spec, sheet, chosen[split], found)
         notes += [f"{split}: {count} rows dropped, {reason}" for reason, count in dropped.items()]
         if not texts[split]:
-            raise InputError(f"{sheet.source}: no row is left ({'; '.join(notes)}). Check `text` and `max_words`.")
+            raise InputError(
+                f"{sheet.source}: no row is left ({'; '.join(notes)}). Check `text` and `max_words`."
+            )
     if first != "test" and len(classes) < 2:
         raise InputError(f"{sheets[first].source} has one class only. Point `label` at the right column.")
     return texts, list(classes), notes
@@ -60,7 +64,7 @@ def _usable(
         wanted = list(enumerate((spec.rationale, spec.rationale_pair)))[: len(names)]
         marks = {segment: name for segment, name in wanted if name}
     texts = []
-    dropped: Counter[str] = Counter()
+    dropped = +Counter({"empty": sheet.blank})
     marked = _rationale_columns(sheet, marks)
     for index, segments in enumerate(columns.segments(sheet, names)):
         if not all(segments):
@@ -72,7 +76,9 @@ def _usable(
         else:
             where = f"{sheet.source}, row {sheet.rows[index]}"
             spans = tuple(
-                (segment, *span) for segment, cells in marked.items() for span in _spans(segments[segment], cells[index], where)
+                (segment, *span)
+                for segment, cells in marked.items()
+                for span in _spans(segments[segment], cells[index], where)
             )
             texts.append(Text(segments, index, found[index] if found else None, rationale=spans or None))
     return texts, dropped
@@ -92,7 +98,9 @@ def _spans(text: str, cell: str, where: str) -> list[tuple[int, int]]:
     words = [match.span() for match in re.finditer(r"\S+", text)]
     numbers = [int(number) for number in re.findall(r"\d+", cell)]
     if numbers and max(numbers) >= len(words):
-        raise InputError(f"{where}: the rationale marks word {max(numbers)} of {len(words)}. Count words from 0.")
+        raise InputError(
+            f"{where}: the rationale marks word {max(numbers)} of {len(words)}. Count words from 0."
+        )
     return [words[number] for number in numbers]
 
 
@@ -104,7 +112,9 @@ def hold_out(texts: dict[str, list[Text]], share: float, seed: int) -> None:
     for split in ("test", "validation"):
         if split not in texts:
             if len(units) <= size:
-                raise InputError(f"`train` has too few texts to spare a {split} split. Give more, or a `{split}` file.")
+                raise InputError(
+                    f"`train` has too few texts to spare a {split} split. Give more, or a `{split}` file."
+                )
             held, units = units[:size], units[size:]
             ordered = sorted((text for unit in held for text in unit), key=lambda text: text.instance)
             texts[split] = [dataclasses.replace(text, instance=number) for number, text in enumerate(ordered)]

@@ -40,7 +40,9 @@ def decode(path: Path, data: bytes, encoding: str | None) -> str:
         foreign = len(re.findall(r"[^\x00-\x7f]{4}", text)) > 2 or "\ufffd" in text
         mixed = len(re.findall(r"[^\x00-\x7f]", data.decode("utf-8", errors="ignore"))) > 0
         if encoding or foreign or mixed:
-            raise InputError(f"{path}, line {line}: this is not {encoding or 'UTF-8 or Windows-1252'}. {hint}") from None
+            raise InputError(
+                f"{path}, line {line}: this is not {encoding or 'UTF-8 or Windows-1252'}. {hint}"
+            ) from None
     text = text.removeprefix("\ufeff").rstrip("\x00\x1a")
     if "\x00" in text:
         raise InputError(f"{path} is not a text file. Save it as CSV, JSON, parquet or xlsx.")
@@ -67,13 +69,17 @@ def split_cells(path: Path, text: str, separator: str | None, plain: bool, known
         return lines(text) if error else rows
     rows, error = _parse(text, separator, quoted=True)
     # A quote that opens by accident swallows whole rows into one cell.
-    swallowed = separator == "\t" and any("\n" in cell and "\t" in cell for _, cells in rows for cell in cells)
+    swallowed = separator == "\t" and any(
+        "\n" in cell and "\t" in cell for _, cells in rows for cell in cells
+    )
     if error or swallowed:
         literal, _ = _parse(text, separator, quoted=False)
         if _shape(literal)[1] == 1 or (separator == "\t" and _shape(literal)[1] > 0.99):
             return literal
     if error:
-        raise InputError(f"{path}, line {error}: a quote is not closed, or stands inside a cell. Double or remove it.")
+        raise InputError(
+            f"{path}, line {error}: a quote is not closed, or stands inside a cell. Double or remove it."
+        )
     return rows
 
 
@@ -81,7 +87,9 @@ def _parse(text: str, separator: str, quoted: bool, limit: int | None = None) ->
     """The rows, and the line of the first one that cannot be read, or 0."""
     quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     spaces = separator not in " \x00"
-    reader = csv.reader(io.StringIO(text), delimiter=separator, quoting=quoting, strict=True, skipinitialspace=spaces)
+    reader = csv.reader(
+        io.StringIO(text), delimiter=separator, quoting=quoting, strict=True, skipinitialspace=spaces
+    )
     rows, line = [], 1
     try:
         for cells in islice(reader, limit):
@@ -108,7 +116,11 @@ def _detect(path: Path, text: str, plain: bool, known: set[str]) -> str | None:
     for separator in SEPARATORS:
         rows, error = _parse(head, separator, True, _SAMPLE)
         if error and len(head) == len(text):
-            rows = max(rows, _parse(head, separator, False, _SAMPLE)[0], key=lambda found: (_shape(found)[1], len(found)))
+            rows = max(
+                rows,
+                _parse(head, separator, False, _SAMPLE)[0],
+                key=lambda found: (_shape(found)[1], len(found)),
+            )
         filled = [cells for _, cells in rows if any(cell.strip() for cell in cells)]
         width, share = _shape(rows)
         named = [len(cells) > 1 and any(normal(cell) in known for cell in cells) for cells in filled[:10]]

@@ -19,7 +19,10 @@ def download(source: Download, target: Path) -> None:
     copy = _mirrored(source)
     with atomic(target) as scratch:
         try:
-            with copy.open("rb") if copy else urlopen(source.url, timeout=60) as remote, scratch.open("wb") as file:
+            with (
+                copy.open("rb") if copy else urlopen(source.url, timeout=60) as remote,
+                scratch.open("wb") as file,
+            ):
                 shutil.copyfileobj(remote, file)
                 if getattr(remote, "length", 0):
                     raise HTTPException("the connection closed early")

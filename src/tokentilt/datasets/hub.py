@@ -31,7 +31,9 @@ def _load(name: str, subset: str | None, revision: str | None) -> Any:
         return datasets.load_dataset(name, subset, revision=revision)
     except Exception as error:  # the library raises its own, the Hub client's and the standard errors
         cause = str(error).partition("\n")[0]
-        raise InputError(f"Cannot load the dataset {name} ({cause}). Check `id`, `subset` and your connection.") from None
+        raise InputError(
+            f"Cannot load the dataset {name} ({cause}). Check `id`, `subset` and your connection."
+        ) from None
 
 
 def _sheet(source: str, split: Any) -> Sheet:
@@ -39,5 +41,7 @@ def _sheet(source: str, split: Any) -> Sheet:
     columns = split.to_dict()
     for column, feature in split.features.items():
         if names := getattr(feature, "names", None):
-            columns[column] = [None if index is None or index < 0 else names[index] for index in columns[column]]
+            columns[column] = [
+                None if index is None or index < 0 else names[index] for index in columns[column]
+            ]
     return from_columns(source, columns)

@@ -16,7 +16,9 @@ def canonical(label: str) -> str:
     return str(int(whole[1])) if whole else normal(label)
 
 
-def unlabelled_values(labels: Iterable[str], given: Sequence[str] | None, classes: Sequence[str] | None) -> set[str]:
+def unlabelled_values(
+    labels: Iterable[str], given: Sequence[str] | None, classes: Sequence[str] | None
+) -> set[str]:
     if given is not None:
         return {"", *map(canonical, given)}
     signs = {canonical(label) for label in set(labels)} - {""} == {"-1", "1"}
@@ -31,13 +33,17 @@ def find_classes(labels: Iterable[str], unlabelled: set[str], source: str) -> li
         if key not in unlabelled:
             spellings.setdefault(key, key if is_number(key) else " ".join(label.casefold().split()))
     if len(spellings) > _MAX_CLASSES:
-        raise InputError(f"{source} has {len(spellings)} distinct labels. Point `label` at a column of classes.")
+        raise InputError(
+            f"{source} has {len(spellings)} distinct labels. Point `label` at a column of classes."
+        )
     if all(map(is_number, spellings)):
         return sorted(spellings, key=lambda number: float(number.replace(",", ".")))
     return [spellings[key] for key in sorted(spellings)]
 
 
-def match(labels: Sequence[str], classes: Sequence[str], unlabelled: set[str], places: Sequence[str]) -> list[int | None]:
+def match(
+    labels: Sequence[str], classes: Sequence[str], unlabelled: set[str], places: Sequence[str]
+) -> list[int | None]:
     """Each label's class: by name, or as the class's number where classes are not named by numbers."""
     lookup: dict[str, int | None] = {}
     if [canonical(name) for name in classes] == [str(index) for index in range(len(classes))]:

@@ -19,5 +19,7 @@ def shuffle(texts: Sequence[Text], unit: str, seed: int) -> tuple[list[Text], De
             parts = WORD.findall(segment) if unit == "words" else split_at(segment, starts)
             joined.append(join([parts[index] for index in rng.permutation(len(parts))]))
         sentences = None if unit == "words" else joined[0][1]
-        shuffled.append(Text(tuple(part for part, _ in joined), text.instance, text.label, text.group, sentences))
+        shuffled.append(
+            Text(tuple(part for part, _ in joined), text.instance, text.label, text.group, sentences)
+        )
     return shuffled, "shuffled_words" if unit == "words" else "shuffled_sentences"

@@ -89,6 +89,8 @@ def sample_size(ordered: Sequence[Text], wanted: int) -> int:
     ends = [
         index
         for index in range(1, len(ordered) + 1)
-        if index == len(ordered) or ordered[index].group is None or ordered[index].group != ordered[index - 1].group
+        if index == len(ordered)
+        or ordered[index].group is None
+        or ordered[index].group != ordered[index - 1].group
     ]
     return max((end for end in ends if end <= wanted), default=ends[0])

@@ -37,6 +37,7 @@ class Sheet:
     source: str
     columns: dict[str, list[str]]
     rows: Sequence[int]  # each row's number in the file, for messages
+    blank: int = 0  # empty rows between the others
 
     def find(self, name: str, option: str) -> str:
         """The column that a user means by a name, in any case and spacing, or by a number from 1."""
@@ -65,7 +66,9 @@ def read_table(path: Path, form: Format, names: Iterable[str], max_bytes: int = 
         text = delimited.decode(path, data, form.encoding)
         first = text.lstrip().partition("\n")[0].strip()
         plain = suffix not in (".csv", ".tsv", ".tab")
-        if form.separator is None and (suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\[?\s*\{\s*"|[\[{]$', first)):
+        if form.separator is None and (
+            suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\[?\s*\{\s*"|[\[{]$', first)
+        ):
             sheet = _json(path, text)
         elif form.separator is None and _TREE.fullmatch(first):
             sheet = _trees(path, text)
@@ -89,7 +92,9 @@ def _read_bytes(path: Path, limit: int) -> bytes:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             data = file.read(limit + 1)
     except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"Cannot read {path} ({getattr(error, 'strerror', None) or error}). Check the path.") from None
+        raise InputError(
+            f"Cannot read {path} ({getattr(error, 'strerror', None) or error}). Check the path."
+        ) from None
     if len(data) > limit:
         raise too_large
     return data
@@ -98,7 +103,11 @@ def _read_bytes(path: Path, limit: int) -> bytes:
 def cell_text(value: Any) -> str:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
-    return str(int(value)) if isinstance(value, float) and value.is_integer() and abs(value) < 1e15 else str(value)
+    return (
+        str(int(value))
+        if isinstance(value, float) and value.is_integer() and abs(value) < 1e15
+        else str(value)
+    )
 
 
 def from_columns(source: object, columns: dict[str, list[Any]]) -> Sheet:
@@ -133,7 +142,9 @@ def _workbook(path: Path, name: str | None, limit: int) -> list[Row]:
         raise InputError(f"{path} is not a readable .xlsx workbook. Save it as .xlsx or CSV.") from None
     chosen = [title for title in sheets if name is None or normal(title) == normal(name)]
     if len(chosen) != 1 and sheets:
-        raise InputError(f"{path} has the sheets {', '.join(sheets)}. Choose one with --sheet (`sheet` in a study).")
+        raise InputError(
+            f"{path} has the sheets {', '.join(sheets)}. Choose one with --sheet (`sheet` in a study)."
+        )
     return sheets[chosen[0]] if sheets else []
 
 
@@ -147,7 +158,9 @@ def _json(path: Path, text: str) -> Sheet:
                 value += [json.loads(line)] if line.strip() else []
             except json.JSONDecodeError as error:
                 number, error = (number, error) if value else (whole.lineno, whole)
-                raise InputError(f"{path}, line {number}: not valid JSON ({error.msg}). Correct it.") from None
+                raise InputError(
+                    f"{path}, line {number}: not valid JSON ({error.msg}). Correct it."
+                ) from None
     if isinstance(value, dict):
         lists = [item for item in value.values() if isinstance(item, list)]
         if {"columns", "data"} <= set(value):  # pandas, orient="split"
@@ -155,7 +168,11 @@ def _json(path: Path, text: str) -> Sheet:
         elif value and all(isinstance(item, dict) for item in value.values()):  # pandas' default
             keys = list(next(iter(value.values())))
             by_column = all(key.isdigit() for key in keys)
-            value = [{n: c.get(key) for n, c in value.items()} for key in keys] if by_column else [*value.values()]
+            value = (
+                [{n: c.get(key) for n, c in value.items()} for key in keys]
+                if by_column
+                else [*value.values()]
+            )
         elif len(lists) == 1 and (len(value) > 1 or any(isinstance(item, dict) for item in lists[0])):
             value = lists[0]
         elif lists and len(lists) == len(value) and len(set(map(len, lists))) == 1:
@@ -163,8 +180,11 @@ def _json(path: Path, text: str) -> Sheet:
         elif lists:
             raise InputError(f"{path} holds several lists. Save the one with the texts as a file of its own.")
     records = [
-        item if isinstance(item, dict) else {str(n): cell for n, cell in enumerate(item, 1)}
-        if isinstance(item, list) else {"text": item}
+        item
+        if isinstance(item, dict)
+        else {str(n): cell for n, cell in enumerate(item, 1)}
+        if isinstance(item, list)
+        else {"text": item}
         for item in (value if isinstance(value, list) else [value])
     ]
     spelled = {normal(key): key for record in reversed(records) for key in record}
@@ -201,11 +221,19 @@ def _with_header(path: Path, rows: list[Row], header: bool | None, known: set[st
     # Titles and notes above a table fill fewer cells than its rows do.
     wide = [index for index, (_, cells) in enumerate(rows[:20]) if filled(cells) >= min(usual, 2)] or [0]
     named = [index for index in wide[:6] if _names_columns(rows[index][1], known)]
-    if usual == 1 and named and named[0] > 0 and (plain or named[0] > 2) and rows[named[0]][0] - 1 not in blank:
+    if (
+        usual == 1
+        and named
+        and named[0] > 0
+        and (plain or named[0] > 2)
+        and rows[named[0]][0] - 1 not in blank
+    ):
         named = []  # a text that happens to be a word like "review"
     start = named[0] if named and header is not False else 0 if header is False else wide[0]
     if header is None:
-        header = bool(named) or _looks_like_header(path, [cells for _, cells in rows[start : start + 200]], plain)
+        header = bool(named) or _looks_like_header(
+            path, [cells for _, cells in rows[start : start + 200]], plain
+        )
     if not header and not any(rows[start][0] > number > rows[0][0] for number in blank):
         start = 0 if len(rows[0][1]) == len(rows[start][1]) else start  # rows that merely lack a label
 
@@ -228,7 +256,10 @@ def _with_header(path: Path, rows: list[Row], header: bool | None, known: set[st
         cells = [row[index] if index < len(row) else "" for _, row in body]
         if name != str(index + 1) or filled(cells):
             columns[f"{name} ({index + 1})" if name in columns else name] = cells
-    return Sheet(str(path), columns, [number for number, _ in body])
+    numbers = [number for number, _ in body]
+    return Sheet(
+        str(path), columns, numbers, sum(numbers[0] < number < numbers[-1] for number in blank) if body else 0
+    )
 
 
 def _names_columns(cells: list[str], known: set[str]) -> bool:

@@ -28,7 +28,9 @@ def triples(spec: Triples, sentences: list[Text], classes: list[str], notes: lis
     for label, name in enumerate(classes):
         pool = [text.segments[0].strip() for text in distinct if text.label == label]
         if len(pool) < 9:
-            raise InputError(f"Class '{name}' has {len(pool)} distinct sentences. Three splits need 9 or more.")
+            raise InputError(
+                f"Class '{name}' has {len(pool)} distinct sentences. Three splits need 9 or more."
+            )
         rest = [pool[index] for index in rng.permutation(len(pool))]
         for split, share in _HELD_OUT.items():
             size = max(3, round(share * len(pool)))
@@ -69,7 +71,9 @@ def with_bounds(texts: list[Text], path: Path, rows: int) -> tuple[list[Text], b
     try:
         bounds = [[int(length) for length in row] for row in json.loads(path.read_text(encoding="utf-8-sig"))]
     except (ValueError, TypeError):
-        raise InputError(f"{path} must be a JSON list with a list of sentence lengths for each text.") from None
+        raise InputError(
+            f"{path} must be a JSON list with a list of sentence lengths for each text."
+        ) from None
     if len(bounds) != rows:
         raise InputError(f"{path} has {len(bounds)} rows for {rows} texts. Give it one for each.")
     bounded = []
@@ -84,7 +88,9 @@ def with_bounds(texts: list[Text], path: Path, rows: int) -> tuple[list[Text], b
     groups = grouped(bounded, lambda text: tuple(sorted(sentences_of(text))))
     complete = all(len(group) == 6 == len({text.segments for text in group}) for group in groups)
     complete &= all(len(text.sentences or ()) == 3 for text in bounded)
-    regrouped = [dataclasses.replace(text, group=number) for number, group in enumerate(groups) for text in group]
+    regrouped = [
+        dataclasses.replace(text, group=number) for number, group in enumerate(groups) for text in group
+    ]
     return sorted(regrouped, key=lambda text: text.instance), complete
 
 

@@ -127,7 +127,9 @@ class Engine:
         for index in sorted(range(len(shapes)), key=lambda index: -shapes[index][1]):
             rows, length = shapes[index]
             well_filled = room * width * weight < 0.75 * self.batch_tokens
-            if length < width and (not self.classifier.can_pad or (well_filled and length < _FULL_ENOUGH * width)):
+            if length < width and (
+                not self.classifier.can_pad or (well_filled and length < _FULL_ENOUGH * width)
+            ):
                 room = 0
             start = 0
             while start < rows:

@@ -16,7 +16,13 @@ class Differentiable(nn.Module):
     """One batch of texts. `forward` takes embeddings, and the text that each row belongs to."""
 
     def __init__(
-        self, engine: Engine, texts: Sequence[Tokens], batch: Batch, output: str, layer: str, module: Any = None
+        self,
+        engine: Engine,
+        texts: Sequence[Tokens],
+        batch: Batch,
+        output: str,
+        layer: str,
+        module: Any = None,
     ) -> None:
         super().__init__()
         self.engine, self.texts, self.batch, self.output, self.layer = engine, texts, batch, output, layer

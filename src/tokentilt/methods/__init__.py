@@ -73,7 +73,9 @@ def resolve(choice: Any, target: str = "predicted", folder: Path | None = None) 
     methods = {}
     for name, options in choice.items():
         if not re.fullmatch(NAME, str(name)):
-            raise InputError(f"methods.{name}: use only letters, digits and _ . + -; put a path under `method`")
+            raise InputError(
+                f"methods.{name}: use only letters, digits and _ . + -; put a path under `method`"
+            )
         method = _build(str(name), options, folder or Path.cwd())
         methods[str(name)] = method.model_copy(update={"target": method.target or target})
     return methods

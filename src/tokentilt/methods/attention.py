@@ -80,7 +80,9 @@ class AttentionFlow(AttentionRollout):
         capacities = np.rint(_CAPACITY * np.concatenate([_with_residual(maps).ravel(), pooling]))
         edges = (tails.astype(np.int32), heads.astype(np.int32))
         graph = sparse.csr_array((capacities.astype(np.int32), edges), shape=(source + 1, source + 1))
-        flows = np.array([maximum_flow(graph, source, token).flow_value for token in range(count)], dtype=float)
+        flows = np.array(
+            [maximum_flow(graph, source, token).flow_value for token in range(count)], dtype=float
+        )
         return flows / flows.sum()
 
     def passes(self, tokens: int) -> float:

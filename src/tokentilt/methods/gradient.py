@@ -255,7 +255,9 @@ class DeepShap(DeepLift):
     def attribute(self, function: Differentiable, rng: np.random.Generator) -> tuple[Tensor, Tensor, Any]:
         import torch
 
-        baselines = torch.cat([function.baseline("random", self.mask_special, rng) for _ in range(self.samples)])
+        baselines = torch.cat(
+            [function.baseline("random", self.mask_special, rng) for _ in range(self.samples)]
+        )
         total = torch.zeros_like(function.inputs)
         for part in baselines.split(function.engine.rows_that_fit(2 * baselines.shape[1])):
             total += len(part) * _deeplift("DeepLiftShap" if len(part) > 1 else "DeepLift", function, part)

@@ -19,7 +19,9 @@ class Lime(Perturbation):
     """A ridge regression of the output on which tokens are kept (Ribeiro et al. 2016)."""
 
     samples: int | None = Field(None, ge=2)
-    """Masks. Default: the square of the text's length, from 16 to 5000."""
+    """Masks. Default: the square of the text's length, from 16 up to `max_samples`."""
+    max_samples: int = Field(5000, ge=16)
+    """The most masks that the default gives a text. An audit lowers it to 1000."""
     sampler: Literal["lime", "bernoulli"] = "lime"
     """`lime` hides a uniformly drawn number of tokens; `bernoulli` hides each with probability 0.5."""
     kernel: Literal["lime", "embedding"] = "lime"
@@ -32,15 +34,19 @@ class Lime(Perturbation):
     shard: ClassVar[int] = 8
 
     def passes(self, tokens: int) -> float:
-        return self.samples or min(max(tokens**2, 16), 5000)
+        return self.samples or min(max(tokens**2, 16), self.max_samples)
 
     def explain_many(
         self, engine: Engine, texts: Sequence[Tokens], rngs: Sequence[np.random.Generator]
     ) -> list[Scores]:
         masks = [self._sample(text, rng) for text, rng in zip(texts, rngs, strict=True)]
         pairs = list(zip(texts, masks, strict=True))
-        logits = engine.logits([engine.mask(text, keep, self.filler, self.mask_special) for text, keep in pairs])
-        return [self._fit(engine, text, keep, found) for (text, keep), found in zip(pairs, logits, strict=True)]
+        logits = engine.logits(
+            [engine.mask(text, keep, self.filler, self.mask_special) for text, keep in pairs]
+        )
+        return [
+            self._fit(engine, text, keep, found) for (text, keep), found in zip(pairs, logits, strict=True)
+        ]
 
     def _features(self, text: Tokens) -> np.ndarray:
         return ~text.special | self.mask_special
@@ -69,7 +75,9 @@ class Lime(Perturbation):
             else:
                 distances = self._embedding_distances(engine, text, keep)
             outputs = engine.outputs(logits, self.output)
-            _, weights, *_ = LimeBase(lambda d: np.exp(-(d**2) / 2), random_state=0).explain_instance_with_data(
+            _, weights, *_ = LimeBase(
+                lambda d: np.exp(-(d**2) / 2), random_state=0
+            ).explain_instance_with_data(
                 data, outputs, distances, text.target, data.shape[1], feature_selection="none"
             )
             values[features] = [weight for _, weight in sorted(weights)]

@@ -7,7 +7,9 @@ def classification_scores(gold: np.ndarray, predicted: np.ndarray) -> dict[str, 
     """Accuracy, macro F1, and the accuracy of always answering with the commonest class."""
     gold = gold.astype(int)
     f1 = [
-        2 * np.sum((gold == label) & (predicted == label)) / (np.sum(gold == label) + np.sum(predicted == label))
+        2
+        * np.sum((gold == label) & (predicted == label))
+        / (np.sum(gold == label) + np.sum(predicted == label))
         for label in np.union1d(gold, predicted)
     ]
     return {

@@ -1,10 +1,10 @@
 """Finding a checkpoint's files. Nothing here imports torch."""
 
 from pathlib import Path
+from typing import Any
 
 from tokentilt.errors import InputError
 
-_SMALL_FILES = ["*.json", "*.txt", "*.model"]
 _ELSEWHERE = ["*/*"]  # exports and training states live in subfolders
 
 
@@ -17,7 +17,7 @@ def fetch(
     """The folder that holds a checkpoint, downloaded into the Hugging Face cache if it is a Hub id."""
     folder = Path(checkpoint).expanduser()
     if not folder.is_dir():
-        small = [*_SMALL_FILES, *(["*.py"] if trust_remote_code else [])]
+        small = _small_files(trust_remote_code)
         folder = _download(str(checkpoint), revision, [*small, "*.safetensors"])
         if allow_pickle and not any(folder.glob("*.safetensors")):
             folder = _download(str(checkpoint), revision, [*small, "pytorch_model*.bin"])
@@ -31,13 +31,29 @@ def fetch(
     return folder
 
 
+def fetch_tokenizer(source: str | Path, trust_remote_code: bool = False) -> Path:
+    folder = Path(source).expanduser()
+    return folder if folder.is_dir() else _download(str(source), None, _small_files(trust_remote_code))
+
+
+def _small_files(with_code: bool) -> list[str]:
+    return ["*.json", "*.txt", "*.model", *(["*.py"] if with_code else [])]
+
+
 def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
     from huggingface_hub import snapshot_download
 
+    from huggingface_hub.utils import tqdm
+
+    class Bars(tqdm):
+        """Shown only where a download takes a while, not on every use of a cached model."""
+
+        def __init__(self, *args: Any, **options: Any) -> None:
+            super().__init__(*args, **{**options, "leave": False, "delay": 2})
+
     try:
-        return Path(
-            snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=_ELSEWHERE)
-        )
+        wanted = {"allow_patterns": patterns, "ignore_patterns": _ELSEWHERE}
+        return Path(snapshot_download(name, revision=revision, tqdm_class=Bars, **wanted))  # type: ignore[call-overload]
     except Exception as error:  # the client raises its own, httpx's and the standard library's errors
         raise InputError(
             f"'{name}' is no folder, and the Hugging Face Hub did not supply it ({type(error).__name__}). "

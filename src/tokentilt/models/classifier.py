@@ -66,7 +66,9 @@ class Classifier:
         device: Any = None,
     ) -> None:
         if not hasattr(model, "config") or not hasattr(model, "get_input_embeddings"):
-            raise InputError(f"A {type(model).__name__} is no Hugging Face model. Pass an id, folder or model.")
+            raise InputError(
+                f"A {type(model).__name__} is no Hugging Face model. Pass an id, folder or model."
+            )
         self.device = torch.device(device or model.device)
         if precision == "tf32" and self.device.type != "cuda":
             raise InputError("Precision tf32 needs a CUDA device. Use float32 or bfloat16.")
@@ -131,7 +133,9 @@ class Classifier:
                 return captured[0]
         raise InputError(f"This {self.config.model_type} model has no embedding block. Use `layer: word`.")
 
-    def run(self, embedded: Tensor, batch: Batch, layer: str = "word", module: Any = None, **more: Any) -> Any:
+    def run(
+        self, embedded: Tensor, batch: Batch, layer: str = "word", module: Any = None, **more: Any
+    ) -> Any:
         """The model's output from embeddings. Positions never depend on which ids are pads."""
         module = module or self.module
         arguments = {**batch.arguments(self.encoder), **more}

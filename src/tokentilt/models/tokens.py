@@ -45,7 +45,9 @@ class Encoder:
         self._backend.no_padding()
         self._backend.no_truncation()
         self._side = tokenizer.truncation_side
-        self._fillers = {name: getattr(tokenizer, f"{name}_token_id") for name in ("mask", "pad", "unk", "eos")}
+        self._fillers = {
+            name: getattr(tokenizer, f"{name}_token_id") for name in ("mask", "pad", "unk", "eos")
+        }
         self.special_ids = list(tokenizer.all_special_ids)
         self.vocabulary_size = len(tokenizer)
 

@@ -30,7 +30,11 @@ def resolve(settings: Training, bilstm: bool, pairs: bool) -> Training:
     """Fill in the defaults that depend on the model and the dataset."""
     optimizer = settings.optimizer or ("amsgrad" if bilstm else "adamw")
     rate = (pairs and settings.pair_learning_rate) or settings.learning_rate or (1e-3 if bilstm else 2e-5)
-    decay = {"adamw": 0.01, "amsgrad": 1e-5}[optimizer] if settings.weight_decay is None else settings.weight_decay
+    decay = (
+        {"adamw": 0.01, "amsgrad": 1e-5}[optimizer]
+        if settings.weight_decay is None
+        else settings.weight_decay
+    )
     return settings.model_copy(update={"optimizer": optimizer, "learning_rate": rate, "weight_decay": decay})
 
 
@@ -144,7 +148,9 @@ def _forward(model: Any, encoder: Encoder, examples: list[Example]) -> tuple[tor
 def _validate(model: Any, encoder: Encoder, examples: list[Example], size: int) -> dict[str, float]:
     model.eval()
     ordered = sorted(examples, key=lambda example: example[0].size)
-    parts = [_forward(model, encoder, ordered[start : start + size]) for start in range(0, len(ordered), size)]
+    parts = [
+        _forward(model, encoder, ordered[start : start + size]) for start in range(0, len(ordered), size)
+    ]
     logits, labels = (torch.cat(column) for column in zip(*parts, strict=True))
     loss = torch.nn.functional.cross_entropy(logits, labels)
     return {"loss": float(loss), "accuracy": float((logits.argmax(-1) == labels).float().mean())}

@@ -22,7 +22,9 @@ def download(job: Job, file: str) -> None:
             return files.download(source, job.path(wanted))
     for model, spec in plan.study.models.items():
         if isinstance(spec, Transformer) and plan.checkpoint_file(model) == wanted:
-            folder = checkpoints.fetch(spec.checkpoint, spec.revision, spec.allow_pickle, spec.trust_remote_code)
+            folder = checkpoints.fetch(
+                spec.checkpoint, spec.revision, spec.allow_pickle, spec.trust_remote_code
+            )
             return write_record(job.path(wanted), {"checkpoint": spec.checkpoint, "folder": str(folder)})
     raise InputError(f"{wanted} is no file of this study. Run without naming it.")
 

@@ -54,7 +54,9 @@ def check_yaml(file: Path) -> None:
         keys = [key.value for key, _ in node.value]
         for index, (key, value) in enumerate(node.value):
             if key.value in keys[:index] and key.value != "<<":
-                raise InputError(f"line {key.start_mark.line + 1}: the key '{key.value}' occurs twice; remove one")
+                raise InputError(
+                    f"line {key.start_mark.line + 1}: the key '{key.value}' occurs twice; remove one"
+                )
             if isinstance(value, yaml.MappingNode) and value not in nodes:
                 nodes.append(value)
 
@@ -98,7 +100,10 @@ class Graph:
         return [self.path(file) for file in self.plan.downloads(self.plan.dataset(wildcards.dataset))]
 
     def model_downloads(self, wildcards: Any) -> list[str]:
-        files = [*self.plan.downloads(self.plan.model(wildcards.model)), self.plan.checkpoint_file(wildcards.model)]
+        files = [
+            *self.plan.downloads(self.plan.model(wildcards.model)),
+            self.plan.checkpoint_file(wildcards.model),
+        ]
         return [self.path(file) for file in files if file]
 
     def model_file(self, wildcards: Any) -> str:
@@ -134,7 +139,11 @@ class Graph:
 
     def partition(self, wildcards: Any) -> str:
         compute = self.plan.study.compute
-        return (hasattr(wildcards, "model") and self.gpu(wildcards) and compute.gpu_partition) or compute.partition or ""
+        return (
+            (hasattr(wildcards, "model") and self.gpu(wildcards) and compute.gpu_partition)
+            or compute.partition
+            or ""
+        )
 
     @property
     def account(self) -> str:
@@ -193,10 +202,16 @@ class Graph:
         for file, key in self._outputs():
             path = Path(file)
             try:
-                if path.exists() and (parquet.read_record if path.suffix == ".parquet" else read_record)(path).get("key") != key():
+                if (
+                    path.exists()
+                    and (parquet.read_record if path.suffix == ".parquet" else read_record)(path).get("key")
+                    != key()
+                ):
                     found.append(file)
             except DamagedFileError:
-                _say(f"{path} is damaged, or not ours. It is kept as {path.name}.damaged, and computed again.")
+                _say(
+                    f"{path} is damaged, or not ours. It is kept as {path.name}.damaged, and computed again."
+                )
                 self._damaged.append(path)
                 found.append(file)
         for record in {self.plan.checkpoint_file(model) for model in self.plan.models} - {None}:
@@ -223,14 +238,22 @@ class Graph:
 
     def if_stale(self, template: str) -> Callable[[Any], list[str]]:
         """An input function that gives a stale output one more input, which is newer than it is."""
-        return lambda wildcards: [str(self._trigger)] * (self.path(template.format(**wildcards)) in self._stale)
+        return lambda wildcards: (
+            [str(self._trigger)] * (self.path(template.format(**wildcards)) in self._stale)
+        )
 
     def _explain_lock(self) -> None:
         locks = Path(".snakemake/locks").glob("*.output.lock")
-        if "--unlock" not in sys.argv and any(f"{self.results}{os.sep}" in lock.read_text() for lock in locks):
+        if "--unlock" not in sys.argv and any(
+            f"{self.results}{os.sep}" in lock.read_text() for lock in locks
+        ):
             own = [sys.executable, "-m", "snakemake", "--snakefile", str(self._workflow.main_snakefile)]
-            command = shlex.join([*own, "--directory", os.getcwd(), "--configfile", str(self.plan.file), "--unlock"])
-            _say(f"{self.results} is locked. If no other run is going, a killed one left the lock. Remove it with:\n  {command}")
+            command = shlex.join(
+                [*own, "--directory", os.getcwd(), "--configfile", str(self.plan.file), "--unlock"]
+            )
+            _say(
+                f"{self.results} is locked. If no other run is going, a killed one left the lock. Remove it with:\n  {command}"
+            )
 
     def start(self) -> None:
         """Freeze the study for this run's jobs, so that editing its file meanwhile changes none of them."""

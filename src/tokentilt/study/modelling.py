@@ -51,7 +51,14 @@ def train(job: Job, dataset: str, model: str, seed: str) -> None:
             torch.use_deterministic_algorithms(True, warn_only=True)
         settings = training.resolve(spec.train, isinstance(spec, BiLSTM), len(splits.test[0].segments) == 2)
         encoder = Encoder(tokenizer, network.config, spec.max_length)
-        arguments = (splits.train, splits.validation, settings, run.seed, states / f"{key}.pt", LoggedProgress())
+        arguments = (
+            splits.train,
+            splits.validation,
+            settings,
+            run.seed,
+            states / f"{key}.pt",
+            LoggedProgress(),
+        )
         history = training.fit(network.to(device), encoder, *arguments)
     shutil.rmtree(output.parent, ignore_errors=True)
     output.parent.mkdir(parents=True)
@@ -63,7 +70,9 @@ def train(job: Job, dataset: str, model: str, seed: str) -> None:
 
     engine = Engine(Classifier(network, tokenizer, spec.max_length, device=device))
     classes = engine.classifier.classes
-    order = _class_order(splits.classes, classes, job.plan.dataset(dataset), f"datasets.{dataset} for models.{model}")
+    order = _class_order(
+        splits.classes, classes, job.plan.dataset(dataset), f"datasets.{dataset} for models.{model}"
+    )
     test = [text for text in engine.classifier.encoder.encode(_relabel(splits.test, order)) if len(text)]
     gold = np.array([text.source.label for text in test])
     scores = classification_scores(gold, engine.predict(test).argmax(1)) if order else {}
@@ -104,7 +113,9 @@ def _class_order(names: list[str], classes: list[str], spec: Any, where: str) ->
 
 
 def _relabel(texts: list[Text], order: list[int]) -> list[Text]:
-    return [text if text.label is None else dataclasses.replace(text, label=order[text.label]) for text in texts]
+    return [
+        text if text.label is None else dataclasses.replace(text, label=order[text.label]) for text in texts
+    ]
 
 
 def _open(job: Job, run: Run) -> Engine:
@@ -117,10 +128,15 @@ def _open(job: Job, run: Run) -> Engine:
     for name, expected in read_record(output)["files"].items():
         file = output.parent / name
         if not file.is_file() or file_digest(file) != expected:
-            raise InputError(f"{file} is damaged or missing. Delete {output.parent} and run again to retrain it.")
+            raise InputError(
+                f"{file} is damaged or missing. Delete {output.parent} and run again to retrain it."
+            )
     if spec.train:
         trusted = getattr(spec, "trust_remote_code", False)
-        network, tokenizer = load_model(output.parent, trust_remote_code=trusted)[0], load_tokenizer(output.parent, trusted)
+        network, tokenizer = (
+            load_model(output.parent, trust_remote_code=trusted)[0],
+            load_tokenizer(output.parent, trusted),
+        )
     else:
         network, tokenizer, _ = _build(job, run, None)
     return Engine(Classifier(network, tokenizer, spec.max_length, job.plan.study.explain.precision, device))
@@ -156,7 +172,11 @@ def attribute(job: Job, dataset: str, model: str, seed: str, method: str) -> Non
     engine = cache(lambda: _open(job, cell.run))
     shards.advance(method, works, texts, engine, cell.seed, plan.study.explain.stability, LoggedProgress())
     table, record = works[method].finish(texts, **cell._asdict(), design=splits.design)
-    parquet.write(job.path(layout.ATTRIBUTIONS, cell), table, {**record, "key": plan.attribute_key(cell), "weights": weights})
+    parquet.write(
+        job.path(layout.ATTRIBUTIONS, cell),
+        table,
+        {**record, "key": plan.attribute_key(cell), "weights": weights},
+    )
 
 
 def faithfulness(job: Job, dataset: str, model: str, seed: str) -> None:
@@ -181,4 +201,6 @@ def faithfulness(job: Job, dataset: str, model: str, seed: str) -> None:
             parquet.write(saved, table, {})
         tables.append(table.replace_schema_metadata())
         progress("methods", done + 1, len(names))
-    parquet.write(job.path(layout.DELETIONS, run), pa.concat_tables(tables), {"key": plan.faithfulness_key(run)})
+    parquet.write(
+        job.path(layout.DELETIONS, run), pa.concat_tables(tables), {"key": plan.faithfulness_key(run)}
+    )

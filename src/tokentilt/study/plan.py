@@ -18,12 +18,11 @@ from tokentilt import methods
 from tokentilt.config import BiLSTM, Download, Study, Table, Transformer
 from tokentilt.errors import InputError, suggest
 from tokentilt.files import content_digest, digest
+from tokentilt.texts import PROBE, TWIN
 
 # A release that corrects a stage's numbers raises its revision, which recomputes that stage onward.
 # Each method has a revision of its own as well.
 REVISIONS = {"data": 1, "train": 1, "attribute": 1, "faithfulness": 1, "analyse": 1, "report": 1}
-
-PROBE, TWIN = "-shuffled", "-blind"
 
 
 class Run(NamedTuple):
@@ -156,13 +155,17 @@ class Plan:
         spec = self.dataset(dataset)
         if dataset not in self._keys:
             probe = None if dataset in self.study.datasets else spec.shuffle
-            self._keys[dataset] = digest(REVISIONS["data"], self._content(spec, "instances", "shuffle"), probe)
+            self._keys[dataset] = digest(
+                REVISIONS["data"], self._content(spec, "instances", "shuffle"), probe
+            )
         return self._keys[dataset]
 
     def train_key(self, run: Run) -> str:
         run = self.trained(run)
         if run not in self._keys:
-            model = self._content(self.model(run.model), "twin", "explain", "allow_pickle", "trust_remote_code")
+            model = self._content(
+                self.model(run.model), "twin", "explain", "allow_pickle", "trust_remote_code"
+            )
             blind = run.model not in self.study.models
             self._keys[run] = digest(REVISIONS["train"], self.data_key(run.dataset), model, blind, run.seed)
         return self._keys[run]
@@ -172,7 +175,11 @@ class Plan:
         method, explain = self.methods[cell.method], self.study.explain
         if ("method", cell.method) not in self._keys:
             self._keys["method", cell.method] = methods.identity(method)
-        settings = (self._keys["method", cell.method], explain.precision, method.sampling and explain.stability)
+        settings = (
+            self._keys["method", cell.method],
+            explain.precision,
+            method.sampling and explain.stability,
+        )
         return digest(REVISIONS["attribute"], self.train_key(cell.run), self.data_key(cell.dataset), settings)
 
     def attribute_key(self, cell: Cell) -> str:
@@ -180,7 +187,12 @@ class Plan:
 
     def deletion_settings(self) -> Any:
         analysis = self.study.analysis
-        return REVISIONS["faithfulness"], analysis.faithfulness.model_dump(), analysis.top_k[0], analysis.absolute
+        return (
+            REVISIONS["faithfulness"],
+            analysis.faithfulness.model_dump(),
+            analysis.top_k[0],
+            analysis.absolute,
+        )
 
     def faithfulness_key(self, run: Run) -> str:
         keys = [self.attribute_key(Cell(*run, method)) for method in self.methods_of(*run[:2])]
@@ -211,7 +223,9 @@ class Plan:
             return value
         fields = type(value).model_fields
         return {
-            name: self._content(part) for name, part in value if name not in ignored and part != fields[name].default
+            name: self._content(part)
+            for name, part in value
+            if name not in ignored and part != fields[name].default
         }
 
 
@@ -220,7 +234,9 @@ def _with_variants(section: str, entries: dict[str, Any], option: str, suffix: s
     for name, entry in entries.items():
         if getattr(entry, option, None):
             if name + suffix in entries:
-                raise InputError(f"{section}.{name}{suffix}: `{option}` on '{name}' takes this name; rename it")
+                raise InputError(
+                    f"{section}.{name}{suffix}: `{option}` on '{name}' takes this name; rename it"
+                )
             names[name + suffix] = name
     return names
 

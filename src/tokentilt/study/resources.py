@@ -64,7 +64,9 @@ def model_size(plan: Plan, model: str) -> Size:
 
 
 def checkpoint_bytes(plan: Plan) -> float:
-    return sum(4 * model_size(plan, run.model).weights for run in plan.trainings if plan.model(run.model).train)
+    return sum(
+        4 * model_size(plan, run.model).weights for run in plan.trainings if plan.model(run.model).train
+    )
 
 
 def threads(plan: Plan, model: str) -> int:
@@ -74,7 +76,9 @@ def threads(plan: Plan, model: str) -> int:
 def memory_mb(plan: Plan, model: str, training: bool) -> int:
     """Imports and data, copies of the weights (in training: gradients, moments, best epoch), activations."""
     size = model_size(plan, model)
-    return int(2000 + (6 if training else 4) * 4 * size.weights / 1e6 + (60 if training else 20) * size.active / 1e6)
+    return int(
+        2000 + (6 if training else 4) * 4 * size.weights / 1e6 + (60 if training else 20) * size.active / 1e6
+    )
 
 
 def training_minutes(plan: Plan, run: Run, gpu: bool) -> int:
@@ -86,7 +90,9 @@ def training_minutes(plan: Plan, run: Run, gpu: bool) -> int:
 
 def attribution_minutes(plan: Plan, cell: Cell, gpu: bool) -> int:
     _, tokens = _dataset_size(plan.dataset(cell.dataset))
-    return _minutes(plan, cell.model, plan.instances(cell) * plan.methods[cell.method].passes(tokens) * tokens, gpu)
+    return _minutes(
+        plan, cell.model, plan.instances(cell) * plan.methods[cell.method].passes(tokens) * tokens, gpu
+    )
 
 
 def deletion_minutes(plan: Plan, run: Run, gpu: bool) -> int:

@@ -1,0 +1,128 @@
+"""The three entry points: explain, analyse, and audit, which does both and more."""
+
+import math
+import sys
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+
+from tokentilt import attributions, inputs, shards
+from tokentilt import methods as method_table
+from tokentilt.config import Analysis
+from tokentilt.progress import terminal_progress
+from tokentilt.result import Result
+from tokentilt.settings import Settings
+
+Methods = Sequence[Any] | Mapping[str, Any] | None
+AUDIT_METHODS = (*method_table.DEFAULT_METHODS, "random")
+AUDIT_MINUTES = 8.0
+
+
+class Amounts(Settings):
+    seed: NonNegativeInt = 0
+    instances: PositiveInt | None = None
+    minutes: PositiveFloat = AUDIT_MINUTES
+
+
+def explain(
+    model: Any,
+    texts: Any,
+    methods: Methods = None,
+    tokenizer: Any = None,
+    labels: Any = None,
+    seed: int = 0,
+    *,
+    target: str = "predicted",
+    **options: Any,
+) -> pd.DataFrame:
+    """Score every token of every text under each method. Returns one row for each token and method.
+
+    `model` is a Hub id, a folder or a loaded Hugging Face classifier, which is left as it was.
+    A text is a string or a pair of strings. `methods` is a list of names, or a mapping of names to
+    options; the default is the six of Kamp et al. `labels` are class names or numbers, and
+    `target="gold"` explains them in place of the prediction. `options` are max_length, device,
+    precision, batch_tokens, classes, allow_pickle and trust_remote_code.
+
+        rows = tokentilt.explain("my-model", ["Lovely soup."], methods={"lime": {"samples": 200}})
+    """
+    seed, notes = Amounts.parse({"seed": seed}).seed, list[str]()
+    subject, kept, chosen = inputs.prepare(
+        model, texts, methods, tokenizer, labels, seed, target, options, notes
+    )
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
+    works = {
+        name: shards.Work(method, min(len(kept), method.instances or len(kept)))
+        for name, method in chosen.items()
+    }
+    tables, records = [], {}
+    with terminal_progress(quiet=True) as progress:
+        for name, work in works.items():
+            shards.advance(name, works, kept, lambda: subject.engine, seed, 0, progress)
+            table, records[name] = work.finish(
+                kept, dataset="data", model=subject.name, seed=seed, design="natural"
+            )
+            tables.append(table)
+            if records[name]["skipped"]:
+                warnings.warn(
+                    f"{name} skipped {records[name]['skipped']} texts: too long, or no token.", stacklevel=2
+                )
+    rows = attributions.to_frame(tables)
+    rows.attrs["tokentilt"] = {"methods": records, "notes": notes}
+    return rows
+
+
+def analyse(
+    rows: pd.DataFrame, top_k: int | Sequence[int] = 1, js_base: float | str = 2, **settings: Any
+) -> Result:
+    """Reduce attribution rows, from `explain` or from anywhere, to bias, agreement and checks.
+
+    `rows` needs the columns method, instance, position, token and score. `js_base` is 2 or "e".
+    `settings` are the other keys of a study's `analysis` section, such as `absolute=True`.
+    """
+    from tokentilt.analysis import analyse_rows
+
+    base = "e" if js_base == math.e else js_base
+    return analyse_rows(rows, Analysis.parse({"top_k": top_k, "js_base": base, **settings}))
+
+
+def audit(
+    model: Any,
+    texts: Any,
+    methods: Methods = None,
+    tokenizer: Any = None,
+    labels: Any = None,
+    *,
+    instances: int | None = None,
+    minutes: float = AUDIT_MINUTES,
+    seed: int = 0,
+    target: str = "predicted",
+    analysis: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Result:
+    """Which explainer can be trusted on this model and these texts?
+
+    Runs the methods on the texts and on a shuffled copy, then the checks and the deletion tests.
+    Each method gets `instances` texts, or else as many as fit its share of `minutes`. `analysis`
+    takes the keys of a study's `analysis` section; the other arguments are those of `explain`.
+    """
+    amounts = Amounts.parse({"seed": seed, "instances": instances, "minutes": minutes})
+    settings, notes = Analysis.parse(analysis or {}, "analysis"), list[str]()
+    methods = AUDIT_METHODS if methods is None else methods
+    subject, kept, chosen = inputs.prepare(
+        model, texts, methods, tokenizer, labels, amounts.seed, target, options, notes
+    )
+    from tokentilt.auditing import run_audit
+
+    def say(line: str) -> None:
+        print(line, file=sys.stderr)
+
+    for note in notes:
+        say(note)
+    with terminal_progress(quiet=True) as progress:
+        return run_audit(
+            subject, kept, chosen, settings, **dict(amounts), notes=notes, say=say, progress=progress
+        )

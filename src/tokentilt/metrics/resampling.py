@@ -1,0 +1,97 @@
+"""Distances, p-values and intervals, as functions of arrays. The unit of resampling is never a seed."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.special import gammaincc
+
+LEVEL = 0.05
+TAILS = (LEVEL / 2, 1 - LEVEL / 2)
+_ROUNDING = 1e-13
+
+
+def generator(purpose: str) -> np.random.Generator:
+    """The same draws for every row, so that no row depends on which others a table has."""
+    return np.random.default_rng(list(purpose.encode()))
+
+
+def shares(counts: np.ndarray) -> np.ndarray:
+    return counts / np.maximum(counts.sum(-1, keepdims=True), 1e-300)
+
+
+def entropy(shares: np.ndarray) -> np.ndarray:
+    return -np.einsum("...k,...k->...", shares, np.log(np.maximum(shares, 1e-300)))
+
+
+def js_distance(p: np.ndarray, q: np.ndarray) -> np.ndarray:
+    """The Jensen-Shannon distance, in natural log, between counts or shares along the last axis."""
+    p, q = shares(p), shares(q)
+    return _root(entropy((p + q) / 2) - (entropy(p) + entropy(q)) / 2)
+
+
+def pair_distances(counts: np.ndarray, pairs: list[tuple[int, int]]) -> np.ndarray:
+    """From [..., members, categories], the distances [..., pairs]."""
+    p = shares(counts)
+    own = entropy(p)
+    found = [entropy((p[..., a, :] + p[..., b, :]) / 2) - (own[..., a] + own[..., b]) / 2 for a, b in pairs]
+    return _root(np.stack(found, -1))
+
+
+def _root(divergence: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.where(divergence > _ROUNDING / 10, divergence, 0))
+
+
+def p_value(observed: float, null: np.ndarray) -> float:
+    """The share of null draws at least as large, for a sum of squares.
+
+    Beyond the largest draw, a gamma curve with the draws' mean and variance gives the tail. Without
+    it no p-value could fall below 1/draws, and a lone effect in a large table would not survive FDR.
+    """
+    larger = int(np.sum(null >= observed - _ROUNDING * max(1, observed)))
+    counted = (larger + 1) / (len(null) + 1)
+    if larger or null.var() < _ROUNDING**2:
+        return counted
+    scale = null.var() / null.mean()
+    return float(np.clip(gammaincc(null.mean() / scale, observed / scale), 1e-300, counted))
+
+
+@lru_cache(maxsize=4)
+def bootstrap_weights(units: int, draws: int) -> np.ndarray:
+    """How often each unit is taken in each resample: [draws, units]."""
+    taken = generator("bootstrap").integers(units, size=(draws, units)) + units * np.arange(draws)[:, None]
+    return np.bincount(taken.ravel(), minlength=draws * units).reshape(draws, units).astype(float)
+
+
+def mean_interval(values: np.ndarray, units: np.ndarray, draws: int) -> tuple[float, float, float]:
+    """The mean of the values that are not NaN, and its interval from resampling their units."""
+    defined = ~np.isnan(values)
+    if not defined.any():
+        return np.nan, np.nan, np.nan
+    codes = np.unique(np.broadcast_to(units, values.shape)[defined], return_inverse=True)[1]
+    totals = np.stack([np.bincount(codes, values[defined]), np.bincount(codes)], 1)
+    mean = float(values[defined].mean())
+    if len(totals) < 2:
+        return mean, np.nan, np.nan
+    sums, counts = (bootstrap_weights(len(totals), draws) @ totals).T
+    return mean, *np.quantile(sums / counts, TAILS)
+
+
+def tally(weights: np.ndarray, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> Any:
+    """Add up weights by row and column: dense where that is small, and sparse otherwise."""
+    if shape[1] <= 256:
+        return np.bincount(rows * shape[1] + columns, weights, shape[0] * shape[1]).reshape(shape)
+    used = weights != 0
+    return sparse.csr_array((weights[used], (rows[used], columns[used])), shape=shape)
+
+
+def sum_chosen(table: Any, chosen: np.ndarray) -> np.ndarray:
+    """For each draw of `chosen` [draws, n], the sum of those rows of the table."""
+    draws, count = chosen.shape
+    parts = (np.ones(chosen.size), chosen.ravel(), np.arange(draws + 1) * count)
+    return dense(sparse.csr_array(parts, shape=(draws, table.shape[0])) @ table)
+
+
+def dense(array: Any) -> np.ndarray:
+    return array.toarray() if sparse.issparse(array) else np.asarray(array)

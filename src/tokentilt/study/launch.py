@@ -1,0 +1,63 @@
+"""Starting the bundled workflow from anywhere, and writing a study to start from."""
+
+import shutil
+import sys
+from pathlib import Path
+
+from tokentilt.errors import InputError
+from tokentilt.study.graph import check_yaml
+from tokentilt.study.resources import cores, local_gpus
+
+
+def workflow_root() -> Path:
+    """The wheel's bundle, or in an editable install the checkout itself."""
+    package = Path(__file__).parents[1]
+    return package / "_workflow" if (package / "_workflow").is_dir() else package.parents[1]
+
+
+def write_default_study(folder: Path) -> Path:
+    root = workflow_root()
+    names = [Path("config.yaml"), *(path.relative_to(root) for path in (root / "data" / "causal").iterdir())]
+    for name in names:
+        if (folder / name).exists():
+            raise InputError(f"{folder / name} exists, and is left as it is. Choose a new folder.")
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(root / name, folder / name)
+    return folder / names[0]
+
+
+def snakemake_command(study: Path, options: list[str]) -> list[str]:
+    study = study / "config.yaml" if study.is_dir() else study
+    if not study.is_file():
+        raise InputError(f"There is no study file {study}. `tokentilt init DIR` writes one.")
+    try:
+        check_yaml(study)
+    except InputError as error:
+        raise InputError(f"{study}: {error}") from None
+    root, study = workflow_root(), study.absolute()
+    options = [
+        part
+        for option in options
+        for part in (option.split("=", 1) if option.startswith("--profile=") else [option])
+    ]
+    for index, option in enumerate(options[:-1]):
+        if (
+            option == "--profile"
+            and options[index + 1] in ("slurm", "profiles/slurm")
+            and not Path(options[index + 1]).is_dir()
+        ):
+            options[index + 1] = str(root / "profiles" / "slurm")
+
+    def given(*flags: str) -> bool:
+        return any(option.startswith(flags) for option in options)
+
+    command = [sys.executable, "-m", "snakemake", "--configfile", str(study)]
+    if not given("--profile", "--executor", "-e"):
+        if local_gpus() and not given("--res"):
+            command += ["--resources", f"gpu={len(local_gpus())}"]
+        if not given("--cores", "-c", "--jobs", "-j"):
+            command += ["--cores", str(cores())]
+    if not given("--workflow-profile"):
+        command += ["--workflow-profile", str(root / "profiles" / "default")]
+    return [*command, "--snakefile", str(root / "Snakefile"), "--directory", str(study.parent), *options]

@@ -1,0 +1,84 @@
+"""The jobs that reduce a study's files to tables, figures and the report."""
+
+import logging
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from tokentilt import attributions, parquet
+from tokentilt.errors import InputError
+from tokentilt.files import digest, read_record, write_record
+from tokentilt.progress import LoggedProgress
+from tokentilt.result import load, write_tables
+from tokentilt.study import layout
+from tokentilt.study.job import Job
+
+log = logging.getLogger(__name__)
+
+
+def _current(path: Path, key: str) -> dict[str, Any]:
+    """The last guard against a stale or foreign file, such as one that changed during the run."""
+    record = parquet.read_record(path) if path.suffix == ".parquet" else read_record(path)
+    if record.pop("key", None) != key:
+        raise InputError(f"{path} was not computed from the study as it is now. Run again to recompute it.")
+    return record
+
+
+def analyse(job: Job) -> None:
+    from tokentilt.analysis import analyse_parts
+
+    plan = job.plan
+    trained = {run: _current(job.path(layout.MODEL, run), plan.train_key(run)) for run in plan.trainings}
+    models = [
+        {**run._asdict(), **record["scores"], "untrained_head": record["untrained_head"]}
+        | {"attention": plan.model(run.model).attention}
+        for run, record in trained.items()
+    ]
+    cells = []
+    for cell in plan.cells:
+        path = job.path(layout.ATTRIBUTIONS, cell)
+        record = _current(path, plan.attribute_key(cell))
+        if record.pop("weights") != digest(trained[plan.trained(cell.run)]["files"]):
+            raise InputError(
+                f"{path} explains other weights than the stored model has. Delete it and run again."
+            )
+        cells.append({**record, **cell._asdict()})
+    notes = plan.left_out()
+    for dataset in sorted(plan.study.datasets):
+        record = _current(job.path(layout.DATASET.format(dataset=dataset)), plan.data_key(dataset))
+        notes += [f"{dataset}: {note}." for note in record["notes"]]
+    deletions = [job.path(layout.DELETIONS, run) for run in plan.deletions]
+    for path, run in zip(deletions, plan.deletions, strict=True):
+        _current(path, plan.faithfulness_key(run))
+
+    def parts() -> Iterator[pd.DataFrame]:
+        progress, done = LoggedProgress(), 0
+        for _, group in groupby(plan.cells, lambda cell: cell[:2]):
+            paths = [job.path(layout.ATTRIBUTIONS, cell) for cell in group]
+            progress("files", done, len(plan.cells))
+            done += len(paths)
+            if len(rows := attributions.read(paths)):
+                yield rows
+
+    study = plan.study.model_dump(
+        mode="json", include={"seeds", "datasets", "models", "explain"}, exclude_none=True
+    )
+    about = {"title": plan.file.name, "cells": cells, "notes": notes, "study": study}
+    deleted = attributions.read(deletions) if deletions else None
+    result = analyse_parts(parts(), plan.study.analysis, about, pd.DataFrame(models), deleted)
+    write_tables(result, plan.study.results, plan.analyse_key())
+
+
+def report(job: Job) -> None:
+    from tokentilt.report.page import write_report
+    from tokentilt.report.verdict import as_text
+
+    _current(job.path(layout.ANALYSIS), job.plan.analyse_key())
+    result = load(job.plan.study.results)
+    write_report(result, job.plan.study.results)
+    write_record(
+        job.path(layout.REPORT), {"key": job.plan.report_key(), "summary": as_text(result, brief=True)}
+    )
