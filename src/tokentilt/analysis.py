@@ -17,6 +17,7 @@ from tokentilt.metrics.accuracy import classification_scores
 from tokentilt.metrics.agreement import agreement_means, agreement_rows
 from tokentilt.metrics.axes import find_axes
 from tokentilt.metrics.bias import bias_rows
+from tokentilt.metrics.examples import example_rows
 from tokentilt.metrics.panel import Panel, build_panel
 from tokentilt.metrics.picks import Ranking, rank
 from tokentilt.metrics.rows import complete, has
@@ -25,8 +26,6 @@ from tokentilt.metrics.words import by_word
 from tokentilt.result import Result
 from tokentilt.tables import COLUMNS, shaped
 from tokentilt.texts import PROBE, TWIN
-
-_EXAMPLES, _EXAMPLE_TOKENS = 3, 120
 
 
 def analyse_rows(rows: pd.DataFrame, settings: Analysis) -> Result:
@@ -112,7 +111,7 @@ class _Collected:
             ],
             "cues": list(quality.cue_rows(panel, rankings, axes["position"], draws)),
             "checks": self._checks(panel, rows, rankings, agreement),
-            "examples": _examples(panel),
+            "examples": example_rows(panel, rows),
         }
         for name, records in found.items():
             self.rows[name] += [{**key, **record} for record in records]
@@ -230,31 +229,3 @@ def _flag_failures(tables: dict[str, pd.DataFrame]) -> None:
         for dataset, model, *methods in pairs
     ]
     tables["agreement"]["failed_checks"] = pd.array(flags, dtype="str")
-
-
-def _examples(panel: Panel) -> list[dict[str, Any]]:
-    """The first seed's scores for a few texts: those that most methods explain, and that fit a page."""
-    explained = np.sum([panel.present(method)[0] for method in panel.scores], axis=0)
-    order = np.lexsort((panel.lengths > _EXAMPLE_TOKENS, -explained))
-    chosen = order[np.sort(np.unique(panel.units[order], return_index=True)[1])[:_EXAMPLES]]
-    tokens = panel.tokens
-    surface = " " + tokens["token"]
-    if has(tokens, "surface"):
-        surface = tokens["surface"].where(~tokens["special"], surface + " ").fillna(surface)
-    if has(tokens, "segment"):
-        surface = surface.where(tokens["segment"].diff().fillna(0) <= 0, " | " + surface)
-    return [
-        {
-            "instance": str(panel.instances[text]),
-            "subset": "" if panel.classes is None else panel.classes[text] or "",
-            "method": method,
-            "surface": surface.iloc[token] if place < _EXAMPLE_TOKENS else " …",
-            "score": scores[0, token] if place < _EXAMPLE_TOKENS else 0.0,
-        }
-        for text in chosen
-        for method, scores in panel.scores.items()
-        if panel.present(method)[0, text]
-        for place, token in enumerate(
-            panel.starts[text] + np.arange(min(panel.lengths[text], _EXAMPLE_TOKENS + 1))
-        )
-    ]

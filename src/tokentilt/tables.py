@@ -25,12 +25,12 @@ _LAYOUTS = {
     "cues": "dataset model method cue_position value ci_low ci_high n chance failed_checks",
     "distributions": "dataset model method axis subset top_k category share chance chance_low chance_high "
     "failed_checks",
-    "examples": "dataset model instance subset method surface score failed_checks",
+    "examples": "dataset model instance method target surface score failed_checks",
 }
 COLUMNS = {name: layout.split() for name, layout in _LAYOUTS.items()}
 _TEXT = (  # noqa: SIM905
     "dataset model method method_a method_b axis metric subset measure pair pairs task check detail source "
-    "category cue_position instance surface failed_checks verdict position position_detail lexical "
+    "category cue_position instance target surface failed_checks verdict position position_detail lexical "
     "lexical_detail attention"
 ).split()
 _FORMULA = re.compile(r"'|\s*[=+@-]|[\t\r]")

@@ -37,7 +37,7 @@ def decode(path: Path, data: bytes, encoding: str | None) -> str:
         line = data.count(b"\n", 0, error.start) + 1
         # Windows-1252 reads nearly any bytes, so take it only where the file looks Western, not part UTF-8.
         text = data.decode("cp1252", errors="replace")
-        foreign = len(re.findall(r"[^\x00-\x7f]{4}", text)) > 2 or "\ufffd" in text
+        foreign = re.search(r"[\xa1-\xff]{4}", text) or "\ufffd" in text
         mixed = len(re.findall(r"[^\x00-\x7f]", data.decode("utf-8", errors="ignore"))) > 0
         if encoding or foreign or mixed:
             raise InputError(

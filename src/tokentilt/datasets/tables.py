@@ -279,7 +279,7 @@ def _looks_like_header(path: Path, rows: list[list[str]], plain: bool) -> bool:
         return True  # a word above numbers, or above labels among which it never recurs
     if any(len(cell.split()) > 3 or cell[-1] in ".!?" for cell, _ in pairs):
         return False
-    if len(first) > 1 and any(median(len(text.split()) for text in column) > 3 for _, column in pairs):
+    if len(first) > 1 and any(median(len(text.split()) for text in column) > 2 for _, column in pairs):
         return True
     raise InputError(
         f"{path}: the first row ({', '.join(first)}) may be a header or a text. "

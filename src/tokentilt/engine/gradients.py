@@ -87,24 +87,49 @@ class Differentiable(nn.Module):
         return (torch.cat(parts),)
 
 
+def with_precise_norm(engine: Engine) -> nn.Module:
+    """A copy of ModernBERT that takes float64 embeddings, and normalises them in float64.
+
+    Its first step is a norm of the bare word embedding, so Gradient × Input is a sum that cancels to
+    a ten-thousandth of its terms. In float32, what remains would depend on the batch.
+    """
+    model = engine.classifier.variant()
+    model.base_model.embeddings.norm.double().register_forward_hook(lambda _, __, output: output.float())
+    return model
+
+
+class _Rescaled(nn.Module):
+    """An activation to which captum applies the Rescale rule.
+
+    captum hooks a module only if its exact type is on a short list, which lacks GELU, and then applies
+    the same rule whatever the module computes. The rule divides two small differences, hence float64.
+    """
+
+    def __init__(self, activation: nn.Module) -> None:
+        super().__init__()
+        self.listed = nn.Softplus()
+        self.listed.forward = activation.forward  # type: ignore[method-assign]
+
+    def forward(self, states: Tensor) -> Tensor:
+        return self.listed(states.double()).to(states.dtype)
+
+
 def with_rescale_rules(engine: Engine) -> nn.Module:
     """A copy of the model in which captum's DeepLIFT finds every elementwise nonlinearity.
 
-    captum hooks a module only if its exact type is on a short list, which lacks GELU, and then
-    applies one rule, Rescale, whatever the module computes. So each activation is put inside a
-    listed type. Attention, LayerNorm, gating and LSTM cells have no rule, and keep their gradients.
+    Attention, LayerNorm, gating and LSTM cells have no rule, and keep their gradients.
     """
     model = engine.classifier.variant()
     for parent in list(model.modules()):
         for name, child in parent.named_children():
-            if type(child).__module__ == "transformers.activations" or isinstance(child, nn.GELU | nn.SiLU):
-                listed = nn.Softplus()
-                listed.forward = child.forward  # type: ignore[method-assign]
-                setattr(parent, name, listed)
+            if type(child).__module__ == "transformers.activations" or isinstance(
+                child, nn.GELU | nn.SiLU | nn.Tanh
+            ):
+                setattr(parent, name, _Rescaled(child))
     if model.config.model_type == "distilbert":  # its head makes a ReLU on the fly, out of captum's sight
         _route_through(model, model.pre_classifier, nn.ReLU(), model.classifier)
     elif hasattr(getattr(model, "classifier", None), "out_proj") and "roberta" in model.config.model_type:
-        _route_through(model, model.classifier.dense, nn.Tanh(), model.classifier.out_proj)
+        _route_through(model, model.classifier.dense, _Rescaled(nn.Tanh()), model.classifier.out_proj)
     return model
 
 

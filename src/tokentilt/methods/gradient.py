@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
 from collections.abc import Hashable, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
@@ -46,17 +48,15 @@ class Gradient(Method):
     def explain_many(
         self, engine: Engine, texts: Sequence[Tokens], rngs: Sequence[np.random.Generator]
     ) -> list[Scores]:
-        import copy
-
         import torch
 
         from tokentilt.engine.gradients import Differentiable
 
-        module = self.module(engine)
+        module = cache(lambda: self.module(engine))
 
         def work(indices: list[int], batch: Batch) -> Tensor:
             chosen = [texts[index] for index in indices]
-            function = Differentiable(engine, chosen, batch, self.output, self.layer, module)
+            function = Differentiable(engine, chosen, batch, self.output, self.layer, module())
             # A copy, so that a second attempt with smaller batches draws the same numbers.
             *both, change = self.attribute(function, copy.deepcopy(rngs[indices[0]]))
             columns = [part for v in both for part in (v.sum(-1), v.abs().sum(-1), v.double().norm(dim=-1))]
@@ -102,8 +102,15 @@ class GradXInput(Gradient):
     shard: ClassVar[int] = 128
 
     def attribute(self, function: Differentiable, rng: np.random.Generator) -> tuple[Tensor, Tensor, Any]:
-        gradient = _gradient(function, function.inputs, function.rows)
-        return gradient, gradient * function.inputs, None
+        inputs = function.inputs if function.module is None else function.inputs.double()
+        gradient = _gradient(function, inputs, function.rows)
+        return gradient, gradient * inputs, None
+
+    def module(self, engine: Engine) -> Any:
+        from tokentilt.engine.gradients import with_precise_norm
+
+        cancels = engine.classifier.config.model_type == "modernbert" and self.layer == "word"
+        return with_precise_norm(engine) if cancels else None
 
     def passes(self, tokens: int) -> float:
         return 2

@@ -111,9 +111,9 @@ class _Judge:
                 f"{detail}; this may be real signal, which a shuffle probe would tell",
             )
         elif finding == BIASED:
-            detail += " where order carries no information" + self._cause(dataset, model, method)
+            detail += ", where order carries no information" + self._cause(dataset, model, method)
         elif natural["finding"] == BIASED:
-            detail += f"; in natural order it {natural['detail']}, which may be real signal"
+            detail += f"; in natural order {natural['detail']}, which may be real signal"
         return {"position": finding, "position_detail": detail, **found["numbers"]}
 
     def _cause(self, dataset: str, model: str, method: str) -> str:
@@ -158,6 +158,8 @@ class _Judge:
 
     def _favourite(self, skewed: pd.DataFrame) -> str:
         first = skewed.iloc[0]
+        if (skewed["axis"] == "word_class").any():  # says more than any one word does
+            skewed = skewed[skewed["axis"] == "word_class"]
         shares = _of(self.shares, first["dataset"], first["model"], first["method"])
         shares = shares[
             shares["axis"].isin(skewed["axis"])
@@ -172,4 +174,4 @@ class _Judge:
             "lexical": f"“{name}”",
             "word_class": name if name == "punctuation" else f"{name}s",
         }.get(row["axis"], f"the {name} token")
-        return f"gives {place} {row['share']:.0%} of its picks (chance {row['chance']:.0%})"
+        return f"{row['share']:.0%} of its picks fall on {place} (chance {row['chance']:.0%})"

@@ -196,7 +196,7 @@ class Classifier:
             batches = [self.batch(probes)] if self.can_pad else self._alone(probes)
             found = torch.cat([self.logits(self.embed(batch), batch) for batch in batches])
             return torch.allclose(found, expected, rtol=1e-4, atol=1e-4, equal_nan=True)
-        except (RuntimeError, AttributeError, TypeError, ValueError, NotImplementedError):
+        except (RuntimeError, AttributeError, LookupError, TypeError, ValueError):
             return False
 
 

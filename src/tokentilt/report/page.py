@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 import pandas as pd
 
+from tokentilt.attributions import CELL
 from tokentilt.files import atomic, write_text
 from tokentilt.metrics.agreement import CAVEAT
 from tokentilt.metrics.checks import failures
 from tokentilt.report import figures
 from tokentilt.report.papers import paper_tables
-from tokentilt.report.verdict import findings
+from tokentilt.report.verdict import Finding, findings
 from tokentilt.texts import PROBE
 
 if TYPE_CHECKING:
@@ -39,58 +40,18 @@ def write_report(result: Result, folder: Path) -> Path:
 
 
 def render(result: Result, pictures: list[figures.Picture] | None = None) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("tokentilt.report", "."),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    loader = jinja2.PackageLoader("tokentilt.report", ".")
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"number": _number, "png": lambda data: base64.b64encode(data).decode()}
     pictures = figures.draw(result) if pictures is None else pictures
-    cells = pd.DataFrame(result.about.get("cells", []))
-    agg = result.bias[(result.bias["metric"] == "agg") & (result.bias["subset"] == "all")]
-    stability = result.agreement[
-        (result.agreement["pair"] == "stability") & (result.agreement["measure"] == "kendall_tau")
-    ]
-    sections = []
-    for finding in findings(result):
-        own = {(finding.dataset, finding.model), (finding.dataset + PROBE, finding.model)}
-
-        def of(table: pd.DataFrame, own: set[tuple[str, str]] = own) -> pd.DataFrame:
-            return table.loc[[key in own for key in zip(table["dataset"], table["model"], strict=True)]]
-
-        timed = of(cells) if "seconds_per_text" in cells else None
-        sections.append(
-            {
-                "finding": finding,
-                "cost": {} if timed is None else timed.groupby("method")["seconds_per_text"].mean().to_dict(),
-                "pictures": [picture for picture in pictures if picture.key[:2] in own],
-                "examples": _examples(of(result.examples), finding.dataset),
-                "failed": failures(of(result.checks)).to_dict("records"),
-                "unmeasured": _unmeasured(of(result.checks)),
-                **{
-                    name: of(table).to_dict("records")
-                    for name, table in (
-                        ("bias", agg),
-                        ("checks", result.checks),
-                        ("quality", result.faithfulness),
-                        ("stability", stability),
-                    )
-                },
-            }
-        )
-    causes = result.causes[
-        result.causes["axis"].isin(["position", "lexical", "word_class", "sentence", "segment"])
-    ]
+    causes = result.causes[~result.causes["axis"].str.endswith("_token")]
+    shares = causes.pivot(index=["dataset", "axis"], columns="source", values="share")
     return environment.get_template("page.html").render(
         about=result.about,
-        sections=sections,
+        sections=[_section(result, finding, pictures) for finding in findings(result)],
         consistency=[picture for picture in pictures if picture.kind == "consistency"],
-        causes=causes.pivot(index=["dataset", "axis"], columns="source", values="share")
-        .reset_index()
-        .to_dict("records"),
+        causes=shares.reset_index().to_dict("records"),
         means=result.agreement_means.to_dict("records"),
-        models=result.models.dropna(subset="accuracy").to_dict("records"),
         tables={
             name: (table.caption, *table.grid()) for name, table in paper_tables(result) if len(table.cells)
         },
@@ -98,6 +59,31 @@ def render(result: Result, pictures: list[figures.Picture] | None = None) -> str
         exclusions=_exclusions(result),
         settings=_settings(result.about),
     )
+
+
+def _section(result: Result, finding: Finding, pictures: list[figures.Picture]) -> dict[str, Any]:
+    """All that the page shows of one dataset and model, and of the dataset's probe."""
+    datasets = (finding.dataset, finding.dataset + PROBE)
+
+    def own(table: pd.DataFrame) -> pd.DataFrame:
+        return table[table["dataset"].isin(datasets) & (table["model"] == finding.model)]
+
+    cells = own(pd.DataFrame(result.about["cells"]).reindex(columns=[*CELL, "seconds_per_text", "classes"]))
+    classes = {
+        str(index): name for names in cells["classes"].dropna()[:1] for index, name in enumerate(names)
+    }
+    bias, checks = own(result.bias), own(result.checks)
+    return {
+        "finding": finding,
+        "cost": cells.groupby("method")["seconds_per_text"].mean().dropna().to_dict(),
+        "pictures": [p for p in pictures if p.key[0] in datasets and p.key[1:2] == (finding.model,)],
+        "examples": _examples(own(result.examples), finding.dataset, classes),
+        "bias": bias[(bias["metric"] == "agg") & (bias["subset"] == "all")].to_dict("records"),
+        "quality": own(result.faithfulness).to_dict("records"),
+        "checks": checks.to_dict("records"),
+        "failed": failures(checks).to_dict("records"),
+        "unmeasured": _unmeasured(checks),
+    }
 
 
 def _number(value: Any, form: str = "z.2f") -> str:
@@ -109,38 +95,35 @@ def _unmeasured(checks: pd.DataFrame) -> list[str]:
     return sorted(set(checks["method"]) - measured - {"random"})
 
 
-def _examples(table: pd.DataFrame, dataset: str) -> list[dict[str, Any]]:
+def _examples(table: pd.DataFrame, dataset: str, classes: dict[str, str]) -> list[dict[str, Any]]:
     texts = []
-    for (instance, subset), part in table[table["dataset"] == dataset].groupby(
-        ["instance", "subset"], sort=False
-    ):
+    for instance, part in table[table["dataset"] == dataset].groupby("instance", sort=False):
         methods = []
-        for method, own in part.groupby("method"):
-            largest = own["score"].abs().max() or 1
-            tokens = []
-            for surface, score in zip(own["surface"], own["score"], strict=True):
-                if surface or not tokens:
-                    tokens.append([surface, score])
-                elif abs(score) > abs(tokens[-1][1]):  # a character of several tokens shows its strongest
-                    tokens[-1][1] = score
-            coloured = [
-                (
-                    surface,
-                    f"{score:.3g}",
-                    f"{_POSITIVE if score > 0 else _NEGATIVE},{abs(score) / largest:.2f}",
-                )
-                for surface, score in tokens
-            ]
-            methods.append(
-                {"method": method, "failed_checks": own["failed_checks"].iloc[0], "tokens": coloured}
-            )
-        texts.append({"instance": instance, "subset": subset, "methods": methods})
+        for _, own in part.groupby("method"):
+            first = own.iloc[0]
+            target = first["target"] and f"class {classes.get(first['target'], first['target'])}"
+            methods.append({**first, "target": target, "tokens": _coloured(own)})
+        texts.append({"instance": instance, "methods": methods})
     return texts
+
+
+def _coloured(tokens: pd.DataFrame) -> list[tuple[str, str, str]]:
+    shown: list[list[Any]] = []
+    for surface, score in zip(tokens["surface"], tokens["score"], strict=True):
+        if surface or not shown:
+            shown.append([surface, score])
+        elif abs(score) > abs(shown[-1][1]):  # a character of several tokens shows its strongest
+            shown[-1][1] = score
+    largest = tokens["score"].abs().max() or 1
+    return [
+        (surface, f"{score:.3g}", f"{_POSITIVE if score > 0 else _NEGATIVE},{abs(score) / largest:.2f}")
+        for surface, score in shown
+    ]
 
 
 def _exclusions(result: Result) -> list[str]:
     lines = list(result.about["notes"])
-    for cell in result.about.get("cells", []):
+    for cell in result.about["cells"]:
         where = f"{cell['model']} on {cell['dataset']}"
         if cell.get("skipped"):
             lines.append(
@@ -155,7 +138,7 @@ def _exclusions(result: Result) -> list[str]:
 
 def _settings(about: dict[str, Any]) -> list[tuple[str, str]]:
     found = [("analysis", about["analysis"]), *about.get("study", {}).items()]
-    for cell in about.get("cells", []):
+    for cell in about["cells"]:
         if "settings" in cell:
             found += [
                 (f"{cell['method']} on {cell['model']}", cell["settings"]),

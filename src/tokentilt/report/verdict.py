@@ -32,7 +32,7 @@ class Finding:
     dataset: str
     model: str
     headline: str
-    methods: list[dict[str, Any]]  # scorecard rows, each with its `reason`
+    methods: list[dict[str, Any]]  # scorecard rows, each with its `reason`, and a shorter `gist`
 
 
 def findings(result: Result) -> list[Finding]:
@@ -40,7 +40,10 @@ def findings(result: Result) -> list[Finding]:
     for (dataset, model), card in result.scorecard.groupby(["dataset", "model"]):
         own = result.checks[(result.checks["dataset"] == dataset) & (result.checks["model"] == model)]
         random_labels = own["detail"].str.endswith(checks.RANDOM_LABELS).any()
-        methods = [{**row, "reason": _reason(row)} for row in card.to_dict("records")]
+        methods = [
+            {**row, "reason": _reason(row), "gist": _reason(row, brief=True)}
+            for row in card.to_dict("records")
+        ]
         found.append(
             Finding(dataset, model, _headline(card[card["verdict"] != CONTROL], random_labels), methods)
         )
@@ -94,11 +97,13 @@ def _choice(remaining: pd.DataFrame) -> str:
     return f"Best supported: {best['method']}, which has nothing against it and is more faithful than a random ranking{doubt}."
 
 
-def _reason(row: dict[str, Any]) -> str:
+def _reason(row: dict[str, Any], brief: bool = False) -> str:
     parts = [f"Fails {name}: {_CAUSES[name]}." for name in row["failed_checks"].split(", ") if name]
-    if not parts or row["position"] != INCONCLUSIVE:
-        parts.append(f"Position ({row['position']}): {row['position_detail']}.")
-    if row["lexical"] in (BIASED, PREFERENCE):
+    position = row["position"]
+    heading = "Position" if position == row["verdict"] else f"Position ({position})"
+    if not parts or position != INCONCLUSIVE:
+        parts.append(f"{heading}: {row['position_detail']}.")
+    if row["lexical"] == BIASED or (row["lexical"] == PREFERENCE and not brief):
         parts.append(f"Words ({row['lexical']}): {row['lexical_detail']}.")
     if row["verdict"] != CONTROL and row["faithfulness_excess_low"] <= 0:
         parts.append("Not clearly more faithful than a random ranking.")
@@ -114,7 +119,9 @@ def as_text(result: Result, brief: bool = False) -> str:
         if len(found) == 1 or not brief:
             indents: dict[str, Any] = {"initial_indent": "  ", "subsequent_indent": "      "}
             lines += [
-                fill(f"{row['method']}: {row['verdict']}. {row['reason']}", 100, **indents)
+                fill(
+                    f"{row['method']}: {row['verdict']}. {row['gist' if brief else 'reason']}", 100, **indents
+                )
                 for row in finding.methods
             ]
         paragraphs.append("\n".join(lines))

@@ -1,0 +1,51 @@
+"""Running the workflow on small studies, as a user would."""
+
+import os
+import re
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pandas as pd
+import yaml
+
+ROOT = Path(__file__).parents[1]
+BIN = Path(sys.executable).parent
+ENVIRONMENT = {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+
+
+def write_study(folder, study, name="study.yaml"):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / name).write_text(yaml.safe_dump(study, sort_keys=False))
+    return folder / name
+
+
+def tokentilt(*arguments, cwd=None, check=True, env=None, **options):
+    done = subprocess.run(
+        [BIN / "tokentilt", *map(str, arguments)],
+        cwd=cwd,
+        env={**ENVIRONMENT, **(env or {})},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=1500,
+        **options,
+    )
+    if check:
+        assert done.returncode == 0, done.stdout[-6000:]
+    return done
+
+
+def planned(study):
+    """How many jobs of each rule a dry run lists."""
+    rules = re.findall(r"^(?:local)?rule (\w+):", tokentilt("run", study, "-n").stdout, re.MULTILINE)
+    return Counter(rule for rule in rules if rule != "all")
+
+
+def assert_same_tables(first, second):
+    for table in sorted((first / "tables").glob("*.csv")):
+        pd.testing.assert_frame_equal(
+            pd.read_csv(table), pd.read_csv(second / "tables" / table.name), obj=table.name
+        )
+    assert len(pd.read_csv(first / "tables" / "bias.csv"))
