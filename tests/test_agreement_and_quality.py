@@ -5,9 +5,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from planted import one, picking, rows_from
+from running import ROOT
 from scipy import stats
 from sklearn.metrics import average_precision_score, f1_score
-from studies import ROOT
 
 import tokentilt
 from tokentilt.metrics.accuracy import classification_scores

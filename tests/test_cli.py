@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from planted import one, rows_from
-from studies import BIN, ENVIRONMENT, ROOT, planned, tokentilt
+from running import BIN, ENVIRONMENT, ROOT, planned, tokentilt
 
 import tokentilt as package
 from tokentilt import InputError, budget, methods

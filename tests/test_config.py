@@ -3,7 +3,7 @@ import re
 
 import pytest
 import yaml
-from studies import ROOT
+from running import ROOT
 
 from tokentilt import InputError, ownership
 from tokentilt.study.graph import check_yaml

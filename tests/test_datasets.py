@@ -8,10 +8,11 @@ from itertools import permutations
 
 import pandas as pd
 import pytest
-from studies import ROOT
+from running import ROOT
 
 from tokentilt import InputError
-from tokentilt.config import Download, Study
+from tokentilt.config.fields import Download
+from tokentilt.config.study import Study
 from tokentilt.datasets.building import build
 from tokentilt.datasets.download import download
 from tokentilt.datasets.shuffle import shuffle

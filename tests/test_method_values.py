@@ -190,7 +190,7 @@ def test_block_layer_and_all_pad_baseline_match_layer_integrated_gradients():
 
 def test_rollout_of_two_layers_worked_by_hand():
     maps = np.array([[[0.5, 0.5], [1.0, 0.0]], [[0.0, 1.0], [0.5, 0.5]]])
-    # With the residual, the top layer's first row is (1/2, 1/2), and the rows below are (3/4, 1/4), (1/2, 1/2).
+    # With the residual, the top layer's first row is (1/2, 1/2); the rows below, (3/4, 1/4), (1/2, 1/2).
     assert AttentionRollout().from_maps(maps, np.array([1.0, 0.0])).tolist() == [0.625, 0.375]
 
 

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from planted import one, picking, rows_from
-from studies import ROOT
+from running import ROOT
 
 import tokentilt
 from tokentilt import InputError, tables
 from tokentilt.analysis import analyse_parts
-from tokentilt.config import Analysis
+from tokentilt.config.study import Analysis
 from tokentilt.report.verdict import findings
 
 HOSTILE = "=cmd|<b>&$x^_{\\}%#"

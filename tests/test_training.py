@@ -9,7 +9,8 @@ from tiny import PAIRS, TEXTS, scores
 
 import tokentilt
 from tokentilt import InputError
-from tokentilt.config import BiLSTM, Cue, Training, Transformer
+from tokentilt.config.datasets import Cue
+from tokentilt.config.models import BiLSTM, Training, Transformer
 from tokentilt.datasets.artificial import planted_cue
 from tokentilt.models import building, shortcuts, training
 from tokentilt.models.loading import load_model
@@ -107,7 +108,7 @@ def test_uniform_attention_is_uniform_after_training(tmp_path, architecture):
 
 @pytest.mark.parametrize("architecture", ["bert", "distilbert", "roberta", "modernbert"])
 def test_a_twin_sees_no_order_after_training(tmp_path, architecture):
-    words = " the soup was not good but i liked it and the cat naps".split(" ")[1:]
+    words = ["the", "soup", "was", "not", "good", "but", "i", "liked", "it", "and", "the", "cat", "naps"]
     texts = ["".join(f" {word}" for word in order) for order in (words, words[::-1])]
     gaps = []
     for blind in (False, True):

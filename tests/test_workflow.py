@@ -11,7 +11,7 @@ import pytest
 import tiny
 import yaml
 from planted import one
-from studies import BIN, ENVIRONMENT, ROOT, planned, tokentilt, write_study
+from running import BIN, ENVIRONMENT, ROOT, planned, tokentilt, write_study
 
 import tokentilt as package
 from tokentilt import parquet

@@ -9,8 +9,8 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 from tokentilt.models import bilstm
 
 WORDS = (  # noqa: SIM905
-    "the a of and not but it was is at all good bad dull fine lovely soup novel table house water cat naps runs "
-    "rude wrong barely edible type then meh ok movie liked i un ##put ##down ##able"
+    "the a of and not but it was is at all good bad dull fine lovely soup novel table house water cat "
+    "naps runs rude wrong barely edible type then meh ok movie liked i un ##put ##down ##able"
 ).split()
 TEXTS = [
     "the soup was not good, but i liked it.",

@@ -10,7 +10,7 @@ from scipy.stats import false_discovery_control
 
 import tokentilt
 from tokentilt.attributions import CELL
-from tokentilt.config import Analysis
+from tokentilt.config.study import Analysis
 from tokentilt.errors import InputError
 from tokentilt.metrics import causes, checks, quality
 from tokentilt.metrics.accuracy import classification_scores

@@ -11,7 +11,7 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from tokentilt import attributions, inputs, shards
 from tokentilt import methods as method_table
-from tokentilt.config import Analysis
+from tokentilt.config.study import Analysis
 from tokentilt.progress import terminal_progress
 from tokentilt.result import Result
 from tokentilt.settings import Settings

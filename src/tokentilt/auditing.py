@@ -9,7 +9,7 @@ import pandas as pd
 
 from tokentilt import attributions, budget, explaining, methods, shards
 from tokentilt.analysis import analyse_parts
-from tokentilt.config import Analysis
+from tokentilt.config.study import Analysis
 from tokentilt.datasets.shuffle import shuffle
 from tokentilt.datasets.splits import sampling_order
 from tokentilt.deletion import deletion_tests
@@ -91,7 +91,7 @@ def run_audit(
             tables[dataset, name], record = work.finish(own, **cell, design=design)
             cells.append({**record, **cell})
 
-    deletions = []
+    deletions: list[Any] = []
     for name in chosen:
         progress("deletion tests", len(deletions), len(chosen))
         rows = attributions.to_frame([tables[DATASET, name]])

@@ -41,7 +41,7 @@ class Budget:
     token_seconds: float
 
     def _cost(self, name: str, count: int) -> float:
-        """Seconds for a method on `count` texts, their shuffled copies, the re-runs and the deletion tests."""
+        """Seconds for a method on `count` texts, with their shuffled copies, re-runs and deletion tests."""
         method, lengths = self.methods[name], self.lengths[:count]
         each = [method.passes(length) * length for length in lengths]
         tokens = 2 * sum(each) + method.sampling * sum(each[:RERUNS])
@@ -96,4 +96,4 @@ class Budget:
             return (
                 f"There are only {len(self.lengths)} texts. About {ENOUGH} usually decide a verdict on bias."
             )
-        return "A larger budget (--minutes or --instances) would show smaller biases: four times the texts, half the size."
+        return "With more --minutes or --instances, four times the texts would show a bias half the size."

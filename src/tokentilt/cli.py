@@ -109,7 +109,7 @@ def audit(
 ) -> None:
     """Audit the explainers of one classifier on one file. Run it again to resume."""
     from tokentilt import api, inputs, ownership
-    from tokentilt.config import Analysis
+    from tokentilt.config.study import Analysis
     from tokentilt.datasets.tables import Format
     from tokentilt.progress import terminal_progress
 
@@ -176,7 +176,7 @@ def analyse(
     """Analyse attributions that were computed anywhere."""
     from tokentilt import ownership
     from tokentilt.analysis import analyse_rows
-    from tokentilt.config import Analysis
+    from tokentilt.config.study import Analysis
     from tokentilt.datasets.tables import Format
     from tokentilt.importing import read_attributions
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from tokentilt.config import Analysis
+from tokentilt.config.study import Analysis
 from tokentilt.engine.core import Block, Engine
 from tokentilt.files import digest
 from tokentilt.models.tokens import Tokens

@@ -101,6 +101,7 @@ def _text(file: Path, form: Format) -> pd.DataFrame:
         else:
             expected = "true or false" if kind == "bool" else "a number"
             raise InputError(
-                f"{file}, row {sheet.rows[bad.argmax()]}: the {name} '{cells[bad.argmax()]}' is not {expected}. Correct it."
+                f"{file}, row {sheet.rows[bad.argmax()]}: the {name} '{cells[bad.argmax()]}' "
+                f"is not {expected}. Correct it."
             )
     return rows

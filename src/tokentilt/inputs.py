@@ -15,7 +15,7 @@ import pandas as pd
 from pydantic import Field
 
 from tokentilt import methods
-from tokentilt.config import Explain, Precision
+from tokentilt.config.study import Explain, Precision
 from tokentilt.datasets import columns, labels
 from tokentilt.datasets.tables import Format, cell_text, read_table
 from tokentilt.errors import InputError
@@ -152,7 +152,7 @@ def _open_model(model: Any, tokenizer: Any, options: ModelOptions, seed: int) ->
     from tokentilt.models.classifier import Classifier, warn_if_untrained
     from tokentilt.models.loading import load_model, load_tokenizer
 
-    device, missing = options.device, []
+    device, missing = options.device, list[str]()
     if folders:
         model, missing = load_model(folders[0], seed, options.allow_pickle, options.trust_remote_code)
         device = device or ("cuda" if torch.cuda.is_available() else "cpu")
@@ -211,7 +211,8 @@ def _with_labels(
     own = subject.engine.classifier.classes
     if options.classes and len(options.classes) != len(own):
         raise InputError(
-            f"`classes` has {len(options.classes)} names for the model's {len(own)} outputs. Give one for each."
+            f"`classes` has {len(options.classes)} names for the model's {len(own)} outputs. "
+            "Give one for each."
         )
     classes = options.classes or own
     unlabelled = labels.unlabelled_values(cells, None, classes)

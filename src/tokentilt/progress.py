@@ -1,8 +1,8 @@
 """Progress reports, as log lines for a cluster's log file, and as bars for a terminal."""
 
 import logging
-import time
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 

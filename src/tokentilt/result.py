@@ -86,7 +86,8 @@ class Result:
         from tokentilt.report.page import render
 
         page = html.escape(render(self))  # a frame keeps the page's styles out of the notebook
-        return f'<iframe srcdoc="{page}" title="tokentilt report" style="width:100%;height:720px;border:0"></iframe>'
+        style = "width:100%;height:720px;border:0"
+        return f'<iframe srcdoc="{page}" title="tokentilt report" style="{style}"></iframe>'
 
 
 def write_tables(result: Result, folder: Path, key: str | None = None) -> None:

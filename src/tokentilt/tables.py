@@ -9,17 +9,17 @@ import pandas as pd
 from tokentilt.files import damaged, write_text
 
 _LAYOUTS = {
-    "bias": "dataset model method axis metric subset top_k js_base value chance excess ci_low ci_high p_value "
-    "q_value n paper_p_value paper_effect_size detectable detectable_share failed_checks",
-    "agreement": "dataset model method_a method_b measure value ci_low ci_high n undefined chance seed_sd pair "
-    "failed_checks",
+    "bias": "dataset model method axis metric subset top_k js_base value chance excess ci_low ci_high "
+    "p_value q_value n paper_p_value paper_effect_size detectable detectable_share failed_checks",
+    "agreement": "dataset model method_a method_b measure value ci_low ci_high n undefined chance seed_sd "
+    "pair failed_checks",
     "faithfulness": "dataset model method metric value ci_low ci_high n chance excess excess_low excess_high "
     "failed_checks",
     "checks": "dataset model method check value passed detail",
     "models": "dataset model seed accuracy f1 chance n attention untrained_head",
-    "scorecard": "dataset model method verdict failed_checks position position_detail lexical lexical_detail axis "
-    "value chance excess q_value detectable detectable_share n faithfulness faithfulness_chance "
-    "faithfulness_excess_low faithfulness_excess_high stability",
+    "scorecard": "dataset model method verdict failed_checks position position_detail lexical "
+    "lexical_detail axis value chance excess q_value detectable detectable_share n faithfulness "
+    "faithfulness_chance faithfulness_excess_low faithfulness_excess_high stability",
     "agreement_means": "model task pairs value chance n failed_checks",
     "causes": "dataset axis source share sum_of_squares n",
     "cues": "dataset model method cue_position value ci_low ci_high n chance failed_checks",

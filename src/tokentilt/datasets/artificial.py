@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tokentilt.config import Artificial, Cue
+from tokentilt.config.datasets import Artificial, Cue
 from tokentilt.datasets.splits import SPLITS, Splits
 from tokentilt.errors import InputError
 from tokentilt.texts import Text, join

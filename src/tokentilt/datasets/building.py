@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from tokentilt.config import Artificial, Columns, Cue, Download, Hub, Lines, Table, Triples
+from tokentilt.config.datasets import Artificial, Columns, Cue, Hub, Lines, Table, Triples
+from tokentilt.config.fields import Download
 from tokentilt.datasets import artificial, columns, corpus, hub, triples
 from tokentilt.datasets.splits import SPLITS, Splits, sample_size, sampling_order
 from tokentilt.datasets.tables import Format, Sheet, from_columns, read_lines, read_table

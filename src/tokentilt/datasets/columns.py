@@ -33,8 +33,8 @@ def text_columns(sheet: Sheet, text: str | None, text_pair: str | None) -> list[
     candidates = exact or named or prose or unlabelled or list(by_name.values())
     if len(candidates) != 1:
         raise InputError(
-            f"{sheet.source}: the text may be in any of {', '.join(map(repr, candidates))}. Choose with --text, "
-            "and for a pair --text-pair (`text` and `text_pair` in a study)."
+            f"{sheet.source}: the text may be in any of {', '.join(map(repr, candidates))}. "
+            "Choose with --text, and for a pair --text-pair (`text` and `text_pair` in a study)."
         )
     return [candidates[0], *second]
 
@@ -49,7 +49,8 @@ def label_column(sheet: Sheet, label: str | None, texts: list[str]) -> str | Non
     candidates = [name for name in named if normal(name) == "label"] or named or few
     if len(candidates) > 1:
         raise InputError(
-            f"{sheet.source}: the label may be in any of {', '.join(map(repr, candidates))}. Choose with `label`."
+            f"{sheet.source}: the label may be in any of {', '.join(map(repr, candidates))}. "
+            "Choose with `label`."
         )
     return candidates[0] if candidates else None
 
@@ -64,7 +65,8 @@ def segments(sheet: Sheet, columns: list[str]) -> list[tuple[str, ...]]:
 def check_text(parts: tuple[str, ...], where: str) -> None:
     if max(map(len, parts)) > MAX_CHARACTERS:
         raise InputError(
-            f"{where}: a text of more than {MAX_CHARACTERS:,} characters. Shorten it, or look for an open quote."
+            f"{where}: a text of more than {MAX_CHARACTERS:,} characters. "
+            "Shorten it, or look for an open quote."
         )
     if any(not part.isascii() and re.search("[\ud800-\udfff]", part) for part in parts):
         raise InputError(f"{where}: the text has half of a surrogate pair, which is not Unicode. Remove it.")

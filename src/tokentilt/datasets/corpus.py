@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tokentilt.config import Columns, Corpus
+from tokentilt.config.datasets import Columns, Corpus
 from tokentilt.datasets import columns, labels
 from tokentilt.datasets.splits import grouped
 from tokentilt.datasets.tables import Sheet

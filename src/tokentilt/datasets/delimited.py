@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from itertools import islice
 from pathlib import Path
+from typing import Literal
 
 from tokentilt.errors import InputError
 
@@ -54,7 +55,7 @@ def lines(text: str) -> list[Row]:
 
 
 def split_cells(path: Path, text: str, separator: str | None, plain: bool, known: set[str]) -> list[Row]:
-    """The rows of a delimited file. `plain` files, such as .txt, are one text a line unless clearly a table."""
+    """The rows of a delimited file. A `plain` file (.txt) has one text a line, unless clearly a table."""
     if declared := re.match(r"\"?sep=(.)\"?\n", text):  # Excel's own hint
         separator, text = separator or declared[1], "\n" + text[declared.end() :]
     separator = {"tab": "\t", "\\t": "\t"}.get(separator or "", separator)
@@ -85,7 +86,7 @@ def split_cells(path: Path, text: str, separator: str | None, plain: bool, known
 
 def _parse(text: str, separator: str, quoted: bool, limit: int | None = None) -> tuple[list[Row], int]:
     """The rows, and the line of the first one that cannot be read, or 0."""
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     spaces = separator not in " \x00"
     reader = csv.reader(
         io.StringIO(text), delimiter=separator, quoting=quoting, strict=True, skipinitialspace=spaces

@@ -7,7 +7,7 @@ from http.client import HTTPException
 from pathlib import Path
 from urllib.request import urlopen
 
-from tokentilt.config import Download
+from tokentilt.config.fields import Download
 from tokentilt.errors import InputError
 from tokentilt.files import atomic, file_digest
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tokentilt.config import Hub, HubSplit
+from tokentilt.config.datasets import Hub, HubSplit
 from tokentilt.datasets.splits import SPLITS
 from tokentilt.datasets.tables import Sheet, from_columns
 from tokentilt.errors import InputError, suggest

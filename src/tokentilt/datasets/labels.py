@@ -56,7 +56,8 @@ def match(
     for index, label in enumerate(labels):
         if keys[label] not in lookup:
             raise InputError(
-                f"{places[index]}: the label '{label.strip()}' is none of the classes ({', '.join(classes)}). "
+                f"{places[index]}: the label '{label.strip()}' is none of the classes "
+                f"({', '.join(classes)}). "
                 "Correct it, or list your labels in the order of the model's outputs with --classes "
                 "(`classes` in a study or in Python)."
             )

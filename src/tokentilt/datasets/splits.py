@@ -77,7 +77,7 @@ def sampling_order(texts: Sequence[Text], seed: int) -> list[Text]:
     """A seeded order in which groups stay together, and every prefix has the classes in proportion."""
     rng = np.random.default_rng(seed)
     units = grouped(texts, lambda text: ("text", text.instance) if text.group is None else text.group)
-    keyed = []
+    keyed: list[Any] = []
     for members in grouped(units, lambda unit: unit[0].label):
         places = (rng.permutation(len(members)) + 0.5) / len(members)
         keyed += zip(places, members, strict=True)

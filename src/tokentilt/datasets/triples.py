@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tokentilt.config import Triples
+from tokentilt.config.datasets import Triples
 from tokentilt.datasets.splits import SPLITS, Splits, grouped
 from tokentilt.errors import InputError
 from tokentilt.texts import Text, join, split_at

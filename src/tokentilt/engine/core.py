@@ -32,7 +32,7 @@ class Engine:
     @contextmanager
     def working(self) -> Iterator[None]:
         """The span of one shard: it sets CUDA's precision, and bounds what `shared` remembers."""
-        backends = (torch.backends.cuda.matmul, torch.backends.cudnn.rnn)  # type: ignore[attr-defined]
+        backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn.rnn]
         before = [backend.fp32_precision for backend in backends]
         try:
             for backend in backends:

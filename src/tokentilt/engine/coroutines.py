@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from greenlet import getcurrent, greenlet
@@ -16,12 +16,13 @@ Ask = Callable[[Block], np.ndarray]
 @contextmanager
 def global_random(rng: np.random.Generator) -> Iterator[None]:
     """shap and captum draw from numpy's global generator: lend them this text's own."""
-    callers = np.random.get_bit_generator()
-    np.random.set_bit_generator(rng.bit_generator)
+    legacy: Any = np.random  # numpy's stubs lack these two functions
+    callers = legacy.get_bit_generator()
+    legacy.set_bit_generator(rng.bit_generator)
     try:
         yield
     finally:
-        np.random.set_bit_generator(callers)
+        legacy.set_bit_generator(callers)
 
 
 def interleave(

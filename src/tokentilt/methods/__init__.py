@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tokentilt.config import NAME
+from tokentilt.config.fields import NAME
 from tokentilt.errors import InputError, suggest
 from tokentilt.files import digest, file_digest
 from tokentilt.methods import attention, gradient, shapley, simple, surrogate

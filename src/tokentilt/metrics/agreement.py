@@ -101,9 +101,9 @@ def agreement_rows(
             ranked = {
                 name: _Ranked(s[places], top_k) for name, s in series.items() if not np.isnan(s[places]).all()
             }
-            for index, (a, b) in enumerate(pairs):
-                if a in ranked and b in ranked:
-                    values[index][:, own_seed, own_text] = _measures(ranked[a], ranked[b])
+            for index, (first, second) in enumerate(pairs):
+                if first in ranked and second in ranked:
+                    values[index][:, own_seed, own_text] = _measures(ranked[first], ranked[second])
 
     rows = []
     for ((a, _), (b, rerun)), by_measure in zip(pairs, values, strict=True):

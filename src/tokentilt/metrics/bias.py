@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tokentilt.config import Analysis
+from tokentilt.config.study import Analysis
 from tokentilt.metrics import estimates
 from tokentilt.metrics.axes import Axis
 from tokentilt.metrics.estimates import Aggregate, Estimate, Rotations
@@ -52,7 +52,8 @@ def _along(
     for method, credit in credits.items():
         rotations = Rotations(axis, credit.sum(0), unit)
         for subset, chosen in subsets.items():
-            key = {"method": method, "subset": subset, "n": _texts(panel, credit * chosen)}
+            texts = _texts(panel, credit * chosen)
+            key = {"method": method, "subset": subset, "n": texts}
             found = estimates.aggregate(
                 rotations, chosen, settings.baseline == "uniform", draws, subset == "all"
             )
@@ -60,14 +61,8 @@ def _along(
                 {"detectable": found.detectable, "detectable_share": found.detectable_share} if found else {}
             )
             yield {**key, "metric": "agg", **asdict(found.estimate if found else Estimate()), **power}, found
-            yield (
-                {
-                    **key,
-                    "metric": "cons",
-                    **_consistency(axis, credit * chosen, unit, key["n"] * picks, draws),
-                },
-                None,
-            )
+            between_seeds = _consistency(axis, credit * chosen, unit, texts * picks, draws)
+            yield {**key, "metric": "cons", **between_seeds}, None
     for (subset, chosen), (members, judged) in product(subsets.items(), _comparisons(panel)):
         for row in _attribution(panel, axis, credits, members, judged, chosen, draws):
             yield {"subset": subset, "metric": "attr", **row}, None

@@ -84,7 +84,7 @@ def model_checks(models: pd.DataFrame, design: str) -> Iterator[Check]:
         texts = max(1, int(worst["n"]) // (6 if design == "triples" else 1))
         p_value = binom.sf(round(worst["accuracy"] * texts) - 1, texts, worst["chance"])
         passed = design != "artificial" and bool(p_value < LEVEL or worst["f1"] >= 0.75)
-        detail = f"Accuracy is {worst['accuracy']:.2f}; always giving the commonest class gets {worst['chance']:.2f}."
+        detail = f"Accuracy is {worst['accuracy']:.2f}; the commonest class alone gets {worst['chance']:.2f}."
         yield (
             "learned",
             float(worst["accuracy"]),

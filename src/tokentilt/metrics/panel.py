@@ -115,15 +115,16 @@ def _check_alignment(
     counts = np.bincount(slot, minlength=np.prod(shape))
     if (repeated := counts[slot] > 1).any():
         raise InputError(
-            f"{repeated.sum()} rows are duplicated, first at {describe(rows.iloc[repeated.argmax()])}. Remove "
-            "the copies, or tell runs apart with a seed, model or dataset column."
+            f"{repeated.sum()} rows are duplicated, first at {describe(rows.iloc[repeated.argmax()])}. "
+            "Remove the copies, or tell runs apart with a seed, model or dataset column."
         )
     spelling = pd.factorize(rows["token"])[0]
     if (differs := spelling != spelling[reference]).any():
         row, other = rows.iloc[differs.argmax()], rows.iloc[reference[differs.argmax()]]
         raise InputError(
-            f"{differs.sum()} rows are misaligned: {describe(row)} is {row['token']!r}, but for {other['method']} "
-            f"it is {other['token']!r}. Use one tokenisation, or tell them apart with a model or dataset column."
+            f"{differs.sum()} rows are misaligned: {describe(row)} is {row['token']!r}, "
+            f"but for {other['method']} it is {other['token']!r}. "
+            "Use one tokenisation, or tell them apart with a model or dataset column."
         )
     starts = np.flatnonzero(np.diff(text, prepend=-1))
     found = np.add.reduceat(counts.reshape(shape), starts, axis=-1)[..., text].ravel()[slot]
@@ -132,8 +133,8 @@ def _check_alignment(
         index = short.argmax()
         row = rows.iloc[index]
         raise InputError(
-            f"Rows are misaligned: method {row['method']} scores {found[index]} of the {expected[index]} positions "
-            f"of instance {row['instance']}. Give every method a row for each token."
+            f"Rows are misaligned: method {row['method']} scores {found[index]} of the {expected[index]} "
+            f"positions of instance {row['instance']}. Give every method a row for each token."
         )
 
 
@@ -155,4 +156,4 @@ def _classes(rows: pd.DataFrame, text_of_row: np.ndarray) -> np.ndarray | None:
         spelled = rows["class_name"][known].groupby(codes[known]).unique()
         if all(len(found) == 1 for found in spelled) and len({found[0] for found in spelled}) == len(names):
             names = [str(found[0]) for found in spelled]
-    return np.where(votes.any(1), np.array(names, dtype=object)[votes.argmax(1)], None)
+    return np.array([*names, None], dtype=object)[np.where(votes.any(1), votes.argmax(1), -1)]

@@ -75,7 +75,8 @@ def mean_interval(values: np.ndarray, units: np.ndarray, draws: int) -> tuple[fl
     if len(totals) < 2:
         return mean, np.nan, np.nan
     sums, counts = (bootstrap_weights(len(totals), draws) @ totals).T
-    return mean, *np.quantile(sums / counts, TAILS)
+    low, high = np.quantile(sums / counts, TAILS)
+    return mean, low, high
 
 
 def tally(weights: np.ndarray, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> Any:

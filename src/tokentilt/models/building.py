@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from tokentilt.config import BiLSTM, Transformer
+from tokentilt.config.models import BiLSTM, Transformer
 from tokentilt.models import bilstm, variants
 from tokentilt.models.loading import load_model, load_tokenizer
 from tokentilt.models.vectors import read_vectors

@@ -42,7 +42,6 @@ def _small_files(with_code: bool) -> list[str]:
 
 def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
     from huggingface_hub import snapshot_download
-
     from huggingface_hub.utils import tqdm
 
     class Bars(tqdm):

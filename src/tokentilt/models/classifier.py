@@ -83,7 +83,7 @@ class Classifier:
         self.pad_id = self.encoder.filler("pad")
         # A decoder that is fed embeddings reads its last row, so its batches hold one length only.
         self.can_pad = not self.is_decoder
-        self._shortcuts: list[Callable[[Any], None]] = []
+        self._shortcuts: Sequence[Callable[[Any], None]] = []
         self.module = self._plain
         with quiet():
             self._verify()

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tokentilt.config import Training
+from tokentilt.config.models import Training
 from tokentilt.errors import InputError
 from tokentilt.files import atomic
 from tokentilt.models import shortcuts

@@ -81,11 +81,11 @@ def _png(figure: Figure) -> bytes:
     return buffer.getvalue()
 
 
-def _facets(count: int, title: str, height: float = 2.1, **sharing: bool) -> tuple[Figure, list[Any]]:
+def _facets(count: int, title: str) -> tuple[Figure, list[Any]]:
     columns = min(count, 3 if count in (5, 6, 9) else 4)
     rows = -(-count // columns)
-    figure = _figure(max(3.1 * columns, 5.5), height * rows + 0.6, title)
-    axes = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
+    figure = _figure(max(3.1 * columns, 5.5), 2.1 * rows + 0.6, title)
+    axes = list(figure.subplots(rows, columns, squeeze=False, sharey=True).flat)
     for unused in axes[count:]:
         unused.remove()
     sns.despine(figure)
@@ -112,7 +112,7 @@ def _distributions(result: Result) -> Iterator[Picture]:
             "" if subset == "all" else f", class {subset}"
         )
         legend = "Red line: chance. Grey band: 95% of random explainers."
-        figure, panels = _facets(part["method"].nunique(), f"{title}\n{legend}", sharey=True)
+        figure, panels = _facets(part["method"].nunique(), f"{title}\n{legend}")
         for panel, (method, own) in zip(panels, part.groupby("method"), strict=True):
             own = own.head(12) if axis == "lexical" and len(own) > 20 else own
             _bars(panel, own)
@@ -216,9 +216,9 @@ def _agreement(result: Result) -> Iterator[Picture]:
             for name in ("value", "label", "grey")
         )
         title = f"{model} on {dataset}: mean Kendall tau (chance is 0)"
-        legend = f"Grey: related pairs, the control, and a method against its own re-run. {_FAILED_NOTE}.\n{CAVEAT}"
+        legend = f"Grey: related pairs, the control, and a method against its own re-run. {_FAILED_NOTE}."
         figure, panel = _heatmap(
-            f"{title}\n{legend}", values.where(grey == 0), labels, cmap="PuOr", vmin=-1, vmax=1
+            f"{title}\n{legend}\n{CAVEAT}", values.where(grey == 0), labels, cmap="PuOr", vmin=-1, vmax=1
         )
         for row, column in zip(*np.nonzero(grey.to_numpy() == 1), strict=True):
             panel.fill_between([column, column + 1], row, row + 1, facecolor="#dddddd", edgecolor="white")
@@ -239,9 +239,7 @@ def _cues(result: Result) -> Iterator[Picture]:
         ["dataset", "model"]
     ):
         title = f"{model} on {dataset}: how often the top token is the cue, by the cue's position"
-        figure, panels = _facets(
-            part["method"].nunique(), f"{title}\nRed line: chance. Band: 95% interval.", sharey=True
-        )
+        figure, panels = _facets(part["method"].nunique(), f"{title}\nRed line: chance. Band: 95% interval.")
         for panel, (_, own) in zip(panels, part.groupby("method"), strict=True):
             places = np.arange(len(own))
             panel.fill_between(places, own["ci_low"], own["ci_high"], color=_BLUE, alpha=0.2, linewidth=0)

@@ -127,7 +127,7 @@ def _exclusions(result: Result) -> list[str]:
         where = f"{cell['model']} on {cell['dataset']}"
         if cell.get("skipped"):
             lines.append(
-                f"{where}: {cell['method']} skipped {cell['skipped']} texts, as empty or beyond its length limit."
+                f"{where}: {cell['method']} skipped {cell['skipped']} texts as empty or too long for it."
             )
         if cell.get("truncated"):
             lines.append(

@@ -85,13 +85,17 @@ def paper_tables(result: Result) -> Iterator[tuple[str, PaperTable]]:
     )
     bias = pd.concat([bias, means.reset_index().assign(method="(mean)")]).sort_values(keys[:2], kind="stable")
     caption = (
-        f"Bias-agg and Bias-attr of the top-{settings['top_k'][0]} tokens, in log base {settings['js_base']}, with the "
-        f"chance level in brackets. Bias-attr needs two methods. {_FAILED_NOTE}"
+        f"Bias-agg and Bias-attr of the top-{settings['top_k'][0]} tokens, in log base "
+        f"{settings['js_base']}, with the chance level in brackets. "
+        f"Bias-attr needs two methods. {_FAILED_NOTE}"
     )
     yield "kamp_table1", PaperTable(caption, bias, keys[:3], keys[3:], beside_chance)
 
     quality = result.faithfulness[result.faithfulness["metric"].isin(["sufficiency", "comprehensiveness"])]
-    caption = f"Sufficiency (lower is better) and comprehensiveness, with a random ranking's in brackets. {_FAILED_NOTE}"
+    caption = (
+        "Sufficiency (lower is better) and comprehensiveness, with a random ranking's in brackets. "
+        f"{_FAILED_NOTE}"
+    )
     yield (
         "kamp_table2",
         PaperTable(caption, quality, ["dataset", "method"], ["model", "metric"], beside_chance),
@@ -116,8 +120,8 @@ def paper_tables(result: Result) -> Iterator[tuple[str, PaperTable]]:
         (result.agreement["measure"] == "kendall_tau") & (result.agreement["pair"] != "stability")
     ]
     caption = (
-        "Mean Kendall tau; chance is 0. Related pairs and the control are grey or in italics, and in no mean. "
-        f"{_FAILED_NOTE} {CAVEAT}"
+        "Mean Kendall tau; chance is 0. Related pairs and the control are grey or in italics, "
+        f"and in no mean. {_FAILED_NOTE} {CAVEAT}"
     )
     flow = taus["pair"] == "against_flow"
     for name, cells in (("neely_table2", taus[~flow]), ("neely_attention_flow", taus[flow])):

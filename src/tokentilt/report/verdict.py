@@ -88,13 +88,18 @@ def _choice(remaining: pd.DataFrame) -> str:
         return "No method is recommended, as faithfulness was not measured."
     useful = remaining[remaining["faithfulness_excess_low"] > 0]
     if useful.empty:
-        return f"No clear difference: against a random ranking, no gain in faithfulness shows for {listing(remaining['method'])}."
+        names = listing(remaining["method"])
+        return f"No clear difference: against a random ranking, no gain in faithfulness shows for {names}."
     best = useful.loc[useful["faithfulness_excess_low"].idxmax()]
     level = useful[useful["faithfulness_excess_high"] >= best["faithfulness_excess_low"]]
     if len(level) > 1:
-        return f"No clear difference between {listing(level['method'])}: each is more faithful than a random ranking."
+        names = listing(level["method"])
+        return f"No clear difference between {names}: each is more faithful than a random ranking."
     doubt = "" if best["verdict"] == CLEAN else ", though a bias is not ruled out"
-    return f"Best supported: {best['method']}, which has nothing against it and is more faithful than a random ranking{doubt}."
+    return (
+        f"Best supported: {best['method']}, which has nothing against it "
+        f"and is more faithful than a random ranking{doubt}."
+    )
 
 
 def _reason(row: dict[str, Any], brief: bool = False) -> str:

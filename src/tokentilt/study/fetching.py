@@ -2,7 +2,7 @@
 
 import logging
 
-from tokentilt.config import Transformer
+from tokentilt.config.models import Transformer
 from tokentilt.errors import InputError
 from tokentilt.files import write_record
 from tokentilt.study import layout

@@ -15,7 +15,7 @@ import yaml
 
 import tokentilt
 from tokentilt import ownership, parquet
-from tokentilt.config import NAME
+from tokentilt.config.fields import NAME
 from tokentilt.errors import InputError
 from tokentilt.files import DamagedFileError, read_record, write_record, write_text
 from tokentilt.study import layout, resources
@@ -45,7 +45,7 @@ def load(workflow: Any, config: dict[str, Any]) -> "Graph":
 def check_yaml(file: Path) -> None:
     """Refuse broken YAML, and a repeated key, of which YAML would silently keep the last."""
     try:
-        nodes = [yaml.compose(file.read_bytes(), yaml.SafeLoader)]
+        nodes: list[Any] = [yaml.compose(file.read_bytes(), yaml.SafeLoader)]
     except (OSError, yaml.YAMLError) as error:
         raise InputError(f"cannot be read as YAML: {' '.join(str(error).split())}") from None
     if not isinstance(nodes[0], yaml.MappingNode):
@@ -244,15 +244,15 @@ class Graph:
 
     def _explain_lock(self) -> None:
         locks = Path(".snakemake/locks").glob("*.output.lock")
-        if "--unlock" not in sys.argv and any(
-            f"{self.results}{os.sep}" in lock.read_text() for lock in locks
-        ):
+        locked = {file for lock in locks for file in lock.read_text().splitlines()}
+        if "--unlock" not in sys.argv and any(file in locked for file, _ in self._outputs()):
             own = [sys.executable, "-m", "snakemake", "--snakefile", str(self._workflow.main_snakefile)]
             command = shlex.join(
                 [*own, "--directory", os.getcwd(), "--configfile", str(self.plan.file), "--unlock"]
             )
             _say(
-                f"{self.results} is locked. If no other run is going, a killed one left the lock. Remove it with:\n  {command}"
+                f"{self.results} is locked. If no other run is going, a killed one left the lock. "
+                f"Remove it with:\n  {command}"
             )
 
     def start(self) -> None:

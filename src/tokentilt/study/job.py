@@ -46,8 +46,9 @@ class Job:
         except (RuntimeError, AssertionError) as error:
             if not self.plan.study.compute.allow_cpu:
                 raise InputError(
-                    f"This job was given a GPU, and torch cannot use it ({str(error).splitlines()[0]}). Install a "
-                    "CUDA build of torch, or set `compute.device: cpu` or `compute.allow_cpu: true`."
+                    f"This job was given a GPU, and torch cannot use it ({str(error).splitlines()[0]}). "
+                    "Install a CUDA build of torch, "
+                    "or set `compute.device: cpu` or `compute.allow_cpu: true`."
                 ) from None
             log.warning("the GPU is not usable; going on with the CPU, as `compute.allow_cpu` permits")
             return "cpu"

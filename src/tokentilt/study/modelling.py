@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokentilt import attributions, parquet, shards
-from tokentilt.config import BiLSTM
+from tokentilt.config.models import BiLSTM
 from tokentilt.datasets import labels
 from tokentilt.datasets.splits import Splits, sample_size
 from tokentilt.errors import InputError

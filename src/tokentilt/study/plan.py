@@ -15,7 +15,10 @@ from urllib.parse import urlparse
 import pydantic
 
 from tokentilt import methods
-from tokentilt.config import BiLSTM, Download, Study, Table, Transformer
+from tokentilt.config.datasets import Table
+from tokentilt.config.fields import Download
+from tokentilt.config.models import BiLSTM, Transformer
+from tokentilt.config.study import Study
 from tokentilt.errors import InputError, suggest
 from tokentilt.files import content_digest, digest
 from tokentilt.texts import PROBE, TWIN

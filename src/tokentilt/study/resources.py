@@ -8,7 +8,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tokentilt.config import Artificial, BiLSTM, Cue, Hub, Triples
+from tokentilt.config.datasets import Artificial, Cue, Hub, Triples
+from tokentilt.config.models import BiLSTM
 from tokentilt.study.plan import Cell, Plan, Run
 
 # Floating-point operations a second, on the slow side: of one core, and of a GPU at small batches.

@@ -1,0 +1,128 @@
+"""The top level of a study file, and its sections of plain settings."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from tokentilt.config.datasets import Dataset
+from tokentilt.config.fields import (
+    Name,
+    Share,
+    beside_study,
+    listed,
+)
+from tokentilt.config.models import Model
+from tokentilt.settings import Settings
+
+Precision = Literal["float32", "tf32", "bfloat16"]
+
+
+class Explain(Settings):
+    """What is explained."""
+
+    instances: PositiveInt = 200
+    """Test texts to explain: a seeded sample, balanced like the split, in whole groups."""
+    target: Literal["predicted", "gold"] = "predicted"
+    """The explained class. A method may override it."""
+    stability: NonNegativeInt = 12
+    """Texts on which each sampling method runs a second time."""
+    precision: Precision = "float32"
+    """`tf32` (CUDA only) and `bfloat16` are faster, and move scores."""
+
+
+class Faithfulness(Settings):
+    """Sufficiency and comprehensiveness."""
+
+    instances: NonNegativeInt = 200
+    """How many of the explained texts are measured. 0 turns the measurement off."""
+    cutoffs: list[Share] = [0.01, 0.05, 0.1, 0.2, 0.5]
+    """The shares of a text over which AOPC averages."""
+
+
+class Analysis(Settings):
+    """How scores become tables."""
+
+    top_k: Annotated[list[PositiveInt], BeforeValidator(listed), Field(min_length=1)] = [1]
+    """How many top tokens count as picks: a number, or a list. Verdicts use the first."""
+    js_base: Annotated[Literal["2", "e"], BeforeValidator(lambda base: str(base).removesuffix(".0"))] = "2"
+    """The base of the logarithm in the Jensen-Shannon distance."""
+    baseline: Literal["texts", "uniform"] = "texts"
+    """What Bias-agg is measured against: random picks from these texts, or equal shares."""
+    ranks: list[tuple[PositiveInt, PositiveInt]] = []
+    """Further ranges of ranks, such as `[[2, 5]]`. Each adds axes named like `position_ranks_2_5`."""
+    bins: Annotated[int, Field(ge=2)] = 10
+    """Bins of relative position."""
+    absolute: bool = False
+    """Rank by absolute score."""
+    special: bool = False
+    """Count boundary tokens."""
+    by_word: Literal["sum", "mean", "max"] | None = None
+    """Pool the tokens of each word by this rule before bias and agreement are measured."""
+    resamples: Annotated[int, Field(ge=100)] = 1000
+    """Draws behind each chance level, p-value and interval."""
+    faithfulness: Faithfulness = Faithfulness()
+    """The deletion tests."""
+
+    @model_validator(mode="after")
+    def _ranks_ascend(self) -> Self:
+        if any(low > high for low, high in self.ranks):
+            raise ValueError("write each of `ranks` as [first, last], such as [2, 5]")
+        return self
+
+
+class Compute(Settings):
+    """Where jobs run. Changing these recomputes nothing."""
+
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """`auto` asks for GPUs on a cluster, and locally uses those that are there."""
+    allow_cpu: bool = False
+    """Let a job that was given a GPU, and cannot use it, go on without."""
+    threads: PositiveInt | None = None
+    """Threads of a job that trains or explains. Default: 1 for small models, 4 for others."""
+    partition: str | None = None
+    """The SLURM partition."""
+    gpu_partition: str | None = None
+    """The partition of jobs that use a GPU. Default: `partition`."""
+    account: str | None = None
+    """The SLURM account."""
+    gpu_type: str | None = None
+    """The SLURM GPU type, such as `a100`."""
+
+
+class Study(Settings):
+    """The top level. Paths are relative to the study file."""
+
+    format_version: Literal[1] = 1
+    """The version of this schema."""
+    results: Annotated[Path, AfterValidator(beside_study), Field(validate_default=True)] = Path("results")
+    """The folder of all outputs. Each study file needs its own."""
+    seeds: Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1)] = [0, 1, 2]
+    """Each model is trained and explained once for each seed."""
+    datasets: Annotated[dict[Name, Dataset], Field(min_length=1)]
+    """Datasets by name."""
+    models: Annotated[dict[Name, Model], Field(min_length=1)]
+    """Models by name."""
+    methods: Any = None
+    """Methods by name, each with its options, or a list of names. Default: the six of Kamp et al."""
+    explain: Explain = Explain()
+    """What is explained."""
+    analysis: Analysis = Analysis()
+    """How scores become tables."""
+    compute: Compute = Compute()
+    """Where jobs run."""
+
+    @field_validator("seeds")
+    @classmethod
+    def _distinct(cls, seeds: list[int]) -> list[int]:
+        if len(set(seeds)) < len(seeds):
+            raise ValueError("a seed occurs twice; list each once")
+        return sorted(seeds)
