@@ -37,9 +37,11 @@ def tokentilt(*arguments, cwd=None, check=True, env=None, **options):
     return done
 
 
-def planned(study):
+def planned(study, *options):
     """How many jobs of each rule a dry run lists."""
-    rules = re.findall(r"^(?:local)?rule (\w+):", tokentilt("run", study, "-n").stdout, re.MULTILINE)
+    rules = re.findall(
+        r"^(?:local)?rule (\w+):", tokentilt("run", study, "-n", *options).stdout, re.MULTILINE
+    )
     return Counter(rule for rule in rules if rule != "all")
 
 
@@ -49,3 +51,16 @@ def assert_same_tables(first, second):
             pd.read_csv(table), pd.read_csv(second / "tables" / table.name), obj=table.name
         )
     assert len(pd.read_csv(first / "tables" / "bias.csv"))
+
+
+def small_study(**changes):
+    """Every rule once, on a model that needs no download."""
+    sizes = {"train": 64, "validation": 16, "test": 48}
+    return {
+        "seeds": [0],
+        "datasets": {"cue": {"kind": "cue", "length": 6, "sizes": sizes}},
+        "models": {"lstm": {"kind": "bilstm", "embedding_size": 8, "hidden_size": 8}},
+        "methods": ["vanilla_grad"],
+        "analysis": {"resamples": 100},
+        **changes,
+    }

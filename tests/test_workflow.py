@@ -156,6 +156,27 @@ def test_new_content_under_an_older_date_is_noticed(folder, file, jobs):
 
 
 @pytest.mark.parametrize(
+    ("file", "jobs"),
+    [
+        ("datasets/reviews.parquet", {"prepare": 1}),
+        ("models/reviews/mine/0/tokentilt.json", {"train": 1, "attribute": 6}),
+        ("attributions/reviews/mine/0/grad_x_input.parquet", {"attribute": 1}),
+    ],
+)
+def test_a_deleted_file_comes_back_with_only_what_it_could_change(folder, file, jobs):
+    (folder / "results" / file).unlink()
+    assert planned(folder / "study.yaml") == {**jobs, "faithfulness": 1, **REDUCTIONS}
+
+
+def test_a_rule_can_be_forced_and_scores_of_other_weights_are_recomputed(folder):
+    expected = {"attribute": 6, "faithfulness": 1, **REDUCTIONS}
+    assert planned(folder / "study.yaml", "--forcerun", "train") == {"train": 2, **expected}
+    record = folder / "results/models/reviews/mine/0/tokentilt.json"
+    record.write_text(record.read_text().replace('"files": {}', '"files": {"model.safetensors": "0"}'))
+    assert planned(folder / "study.yaml") == expected
+
+
+@pytest.mark.parametrize(
     ("stage", "rules"),
     [
         (None, set()),

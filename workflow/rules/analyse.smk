@@ -1,9 +1,9 @@
 rule faithfulness:
     input:
         study.if_stale(layout.DELETIONS),
-        study.model_file,
+        study.model,
+        study.dataset,
         study.attributions_of,
-        ancient(study.model_downloads),
     output:
         study.path(layout.DELETIONS),
     log:

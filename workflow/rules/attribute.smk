@@ -1,10 +1,6 @@
 rule attribute:
     input:
-        study.if_stale(layout.ATTRIBUTIONS),
-        study.model_file,
-        ancient(study.path(layout.DATASET)),
-        ancient(study.model_downloads),
-        ancient(study.leader),
+        study.once_due(layout.ATTRIBUTIONS, study.model, study.dataset, study.leader),
     output:
         study.path(layout.ATTRIBUTIONS),
     log:

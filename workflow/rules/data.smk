@@ -1,5 +1,4 @@
 # Only these rules use the network. They are local, so compute nodes need none.
-# `ancient` inputs order jobs and trigger none: whether a file is current is decided by its key.
 
 
 rule download:
@@ -25,8 +24,7 @@ rule download:
 
 rule prepare:
     input:
-        study.if_stale(layout.DATASET),
-        ancient(study.dataset_downloads),
+        study.once_due(layout.DATASET, study.dataset_downloads),
     output:
         study.path(layout.DATASET),
     log:

@@ -1,9 +1,7 @@
 rule train:
     input:
-        study.if_stale(layout.MODEL),
         # All datasets, so that a fault in any file shows before long work starts.
-        ancient(study.datasets()),
-        ancient(study.model_downloads),
+        study.once_due(layout.MODEL, study.datasets, study.model_downloads),
     output:
         study.path(layout.MODEL),
     log:

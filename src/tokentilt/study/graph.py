@@ -1,4 +1,4 @@
-"""What the Snakefile needs from a plan: paths, inputs, resources, and the files that are out of date."""
+"""What the Snakefile needs from a plan: paths, inputs and resources."""
 
 import atexit
 import os
@@ -6,21 +6,24 @@ import shlex
 import shutil
 import sys
 import time
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 import tokentilt
-from tokentilt import ownership, parquet
+from tokentilt import ownership
 from tokentilt.config.fields import NAME
 from tokentilt.errors import InputError
-from tokentilt.files import DamagedFileError, read_record, write_record, write_text
+from tokentilt.files import read_record, write_record, write_text
 from tokentilt.study import layout, resources
 from tokentilt.study.plan import Cell, Plan, Run
 from tokentilt.study.resources import cores, local_gpus
+from tokentilt.study.survey import Survey, outputs, survey
+
+Inputs = Callable[[Any], list[str]]
 
 
 def load(workflow: Any, config: dict[str, Any]) -> "Graph":
@@ -72,13 +75,15 @@ class Graph:
     def __init__(self, plan: Plan, workflow: Any) -> None:
         self.plan, self._workflow = plan, workflow
         self.results = _short(plan.study.results)
-        self._damaged: list[Path] = []
-        self._stale: set[str] = set()
+        self._found = Survey()
         self._trigger = Path(f".snakemake/tokentilt/stale-{os.getpid()}")
 
     def path(self, template: str, item: Any = None) -> str:
         """A file under the results folder; without `item`, a pattern with wildcards."""
-        return str(self.results / (template.format(**item._asdict()) if item else template))
+        return str(self.results / layout.of(template, item))
+
+    def _name(self, path: str) -> str:
+        return path.removeprefix(f"{self.results}{os.sep}")
 
     def command(self, script: str) -> str:
         """The start of a job's command line. Under conda, the environment's Python runs this package."""
@@ -90,11 +95,31 @@ class Graph:
 
     # Inputs
 
-    def dataset_file(self, dataset: str) -> str:
-        return self.path(layout.DATASET.format(dataset=dataset))
+    def if_stale(self, template: str) -> Inputs:
+        """An input function that gives a stale output one more input, which is newer than it is."""
+        return lambda wildcards: [str(self._trigger)] * (template.format(**wildcards) in self._survey.stale)
 
-    def datasets(self) -> list[str]:
-        return [self.dataset_file(name) for name in self.plan.datasets]
+    def once_due(self, template: str, *needs: Inputs) -> Inputs:
+        """Inputs that order a job which is due, and never make it so: that is for its key alone.
+
+        `ancient` cannot do this by itself. A missing ancient input triggers the job, and one that is
+        recomputed hides the job's own reasons from Snakemake.
+        """
+        from snakemake.io import ancient
+
+        def inputs(wildcards: Any) -> list[str]:
+            files = [file for need in needs for file in need(wildcards)]
+            if template.format(**wildcards) in self._survey.due:
+                return files + self.if_stale(template)(wildcards)
+            return [ancient(file) for file in files if self._name(file) not in self._survey.due]
+
+        return inputs
+
+    def datasets(self, wildcards: Any) -> list[str]:
+        return [self.path(layout.DATASET.format(dataset=name)) for name in self.plan.datasets]
+
+    def dataset(self, wildcards: Any) -> list[str]:
+        return [self.path(layout.DATASET.format(dataset=wildcards.dataset))]
 
     def dataset_downloads(self, wildcards: Any) -> list[str]:
         return [self.path(file) for file in self.plan.downloads(self.plan.dataset(wildcards.dataset))]
@@ -106,8 +131,10 @@ class Graph:
         ]
         return [self.path(file) for file in files if file]
 
-    def model_file(self, wildcards: Any) -> str:
-        return self.path(layout.MODEL, self.plan.trained(_run(wildcards)))
+    def model(self, wildcards: Any) -> list[str]:
+        """A model that is not trained here has its weights where they were downloaded to."""
+        downloads = [] if self.plan.model(wildcards.model).train else self.model_downloads(wildcards)
+        return [self.path(layout.MODEL, self.plan.trained(_run(wildcards))), *downloads]
 
     def leader(self, wildcards: Any) -> list[str]:
         """The cell that computes this one's scores along with its own, if another does."""
@@ -119,7 +146,8 @@ class Graph:
         return [self.path(layout.ATTRIBUTIONS, Cell(*_run(wildcards), name)) for name in names]
 
     def everything(self) -> list[str]:
-        return [file for file, _ in self._outputs()][:-2]
+        """All that the tables are made from."""
+        return [self.path(one.file) for one in outputs(self.plan) if one.rule not in ("analyse", "report")]
 
     # Resources
 
@@ -183,43 +211,6 @@ class Graph:
 
     # Before the run
 
-    def _outputs(self) -> Iterator[tuple[str, Callable[[], str]]]:
-        plan = self.plan
-        for name in plan.datasets:
-            yield self.dataset_file(name), partial(plan.data_key, name)
-        for run in plan.trainings:
-            yield self.path(layout.MODEL, run), partial(plan.train_key, run)
-        for cell in plan.cells:
-            yield self.path(layout.ATTRIBUTIONS, cell), partial(plan.attribute_key, cell)
-        for run in plan.deletions:
-            yield self.path(layout.DELETIONS, run), partial(plan.faithfulness_key, run)
-        yield self.path(layout.ANALYSIS), plan.analyse_key
-        yield self.path(layout.REPORT), plan.report_key
-
-    def _find_stale(self) -> list[str]:
-        """The existing files that do not carry the key that the study now gives them."""
-        found = []
-        for file, key in self._outputs():
-            path = Path(file)
-            try:
-                if (
-                    path.exists()
-                    and (parquet.read_record if path.suffix == ".parquet" else read_record)(path).get("key")
-                    != key()
-                ):
-                    found.append(file)
-            except DamagedFileError:
-                _say(
-                    f"{path} is damaged, or not ours. It is kept as {path.name}.damaged, and computed again."
-                )
-                self._damaged.append(path)
-                found.append(file)
-        for record in {self.plan.checkpoint_file(model) for model in self.plan.models} - {None}:
-            path = self.results / str(record)
-            if path.exists() and not Path(read_record(path)["folder"]).is_dir():  # the cache was cleared
-                found.append(str(path))
-        return found
-
     def prepare(self) -> None:
         plan, workflow = self.plan, self._workflow
         for line in plan.left_out():
@@ -231,21 +222,26 @@ class Graph:
         )
         self._explain_lock()
         workflow.register_resource("real_cores", cores())
-        self._stale = set(self._find_stale())
-        if self._stale:
+        self._found = survey(plan, forced=set())
+        for file in self._found.damaged:
+            _say(f"{self.path(file)} is damaged, or not ours. It is kept as *.damaged, and computed again.")
+
+    @cached_property
+    def _survey(self) -> Survey:
+        """With what the command line forces, which Snakemake knows only once it has read the Snakefile."""
+        found, asked = self._found, self._workflow.dag_settings
+        if self._workflow.is_main_process and asked and (asked.forceall or asked.forcerun):
+            names = [one.rule for one in outputs(self.plan)] if asked.forceall else asked.forcerun
+            found = survey(self.plan, {self._name(str(name)) for name in names})
+        if found.stale:
             write_text(self._trigger, f"{time.time_ns()}\n")  # new content, or Snakemake's checksum passes it
             atexit.register(self._trigger.unlink, missing_ok=True)
-
-    def if_stale(self, template: str) -> Callable[[Any], list[str]]:
-        """An input function that gives a stale output one more input, which is newer than it is."""
-        return lambda wildcards: (
-            [str(self._trigger)] * (self.path(template.format(**wildcards)) in self._stale)
-        )
+        return found
 
     def _explain_lock(self) -> None:
         locks = Path(".snakemake/locks").glob("*.output.lock")
         locked = {file for lock in locks for file in lock.read_text().splitlines()}
-        if "--unlock" not in sys.argv and any(file in locked for file, _ in self._outputs()):
+        if "--unlock" not in sys.argv and any(self.path(one.file) in locked for one in outputs(self.plan)):
             own = [sys.executable, "-m", "snakemake", "--snakefile", str(self._workflow.main_snakefile)]
             command = shlex.join(
                 [*own, "--directory", os.getcwd(), "--configfile", str(self.plan.file), "--unlock"]
@@ -259,9 +255,8 @@ class Graph:
         """Freeze the study for this run's jobs, so that editing its file meanwhile changes none of them."""
         plan = self.plan
         ownership.claim(self.results, plan.file)
-        for path in self._damaged:
-            shutil.copyfile(path, f"{path}.damaged")
-        plan.report_key()  # reads the digest of every local input
+        for file in self._survey.damaged:
+            shutil.copyfile(self.path(file), self.path(f"{file}.damaged"))
         frozen = {"file": str(plan.file), "config": plan.config, "digests": plan.digests}
         write_record(self.results / layout.FROZEN_STUDY, frozen)
         if self.command("").startswith("PYTHONPATH"):

@@ -30,7 +30,7 @@ class Job:
     gpu: str  # "cpu"; "given" by a scheduler; or "claim" one of this machine's
 
     def path(self, template: str, item: Any = None) -> Path:
-        return self.plan.study.results / (template.format(**item._asdict()) if item else template)
+        return self.plan.study.results / layout.of(template, item)
 
     @cached_property
     def device(self) -> str:
