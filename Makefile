@@ -20,7 +20,8 @@ lint: install
 bench: install
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/scaling.py
-	$(BIN)/python benchmarks/analysis.py
+	$(BIN)/python benchmarks/full_grid.py
+	$(BIN)/python benchmarks/precision.py
 
 install: $(VENV)/.installed
 

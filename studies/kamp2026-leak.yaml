@@ -1,7 +1,7 @@
 # The causal task of Kamp et al. on a small BERT: triples of the authors' sentences, with and without
 # sentences shared between training and test. The published splits share all of them.
 results: ../results/kamp2026-leak
-seeds: [0, 1, 2, 3, 4]
+seeds: [0, 1, 2]
 datasets:
   causal-apart: &triples
     kind: triples

@@ -14,10 +14,9 @@ datasets:
       url: https://raw.githubusercontent.com/sfschouten/court-of-xai/6b27ad3e7306cf9463c0c714ca6dfc3ee2561a2d/datasets/SST/test.txt
       sha256: 6e54806dee95cf80cd918e7dfb3f6770f6df24bf826f289a4d1f709e1c8f6761
 models:
-  bilstm: &bilstm
+  bilstm:
     kind: bilstm
     train: {epochs: 40, patience: 5, batch_size: 64, optimizer: amsgrad, learning_rate: 1.0e-3, weight_decay: 1.0e-5, schedule: constant, best_by: accuracy}
-  bilstm-uniform: {<<: *bilstm, attention: uniform, explain: false}
 methods:
   attention: {}
   lime: {samples: 1000, sampler: bernoulli, kernel: embedding, layer: block, filler: pad, mask_special: true}

@@ -26,16 +26,18 @@ class _OneDnnProduct(torch.autograd.Function):
         flat = gradient.flatten(0, -2)
         (rows,) = ctx.saved_tensors
         to_rows, to_weight, to_bias, _ = ctx.needs_input_grad
+        if to_weight:  # a strided slice, as the pooled token is, would fall to oneDNN's slow reference code
+            rows = rows.flatten(0, -2).contiguous()
         return (
             _product(gradient, ctx.layer.matrix(transposed=True)) if to_rows else None,
-            _product(flat.t().contiguous(), rows.flatten(0, -2).t()) if to_weight else None,
+            _product(flat.t().contiguous(), rows.t()) if to_weight else None,
             flat.sum(0) if to_bias else None,
             None,
         )
 
 
 class OneDnnLinear(nn.Linear):
-    """Multiplies in float32 through oneDNN. torch's default, MKL, runs at half speed on AMD's cores."""
+    """Multiplies in float32 through oneDNN. torch's default, MKL, is slower on AMD's cores."""
 
     packed: dict[bool, Tensor]
 
