@@ -1,0 +1,105 @@
+"""One small study through SLURM, under conda and from a wheel, each held to a local run."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+from running import BIN, ENVIRONMENT, ROOT, assert_same_tables, small_study, tokentilt, write_study
+
+
+def run(*command, **options):
+    options = {"env": ENVIRONMENT, "timeout": 1200, **options}
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
+    assert done.returncode == 0, done.stdout[-6000:]
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def local(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("local")
+    tokentilt("run", write_study(folder, small_study()))
+    return folder / "results"
+
+
+@pytest.fixture
+def cluster(tmp_path_factory):
+    """Runs a command against a SLURM that lives for this test."""
+    lab = {"SLURM_LAB": str(tmp_path_factory.mktemp("lab")), "SLURM_NETNS": f"tokentilt-{os.getpid()}"}
+
+    def script(*arguments, **options):
+        return run(ROOT / "tests/slurm-lab.sh", *arguments, env=ENVIRONMENT | lab, **options)
+
+    try:
+        script("up")
+        yield lambda *command, **options: script("run", *command, **options)
+    finally:
+        script("down")
+
+
+@pytest.mark.slurm
+def test_slurm_gives_gpus_only_to_the_jobs_that_use_one(local, cluster, tmp_path):
+    compute = {"allow_cpu": True, "partition": "main", "gpu_partition": "gpu", "gpu_type": "fake"}
+    study = write_study(tmp_path, small_study(compute=compute))
+    cluster(
+        *(
+            BIN / "snakemake",
+            "--profile",
+            "profiles/slurm",
+            "--configfile",
+            study,
+            "--slurm-status-command=squeue",
+        ),
+        *("--slurm-init-seconds-before-status-checks=1", "--seconds-between-status-checks=1"),
+        cwd=copy_of_the_workflow(tmp_path),
+    )
+    jobs = {}
+    for line in cluster("scontrol", "--oneliner", "show", "job").splitlines():
+        record = dict(re.findall(r"(\S+?)=(\S*)", line))
+        assert record["JobState"] == "COMPLETED" and record["TimeLimit"] != "UNLIMITED"
+        jobs[record["Comment"].split("_")[1]] = (record["Partition"], re.findall(r"gres.(gpu\S*)", line))
+    assert jobs == {
+        **dict.fromkeys(("train", "attribute", "faithfulness"), ("gpu", ["gpu:fake:1"])),
+        **dict.fromkeys(("analyse", "report"), ("main", [])),
+    }
+    assert_same_tables(local, tmp_path / "results")
+
+
+def copy_of_the_workflow(folder):
+    for name in ("workflow", "profiles", "envs"):
+        shutil.copytree(ROOT / name, folder / name)
+    shutil.copy(ROOT / "Snakefile", folder)
+    return folder
+
+
+@pytest.mark.conda
+def test_jobs_run_in_the_conda_environment(local, tmp_path):
+    study = write_study(tmp_path, small_study())
+    environment = {"CONDA_CHANNELS": "conda-forge", "PIP_COMPILE": "0"}
+    output = tokentilt("run", study, "--sdm", "conda", env=environment).stdout
+    assert output.count("Activating conda environment") == 6
+    assert list(tmp_path.glob(".snakemake/conda/*/lib/python3.11/site-packages/torch/nn/__pycache__"))
+    assert_same_tables(local, tmp_path / "results")
+    shutil.rmtree(tmp_path / ".snakemake")  # gigabytes
+
+
+@pytest.mark.wheel
+def test_the_wheel_works_outside_the_checkout(local, bert_folder, tmp_path):
+    run(sys.executable, "-m", "build", "--outdir", tmp_path, ROOT)  # through the sdist, as a release is
+    run(sys.executable, "-m", "venv", tmp_path / "venv")
+    installed, (wheel,) = tmp_path / "venv/bin", tmp_path.glob("*.whl")
+    run(installed / "pip", "install", "--no-compile", "--constraint", ROOT / "constraints.txt", wheel)
+
+    folder = tmp_path / "my work"
+    write_study(folder, small_study())
+    elsewhere = {"cwd": folder, "env": {**os.environ, "PATH": os.defpath, "PYTHONPATH": ""}}
+    run(installed / "tokentilt", "init", "default", **elsewhere)
+    assert "36 attribution files" in run(installed / "tokentilt", "run", "default", "-n", **elsewhere)
+    run(installed / "tokentilt", "run", "study.yaml", **elsewhere)
+    assert_same_tables(local, folder / "results")
+    audit = ("audit", bert_folder, "default/data/causal/sentences.csv", "--out", "audit", "--instances", "3")
+    assert "partition_shap: " in run(installed / "tokentilt", *audit, **elsewhere)
+    assert "Scorecard" in (folder / "audit/report.html").read_text()
+    shutil.rmtree(tmp_path / "venv")

@@ -1,0 +1,106 @@
+"""Every example in the README and the docs runs: on a tiny model, or as a dry run."""
+
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import tiny
+import yaml
+from planted import rows_from
+from running import ENVIRONMENT, ROOT
+
+import tokentilt
+from tokentilt.methods import METHODS
+from tokentilt.study.plan import Plan
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MODEL_NAMES = r"distilbert/distilbert-base-uncased-finetuned-sst-2-english|google/bert_uncased_L-2_H-128_A-2"
+
+
+def blocks(page):
+    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def test_the_configuration_page_is_what_the_schema_gives():
+    script = runpy.run_path(str(ROOT / "scripts/configuration_reference.py"))
+    assert script["PAGE"].read_text() == script["page"](), "run scripts/configuration_reference.py"
+
+
+def test_the_table_of_methods_is_whole():
+    assert re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/methods.md").read_text(), re.MULTILINE)[:16] == [
+        *METHODS
+    ]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+
+
+@pytest.fixture(scope="module")
+def workplace(tmp_path_factory):
+    """A copy of the checkout, with the files that the examples name."""
+    folder = tmp_path_factory.mktemp("docs") / "checkout"
+    shutil.copytree(ROOT, folder, ignore=shutil.ignore_patterns(".*", "results", "audit", "tests"))
+    tiny.save(folder / "my-model", id2label={0: "negative", 1: "positive"})
+    reviews = pd.DataFrame({"review": tiny.TEXTS[:3], "mood": ["positive", "negative", "positive"]})
+    reviews.to_csv(folder / "reviews.csv", index=False)
+    pd.DataFrame(tiny.PAIRS, columns=["first", "second"]).to_csv(folder / "pairs.csv", index=False)
+    rng = np.random.default_rng(0)
+    rows_from({"theirs": rng.random((1, 9, 5))}).to_csv(folder / "scores.csv", index=False)
+    for study, dataset, model, names in [
+        ("kamp2026-base", "period-comma", "bert", ["vanilla_grad", "grad_x_input"]),
+        ("neely2021-bilstm", "sst2", "bilstm", ["lime", "attention", "deeplift"]),
+        ("neely2021-distilbert", "sst2", "distilbert", ["lime", "deeplift"]),
+    ]:
+        rows = rows_from({name: rng.random((1, 9, 5)) for name in names}, dataset=dataset, model=model)
+        tokentilt.analyse(rows, resamples=100).save(folder / "results/planted" / study)
+    subprocess.run([sys.executable, "-m", "tokentilt", "init", folder / "my-study"], check=True)
+    return folder
+
+
+def reduced(line):
+    """The command as it is tested. One that is not known here fails, so that no example goes untested."""
+    words = shlex.split(re.sub(MODEL_NAMES, "my-model", line), comments=True)
+    match words:
+        case ["tokentilt", "init", folder]:
+            return ["tokentilt", "init", f"{folder}-again"]
+        case ["tokentilt", "audit" | "analyse", *_] | ["python", "scripts/configuration_reference.py"]:
+            return words
+        case ["tokentilt", "run", *_] | ["snakemake", *_] | ["make", *_]:
+            return [*words, "-n"]
+        case ["python", "scripts/compare_with_papers.py"]:
+            return [*words, "results/planted"]
+        case ["pip", "install", "."]:
+            return [*words, "--dry-run", "--no-deps"]
+    pytest.fail(f"no way to test: {line}")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+def test_the_examples_run(page, workplace, monkeypatch):
+    monkeypatch.chdir(workplace)
+    names, default = {}, yaml.safe_load((ROOT / "config.yaml").read_text())
+    for language, code in blocks(page):
+        assert language in ("python", "yaml", "sh", "text")
+        if language == "python" and (file := re.match(r"# (\w+\.py)\n", code)):
+            (workplace / file[1]).write_text(code)
+        elif language == "python":
+            exec(re.sub(MODEL_NAMES, "my-model", code), names)
+        elif language == "yaml":
+            assert Plan(default | yaml.safe_load(code), workplace / "config.yaml").cells
+        elif language == "sh":
+            for line in code.splitlines():
+                done = subprocess.run(reduced(line), env=ENVIRONMENT, capture_output=True, text=True)
+                assert done.returncode == 0, f"{line}\n{done.stderr[-3000:]}"
