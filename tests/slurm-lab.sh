@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# A throw-away SLURM of one node and two fake GPUs, for tests/test_cluster.py. It needs root, and
+# A throw-away SLURM of one node and two fake GPUs, for tests/test_deployment.py. It needs root, and
 # Debian's slurmctld, slurmd, slurm-client, munge and iproute2.
 #
 #   slurm-lab.sh up            start the daemons

@@ -12,7 +12,7 @@ from planted import one, rows_from
 from running import BIN, ENVIRONMENT, ROOT, planned, tokentilt
 
 import tokentilt as package
-from tokentilt import InputError, budget, methods
+from tokentilt import InputError, attributions, budget, methods
 from tokentilt.datasets.tables import Format
 from tokentilt.importing import read_attributions
 
@@ -161,3 +161,12 @@ def test_init_writes_the_default_study_and_overwrites_nothing(tmp_path):
     (tmp_path / "my study/config.yaml").write_text("mine")
     assert tokentilt("init", tmp_path / "my study", check=False).returncode == 1
     assert (tmp_path / "my study/config.yaml").read_text() == "mine"
+
+
+def test_each_imported_cell_keeps_its_own_settings(tmp_path):
+    for model, steps in (("a", 10), ("b", 20)):
+        cell = {"dataset": "data", "model": model, "seed": 0, "method": "theirs"}
+        rows = foreign().query("method == 'theirs'").assign(**cell)
+        attributions.write_cells(tmp_path, rows, [{**cell, "settings": {"steps": steps}}])
+    cells = package.analyse(read_attributions([tmp_path], Format()), resamples=100).about["cells"]
+    assert [(cell["model"], cell["settings"]["steps"]) for cell in cells] == [("a", 10), ("b", 20)]

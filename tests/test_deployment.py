@@ -5,9 +5,12 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 
 import pytest
 from running import BIN, ENVIRONMENT, ROOT, assert_same_tables, small_study, tokentilt, write_study
+
+CACHED = {"PYTHONDONTWRITEBYTECODE": ""}  # new environments compile only what is imported, and only once
 
 
 def run(*command, **options):
@@ -25,9 +28,11 @@ def local(tmp_path_factory):
 
 
 @pytest.fixture
-def cluster(tmp_path_factory):
+def cluster():
     """Runs a command against a SLURM that lives for this test."""
-    lab = {"SLURM_LAB": str(tmp_path_factory.mktemp("lab")), "SLURM_NETNS": f"tokentilt-{os.getpid()}"}
+    folder = tempfile.mkdtemp()
+    os.chmod(folder, 0o755)  # munge wants a socket that all can reach, which pytest's folders do not allow
+    lab = {"SLURM_LAB": folder, "SLURM_NETNS": f"tokentilt-{os.getpid()}"}
 
     def script(*arguments, **options):
         return run(ROOT / "tests/slurm-lab.sh", *arguments, env=ENVIRONMENT | lab, **options)
@@ -37,6 +42,7 @@ def cluster(tmp_path_factory):
         yield lambda *command, **options: script("run", *command, **options)
     finally:
         script("down")
+        shutil.rmtree(folder)
 
 
 @pytest.mark.slurm
@@ -77,10 +83,11 @@ def copy_of_the_workflow(folder):
 @pytest.mark.conda
 def test_jobs_run_in_the_conda_environment(local, tmp_path):
     study = write_study(tmp_path, small_study())
-    environment = {"CONDA_CHANNELS": "conda-forge", "PIP_COMPILE": "0"}
-    output = tokentilt("run", study, "--sdm", "conda", env=environment).stdout
+    environment = {"CONDA_CHANNELS": "conda-forge", "PIP_COMPILE": "0", **CACHED}
+    output = tokentilt("run", study, "--printshellcmds", "--sdm", "conda", env=environment).stdout
     assert output.count("Activating conda environment") == 6
-    assert list(tmp_path.glob(".snakemake/conda/*/lib/python3.11/site-packages/torch/nn/__pycache__"))
+    assert output.count("/.work/package python ") == 6  # the environment's Python, not this one
+    assert list(tmp_path.glob(".snakemake/conda/*/lib/python3.11/site-packages/torch"))
     assert_same_tables(local, tmp_path / "results")
     shutil.rmtree(tmp_path / ".snakemake")  # gigabytes
 
@@ -94,7 +101,7 @@ def test_the_wheel_works_outside_the_checkout(local, bert_folder, tmp_path):
 
     folder = tmp_path / "my work"
     write_study(folder, small_study())
-    elsewhere = {"cwd": folder, "env": {**os.environ, "PATH": os.defpath, "PYTHONPATH": ""}}
+    elsewhere = {"cwd": folder, "env": {**os.environ, "PATH": os.defpath, "PYTHONPATH": "", **CACHED}}
     run(installed / "tokentilt", "init", "default", **elsewhere)
     assert "36 attribution files" in run(installed / "tokentilt", "run", "default", "-n", **elsewhere)
     run(installed / "tokentilt", "run", "study.yaml", **elsewhere)

@@ -29,7 +29,7 @@ from tokentilt.texts import PROBE, TWIN
 
 
 def analyse_rows(rows: pd.DataFrame, settings: Analysis) -> Result:
-    """Analyse rows in memory. What `explain` recorded about each method travels in their `attrs`."""
+    """Analyse rows in memory. What is recorded of each method or cell travels in their `attrs`."""
     recorded = getattr(rows, "attrs", {}).get("tokentilt", {})
     notes = list(recorded.get("notes", ()))
     rows = complete(rows, notes)
@@ -42,6 +42,7 @@ def analyse_rows(rows: pd.DataFrame, settings: Analysis) -> Result:
         cells.append(
             {
                 **recorded.get("methods", {}).get(key[-1], {}),
+                **recorded.get("cells", {}).get(key, {}),
                 **cell,
                 "texts": own["instance"].nunique(),
                 "truncated": cut,

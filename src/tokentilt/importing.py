@@ -31,26 +31,27 @@ _TRUTH = {
 def read_attributions(paths: Sequence[Path], form: Format) -> pd.DataFrame:
     """The rows of all files, and of the parquet files under any folder, with their records in `attrs`."""
     files = [file for path in paths for file in _files(path)]
-    frames, notes, records = [], list[str](), dict[str, Any]()
+    frames, notes, records = [], list[str](), dict[tuple[Any, ...], Any]()
     for file in files:
         rows, record = (
             _parquet(file) if file.suffix.lower() in (".parquet", ".pq") else (_text(file, form), None)
         )
-        if record and "settings" in record:
-            records[str(rows["method"].iloc[0]) if len(rows) else ""] = {
-                k: v for k, v in record.items() if k not in (*CELL, "key", "weights")
-            }
+        if record and rows.empty:  # a cell whose method skipped every text
+            continue
         try:
-            frames += [complete(rows, notes)] if len(rows) or not record else []
+            frames.append(complete(rows, notes))
         except InputError as error:
             raise InputError(f"{file}: {error}") from None
+        if record and "settings" in record:
+            cell = tuple(frames[-1].iloc[0][list(CELL)])
+            records[cell] = {name: part for name, part in record.items() if name not in ("key", "weights")}
     if not frames:
         raise InputError("These files have no rows. Give attributions of at least one text.")
     rows = pd.concat(frames, ignore_index=True)
     for name in ("instance", "seed"):
         if len({frame[name].dtype.kind in "iuf" for frame in frames}) > 1:
             rows[name] = rows[name].astype("str")
-    rows.attrs["tokentilt"] = {"notes": notes, "methods": records}
+    rows.attrs["tokentilt"] = {"notes": notes, "cells": records}
     return rows
 
 
