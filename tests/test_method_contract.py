@@ -190,3 +190,8 @@ def test_cuda_gives_the_scores_of_the_cpu(architecture):
     cpu, cuda = (tokentilt.explain(model, TEXTS, ALL, tokenizer, device=device) for device in ("cpu", "cuda"))
     for name in set(cpu["method"]):
         assert_close(scores(cuda, name), scores(cpu, name), 1e-3)
+
+
+@pytest.mark.parametrize("kind", ["bert", "distilbert", "roberta"])
+def test_the_last_layer_is_cut_short_where_it_can_be(kind):
+    assert shortcuts.pool_early in Classifier(*tiny.build(kind))._shortcuts

@@ -18,16 +18,25 @@ from tokentilt.models.tokens import Tokens
 T = TypeVar("T")
 Block = tuple[np.ndarray, np.ndarray]  # ids [rows, tokens], and the type ids that the rows share
 
-# On a CPU, batches that fit the cache are fastest; a GPU wants as many tokens as it can hold.
-_BATCH_TOKENS = {"cpu": 1024, "cuda": 32768}
 _FULL_ENOUGH = 0.9  # a row this much shorter than its batch's longest would be mostly padding
+
+
+def _token_budget(classifier: Classifier) -> int:
+    """A GPU wants as many tokens as it can hold. On a CPU, batches that fit the cache are fastest."""
+    if classifier.device.type == "cuda":
+        return 32768
+    width = classifier.module.get_input_embeddings().weight.shape[1]
+    return int(np.clip(2**19 // width, 1024, 4096))
 
 
 class Engine:
     def __init__(self, classifier: Classifier, batch_tokens: int | None = None) -> None:
         self.classifier = classifier
-        self.batch_tokens = batch_tokens or _BATCH_TOKENS.get(classifier.device.type, 1024)
+        self.batch_tokens = batch_tokens or _token_budget(classifier)
         self._shared: dict[Hashable, Any] = {}
+        # Once it has freed a block this large, glibc keeps the memory of one batch for the next, where
+        # it would otherwise hand it back and fault it in again: a quarter of a small model's time.
+        np.empty(31 << 20, np.uint8)
 
     @contextmanager
     def working(self) -> Iterator[None]:

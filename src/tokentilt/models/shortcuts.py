@@ -86,9 +86,33 @@ def _first_token(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]
     return tuple(states[:, :1] for states in inputs)
 
 
+def _first_query_only(attention: Any, heads: int, layers: list[Any], output: nn.Module) -> None:
+    """With one query, its head's key and value matrices can be applied once, and not to every token."""
+    plain, (query, key, value) = attention.forward, layers
+
+    def forward(states: Tensor, attention_mask: Tensor | None = None, **more: Any) -> Any:
+        if attention.config._attn_implementation != "sdpa":  # the other kernels are asked for their maps
+            return plain(states, attention_mask=attention_mask, **more)
+        keys, values = (layer.weight.float().unflatten(0, (heads, -1)) for layer in (key, value))
+        asked = query(states[:, 0].contiguous()).unflatten(1, (heads, -1)) * attention.scaling
+        scores = torch.einsum("rhd,hdw->rhw", asked, keys) @ states.mT  # softmax ignores the key's bias
+        if attention_mask is not None:
+            scores = scores.masked_fill(~attention_mask[:, :, 0], -torch.inf)
+        mixed = torch.einsum("rhw,hdw->rhd", scores.softmax(-1) @ states, values)
+        return output((mixed.flatten(1) + value.bias)[:, None]), None
+
+    attention.forward = forward
+
+
 def pool_early(model: Any) -> None:
-    """After the last layer's attention, compute only the first token, which is all that the head reads."""
+    """In the last layer, compute only the first token, which is all that the head reads."""
     if model.config.model_type in ("bert", "roberta", "xlm-roberta", "camembert", "electra"):
-        model.base_model.encoder.layer[-1].attention.output.register_forward_pre_hook(_first_token)
+        block = model.base_model.encoder.layer[-1].attention
+        own = block.self
+        _first_query_only(own, own.num_attention_heads, [own.query, own.key, own.value], nn.Identity())
+        block.output.register_forward_pre_hook(_first_token)
     elif model.config.model_type == "distilbert":
-        model.base_model.transformer.layer[-1].sa_layer_norm.register_forward_pre_hook(_first_token)
+        block = model.base_model.transformer.layer[-1]
+        own = block.attention
+        _first_query_only(own, own.n_heads, [own.q_lin, own.k_lin, own.v_lin], own.out_lin)
+        block.sa_layer_norm.register_forward_pre_hook(_first_token)
