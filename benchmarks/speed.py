@@ -58,7 +58,8 @@ def measure(name: str) -> str:
     explain(["a b"], common.SIX_METHODS)  # neither side is timed on its imports and compilation
     peak, ours, flops = peak_flops(model.device), {}, {}
     choices = {method: {method: options} for method, options in common.SIX_METHODS.items()}
-    gradients = {method: {} for method in choices if "grad" in method}  # in one call they share work
+    # In one call, the gradient methods share work.
+    gradients = {method: options for method, options in common.SIX_METHODS.items() if "grad" in method}
     for method, chosen in {**choices, "gradients": gradients}.items():
         with counting_flops(model) as counts:
             ours[method] = common.seconds(explain, texts, chosen)

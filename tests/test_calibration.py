@@ -120,7 +120,7 @@ def test_the_smallest_detectable_bias_is_caught_about_four_times_in_five():
 
 
 @pytest.mark.parametrize(
-    ("categories", "first"), [(2, 0.5), (3, 0.3), (20, 0.2), (20, 0.5), (20, 0.95), (20, 1.0)]
+    ("categories", "first"), [(2, 0.5), (3, 0.3), (20, 0.2), (20, 0.5), (20, 0.95), (20, 0.99), (20, 1.0)]
 )
 @pytest.mark.parametrize("repeat", [0, 1])
 def test_intervals_cover_and_excess_is_accurate(categories, first, repeat):

@@ -19,6 +19,9 @@ from tokentilt.metrics.axes import Axis
 VERDICT_LEVEL = rs.LEVEL / 3
 _POWER, _POWER_TRIALS = 0.8, 200
 _MOST_ENTRIES = 4_000_000
+# A bootstrap cannot draw a category that was never picked. As in the Agresti-Coull interval, the lower
+# end also allows for a smoothed distance, with this many more units that follow the null.
+_ADDED = 2
 
 
 @dataclass(frozen=True)
@@ -32,23 +35,32 @@ class Estimate:
 
 
 def _estimate(
-    observed: np.ndarray, null: np.ndarray, resampled: np.ndarray, p_value: float, units: int
+    observed: np.ndarray,
+    smoothed: np.ndarray,
+    null: np.ndarray,
+    resampled: np.ndarray,
+    p_value: float,
+    units: int,
 ) -> Estimate:
-    """From distances: `observed` [pairs], and `null` and `resampled` [draws, pairs].
+    """From distances: `observed` and `smoothed` [pairs], and `null` and `resampled` [draws, pairs].
 
     Sampling noise adds to the squared distance, so it is taken off there.
     """
     value, chance = observed.mean(), null.mean()
     squared, noise = observed**2, null.mean(0) ** 2
-    excess = min(np.sqrt((squared - noise).clip(0)).mean(), np.sqrt(max(value**2 - chance**2, 0)))
+    excess = np.sqrt((squared - noise).clip(0)).mean()
+    if p_value >= rs.LEVEL:  # pairs that may all be alike are pooled, so that their lucky ones do not add up
+        excess = min(excess, np.sqrt(max(value**2 - chance**2, 0)))
     if units < 2:
         return Estimate(value, chance, excess, p_value=p_value)
     # A strong bias has less noise than chance has, which the bootstrap sees; rare categories have
     # more than the bootstrap sees. The interval allows for either.
     centre = (resampled**2).mean(0)
     around, own_noise = squared + resampled**2 - centre, (centre - squared).clip(0)
-    low = np.quantile(np.sqrt((around - np.maximum(noise, own_noise)).clip(0)).mean(1), rs.TAILS[0])
-    high = np.quantile(np.sqrt((around - np.minimum(noise, own_noise)).clip(0)).mean(1), rs.TAILS[1])
+    unseen = (squared - smoothed**2).clip(0)
+    most, least = np.maximum(noise, own_noise) + unseen, np.minimum(noise, own_noise)
+    low = np.quantile(np.sqrt((around - most).clip(0)).mean(1), rs.TAILS[0])
+    high = np.quantile(np.sqrt((around - least).clip(0)).mean(1), rs.TAILS[1])
     low = 0.0 if p_value >= rs.LEVEL else min(low, excess)
     return Estimate(value, chance, excess, low, min(max(high, excess), np.sqrt(np.log(2))), p_value)
 
@@ -128,8 +140,9 @@ def aggregate(
     reference = (baseline > 0).astype(float) if uniform else baseline
     resampled = rs.js_distance(weights @ observed, reference if uniform else weights @ expected)
     chance = rs.js_distance(null, reference) if uniform else null_distance
+    value, smoothed = rs.js_distance(np.stack([total, total + _ADDED * baseline / len(units)]), reference)
     estimate = _estimate(
-        rs.js_distance(total, reference)[None], chance[:, None], resampled[:, None], p_value, len(units)
+        value[None], smoothed[None], chance[:, None], resampled[:, None], p_value, len(units)
     )
     found = (np.nan, np.nan)
     if power and not sparse.issparse(picks.table):
@@ -217,14 +230,17 @@ def compare(
         return rs.pair_distances(totals.reshape(len(totals), members, len(used)), pairs)
 
     parts = np.array_split(np.arange(draws), min(draws, 1 + draws * width // _MOST_ENTRIES))
-    observed = distances(counts.sum(0)[None])[0]
+    totals = counts.sum(0).reshape(members, len(used))
+    observed, smoothed = distances(np.stack([totals, totals + _ADDED * totals.mean(0) / len(units)]))
     null = np.concatenate([distances(rs.sum_chosen(rotated, chosen[part])) for part in parts])
     resampled = np.concatenate([distances(weights[part] @ counts) for part in parts])
     estimates = []
     for group in wanted:
         own = [pairs.index(pair) for pair in group]
         p_value = rs.p_value(observed[own].mean() ** 2, null[:, own].mean(1) ** 2)
-        estimates.append(_estimate(observed[own], null[:, own], resampled[:, own], p_value, len(units)))
+        estimates.append(
+            _estimate(observed[own], smoothed[own], null[:, own], resampled[:, own], p_value, len(units))
+        )
     return estimates
 
 
