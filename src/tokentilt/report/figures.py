@@ -154,6 +154,9 @@ def _bars(panel: Any, own: pd.DataFrame) -> None:
     panel.set_xticks(
         places[::step], labels[::step], rotation=45 * slanted, ha="right" if slanted else "center", fontsize=8
     )
+    for tick in panel.get_xticklabels():
+        if len(tick.get_text()) == 1 and not tick.get_text().isalnum():  # or a comma looks like a period
+            tick.set(fontsize=16 if len(labels) <= 12 else 11, fontweight="bold", rotation=0, ha="center")
     panel.set(xlabel="", ylabel="share of picks", xlim=(-0.5, len(own) - 0.5))
 
 
