@@ -170,3 +170,9 @@ def test_each_imported_cell_keeps_its_own_settings(tmp_path):
         attributions.write_cells(tmp_path, rows, [{**cell, "settings": {"steps": steps}}])
     cells = package.analyse(read_attributions([tmp_path], Format()), resamples=100).about["cells"]
     assert [(cell["model"], cell["settings"]["steps"]) for cell in cells] == [("a", 10), ("b", 20)]
+
+
+def test_a_thousands_comma_is_not_read_as_a_decimal_comma(tmp_path):
+    (tmp_path / "a.csv").write_text('method,instance,position,token,score\nm,0,0,a,0.5\nm,0,1,b,"1,200"\n')
+    with pytest.raises(package.InputError, match="row 3: the score '1,200' is not a number"):
+        read_attributions([tmp_path / "a.csv"], Format())

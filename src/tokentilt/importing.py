@@ -92,9 +92,9 @@ def _text(file: Path, form: Format) -> pd.DataFrame:
         if kind == "bool":
             values = cells.str.lower().map(_TRUTH)
         else:
-            values = pd.to_numeric(
-                cells.str.replace(",", ".").str.replace("−", "-").mask(absent), errors="coerce"
-            )
+            # Beside decimal points, the comma in 1,200 is no decimal comma.
+            numbers = cells if cells.str.contains(".", regex=False).any() else cells.str.replace(",", ".")
+            values = pd.to_numeric(numbers.str.replace("−", "-").mask(absent), errors="coerce")
         if not (bad := values.isna() & ~absent).any():
             rows[name] = values
         elif name in ("instance", "seed", "group", "label", "predicted", "target"):  # these may be names
