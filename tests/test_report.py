@@ -41,6 +41,17 @@ def test_a_skew_is_bias_where_order_means_nothing_and_else_a_preference():
     assert verdicts(tokentilt.analyse(planted())) == {**expected, "tilted": "preference"}
 
 
+def test_opposite_skews_in_two_classes_do_not_cancel():
+    label = np.arange(200) % 2
+    picks = np.arange(200) // 2 % 5 + 5 * label  # each class keeps to its own half, and the total is even
+    result = tokentilt.analyse(
+        rows_from({"halves": picking([picks], 10)}, label=label, design="shuffled_words")
+    )
+    assert one(result.bias, axis="position", metric="agg")["value"] == 0
+    row = one(result.scorecard, method="halves")
+    assert row["verdict"] == "biased" and row["position_detail"].startswith("in class")
+
+
 def test_the_probe_decides_and_the_twin_names_the_cause():
     natural, probe = (
         planted(dataset="d", model="model"),

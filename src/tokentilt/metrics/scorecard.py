@@ -19,6 +19,8 @@ FAILS, BIASED, PREFERENCE, CLEAN, INCONCLUSIVE, CONTROL = (
 )
 # "No bias found" needs enough texts to catch a method that takes the first place in this share of them.
 ENOUGH = 0.3
+# Opposite skews in two classes cancel in the total, so classes get a second look, at a stricter level.
+_CLASS_LEVEL = 0.01
 
 _TOKEN_AXES = ["position", "first_token", "last_token"]
 # The axes along which each design guarantees that position carries no information.
@@ -35,10 +37,7 @@ Contexts = dict[
 
 
 def scorecard(tables: dict[str, pd.DataFrame], contexts: Contexts, top_k: int) -> pd.DataFrame:
-    bias, shares = (
-        table[(table["subset"] == "all") & (table["top_k"] == top_k)]
-        for table in (tables["bias"], tables["distributions"])
-    )
+    bias, shares = (table[table["top_k"] == top_k] for table in (tables["bias"], tables["distributions"]))
     judge = _Judge(bias[bias["metric"] == "agg"], shares, contexts)
     failed, quality, agreement = failures(tables["checks"]), tables["faithfulness"], tables["agreement"]
     stability = agreement[(agreement["pair"] == "stability") & (agreement["measure"] == "kendall_tau")]
@@ -136,6 +135,7 @@ class _Judge:
     def _test(self, dataset: str, model: str, method: str, axes: list[str]) -> dict[str, Any]:
         rows = _of(self.bias, dataset, model, method)
         rows = rows[rows["axis"].isin(axes) & rows["p_value"].notna()]
+        rows, by_class = rows[rows["subset"] == "all"], rows[rows["subset"] != "all"]
         if rows.empty:
             return {"finding": INCONCLUSIVE, "detail": "no text could be ranked", "numbers": {"n": 0}}
         main = rows.iloc[np.argmin([axes.index(axis) for axis in rows["axis"]])]
@@ -144,8 +144,14 @@ class _Judge:
             name: main[name] for name in ("axis", "value", "chance", "excess", "q_value", "detectable", "n")
         }
         skewed = rows[rows["p_value"] < LEVEL / len(axes)]
+        in_class = by_class[
+            (by_class["p_value"] * len(by_class) < _CLASS_LEVEL) & (by_class["q_value"] < LEVEL)
+        ]
         if (skewed["q_value"] < LEVEL).any():
             finding, detail = BIASED, self._favourite(skewed[skewed["q_value"] < LEVEL])
+        elif len(in_class):
+            clearest = in_class.nsmallest(1, "p_value")
+            finding, detail = BIASED, f"in class “{clearest['subset'].item()}”, {self._favourite(clearest)}"
         elif len(skewed):
             finding, detail = INCONCLUSIVE, "a skew shows, but this many tests could give it by chance"
         elif share <= ENOUGH:
@@ -163,6 +169,7 @@ class _Judge:
         shares = _of(self.shares, first["dataset"], first["model"], first["method"])
         shares = shares[
             shares["axis"].isin(skewed["axis"])
+            & (shares["subset"] == first["subset"])
             & ~(shares["axis"].str.endswith("_token") & (shares["category"] == "other"))
         ]
         lead = (shares["share"] - shares["chance"]) / (shares["chance_high"] - shares["chance_low"] + 0.02)
