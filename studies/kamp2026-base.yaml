@@ -48,8 +48,8 @@ models:
 methods:
   vanilla_grad: {}
   grad_x_input: {}
-  int_grad: {reduce: sum, instances: 16} # as published; it fails the numerical_noise check
-  int_grad_x_input: {instances: 16}
+  int_grad: {reduce: sum, instances: 48} # as published; it fails the numerical_noise check
+  int_grad_x_input: {instances: 48}
 explain: {instances: 300, target: gold}
 analysis:
   js_base: e
