@@ -125,7 +125,7 @@ def test_a_long_text_gets_smaller_batches_and_all_its_steps():
         ),
         with_kwargs=True,
     )
-    explain((model, tokenizer), ["dull " * 498], {"int_grad_x_input": {"steps": 300}})
+    explain((model, tokenizer), ["dull " * 498], {"int_grad_x_input": {"steps": 300}}, batch_tokens=1024)
     assert sum(rows_seen) == 300 and max(rows_seen) == 2
 
 
