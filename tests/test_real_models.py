@@ -42,8 +42,9 @@ def test_occlusion_is_that_of_a_plain_forward_pass(name):
     hidden = ids.clone()
     hidden[0, 1] = tokenizer.mask_token_id or tokenizer.eos_token_id
     with torch.no_grad():
-        fall = (model(ids).logits - model(hidden).logits)[0, rows["target"][0]]
-    assert tiny.scores(rows)[1] == pytest.approx(float(fall), abs=1e-4)
+        fall = (model(ids).logits - model(hidden).logits)[0].tolist()
+    by_class = [-fall[0], fall[0]] if len(fall) == 1 else fall  # distilgpt2's config asks for one logit
+    assert tiny.scores(rows)[1] == pytest.approx(by_class[rows["target"][0]], abs=1e-4)
 
 
 def test_an_audit_of_long_reviews_without_a_header(corpora, tmp_path):
