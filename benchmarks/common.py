@@ -62,10 +62,12 @@ def sentences(count: int) -> list[str]:
         file = Path(folder) / "dev.txt"
         try:
             download(Download.parse(study["datasets"]["sst2"]["validation"]), file)
+            texts = read_table(file, Format(), ["text"]).columns["text"]
         except InputError:
-            print("SST could not be downloaded; using the model-written sentences in data/.", file=sys.stderr)
-            file = ROOT / "data/causal/sentences.csv"
-        texts = sorted(read_table(file, Format(), ["text"]).columns["text"], key=len)
+            print("SST could not be downloaded; joining model-written sentences from data/.", file=sys.stderr)
+            short = read_table(ROOT / "data/causal/sentences.csv", Format(), ["text"]).columns["text"]
+            texts = [" ".join(short[index : index + 1 + index % 3]) for index in range(len(short))]
+    texts.sort(key=len)
     return [texts[(2 * index + 1) * len(texts) // (2 * count)] for index in range(count)]
 
 

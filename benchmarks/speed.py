@@ -73,6 +73,7 @@ def measure(name: str) -> str:
         run = getattr(loop, method)
         run("a b", 0)
         usual[method] = sum(common.seconds(run, *pair) for pair in zip(texts, targets, strict=True))
+        peak = max(peak, peak_flops(model.device))  # on a shared machine, one moment may be a slow one
     usual["all six"] = sum(usual.values())
 
     lines = [
