@@ -137,6 +137,7 @@ def test_cue_hit_rate_by_position():
     cues = tokentilt.analyse(rows).cues
     assert cues.set_index("cue_position")["value"].to_dict() == {"all": 0.5, "0": 1, "1": 0.5, "2": 0}
     np.testing.assert_allclose(cues["chance"], 1 / 3)
+    assert one(cues, cue_position="2")["ci_high"] == pytest.approx(0.667, abs=1e-3)  # Jeffreys, for 0 of 2
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), min_size=1))

@@ -46,6 +46,12 @@ def test_own_vocabulary_and_length():
     assert {tuple(text.segments[0].split()) for text in splits.train} == set(permutations("xy3"))
 
 
+def test_each_cue_takes_every_place_equally_often():
+    texts = dataset(kind="cue", length=4, sizes={**SMALL, "test": 24}).test
+    places = [(text.label, text.segments[0][: text.rationale[0][1]].count(" ")) for text in texts]
+    assert sorted(places) == sorted([(label, place) for label in (0, 1) for place in range(4)] * 3)
+
+
 def test_the_cue_decides_the_label_and_is_the_rationale():
     splits = dataset(kind="cue", length=4, sizes=SMALL)
     for text in splits.train:

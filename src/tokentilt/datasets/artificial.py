@@ -48,18 +48,20 @@ def artificial(spec: Artificial) -> Splits:
 
 
 def planted_cue(spec: Cue) -> Splits:
-    def text(instance: int, label: int, rng: np.random.Generator) -> Text:
-        words = [spec.vocabulary[i] for i in rng.integers(len(spec.vocabulary), size=spec.length)]
-        place = int(rng.integers(spec.length))
-        words[place] = spec.cues[label]
-        joined, starts = join(words)
-        return Text(
-            (joined,), instance, label, rationale=((0, starts[place], starts[place] + len(words[place])),)
-        )
+    """Each cue takes every place in turn, in random order, so that always finding it looks like no bias."""
 
-    train, validation, test = (
-        [text(*draw) for draw in _draws(spec, split, len(spec.cues))] for split in SPLITS
-    )
+    def texts(split: str) -> Iterator[Text]:
+        free: list[list[int]] = [[] for _ in spec.cues]
+        for instance, label, rng in _draws(spec, split, len(spec.cues)):
+            words = [spec.vocabulary[i] for i in rng.integers(len(spec.vocabulary), size=spec.length)]
+            free[label] = free[label] or rng.permutation(spec.length).tolist()
+            place = free[label].pop()
+            words[place] = spec.cues[label]
+            joined, starts = join(words)
+            span = (0, starts[place], starts[place] + len(words[place]))
+            yield Text((joined,), instance, label, rationale=(span,))
+
+    train, validation, test = (list(texts(split)) for split in SPLITS)
     return Splits(train, validation, test, list(spec.cues), "cue")
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import betaincinv
 from scipy.stats import hypergeom
 
 from tokentilt.metrics import resampling as rs
@@ -108,4 +109,10 @@ def cue_rows(panel: Panel, rankings: dict[str, Ranking], position: Axis, draws: 
             summary = _beside_chance(
                 np.where(counted, hits, np.nan), sizes / panel.lengths, panel.units, draws
             )
-            yield {"method": method, "cue_position": label, "n": int(counted.any(0).sum()), **summary}
+            count = int(counted.any(0).sum())
+            # A bootstrap of all hits or all misses has no width, so the Jeffreys interval is the least.
+            found = summary["value"] * count
+            low, high = betaincinv(found + 0.5, count - found + 0.5, rs.TAILS)
+            summary["ci_low"] = np.minimum(summary["ci_low"], low)
+            summary["ci_high"] = np.maximum(summary["ci_high"], high)
+            yield {"method": method, "cue_position": label, "n": count, **summary}

@@ -157,6 +157,7 @@ class Classifier:
         """Hold the engine's route to the plain forward pass, keeping the shortcuts that pass."""
         pair = ("And a second one.",) if getattr(self.config, "pairs", False) else ()
         probes = self.encoder.encode([Text((probe, *pair)) for probe in _PROBES])
+        shortcuts.limit_kernel_cache()
         try:
             plain = [self._plain(input_ids=b.ids, **b.arguments(self.encoder)) for b in self._alone(probes)]
             expected = self._per_class(torch.cat([output.logits for output in plain]))

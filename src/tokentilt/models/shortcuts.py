@@ -1,5 +1,6 @@
 """Faster routes to the same logits. `Classifier` checks them against the plain model, and falls back."""
 
+import os
 import platform
 from typing import Any
 
@@ -68,6 +69,12 @@ def _large_layers(model: nn.Module) -> list[nn.Linear]:
             layer.weight = nn.Parameter(layer.weight.t(), requires_grad=False)  # type: ignore[operator]
             layer.__class__ = nn.Linear
     return [layer for layer in model.modules() if type(layer) is nn.Linear and layer.weight.numel() >= _SMALL]
+
+
+def limit_kernel_cache() -> None:
+    """oneDNN and torch keep a kernel for each shape of batch, which adds up. They read this at first use."""
+    for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(variable, "32")
 
 
 def use_onednn(model: Any) -> None:
