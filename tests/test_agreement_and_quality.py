@@ -129,6 +129,13 @@ def test_rationale_metrics_against_sklearn_and_their_chance_levels():
     assert table.query("method == 'blind'")["excess"].abs().max() < 0.025
 
 
+@pytest.mark.parametrize(("texts", "clear"), [(2, False), (5, False), (6, True)])
+def test_a_few_texts_show_no_clear_gain_over_chance(texts, clear):
+    rows = rows_from({"a": picking([[0] * texts], 3)}).assign(rationale=lambda rows: rows["position"] == 0)
+    found = one(tokentilt.analyse(rows, resamples=100).faithfulness, metric="iou")
+    assert found["value"] == 1 and (found["excess_low"] > 0) == clear
+
+
 def test_cue_hit_rate_by_position():
     places = [0, 0, 1, 1, 2, 2]
     rows = rows_from({"a": picking([[0, 0, 1, 0, 0, 0]], 3)}, design="cue").assign(

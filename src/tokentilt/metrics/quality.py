@@ -17,10 +17,14 @@ from tokentilt.metrics.rows import has
 
 Row = dict[str, Any]
 
+_FEWEST_UNITS = 6  # fewer all beat chance by luck more than one time in 40, whatever a bootstrap says
+
 
 def _beside_chance(values: np.ndarray, chance: np.ndarray, units: np.ndarray, draws: int) -> Row:
     value, low, high = rs.mean_interval(values, units, draws)
     excess, excess_low, excess_high = rs.mean_interval(values - chance, units, draws)
+    if len(np.unique(np.broadcast_to(units, values.shape)[~np.isnan(values)])) < _FEWEST_UNITS:
+        excess_low, excess_high = np.minimum(excess_low, 0), np.maximum(excess_high, 0)
     return {
         "value": value,
         "ci_low": low,
