@@ -4,7 +4,7 @@ import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 # Called with a task's name, the steps done and the steps in all.
 Progress = Callable[[str, int, int], None]
@@ -38,6 +38,18 @@ class LoggedProgress:
 
 
 @contextmanager
+def _logging_to_stderr() -> Iterator[None]:
+    handler, level = logging.StreamHandler(), log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+
+
+@contextmanager
 def terminal_progress(quiet: bool = False) -> Iterator[Progress]:
     """Bars in a terminal or a notebook. Elsewhere log lines, which `quiet` leaves to the caller's logging."""
     from rich import progress as bars
@@ -45,10 +57,8 @@ def terminal_progress(quiet: bool = False) -> Iterator[Progress]:
 
     console = Console(stderr=True)
     if not (console.is_terminal or (console.is_jupyter and "ipywidgets" in sys.modules)):
-        if not quiet and not log.handlers:
-            log.addHandler(logging.StreamHandler())
-            log.setLevel(logging.INFO)
-        yield LoggedProgress()
+        with nullcontext() if quiet or log.handlers else _logging_to_stderr():
+            yield LoggedProgress()
         return
     columns = (
         bars.TextColumn("{task.description}", markup=False),
