@@ -58,10 +58,9 @@ def skew_rows(
     for method, scores in panel.references.items():
         reference = rank(scores, panel.text)
         both = rankings[method].present & reference.present
-        own, models = (
-            (ranking.credit(1, top_k) * both).sum(0) / both.sum(0).clip(1)
-            for ranking in (rankings[method], reference)
-        )
+        credits = [ranking.credit(1, top_k) * both for ranking in (rankings[method], reference)]
+        own, models = (credit.sum(0) / both.sum(0).clip(1) for credit in credits)
+        straying = _straying(np.minimum(*credits), both, panel, top_k)
         compared = both.any(0)[panel.starts]
         for axis, level in levels:
             (share, chance), (models_share, models_chance) = (_by_text(c, axis, panel) for c in (own, models))
@@ -70,12 +69,21 @@ def skew_rows(
                 if not (texts := chosen & compared).any():
                     continue
                 columns = {"share": share, "chance": chance, "reference": chance + lean}
+                columns["blurred"] = chance + (1 - straying) * lean
                 means = {name: values[texts].mean(0) for name, values in columns.items()}
                 means |= _paired((share - chance - lean)[texts], panel.units[texts], level)
                 key = {"method": method, "axis": axis.name, "subset": subset, "n": int(texts.sum())}
                 for index, category in enumerate(axis.labels):
                     if axis.name not in _ENDS or index == 0:
                         yield {**key, "category": category, **{name: of[index] for name, of in means.items()}}
+
+
+def _straying(shared: np.ndarray, both: np.ndarray, panel: Panel, top_k: int) -> float:
+    """The share of a method's picks that would be random, were that why they differ from the reference's."""
+    compared = both[:, panel.starts]
+    missed = (compared - np.add.reduceat(shared, panel.starts, axis=1)).sum()
+    by_chance = (compared * (1 - top_k / panel.lengths).clip(0)).sum()
+    return float(np.clip(missed / by_chance, 0, 1)) if by_chance else 0.0
 
 
 def _by_text(credit: np.ndarray, axis: Axis, panel: Panel) -> tuple[np.ndarray, np.ndarray]:
@@ -101,28 +109,38 @@ def _paired(differences: np.ndarray, units: np.ndarray, level: float) -> dict[st
 def whose(rows: pd.DataFrame, cited: Place | None, margin: float) -> dict[str, Any]:
     """The scorecard's columns on a skew that shows, from the rows of the skew table that bear on it.
 
-    Sizes count in the direction of the skew, and from the model's lean, also where that is the other way.
+    Noise draws a method's shares from the model's towards chance, as far as `blurred`. That is no skew of
+    its own. What lies outside that range is, even where the model leans the other way.
     """
     if rows.empty:
         return {"skew_source": Source.UNKNOWN, "skew_place": str(cited or "")}
-    excess = rows["share"] - rows["chance"]
-    above = excess >= 0
-    rows = rows.assign(
-        excess=excess.abs(),
-        own_skew=rows["difference"].where(above, -rows["difference"]),
-        own_skew_low=rows["ci_low"].where(above, -rows["ci_high"]),
-        own_skew_high=rows["ci_high"].where(above, -rows["ci_low"]),
-        standing=excess.abs() / np.sqrt(rows["chance"] * (1 - rows["chance"]) + 1e-9),
-    )
-    proven = rows[(rows["own_skew_low"] > 0) & (rows["own_skew"] >= margin)]
-    if len(proven):
-        row, source = proven.loc[proven["standing"].idxmax()], Source.METHOD
+    ends = rows[["reference", "blurred"]]
+    own = rows["share"] - rows["share"].clip(ends.min(axis=1), ends.max(axis=1))
+    excess, spread = rows["share"] - rows["chance"], np.sqrt(rows["chance"] * (1 - rows["chance"]) + 1e-9)
+
+    sizes = _sizes(rows, own, upward=own > 0)
+    proven = (sizes["own_skew_low"] > 0) & (sizes["own_skew"] >= margin)
+    if proven.any():
+        index, source = (sizes["own_skew"] / spread)[proven].idxmax(), Source.METHOD
     else:
-        there = rows[[Place(*key) == cited for key in zip(rows["axis"], rows["category"], strict=True)]]
-        row = there.iloc[0] if len(there) else rows.loc[rows["standing"].idxmax()]
-        if row["own_skew"] < row["excess"] / 2:
+        there = rows.index[[Place(*key) == cited for key in zip(rows["axis"], rows["category"], strict=True)]]
+        index = there[0] if len(there) else (excess.abs() / spread).idxmax()
+        sizes = _sizes(rows, own, upward=excess >= 0)
+        if sizes.at[index, "own_skew"] < abs(excess[index]) / 2:
             source = Source.MODEL
         else:
-            source = Source.METHOD if row["own_skew_low"] > 0 else Source.UNKNOWN
-    sizes = {name: row[name] for name in ("own_skew", "own_skew_low", "own_skew_high")}
-    return {"skew_source": source, "skew_place": str(Place(row["axis"], row["category"])), **sizes}
+            source = Source.METHOD if sizes.at[index, "own_skew_low"] > 0 else Source.UNKNOWN
+    place = Place(*rows.loc[index, ["axis", "category"]])
+    return {"skew_source": source, "skew_place": str(place), **sizes.loc[index].to_dict()}
+
+
+def _sizes(rows: pd.DataFrame, own: pd.Series, upward: pd.Series) -> pd.DataFrame:
+    """A method's own skew, counted in one direction, with an interval as wide as the paired one."""
+    low, high = (own + rows[end] - rows["difference"] for end in ("ci_low", "ci_high"))
+    return pd.DataFrame(
+        {
+            "own_skew": own.where(upward, -own),
+            "own_skew_low": low.where(upward, -high),
+            "own_skew_high": high.where(upward, -low),
+        }
+    )

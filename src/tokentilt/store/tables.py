@@ -32,7 +32,8 @@ _LAYOUTS = {
     "gains": "dataset model method metric value ci_low ci_high n chance excess excess_low excess_high "
     "failed_checks",
     "comparisons": "dataset model method_a method_b metric difference ci_low ci_high n",
-    "skew": "dataset model method axis subset category share reference chance difference ci_low ci_high n",
+    "skew": "dataset model method axis subset category share reference blurred chance difference ci_low "
+    "ci_high n",
     "following": "dataset model seed accuracy lacking_one chance n follows",
     "shortcuts": "dataset model method metric value ci_low ci_high n seeds chance",
     "phrases": "dataset seed model class_name phrase n effect ci_low ci_high q_value confirmed flipped "
