@@ -8,7 +8,7 @@ from tokentilt.analysis.advice import Entrant, advise
 from tokentilt.analysis.gains import Gains
 
 
-def advice(entrants, **methods):
+def advice(entrants, holds=None, **methods):
     """Each method is its share of the best gain, its number of texts, and its noise."""
     rng = np.random.default_rng(0)
     best = rng.uniform(0.2, 0.8, 64)
@@ -19,6 +19,9 @@ def advice(entrants, **methods):
         )
         for name, (share, texts, noise) in methods.items()
     )
+    for name, hold in (holds or {}).items():
+        slips = {"method": name, "metric": "slip", "instance": range(64), "value": 1 - hold, "chance": 1.0}
+        tests = pd.concat([tests, pd.DataFrame(slips)])
     rulings = advise(entrants, Gains(tests, pd.Series(range(64)), 200)).rulings
     return [rulings[entrant.name].advice for entrant in entrants]
 
@@ -43,3 +46,27 @@ def test_a_suspected_skew_yields_only_to_a_method_that_was_tested_as_well(rivals
         Entrant("dear", passes=500, probed=rivals_texts),
     ]
     assert advice(entrants, cheap=(1, 64, 0.01), dear=(0.98, 64, 0)) == expected
+
+
+@pytest.mark.parametrize(
+    ("share", "holds", "expected"),
+    [
+        (0.8, (0.98, 0.95), ["use", "fine"]),
+        (0.8, (0.92, 0.95), ["avoid", "use"]),
+        (0.8, (0.7, 0.6), ["avoid", "use"]),
+        (0.6, (0.98, 0.95), ["avoid", "use"]),
+        (0.95, (0.7, 0.95), ["fine", "use"]),
+        (0.95, (0.5, 0.7), ["use", "fine"]),
+    ],
+)
+def test_the_hold_counts_only_where_a_few_tokens_settle_the_prediction(share, holds, expected):
+    holds = dict(zip(("cheap", "dear"), holds, strict=True))
+    assert advice([CHEAP, DEAR], holds, cheap=(share, 64, 0.01), dear=(1, 64, 0)) == expected
+
+
+@pytest.mark.parametrize(
+    ("holds", "expected"), [((0.92, 0.98), ["fine", "use"]), ((0.6, 0.7), ["use", "fine"])]
+)
+def test_at_equal_cost_the_method_that_settles_more_wins(holds, expected):
+    entrants, holds = [CHEAP, Entrant("other", passes=15)], dict(zip(("cheap", "other"), holds, strict=True))
+    assert advice(entrants, holds, cheap=(1, 64, 0), other=(0.95, 64, 0)) == expected

@@ -4,7 +4,6 @@ from typing import ClassVar
 
 import additive
 import numpy as np
-import pandas as pd
 import pytest
 import tiny
 from additive import Planted
@@ -114,44 +113,9 @@ def test_where_nothing_beats_random_that_is_said():
 
 
 def test_comparisons_are_paired_means_of_the_gains(result):
-    pair = one(result.comparisons, method_a="cheap", method_b="dear")
-    gains = result.gains[result.gains["metric"] != "gain"].groupby("method")["excess"].mean()
+    pair = one(result.comparisons, metric="gain", method_a="cheap", method_b="dear")
+    gains = result.gains.query("metric.str.endswith(('sufficiency', 'comprehensiveness'))")
+    gains = gains.groupby("method")["excess"].mean()
     assert pair["difference"] == pytest.approx(gains["cheap"] - gains["dear"]) and pair["n"] == 96
     alone = one(result.gains, method="dear", metric="gain")
     assert pair["ci_high"] - pair["ci_low"] < (alone["excess_high"] - alone["excess_low"]) / 3
-
-
-@pytest.mark.real
-def test_error_rates_through_the_whole_audit():
-    """Under real WordPiece, byte-level and SentencePiece tokenizers, with and without a lean in the model."""
-    rates = simulate(trials=6).mean()
-    print(f"\n{rates}")
-    assert rates["exact blamed"] <= 0.07 and rates["first token blamed"] >= 0.8
-    assert rates["equal called better"] <= 0.07 and rates["best dropped"] <= 0.05
-    if rates["first token blamed"] < 0.9:
-        pytest.xfail("a method that takes the first token is blamed in under the 90% that is our target")
-
-
-def simulate(trials, start=0):
-    from transformers import AutoTokenizer
-
-    methods = {"exact": Planted(), "first": Planted(first=0.15)}
-    methods |= {"equal_1": Planted(noise=0.5, stream=1), "equal_2": Planted(noise=0.5, stream=2)}
-    found, seed = [], start
-    for name in ("google/bert_uncased_L-2_H-128_A-2", "FacebookAI/roberta-base", "google/flan-t5-small"):
-        tokenizer = AutoTokenizer.from_pretrained(name)
-        for recency in (0.0, 2.0) * trials:
-            seed += 1
-            model, texts = additive.build(tokenizer, recency, seed), additive.texts(192, seed)
-            result = tokentilt.audit(model, texts, methods, tokenizer, seed=seed, analysis=QUICK)
-            card = result.scorecard.set_index("method")
-            pair = one(result.comparisons, method_a="equal_1", method_b="equal_2")
-            found.append(
-                {
-                    "exact blamed": card.loc["exact", "skew_source"] == "method",
-                    "first token blamed": card.loc["first", "skew_source"] == "method",
-                    "equal called better": pair["ci_low"] > 0 or pair["ci_high"] < 0,
-                    "best dropped": card.loc["exact", "advice"] == "avoid",
-                }
-            )
-    return pd.DataFrame(found)

@@ -16,6 +16,7 @@ from tokentilt.analysis.resampling import FEWEST_UNITS
 KEEPS = 0.9  # of a rival's gain over a random ranking: "about as faithful"
 PRECISE = 16  # with fewer units, a method that keeps 90% cannot be told from one that keeps 70%
 _FAR_BEHIND = 0.7
+_SETTLED = 0.9  # of the slip, prevented: the top tokens then settle the prediction, whatever else is there
 ENOUGH_TO_TELL = 24  # units after which a gain that has not shown is too small to matter
 _AS_CHEAP = 2  # costs within this factor count as equal, and the more faithful method is taken
 
@@ -54,6 +55,7 @@ class Decision:
     best: str | None = None  # the most faithful sound method, at any cost
     choice: str | None = None  # the one to use, also where that advice is withheld
     awaited: list[str] = field(default_factory=list)  # methods that must be judged before any is advised
+    ahead: list[str] = field(default_factory=list)  # methods whose lead the choice makes up for by its hold
 
 
 def advise(entrants: Sequence[Entrant], gains: Gains, random_labels: bool = False) -> Decision:
@@ -78,15 +80,19 @@ def advise(entrants: Sequence[Entrant], gains: Gains, random_labels: bool = Fals
         entrant
         for entrant in contenders
         if entrant.name == decision.best
-        or (entrant.name in sound and _least_kept(entrant.name, sound, gains) >= KEEPS)
+        or (entrant.name in sound and all(_keeps_up(entrant.name, rival, gains) for rival in sound))
     ]
     # Too few texts to convict a suspect are no reason to prefer it to a method that was tested as well.
     best_probed = max((one.probed for one in good_enough if not one.suspect), default=-1)
     suspects = [one.name for one in good_enough if one.suspect and one.probed <= best_probed]
     if suspects:
         good_enough = [one for one in good_enough if not one.suspect and one.probed == best_probed]
-    choice = max(_cheapest(good_enough), key=lambda name: _least_kept(name, sound, gains))
+    choice = max(
+        _cheapest(good_enough),
+        key=lambda name: (max(gains.hold.prevented(name), _SETTLED), _least_kept(name, sound, gains)),
+    )
     decision.choice, decision.awaited = choice, _awaited(choice, entrants, decision.rulings, gains)
+    decision.ahead = [rival for rival in sound if _makes_up(choice, rival, gains)]
     if not decision.awaited:
         decision.rulings[choice] = Ruling(Advice.USE, _why_chosen(choice, decision.best, suspects, gains))
     return decision
@@ -115,8 +121,27 @@ def _least_kept(name: str, sound: list[str], gains: Gains) -> float:
     return min((gains.kept(name, rival) for rival in sound if rival != name), default=1)
 
 
+def _keeps_up(name: str, rival: str, gains: Gains) -> bool:
+    enough_gain = gains.kept(name, rival) >= KEEPS and not _holds_less(name, rival, gains)
+    return enough_gain or _makes_up(name, rival, gains)
+
+
+def _holds_less(name: str, rival: str, gains: Gains) -> bool:
+    return gains.hold.prevented(rival) >= _SETTLED and gains.hold.kept(name, rival) < KEEPS
+
+
+def _makes_up(name: str, rival: str, gains: Gains) -> bool:
+    """Whether a method lacks some of its rival's gain, but its top tokens settle the prediction.
+
+    The rest of the gain is then paid for words that the model falls back on once the deciding ones are
+    gone. A ranking with a planted shortcut on top, and nothing useful below it, lacks up to a quarter.
+    """
+    settles = gains.hold.prevented(name) >= _SETTLED and gains.hold.kept(name, rival) >= 1
+    return settles and _FAR_BEHIND <= gains.kept(name, rival) < KEEPS
+
+
 def _clearly_behind(name: str, rival: str, gains: Gains) -> bool:
-    return gains.difference(name, rival, KEEPS).high < 0
+    return gains.difference(name, rival, KEEPS).high < 0 and not _makes_up(name, rival, gains)
 
 
 def _unsettled_leads(sound: list[str], gains: Gains) -> dict[str, Ruling]:
@@ -135,6 +160,7 @@ def _unsettled_leads(sound: list[str], gains: Gains) -> dict[str, Ruling]:
         if name not in precise
         and _FAR_BEHIND <= gains.kept(leader, name) < KEEPS
         and not _clearly_behind(leader, name, gains)
+        and not _makes_up(leader, name, gains)
     }
 
 
@@ -170,7 +196,12 @@ def _beside_rivals(entrant: Entrant, sound: list[str], best: str | None, gains: 
 def _keeps(name: str, rival: str, gains: Gains) -> str:
     kept = gains.kept(name, rival)
     share = f"{kept:.0%}" if kept > 0.005 else "none"
-    return f"on the same {gains.texts(name, rival)} texts it has {share} of that method's gain over random"
+    words = f"on the same {gains.texts(name, rival)} texts it has {share} of that method's gain over random"
+    if _makes_up(name, rival, gains):
+        return f"{words}, and its top few tokens settle the prediction, so the rest count for little"
+    if _holds_less(name, rival, gains) and kept >= KEEPS:
+        return f"{words}, but its top few tokens hold the prediction less well"
+    return words
 
 
 def _cheapest(entrants: list[Entrant]) -> list[str]:

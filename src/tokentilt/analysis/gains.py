@@ -2,6 +2,8 @@
 
 A text's gain is the mean of four: in sufficiency and in comprehensiveness, with tokens deleted and with
 tokens masked. So no method wins by hiding tokens in the way that one test does.
+
+A text's hold is how much less the prediction slips, while the top tokens stay, than for a random ranking.
 """
 
 from collections.abc import Iterator
@@ -18,18 +20,21 @@ from tokentilt.analysis.quality import beside_chance
 DECISIVE = 0.02
 
 # Each part: its sign, and the metrics that it is taken from, of which the first that was measured counts.
-_PARTS = {
+Parts = dict[str, tuple[int, tuple[str, ...]]]
+_GAIN: Parts = {
     "deleted_sufficiency": (-1, ("aopc_sufficiency", "sufficiency")),
     "deleted_comprehensiveness": (1, ("aopc_comprehensiveness", "comprehensiveness")),
     "masked_sufficiency": (-1, ("masked_aopc_sufficiency", "masked_sufficiency")),
     "masked_comprehensiveness": (1, ("masked_aopc_comprehensiveness", "masked_comprehensiveness")),
 }
+_HOLD: Parts = {"deleted_hold": (-1, ("slip",)), "masked_hold": (-1, ("masked_slip",))}
 
 
-class Gains:
+class Measure:
     """From the evidence on one dataset and model. `units` gives each instance's unit of resampling."""
 
-    def __init__(self, tests: pd.DataFrame, units: pd.Series, draws: int) -> None:
+    def __init__(self, name: str, made_of: Parts, tests: pd.DataFrame, units: pd.Series, draws: int) -> None:
+        self._name = name
         self._draws, self._instances, self._units = draws, units.index, units.to_numpy()
         # By method and part: the signed value and chance level [2, texts], as means over seeds.
         self._parts: dict[str, dict[str, np.ndarray]] = {}
@@ -37,12 +42,12 @@ class Gains:
         means = measured.groupby(["method", "metric", "instance"])[["value", "chance"]].mean()
         by_metric = dict(list(means.groupby(["method", "metric"])))
         for method in measured["method"].unique():
-            for part, (sign, metrics) in _PARTS.items():
-                if found := [by_metric[method, name] for name in metrics if (method, name) in by_metric]:
+            for part, (sign, metrics) in made_of.items():
+                if found := [by_metric[method, one] for one in metrics if (method, one) in by_metric]:
                     aligned = found[0].droplevel(["method", "metric"]).reindex(self._instances)
                     self._parts.setdefault(method, {})[part] = sign * aligned.to_numpy().T
         for parts in self._parts.values():
-            parts["gain"] = np.mean([*parts.values()], axis=0)
+            parts[name] = np.mean([*parts.values()], axis=0)
 
     def __contains__(self, method: str) -> bool:
         return method in self._parts
@@ -50,7 +55,7 @@ class Gains:
     def _gain(self, method: str) -> np.ndarray:
         if method not in self:
             return np.full(len(self._units), np.nan)
-        value, chance = self._parts[method]["gain"]
+        value, chance = self._parts[method][self._name]
         return value - chance
 
     def _shared(self, *methods: str) -> np.ndarray:
@@ -77,8 +82,15 @@ class Gains:
         own, rivals = (self._gain(name)[shared].sum() for name in (method, rival))
         return float(own / rivals if rivals > 0 else own >= rivals)
 
+    def prevented(self, method: str) -> float:
+        """Of a loss: the share of a random ranking's that the method avoids, or 0 if it was not measured."""
+        if method not in self:
+            return 0
+        loss, at_random = -np.nansum(self._parts[method][self._name], axis=1)
+        return float(1 - loss / at_random) if at_random > 0 else 0
+
     def rows(self) -> Iterator[dict[str, Any]]:
-        """The `gains` table. Sufficiency has its sign turned, so that higher is better throughout."""
+        """For the `gains` table. Signs are turned, so that higher is better throughout."""
         for method, parts in self._parts.items():
             for metric, (value, chance) in parts.items():
                 summary = beside_chance(value, chance, self._units, self._draws, level=DECISIVE)
@@ -88,5 +100,11 @@ class Gains:
         for first, second in combinations(sorted(self._parts), 2):
             if texts := self.texts(first, second):
                 difference, low, high = self.difference(first, second)
-                pair = {"method_a": first, "method_b": second, "metric": "gain", "n": texts}
+                pair = {"method_a": first, "method_b": second, "metric": self._name, "n": texts}
                 yield {**pair, "difference": difference, "ci_low": low, "ci_high": high}
+
+
+class Gains(Measure):
+    def __init__(self, tests: pd.DataFrame, units: pd.Series, draws: int) -> None:
+        super().__init__("gain", _GAIN, tests, units, draws)
+        self.hold = Measure("hold", _HOLD, tests, units, draws)

@@ -136,8 +136,8 @@ class _Collected:
             ],
             "cues": list(quality.cue_rows(panel, rankings, axes["position"], draws)),
             "checks": checked,
-            "gains": list(contest.gains.rows()),
-            "comparisons": list(contest.gains.comparisons()),
+            "gains": [*contest.gains.rows(), *contest.gains.hold.rows()],
+            "comparisons": [*contest.gains.comparisons(), *contest.gains.hold.comparisons()],
             "skew": list(skew_rows(panel, rankings, axes, top_k)),
             "examples": example_rows(panel, rows),
         }

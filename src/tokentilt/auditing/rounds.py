@@ -106,7 +106,8 @@ class Rounds:
             self.work.seconds(NATURAL, one, TESTED, afresh=True) for one in (name, decision.choice)
         )
         # A dearer method was passed over for not being a tenth better, which takes fewer texts to see.
-        return self.work.counts[NATURAL][name] < (PRECISE if own > chosen else TESTED)
+        passed_over = own > chosen and name not in decision.ahead
+        return self.work.counts[NATURAL][name] < (PRECISE if passed_over else TESTED)
 
     def _running(self, decision: Decision) -> list[str]:
         out = (Advice.AVOID, Advice.CONTROL)

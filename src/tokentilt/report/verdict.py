@@ -110,7 +110,7 @@ def _cost(row: Row) -> str:
 
 
 def _lead(result: Tables, best: Row, advised: Row) -> str:
-    pairs, names = result.comparisons, [best["method"], advised["method"]]
+    pairs, names = result.comparisons.query("metric == 'gain'"), [best["method"], advised["method"]]
     pairs = pairs[(pairs["dataset"] == best["dataset"]) & (pairs["model"] == best["model"])]
     pair = pairs[pairs["method_a"].isin(names) & pairs["method_b"].isin(names)]
     clear = ((pair["ci_low"] > 0) | (pair["ci_high"] < 0)).any()

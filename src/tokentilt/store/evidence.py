@@ -14,6 +14,8 @@ SCHEMA = pa.schema(
 # The fall in output with the top tokens alone, and without them; for top-k, and over all cut-offs.
 DELETED = ("sufficiency", "comprehensiveness", "aopc_sufficiency", "aopc_comprehensiveness")
 MASKED = tuple(f"masked_{metric}" for metric in DELETED)
+# How far the logit slips when the first few tokens stay, and a random half of the others is hidden.
+DELETED_SLIP, MASKED_SLIP = "slip", "masked_slip"
 # The rank correlation of a text's scores with those for another class, and with those of random weights.
 OTHER_CLASS, RANDOM_WEIGHTS = "other_class", "random_weights"
 # The Shapley value of the token at `position`. It belongs to no method.

@@ -14,8 +14,8 @@ REVISIONS = {
     "probe": 2,
     "train": 1,
     "attribute": 1,
-    "faithfulness": 2,
-    "analyse": 2,
+    "faithfulness": 3,
+    "analyse": 3,
     "report": 2,
     "reliance": 1,
 }

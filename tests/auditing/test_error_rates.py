@@ -1,0 +1,47 @@
+"""How often a whole audit errs, under real WordPiece, byte-level and SentencePiece tokenizers."""
+
+import os
+
+import additive
+import pandas as pd
+import pytest
+from additive import Planted
+from planted import one
+from transformers import AutoTokenizer
+
+import tokentilt
+
+TOKENIZERS = ("google/bert_uncased_L-2_H-128_A-2", "FacebookAI/roberta-base", "google/flan-t5-small")
+METHODS = {
+    "exact": Planted(),
+    "first": Planted(first=0.15),
+    "equal_1": Planted(noise=0.5, stream=1),
+    "equal_2": Planted(noise=0.5, stream=2),
+}
+
+
+@pytest.mark.real
+def test_error_rates_through_the_whole_audit():
+    tokenizers = [AutoTokenizer.from_pretrained(name) for name in TOKENIZERS]
+    seeds = range(1000, 1000 + int(os.environ.get("TRIALS", 30)))
+    trials = pd.DataFrame(trial(tokenizers[seed % 3], 2.0 * (seed % 2), seed) for seed in seeds)
+    print(f"\nOf {len(trials)} trials:\n{trials.sum()}")
+    rates = trials.mean()
+    assert rates["exact blamed"] <= 0.07 and rates["noisy blamed"] <= 0.07
+    assert rates["first token blamed"] >= 0.9
+    assert rates["equal called better"] <= 0.07 and rates["best dropped"] <= 0.05
+
+
+def trial(tokenizer, recency, seed):
+    model, texts = additive.build(tokenizer, recency, seed), additive.texts(192, seed)
+    result = tokentilt.audit(model, texts, METHODS, tokenizer, seed=seed, analysis={"resamples": 200})
+    card = result.scorecard.set_index("method")
+    blamed = card["skew_source"] == "method"
+    pair = one(result.comparisons, metric="gain", method_a="equal_1", method_b="equal_2")
+    return {
+        "exact blamed": blamed["exact"],
+        "noisy blamed": blamed["equal_1"],
+        "first token blamed": blamed["first"],
+        "equal called better": pair["ci_low"] > 0 or pair["ci_high"] < 0,
+        "best dropped": card.loc["exact", "advice"] == "avoid",
+    }
