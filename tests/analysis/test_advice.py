@@ -56,6 +56,7 @@ def test_a_suspected_skew_yields_only_to_a_method_that_was_tested_as_well(rivals
         (0.8, (0.7, 0.6), ["avoid", "use"]),
         (0.6, (0.98, 0.95), ["avoid", "use"]),
         (0.95, (0.7, 0.95), ["fine", "use"]),
+        (1.1, (0.7, 0.95), ["fine", "use"]),
         (0.95, (0.5, 0.7), ["use", "fine"]),
     ],
 )

@@ -76,12 +76,10 @@ def advise(entrants: Sequence[Entrant], gains: Gains, random_labels: bool = Fals
     if decision.best is None:
         return decision
 
-    good_enough = [
-        entrant
-        for entrant in contenders
-        if entrant.name == decision.best
-        or (entrant.name in sound and all(_keeps_up(entrant.name, rival, gains) for rival in sound))
-    ]
+    able = {name for name in sound if all(_keeps_up(name, rival, gains) for rival in sound)}
+    if not any(_holds_less(decision.best, name, gains) for name in able):
+        able.add(decision.best)
+    good_enough = [entrant for entrant in contenders if entrant.name in able]
     # Too few texts to convict a suspect are no reason to prefer it to a method that was tested as well.
     best_probed = max((one.probed for one in good_enough if not one.suspect), default=-1)
     suspects = [one.name for one in good_enough if one.suspect and one.probed <= best_probed]

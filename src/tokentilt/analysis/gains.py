@@ -21,6 +21,7 @@ DECISIVE = 0.02
 
 # Each part: its sign, and the metrics that it is taken from, of which the first that was measured counts.
 Parts = dict[str, tuple[int, tuple[str, ...]]]
+
 _GAIN: Parts = {
     "deleted_sufficiency": (-1, ("aopc_sufficiency", "sufficiency")),
     "deleted_comprehensiveness": (1, ("aopc_comprehensiveness", "comprehensiveness")),
