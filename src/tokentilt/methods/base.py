@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, get_args
 
@@ -56,6 +57,7 @@ class Method(Settings):
     needs: ClassVar[Need | None] = None
     shard: ClassVar[int] = 16  # texts between two saves
     revision: ClassVar[int] = 1  # raised by a change that corrects the method's scores
+    _library: ClassVar[str] = ""  # a module that takes seconds to import, which are no part of a text's cost
 
     def explain(self, engine: Engine, text: Tokens, rng: np.random.Generator) -> Any:
         """One score for each of the text's tokens, boundary tokens included; or None to skip it.
@@ -177,6 +179,13 @@ def _methods_in(value: Any) -> list[Method]:
     if isinstance(value, list | tuple):
         return [inner for item in value for inner in _methods_in(item)]
     return [value] if isinstance(value, Method) else []
+
+
+def import_libraries(method: Method) -> None:
+    if method._library:
+        import_module(method._library)
+    for inner in method.wrapped_methods():
+        import_libraries(inner)
 
 
 def _described(value: Any, defaults: bool) -> Any:

@@ -65,6 +65,7 @@ class Gradient(Method):
     sampling: ClassVar[bool] = False
     needs: ClassVar[Need | None] = "gradients"
     times_input: ClassVar[bool] = True
+    _library: ClassVar[str] = "captum.attr"
 
     def requirements(self) -> list[Need]:
         return (

@@ -27,6 +27,7 @@ class PartitionShap(Perturbation):
 
     sampling: ClassVar[bool] = False
     shard: ClassVar[int] = 32
+    _library: ClassVar[str] = "shap"
 
     def explain_many(
         self, engine: Engine, texts: Sequence[Tokens], rngs: Sequence[np.random.Generator]
@@ -61,6 +62,7 @@ class KernelShap(Perturbation):
     """Masks. A long text gets at least twice as many as it has tokens, or the regression has no solution."""
 
     shard: ClassVar[int] = 8
+    _library: ClassVar[str] = "shap"
 
     def explain_many(
         self, engine: Engine, texts: Sequence[Tokens], rngs: Sequence[np.random.Generator]

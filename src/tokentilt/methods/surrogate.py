@@ -33,6 +33,7 @@ class Lime(Perturbation):
     """Hide and score boundary tokens too."""
 
     shard: ClassVar[int] = 8
+    _library: ClassVar[str] = "lime.lime_base"
 
     def requirements(self) -> list[Need]:
         if self.kernel == "lime":

@@ -15,7 +15,7 @@ from tokentilt.core.texts import Text, word_spans
 from tokentilt.core.version import __version__
 from tokentilt.engine.core import Engine
 from tokentilt.methods import algorithm
-from tokentilt.methods.base import Filler, Method, Scores
+from tokentilt.methods.base import Filler, Method, Scores, import_libraries
 from tokentilt.models.tokens import Tokens
 from tokentilt.run.labelling import class_index
 from tokentilt.run.probe import shuffled
@@ -51,6 +51,7 @@ def explain_shard(
                     f"{name} does not apply to this model: {reason}. Leave it out for this model."
                 )
             aimed = [_aim(engine, text, method) for text in encoded]
+            import_libraries(method)
             started = time.perf_counter()
             scores = _run(engine, name, method, aimed, seed)
             seconds += time.perf_counter() - started
