@@ -49,6 +49,7 @@ _TEXT = (  # noqa: SIM905
 ).split()
 _FORMULA = re.compile(r"'|\s*[=+@-]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
+_ADDED = {"blurred"}  # columns that a table of this format version may lack
 
 
 def shaped(name: str, rows: Any) -> pd.DataFrame:
@@ -87,7 +88,7 @@ def read_csv(path: Path, name: str, whole: bool = True) -> pd.DataFrame:
     """Unless the table must be `whole`, the columns that it lacks are left empty."""
     try:
         table = pd.read_csv(path, dtype="str", keep_default_na=False)
-        table = table[COLUMNS[name]] if whole else table
+        table = table[[c for c in COLUMNS[name] if c in table or c not in _ADDED]] if whole else table
         for column in table:
             cells = table[column]
             table[column] = cells.str.removeprefix("'") if column in _TEXT else cells.replace("", None)
