@@ -35,7 +35,7 @@ def deletion_tests(
     known = {} if known is None else known
     scored = {instance: own for instance, own in rows.groupby("instance") if np.isfinite(own["score"]).all()}
     encoded = engine.task.encode([text for text in texts if text.instance in scored])
-    ways = {"delete": (*evidence.DELETED, evidence.DELETED_SLIP)}
+    ways: dict[str, tuple[str, ...]] = {"delete": (*evidence.DELETED, evidence.DELETED_SLIP)}
     if engine.task.can_mask:
         ways["mask"] = (*evidence.MASKED, evidence.MASKED_SLIP)
     records = []
