@@ -77,7 +77,8 @@ def test_a_skew_that_the_model_shares_counts_against_no_method():
     exact, skewed = (one(result.scorecard, method=name) for name in ("exact", "skewed"))
     assert exact[["verdict", "skew_source", "advice"]].tolist() == ["biased", "model", "use"]
     assert skewed[["skew_source", "skew_place", "advice"]].tolist() == ["method", "the first token", "avoid"]
-    assert skewed["own_skew_low"] < 0.3 < skewed["own_skew_high"]
+    chance = one(result.skew, dataset="data-shuffled", method="skewed", axis="first_token")["chance"]
+    assert skewed["own_skew_low"] < 0.3 * (1 - chance) < skewed["own_skew_high"]
     assert "The model itself leans on position" in " ".join(result.verdict.split())
     assert {cell["texts"] for cell in result.about["cells"]} == {100}
 
@@ -114,7 +115,7 @@ def test_where_nothing_beats_random_that_is_said():
 
 def test_comparisons_are_paired_means_of_the_gains(result):
     pair = one(result.comparisons, metric="gain", method_a="cheap", method_b="dear")
-    gains = result.gains.query("metric.str.endswith(('sufficiency', 'comprehensiveness'))")
+    gains = result.gains[result.gains["metric"].str.contains("sufficiency|comprehensiveness")]
     gains = gains.groupby("method")["excess"].mean()
     assert pair["difference"] == pytest.approx(gains["cheap"] - gains["dear"]) and pair["n"] == 96
     alone = one(result.gains, method="dear", metric="gain")
