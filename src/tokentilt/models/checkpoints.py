@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from tokentilt.core.errors import InputError, first_line
+from tokentilt.models import hub
 
 ADAPTER_CONFIG = "adapter_config.json"
 _TOKENIZER_FILES = ("tokenizer*", "vocab.*", "*.model")
-_ELSEWHERE = ["*/*"]  # exports and training states live in subfolders
 
 
 def fetch(
@@ -21,9 +21,11 @@ def fetch(
     folder = Path(checkpoint).expanduser()
     if not folder.is_dir():
         small = _small_files(trust_remote_code)
-        folder = _download(str(checkpoint), revision, [*small, "*.safetensors"])
+        folder = hub.download(str(checkpoint), revision, [*small, "*.safetensors"])
         if allow_pickle and not any(folder.glob("*.safetensors")):
-            folder = _download(str(checkpoint), revision, [*small, "pytorch_model*.bin", "adapter_model.bin"])
+            folder = hub.download(
+                str(checkpoint), revision, [*small, "pytorch_model*.bin", "adapter_model.bin"]
+            )
     if any((folder / name).is_file() for name in ("config_setfit.json", "model_head.pkl")):
         raise InputError(
             f"{checkpoint} is a SetFit model, whose head transformers cannot load. Pass the object that "
@@ -82,28 +84,8 @@ def read_json(file: Path) -> dict[str, Any]:
 
 def fetch_tokenizer(source: str | Path, trust_remote_code: bool = False) -> Path:
     folder = Path(source).expanduser()
-    return folder if folder.is_dir() else _download(str(source), None, _small_files(trust_remote_code))
+    return folder if folder.is_dir() else hub.download(str(source), None, _small_files(trust_remote_code))
 
 
 def _small_files(with_code: bool) -> list[str]:
     return ["*.json", "*.txt", "*.model", "*.jinja", "*.codes", *(["*.py"] if with_code else [])]
-
-
-def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.utils import tqdm
-
-    class Bars(tqdm):
-        """Shown only where a download takes a while, not on every use of a cached model."""
-
-        def __init__(self, *args: Any, **options: Any) -> None:
-            super().__init__(*args, **{**options, "leave": False, "delay": 2})
-
-    try:
-        wanted = {"allow_patterns": patterns, "ignore_patterns": _ELSEWHERE}
-        return Path(snapshot_download(name, revision=revision, tqdm_class=Bars, **wanted))  # type: ignore[call-overload]
-    except Exception as error:  # the client raises its own, httpx's and the standard library's errors
-        raise InputError(
-            f"'{name}' is no folder, and the Hugging Face Hub did not supply it ({type(error).__name__}). "
-            "Check its spelling and your connection; a private model needs `hf auth login`."
-        ) from None
