@@ -30,9 +30,11 @@ class Mirror(BaseHTTPRequestHandler):
         if file in self.server.refused or "all" in self.server.refused:
             status, headers = 400, {}
         elif path in ("/api/models/some/model", "/api/models/some/model/revision/main"):
-            listed = [{"rfilename": name} for name in ("gone.json", *HELD)]
+            listed = [{"rfilename": name} for name in ("gone.json", *HELD, "unmirrored.txt")]
             status, headers = 200, {}
             body = json.dumps({"id": "some/model", "sha": STALE, "siblings": listed}).encode()
+        elif file == "unmirrored.txt":
+            headers = {}
         elif path.startswith(("/some/model/resolve/main/", f"/some/model/resolve/{COMMIT}/")):
             headers = {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": COMMIT}
             if file in HELD:

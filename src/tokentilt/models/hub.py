@@ -1,6 +1,7 @@
 """Downloading a repository's files into the Hugging Face cache. Nothing here imports torch."""
 
 from fnmatch import fnmatchcase
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,7 @@ def download(name: str, revision: str | None, patterns: list[str]) -> Path:
 def _one_by_one(name: str, revision: str | None, files: list[str]) -> Path | None:
     """As transformers does. `snapshot_download` needs a listing of the tree, which some mirrors lack."""
     from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import RemoteEntryNotFoundError
+    from huggingface_hub.errors import EntryNotFoundError
     from huggingface_hub.utils import tqdm
 
     class Bars(tqdm):
@@ -45,10 +46,22 @@ def _one_by_one(name: str, revision: str | None, files: list[str]) -> Path | Non
     for file in sorted(files, key=lambda file: file.endswith(_WEIGHTS)):
         try:
             folder = Path(hf_hub_download(name, file, revision=revision, tqdm_class=Bars)).parent
-        except RemoteEntryNotFoundError:  # a mirror may list more than it holds
-            continue
+        except EntryNotFoundError as error:
+            if _is_absent(error):  # a mirror may list more than it holds
+                continue
+            raise
         revision = folder.name  # the commit, so that all files are of one
     return folder
+
+
+def _is_absent(error: Exception) -> bool:
+    """The client wraps a 404 that lacks the Hub's own headers like a lost connection."""
+    from huggingface_hub.errors import HfHubHTTPError
+
+    return any(
+        isinstance(one, HfHubHTTPError) and one.response.status_code == HTTPStatus.NOT_FOUND
+        for one in (error, error.__cause__)
+    )
 
 
 def _cached(name: str, revision: str | None, patterns: list[str], cause: Exception) -> Path:
