@@ -1,5 +1,6 @@
 """Whole audits of a model whose true explanation is known."""
 
+import re
 from typing import ClassVar
 
 import additive
@@ -98,6 +99,27 @@ def test_a_slow_machine_judges_fewer_methods_and_says_which(monkeypatch):
     assert set(card.loc[["a", "b", "c"], "gain_n"]) == {16}
     assert card.loc[card["advice"] == "use", "n"].item() >= 40  # beyond the budget, for a finding on bias
     assert "too little time to judge dear" in result.about["budget"]
+
+
+def test_the_budgets_that_an_audit_asks_for_judge_the_methods_that_it_names(monkeypatch):
+    monkeypatch.setattr(budget.Clock, "seconds", lambda self, kind, tokens: tokens * 1e-3)
+    methods = {"a": Planted(), "b": Planted(), "dear": Planted(cost=5000), "dearest": Planted(cost=500_000)}
+    asked = audit(methods, texts=48, minutes=0.01).about["budget"]
+    assert "For dear alone" in asked and "--max-length" not in asked
+    for minutes, unjudged in zip(re.findall(r"--minutes (\d+)", asked), ([], ["dearest"]), strict=True):
+        rulings = advice(audit(methods, texts=48, minutes=int(minutes)))
+        assert [name for name, ruling in rulings.items() if ruling == "not judged"] == unjudged
+
+
+def test_where_long_texts_leave_no_time_their_openings_are_suggested(monkeypatch):
+    monkeypatch.setattr(budget.Clock, "seconds", lambda self, kind, tokens: tokens * 1e-5)
+    tokenizer = tiny.byte_level(True)
+    model = additive.build(tokenizer)
+    model.config.max_position_embeddings = tokenizer.model_max_length = 160
+    texts = [" ".join(additive.texts(30, seed)) for seed in range(8)]
+    methods = {"a": Planted(), "b": Planted(), "dear": Planted(cost=500_000)}
+    result = tokentilt.audit(model, texts, methods, tokenizer, analysis=QUICK, minutes=0.01)
+    assert "--max-length 64" in result.about["budget"]
 
 
 class Steady(Planted):

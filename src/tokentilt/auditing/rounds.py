@@ -24,6 +24,7 @@ _SURE_PROBE = 96  # what the advised method may take beyond the budget, for a fi
 _FOR_THE_REST = 0.13  # of the budget: for starting, the analysis and the report
 _LONGEST_ENTRY = 0.5  # of the budget: a method whose first round takes longer, and over a minute, sits out
 _SMALL = 0.02  # of the budget: what the control, or the probe of a beaten method, may take
+_OPENING = 64  # tokens: the length to suggest where long texts leave no time
 
 
 def evenly(work: Work, standings: Standings, count: int) -> Tables:
@@ -215,17 +216,34 @@ class Rounds:
             )
         unjudged = card.loc[card["advice"] == Advice.NOT_JUDGED, "method"]
         if short := [name for name in unjudged if work.counts[NATURAL][name] < min(PRECISE, work.most(name))]:
-            more = sum(work.seconds(NATURAL, name, PRECISE) for name in short)
-            minutes = math.ceil((work.clock.spent + 2 * more) / (1 - _FOR_THE_REST) / 60)
-            sentences.append(
-                f"There was too little time to judge {', '.join(short)}. Run it again with "
-                f"--minutes {minutes}; the same --out keeps the work done."
-            )
+            sentences += self._remedies(short)
         if len(work.texts) < PROBES[0]:
             sentences.append(
                 f"There are only {len(work.texts)} texts; a finding on bias needs about {PROBES[0]}."
             )
         return " ".join(sentences)
+
+    def _remedies(self, unjudged: list[str]) -> list[str]:
+        minutes = self._minutes_to_judge(unjudged)
+        sentences = [
+            f"There was too little time to judge {', '.join(unjudged)}. Run it again with "
+            f"--minutes {minutes}; the same --out keeps the work done."
+        ]
+        by_cost = sorted(unjudged, key=lambda name: self._minutes_to_judge([name]))
+        cheaper = by_cost[: len(by_cost) // 2]
+        if cheaper and (fewer := self._minutes_to_judge(cheaper)) <= minutes / 2:
+            sentences.append(f"For {', '.join(cheaper)} alone, --minutes {fewer} will do.")
+        if (size := median(self.work.sizes)) > 2 * _OPENING:
+            sentences.append(
+                f"A typical text has {size:.0f} tokens; --max-length {_OPENING} is far quicker, but its "
+                "advice holds for the openings only."
+            )
+        return sentences
+
+    def _minutes_to_judge(self, names: list[str]) -> int:
+        """Twice their comparison, as the probe follows."""
+        more = sum(self.work.seconds(NATURAL, name, PRECISE) for name in names)
+        return math.ceil((self.work.clock.spent + 2 * more) / (1 - _FOR_THE_REST) / 60)
 
 
 def _skewed(tables: Tables) -> list[str]:

@@ -121,7 +121,7 @@ def _bias(row: Row) -> str:
     if row["position"] == CLEAN:
         return f"No position bias was found in {row['method']}, on {row['n']} texts."
     if row["position"] == INCONCLUSIVE:
-        return f"A position bias in {row['method']} is not ruled out: {row['position_detail']}."
+        return f"The test of {row['method']} for position bias is inconclusive: {row['position_detail']}."
     return f"The picks of {row['method']} show a position skew. {_whose(row)}".strip()
 
 
