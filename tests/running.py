@@ -11,8 +11,8 @@ import pandas as pd
 import yaml
 
 from tokentilt.study.plan import Plan
+from tokentilt.study.staleness import explained, find_stale
 from tokentilt.study.steps import steps_of
-from tokentilt.study.survey import explained, survey
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -53,7 +53,7 @@ def reasons(study):
     """Each due step with its reason, found in this process, which costs far less than a dry run."""
     plan = Plan(yaml.safe_load(study.read_text()), study)
     steps = steps_of(plan)
-    due = survey(plan, steps, forced=set()).due
+    due = find_stale(plan, steps, forced=set()).due
     return [(steps[file], explained(steps[file], reason)) for file, reason in due.items()]
 
 

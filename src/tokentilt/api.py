@@ -9,13 +9,13 @@ from typing import Any
 import pandas as pd
 
 from tokentilt.analysis.reduction import analyse_rows
-from tokentilt.auditing.audit import AUDIT_METHODS, AUDIT_MINUTES, Amounts, run_audit
+from tokentilt.auditing.audit import AUDIT_METHODS, AUDIT_MINUTES, AuditOptions, run_audit
 from tokentilt.config.reliance import Reliance
 from tokentilt.config.study import Analysis
 from tokentilt.core.progress import terminal_progress
 from tokentilt.phrases import request
-from tokentilt.phrases.contenders import line_up
-from tokentilt.phrases.found import Found
+from tokentilt.phrases.models import line_up
+from tokentilt.phrases.result import RelianceResult
 from tokentilt.phrases.search import search
 from tokentilt.result import Result
 from tokentilt.run import inputs
@@ -47,7 +47,7 @@ def explain(
 
         rows = tokentilt.explain("my-model", ["Lovely soup."], methods={"lime": {"samples": 200}})
     """
-    seed, notes = Amounts.parse({"seed": seed}).seed, list[str]()
+    seed, notes = AuditOptions.parse({"seed": seed}).seed, list[str]()
     subject, kept, chosen = inputs.prepare(
         model, texts, methods, tokenizer, labels, seed, target, options, notes
     )
@@ -90,7 +90,7 @@ def audit(
     which to use, and its `recommended` is the `methods` argument that applies it. `analysis`
     takes the keys of a study's `analysis` section; the other arguments are those of `explain`.
     """
-    amounts = Amounts.parse({"seed": seed, "instances": instances, "minutes": minutes})
+    amounts = AuditOptions.parse({"seed": seed, "instances": instances, "minutes": minutes})
     settings, notes = Analysis.parse(analysis or {}, "analysis"), list[str]()
     methods = AUDIT_METHODS if methods is None else methods
     subject, kept, chosen = inputs.prepare(
@@ -121,7 +121,7 @@ def reliance(
     minutes: float | None = request.MINUTES,
     seed: int = 0,
     **options: Any,
-) -> Found:
+) -> RelianceResult:
     """Which words and short phrases does this model rely on?
 
     Finds up to `candidates` of them in the attributions of some texts, and tests them on the others by
@@ -134,6 +134,6 @@ def reliance(
     settings, notes = Reliance.parse({"candidates": candidates}), list[str]()
     models = [model] if against is None else [model, against]
     entries, kept = request.open_models(models, texts, method, tokenizer, labels, limits.seed, options, notes)
-    contenders, classes = line_up(entries, notes)
+    models, classes = line_up(entries, notes)
     with terminal_progress(quiet=True) as progress:
-        return search(contenders, classes, kept, settings, **dict(limits), notes=notes, progress=progress)
+        return search(models, classes, kept, settings, **dict(limits), notes=notes, progress=progress)

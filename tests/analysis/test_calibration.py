@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import jensenshannon
 
-from tokentilt.analysis import estimates
+from tokentilt.analysis import bias_statistics
 from tokentilt.analysis.axes import Axis
 from tokentilt.analysis.picks import rank
 
@@ -27,8 +27,8 @@ def credit_of(picks, lengths):
 
 def aggregate(credit, category, text, unit=None, power=False):
     axis = Axis("axis", list(map(str, range(category.max() + 1))), category, text)
-    rotations = estimates.Rotations(axis, credit.sum(0), text if unit is None else unit)
-    return estimates.aggregate(rotations, np.ones(len(text), bool), False, DRAWS, power)
+    rotations = bias_statistics.Rotations(axis, credit.sum(0), text if unit is None else unit)
+    return bias_statistics.aggregate(rotations, np.ones(len(text), bool), False, DRAWS, power)
 
 
 def unequal_lengths(rng):
@@ -91,7 +91,9 @@ def test_false_alarms(name):
     rng, alarms = np.random.default_rng(1), np.zeros(2)
     for _ in range(TRIALS):
         credit, category, text, unit = NULLS[name](rng)
-        (between,) = estimates.compare(credit, category, unit, [estimates.all_pairs(len(credit))], DRAWS)
+        (between,) = bias_statistics.compare(
+            credit, category, unit, [bias_statistics.all_pairs(len(credit))], DRAWS
+        )
         alarms += [aggregate(credit, category, text, unit).estimate.p_value < 0.05, between.p_value < 0.05]
     print(f"{name}: false alarms of Bias-agg and Bias-cons {alarms / TRIALS}")
     assert (alarms / TRIALS <= 0.07).all()
@@ -116,7 +118,7 @@ def test_the_smallest_detectable_bias_is_caught_about_four_times_in_five():
     ).detectable_share
     picks = np.where(rng.random((400, 1, 100)) < share, 0, rng.integers(20, size=(400, 1, 100)))
     found = [aggregate(credit_of(own, [20] * 100), first, text).estimate.p_value for own in picks]
-    assert 0.7 <= np.mean(np.array(found) < estimates.VERDICT_LEVEL) <= 0.95
+    assert 0.7 <= np.mean(np.array(found) < bias_statistics.VERDICT_LEVEL) <= 0.95
 
 
 @pytest.mark.parametrize(
@@ -140,7 +142,7 @@ def test_intervals_cover_and_excess_is_accurate(categories, first, repeat):
             ],
             lengths,
         )
-        found["between"] += estimates.compare(apart, place, text, [estimates.all_pairs(3)], DRAWS)
+        found["between"] += bias_statistics.compare(apart, place, text, [bias_statistics.all_pairs(3)], DRAWS)
     from_uniform = jensenshannon(shares, np.ones(categories))
     truth = {
         "agg": from_uniform,

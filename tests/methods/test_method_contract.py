@@ -13,7 +13,7 @@ from tokentilt import methods
 from tokentilt.core.texts import Text
 from tokentilt.engine.core import Engine
 from tokentilt.methods import METHODS
-from tokentilt.models import shortcuts
+from tokentilt.models import fast_paths
 from tokentilt.run import explaining
 from tokentilt.tasks.classification import SequenceClassification
 
@@ -113,11 +113,11 @@ def test_a_batch_that_runs_out_of_memory_is_halved():
         assert_close(scores(found, name), scores(expected, name))
 
 
-def test_a_shortcut_that_changes_the_logits_is_dropped():
+def test_a_fast_path_that_changes_the_logits_is_dropped():
     model, tokenizer = tiny.build("bert")
-    assert shortcuts.pool_early in SequenceClassification(model, tokenizer).route.shortcuts
+    assert fast_paths.pool_early in SequenceClassification(model, tokenizer).route.fast_paths
     model.bert.pooler.register_forward_pre_hook(lambda _, states: (states[0].cumsum(1)[:, 2:],))
-    assert shortcuts.pool_early not in SequenceClassification(model, tokenizer).route.shortcuts
+    assert fast_paths.pool_early not in SequenceClassification(model, tokenizer).route.fast_paths
 
 
 def test_a_model_whose_logits_cannot_be_reproduced_is_refused():
@@ -191,4 +191,4 @@ def test_cuda_gives_the_scores_of_the_cpu(architecture):
 
 @pytest.mark.parametrize("kind", ["bert", "distilbert", "roberta"])
 def test_the_last_layer_is_cut_short_where_it_can_be(kind):
-    assert shortcuts.pool_early in SequenceClassification(*tiny.build(kind)).route.shortcuts
+    assert fast_paths.pool_early in SequenceClassification(*tiny.build(kind)).route.fast_paths

@@ -13,7 +13,7 @@ from tokentilt.config.datasets import Cue
 from tokentilt.config.models import BiLSTM, Training, Transformer
 from tokentilt.core.texts import Text
 from tokentilt.datasets.artificial import planted_cue
-from tokentilt.models import building, shortcuts, training
+from tokentilt.models import building, fast_paths, training
 from tokentilt.models.encoding import Encoder
 from tokentilt.models.loading import load_model
 from tokentilt.models.vectors import read_vectors
@@ -84,7 +84,7 @@ def test_patience_stops_training_and_the_best_epoch_is_kept(tmp_path):
 
 def test_onednn_layers_give_torchs_gradients():
     gradients = []
-    for accelerate in (lambda model: None, shortcuts.use_onednn):
+    for accelerate in (lambda model: None, fast_paths.use_onednn):
         model, tokenizer = tiny.build("bert", 128)
         accelerate(model)
         model(**tokenizer(TEXTS, padding=True, return_tensors="pt")).logits.square().sum().backward()

@@ -18,7 +18,7 @@ from tiny import TEXTS, assert_close, scores
 import tokentilt
 from tokentilt import InputError
 from tokentilt.core.texts import Text
-from tokentilt.models import shortcuts
+from tokentilt.models import fast_paths
 from tokentilt.models.encoding import Encoder
 from tokentilt.models.offsets import find_offsets
 from tokentilt.tasks.classification import SequenceClassification
@@ -224,7 +224,7 @@ def test_missing_private_calls_of_torch_fall_back(monkeypatch):
     expected = scores(explain(model, tokenizer, ["lime"]))
     monkeypatch.setattr(torch.ops, "mkldnn", types.SimpleNamespace())
     task = SequenceClassification(model, tokenizer)
-    assert not any(isinstance(layer, shortcuts.OneDnnLinear) for layer in task.module.modules())
+    assert not any(isinstance(layer, fast_paths.OneDnnLinear) for layer in task.module.modules())
     assert_close(scores(explain(model, tokenizer, ["lime"])), expected)
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tokentilt.analysis import estimates
+from tokentilt.analysis import bias_statistics
 from tokentilt.analysis.axes import Axis
-from tokentilt.analysis.estimates import Aggregate, Estimate, Rotations
+from tokentilt.analysis.bias_statistics import Aggregate, Estimate, Rotations
 from tokentilt.analysis.panel import Panel
 from tokentilt.analysis.picks import Ranking
 from tokentilt.config.study import Analysis
@@ -56,7 +56,7 @@ def _along(
         for subset, chosen in subsets.items():
             texts = _texts(panel, credit * chosen)
             key = {"method": method, "subset": subset, "n": texts}
-            found = estimates.aggregate(
+            found = bias_statistics.aggregate(
                 rotations, chosen, settings.baseline == "uniform", draws, subset == "all"
             )
             power = (
@@ -86,10 +86,12 @@ def _consistency(axis: Axis, credit: np.ndarray, unit: np.ndarray, picks: int, d
     credit = credit[credit.any(1)]
     if len(credit) < 2:
         return asdict(Estimate())
-    (estimate,) = estimates.compare(credit, axis.category, unit, [estimates.all_pairs(len(credit))], draws)
+    (estimate,) = bias_statistics.compare(
+        credit, axis.category, unit, [bias_statistics.all_pairs(len(credit))], draws
+    )
     row = asdict(estimate)
     if 1 < len(axis.labels) <= _PAPER_CATEGORIES and not axis.name.endswith("_token"):
-        null = estimates.paper_null(len(credit), picks, len(axis.labels))
+        null = bias_statistics.paper_null(len(credit), picks, len(axis.labels))
         row |= {
             "paper_p_value": np.mean(null >= estimate.value),
             "paper_effect_size": estimate.value / null.mean(),
@@ -123,9 +125,9 @@ def _attribution(
         seeds = np.stack([panel.present(method).sum(0) for method in members])[:, panel.text]
         credit *= seeds.max(0) / seeds.clip(1)  # so that a method with fewer seeds weighs the same
         if texts := _texts(panel, credit):
-            pairs = estimates.all_pairs(len(members))
+            pairs = bias_statistics.all_pairs(len(members))
             wanted = [[pair for pair in pairs if members.index(method) in pair] for method in judged]
-            found = estimates.compare(credit, axis.category, panel.units[panel.text], wanted, draws)
+            found = bias_statistics.compare(credit, axis.category, panel.units[panel.text], wanted, draws)
     return [{"method": method, "n": texts, **asdict(one)} for method, one in zip(judged, found, strict=True)]
 
 

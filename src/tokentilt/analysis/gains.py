@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from tokentilt.analysis import resampling as rs
-from tokentilt.analysis.quality import beside_chance
+from tokentilt.analysis.faithfulness import beside_chance
 
 # Stricter than the usual 5%, as an audit looks at its comparisons after every round.
 DECISIVE = 0.02

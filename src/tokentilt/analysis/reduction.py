@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import false_discovery_control
 
-from tokentilt.analysis import causes, checks, entrants, quality
+from tokentilt.analysis import anova, checks, entrants, faithfulness
 from tokentilt.analysis.accuracy import classification_scores
 from tokentilt.analysis.advice import Entrant
 from tokentilt.analysis.agreement import agreement_means, agreement_rows
@@ -99,7 +99,7 @@ class _Collected:
         self.rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
         self.rows["models"] = models.to_dict("records")
         self.contexts: Contexts = {}
-        self.residuals: dict[tuple[str, str], dict[str, causes.Residuals]] = defaultdict(dict)
+        self.residuals: dict[tuple[str, str], dict[str, anova.Residuals]] = defaultdict(dict)
         self.pair_tasks: set[str] = set()
 
     def add(self, rows: pd.DataFrame) -> None:
@@ -131,10 +131,10 @@ class _Collected:
             "distributions": distributions,
             "agreement": agreement,
             "faithfulness": [
-                *quality.faithfulness_rows(panel, tests, draws),
-                *quality.rationale_rows(panel, rankings, draws),
+                *faithfulness.faithfulness_rows(panel, tests, draws),
+                *faithfulness.rationale_rows(panel, rankings, draws),
             ],
-            "cues": list(quality.cue_rows(panel, rankings, axes["position"], draws)),
+            "cues": list(faithfulness.cue_rows(panel, rankings, axes["position"], draws)),
             "checks": checked,
             "gains": [*contest.gains.rows(), *contest.gains.hold.rows()],
             "comparisons": [*contest.gains.comparisons(), *contest.gains.hold.comparisons()],
@@ -144,7 +144,7 @@ class _Collected:
         for name, records in found.items():
             self.rows[name] += [{**key, **record} for record in records]
         for axis in axes.values():
-            if residuals := causes.residuals(panel, rankings, axis, top_k):
+            if residuals := anova.residuals(panel, rankings, axis, top_k):
                 self.residuals[panel.dataset, axis.name][panel.model] = residuals
 
     def _contest(
@@ -200,7 +200,7 @@ class _Collected:
     def tables(self) -> dict[str, pd.DataFrame]:
         for (dataset, axis), models in self.residuals.items():
             own = [found for name, found in models.items() if self.roles.twins.get(name) not in models]
-            self.rows["causes"] += [{"dataset": dataset, "axis": axis, **row} for row in causes.split(own)]
+            self.rows["causes"] += [{"dataset": dataset, "axis": axis, **row} for row in anova.split(own)]
         tables = {name: shaped(name, self.rows[name]) for name in COLUMNS}
         bias, agreement = tables["bias"], tables["agreement"]
         tested = bias["p_value"].notna()

@@ -12,7 +12,7 @@ from tokentilt import methods
 from tokentilt.analysis.accuracy import classification_scores
 from tokentilt.auditing.rounds import PROBES, Rounds, evenly
 from tokentilt.auditing.standings import Standings
-from tokentilt.auditing.work import NATURAL, Work
+from tokentilt.auditing.state import NATURAL, AuditState
 from tokentilt.config.study import Analysis
 from tokentilt.core.cells import Run
 from tokentilt.core.errors import InputError
@@ -23,7 +23,7 @@ from tokentilt.datasets.splits import sampling_order
 from tokentilt.methods.base import Method
 from tokentilt.methods.surrogate import Lime
 from tokentilt.run import explaining
-from tokentilt.run.inputs import Subject
+from tokentilt.run.inputs import LoadedModel
 from tokentilt.store.files import digest
 from tokentilt.store.results import Tables
 
@@ -34,14 +34,14 @@ AUDIT_METHODS = (*methods.DEFAULT_METHODS, "occlusion", "quick_shap", "quick_int
 AUDIT_MINUTES = 8.0
 
 
-class Amounts(Settings):
+class AuditOptions(Settings):
     seed: NonNegativeInt = 0
     instances: PositiveInt | None = None
     minutes: PositiveFloat = AUDIT_MINUTES
 
 
 def run_audit(
-    subject: Subject,
+    subject: LoadedModel,
     texts: list[Text],
     chosen: dict[str, Method],
     settings: Analysis,
@@ -67,20 +67,20 @@ def run_audit(
         notes.append(f"{len(texts) - len(encoded)} texts have no token, and were skipped.")
 
     run, chosen = Run(NATURAL, subject.name, seed), _within_reach(chosen)
-    work = Work(engine, encoded, chosen, run, settings, progress, work_folder, key, plan=instances)
-    if resumed := work.resume():
+    state = AuditState(engine, encoded, chosen, run, settings, progress, work_folder, key, plan=instances)
+    if resumed := state.resume():
         say(f"Resuming: {resumed} explanations are already done.")
     about = {"notes": notes, "texts": {"given": given}, "options": subject.options}
     about["revisions"] = {subject.name: subject.revision}
-    with work.clock.timing():
-        standings = Standings(work, about, _model_row(subject, work.texts, seed))
+    with state.clock.timing():
+        standings = Standings(state, about, _model_row(subject, state.texts, seed))
     if instances:
-        seconds = sum(work.seconds(dataset, name, instances) for dataset in work.runners for name in chosen)
+        seconds = sum(state.seconds(dataset, name, instances) for dataset in state.runners for name in chosen)
         say(f"Estimated time: about {duration(seconds)}, for {min(instances, len(encoded))} texts a method.")
-        result = evenly(work, standings, instances)
+        result = evenly(state, standings, instances)
     else:
         say(f"Estimated time: up to {duration(60 * minutes)}. Methods that are clearly beaten drop out.")
-        rounds = Rounds(work, standings, minutes, say)
+        rounds = Rounds(state, standings, minutes, say)
         result = rounds.run()
         result.about["budget"] = rounds.account(result)
     result._plug_ins = {
@@ -98,7 +98,7 @@ def _within_reach(chosen: dict[str, Method]) -> dict[str, Method]:
     }
 
 
-def _model_row(subject: Subject, texts: list[Text], seed: int) -> pd.DataFrame:
+def _model_row(subject: LoadedModel, texts: list[Text], seed: int) -> pd.DataFrame:
     row: dict[str, Any] = {
         "dataset": NATURAL,
         "model": subject.name,

@@ -13,7 +13,7 @@ from tokentilt.analysis.panel import CONTROL
 from tokentilt.analysis.skew import Source
 from tokentilt.analysis.verdicts import BIASED, INCONCLUSIVE
 from tokentilt.auditing.standings import Standings
-from tokentilt.auditing.work import NATURAL, SHUFFLED, TESTED, Work
+from tokentilt.auditing.state import NATURAL, SHUFFLED, TESTED, AuditState
 from tokentilt.core.progress import duration
 from tokentilt.methods.base import algorithm
 from tokentilt.store.results import Tables
@@ -27,28 +27,30 @@ _SMALL = 0.02  # of the budget: what the control, or the probe of a beaten metho
 _OPENING = 64  # tokens: the length to suggest where long texts leave no time
 
 
-def evenly(work: Work, standings: Standings, count: int) -> Tables:
+def evenly(state: AuditState, standings: Standings, count: int) -> Tables:
     """Every method gets the same texts."""
     for dataset in (NATURAL, SHUFFLED):
-        for name in work.methods:
-            work.extend(dataset, name, count)
+        for name in state.methods:
+            state.extend(dataset, name, count)
     tables = standings.tables()
-    skewed = max((work.counts[SHUFFLED][name] for name in _skewed(tables)), default=0)
-    if skewed > work.reference_count(SHUFFLED):
-        work.extend_reference(skewed)
+    skewed = max((state.counts[SHUFFLED][name] for name in _skewed(tables)), default=0)
+    if skewed > state.reference_count(SHUFFLED):
+        state.extend_reference(skewed)
         tables = standings.tables()
     return tables
 
 
 class Rounds:
-    def __init__(self, work: Work, standings: Standings, minutes: float, say: Callable[[str], None]) -> None:
-        self.work, self.standings, self.budget, self._say = work, standings, 60 * minutes, say
-        self._controls = {name for name, method in work.methods.items() if algorithm(method) == CONTROL}
+    def __init__(
+        self, state: AuditState, standings: Standings, minutes: float, say: Callable[[str], None]
+    ) -> None:
+        self.state, self.standings, self.budget, self._say = state, standings, 60 * minutes, say
+        self._controls = {name for name, method in state.methods.items() if algorithm(method) == CONTROL}
         self._beaten: set[str] = set()
 
     @property
     def _left(self) -> float:
-        return (1 - _FOR_THE_REST) * self.budget - self.work.clock.spent
+        return (1 - _FOR_THE_REST) * self.budget - self.state.clock.spent
 
     def run(self) -> Tables:
         self._first_round()
@@ -63,34 +65,34 @@ class Rounds:
 
     def _first_round(self) -> None:
         """Cheap methods first, so that the dear ones are sized on the machine's real speed."""
-        work, size = self.work, int(median(self.work.sizes))
-        for name in sorted(work.methods, key=lambda name: work.methods[name].passes(size)):
-            seconds = work.seconds(NATURAL, name, ROUNDS[0])
-            rivals = len(set(work.started(NATURAL)) - self._controls)
+        state, size = self.state, int(median(self.state.sizes))
+        for name in sorted(state.methods, key=lambda name: state.methods[name].passes(size)):
+            seconds = state.seconds(NATURAL, name, ROUNDS[0])
+            rivals = len(set(state.started(NATURAL)) - self._controls)
             within_reach = seconds <= max(
                 60, min(_LONGEST_ENTRY * self.budget, self._left - 0.2 * self.budget)
             )
             if within_reach or rivals < 2 or name in self._controls:
-                work.extend(NATURAL, name, ROUNDS[0])
-            elif not work.counts[NATURAL][name]:
+                state.extend(NATURAL, name, ROUNDS[0])
+            elif not state.counts[NATURAL][name]:
                 self._say(f"{name} sits out: {ROUNDS[0]} texts would take about {duration(seconds)}.")
 
     # Comparing
 
     def _compare(self) -> Decision:
-        work = self.work
+        state = self.work
         while True:
             decision = self.standings.decision()
             running = self._running(decision)
             self._announce(decision)
             if steps := self._needed_comparisons(decision, running):
                 for name in steps:
-                    work.extend(NATURAL, name, PRECISE)
+                    state.extend(NATURAL, name, PRECISE)
                 continue
             # One that sat out may fit after all, once the machine's speed is better known.
-            running += [name for name, count in work.counts[NATURAL].items() if not count]
+            running += [name for name, count in state.counts[NATURAL].items() if not count]
             contested = [name for name in running if self._contested(name, decision, running)]
-            others = [name for name in work.methods if name in {*running, *self._controls} - {*contested}]
+            others = [name for name in state.methods if name in {*running, *self._controls} - {*contested}]
             reserve = min(self._probe_seconds(decision.choice, PROBES[0]), 0.3 * self.budget)
             if not self._next_round(NATURAL, ROUNDS, contested, others, reserve):
                 return decision
@@ -100,37 +102,37 @@ class Rounds:
         if decision.choice is None:
             return True
         if decision.rulings[name].advice == Advice.NOT_JUDGED:
-            return self.work.counts[NATURAL][name] < ENOUGH_TO_TELL
+            return self.state.counts[NATURAL][name] < ENOUGH_TO_TELL
         if name == decision.choice:
             return any(self._contested(rival, decision, running) for rival in running if rival != name)
         own, chosen = (
-            self.work.seconds(NATURAL, one, TESTED, afresh=True) for one in (name, decision.choice)
+            self.state.seconds(NATURAL, one, TESTED, afresh=True) for one in (name, decision.choice)
         )
         # A dearer method was passed over for not being a tenth better, which takes fewer texts to see.
         passed_over = own > chosen and name not in decision.ahead
-        return self.work.counts[NATURAL][name] < (PRECISE if passed_over else TESTED)
+        return self.state.counts[NATURAL][name] < (PRECISE if passed_over else TESTED)
 
     def _running(self, decision: Decision) -> list[str]:
         out = (Advice.AVOID, Advice.CONTROL)
-        return [name for name in self.work.started(NATURAL) if decision.rulings[name].advice not in out]
+        return [name for name in self.state.started(NATURAL) if decision.rulings[name].advice not in out]
 
     def _announce(self, decision: Decision) -> None:
         for name, (advice, reason) in decision.rulings.items():
             if advice == Advice.AVOID and name not in self._beaten:
                 self._beaten.add(name)
-                self._say(f"{name} is out after {self.work.counts[NATURAL][name]} texts. {reason}")
+                self._say(f"{name} is out after {self.state.counts[NATURAL][name]} texts. {reason}")
 
     def _needed_comparisons(self, decision: Decision, running: list[str]) -> list[str]:
         """No method is advised on the first round alone; it goes on with those that are as cheap."""
-        work, advised = self.work, self._advised(decision)
+        state, advised = self.state, self._advised(decision)
         if advised is None:
             return []
-        cost = {name: work.seconds(NATURAL, name, PRECISE, afresh=True) for name in running}
+        cost = {name: state.seconds(NATURAL, name, PRECISE, afresh=True) for name in running}
         limit = max(cost[advised], _SMALL * self.budget)
         return [
             name
             for name in running
-            if cost[name] <= limit and work.counts[NATURAL][name] < min(PRECISE, work.most(name))
+            if cost[name] <= limit and state.counts[NATURAL][name] < min(PRECISE, state.most(name))
         ]
 
     def _next_round(
@@ -140,21 +142,21 @@ class Rounds:
 
         `others`, and counts beyond what decides, only get steps that cost little. All those go together.
         """
-        work, small, steps = self.work, _SMALL * self.budget, []
+        state, small, steps = self.state, _SMALL * self.budget, []
         for name in (*running, *others):
             if count := self._next_count(dataset, name, ladder):
-                total = work.seconds(dataset, name, count, afresh=True)
+                total = state.seconds(dataset, name, count, afresh=True)
                 if (name in running and count <= TESTED) or total <= small:
                     steps.append((max(total, small) * count, name, count))
         taken = None
         for price, name, count in sorted(steps):
-            if taken in (None, price) and work.seconds(dataset, name, count) <= self._left - reserve:
-                work.extend(dataset, name, count)
+            if taken in (None, price) and state.seconds(dataset, name, count) <= self._left - reserve:
+                state.extend(dataset, name, count)
                 taken = price
         return taken is not None
 
     def _next_count(self, dataset: str, name: str, ladder: Sequence[int]) -> int | None:
-        done, most = self.work.counts[dataset][name], self.work.most(name)
+        done, most = self.state.counts[dataset][name], self.state.most(name)
         return next((count for count in ladder if min(count, most) > done), None)
 
     # Probing
@@ -164,62 +166,64 @@ class Rounds:
         return None if decision.awaited else decision.choice
 
     def _probe_seconds(self, name: str | None, count: int) -> float:
-        return self.work.seconds(SHUFFLED, name, count) if name else 0
+        return self.state.seconds(SHUFFLED, name, count) if name else 0
 
     def _probe(self, decision: Decision) -> None:
-        work, advised, running = self.work, self._advised(decision), self._running(decision)
+        state, advised, running = self.state, self._advised(decision), self._running(decision)
         if advised:
-            work.extend(SHUFFLED, advised, PROBES[0])
-        others = [name for name in work.started(NATURAL) if name not in running]
+            state.extend(SHUFFLED, advised, PROBES[0])
+        others = [name for name in state.started(NATURAL) if name not in running]
         while True:  # time is kept for the reference, should the advised method show a skew
             reserve = self._probe_seconds(
-                advised and work.reference, work.counts[SHUFFLED].get(advised or "", 0)
+                advised and state.reference, state.counts[SHUFFLED].get(advised or "", 0)
             )
             if not self._next_round(SHUFFLED, PROBES, running, others, reserve):
                 return
 
     def _refer(self, tables: Tables, advised: str | None) -> bool:
         """Where a skew shows, compute the model's own lean; for the advised method, whatever it costs."""
-        work, skewed = self.work, _skewed(tables)
-        counts = [work.counts[SHUFFLED][name] for name in skewed]
+        state, skewed = self.state, _skewed(tables)
+        counts = [state.counts[SHUFFLED][name] for name in skewed]
         options = [count for count in (*PROBES, *counts) if count <= max(counts, default=0)]
-        wanted = [count for count in options if self._probe_seconds(work.reference, count) <= self._left]
+        wanted = [count for count in options if self._probe_seconds(state.reference, count) <= self._left]
         if advised in skewed:
-            wanted.append(min(work.counts[SHUFFLED][advised or ""], _SURE_PROBE))
-        if max(wanted, default=0) <= work.reference_count(SHUFFLED):
+            wanted.append(min(state.counts[SHUFFLED][advised or ""], _SURE_PROBE))
+        if max(wanted, default=0) <= state.reference_count(SHUFFLED):
             return False
-        work.extend_reference(max(wanted))
+        state.extend_reference(max(wanted))
         return True
 
     def _follow_up(self, tables: Tables) -> bool:
         """Whether the advised method has changed to one that is not yet vetted, or lacks a finding."""
-        work, card = self.work, tables.scorecard
+        state, card = self.state, tables.scorecard
         for row in card[card["advice"] == Advice.USE].to_dict("records"):
-            name, probed = row["method"], work.counts[SHUFFLED][row["method"]]
+            name, probed = row["method"], state.counts[SHUFFLED][row["method"]]
             unknown = row["position"] == BIASED and row["skew_source"] == Source.UNKNOWN
-            if unknown and work.reference_count(SHUFFLED) < min(probed, _SURE_PROBE):
-                work.extend_reference(min(probed, _SURE_PROBE))
+            if unknown and state.reference_count(SHUFFLED) < min(probed, _SURE_PROBE):
+                state.extend_reference(min(probed, _SURE_PROBE))
                 return True
             count = self._next_count(SHUFFLED, name, PROBES)
             if count and count <= _SURE_PROBE and (not probed or unknown or row["position"] == INCONCLUSIVE):
-                work.extend(SHUFFLED, name, count)
+                state.extend(SHUFFLED, name, count)
                 return True
         return False
 
     def account(self, tables: Tables) -> str:
         """What the time did not allow, and what would."""
-        work, card, sentences = self.work, tables.scorecard, []
-        if work.clock.spent > self.budget:
+        state, card, sentences = self.state, tables.scorecard, []
+        if state.clock.spent > self.budget:
             sentences.append(
-                f"The audit took {duration(work.clock.spent)}, more than its {duration(self.budget)}, as the "
-                "advice needs a first round and a probe."
+                f"The audit took {duration(state.clock.spent)}, more than its {duration(self.budget)}, "
+                "as the advice needs a first round and a probe."
             )
         unjudged = card.loc[card["advice"] == Advice.NOT_JUDGED, "method"]
-        if short := [name for name in unjudged if work.counts[NATURAL][name] < min(PRECISE, work.most(name))]:
+        if short := [
+            name for name in unjudged if state.counts[NATURAL][name] < min(PRECISE, state.most(name))
+        ]:
             sentences += self._remedies(short)
-        if len(work.texts) < PROBES[0]:
+        if len(state.texts) < PROBES[0]:
             sentences.append(
-                f"There are only {len(work.texts)} texts; a finding on bias needs about {PROBES[0]}."
+                f"There are only {len(state.texts)} texts; a finding on bias needs about {PROBES[0]}."
             )
         return " ".join(sentences)
 
@@ -233,7 +237,7 @@ class Rounds:
         cheaper = by_cost[: len(by_cost) // 2]
         if cheaper and (fewer := self._minutes_to_judge(cheaper)) <= minutes / 2:
             sentences.append(f"For {', '.join(cheaper)} alone, --minutes {fewer} will do.")
-        if (size := median(self.work.sizes)) > 2 * _OPENING:
+        if (size := median(self.state.sizes)) > 2 * _OPENING:
             sentences.append(
                 f"A typical text has {size:.0f} tokens; --max-length {_OPENING} is far quicker, but its "
                 "advice holds for the openings only."
@@ -242,8 +246,8 @@ class Rounds:
 
     def _minutes_to_judge(self, names: list[str]) -> int:
         """Twice their comparison, as the probe follows."""
-        more = sum(self.work.seconds(NATURAL, name, PRECISE) for name in names)
-        return math.ceil((self.work.clock.spent + 2 * more) / (1 - _FOR_THE_REST) / 60)
+        more = sum(self.state.seconds(NATURAL, name, PRECISE) for name in names)
+        return math.ceil((self.state.clock.spent + 2 * more) / (1 - _FOR_THE_REST) / 60)
 
 
 def _skewed(tables: Tables) -> list[str]:

@@ -14,36 +14,36 @@ from tokentilt.analysis.panel import CONTROL, build_panel
 from tokentilt.analysis.picks import rank
 from tokentilt.analysis.reduction import analyse_parts
 from tokentilt.analysis.scorecard import fault
-from tokentilt.auditing.work import NATURAL, SHUFFLED, Work
+from tokentilt.auditing.state import NATURAL, SHUFFLED, AuditState
 from tokentilt.methods.base import algorithm
 from tokentilt.store import attributions
 from tokentilt.store.results import Tables
 
 
 class Standings:
-    def __init__(self, work: Work, about: dict[str, Any], models: pd.DataFrame) -> None:
-        self._work, self._about, self._models = work, about, models
+    def __init__(self, state: AuditState, about: dict[str, Any], models: pd.DataFrame) -> None:
+        self._state, self._about, self._models = state, about, models
         self._entrants: dict[tuple[str, int], tuple[Entrant, pd.DataFrame]] = {}  # by method and count
         self._faults: dict[str, str] = {}  # as the last full analysis found them
-        copies = pd.Series([text.segments for text in work.texts], [text.instance for text in work.texts])
+        copies = pd.Series([text.segments for text in state.texts], [text.instance for text in state.texts])
         self._units = copies.groupby(copies, sort=False).ngroup()
 
     def decision(self) -> Decision:
         """Quick enough to take after every step. Skews are known from the last call of `tables`."""
-        work, found = self._work, []
-        for name, count in work.counts[NATURAL].items():
+        state, found = self._state, []
+        for name, count in state.counts[NATURAL].items():
             if count and (name, count) not in self._entrants:
                 self._entrants[name, count] = self._entrant(name)
             found.append(self._entrants[name, count] if count else (Entrant(name), None))
-        gains = Gains(pd.concat([tests for _, tests in found]), self._units, work.settings.resamples)
+        gains = Gains(pd.concat([tests for _, tests in found]), self._units, state.settings.resamples)
         return advise(
             [replace(one, fault=one.fault or self._faults.get(one.name, "")) for one, _ in found], gains
         )
 
     def _entrant(self, name: str) -> tuple[Entrant, pd.DataFrame]:
-        work, settings = self._work, self._work.settings
-        table, record = work.cell(NATURAL, name)
-        rows, tests = attributions.to_frame([table]), work.tests(name).to_pandas()
+        state, settings = self._state, self._state.settings
+        table, record = state.cell(NATURAL, name)
+        rows, tests = attributions.to_frame([table]), state.tests(name).to_pandas()
         if rows.empty:
             return Entrant(name), tests
         panel = build_panel(rows, settings.absolute, settings.special)
@@ -52,7 +52,7 @@ class Standings:
         signed = checks.is_signed(rows, tests)
         entrant = Entrant(
             name,
-            control=algorithm(work.methods[name]) == CONTROL,
+            control=algorithm(state.methods[name]) == CONTROL,
             units=len(set(panel.units)),
             fault=entrants.check_fault(
                 check.check for check in own if _clearly_fails(check, len(panel.starts))
@@ -64,23 +64,23 @@ class Standings:
 
     def tables(self) -> Tables:
         """The full analysis."""
-        work = self._work
+        state = self._state
         cells = [
-            work.cell(dataset, name) for dataset in (NATURAL, SHUFFLED) for name in work.started(dataset)
+            state.cell(dataset, name) for dataset in (NATURAL, SHUFFLED) for name in state.started(dataset)
         ]
         explained = {record["method"] for _, record in cells if record["texts"]}
         about = {
             **self._about,
             "cells": [record for _, record in cells],
-            "unjudged": [name for name in work.methods if name not in explained],
+            "unjudged": [name for name in state.methods if name not in explained],
             "roles": {"probes": {SHUFFLED: NATURAL}},
         }
-        with work.clock.timing():
+        with state.clock.timing():
             rows = attributions.to_frame(table for table, _ in cells)
-            result = analyse_parts([rows], work.settings, about, self._models, work.evidence())
+            result = analyse_parts([rows], state.settings, about, self._models, state.evidence())
         result._rows = rows
         card = result.scorecard.to_dict("records")
-        self._faults = {row["method"]: fault(row, work.settings.skew_margin) for row in card}
+        self._faults = {row["method"]: fault(row, state.settings.skew_margin) for row in card}
         return result
 
 

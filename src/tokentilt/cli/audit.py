@@ -45,7 +45,7 @@ def audit(
     trust_remote_code: options.TrustRemoteCode = False,
 ) -> None:
     """Audit the explainers of one classifier on one file. Run it again to resume."""
-    from tokentilt.auditing.audit import AUDIT_METHODS, Amounts, run_audit
+    from tokentilt.auditing.audit import AUDIT_METHODS, AuditOptions, run_audit
     from tokentilt.config.study import Analysis
     from tokentilt.core.progress import terminal_progress
     from tokentilt.readers.tables import Format
@@ -53,7 +53,7 @@ def audit(
     from tokentilt.run import inputs
     from tokentilt.store import ownership
 
-    amounts = Amounts.parse({"seed": seed, "instances": instances, "minutes": minutes})
+    amounts = AuditOptions.parse({"seed": seed, "instances": instances, "minutes": minutes})
     settings = Analysis.parse({"top_k": top_k, "by_word": by_word, "absolute": absolute})
     ownership.check(out)
     notes: list[str] = []

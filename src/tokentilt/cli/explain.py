@@ -61,7 +61,7 @@ def explain(
 ) -> None:
     """Show which words a prediction rests on. Without --methods or --like, by occlusion."""
     from tokentilt.analysis import words
-    from tokentilt.auditing.audit import Amounts
+    from tokentilt.auditing.audit import AuditOptions
     from tokentilt.config.study import Analysis
     from tokentilt.core.progress import terminal_progress
     from tokentilt.readers.tables import Format
@@ -71,7 +71,7 @@ def explain(
     from tokentilt.run import inputs
     from tokentilt.run.scoring import score_texts
 
-    Amounts.parse({"seed": seed})
+    AuditOptions.parse({"seed": seed})
     Analysis.parse({"by_word": by_word})
     if out:
         exporting.check(out)

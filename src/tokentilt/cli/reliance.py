@@ -47,7 +47,7 @@ def reliance(
     """Find the phrases that a model relies on, and test them. Run it again to resume."""
     from tokentilt.config.reliance import Reliance
     from tokentilt.core.progress import terminal_progress
-    from tokentilt.phrases.contenders import line_up
+    from tokentilt.phrases.models import line_up
     from tokentilt.phrases.request import Limits, open_models
     from tokentilt.phrases.search import search
     from tokentilt.readers.tables import Format
@@ -64,14 +64,14 @@ def reliance(
     models, chosen = [model] if against is None else [model, against], options.model_options(context)
     entries, kept = open_models(models, texts, method, tokenizer, labels, seed, chosen, notes, places)
     work_folder = out / layout.WORK / "reliance"
-    contenders, names = line_up(entries, notes, work_folder)
+    compared, names = line_up(entries, notes, work_folder)
     for note in notes[1:]:
         say(note)
     try:
         with ownership.held(out):
             with terminal_progress() as progress:
                 found = search(
-                    contenders,
+                    compared,
                     names,
                     kept,
                     settings,

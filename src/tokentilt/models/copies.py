@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from tokentilt.core.errors import InputError, first_line
-from tokentilt.models import shortcuts
+from tokentilt.models import fast_paths
 
 _IMMUTABLE = (bool, int, float, str, type(None))
 _HALF = (torch.float16, torch.bfloat16)
@@ -69,7 +69,7 @@ def _copied_as_usual(kind: type) -> bool:
 
 def _can_stay_half(layer: Any) -> bool:
     return (
-        shortcuts.is_large_product(layer) or isinstance(layer, nn.Embedding)
+        fast_paths.is_large_product(layer) or isinstance(layer, nn.Embedding)
     ) and layer.weight.dtype in _HALF
 
 
@@ -99,9 +99,9 @@ def _undo_accelerators(clone: Any) -> None:
 
 
 def _compute_in_float32(clone: Any) -> None:
-    for layer in shortcuts.large_layers(clone):
+    for layer in fast_paths.large_layers(clone):
         if layer.weight.dtype in _HALF:
-            layer.__class__ = shortcuts.WideningLinear
+            layer.__class__ = fast_paths.WideningLinear
     for layer in clone.modules():
         if isinstance(layer, nn.Embedding) and _widened not in layer._forward_hooks.values():
             layer.register_forward_hook(_widened)

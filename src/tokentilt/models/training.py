@@ -14,7 +14,7 @@ from tokentilt.config.models import Training
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import Progress
 from tokentilt.core.texts import Text
-from tokentilt.models import devices, shortcuts
+from tokentilt.models import devices, fast_paths
 from tokentilt.models.batches import Batch
 from tokentilt.models.encoding import Encoder
 from tokentilt.store.files import atomic
@@ -50,7 +50,7 @@ def fit(
 ) -> list[dict[str, float]]:
     """Train `model` in place, leave it at its best epoch, and return each epoch's validation scores."""
     if not hasattr(model, "score"):  # a decoder's layers would be stored transposed
-        shortcuts.use_onednn(model)
+        fast_paths.use_onednn(model)
     examples, held_out = _examples(encoder, train), _examples(encoder, validation)
     optimizer = _optimizer(model, settings)
     per_epoch = math.ceil(len(examples) / settings.batch_size)

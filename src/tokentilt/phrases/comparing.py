@@ -12,7 +12,7 @@ from tokentilt.analysis.examples import surfaces
 from tokentilt.core.texts import Text
 from tokentilt.datasets.splits import grouped
 from tokentilt.methods import algorithm
-from tokentilt.phrases.contenders import Contender
+from tokentilt.phrases.models import ComparedModel
 from tokentilt.report.shown import Explanation, ShownText, pieces, tells_sign
 
 SHOWN = 6  # flipped predictions that are highlighted
@@ -21,11 +21,11 @@ Row = dict[str, Any]
 
 
 def model_rows(
-    contenders: Sequence[Contender], texts: Sequence[Text], outputs: list[np.ndarray]
+    models: Sequence[ComparedModel], texts: Sequence[Text], outputs: list[np.ndarray]
 ) -> list[Row]:
     """Accuracy with its Wilson interval, on those of the predicted texts that have a label."""
     rows = []
-    for one, own in zip(contenders, outputs, strict=True):
+    for one, own in zip(models, outputs, strict=True):
         predicted = zip(texts, own.argmax(1), strict=False)
         right = [text.label == answer for text, answer in predicted if text.label is not None]
         if right:
@@ -67,12 +67,12 @@ def _to_show(flips: list[Row]) -> list[Row]:
 
 
 def highlights(
-    contenders: Sequence[Contender], texts: Sequence[Text], flips: list[Row], classes: list[str], seed: int
+    models: Sequence[ComparedModel], texts: Sequence[Text], flips: list[Row], classes: list[str], seed: int
 ) -> list[ShownText]:
     """Both models explain the first one's prediction, so that a colour means the same in both lines."""
     by_instance, shown = {text.instance: text for text in texts}, _to_show(flips)
     lines: dict[int, list[Explanation]] = {row["instance"]: [] for row in shown}
-    for one in contenders if shown else ():
+    for one in models if shown else ():
         aimed = [
             replace(by_instance[row["instance"]], label=one.own_output(classes.index(row["predicted"])))
             for row in shown

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import stats
 
 from tokentilt.analysis.resampling import LEVEL, mean_interval
-from tokentilt.phrases.finding import Candidate
+from tokentilt.phrases.candidates import Candidate
 from tokentilt.phrases.trials import Trial
 
 FEWEST_TRIALS = 10

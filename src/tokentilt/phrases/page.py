@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tokentilt.phrases import effects, wording
-from tokentilt.phrases.findings import Findings
+from tokentilt.phrases.tables import RelianceTables
 from tokentilt.report import templating
 
 _CONTEXT = 140  # characters on each side of the phrase, in an example
@@ -42,7 +42,7 @@ def _excerpt(text: str, start: int, end: int) -> tuple[str, str, str]:
     )
 
 
-def render(found: Findings) -> str:
+def render(found: RelianceTables) -> str:
     phrases, changes = found.phrases, found.changes
     examples: dict[tuple[str, str, str], list[object]] = {}
     for row in found.examples.itertuples():

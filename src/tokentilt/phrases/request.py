@@ -12,7 +12,7 @@ from tokentilt.core.settings import Settings
 from tokentilt.core.texts import Text
 from tokentilt.methods.base import Method
 from tokentilt.run import inputs
-from tokentilt.run.opening import Subject
+from tokentilt.run.opening import LoadedModel
 
 MINUTES = 4.0
 
@@ -32,7 +32,7 @@ def open_models(
     options: Mapping[str, Any],
     notes: list[str],
     places: Sequence[str] | None = None,
-) -> tuple[list[tuple[Subject, dict[str, Method]]], list[Text]]:
+) -> tuple[list[tuple[LoadedModel, dict[str, Method]]], list[Text]]:
     """Each model with the methods that it can serve, and the texts, labelled by the first model's classes."""
     choice = FINDERS if method is None else method if isinstance(method, str | Mapping | list) else [method]
     if method is not None and len(methods.resolve(choice)) > 1:

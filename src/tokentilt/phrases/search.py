@@ -11,11 +11,11 @@ from tokentilt.config.reliance import Reliance
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import Progress
 from tokentilt.core.texts import Text
-from tokentilt.phrases import comparing, effects, finding, trials
+from tokentilt.phrases import candidates, comparing, effects, trials
 from tokentilt.phrases.budget import Budget
-from tokentilt.phrases.contenders import Contender
-from tokentilt.phrases.found import Found
+from tokentilt.phrases.models import ComparedModel
 from tokentilt.phrases.passages import Passage, passage
+from tokentilt.phrases.result import RelianceResult
 from tokentilt.store.files import digest
 
 MOST_TEXTS = 10_000
@@ -25,7 +25,7 @@ _PREDICTING, _FINDING, _CONFIRMING = (0.2, 32), (0.4, 8), (0.97, 2)
 
 
 def search(
-    contenders: Sequence[Contender],
+    models: Sequence[ComparedModel],
     classes: list[str],
     texts: Sequence[Text],
     settings: Reliance,
@@ -35,50 +35,50 @@ def search(
     notes: list[str],
     progress: Progress,
     work_folder: Path | None = None,
-) -> Found:
+) -> RelianceResult:
     """With a `work_folder`, finished work is kept there, and a second call goes on from it."""
-    passages = _passages(contenders, texts, seed, notes)
-    decided_by = [(one.key, one.order, methods.identity(one.method)) for one in contenders]
+    passages = _passages(models, texts, seed, notes)
+    decided_by = [(one.key, one.order, methods.identity(one.method)) for one in models]
     record = work_folder and work_folder / f"counts-{digest(decided_by, texts, settings, seed, minutes)}.json"
     budget = Budget(minutes, record, progress)
     ordered = [one.text for one in passages]
 
     def predict(count: int) -> list[np.ndarray]:
-        return [one.outputs([text.segments for text in ordered[:count]]) for one in contenders]
+        return [one.outputs([text.segments for text in ordered[:count]]) for one in models]
 
     predictions = predict(0)
-    if not contenders[0].scores and (len(contenders) > 1 or any(t.label is not None for t in ordered)):
+    if not models[0].scores and (len(models) > 1 or any(t.label is not None for t in ordered)):
         predictions = predict(budget.spend("predicting", *_PREDICTING, len(ordered), predict))
 
-    explained, count = _explain(contenders, passages, settings, seed, budget)
+    explained, count = _explain(models, passages, settings, seed, budget)
     held_out = passages[count:]
-    chosen = finding.candidates(explained, held_out, len(classes), settings.candidates)
-    outcomes: list[list[effects.Outcome]] = [[] for _ in contenders]
+    chosen = candidates.strongest(explained, held_out, len(classes), settings.candidates)
+    outcomes: list[list[effects.Outcome]] = [[] for _ in models]
     if chosen:
-        idle = finding.idle_words(explained, chosen)
-        outcomes = _experiment(contenders, chosen, held_out, idle, settings, seed, budget)
+        idle = candidates.idle_words(explained, chosen)
+        outcomes = _experiment(models, chosen, held_out, idle, settings, seed, budget)
 
-    tables = _tables(contenders, classes, outcomes, len(held_out))
-    tables["models"] = comparing.model_rows(contenders, ordered, predictions)
+    tables = _tables(models, classes, outcomes, len(held_out))
+    tables["models"] = comparing.model_rows(models, ordered, predictions)
     highlights = []
-    if len(contenders) > 1:
+    if len(models) > 1:
         tables["changes"] = effects.change_rows(outcomes[0], outcomes[1], classes)
         tables["flips"] = comparing.flip_rows(ordered, predictions, classes)
-        highlights = comparing.highlights(contenders, ordered, tables["flips"], classes, seed)
+        highlights = comparing.highlights(models, ordered, tables["flips"], classes, seed)
     about = {
-        "models": [_describe(one) for one in contenders],
+        "models": [_describe(one) for one in models],
         "classes": classes,
-        "scores": contenders[0].scores,
+        "scores": models[0].scores,
         "settings": {**settings.model_dump(), "seed": seed, "minutes": minutes},
         "texts": {"explained": count, "held_out": len(held_out), "predicted": len(predictions[0])},
         "cut_short": budget.cut_short,
         "notes": notes,
     }
-    return Found.of(tables, about, highlights)
+    return RelianceResult.of(tables, about, highlights)
 
 
 def _passages(
-    contenders: Sequence[Contender], texts: Sequence[Text], seed: int, notes: list[str]
+    models: Sequence[ComparedModel], texts: Sequence[Text], seed: int, notes: list[str]
 ) -> list[Passage]:
     """In random order. Copies of a text, or the texts of a group, would not be independent trials."""
     shuffled = [texts[index] for index in np.random.default_rng(seed).permutation(len(texts))]
@@ -88,7 +88,7 @@ def _passages(
     if len(distinct) > MOST_TEXTS:
         notes.append(f"A random {MOST_TEXTS:,} of the {len(distinct):,} texts were used.")
     encodings = list(
-        zip(*(one.subject.engine.task.encode(distinct[:MOST_TEXTS]) for one in contenders), strict=True)
+        zip(*(one.subject.engine.task.encode(distinct[:MOST_TEXTS]) for one in models), strict=True)
     )
     if cut := sum(any(tokens.truncated for tokens in own) for own in encodings):
         notes.append(f"{cut} texts were cut to the length limit; only the words that are read count.")
@@ -99,26 +99,26 @@ def _passages(
 
 
 def _explain(
-    contenders: Sequence[Contender], passages: list[Passage], settings: Reliance, seed: int, budget: Budget
-) -> tuple[list[list[finding.Explained]], int]:
+    models: Sequence[ComparedModel], passages: list[Passage], settings: Reliance, seed: int, budget: Budget
+) -> tuple[list[list[candidates.Explained]], int]:
     """Each model's word scores for the first texts, and how many those are."""
-    runners = [one.runner([own.text for own in passages], seed) for one in contenders]
+    runners = [one.runner([own.text for own in passages], seed) for one in models]
 
     def work(count: int) -> None:
-        for one, runner in zip(contenders, runners, strict=True):
+        for one, runner in zip(models, runners, strict=True):
             runner.extend({one.method_name: count}, lambda *_: None)
 
     most = min(settings.explained, max(1, int(_EXPLAINED_SHARE * len(passages))))
     count = budget.spend("finding phrases", *_FINDING, most, work)
-    pairs = zip(contenders, runners, strict=True)
-    return [finding.by_word(one.rows(runner, count), passages) for one, runner in pairs], count
+    pairs = zip(models, runners, strict=True)
+    return [candidates.by_word(one.rows(runner, count), passages) for one, runner in pairs], count
 
 
 def _experiment(
-    contenders: Sequence[Contender],
-    chosen: list[finding.Candidate],
+    models: Sequence[ComparedModel],
+    chosen: list[candidates.Candidate],
     held_out: list[Passage],
-    idle: finding.Idle,
+    idle: candidates.Idle,
     settings: Reliance,
     seed: int,
     budget: Budget,
@@ -131,7 +131,7 @@ def _experiment(
 
     def work(count: int) -> None:
         due = [trial for own in planned[:count] for trial in own]
-        for one in contenders:
+        for one in models:
             one.outputs([text for trial in due for text in (trial.original, trial.edited, trial.control)])
 
     count = budget.spend("testing phrases", *_CONFIRMING, len(chosen), work)
@@ -148,15 +148,15 @@ def _experiment(
             for candidate, own in zip(chosen[:count], planned, strict=False)
             if own
         ]
-        for one in contenders
+        for one in models
     ]
 
 
 def _tables(
-    contenders: Sequence[Contender], classes: list[str], outcomes: list[list[effects.Outcome]], held_out: int
+    models: Sequence[ComparedModel], classes: list[str], outcomes: list[list[effects.Outcome]], held_out: int
 ) -> dict[str, list[dict[str, Any]]]:
     tables: dict[str, list[dict[str, Any]]] = {"phrases": [], "examples": []}
-    for one, own in zip(contenders, outcomes, strict=True):
+    for one, own in zip(models, outcomes, strict=True):
         tables["phrases"] += [
             {"model": one.name, **row} for row in effects.phrase_rows(own, classes, held_out)
         ]
@@ -167,7 +167,7 @@ def _tables(
     return tables
 
 
-def _describe(one: Contender) -> Mapping[str, Any]:
+def _describe(one: ComparedModel) -> Mapping[str, Any]:
     return {
         "name": one.name,
         "untrained_head": one.subject.untrained,

@@ -10,7 +10,7 @@ import numpy as np
 
 from tokentilt.datasets import edits
 from tokentilt.phrases.answers import Segments
-from tokentilt.phrases.finding import Candidate, Idle
+from tokentilt.phrases.candidates import Candidate, Idle
 from tokentilt.phrases.passages import LONGEST, Passage
 from tokentilt.store.files import digest
 

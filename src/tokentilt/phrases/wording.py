@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from tokentilt.phrases.finding import FEWEST_TEXTS
-from tokentilt.phrases.findings import Findings
+from tokentilt.phrases.candidates import FEWEST_TEXTS
+from tokentilt.phrases.tables import RelianceTables
 from tokentilt.report.templating import counted, number, percent
 from tokentilt.report.terminal import inert
 
@@ -23,7 +23,7 @@ def _listed(rows: pd.DataFrame, scores: bool) -> str:
     return ", ".join(named) + (f", and {len(rows) - _LISTED} more" if len(rows) > _LISTED else "")
 
 
-def reliances(found: Findings, model: str) -> Iterator[str]:
+def reliances(found: RelianceTables, model: str) -> Iterator[str]:
     """A headline, and then a line for each class and for each kind that deserves a look."""
     tested, scores = found.phrases[found.phrases["model"] == model], found.about["scores"]
     confirmed = tested[tested["confirmed"]]
@@ -45,7 +45,7 @@ def reliances(found: Findings, model: str) -> Iterator[str]:
             yield f"Worth a look ({mark}): {_listed(own, scores)}"
 
 
-def comparison(found: Findings) -> Iterator[str]:
+def comparison(found: RelianceTables) -> Iterator[str]:
     """A headline and its details, where there is a second model."""
     if len(found.about["models"]) < 2:
         return
@@ -61,13 +61,13 @@ def comparison(found: Findings) -> Iterator[str]:
         yield f"“{row.phrase}” for {row.class_name}: {effects}"
 
 
-def flips(found: Findings) -> Iterator[str]:
+def flips(found: RelianceTables) -> Iterator[str]:
     if len(found.about["models"]) > 1 and (predicted := found.about["texts"]["predicted"]):
         share = percent(len(found.flips) / predicted)
         yield f"Their predictions differ on {len(found.flips):,} of {counted(predicted, 'text')} ({share})."
 
 
-def accuracy(found: Findings) -> Iterator[str]:
+def accuracy(found: RelianceTables) -> Iterator[str]:
     if len(found.models):
         each = [
             f"{row.model} {percent(row.accuracy)} ({percent(row.ci_low)} to {percent(row.ci_high)})"
@@ -76,7 +76,7 @@ def accuracy(found: Findings) -> Iterator[str]:
         yield f"Accuracy on {counted(found.models['n'].iloc[0], 'labelled text')}: {'; '.join(each)}."
 
 
-def cautions(found: Findings) -> Iterator[str]:
+def cautions(found: RelianceTables) -> Iterator[str]:
     """What keeps a reader from taking the absence of a phrase for an answer."""
     texts = found.about["texts"]
     for model in found.about["models"]:
@@ -97,7 +97,7 @@ def cautions(found: Findings) -> Iterator[str]:
         )
 
 
-def blocks(found: Findings) -> list[list[str]]:
+def blocks(found: RelianceTables) -> list[list[str]]:
     """Each a headline with its details. A comparison is what was asked for, so it comes first."""
     each = [reliances(found, model["name"]) for model in found.about["models"]]
     return [
@@ -105,6 +105,6 @@ def blocks(found: Findings) -> list[list[str]]:
     ]
 
 
-def as_text(found: Findings) -> str:
+def as_text(found: RelianceTables) -> str:
     paragraphs = ["\n  ".join(map(inert, lines)) for lines in blocks(found)]
     return "\n\n".join([*paragraphs, *map(inert, cautions(found))])

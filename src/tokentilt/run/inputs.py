@@ -17,7 +17,7 @@ from tokentilt.methods.base import Method
 from tokentilt.readers import columns
 from tokentilt.run.labelling import class_index, with_labels
 from tokentilt.run.opening import FIRST_TEXTS, ModelOptions, open_model
-from tokentilt.run.opening import Subject as Subject
+from tokentilt.run.opening import LoadedModel as LoadedModel
 from tokentilt.tasks.base import Task
 
 _MOVE_SCORES = {*Question.model_fields, "max_length", "precision"}
@@ -34,7 +34,7 @@ def prepare(
     options: Mapping[str, Any],
     notes: list[str],
     places: Sequence[str] | None = None,
-) -> tuple[Subject, list[Text], dict[str, Method]]:
+) -> tuple[LoadedModel, list[Text], dict[str, Method]]:
     """Check all arguments, the cheap ones first. What is left out is told in `notes`."""
     parsed = ModelOptions.parse(options)
     chosen = methods.resolve(choice, Explain.parse({"target": target}).target)

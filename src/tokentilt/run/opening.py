@@ -48,7 +48,7 @@ class ModelOptions(Question):
 
 
 @dataclass
-class Subject:
+class LoadedModel:
     """A model that is ready to be explained."""
 
     engine: Engine
@@ -71,7 +71,7 @@ class Subject:
 
 def open_model(
     model: Any, tokenizer: Any, options: ModelOptions, seed: int, first_texts: Sequence[Text]
-) -> Subject:
+) -> LoadedModel:
     """`first_texts` are a few of the user's, on which the model is tried."""
     name, files = functions.name_of(model), []
     if _is_named(model) and (file := functions.file_of(str(model))):
@@ -88,7 +88,7 @@ def open_model(
         )
         # Its code does not show a change of the weights or the server behind it. Its answers may.
         evidence = functions.source_of(model), task.first_outputs.round(4).tolist()
-        return Subject(Engine(task, options.batch_tokens), _file_name(name), False, files, evidence)
+        return LoadedModel(Engine(task, options.batch_tokens), _file_name(name), False, files, evidence)
     subject = _open_network(model, tokenizer, options, seed, first_texts)
     if files:  # the file builds a network, perhaps from weights that change
         subject.name, subject.folders = _file_name(name), [*files, *subject.folders]
@@ -99,7 +99,7 @@ def open_model(
 
 def _open_network(
     model: Any, tokenizer: Any, options: ModelOptions, seed: int, first_texts: Sequence[Text]
-) -> Subject:
+) -> LoadedModel:
     trust = options.allow_pickle, options.trust_remote_code
     folders = checkpoints.fetch_with_base(model, *trust) if _is_named(model) else []
 
@@ -133,7 +133,7 @@ def _open_network(
     task = _task(model, tokenizer, options, head, running | {"first_texts": first_texts})
     untrained = not options.prompt and heads.warn_if_untrained(model, missing)
     name = _file_name(Path(source).absolute().name if source else "")
-    return Subject(Engine(task, options.batch_tokens), name, untrained, folders)
+    return LoadedModel(Engine(task, options.batch_tokens), name, untrained, folders)
 
 
 def _load(folders: list[Path], options: ModelOptions, seed: int) -> tuple[Any, list[str]]:

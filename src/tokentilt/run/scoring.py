@@ -8,13 +8,13 @@ from tokentilt.core.cells import Run
 from tokentilt.core.progress import Progress
 from tokentilt.core.texts import Text
 from tokentilt.methods.base import Method
-from tokentilt.run.inputs import Subject
+from tokentilt.run.inputs import LoadedModel
 from tokentilt.run.runner import Runner
 from tokentilt.store import attributions
 
 
 def score_texts(
-    subject: Subject,
+    subject: LoadedModel,
     texts: list[Text],
     chosen: dict[str, Method],
     seed: int,

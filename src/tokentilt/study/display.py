@@ -16,8 +16,8 @@ from rich.text import Text
 
 from tokentilt.core.progress import duration
 from tokentilt.study.board import Board
+from tokentilt.study.staleness import NEW, REDUCTIONS, explained
 from tokentilt.study.steps import Step
-from tokentilt.study.survey import NEW, REDUCTIONS, explained
 
 _WIDTH = 30  # of the bar
 _LINES = 5  # of progress, where there is no terminal to redraw

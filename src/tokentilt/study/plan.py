@@ -27,7 +27,7 @@ from tokentilt.models import checkpoints
 from tokentilt.store import layout
 from tokentilt.store.files import content_digest, digest
 from tokentilt.store.keys import REVISIONS, scores_key
-from tokentilt.study import foreseen
+from tokentilt.study import capabilities
 
 _KINDS_OF_TARGET = ("predicted", "gold")
 
@@ -150,7 +150,7 @@ class Plan:
         ]
 
     def _why_not(self, method: str, model: str) -> str | None:
-        return self.methods[method].why_not(lambda need: foreseen.lacks(self.model(model), need))
+        return self.methods[method].why_not(lambda need: capabilities.lacks(self.model(model), need))
 
     def left_out(self) -> list[str]:
         return [

@@ -18,9 +18,9 @@ from tokentilt.study.machine import cores
 from tokentilt.study.plan import Plan
 from tokentilt.study.resources import Resources
 from tokentilt.study.session import Session
+from tokentilt.study.staleness import REDUCTIONS
 from tokentilt.study.steps import steps_of
 from tokentilt.study.studyfile import check_yaml, short
-from tokentilt.study.survey import REDUCTIONS
 
 # A cluster's nodes read the Snakefile again. They take the study from here, as it was when the run
 # began, so that editing its file meanwhile changes no job, and no node digests its data again.
@@ -73,7 +73,7 @@ class Rules:
             needed = self._steps[file].inputs.get(name, [])
             if self._session is None:
                 return [self.path(need) for need in needed]
-            due = self._session.survey.due
+            due = self._session.staleness.due
             if file in due or (rule in REDUCTIONS and name != "downloads"):
                 return [self.path(need) for need in needed]
             return [self._bridge.only_orders(self.path(need)) for need in needed if need not in due]

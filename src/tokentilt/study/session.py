@@ -17,9 +17,9 @@ from tokentilt.study.display import Display, say
 from tokentilt.study.launch import BRIEF
 from tokentilt.study.plan import Plan
 from tokentilt.study.resources import Resources
+from tokentilt.study.staleness import Staleness, explained, find_stale
 from tokentilt.study.steps import Step
 from tokentilt.study.studyfile import short
-from tokentilt.study.survey import Survey, explained, survey
 
 
 class Session:
@@ -62,10 +62,10 @@ class Session:
             )
 
     @cached_property
-    def survey(self) -> Survey:
+    def staleness(self) -> Staleness:
         """Made for the first input function, since only then does Snakemake know what is forced."""
         forced = {self._by_path[one].file if one in self._by_path else one for one in self._bridge.forced()}
-        found = survey(self._plan, self._steps, forced)
+        found = find_stale(self._plan, self._steps, forced)
         self._bridge.force(str(self._results / file) for file in found.due)
         if not self._bridge.runs_jobs:
             for file in (file for files in found.damaged.values() for file in files):
@@ -77,7 +77,11 @@ class Session:
 
     def reason(self, outputs: list[str]) -> str | None:
         step = self._step(outputs)
-        return explained(step, self.survey.due[step.file]) if step and step.file in self.survey.due else None
+        return (
+            explained(step, self.staleness.due[step.file])
+            if step and step.file in self.staleness.due
+            else None
+        )
 
     def begin(self, outputs: list[str]) -> None:
         wanted = set(outputs)
@@ -90,10 +94,10 @@ class Session:
         if self._display:
             gpu = self._resources.gpus_in_use
             weights = {step.file: estimates.effort(self._plan, step, gpu) for step in steps}
-            self._display.begin(steps, self.survey.due, weights)
+            self._display.begin(steps, self.staleness.due, weights)
 
     def _set_up(self, steps: list[Step]) -> None:
-        results, found = self._results, self.survey
+        results, found = self._results, self.staleness
         for step in steps:
             for file in found.damaged.get(step.file, []):
                 kept = ledger.set_aside(results / file)
@@ -154,7 +158,7 @@ class Session:
             self._show_verdict()
 
     def _show_verdict(self) -> None:
-        if layout.REPORT in self.survey.due and layout.REPORT not in self._scheduled:
+        if layout.REPORT in self.staleness.due and layout.REPORT not in self._scheduled:
             return
         results = self._plan.study.results  # by now, Snakemake is back in the folder that it was started in
         summary = read_record(results / layout.REPORT)["summary"]

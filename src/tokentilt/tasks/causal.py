@@ -126,7 +126,7 @@ class PromptedCausal(Prompted):
             return (inputs[0][rows, places], *inputs[1:])
 
         with ExitStack() as hooks:
-            if self.route.shortcuts and (head := module.get_output_embeddings()) is not None:
+            if self.route.fast_paths and (head := module.get_output_embeddings()) is not None:
                 hooks.enter_context(head.register_forward_pre_hook(take_early))
             logits = self.run(embedded, batch, module=module, **more).logits
         return logits if taken else logits[rows, places]

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from tokentilt.core.errors import InputError, first_line
 from tokentilt.core.texts import Text
-from tokentilt.models import devices, embeddings, shortcuts
+from tokentilt.models import devices, embeddings, fast_paths
 from tokentilt.models.architectures import architecture
 from tokentilt.models.batches import Batch
 from tokentilt.models.copies import frozen_copy, quantiser, with_random_weights
@@ -38,7 +38,7 @@ class NeuralTask(Task):
     stand_in_segments = 1  # of the text that is tried where the user has given none
     most_passes = 1  # through the model, for one batch
     route: Route
-    module: Any  # the copy that runs, with the route's shortcuts
+    module: Any  # the copy that runs, with the route's fast paths
     probes: list[Tokens]
 
     def __init__(
@@ -93,7 +93,7 @@ class NeuralTask(Task):
 
     def settle(self, question: Hashable) -> None:
         """Take the first route that gives the plain model's logits. A known model is not tried again."""
-        shortcuts.limit_kernel_cache()
+        fast_paths.limit_kernel_cache()
         self.probes = routes.probes(self)
         pairs = len(self.probes[0].source.segments)
         key: Any = (type(self), question, pairs, self.precision, self.device, type(self.encoder.tokenizer))
@@ -114,10 +114,10 @@ class NeuralTask(Task):
         return self._findings[name]  # type: ignore[no-any-return]
 
     def variant(self) -> Any:
-        """Another copy of the modules, with the route's shortcuts, for a method to alter."""
+        """Another copy of the modules, with the route's fast paths, for a method to alter."""
         module = frozen_copy(self.plain, self.device, keep_half=True)
-        for shortcut in self.route.shortcuts:
-            shortcut(module)
+        for fast_path in self.route.fast_paths:
+            fast_path(module)
         return module
 
     def randomised(self, seed: int) -> Self | None:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from tokentilt.core.errors import InputError, first_line
 from tokentilt.core.texts import Text
-from tokentilt.models import shortcuts
+from tokentilt.models import fast_paths
 from tokentilt.models.architectures import Architecture
 from tokentilt.models.copies import quantiser
 from tokentilt.models.tokens import Tokens
@@ -28,23 +28,23 @@ class Route:
     takes_embeddings: bool = True  # as `inputs_embeds`; otherwise it is given ids
     pads: bool = True
     batches: bool = True
-    shortcuts: tuple[Callable[[Any], None], ...] = (shortcuts.use_onednn,)
+    fast_paths: tuple[Callable[[Any], None], ...] = (fast_paths.use_onednn,)
     caches_prefix: bool = False
     answers_at_once: bool = False  # all answers follow the prompt in one row, hidden from each other
 
     def in_bfloat16(self) -> Route:
-        return replace(self, shortcuts=(shortcuts.use_bfloat16, *self.shortcuts))
+        return replace(self, fast_paths=(fast_paths.use_bfloat16, *self.fast_paths))
 
 
 def usual(known: Architecture) -> Iterator[Route]:
     if known.last_attention:
-        yield Route(shortcuts=(shortcuts.use_onednn, shortcuts.pool_early))
+        yield Route(fast_paths=(fast_paths.use_onednn, fast_paths.pool_early))
     yield Route()
     yield Route(pads=False)  # a decoder that is fed embeddings reads its last row
     yield Route(takes_embeddings=False)
     yield Route(takes_embeddings=False, pads=False)
-    yield Route(takes_embeddings=False, pads=False, shortcuts=())
-    yield Route(takes_embeddings=False, pads=False, batches=False, shortcuts=())  # the plain model itself
+    yield Route(takes_embeddings=False, pads=False, fast_paths=())
+    yield Route(takes_embeddings=False, pads=False, batches=False, fast_paths=())  # the plain model itself
 
 
 def probes(task: Any) -> list[Tokens]:

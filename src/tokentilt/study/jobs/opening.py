@@ -18,7 +18,7 @@ from tokentilt.study.plan import Plan
 
 if TYPE_CHECKING:
     from tokentilt.engine.core import Engine
-    from tokentilt.run.opening import Subject
+    from tokentilt.run.opening import LoadedModel
 
 
 def is_as_given(plan: Plan, run: Run) -> bool:
@@ -27,7 +27,7 @@ def is_as_given(plan: Plan, run: Run) -> bool:
     return not (spec.train or spec.attention == "uniform" or run.model in plan.roles.twins)
 
 
-def open_as_given(job: Job, run: Run, precision: Any = "float32") -> Subject:
+def open_as_given(job: Job, run: Run, precision: Any = "float32") -> LoadedModel:
     from tokentilt.run.opening import FIRST_TEXTS, ModelOptions, open_model
 
     spec = job.plan.model(run.model)

@@ -5,10 +5,10 @@ import dataclasses
 import pyarrow as pa
 
 from tokentilt.phrases import wording
-from tokentilt.phrases.contenders import line_up
+from tokentilt.phrases.models import line_up
 from tokentilt.phrases.search import search
 from tokentilt.run.inputs import applicable
-from tokentilt.run.opening import Subject
+from tokentilt.run.opening import LoadedModel
 from tokentilt.store import layout, parquet
 from tokentilt.store.files import digest
 from tokentilt.study.jobs import opening
@@ -23,10 +23,10 @@ def reliance(job: Job) -> None:
     texts, _, weights = texts_of(job)
     engine = opening.open_engine(job)
     folder = only(job.saved_work(layout.RELIANCE_PARTS, run) / digest(plan.train_key(run), weights))
-    entry = Subject(engine, run.model, False, []), applicable(engine.task, plan.finders, notes)
-    contenders, classes = line_up([entry], notes, folder)
+    entry = LoadedModel(engine, run.model, False, []), applicable(engine.task, plan.finders, notes)
+    compared, classes = line_up([entry], notes, folder)
     found = search(
-        contenders,
+        compared,
         classes,
         [dataclasses.replace(text, label=None) for text in texts],  # the accuracy is known already
         plan.study.reliance,

@@ -10,7 +10,7 @@ import numpy as np
 from tokentilt.config.models import BiLSTM
 from tokentilt.datasets.splits import Splits
 from tokentilt.readers import labels
-from tokentilt.run.following import shortcut_accuracy
+from tokentilt.run.shortcut_accuracy import shortcut_accuracy
 from tokentilt.store import layout
 from tokentilt.store.files import DamagedFileError, file_digest, read_record, write_record
 from tokentilt.study.jobs import opening

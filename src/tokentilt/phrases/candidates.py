@@ -60,7 +60,7 @@ def by_word(rows: pd.DataFrame, passages: Sequence[Passage]) -> list[Explained]:
     return [one._replace(scores=one.scores / (scale or 1)) for one in found]
 
 
-def candidates(
+def strongest(
     models: Sequence[list[Explained]], held_out: Sequence[Passage], classes: int, limit: int
 ) -> list[Candidate]:
     """The strongest phrases, taken in turn for each class of each model."""

@@ -14,7 +14,7 @@ from tokentilt.core.texts import Text
 from tokentilt.methods.base import Method
 from tokentilt.phrases.answers import Answers, Segments
 from tokentilt.readers import labels
-from tokentilt.run.opening import Subject
+from tokentilt.run.opening import LoadedModel
 from tokentilt.run.runner import Runner
 from tokentilt.store import attributions
 from tokentilt.store.files import digest
@@ -22,11 +22,11 @@ from tokentilt.store.keys import REVISIONS, scores_key
 
 
 @dataclass
-class Contender:
+class ComparedModel:
     """A single output counts as two classes, a lower and a higher one, so that both ways are found."""
 
     name: str
-    subject: Subject
+    subject: LoadedModel
     method_name: str
     method: Method
     order: list[int]  # for each class, the model's own output
@@ -71,10 +71,10 @@ class Contender:
 
 
 def line_up(
-    entries: Sequence[tuple[Subject, dict[str, Method]]],
+    entries: Sequence[tuple[LoadedModel, dict[str, Method]]],
     notes: list[str],
     work_folder: Path | None = None,
-) -> tuple[list[Contender], list[str]]:
+) -> tuple[list[ComparedModel], list[str]]:
     """Each model with the first of its methods, and the names of the classes."""
     subjects = [subject for subject, _ in entries]
     classes = subjects[0].engine.task.classes
@@ -83,16 +83,16 @@ def line_up(
     names = [subject.name for subject in subjects]
     if len(set(names)) < len(names):
         names[1] += "-against"
-    contenders = [
-        Contender(name, subject, *next(iter(chosen.items())), order, work_folder)
+    models = [
+        ComparedModel(name, subject, *next(iter(chosen.items())), order, work_folder)
         for name, (subject, chosen), order in zip(names, entries, orders, strict=True)
     ]
     if len(classes) == 1:
-        classes = ["lower score", "higher score"] if contenders[0].scores else [f"not {classes[0]}", *classes]
-    return contenders, classes
+        classes = ["lower score", "higher score"] if models[0].scores else [f"not {classes[0]}", *classes]
+    return models, classes
 
 
-def _matching(first: Subject, second: Subject, notes: list[str]) -> list[int]:
+def _matching(first: LoadedModel, second: LoadedModel, notes: list[str]) -> list[int]:
     """For each of the first model's classes, the second model's output."""
     own, other = first.engine.task.classes, second.engine.task.classes
     both = f"{first.name} has the classes {', '.join(own)}, and {second.name} has {', '.join(other)}"

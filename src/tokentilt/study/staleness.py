@@ -17,16 +17,16 @@ NEW, FORCED = "not computed yet", "forced from the command line"
 
 
 @dataclass
-class Survey:
+class Staleness:
     due: dict[str, str] = field(default_factory=dict)  # each step's file, and the reason
     forced: set[str] = field(default_factory=set)
     damaged: dict[str, list[str]] = field(default_factory=dict)  # each step's files that are to be kept aside
     records: dict[str, dict[str, Any]] = field(default_factory=dict)  # of the files that can be read
 
 
-def survey(plan: Plan, steps: dict[str, Step], forced: set[str]) -> Survey:
+def find_stale(plan: Plan, steps: dict[str, Step], forced: set[str]) -> Staleness:
     """`forced` names rules and files that are due whatever they hold."""
-    found, results = Survey(), plan.study.results
+    found, results = Staleness(), plan.study.results
     recipes = reasons.read_recipes(results)
     for file, step in steps.items():
         damage = _read(step, results, found)
@@ -47,7 +47,7 @@ def survey(plan: Plan, steps: dict[str, Step], forced: set[str]) -> Survey:
     return found
 
 
-def _read(step: Step, results: Path, found: Survey) -> str:
+def _read(step: Step, results: Path, found: Staleness) -> str:
     """Note the step's record and its damaged files, and return the words for any damage."""
     path, damaged, missing = results / step.file, list[str](), list[str]()
     if step.key and path.exists():
@@ -71,7 +71,7 @@ def _some(files: list[str]) -> str:
     return f"{files[0]} is" if len(files) == 1 else f"{files[0]} and {len(files) - 1} more files are"
 
 
-def _outdated_by_inputs(step: Step, found: Survey) -> str:
+def _outdated_by_inputs(step: Step, found: Staleness) -> str:
     if step.rule in ("attribute", "reliance"):
         (model,) = step.inputs["model"]
         if model in found.due:

@@ -37,11 +37,11 @@ _REFERENCE = "(reference)"  # no method can have this name
 _TESTS = "(tests)"
 
 
-class Work:
+class AuditState:
     """Each method has explained a prefix of the texts, and a prefix of their shuffled copies.
 
     With a `folder`, all of it is kept there under `key`, the digest of the model and the texts, and a
-    later `Work` goes on from it. `plan` tells apart audits that would take different steps.
+    later `AuditState` goes on from it. `plan` tells apart audits that would take different steps.
     """
 
     def __init__(

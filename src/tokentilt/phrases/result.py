@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tokentilt.phrases import page, wording
-from tokentilt.phrases.findings import Findings
+from tokentilt.phrases.tables import RelianceTables
 from tokentilt.report.templating import framed
 from tokentilt.store import ledger, ownership
 from tokentilt.store.files import write_record, write_text
@@ -21,7 +21,7 @@ _FILES = {
 }
 
 
-class Found(Findings):
+class RelianceResult(RelianceTables):
     """Tables as DataFrames, with the columns of docs/reliance.md. In a notebook it shows its page."""
 
     def save(self, folder: str | Path) -> Path:

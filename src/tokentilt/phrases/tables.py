@@ -27,7 +27,7 @@ _TYPES = (  # any other column holds floats
 
 
 @dataclass(repr=False, eq=False)
-class Findings:
+class RelianceTables:
     phrases: pd.DataFrame
     examples: pd.DataFrame
     models: pd.DataFrame  # where there are labels
