@@ -60,7 +60,7 @@ def run_audit(
         settings = settings.model_copy(update={"sanity": _SANITY})
     key = digest(subject.fingerprint(), seed, texts) if work_folder else ""
     texts = sampling_order(texts, seed)[: max(instances or 0, PROBES[-1])]
-    encoded = [text for text in engine.task.encode(texts) if not text.special.all()]
+    encoded = [text for text in engine.encode(texts) if not text.special.all()]
     if not encoded:
         raise InputError("The tokenizer finds no token in these texts. Check the text column.")
     if len(encoded) < len(texts):

@@ -75,7 +75,6 @@ class AuditState:
         self.counts = {dataset: dict.fromkeys(chosen, 0) for dataset in self.runners}
         self.referenced = 0  # shuffled texts with the model's own Shapley values
         self._tests: dict[str, pa.Table] = {}
-        self._known: deletion.Known = {}
         self._costs = {
             name: np.cumsum([0, *(np.array([method.passes(size) for size in self.sizes]) * self._lengths)])
             for name, method in self._all.items()
@@ -217,7 +216,7 @@ class AuditState:
         with self.clock.timing(_TESTS, self._test_tokens(start, count)):
             rows = attributions.to_frame([self.runners[NATURAL].rows(name, count)[0]])
             cell = Cell(*self.run, name)
-            new = deletion.deletion_tests(self.engine, texts, rows, self.settings, cell, self._known)
+            new = deletion.deletion_tests(self.engine, texts, rows, self.settings, cell)
         self._tests[name] = pa.concat_tables([tests, new])
         if file := self._tests_file(name):
             parquet.write(file, self._tests[name], {})

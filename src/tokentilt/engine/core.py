@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
 from tokentilt.core.errors import InputError
+from tokentilt.core.texts import Text
+from tokentilt.engine.memory import Answer, Memory, key_of
 from tokentilt.models.tokens import Block as Block
 from tokentilt.models.tokens import Tokens
 from tokentilt.tasks.base import DELETED, Task
@@ -22,13 +26,18 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _FULL_ENOUGH = 0.9  # a row this much shorter than its batch's longest would be mostly padding
+_MOST_TOKENS = 1_000_000  # of the texts whose encoding is kept, which takes about 100 MB
 
 
 class Engine:
     def __init__(self, task: Task, batch_tokens: int | None = None) -> None:
         self.task = task
         self.batch_tokens = batch_tokens or task.batch_tokens
+        self.memory = Memory()
+        self._encoded: dict[tuple[str, ...], Tokens] = {}
+        self._encoded_tokens = 0
         self._shared: dict[Hashable, Any] = {}
+        self._spared: dict[bytes, float] = {}  # for each answer in use: the seconds that recalling it saved
         # Once it has freed a block this large, glibc keeps the memory of one batch for the next, where
         # it would otherwise hand it back and fault it in again: a quarter of a small model's time.
         np.empty(31 << 20, np.uint8)
@@ -40,18 +49,38 @@ class Engine:
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        """The span of one shard. It bounds what `shared` remembers."""
+        """The span of one shard. It bounds what `shared` and `timed` remember."""
         try:
             with self.task.working():
                 yield
         finally:
             self._shared.clear()
+            self._spared.clear()
+
+    def timed(self, work: Callable[[], T]) -> tuple[T, float]:
+        """The work's result, and the seconds that it would take if no earlier work had left it answers."""
+        self._spared.clear()
+        started = time.perf_counter()
+        return work(), time.perf_counter() - started + sum(self._spared.values())
 
     def shared(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Compute once what several methods need from one shard."""
         if key not in self._shared:
             self._shared[key] = compute()
         return self._shared[key]  # type: ignore[no-any-return]
+
+    def encode(self, texts: Sequence[Text]) -> list[Tokens]:
+        """Each text is tokenised once. Callers get copies, since a plug-in may write to its arrays."""
+        if self._encoded_tokens > _MOST_TOKENS:
+            self._encoded, self._encoded_tokens = {}, 0
+        new: dict[tuple[str, ...], Text] = {}
+        for text in texts:
+            if text.segments not in self._encoded:
+                new.setdefault(text.segments, text)
+        for tokens in self.task.encode(list(new.values())) if new else ():
+            self._encoded[tokens.source.segments] = tokens
+            self._encoded_tokens += len(tokens)
+        return [replace(self._encoded[text.segments].take(slice(None)), source=text) for text in texts]
 
     def masked(
         self, text: Tokens, keep: np.ndarray, filler: str = "mask", output: str = "probability"
@@ -77,18 +106,17 @@ class Engine:
         return np.concatenate(self.logits([(text.ids[None], text.type_ids) for text in texts]))
 
     def logits(self, blocks: Sequence[Block]) -> list[np.ndarray]:
-        """The logits [rows, classes] of each block. A row that a block repeats is evaluated once."""
-        distinct, inverses = [], []
-        for ids, type_ids in blocks:
-            places: dict[bytes, int] = {}
-            inverse = np.array([places.setdefault(row.tobytes(), len(places)) for row in ids])
-            rows = ids if len(places) == len(ids) else ids[np.unique(inverse, return_index=True)[1]]
-            distinct.append((rows, type_ids))
-            inverses.append(inverse)
-        parts = [part for block in distinct for part in self._without_deleted(block)]
-        logits = np.concatenate(self.within_memory(lambda: self._evaluate(parts)))
-        starts = np.cumsum([0, *(len(ids) for ids, _ in distinct[:-1])])
-        return [logits[start + inverse] for start, inverse in zip(starts, inverses, strict=True)]
+        """The logits [rows, classes] of each block. The model is asked only what the memory lacks."""
+        parts = [part for block in blocks for part in self._without_deleted(block)]
+        keys = [list(map(key_of, self.task.inputs(part))) for part in parts]
+        in_order = [key for keys_of_part in keys for key in keys_of_part]
+        answers = self.memory.recall(in_order)
+        for key, answer in answers.items():
+            self._spared.setdefault(key, answer.seconds)
+        self.within_memory(lambda: self._ask(parts, keys, answers))
+        logits = np.frombuffer(bytearray().join(answers[key].logits for key in in_order))
+        ends = np.cumsum([len(ids) for ids, _ in blocks])
+        return np.split(logits.reshape(len(in_order), len(self.task.classes)), ends[:-1])
 
     def _without_deleted(self, block: Block) -> list[Block]:
         """Rows that lose tokens differ in length, so each becomes a block of its own."""
@@ -101,12 +129,26 @@ class Engine:
             for row, kept in zip(ids, ids != DELETED, strict=True)
         ]
 
-    def _evaluate(self, blocks: list[Block]) -> list[np.ndarray]:
-        plans = self._plan([ids.shape for ids, _ in blocks])
-        batches = ([(blocks[index][0][taken], blocks[index][1]) for index, taken in plan] for plan in plans)
-        pieces = np.array([(index, taken.stop - taken.start) for plan in plans for index, taken in plan])
-        logits = self.task.evaluate(batches)[np.argsort(np.repeat(*pieces.T), kind="stable")]
-        return np.split(logits, np.cumsum([len(ids) for ids, _ in blocks])[:-1])
+    def _ask(self, blocks: list[Block], keys: list[list[bytes]], answers: dict[bytes, Answer]) -> None:
+        """Add the rows that `answers` lacks to it and to the memory. A repeated row is evaluated once."""
+        new, seen = [], set(answers)
+        for (ids, type_ids), keys_of_block in zip(blocks, keys, strict=True):
+            if rows := {key: row for row, key in enumerate(keys_of_block) if key not in seen}:
+                new.append((ids[list(rows.values())], type_ids))
+                seen.update(rows)
+        plans, step = self._plan([ids.shape for ids, _ in new]), self.task.batches_at_once
+        for start in range(0, len(plans), step):
+            batches = [
+                [(new[index][0][taken], new[index][1]) for index, taken in plan]
+                for plan in plans[start : start + step]
+            ]
+            started = time.perf_counter()
+            logits = self.task.evaluate(batches)
+            seconds = time.perf_counter() - started
+            inputs = (one for batch in batches for block in batch for one in self.task.inputs(block))
+            kept = self.memory.keep(inputs, logits, seconds)
+            answers |= kept
+            self._spared |= dict.fromkeys(kept, 0.0)
 
     def map_batches(
         self, texts: Sequence[Tokens], work: Callable[[list[int], Batch], Tensor], rows_per_text: int = 1

@@ -28,29 +28,10 @@ def global_random(rng: np.random.Generator) -> Iterator[None]:
 def interleave(
     engine: Engine, tasks: Sequence[Callable[[Ask], T]], rngs: Sequence[np.random.Generator]
 ) -> list[T]:
-    """Run each task until it asks for logits, answer all the requests at once, and repeat.
-
-    A task's answers are remembered, so a row that it asks for again costs nothing.
-    """
-    scheduler = getcurrent()
-
-    def asker() -> Ask:
-        known: dict[bytes, np.ndarray] = {}
-
-        def ask(block: Block) -> np.ndarray:
-            ids, type_ids = block
-            keys = [row.tobytes() for row in ids]
-            new = [index for index, key in enumerate(keys) if key not in known]
-            if new:
-                logits = scheduler.switch((ids[new], type_ids))
-                known.update(zip((keys[index] for index in new), logits, strict=True))
-            return np.array([known[key] for key in keys])
-
-        return ask
-
+    """Run each task until it asks for logits, answer all the requests at once, and repeat."""
     running = [greenlet(task) for task in tasks]
     results: dict[int, T] = {}
-    answers: dict[int, object] = {index: asker() for index in range(len(tasks))}
+    answers: dict[int, object] = dict.fromkeys(range(len(tasks)), getcurrent().switch)
     while answers:
         requests = {}
         for index, answer in answers.items():

@@ -36,8 +36,8 @@ class Tokens:
         """How many tokens a method may hide. It sets the number of samples, whatever the prompt's length."""
         return int((~self.fixed).sum())
 
-    def take(self, places: np.ndarray) -> "Tokens":
-        """The tokens at these places, given as indices or as a mask."""
+    def take(self, places: np.ndarray | slice) -> "Tokens":
+        """A copy of the tokens at these places, given as indices, a slice or a mask."""
         places = np.arange(len(self))[places]
         arrays = {name: getattr(self, name)[places] for name in _ARRAYS}
         return replace(self, tokens=[self.tokens[place] for place in places], **arrays)

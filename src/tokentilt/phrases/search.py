@@ -87,9 +87,7 @@ def _passages(
         notes.append(f"{len(texts) - len(distinct)} of {len(texts)} texts repeat another, and were skipped.")
     if len(distinct) > MOST_TEXTS:
         notes.append(f"A random {MOST_TEXTS:,} of the {len(distinct):,} texts were used.")
-    encodings = list(
-        zip(*(one.subject.engine.task.encode(distinct[:MOST_TEXTS]) for one in models), strict=True)
-    )
+    encodings = list(zip(*(one.subject.engine.encode(distinct[:MOST_TEXTS]) for one in models), strict=True))
     if cut := sum(any(tokens.truncated for tokens in own) for own in encodings):
         notes.append(f"{cut} texts were cut to the length limit; only the words that are read count.")
     passages = [found for own in encodings if (found := passage(own)).words]

@@ -19,22 +19,13 @@ PASSES = 18  # about what one method's tests cost on one text
 _HELD = (2, 3)  # top tokens that stay in the test of slip. One alone cannot show that words act together
 _TEXTS_AT_ONCE = 64
 
-# Logits by text, way of hiding and mask. Methods often agree on a mask, and all share the random ranking.
-Known = dict[tuple[int, str, bytes], np.ndarray]
-
 
 def deletion_tests(
-    engine: Engine,
-    texts: Sequence[Text],
-    rows: pd.DataFrame,
-    settings: Analysis,
-    cell: Cell,
-    known: Known | None = None,
+    engine: Engine, texts: Sequence[Text], rows: pd.DataFrame, settings: Analysis, cell: Cell
 ) -> pa.Table:
     """One cell's metrics for each text, beside those of a random ranking of the same text."""
-    known = {} if known is None else known
     scored = {instance: own for instance, own in rows.groupby("instance") if np.isfinite(own["score"]).all()}
-    encoded = engine.task.encode([text for text in texts if text.instance in scored])
+    encoded = engine.encode([text for text in texts if text.instance in scored])
     ways: dict[str, tuple[str, ...]] = {"delete": (*evidence.DELETED, evidence.DELETED_SLIP)}
     if engine.task.can_mask:
         ways["mask"] = (*evidence.MASKED, evidence.MASKED_SLIP)
@@ -43,7 +34,10 @@ def deletion_tests(
         chunk = encoded[start : start + _TEXTS_AT_ONCE]
         masks = [_masks(text, scored[text.source.instance], settings, cell.seed) for text in chunk]
         for way, metrics in ways.items():
-            for text, logits in zip(chunk, _logits(engine, chunk, masks, way, known), strict=True):
+            blocks = [engine.mask(text, keep, way) for text, keep in zip(chunk, masks, strict=True)]
+            with engine.working():
+                answers = engine.logits(blocks)
+            for text, logits in zip(chunk, answers, strict=True):
                 instance = text.source.instance
                 target = scored[instance]["target"].iloc[0]
                 ranked, at_random = (_metrics(engine, part, target) for part in np.split(logits, 2))
@@ -81,26 +75,6 @@ def _masks(text: Tokens, rows: pd.DataFrame, settings: Analysis, seed: int) -> n
             top = np.isin(np.arange(len(text)), order[:size])
             masks += [top | half, top | ~half]
     return np.array(masks)
-
-
-def _logits(
-    engine: Engine, texts: list[Tokens], masks: list[np.ndarray], way: str, known: Known
-) -> list[np.ndarray]:
-    """Each text's logits [masks, classes]."""
-    keys = [
-        [(text.source.instance, way, np.packbits(keep).tobytes()) for keep in own]
-        for text, own in zip(texts, masks, strict=True)
-    ]
-    new = {
-        key: engine.mask(text, keep[None], way)
-        for text, own_keys, own in zip(texts, keys, masks, strict=True)
-        for key, keep in zip(own_keys, own, strict=True)
-        if key not in known
-    }
-    if new:
-        with engine.working():
-            known.update(zip(new, np.concatenate(engine.logits([*new.values()])), strict=True))
-    return [np.array([known[key] for key in own_keys]) for own_keys in keys]
 
 
 def _metrics(engine: Engine, logits: np.ndarray, target: int) -> list[float]:

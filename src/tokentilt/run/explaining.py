@@ -1,9 +1,8 @@
 """From texts to attribution rows, one shard at a time."""
 
 import dataclasses
-import time
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 from typing import Any, get_args
 
@@ -28,7 +27,7 @@ _LIBRARIES = ("torch", "transformers", "tokenizers", "captum", "shap", "lime", "
 
 def encode(engine: Engine, texts: Sequence[Text]) -> list[Tokens]:
     """Tokenise and classify. A text with nothing but boundary tokens is left out."""
-    encoded = [text for text in engine.task.encode(texts) if not text.special.all()]
+    encoded = [text for text in engine.encode(texts) if not text.special.all()]
     encoded = [shuffled(text) if text.source.shuffle else text for text in encoded]
     logits: list[np.ndarray] = list(engine.predict(encoded)) if encoded else []
     return [
@@ -52,9 +51,8 @@ def explain_shard(
                 )
             aimed = [_aim(engine, text, method) for text in encoded]
             import_libraries(method)
-            started = time.perf_counter()
-            scores = _run(engine, name, method, aimed, seed)
-            seconds += time.perf_counter() - started
+            scores, spent = engine.timed(partial(_run, engine, name, method, aimed, seed))
+            seconds += spent
             again = _run(engine, name, method, aimed[: max(rerun, 0) * method.sampling], seed, repeat=1)
             again += [None] * (len(scores) - len(again))
             columns = [

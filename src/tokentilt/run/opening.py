@@ -83,12 +83,12 @@ def open_model(
                 f"`{stray[0]}` is not for a plain function, which gets the bare text. Remove it."
             )
         classes = options.classes or functions.own_classes(model)
-        task = Function(
-            predict, name, first_texts, classes, options.score, options.max_length, options.fixed_segment
-        )
+        task = Function(predict, name, classes, options.score, options.max_length, options.fixed_segment)
+        engine = Engine(task, options.batch_tokens)
+        first_outputs = engine.outputs(engine.predict(engine.encode(first_texts)))
         # Its code does not show a change of the weights or the server behind it. Its answers may.
-        evidence = functions.source_of(model), task.first_outputs.round(4).tolist()
-        return LoadedModel(Engine(task, options.batch_tokens), _file_name(name), False, files, evidence)
+        evidence = functions.source_of(model), first_outputs.round(4).tolist()
+        return LoadedModel(engine, _file_name(name), False, files, evidence)
     subject = _open_network(model, tokenizer, options, seed, first_texts)
     if files:  # the file builds a network, perhaps from weights that change
         subject.name, subject.folders = _file_name(name), [*files, *subject.folders]

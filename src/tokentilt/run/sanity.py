@@ -25,7 +25,7 @@ class SanityTests:
     def __init__(self, engine: Engine, texts: Sequence[Text], seed: int) -> None:
         self.engine, self.seed = engine, seed
         with engine.working():
-            encoded = explaining.encode(engine, [_opening(text) for text in engine.task.encode(texts)])
+            encoded = explaining.encode(engine, [_opening(text) for text in engine.encode(texts)])
         # The labels carry the class to explain: the likeliest, and the least likely.
         self._likeliest = [replace(text.source, label=text.predicted) for text in encoded]
         self._unlikeliest = [replace(text.source, label=int(text.logits.argmin())) for text in encoded]

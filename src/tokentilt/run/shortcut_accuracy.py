@@ -18,7 +18,7 @@ def shortcut_accuracy(engine: Engine, planted: list[Text]) -> dict[str, float]:
 
     def accuracy(texts: list[Text]) -> float:
         with engine.working():
-            predicted = engine.predict(engine.task.encode(texts)).argmax(1)
+            predicted = engine.predict(engine.encode(texts)).argmax(1)
         return float(np.mean(predicted == [text.label for text in texts]))
 
     return {"whole": accuracy(planted), "lacking_one": max(map(accuracy, lacking_one(planted)))}

@@ -33,6 +33,7 @@ class Task(ABC):
     can_mask = True  # whether a token can be hidden in its place, and not only deleted
     can_pad = True  # whether rows of different lengths can share a batch
     can_batch = True  # whether a row's logits are the same whatever shares its batch
+    batches_at_once = 1  # how many are evaluated before their answers are fetched and kept
     pad_id = 0
     free_tokens = 0  # how many tokens at the start of every row are computed once for all rows
     memory_errors: tuple[type[Exception], ...] = ()  # those after which a smaller batch is tried
@@ -66,6 +67,16 @@ class Task(ABC):
     @abstractmethod
     def settings(self) -> dict[str, Any]:
         """Every choice of the task's that moves a score. It is stored with the scores."""
+
+    def inputs(self, block: Block) -> Iterable[bytes]:
+        """What the model gets for each row. Rows with the same input share one answer."""
+        ids, type_ids = (np.asarray(part, dtype=np.int64) for part in block)
+        return (row.tobytes() + type_ids.tobytes() for row in ids)
+
+    def block_of(self, model_input: bytes) -> Block:
+        """One of `inputs`, as a row again."""
+        ids, type_ids = np.frombuffer(model_input, np.int64).reshape(2, -1)
+        return ids[None], type_ids
 
     def filler(self, name: str) -> int:
         """The id that hides a token."""

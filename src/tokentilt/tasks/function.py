@@ -1,8 +1,8 @@
 """A plain function from texts to probabilities. Its tokens are words, and hiding one removes it."""
 
-import hashlib
+import json
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from scipy.special import logit
@@ -22,18 +22,16 @@ class Function(Task):
     """Each class's logit is its log-odds, so the outputs are the function's own numbers, whatever their sum.
 
     With `score`, the function may return any numbers, and they are explained as they are.
+    Without `classes`, they are known once it has given its first answers.
     """
 
     can_mask = False
     pad_id = NOTHING
-    # The function that failed last, with its answers until then: a second try need not pay for them again.
-    _interrupted: ClassVar[list[tuple[Callable[..., Any], dict[bytes, bytes]]]] = []
 
     def __init__(
         self,
         predict: Callable[[list[Any]], Any],
         name: str,
-        first_texts: Sequence[Text],
         classes: list[str] | None = None,
         score: bool = False,
         max_length: int | None = None,
@@ -42,16 +40,6 @@ class Function(Task):
         self._predict, self._name, self._score, self._max_length = predict, name, score, max_length
         self._classes, self._fixed = classes or [], fixed
         self._words = Words(max_length, fixed)
-        self._answers: dict[bytes, bytes] = {}  # by the digest of a string: the strings could fill memory
-        first = [(text.ids[None], text.type_ids) for text in self.encode(first_texts)]
-        self.first_outputs = self.outputs(self.evaluate([first]))
-        self._resume()
-
-    def _resume(self) -> None:
-        for predict, answers in self._interrupted:
-            if predict == self._predict and self._answers.items() <= answers.items():
-                self._answers = answers
-        self._interrupted.clear()
 
     @property
     def classes(self) -> list[str]:
@@ -72,35 +60,27 @@ class Function(Task):
         fixed = {} if self._fixed is None else {"fixed": ("first", "second")[self._fixed]}
         return {"task": "function", "head": self.head, "max_length": self._max_length, **fixed}
 
-    def evaluate(self, batches: Iterable[Sequence[Block]]) -> np.ndarray:
-        keys = []
-        for batch in batches:
-            inputs = [self._words.decode(row) for ids, _ in batch for row in ids.tolist()]
-            own = [hashlib.blake2b(ascii(text).encode(), digest_size=16).digest() for text in inputs]
-            new = {key: text for key, text in zip(own, inputs, strict=True) if key not in self._answers}
-            if new:
-                answers = self._ask(list(new.values()))
-                self._answers.update(zip(new, (row.tobytes() for row in answers), strict=True))
-            keys += own
-        outputs = np.frombuffer(b"".join(self._answers[key] for key in keys)).reshape(len(keys), -1)
-        return outputs.copy() if self._score else logit(outputs.clip(_TINY, 1 - _TINY))
+    def inputs(self, block: Block) -> Iterable[bytes]:
+        return (json.dumps(self._words.decode(row)).encode() for row in block[0].tolist())
 
-    def _ask(self, inputs: list[Input]) -> np.ndarray:
-        try:
-            return self._checked(self._call(inputs), inputs)
-        except (InputError, KeyboardInterrupt):
-            if self._answers:
-                self._interrupted[:] = [(self._predict, self._answers)]
-            raise
+    def block_of(self, model_input: bytes) -> Block:
+        text = json.loads(model_input)
+        tokens = self._words.encode(Text((text,) if isinstance(text, str) else tuple(text)))
+        return tokens.ids[None], tokens.type_ids
+
+    def evaluate(self, batches: Iterable[Sequence[Block]]) -> np.ndarray:
+        inputs = [self._words.decode(row) for batch in batches for ids, _ in batch for row in ids.tolist()]
+        outputs = self._checked(self._call(inputs), inputs)
+        return outputs if self._score else logit(outputs.clip(_TINY, 1 - _TINY))
 
     def _call(self, inputs: list[Input]) -> Any:
         try:
             return self._predict(list(inputs))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             empty = " One of them is empty, as all its words are hidden." if "" in inputs else ""
             raise InputError(
                 f"{self._name} raised {first_line(error)} on a list of {len(inputs)} texts that "
-                f"starts with {inputs[0]!r:.80}.{empty} Mend that and run again; finished work is kept."
+                f"starts with {inputs[0]!r:.80}.{empty} Mend that, and run it again."
             ) from error
 
     def _checked(self, answer: Any, inputs: list[Input]) -> np.ndarray:
@@ -127,7 +107,7 @@ class Function(Task):
         if not valid.all():
             raise InputError(
                 f"{self._name} returned NaN or infinity for {inputs[valid.argmin()]!r:.80}. It must answer "
-                "any text, even an empty one. Mend that and run again; finished work is kept."
+                "any text, even an empty one. Mend that, and run it again."
             )
         valid = ((values >= -_ROUNDING) & (values <= 1 + _ROUNDING)).all(1)
         if not self._score and not valid.all():

@@ -57,6 +57,7 @@ class NeuralTask(Task):
         self._left_mps = self.device.type == "mps"
         if self._left_mps:
             self.device = torch.device("cpu")
+        self.batches_at_once = 16 if self.device.type == "cuda" else 1  # fetching answers leaves a GPU idle
         if self.precision == "tf32" and self.device.type != "cuda":
             raise InputError("Precision tf32 needs a CUDA device. Use float32 or bfloat16.")
         with self.working():

@@ -73,12 +73,11 @@ def faithfulness(job: Job) -> None:
     analysis = plan.study.analysis
     texts, _, weights = texts_of(job)
     texts = texts[: sample_size(texts, analysis.faithfulness.instances)]
-    known: deletion.Known = {}
     sanity = cache(lambda: SanityTests(opening.open_engine(job), texts[: analysis.sanity], run.seed))
 
     def method_tests(cell: Cell, file: Path) -> pa.Table:
         rows = attributions.read([file])
-        tables = [deletion.deletion_tests(opening.open_engine(job), texts, rows, analysis, cell, known)]
+        tables = [deletion.deletion_tests(opening.open_engine(job), texts, rows, analysis, cell)]
         if analysis.sanity:
             tables.append(sanity().of(plan.methods[cell.method], cell))
         return pa.concat_tables(tables)
