@@ -1,24 +1,23 @@
 """The entry points: explain, analyse, audit, which does both and more, and reliance."""
 
 import math
-import sys
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from tokentilt.analysis.reduction import analyse_rows
 from tokentilt.auditing.audit import AUDIT_METHODS, AUDIT_MINUTES, AuditOptions, run_audit
-from tokentilt.config.reliance import Reliance
+from tokentilt.config.request import ModelRequest
 from tokentilt.config.study import Analysis
-from tokentilt.core.progress import terminal_progress
-from tokentilt.phrases import request
-from tokentilt.phrases.models import line_up
+from tokentilt.core.progress import Progress
 from tokentilt.phrases.result import RelianceResult
-from tokentilt.phrases.search import search
+from tokentilt.phrases.search import SearchOptions, finders, search
 from tokentilt.result import Result
-from tokentilt.run import inputs
+from tokentilt.run.inputs import prepare
 from tokentilt.run.scoring import score_texts
 
 Methods = Sequence[Any] | Mapping[str, Any] | None
@@ -33,6 +32,7 @@ def explain(
     seed: int = 0,
     *,
     target: str = "predicted",
+    work_folder: str | Path | None = None,
     **options: Any,
 ) -> pd.DataFrame:
     """Score every token of every text under each method. Returns one row for each token and method.
@@ -42,19 +42,14 @@ def explain(
     A text is a string or a pair of strings. `methods` is a list of names, or a mapping of names to
     options; the default is the six of Kamp et al. `labels` are class names or numbers, and
     `target="gold"` explains them in place of the prediction; `target` may also name a class. `options`
-    are classes, prompt, chat_template, hypothesis, multi_label, score, fixed, max_length, device,
-    precision, batch_tokens, allow_pickle and trust_remote_code.
+    concern the model, such as `classes`, `prompt` or `max_length`: docs/models.md lists them. A
+    `work_folder` keeps the finished work, and the same call goes on from it after an interruption.
 
         rows = tokentilt.explain("my-model", ["Lovely soup."], methods={"lime": {"samples": 200}})
     """
-    seed, notes = AuditOptions.parse({"seed": seed}).seed, list[str]()
-    subject, kept, chosen = inputs.prepare(
-        model, texts, methods, tokenizer, labels, seed, target, options, notes
-    )
-    for note in notes:
-        warnings.warn(note, stacklevel=2)
-    with terminal_progress(quiet=True) as progress:
-        return score_texts(subject, kept, chosen, seed, notes, progress)
+    request = ModelRequest.parse({**options, "model": model, "tokenizer": tokenizer, "seed": seed})
+    with Progress(show_note=partial(warnings.warn, stacklevel=4)) as progress:
+        return score_texts(prepare(request, texts, labels, methods, target, progress), progress, work_folder)
 
 
 def analyse(
@@ -81,6 +76,7 @@ def audit(
     seed: int = 0,
     target: str = "predicted",
     analysis: Mapping[str, Any] | None = None,
+    work_folder: str | Path | None = None,
     **options: Any,
 ) -> Result:
     """Which explainer can be trusted on this model and these texts?
@@ -90,23 +86,13 @@ def audit(
     which to use, and its `recommended` is the `methods` argument that applies it. `analysis`
     takes the keys of a study's `analysis` section; the other arguments are those of `explain`.
     """
-    amounts = AuditOptions.parse({"seed": seed, "instances": instances, "minutes": minutes})
-    settings, notes = Analysis.parse(analysis or {}, "analysis"), list[str]()
-    methods = AUDIT_METHODS if methods is None else methods
-    subject, kept, chosen = inputs.prepare(
-        model, texts, methods, tokenizer, labels, amounts.seed, target, options, notes
-    )
-
-    def say(line: str) -> None:
-        print(line, file=sys.stderr)
-
-    for note in notes:
-        say(note)
-    with terminal_progress(quiet=True) as progress:
-        tables = run_audit(
-            subject, kept, chosen, settings, **dict(amounts), notes=notes, say=say, progress=progress
+    request = ModelRequest.parse({**options, "model": model, "tokenizer": tokenizer, "seed": seed})
+    amounts = AuditOptions.parse({"instances": instances, "minutes": minutes, "analysis": analysis or {}})
+    with Progress() as progress:
+        prepared = prepare(
+            request, texts, labels, AUDIT_METHODS if methods is None else methods, target, progress
         )
-    return Result._of(tables)
+        return Result._of(run_audit(prepared, amounts, progress, work_folder))
 
 
 def reliance(
@@ -118,8 +104,9 @@ def reliance(
     labels: Any = None,
     method: Any = None,
     candidates: int = 40,
-    minutes: float | None = request.MINUTES,
+    minutes: float | None = 4.0,
     seed: int = 0,
+    work_folder: str | Path | None = None,
     **options: Any,
 ) -> RelianceResult:
     """Which words and short phrases does this model rely on?
@@ -130,10 +117,11 @@ def reliance(
 
         tokentilt.reliance("my-model", texts).phrases.query("confirmed")
     """
-    limits = request.Limits.parse({"seed": seed, "minutes": minutes})
-    settings, notes = Reliance.parse({"candidates": candidates}), list[str]()
-    models = [model] if against is None else [model, against]
-    entries, kept = request.open_models(models, texts, method, tokenizer, labels, limits.seed, options, notes)
-    models, classes = line_up(entries, notes)
-    with terminal_progress(quiet=True) as progress:
-        return search(models, classes, kept, settings, **dict(limits), notes=notes, progress=progress)
+    request = ModelRequest.parse({**options, "model": model, "tokenizer": tokenizer, "seed": seed})
+    amounts, choice = SearchOptions.parse({"candidates": candidates, "minutes": minutes}), finders(method)
+    texts = list(texts) if isinstance(texts, Iterator) else texts  # each model reads them
+    with Progress() as progress:
+        prepared = [prepare(request, texts, labels, choice, "predicted", progress)]
+        if against is not None:
+            prepared.append(prepare(request.for_model(against), texts, None, choice, "predicted", progress))
+        return search(prepared, amounts, progress, work_folder)

@@ -11,7 +11,7 @@ from additive import Planted
 from planted import one
 
 import tokentilt
-from tokentilt.auditing import budget
+from tokentilt.run.clock import Clock
 
 QUICK = {"resamples": 200}
 
@@ -91,7 +91,7 @@ def test_no_rival_wins_because_a_method_had_too_few_texts():
 
 
 def test_a_slow_machine_judges_fewer_methods_and_says_which(monkeypatch):
-    monkeypatch.setattr(budget.Clock, "seconds", lambda self, kind, tokens: tokens * 1e-3)
+    monkeypatch.setattr(Clock, "seconds", lambda self, kind, tokens: tokens * 1e-3)
     methods = {"a": Planted(), "b": Planted(noise=0.1), "c": Planted(noise=0.2), "dear": Planted(cost=5000)}
     result = audit(methods, texts=48, minutes=0.01)
     card = result.scorecard.set_index("method")
@@ -102,7 +102,7 @@ def test_a_slow_machine_judges_fewer_methods_and_says_which(monkeypatch):
 
 
 def test_the_budgets_that_an_audit_asks_for_judge_the_methods_that_it_names(monkeypatch):
-    monkeypatch.setattr(budget.Clock, "seconds", lambda self, kind, tokens: tokens * 1e-3)
+    monkeypatch.setattr(Clock, "seconds", lambda self, kind, tokens: tokens * 1e-3)
     methods = {"a": Planted(), "b": Planted(), "dear": Planted(cost=5000), "dearest": Planted(cost=500_000)}
     asked = audit(methods, texts=48, minutes=0.01).about["budget"]
     assert "For dear alone" in asked and "--max-length" not in asked
@@ -112,7 +112,7 @@ def test_the_budgets_that_an_audit_asks_for_judge_the_methods_that_it_names(monk
 
 
 def test_where_long_texts_leave_no_time_their_openings_are_suggested(monkeypatch):
-    monkeypatch.setattr(budget.Clock, "seconds", lambda self, kind, tokens: tokens * 1e-5)
+    monkeypatch.setattr(Clock, "seconds", lambda self, kind, tokens: tokens * 1e-5)
     tokenizer = tiny.byte_level(True)
     model = additive.build(tokenizer)
     model.config.max_position_embeddings = tokenizer.model_max_length = 160

@@ -16,7 +16,8 @@ from typer.testing import CliRunner
 import tokentilt
 from tokentilt import InputError
 from tokentilt.cli import app
-from tokentilt.phrases import budget, effects
+from tokentilt.phrases import effects
+from tokentilt.run.clock import Clock
 from tokentilt.store.files import FORMAT_VERSION
 
 TEXTS, LABELS = reviews(200, seed=0)
@@ -200,15 +201,15 @@ def test_markup_in_a_text_stays_text(tmp_path):
 
 
 def test_a_stage_ends_before_its_time_is_up_and_keeps_its_count(monkeypatch, tmp_path):
-    clock = [0.0]
-    monkeypatch.setattr(budget.time, "monotonic", lambda: clock[0])
+    now = [0.0]
+    monkeypatch.setattr("time.monotonic", lambda: now[0])
 
     def spend(minutes, seconds, record=None):
         def work(_):
-            clock[0] += seconds
+            now[0] += seconds
 
-        own = budget.Budget(minutes, record, lambda *_: None)
-        return own.spend("stage", 0.5, 10, 95, work), own.cut_short
+        clock = Clock(minutes, record)
+        return clock.in_rounds("stage", 0.5, 10, 95, work, lambda *_: None), clock.cut_short
 
     assert spend(1, 7, tmp_path / "counts.json") == (40, True) == spend(1, 0, tmp_path / "counts.json")
     assert spend(1, 600) == (20, True) and spend(None, 600) == (95, False) == spend(1, 1)
@@ -244,7 +245,7 @@ def test_the_command_resumes_where_it_was_stopped(tmp_path, monkeypatch):
     (tmp_path / "stop").unlink()
     resumed, after = run()
     assert resumed.exit_code == 0 and re.search(r"good: “spielberg” \+", resumed.output)
-    assert run()[1] == 3  # the three that tell this function from another
+    assert 3 < run()[1] < (before + after) / 20  # a sample, which tells whether the function has changed
     asked = []
     expected = tokentilt.reliance(lambda texts: asked.extend(texts) or PLANTED(texts), TEXTS, **FEW).phrases
     assert before > 1200 and after > 3 and before + after < 1.05 * len(asked)

@@ -168,13 +168,14 @@ def test_a_quantised_model_runs_a_row_at_a_time_and_gives_no_gradients(bert):
 
 
 def test_only_evidence_fails_a_head_and_a_guess_is_a_warning(tmp_path, recwarn):
-    from tokentilt.run.opening import ModelOptions, open_model
+    from tokentilt.config.request import ModelRequest
+    from tokentilt.run.opening import open_model
 
     def opened(model, tokenizer):
         recwarn.clear()
         warnings.simplefilter("always")
-        subject = open_model(model, tokenizer, ModelOptions(), 0, [Text(("ok",))])
-        return subject.untrained, any("untrained" in str(warning.message) for warning in recwarn)
+        loaded = open_model(ModelRequest(model=model, tokenizer=tokenizer), [Text(("ok",))])
+        return loaded.untrained, any("untrained" in str(warning.message) for warning in recwarn)
 
     model, tokenizer = tiny.build("bert")
     model.classifier.bias.data.zero_()

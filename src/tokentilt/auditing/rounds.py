@@ -5,7 +5,7 @@ still running take the shuffle probe. Steps that the advice cannot do without ar
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from statistics import median
 
 from tokentilt.analysis.advice import ENOUGH_TO_TELL, PRECISE, Advice, Decision
@@ -14,7 +14,7 @@ from tokentilt.analysis.skew import Source
 from tokentilt.analysis.verdicts import BIASED, INCONCLUSIVE
 from tokentilt.auditing.standings import Standings
 from tokentilt.auditing.state import NATURAL, SHUFFLED, TESTED, AuditState
-from tokentilt.core.progress import duration
+from tokentilt.core.progress import duration, say
 from tokentilt.methods.base import algorithm
 from tokentilt.store.results import Tables
 
@@ -29,6 +29,8 @@ _OPENING = 64  # tokens: the length to suggest where long texts leave no time
 
 def evenly(state: AuditState, standings: Standings, count: int) -> Tables:
     """Every method gets the same texts."""
+    seconds = sum(state.seconds(dataset, name, count) for dataset in state.runners for name in state.methods)
+    say(f"Estimated time: about {duration(seconds)}, for {min(count, len(state.texts))} texts a method.")
     for dataset in (NATURAL, SHUFFLED):
         for name in state.methods:
             state.extend(dataset, name, count)
@@ -41,16 +43,14 @@ def evenly(state: AuditState, standings: Standings, count: int) -> Tables:
 
 
 class Rounds:
-    def __init__(
-        self, state: AuditState, standings: Standings, minutes: float, say: Callable[[str], None]
-    ) -> None:
-        self.state, self.standings, self.budget, self._say = state, standings, 60 * minutes, say
+    def __init__(self, state: AuditState, standings: Standings) -> None:
+        self.state, self.standings, self.budget = state, standings, state.clock.budget
         self._controls = {name for name, method in state.methods.items() if algorithm(method) == CONTROL}
         self._beaten: set[str] = set()
 
     @property
     def _left(self) -> float:
-        return (1 - _FOR_THE_REST) * self.budget - self.state.clock.spent
+        return self.state.clock.left(1 - _FOR_THE_REST)
 
     def run(self) -> Tables:
         self._first_round()
@@ -75,12 +75,12 @@ class Rounds:
             if within_reach or rivals < 2 or name in self._controls:
                 state.extend(NATURAL, name, ROUNDS[0])
             elif not state.counts[NATURAL][name]:
-                self._say(f"{name} sits out: {ROUNDS[0]} texts would take about {duration(seconds)}.")
+                say(f"{name} sits out: {ROUNDS[0]} texts would take about {duration(seconds)}.")
 
     # Comparing
 
     def _compare(self) -> Decision:
-        state = self.work
+        state = self.state
         while True:
             decision = self.standings.decision()
             running = self._running(decision)
@@ -120,7 +120,7 @@ class Rounds:
         for name, (advice, reason) in decision.rulings.items():
             if advice == Advice.AVOID and name not in self._beaten:
                 self._beaten.add(name)
-                self._say(f"{name} is out after {self.state.counts[NATURAL][name]} texts. {reason}")
+                say(f"{name} is out after {self.state.counts[NATURAL][name]} texts. {reason}")
 
     def _needed_comparisons(self, decision: Decision, running: list[str]) -> list[str]:
         """No method is advised on the first round alone; it goes on with those that are as cheap."""

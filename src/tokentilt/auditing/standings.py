@@ -43,7 +43,10 @@ class Standings:
     def _entrant(self, name: str) -> tuple[Entrant, pd.DataFrame]:
         state, settings = self._state, self._state.settings
         table, record = state.cell(NATURAL, name)
-        rows, tests = attributions.to_frame([table]), state.tests(name).to_pandas()
+        rows, tests = (
+            attributions.to_frame([table]),
+            state.tests.of(name, state.counts[NATURAL][name]).to_pandas(),
+        )
         if rows.empty:
             return Entrant(name), tests
         panel = build_panel(rows, settings.absolute, settings.special)
@@ -75,9 +78,8 @@ class Standings:
             "unjudged": [name for name in state.methods if name not in explained],
             "roles": {"probes": {SHUFFLED: NATURAL}},
         }
-        with state.clock.timing():
-            rows = attributions.to_frame(table for table, _ in cells)
-            result = analyse_parts([rows], state.settings, about, self._models, state.evidence())
+        rows = attributions.to_frame(table for table, _ in cells)
+        result = analyse_parts([rows], state.settings, about, self._models, state.evidence())
         result._rows = rows
         card = result.scorecard.to_dict("records")
         self._faults = {row["method"]: fault(row, state.settings.skew_margin) for row in card}

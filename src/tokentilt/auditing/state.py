@@ -1,132 +1,89 @@
-"""All that an audit has computed so far, what more would cost, and the tables that it gives."""
+"""All that an audit has computed so far, and what more would cost."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
-from functools import cached_property
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tokentilt import methods
-from tokentilt.auditing.budget import Clock, seconds_per_token
 from tokentilt.config.study import Analysis
-from tokentilt.core.cells import Cell, Run
+from tokentilt.core.cells import Run
 from tokentilt.core.progress import Progress
-from tokentilt.core.texts import PROBE, Design, Text
+from tokentilt.core.texts import PROBE, Text
 from tokentilt.datasets.shuffle import shuffle
 from tokentilt.engine.core import Engine
 from tokentilt.methods.base import Method
-from tokentilt.methods.reference import reference_method
+from tokentilt.methods.reference import REFERENCE, reference_method
 from tokentilt.models.tokens import Tokens
-from tokentilt.run import deletion, reference
-from tokentilt.run.runner import Runner
-from tokentilt.run.sanity import SanityTests
-from tokentilt.store import attributions, evidence, parquet
-from tokentilt.store.files import DamagedFileError, digest, read_record, write_record
-from tokentilt.store.keys import REVISIONS, scores_key
+from tokentilt.run import deletion
+from tokentilt.run.clock import USUAL, Clock
+from tokentilt.run.evidence import Evidence, reference_evidence
+from tokentilt.run.saved import SavedWork
+from tokentilt.store import attributions
+from tokentilt.store.files import digest
+from tokentilt.store.keys import tests_key
 
 NATURAL = "data"
 SHUFFLED = NATURAL + PROBE
 TESTED = 96  # texts on which faithfulness is measured, at most
 _RERUNS = 4
-_REFERENCE = "(reference)"  # no method can have this name
+_TIMED_ROWS = 32
 _TESTS = "(tests)"
 
 
 class AuditState:
     """Each method has explained a prefix of the texts, and a prefix of their shuffled copies.
 
-    With a `folder`, all of it is kept there under `key`, the digest of the model and the texts, and a
-    later `AuditState` goes on from it. `plan` tells apart audits that would take different steps.
+    `encoded` are those texts, drawn from all that were `given`.
     """
 
     def __init__(
         self,
-        engine: Engine,
+        saved: SavedWork,
+        given: list[Text],
         encoded: Sequence[Tokens],
         chosen: dict[str, Method],
-        run: Run,
         settings: Analysis,
+        clock: Clock,
         progress: Progress,
-        folder: Path | None,
-        key: str,
-        plan: Any,
     ) -> None:
-        self.engine, self.methods, self.run, self.settings = engine, chosen, run, settings
-        self._progress, self._folder, self._key = progress, folder, key
-        self.texts = [text.source for text in encoded]
-        self.sizes = [text.size for text in encoded]
-        self._lengths = np.array([len(text) - engine.task.free_tokens for text in encoded])
+        self.methods, self.settings, self.clock, self._progress = chosen, settings, clock, progress
+        self.texts, self.sizes = [text.source for text in encoded], [text.size for text in encoded]
+        engine, run = saved.model.engine, Run(NATURAL, saved.model.name, saved.model.seed)
         # A candidate that is the reference itself serves as both.
         shapley = reference_method(next(iter(chosen.values())).target)
-        twins = (
-            name for name, method in chosen.items() if methods.identity(method) == methods.identity(shapley)
-        )
-        self.reference = next(twins, _REFERENCE)
+        twins = (name for name, one in chosen.items() if methods.identity(one) == methods.identity(shapley))
+        self.reference = next(twins, REFERENCE)
         self._all = {self.reference: shapley, **chosen}
+        shuffled, design = shuffle(self.texts, "words", run.seed)
         self.runners = {
-            NATURAL: self._runner(NATURAL, self.texts, "natural", _RERUNS),
-            SHUFFLED: self._runner(SHUFFLED, *shuffle(self.texts, "words", run.seed), 0),
+            NATURAL: saved.runner(self.texts, self._all, run, "natural", _RERUNS, given),
+            SHUFFLED: saved.runner(shuffled, self._all, run._replace(dataset=SHUFFLED), design, 0, given),
         }
+        file, folders = f"tests/{digest(run, tests_key(settings))}.parquet", self.runners[NATURAL].folders
+        self.tests = Evidence(
+            self.runners[NATURAL], settings, {name: folders[name] / file for name in folders}
+        )
         self.counts = {dataset: dict.fromkeys(chosen, 0) for dataset in self.runners}
         self.referenced = 0  # shuffled texts with the model's own Shapley values
-        self._tests: dict[str, pa.Table] = {}
+        self._lengths = np.array([len(text) - engine.task.free_tokens for text in encoded])
         self._costs = {
             name: np.cumsum([0, *(np.array([method.passes(size) for size in self.sizes]) * self._lengths)])
             for name, method in self._all.items()
         }
-        scope = {name: (methods.identity(method), method.instances) for name, method in chosen.items()}
-        self._journal = folder and folder / f"journal-{digest(key, scope, settings.model_dump(), plan)}.json"
-        self._earlier = self._read_journal()
-        self.clock = (
-            Clock(**self._earlier["clock"]) if self._earlier else Clock(seconds_per_token(engine, encoded))
-        )
-
-    def _runner(self, dataset: str, texts: list[Text], design: Design, reruns: int) -> Runner:
-        folders = None
-        if self._folder:
-            data, precision = (
-                digest(design, REVISIONS["probe"]),
-                self.engine.task.settings().get("precision", ""),
-            )
-            folders = {
-                name: self._folder
-                / name
-                / scores_key(self._key, data, methods.identity(method), precision, method.sampling and reruns)
-                for name, method in self._all.items()
-            }
-        return Runner(
-            lambda: self.engine, texts, self._all, self.run._replace(dataset=dataset), design, reruns, folders
-        )
-
-    # Resuming
-
-    def _read_journal(self) -> dict[str, Any] | None:
-        try:
-            return read_record(self._journal) if self._journal else None
-        except DamagedFileError:  # or not there yet
-            return None
+        if USUAL not in clock.rates:
+            clock.rates[USUAL] = _seconds_per_token(engine, encoded)
 
     def resume(self) -> int:
-        """Return to where an earlier run stopped, with its time spent, and count its explanations."""
-        if not self._earlier:
-            return 0
-        journal, self._journal, clock = self._journal, None, replace(self.clock, rates=dict(self.clock.rates))
-        for dataset, counts in self._earlier["counts"].items():
-            for name, count in counts.items():
-                self.extend(dataset, name, count)
-        self.extend_reference(self._earlier["referenced"])
-        self._journal, self.clock = journal, clock
+        """Return to where an earlier run stopped, and count its explanations."""
+        for dataset in self.runners:
+            for name in self.methods:
+                self.extend(dataset, name, self.clock.reached.get(f"{dataset}/{name}", 0))
+        self.extend_reference(self.clock.reached.get(REFERENCE, 0))
         return sum(sum(counts.values()) for counts in self.counts.values())
-
-    def _write_journal(self) -> None:
-        if self._journal:
-            state = {"counts": self.counts, "referenced": self.referenced, "clock": asdict(self.clock)}
-            write_record(self._journal, state)
 
     # Costs
 
@@ -158,68 +115,33 @@ class AuditState:
         count = min(count, self.most(name))
         if count <= self.counts[dataset][name]:
             return
-        if dataset == NATURAL and name not in self._tests:
-            with self.clock.timing():  # first, so that the method's imports are not taken for its speed
-                self._tests[name] = self._stored_tests(name)
+        # A new method's sanity tests come first, so that its imports are not taken for its speed.
+        tested = len(self.tests.tested(name)) if dataset == NATURAL else 0
         self._explain(dataset, name, count)
         if dataset == NATURAL:
-            self._test(name, min(count, TESTED))
+            with self.clock.timing(_TESTS, self._test_tokens(tested, count)):
+                rows = attributions.to_frame([self.runners[NATURAL].rows(name, min(count, TESTED))[0]])
+                self.tests.extend(name, count, rows)
         self.counts[dataset][name] = count
-        self._write_journal()
+        self.clock.reach(f"{dataset}/{name}", count)
 
     def extend_reference(self, count: int) -> None:
         if count > self.referenced:
             self._explain(SHUFFLED, self.reference, count)
             self.referenced = count
-            self._write_journal()
+            self.clock.reach(REFERENCE, count)
 
     def _explain(self, dataset: str, name: str, count: int) -> None:
-        runner = self.runners[dataset]
-        task = ("the model's own lean" if name == _REFERENCE else name) + (
-            ", shuffled" if dataset == SHUFFLED else ""
-        )
+        runner, task = self.runners[dataset], "the model's own lean" if name == REFERENCE else name
 
         def progress(method: str, done: int, total: int) -> None:
             if method == name:
-                self._progress(task, done, total)
+                self._progress(f"{task}, shuffled" if dataset == SHUFFLED else task, done, total)
 
         tokens = self._tokens(dataset, name, runner.shards[name].done, count)
         # A plug-in may spend its time elsewhere than in the model.
         with self.clock.timing(name, tokens, typical=type(self._all[name]) in methods.METHODS.values()):
             runner.extend(dict.fromkeys([name, *runner.sharers(name)], count), progress)
-
-    @cached_property
-    def _sanity(self) -> SanityTests:
-        return SanityTests(self.engine, self.texts[: self.settings.sanity], self.run.seed)
-
-    def _tests_file(self, name: str) -> Path | None:
-        folder, settings = self.runners[NATURAL].shards[name].folder, self.settings
-        moving = (settings.faithfulness.cutoffs, settings.top_k[0], settings.absolute, settings.sanity)
-        return folder and folder / "tests" / f"{digest(REVISIONS['faithfulness'], self.run, moving)}.parquet"
-
-    def _stored_tests(self, name: str) -> pa.Table:
-        """What an earlier run tested; or else the sanity tests, with which a method starts."""
-        if file := self._tests_file(name):
-            try:
-                return parquet.read(file).replace_schema_metadata()
-            except DamagedFileError:  # or not there yet
-                pass
-        return self._sanity.of(self.methods[name], Cell(*self.run, name))
-
-    def _test(self, name: str, count: int) -> None:
-        tests = self._tests[name]
-        done = set(tests.filter(pc.field("metric").isin(evidence.DELETED))["instance"].to_pylist())
-        start = next((index for index in range(count) if self.texts[index].instance not in done), count)
-        if start == count:
-            return
-        texts = [text for text in self.texts[start:count] if text.instance not in done]
-        with self.clock.timing(_TESTS, self._test_tokens(start, count)):
-            rows = attributions.to_frame([self.runners[NATURAL].rows(name, count)[0]])
-            cell = Cell(*self.run, name)
-            new = deletion.deletion_tests(self.engine, texts, rows, self.settings, cell)
-        self._tests[name] = pa.concat_tables([tests, new])
-        if file := self._tests_file(name):
-            parquet.write(file, self._tests[name], {})
 
     # Outcome
 
@@ -228,12 +150,6 @@ class AuditState:
         table, record = runner.rows(name, self.counts[dataset][name])
         return table, {**record, **runner.run._asdict(), "method": name}
 
-    def tests(self, name: str) -> pa.Table:
-        """A method's evidence on the texts that it counts, whatever more an earlier run left."""
-        counted = [text.instance for text in self.texts[: self.counts[NATURAL][name]]]
-        sanity = pc.field("metric").isin([evidence.OTHER_CLASS, evidence.RANDOM_WEIGHTS])
-        return self._tests[name].filter(pc.field("instance").isin(counted) | sanity)
-
     def started(self, dataset: str) -> list[str]:
         return [name for name, count in self.counts[dataset].items() if count]
 
@@ -241,8 +157,21 @@ class AuditState:
         return max(self.counts[dataset].get(self.reference, 0), self.referenced if dataset == SHUFFLED else 0)
 
     def evidence(self) -> pd.DataFrame:
-        tables = [self.tests(name) for name in self.started(NATURAL)]
+        tables = [self.tests.of(name, self.counts[NATURAL][name]) for name in self.started(NATURAL)]
         for dataset, runner in self.runners.items():
             if count := self.reference_count(dataset):
-                tables.append(reference.as_evidence(runner.rows(self.reference, count)[0]))
+                tables.append(reference_evidence(runner, self.reference, count))
         return pa.concat_tables(tables).to_pandas()
+
+
+def _seconds_per_token(engine: Engine, texts: Sequence[Tokens]) -> float:
+    """Timed on batches of masked copies of a text of typical length."""
+    text = sorted(texts, key=len)[len(texts) * 2 // 3]
+    rng, rates = np.random.default_rng(0), []
+    with engine.working():
+        for _ in range(3):
+            keep = rng.random((min(engine.rows_that_fit(len(text)), _TIMED_ROWS), len(text))) < 0.5
+            block = engine.mask(text, keep, "mask")
+            tokens = len(np.unique(block[0], axis=0)) * (len(text) - engine.task.free_tokens)
+            rates.append(engine.timed(partial(engine.logits, [block]))[1] / tokens)
+    return min(rates)

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from tokentilt.cli import analyse, audit, doctor, explain, init, reliance, run
+from tokentilt.cli.model_flags import ModelCommand
 from tokentilt.core.errors import InputError
 from tokentilt.core.version import __version__
 
@@ -14,9 +15,9 @@ app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 
-app.command()(explain.explain)
-app.command()(audit.audit)
-app.command()(reliance.reliance)
+app.command(cls=ModelCommand)(explain.explain)
+app.command(cls=ModelCommand)(audit.audit)
+app.command(cls=ModelCommand)(reliance.reliance)
 app.command()(analyse.analyse)
 app.command()(doctor.doctor)
 app.command()(init.init)

@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from tokentilt.cli import options
-from tokentilt.cli.output import finish, say
+from tokentilt.cli.running import finish
 from tokentilt.core.errors import InputError
+from tokentilt.core.progress import say
 
 
 def analyse(
@@ -29,7 +30,7 @@ def analyse(
     sheet: options.SheetName = None,
 ) -> None:
     """Analyse attributions that were computed anywhere."""
-    from tokentilt.analysis.reduction import analyse_rows
+    from tokentilt import api
     from tokentilt.config.study import Analysis
     from tokentilt.readers.importing import describe_scores, read_attributions
     from tokentilt.readers.tables import Format
@@ -48,7 +49,7 @@ def analyse(
     say(describe_scores(rows))
     names = ", ".join(map(str, files[:3])) + (f" and {len(files) - 3} more" if len(files) > 3 else "")
     try:
-        result = analyse_rows(rows, settings)
+        result = api.analyse(rows, **dict(settings))
     except InputError as error:
         raise InputError(f"{names}: {error}") from None
     result.about["title"] = names

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tokentilt.cli.output import say
+from tokentilt.core.progress import say
 
 
 def doctor(

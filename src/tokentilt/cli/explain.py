@@ -2,14 +2,17 @@
 
 import os
 import re
+import shutil
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from tokentilt.cli import options
-from tokentilt.cli.output import say
+from tokentilt.cli.model_flags import model_options
+from tokentilt.cli.running import read_texts, running
 from tokentilt.core.errors import InputError
+from tokentilt.core.progress import say
 
 DEFAULT_METHOD = "occlusion"  # cheap, signed, and every kind of model serves it
 _FILE_NAME = re.compile(r"\S+\.(csv|tsv|tab|txt|jsonl?|ndjson|parquet|pq|xlsx?)(\.gz)?", re.IGNORECASE)
@@ -36,15 +39,7 @@ def explain(
     label: Annotated[
         str | None, typer.Option(metavar="COL|NAME", help="The text's label, or a table's column.")
     ] = None,
-    classes: options.Classes = None,
-    prompt: options.Prompt = None,
-    chat_template: options.ChatTemplate = True,
-    hypothesis: options.Hypothesis = None,
-    multi_label: options.MultiLabel = False,
-    score: options.Score = False,
-    fixed: options.Fixed = None,
     target: options.Target = "predicted",
-    seed: options.Seed = 0,
     by_word: Annotated[
         str | None, typer.Option(metavar="sum|mean|max", help="Pool tokens into words.")
     ] = None,
@@ -52,48 +47,36 @@ def explain(
     separator: options.Separator = None,
     encoding: options.Encoding = None,
     sheet: options.SheetName = None,
-    tokenizer: options.Tokenizer = None,
-    max_length: options.MaxLength = None,
-    device: options.Device = None,
-    precision: options.Precision = "float32",
-    allow_pickle: options.AllowPickle = False,
-    trust_remote_code: options.TrustRemoteCode = False,
 ) -> None:
     """Show which words a prediction rests on. Without --methods or --like, by occlusion."""
+    from tokentilt import api
     from tokentilt.analysis import words
-    from tokentilt.auditing.audit import AuditOptions
     from tokentilt.config.study import Analysis
-    from tokentilt.core.progress import terminal_progress
-    from tokentilt.readers.tables import Format
-    from tokentilt.readers.texts import from_table
+    from tokentilt.readers.texts import TextFile
     from tokentilt.report import exporting
     from tokentilt.report.highlights import show
-    from tokentilt.run import inputs
-    from tokentilt.run.scoring import score_texts
+    from tokentilt.store import layout, ownership
 
-    AuditOptions.parse({"seed": seed})
     Analysis.parse({"by_word": by_word})
     if out:
         exporting.check(out)
     chosen = _chosen(methods, like, target)
-    notes: list[str] = []
-    texts: list[tuple[str, ...]] = [(source,) if text_pair is None else (source, text_pair)]
-    labels, places = None if label is None else [label], ["--label"]
+    texts = TextFile([(source,) if text_pair is None else (source, text_pair)], ["--label"], [])
+    labels = None if label is None else [label]
     if is_file := _names_a_file(source, text):
-        form = Format(header, separator, encoding, sheet)
-        texts, labels, places = from_table(Path(source), form, text, text_pair, label, notes)
-    prepared = inputs.prepare(
-        model, texts, chosen, tokenizer, labels, seed, target, options.model_options(context), notes, places
-    )
-    for note in notes:
-        say(note)
-    with terminal_progress(quiet=not is_file) as progress:
-        rows = score_texts(*prepared, seed, notes, progress)
-    if by_word:
-        records, rows = rows.attrs, words.by_word(rows, by_word)
-        rows.attrs = records
-    if out:
-        exporting.write(rows, out)
+        texts, labels = read_texts(Path(source), context)
+    work_folder = out.with_name(f".{out.name}{layout.WORK}") if out and is_file else None
+    with running(resumes=work_folder is not None, quiet=not is_file):
+        keywords = {"labels": labels, "target": target, "work_folder": work_folder, **model_options(context)}
+        rows = api.explain(model, texts, chosen, **keywords)
+        if by_word:
+            records, rows = rows.attrs, words.by_word(rows, by_word)
+            rows.attrs = records
+        if out:
+            with ownership.room_in(out.absolute().parent):
+                exporting.write(rows, out)
+    if work_folder:
+        shutil.rmtree(work_folder, ignore_errors=True)
     if not (out and is_file):
         print(show(rows))
     if out:

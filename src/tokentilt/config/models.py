@@ -5,7 +5,6 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import (
     BeforeValidator,
     Discriminator,
-    Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
@@ -21,7 +20,7 @@ from tokentilt.config.fields import (
     LocalFile,
     with_kind,
 )
-from tokentilt.core.errors import InputError
+from tokentilt.config.request import LengthLimit, ModelOptions, Outputs, Question
 from tokentilt.core.settings import Settings
 
 
@@ -50,67 +49,16 @@ class Training(Settings):
     """Stop after this many epochs without a better one."""
 
 
-class Question(Settings):
-    """What a model is asked, where it is no plain classifier."""
-
-    classes: Annotated[list[str], Field(min_length=1)] | None = None
-    """The answers to a `prompt`, the labels for a `hypothesis`, or your names for the model's outputs."""
-    prompt: str | None = None
-    """For a language model: the prompt, with `{text}` and perhaps `{text_pair}`."""
-    chat_template: bool = True
-    """Put the prompt in the tokenizer's chat template, if it has one."""
-    hypothesis: str | None = None
-    """For an NLI model: the hypothesis, with `{label}`."""
-    multi_label: bool = False
-    """Judge each class on its own, by a sigmoid."""
-    score: bool = False
-    """Explain the model's output as it is, with no softmax or sigmoid."""
-    fixed: Literal["first", "second"] | None = None
-    """The text of each pair that is not explained, such as a reranker's query."""
-
-    @model_validator(mode="after")
-    def _one_question(self) -> Self:
-        for key, others in _EXCLUSIVE.items():
-            if getattr(self, key) and (clash := [other for other in others if getattr(self, other)]):
-                raise ValueError(f"`{key}` and `{clash[0]}` do not go together; remove one")
-        if self.classes and (
-            len(set(self.classes)) < len(self.classes) or not all(map(str.strip, self.classes))
-        ):
-            raise ValueError("`classes` has an empty or repeated name; list each class once")
-        return self
-
-    @property
-    def fixed_segment(self) -> int | None:
-        return None if self.fixed is None else ("first", "second").index(self.fixed)
-
-    def asked_classes(self) -> list[str]:
-        if not self.classes:
-            raise InputError(
-                f"A {'prompt' if self.prompt else 'hypothesis'} needs the classes to choose from. "
-                "Give --classes (`classes` in a study or in Python)."
-            )
-        return self.classes
-
-
-_EXCLUSIVE = {
-    "prompt": ("hypothesis", "multi_label", "score", "fixed"),
-    "hypothesis": ("score", "fixed"),
-    "score": ("multi_label",),
-}
-
-
-class BaseModel(Settings):
+class BaseModel(LengthLimit):
     """Keys of every model."""
 
     attention: Literal["softmax", "uniform"] = "softmax"
     """`uniform` gives every token the weight 1/length, in training too."""
-    max_length: Annotated[int, Field(ge=8)] | None = None
-    """Cut texts to this many tokens. Default: the model's own limit."""
     explain: bool = True
     """False trains the model for its accuracy only."""
 
 
-class Transformer(Question, BaseModel):
+class Transformer(ModelOptions, BaseModel):
     """A Hugging Face model."""
 
     kind: Literal["transformer"] = "transformer"
@@ -123,13 +71,9 @@ class Transformer(Question, BaseModel):
         Discriminator(lambda value: "<no>" if value is False else "<yes>"),
         BeforeValidator(lambda value: {"true": {}, "false": False}.get(str(value).lower(), value)),
     ] = Training()
-    """Training settings, or false to use the checkpoint as it is. A key above `checkpoint` implies false."""
+    """Training settings, or false to use it as it is. The keys `classes` to `multi_label` imply false."""
     twin: bool = False
     """Adds the model `<name>-blind`, which is trained the same way and sees no word order."""
-    trust_remote_code: bool = False
-    """Run code that comes with the checkpoint."""
-    allow_pickle: bool = False
-    """Load weights from a pickle, where there are no safetensors."""
 
     @model_validator(mode="before")
     @classmethod
@@ -162,7 +106,7 @@ class Reference(Settings):
         return {"file": file, "name": name} if isinstance(value, str) else value
 
 
-class Function(BaseModel):
+class Function(Outputs, BaseModel):
     """A function from texts to probabilities, or an object with `predict_proba`."""
 
     kind: Literal["function"]
@@ -170,12 +114,6 @@ class Function(BaseModel):
     """Where it is, as `file.py:name`."""
     files: list[LocalFile] = []
     """Other files that decide its answers, such as its weights. A change to one explains it again."""
-    classes: list[str] | None = None
-    """Names for its outputs, in order."""
-    score: bool = False
-    """It returns scores, and not probabilities."""
-    fixed: Literal["first", "second"] | None = None
-    """The text of each pair that is not explained."""
 
     train: ClassVar[Literal[False]] = False
 

@@ -23,9 +23,8 @@ from tokentilt.config.fields import (
 )
 from tokentilt.config.models import Model
 from tokentilt.config.reliance import Reliance
+from tokentilt.config.request import Precision
 from tokentilt.core.settings import Settings
-
-Precision = Literal["float32", "tf32", "bfloat16"]
 
 
 class Explain(Settings):

@@ -8,6 +8,10 @@ class InputError(ValueError):
     """Bad input. The message names the file, row or key, and the remedy."""
 
 
+class ModelError(InputError):
+    """The user's function failed or gave a wrong answer, perhaps after much work."""
+
+
 def suggest(word: object, valid: Iterable[str]) -> str:
     """Name the valid word nearest to a mistyped one, or list them all where none is near."""
     choices = list(valid)

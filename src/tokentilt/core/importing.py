@@ -28,7 +28,7 @@ def import_named(reference: str, folder: Path | None = None) -> Any:
     try:
         importlib.invalidate_caches()
         return getattr(_run_file(file) if file.is_file() else importlib.import_module(source), name)
-    except Exception as error:  # a user's file may raise anything
+    except (Exception, SystemExit) as error:  # a user's file may raise anything
         reason = f"{type(error).__name__}: {error}"
         if isinstance(error, AttributeError) and error.name == name:
             reason = f"{source} defines no '{name}'"

@@ -1,15 +1,19 @@
-"""Progress reports, as log lines for a cluster's log file, and as bars for a terminal."""
+"""How a run tells of itself: notes, and bars in a terminal or log lines elsewhere."""
 
 import logging
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-
-# Called with a task's name, the steps done and the steps in all.
-Progress = Callable[[str, int, int], None]
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Self
 
 log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_LINES = 15
+
+
+def say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
 
 
 def duration(seconds: float) -> str:
@@ -18,61 +22,52 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
-class LoggedProgress:
-    """Logs a line at most every `interval` seconds, and one when a task ends."""
+class Progress:
+    """Call it with a task's name, the steps done and the steps in all. Bars end with its `with`."""
 
-    def __init__(self, interval: float = 15) -> None:
-        self._interval = interval
+    def __init__(self, show_note: Callable[[str], None] = say) -> None:
+        self.notes: list[str] = []
+        self._show_note = show_note
         self._starts: dict[str, tuple[float, int]] = {}
         self._logged = time.monotonic()
+
+    def note(self, line: str) -> None:
+        """Something that a reader of the result must know. It is shown once, and stored with the result."""
+        if line not in self.notes:
+            self.notes.append(line)
+            self._show_note(line)
 
     def __call__(self, task: str, done: int, total: int) -> None:
         now = time.monotonic()
         started, first = self._starts.setdefault(task, (now, done))
-        if done == total:
+        if bars := self._bars:
+            known = next((bar.id for bar in bars.tasks if bar.description == task), None)
+            bars.update(bars.add_task(task) if known is None else known, completed=done, total=total)
+        elif done == total:
             log.info("%s: %d/%d", task, done, total)
-        elif now - self._logged >= self._interval and done > first:
+        elif now - self._logged >= _SECONDS_BETWEEN_LINES and done > first:
             left = (now - started) / (done - first) * (total - done)
             log.info("%s: %d/%d, about %s left", task, done, total, duration(left))
             self._logged = now
 
+    @cached_property
+    def _bars(self) -> Any:
+        """None where there is no terminal or notebook. The caller's logging then decides what is shown."""
+        from rich import progress as rich
+        from rich.console import Console
 
-@contextmanager
-def _logging_to_stderr() -> Iterator[None]:
-    handler, level = logging.StreamHandler(), log.level
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
-    try:
-        yield
-    finally:
-        log.removeHandler(handler)
-        log.setLevel(level)
+        console = Console(stderr=True)
+        if not (console.is_terminal or (console.is_jupyter and "ipywidgets" in sys.modules)):
+            return None
+        name = rich.TextColumn("{task.description}", markup=False)
+        columns = name, rich.BarColumn(), rich.MofNCompleteColumn(), rich.TimeElapsedColumn()
+        bars = rich.Progress(*columns, console=console, transient=True, refresh_per_second=2)
+        bars.start()
+        return bars
 
+    def __enter__(self) -> Self:
+        return self
 
-@contextmanager
-def terminal_progress(quiet: bool = False) -> Iterator[Progress]:
-    """Bars in a terminal or a notebook. Elsewhere log lines, which `quiet` leaves to the caller's logging."""
-    from rich import progress as bars
-    from rich.console import Console
-
-    console = Console(stderr=True)
-    if not (console.is_terminal or (console.is_jupyter and "ipywidgets" in sys.modules)):
-        with nullcontext() if quiet or log.handlers else _logging_to_stderr():
-            yield LoggedProgress()
-        return
-    columns = (
-        bars.TextColumn("{task.description}", markup=False),
-        bars.BarColumn(),
-        bars.MofNCompleteColumn(),
-    )
-    with bars.Progress(
-        *columns, bars.TimeElapsedColumn(), console=console, transient=True, refresh_per_second=2
-    ) as display:
-        tasks: dict[str, bars.TaskID] = {}
-
-        def show(task: str, done: int, total: int) -> None:
-            if task not in tasks:
-                tasks[task] = display.add_task(task, total=total)
-            display.update(tasks[task], completed=done)
-
-        yield show
+    def __exit__(self, *_: object) -> None:
+        if self._starts and self._bars:
+            self._bars.stop()

@@ -30,10 +30,12 @@ WORD = regex.compile(
 )
 _SENTENCE_END = regex.compile(r"\p{Sentence_Terminal}[\"'”’)]*\s+(?=\S)|[。！？](?=\S)")
 
+Segments = tuple[str, ...]  # one string, or the two of a pair
+
 
 @dataclass(frozen=True)
 class Text:
-    segments: tuple[str, ...]  # one string, or the two of a pair
+    segments: Segments
     instance: int = 0
     label: int | None = None
     group: int | None = None  # texts that are not independent, such as the orderings of one triple

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import numpy as np
 
 from tokentilt.core.errors import InputError
-from tokentilt.core.texts import Text
+from tokentilt.core.texts import Segments, Text
 from tokentilt.engine.memory import Answer, Memory, key_of
 from tokentilt.models.tokens import Block as Block
 from tokentilt.models.tokens import Tokens
@@ -34,7 +34,7 @@ class Engine:
         self.task = task
         self.batch_tokens = batch_tokens or task.batch_tokens
         self.memory = Memory()
-        self._encoded: dict[tuple[str, ...], Tokens] = {}
+        self._encoded: dict[Segments, Tokens] = {}
         self._encoded_tokens = 0
         self._shared: dict[Hashable, Any] = {}
         self._spared: dict[bytes, float] = {}  # for each answer in use: the seconds that recalling it saved
@@ -73,7 +73,7 @@ class Engine:
         """Each text is tokenised once. Callers get copies, since a plug-in may write to its arrays."""
         if self._encoded_tokens > _MOST_TOKENS:
             self._encoded, self._encoded_tokens = {}, 0
-        new: dict[tuple[str, ...], Text] = {}
+        new: dict[Segments, Text] = {}
         for text in texts:
             if text.segments not in self._encoded:
                 new.setdefault(text.segments, text)
@@ -104,6 +104,12 @@ class Engine:
 
     def predict(self, texts: Sequence[Tokens]) -> np.ndarray:
         return np.concatenate(self.logits([(text.ids[None], text.type_ids) for text in texts]))
+
+    def whole_inputs(self, texts: Sequence[Text]) -> list[bytes]:
+        """What the memory knows these texts by, with nothing hidden."""
+        return [
+            one for text in self.encode(texts) for one in self.task.inputs((text.ids[None], text.type_ids))
+        ]
 
     def logits(self, blocks: Sequence[Block]) -> list[np.ndarray]:
         """The logits [rows, classes] of each block. The model is asked only what the memory lacks."""

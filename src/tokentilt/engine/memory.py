@@ -49,7 +49,7 @@ class Memory:
 
     def recall(self, keys: Iterable[bytes]) -> dict[bytes, Answer]:
         """The answers that are known, by key."""
-        wanted, known = list(set(keys)), {}
+        wanted, known = list(set(keys)), dict[bytes, Answer]()
         for start in range(0, len(wanted), _KEYS_IN_A_QUERY):
             some = wanted[start : start + _KEYS_IN_A_QUERY]
             query = f"SELECT key, logits, seconds FROM answers WHERE key IN ({','.join('?' * len(some))})"
@@ -69,6 +69,9 @@ class Memory:
     def take_over(self, other: "Memory") -> None:
         """Add another memory's answers. Where both have one, this one's stays."""
         self._insert(other._db.execute("SELECT * FROM answers"))
+
+    def clear(self) -> None:
+        self._db.executescript("DELETE FROM answers")
 
     def cite(self, inputs: Iterable[bytes]) -> None:
         """Mark the answers that a result rests on, so that `sample` gives them first."""

@@ -7,6 +7,8 @@ of its own, since it hides one token of an otherwise whole text.
 from tokentilt.methods.base import Method
 from tokentilt.methods.shapley import QuickShap
 
+REFERENCE = "(reference)"  # its name beside other methods, none of which can have this one
+
 
 def reference_method(target: str | None) -> Method:
     return QuickShap.parse({"target": target})

@@ -41,22 +41,19 @@ def fetch(
     return folder
 
 
-def fetch_with_base(
-    checkpoint: str | Path, allow_pickle: bool = False, trust_remote_code: bool = False
-) -> list[Path]:
+def with_base(folder: Path, allow_pickle: bool = False, trust_remote_code: bool = False) -> list[Path]:
     """The checkpoint's folder and, if it is an adapter, its base model's."""
-    folder = fetch(checkpoint, None, allow_pickle, trust_remote_code)
     if not is_adapter(folder):
         return [folder]
     adapter = read_json(folder / ADAPTER_CONFIG)
     base = adapter.get("base_model_name_or_path")
     remedy = f"Correct `base_model_name_or_path` in its {ADAPTER_CONFIG}."
     if not base:
-        raise InputError(f"The adapter {checkpoint} names no base model. {remedy}")
+        raise InputError(f"The adapter {folder} names no base model. {remedy}")
     try:
         return [folder, fetch(base, adapter.get("revision"), allow_pickle, trust_remote_code)]
     except InputError as error:
-        raise InputError(f"The adapter {checkpoint} needs its base model. {error} Or: {remedy}") from None
+        raise InputError(f"The adapter {folder} needs its base model. {error} Or: {remedy}") from None
 
 
 def is_adapter(folder: Path) -> bool:

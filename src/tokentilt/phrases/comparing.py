@@ -67,7 +67,7 @@ def _to_show(flips: list[Row]) -> list[Row]:
 
 
 def highlights(
-    models: Sequence[ComparedModel], texts: Sequence[Text], flips: list[Row], classes: list[str], seed: int
+    models: Sequence[ComparedModel], texts: Sequence[Text], flips: list[Row], classes: list[str]
 ) -> list[ShownText]:
     """Both models explain the first one's prediction, so that a colour means the same in both lines."""
     by_instance, shown = {text.instance: text for text in texts}, _to_show(flips)
@@ -77,7 +77,7 @@ def highlights(
             replace(by_instance[row["instance"]], label=one.own_output(classes.index(row["predicted"])))
             for row in shown
         ]
-        runner = one.runner(aimed, seed, target="gold")
+        runner = one.runner(aimed, target="gold")
         runner.extend({one.method_name: len(aimed)}, lambda *_: None)
         rows = one.rows(runner, len(aimed))
         signed = tells_sign(algorithm(one.method), one.method.options(), rows["score"])

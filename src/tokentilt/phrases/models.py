@@ -2,23 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from tokentilt import methods
 from tokentilt.core.cells import Run
 from tokentilt.core.errors import InputError
-from tokentilt.core.texts import Text
+from tokentilt.core.progress import Progress
+from tokentilt.core.texts import Segments, Text
+from tokentilt.engine.core import Engine
 from tokentilt.methods.base import Method
-from tokentilt.phrases.answers import Answers, Segments
 from tokentilt.readers import labels
+from tokentilt.run import version_2
+from tokentilt.run.inputs import Prepared
 from tokentilt.run.opening import LoadedModel
 from tokentilt.run.runner import Runner
+from tokentilt.run.saved import SavedWork
 from tokentilt.store import attributions
-from tokentilt.store.files import digest
-from tokentilt.store.keys import REVISIONS, scores_key
 
 
 @dataclass
@@ -26,42 +26,45 @@ class ComparedModel:
     """A single output counts as two classes, a lower and a higher one, so that both ways are found."""
 
     name: str
-    subject: LoadedModel
+    saved: SavedWork
     method_name: str
     method: Method
     order: list[int]  # for each class, the model's own output
-    work_folder: Path | None
 
-    def __post_init__(self) -> None:
-        self.key = self.subject.fingerprint() if self.work_folder else ""
-        folder = self.work_folder and self.work_folder / f"answers-{digest(REVISIONS['reliance'], self.key)}"
-        self._answers = Answers(self.subject.engine, folder)
+    @property
+    def engine(self) -> Engine:
+        return self.saved.model.engine
 
     @property
     def scores(self) -> bool:
         """Whether the outputs are scores, and no probabilities."""
-        return self.subject.engine.task.head == "identity"
+        return self.engine.task.head == "identity"
 
     def outputs(self, texts: Sequence[Segments]) -> np.ndarray:
-        found = self._answers(texts)
+        """[texts, classes], in the shared order."""
+        with self.engine.working():
+            outputs = self.engine.outputs(self.engine.predict(self.engine.encode([*map(Text, texts)])))
+        if not (finite := np.isfinite(outputs).all(1)).all():
+            raise InputError(
+                f"The model's output is NaN or infinite for {' | '.join(texts[finite.argmin()])!r:.80}. "
+                "Check its weights, or use --precision float32."
+            )
         if len(self.order) == 1:
-            return np.hstack([-found if self.scores else 1 - found, found])
-        return found[:, self.order]
+            return np.hstack([-outputs if self.scores else 1 - outputs, outputs])
+        return outputs[:, self.order]
 
     def own_output(self, target: int) -> int:
         """The model's output for a class in the shared order."""
         return self.order[target if len(self.order) > 1 else 0]
 
-    def runner(self, texts: Sequence[Text], seed: int, target: str = "predicted") -> Runner:
-        method = self.method.model_copy(update={"target": target})
-        key = scores_key(self.key, digest(seed, texts), methods.identity(method), "", False)
-        return Runner(
-            lambda: self.subject.engine,
-            texts,
-            {self.method_name: method},
-            Run("data", self.name, seed),
-            folders={self.method_name: self.work_folder / key} if self.work_folder else None,
+    def runner(self, texts: Sequence[Text], target: str = "predicted") -> Runner:
+        model, chosen = (
+            self.saved.model,
+            {self.method_name: self.method.model_copy(update={"target": target})},
         )
+        runner = self.saved.runner(texts, chosen, Run("data", self.name, model.seed))
+        version_2.take_search(self.saved.folder, model, runner)
+        return runner
 
     def rows(self, runner: Runner, count: int) -> pd.DataFrame:
         """The rows of the texts' own tokens, with `target` in the shared order."""
@@ -71,28 +74,23 @@ class ComparedModel:
 
 
 def line_up(
-    entries: Sequence[tuple[LoadedModel, dict[str, Method]]],
-    notes: list[str],
-    work_folder: Path | None = None,
+    prepared: Sequence[Prepared], saved: Sequence[SavedWork], progress: Progress
 ) -> tuple[list[ComparedModel], list[str]]:
     """Each model with the first of its methods, and the names of the classes."""
-    subjects = [subject for subject, _ in entries]
-    classes = subjects[0].engine.task.classes
-    orders = [list(range(len(classes)))]
-    orders += [_matching(subjects[0], other, notes) for other in subjects[1:]]
-    names = [subject.name for subject in subjects]
-    if len(set(names)) < len(names):
-        names[1] += "-against"
+    first, *others = (one.model for one in prepared)
+    classes = first.engine.task.classes
+    orders = [list(range(len(classes))), *(_matching(first, other, progress) for other in others)]
+    names = [first.name, *(f"{one.name}-against" if one.name == first.name else one.name for one in others)]
     models = [
-        ComparedModel(name, subject, *next(iter(chosen.items())), order, work_folder)
-        for name, (subject, chosen), order in zip(names, entries, orders, strict=True)
+        ComparedModel(name, work, *next(iter(one.methods.items())), order)
+        for name, work, one, order in zip(names, saved, prepared, orders, strict=True)
     ]
     if len(classes) == 1:
         classes = ["lower score", "higher score"] if models[0].scores else [f"not {classes[0]}", *classes]
     return models, classes
 
 
-def _matching(first: LoadedModel, second: LoadedModel, notes: list[str]) -> list[int]:
+def _matching(first: LoadedModel, second: LoadedModel, progress: Progress) -> list[int]:
     """For each of the first model's classes, the second model's output."""
     own, other = first.engine.task.classes, second.engine.task.classes
     both = f"{first.name} has the classes {', '.join(own)}, and {second.name} has {', '.join(other)}"
@@ -109,5 +107,5 @@ def _matching(first: LoadedModel, second: LoadedModel, notes: list[str]) -> list
                 f"{both}. If they mean the same in the same order, name them with --classes "
                 "(`classes` in Python)."
             )
-        notes.append(f"{both}; they are matched in that order.")
+        progress.note(f"{both}; they are matched in that order.")
     return list(range(len(own)))

@@ -5,18 +5,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import PositiveFloat
 
 from tokentilt import methods
-from tokentilt.config.reliance import Reliance
+from tokentilt.config.reliance import FINDERS, Reliance
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import Progress
 from tokentilt.core.texts import Text
 from tokentilt.phrases import candidates, comparing, effects, trials
-from tokentilt.phrases.budget import Budget
-from tokentilt.phrases.models import ComparedModel
+from tokentilt.phrases.models import ComparedModel, line_up
 from tokentilt.phrases.passages import Passage, passage
 from tokentilt.phrases.result import RelianceResult
-from tokentilt.store.files import digest
+from tokentilt.run.inputs import Prepared
+from tokentilt.run.saved import resuming
 
 MOST_TEXTS = 10_000
 _EXPLAINED_SHARE = 0.4
@@ -24,130 +25,146 @@ _EXPLAINED_SHARE = 0.4
 _PREDICTING, _FINDING, _CONFIRMING = (0.2, 32), (0.4, 8), (0.97, 2)
 
 
+class SearchOptions(Reliance):
+    minutes: PositiveFloat | None = None
+
+
+def finders(method: Any) -> Any:
+    """The `methods` argument for a caller's choice of the method that finds the phrases."""
+    choice = FINDERS if method is None else method if isinstance(method, str | Mapping | list) else [method]
+    if method is not None and len(methods.resolve(choice)) > 1:
+        raise InputError("One method finds the phrases. Name one, or leave it to the default.")
+    return choice
+
+
 def search(
-    models: Sequence[ComparedModel],
-    classes: list[str],
-    texts: Sequence[Text],
-    settings: Reliance,
-    *,
-    seed: int,
-    minutes: float | None,
-    notes: list[str],
-    progress: Progress,
-    work_folder: Path | None = None,
+    prepared: Sequence[Prepared], options: SearchOptions, progress: Progress, work_folder: str | Path | None
 ) -> RelianceResult:
-    """With a `work_folder`, finished work is kept there, and a second call goes on from it."""
-    passages = _passages(models, texts, seed, notes)
-    decided_by = [(one.key, one.order, methods.identity(one.method)) for one in models]
-    record = work_folder and work_folder / f"counts-{digest(decided_by, texts, settings, seed, minutes)}.json"
-    budget = Budget(minutes, record, progress)
-    ordered = [one.text for one in passages]
+    """For one model, or for two side by side on the first one's texts."""
+    with resuming([one.model for one in prepared], work_folder) as saved:
+        models, classes = line_up(prepared, saved, progress)
+        return _Search(models, classes, prepared[0].texts, options, progress).result()
 
-    def predict(count: int) -> list[np.ndarray]:
-        return [one.outputs([text.segments for text in ordered[:count]]) for one in models]
 
-    predictions = predict(0)
-    if not models[0].scores and (len(models) > 1 or any(t.label is not None for t in ordered)):
-        predictions = predict(budget.spend("predicting", *_PREDICTING, len(ordered), predict))
+class _Search:
+    def __init__(
+        self,
+        models: Sequence[ComparedModel],
+        classes: list[str],
+        texts: Sequence[Text],
+        options: SearchOptions,
+        progress: Progress,
+    ) -> None:
+        self.models, self.classes, self.options, self.progress = models, classes, options, progress
+        self.seed = models[0].saved.model.seed
+        self.passages = _passages(models, texts, self.seed, progress)
+        self.texts = [one.text for one in self.passages]
+        decided_by = [
+            (one.saved.folder and one.saved.folder.name, one.order, methods.identity(one.method))
+            for one in models
+        ]
+        self.clock = models[0].saved.clock(options.minutes, decided_by, texts, options, self.seed)
 
-    explained, count = _explain(models, passages, settings, seed, budget)
-    held_out = passages[count:]
-    chosen = candidates.strongest(explained, held_out, len(classes), settings.candidates)
-    outcomes: list[list[effects.Outcome]] = [[] for _ in models]
-    if chosen:
-        idle = candidates.idle_words(explained, chosen)
-        outcomes = _experiment(models, chosen, held_out, idle, settings, seed, budget)
+    def result(self) -> RelianceResult:
+        models, classes, predictions = self.models, self.classes, self._predictions()
+        explained, count = self._explained()
+        held_out = self.passages[count:]
+        chosen = candidates.strongest(explained, held_out, len(classes), self.options.candidates)
+        outcomes: list[list[effects.Outcome]] = [[] for _ in models]
+        if chosen:
+            outcomes = self._outcomes(chosen, held_out, candidates.idle_words(explained, chosen))
+        tables, highlights = _tables(models, classes, outcomes, len(held_out)), []
+        tables["models"] = comparing.model_rows(models, self.texts, predictions)
+        if len(models) > 1:
+            tables["changes"] = effects.change_rows(outcomes[0], outcomes[1], classes)
+            tables["flips"] = comparing.flip_rows(self.texts, predictions, classes)
+            highlights = comparing.highlights(models, self.texts, tables["flips"], classes)
+        about = {
+            "models": [_describe(one) for one in models],
+            "classes": classes,
+            "scores": models[0].scores,
+            "settings": {**self.options.model_dump(), "seed": self.seed},
+            "texts": {"explained": count, "held_out": len(held_out), "predicted": len(predictions[0])},
+            "cut_short": self.clock.cut_short,
+            "notes": self.progress.notes,
+        }
+        return RelianceResult.of(tables, about, highlights)
 
-    tables = _tables(models, classes, outcomes, len(held_out))
-    tables["models"] = comparing.model_rows(models, ordered, predictions)
-    highlights = []
-    if len(models) > 1:
-        tables["changes"] = effects.change_rows(outcomes[0], outcomes[1], classes)
-        tables["flips"] = comparing.flip_rows(ordered, predictions, classes)
-        highlights = comparing.highlights(models, ordered, tables["flips"], classes, seed)
-    about = {
-        "models": [_describe(one) for one in models],
-        "classes": classes,
-        "scores": models[0].scores,
-        "settings": {**settings.model_dump(), "seed": seed, "minutes": minutes},
-        "texts": {"explained": count, "held_out": len(held_out), "predicted": len(predictions[0])},
-        "cut_short": budget.cut_short,
-        "notes": notes,
-    }
-    return RelianceResult.of(tables, about, highlights)
+    def _predictions(self) -> list[np.ndarray]:
+        """Each model's outputs for the first texts, where there are labels or a second model."""
+        parts = [[one.outputs([])] for one in self.models]
+
+        def predict(items: slice) -> None:
+            for one, outputs in zip(self.models, parts, strict=True):
+                outputs.append(one.outputs([text.segments for text in self.texts[items]]))
+
+        if not self.models[0].scores and (len(parts) > 1 or any(t.label is not None for t in self.texts)):
+            self.clock.in_rounds("predicting", *_PREDICTING, len(self.texts), predict, self.progress)
+        return [np.concatenate(outputs) for outputs in parts]
+
+    def _explained(self) -> tuple[list[list[candidates.Explained]], int]:
+        """Each model's word scores for the first texts, and how many those are."""
+        runners = [(one, one.runner(self.texts)) for one in self.models]
+
+        def explain(items: slice) -> None:
+            for one, runner in runners:
+                runner.extend({one.method_name: items.stop}, lambda *_: None)
+
+        most = min(self.options.explained, max(1, int(_EXPLAINED_SHARE * len(self.texts))))
+        count = self.clock.in_rounds("finding phrases", *_FINDING, most, explain, self.progress)
+        return [candidates.by_word(one.rows(runner, count), self.passages) for one, runner in runners], count
+
+    def _outcomes(
+        self, chosen: list[candidates.Candidate], held_out: list[Passage], idle: candidates.Idle
+    ) -> list[list[effects.Outcome]]:
+        """Each model's outcome for each phrase that there is time for.
+
+        The strongest come first, each with all its trials: many phrases with few trials would confirm none.
+        """
+        plans = list(
+            zip(chosen, trials.plan(chosen, held_out, idle, self.options.trials, self.seed), strict=True)
+        )
+        outcomes: list[list[effects.Outcome]] = [[] for _ in self.models]
+
+        def test(items: slice) -> None:
+            for one, so_far in zip(self.models, outcomes, strict=True):
+                so_far += [
+                    _outcome(one, candidate, planned) for candidate, planned in plans[items] if planned
+                ]
+
+        self.clock.in_rounds("testing phrases", *_CONFIRMING, len(chosen), test, self.progress)
+        return outcomes
+
+
+def _outcome(
+    model: ComparedModel, candidate: candidates.Candidate, planned: list[trials.Trial]
+) -> effects.Outcome:
+    outputs = model.outputs(
+        [text for trial in planned for text in (trial.original, trial.edited, trial.control)]
+    )
+    outcome = effects.Outcome(candidate, planned, outputs[0::3], outputs[1::3], outputs[2::3], model.scores)
+    clearest = planned[int(np.abs(outcome.effects).argmax())]
+    model.engine.memory.cite(model.engine.whole_inputs([Text(clearest.original), Text(clearest.edited)]))
+    return outcome
 
 
 def _passages(
-    models: Sequence[ComparedModel], texts: Sequence[Text], seed: int, notes: list[str]
+    models: Sequence[ComparedModel], texts: Sequence[Text], seed: int, progress: Progress
 ) -> list[Passage]:
     """In random order. Copies of a text, or the texts of a group, would not be independent trials."""
     shuffled = [texts[index] for index in np.random.default_rng(seed).permutation(len(texts))]
     distinct = list({text.segments if text.group is None else text.group: text for text in shuffled}.values())
     if len(distinct) < len(texts):
-        notes.append(f"{len(texts) - len(distinct)} of {len(texts)} texts repeat another, and were skipped.")
+        progress.note(f"{len(texts) - len(distinct)} of {len(texts)} texts repeat another, and were skipped.")
     if len(distinct) > MOST_TEXTS:
-        notes.append(f"A random {MOST_TEXTS:,} of the {len(distinct):,} texts were used.")
-    encodings = list(zip(*(one.subject.engine.encode(distinct[:MOST_TEXTS]) for one in models), strict=True))
+        progress.note(f"A random {MOST_TEXTS:,} of the {len(distinct):,} texts were used.")
+    encodings = list(zip(*(one.engine.encode(distinct[:MOST_TEXTS]) for one in models), strict=True))
     if cut := sum(any(tokens.truncated for tokens in own) for own in encodings):
-        notes.append(f"{cut} texts were cut to the length limit; only the words that are read count.")
+        progress.note(f"{cut} texts were cut to the length limit; only the words that are read count.")
     passages = [found for own in encodings if (found := passage(own)).words]
     if not passages:
         raise InputError("The tokenizer finds no word in these texts. Check the text column.")
     return passages
-
-
-def _explain(
-    models: Sequence[ComparedModel], passages: list[Passage], settings: Reliance, seed: int, budget: Budget
-) -> tuple[list[list[candidates.Explained]], int]:
-    """Each model's word scores for the first texts, and how many those are."""
-    runners = [one.runner([own.text for own in passages], seed) for one in models]
-
-    def work(count: int) -> None:
-        for one, runner in zip(models, runners, strict=True):
-            runner.extend({one.method_name: count}, lambda *_: None)
-
-    most = min(settings.explained, max(1, int(_EXPLAINED_SHARE * len(passages))))
-    count = budget.spend("finding phrases", *_FINDING, most, work)
-    pairs = zip(models, runners, strict=True)
-    return [candidates.by_word(one.rows(runner, count), passages) for one, runner in pairs], count
-
-
-def _experiment(
-    models: Sequence[ComparedModel],
-    chosen: list[candidates.Candidate],
-    held_out: list[Passage],
-    idle: candidates.Idle,
-    settings: Reliance,
-    seed: int,
-    budget: Budget,
-) -> list[list[effects.Outcome]]:
-    """Each model's outcome for each phrase that there is time for.
-
-    The strongest come first, and each gets all its trials: many phrases with few trials would confirm none.
-    """
-    planned = trials.plan(chosen, held_out, idle, settings.trials, seed)
-
-    def work(count: int) -> None:
-        due = [trial for own in planned[:count] for trial in own]
-        for one in models:
-            one.outputs([text for trial in due for text in (trial.original, trial.edited, trial.control)])
-
-    count = budget.spend("testing phrases", *_CONFIRMING, len(chosen), work)
-    return [
-        [
-            effects.Outcome(
-                candidate,
-                own,
-                one.outputs([trial.original for trial in own]),
-                one.outputs([trial.edited for trial in own]),
-                one.outputs([trial.control for trial in own]),
-                one.scores,
-            )
-            for candidate, own in zip(chosen[:count], planned, strict=False)
-            if own
-        ]
-        for one in models
-    ]
 
 
 def _tables(
@@ -168,9 +185,9 @@ def _tables(
 def _describe(one: ComparedModel) -> Mapping[str, Any]:
     return {
         "name": one.name,
-        "untrained_head": one.subject.untrained,
+        "untrained_head": one.saved.model.untrained,
         "outputs": len(one.order),
         "method": one.method_name,
         "options": one.method.options(),
-        "task": one.subject.engine.task.settings(),
+        "task": one.engine.task.settings(),
     }

@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from tokentilt.core.texts import Segments
 from tokentilt.datasets import edits
-from tokentilt.phrases.answers import Segments
 from tokentilt.phrases.candidates import Candidate, Idle
 from tokentilt.phrases.passages import LONGEST, Passage
 from tokentilt.store.files import digest

@@ -1,9 +1,19 @@
 """A user's table, as the texts and labels to explain."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from tokentilt.readers import columns
 from tokentilt.readers.tables import Format, read_table
+
+
+@dataclass(frozen=True)
+class TextFile:
+    """What a command has read, as it passes it to an entry point in place of a list of texts."""
+
+    texts: list[tuple[str, ...]]
+    places: list[str]  # of each text, for messages
+    notes: list[str]  # on how it was read. The command has shown them
 
 
 def from_table(

@@ -20,6 +20,7 @@ from tokentilt import methods
 from tokentilt.config.datasets import Cue
 from tokentilt.config.models import Training
 from tokentilt.core.errors import InputError
+from tokentilt.core.progress import Progress
 from tokentilt.datasets.artificial import planted_cue
 from tokentilt.engine.core import Engine
 from tokentilt.models import bilstm, devices, training
@@ -151,7 +152,7 @@ class _Trial:
                 training.resolve(settings, bilstm=kind == "BiLSTM", pairs=False),
                 seed=0,
                 state_file=Path(states) / "state.pt",
-                progress=lambda *_: None,
+                progress=Progress(),
             )
 
     def train(self, kind: str) -> str:

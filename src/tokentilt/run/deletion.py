@@ -24,8 +24,7 @@ def deletion_tests(
     engine: Engine, texts: Sequence[Text], rows: pd.DataFrame, settings: Analysis, cell: Cell
 ) -> pa.Table:
     """One cell's metrics for each text, beside those of a random ranking of the same text."""
-    scored = {instance: own for instance, own in rows.groupby("instance") if np.isfinite(own["score"]).all()}
-    encoded = engine.encode([text for text in texts if text.instance in scored])
+    scored, encoded = dict(list(rows.groupby("instance"))), engine.encode(texts)
     ways: dict[str, tuple[str, ...]] = {"delete": (*evidence.DELETED, evidence.DELETED_SLIP)}
     if engine.task.can_mask:
         ways["mask"] = (*evidence.MASKED, evidence.MASKED_SLIP)

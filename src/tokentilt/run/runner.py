@@ -12,7 +12,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokentilt.core.cells import Run
-from tokentilt.core.progress import Progress
 from tokentilt.core.texts import Design, Text
 from tokentilt.engine.core import Engine
 from tokentilt.methods.base import METHODS, Method, algorithm
@@ -24,7 +23,7 @@ class Runner:
     """Some methods on one model and one sequence of texts. Each method has explained a prefix of them.
 
     `open_engine` is called only once there is work to do. `folders` keep each method's finished pieces
-    for a later runner, and must be named by `store.keys.scores_key`. Sampling methods explain the first
+    for a later runner, and must be named by all that moves a score. Sampling methods explain the first
     `reruns` texts twice, which measures their stability.
     """
 
@@ -40,13 +39,17 @@ class Runner:
     ) -> None:
         self._open_engine, self.texts, self.methods = open_engine, texts, methods
         self.run, self.design, self.reruns = run, design, reruns
-        self.shards = {name: Shards(folders[name] if folders else None) for name in methods}
+        self.folders = folders or {}
+
+    @cached_property
+    def shards(self) -> dict[str, Shards]:
+        return {name: Shards(self.folders.get(name)) for name in self.methods}
 
     @cached_property
     def engine(self) -> Engine:
         return self._open_engine()
 
-    def extend(self, counts: Mapping[str, int], progress: Progress) -> None:
+    def extend(self, counts: Mapping[str, int], progress: Callable[[str, int, int], None]) -> None:
         """Bring each named method up to its count of texts. Those that share a computation go together."""
         counts = {name: min(count, len(self.texts)) for name, count in counts.items()}
         for name, count in counts.items():

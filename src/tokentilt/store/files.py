@@ -5,14 +5,16 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from glob import escape
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from tokentilt.core.errors import InputError
 from tokentilt.store import layout
+
+T = TypeVar("T")
 
 # Stamped on everything stored. A change to any stored layout raises it and brings a migration.
 FORMAT_VERSION = 2
@@ -60,6 +62,14 @@ def damaged(path: Path, cause: object) -> DamagedFileError:
     return DamagedFileError(f"{path} is damaged ({reason}). Delete it and run again to recompute it.")
 
 
+def if_sound(read: Callable[[Path], T], path: Path | None) -> T | None:
+    """What `read` gives for a file that only saves work; None if that is damaged, or not there yet."""
+    try:
+        return read(path) if path else None
+    except DamagedFileError:
+        return None
+
+
 def check_version(path: Path, record: Any) -> dict[str, Any]:
     if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
         raise damaged(path, "it has no format version")
@@ -76,7 +86,8 @@ def is_full_disk(error: BaseException | None) -> bool:
     while error is not None:
         number = re.search(r"\(os error (\d+)\)", str(error))
         code = int(number[1]) if number else getattr(error, "errno", None)
-        if code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        in_sqlite = getattr(error, "sqlite_errorname", "") in ("SQLITE_FULL", "SQLITE_IOERR_WRITE")
+        if in_sqlite or code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             return True
         error = error.__cause__ or error.__context__
     return False

@@ -5,6 +5,9 @@ defaults, the content of inputs, the keys of the stages before it, and its stage
 Every output carries its key, so being current depends on no date or path.
 """
 
+from typing import Any
+
+from tokentilt.config.study import Analysis
 from tokentilt.store.files import digest
 
 # A release that corrects a stage's numbers raises its revision, which recomputes that stage onward.
@@ -28,3 +31,13 @@ def scores_key(model: str, data: str, method: str, precision: str, reruns: int |
     a second time, and is False for any other method.
     """
     return digest(REVISIONS["attribute"], model, data, (method, precision, reruns))
+
+
+def settings_of_tests(analysis: Analysis) -> dict[str, Any]:
+    """The settings that move the deletion tests and the sanity tests of given scores."""
+    ranking = {"top_k": analysis.top_k[0], "absolute": analysis.absolute}
+    return {"faithfulness": analysis.faithfulness.model_dump(), **ranking, "sanity": analysis.sanity}
+
+
+def tests_key(analysis: Analysis) -> tuple[Any, ...]:
+    return (REVISIONS["faithfulness"], *settings_of_tests(analysis).values())

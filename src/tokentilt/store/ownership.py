@@ -1,17 +1,17 @@
 """Whose results folder this is, and which run may write to it. Output that is not ours is left alone."""
 
-import errno
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from tokentilt.core.errors import InputError
 from tokentilt.store import layout, ledger
 from tokentilt.store.files import full_disk_message, is_full_disk, read_record, write_record
 from tokentilt.store.layout import MARKER
+from tokentilt.store.locks import locked
 
 _IN_USE = "Another run is writing to {folder}. Let it finish, or choose another folder."
 _OUTPUTS = ("attributions", "tables", "figures", "report.html")
@@ -71,28 +71,19 @@ def claim(folder: Path, study: Path | None = None) -> None:
 def held(folder: Path, study: Path | None = None) -> Iterator[None]:
     """Claim the folder, and keep every other run out of it. The lock ends with its process."""
     check(folder, study)
-    with room_in(folder), _locked(folder):
+    with writing_to(folder, folder / layout.LOCK):
         claim(folder, study)
         yield
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """A thread that holds the lock may take it again."""
-    lock = FileLock((folder / layout.LOCK).resolve(), is_singleton=True)
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        raise InputError(_IN_USE.format(folder=folder)) from None
-    except (NotImplementedError, OSError) as error:  # some network disks have no locks
-        if isinstance(error, OSError) and error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP):
-            raise
+def writing_to(folder: Path, lock: Path) -> Iterator[None]:
+    with room_in(folder), ExitStack() as stack:
+        try:
+            stack.enter_context(locked(lock))
+        except Timeout:
+            raise InputError(_IN_USE.format(folder=folder)) from None
         yield
-        return
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def in_use(folder: Path) -> bool:
@@ -100,9 +91,9 @@ def in_use(folder: Path) -> bool:
     if not (folder / layout.LOCK).exists():
         return False
     try:
-        with _locked(folder):
+        with locked(folder / layout.LOCK):
             return False
-    except InputError:
+    except Timeout:
         return True
     except OSError:  # such as a folder that we may only read
         return False

@@ -50,7 +50,7 @@ class Bridge:
         if lacking := [name for name in _INTERNALS if not hasattr(type(workflow), name)]:
             sys.exit(
                 f"Error: Snakemake {version('snakemake')} lacks `workflow.{lacking[0]}`, which tokentilt "
-                "needs. Install the tested one: pip install 'snakemake~=9.27'"
+                "needs. Install the tested one: pip install 'snakemake~=9.27.2'"
             )
         self._workflow = workflow
         self.root = Path(workflow.basedir)

@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from tokentilt.core.progress import duration
+from tokentilt.core.progress import duration, say
 from tokentilt.study.board import Board
 from tokentilt.study.staleness import NEW, REDUCTIONS, explained
 from tokentilt.study.steps import Step
@@ -23,10 +23,6 @@ _WIDTH = 30  # of the bar
 _LINES = 5  # of progress, where there is no terminal to redraw
 _MOST_REASONS, _MOST_FAILURES, _MOST_WARNINGS = 3, 3, 5
 _LABEL = re.compile(r"^\[[^]]*\] ")  # what a job's log lines start with
-
-
-def say(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
 
 
 def bar(share: float, done: int, total: int, elapsed: float) -> str:

@@ -26,7 +26,7 @@ from tokentilt.methods.reference import reference_method
 from tokentilt.models import checkpoints
 from tokentilt.store import layout
 from tokentilt.store.files import content_digest, digest
-from tokentilt.store.keys import REVISIONS, scores_key
+from tokentilt.store.keys import REVISIONS, scores_key, tests_key
 from tokentilt.study import capabilities
 
 _KINDS_OF_TARGET = ("predicted", "gold")
@@ -235,19 +235,9 @@ class Plan:
     def attribute_key(self, cell: Cell) -> str:
         return digest(self.scores_key(cell), cell, self.instances(cell))
 
-    def deletion_settings(self) -> Any:
-        analysis = self.study.analysis
-        return (
-            REVISIONS["faithfulness"],
-            analysis.faithfulness.model_dump(),
-            analysis.top_k[0],
-            analysis.absolute,
-            analysis.sanity,
-        )
-
     def faithfulness_key(self, run: Run) -> str:
         keys = [self.attribute_key(Cell(*run, method)) for method in self.methods_of(run.dataset, run.model)]
-        return digest(self.deletion_settings(), keys, self.reference_key(run))
+        return digest(tests_key(self.study.analysis), keys, self.reference_key(run))
 
     def reference_key(self, run: Run) -> str:
         probed, count = self.referenced(run)
@@ -272,7 +262,7 @@ class Plan:
             self.content(self.study.analysis),
             [(run, self.train_key(run)) for run in self.trainings],
             [self.attribute_key(cell) for cell in self.cells],
-            self.deletion_settings(),
+            tests_key(self.study.analysis),
             [self.reference_key(run) for run in self.deletions],
             self.left_out(),
             *map(self.reliance_key, self.reliances),

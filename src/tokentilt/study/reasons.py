@@ -12,8 +12,8 @@ import pydantic
 
 from tokentilt import methods
 from tokentilt.store import layout
-from tokentilt.store.files import FORMAT_VERSION, DamagedFileError, digest, read_record, write_record
-from tokentilt.store.keys import REVISIONS
+from tokentilt.store.files import FORMAT_VERSION, digest, if_sound, read_record, write_record
+from tokentilt.store.keys import REVISIONS, settings_of_tests
 from tokentilt.study.plan import Plan
 from tokentilt.study.steps import Step
 
@@ -51,8 +51,8 @@ def recipe(plan: Plan, step: Step) -> Recipe:
             }
             return Recipe(settings, sources)
         case "faithfulness":
-            settings, _ = _flat(plan, analysis.faithfulness)
-            settings |= {"top_k": analysis.top_k[0], "absolute": analysis.absolute, "sanity": analysis.sanity}
+            settings = settings_of_tests(analysis)
+            settings |= settings.pop("faithfulness")
             return Recipe(settings, _reduction(step, "its attributions changed"))
         case "reliance" if plan.study.reliance:
             sources = {"its model changed": plan.train_key(step.subject), _CORRECTED: REVISIONS["reliance"]}
@@ -116,10 +116,8 @@ def _shown(value: Any) -> str:
 
 def read_recipes(results: Path) -> dict[str, Recipe]:
     """By key."""
-    try:
-        return {key: Recipe(*parts) for key, parts in read_record(results / layout.RECIPES)["keys"].items()}
-    except (DamagedFileError, KeyError):  # or not there yet
-        return {}
+    record = if_sound(read_record, results / layout.RECIPES) or {}
+    return {key: Recipe(*parts) for key, parts in record.get("keys", {}).items()}
 
 
 def write_recipes(plan: Plan, steps: dict[str, Step], stored_keys: set[str]) -> None:

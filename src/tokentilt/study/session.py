@@ -8,12 +8,13 @@ from functools import cached_property
 from pathlib import Path
 
 from tokentilt.core.cells import Cell
+from tokentilt.core.progress import say
 from tokentilt.store import layout, ledger, ownership
 from tokentilt.store.files import read_record
 from tokentilt.study import estimates, reasons
 from tokentilt.study.board import Board
 from tokentilt.study.bridge import Bridge
-from tokentilt.study.display import Display, say
+from tokentilt.study.display import Display
 from tokentilt.study.launch import BRIEF
 from tokentilt.study.plan import Plan
 from tokentilt.study.resources import Resources

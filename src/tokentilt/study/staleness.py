@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tokentilt.store import layout, ledger, parquet
-from tokentilt.store.files import DamagedFileError, digest, read_record
+from tokentilt.store.files import DamagedFileError, digest, if_sound, read_record
 from tokentilt.study import reasons
 from tokentilt.study.plan import Plan
 from tokentilt.study.steps import Step
@@ -89,10 +89,8 @@ def _is_downloaded(plan: Plan, file: str) -> bool:
     path = plan.study.results / file
     if not file.startswith(layout.CHECKPOINTS):
         return path.exists()
-    try:
-        return Path(read_record(path)["folder"]).is_dir()  # the Hub's cache may have been emptied
-    except DamagedFileError:  # or not there yet
-        return False
+    record = if_sound(read_record, path)
+    return record is not None and Path(record["folder"]).is_dir()  # the Hub's cache may have been emptied
 
 
 def explained(step: Step, reason: str) -> str:

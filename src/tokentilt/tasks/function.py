@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import logit
 
-from tokentilt.core.errors import InputError, first_line
+from tokentilt.core.errors import ModelError, first_line
 from tokentilt.core.texts import Text
 from tokentilt.models.tokens import Block, Tokens
 from tokentilt.tasks.base import Head, Need, Task
@@ -78,7 +78,7 @@ class Function(Task):
             return self._predict(list(inputs))
         except (Exception, SystemExit) as error:
             empty = " One of them is empty, as all its words are hidden." if "" in inputs else ""
-            raise InputError(
+            raise ModelError(
                 f"{self._name} raised {first_line(error)} on a list of {len(inputs)} texts that "
                 f"starts with {inputs[0]!r:.80}.{empty} Mend that, and run it again."
             ) from error
@@ -87,7 +87,7 @@ class Function(Task):
         try:
             values = np.array(answer.tolist() if hasattr(answer, "detach") else answer, dtype=np.float64)
         except (TypeError, ValueError):
-            raise InputError(
+            raise ModelError(
                 f"{self._name} returned {answer!r:.80}. Return numbers: a row of probabilities for each text."
             ) from None
         if self._score and values.ndim == 1:
@@ -98,20 +98,20 @@ class Function(Task):
             )
         if values.shape != (len(inputs), len(self._classes)) or not values.size:
             classes = f"{len(self._classes)} classes" if self._classes else "classes"
-            raise InputError(
+            raise ModelError(
                 f"{self._name} returned shape {values.shape} for {len(inputs)} texts. Return a row for each "
                 f"text, with a probability for each of the {classes}; for one score, pass --score "
                 "(`score` in a study or in Python)."
             )
         valid = np.isfinite(values).all(1)
         if not valid.all():
-            raise InputError(
+            raise ModelError(
                 f"{self._name} returned NaN or infinity for {inputs[valid.argmin()]!r:.80}. It must answer "
                 "any text, even an empty one. Mend that, and run it again."
             )
         valid = ((values >= -_ROUNDING) & (values <= 1 + _ROUNDING)).all(1)
         if not self._score and not valid.all():
-            raise InputError(
+            raise ModelError(
                 f"{self._name} returned {values[valid.argmin()].round(3).tolist()!r:.80} for "
                 f"{inputs[valid.argmin()]!r:.80}. Return probabilities, from 0 to 1; or pass --score "
                 "(`score` in a study or in Python) to explain these numbers as they are."

@@ -2,8 +2,6 @@
 
 import logging
 import shutil
-from collections.abc import Callable
-from functools import cache, partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,16 +9,18 @@ import pyarrow as pa
 from tokentilt.core.cells import Cell, Run
 from tokentilt.core.texts import Text
 from tokentilt.datasets.splits import Splits, sample_size
-from tokentilt.run import deletion
-from tokentilt.run.reference import reference
+from tokentilt.methods.reference import REFERENCE, reference_method
+from tokentilt.run.evidence import Evidence, reference_evidence
 from tokentilt.run.runner import Runner
-from tokentilt.run.sanity import SanityTests
 from tokentilt.store import attributions, layout, parquet
-from tokentilt.store.files import DamagedFileError, digest, read_record
+from tokentilt.store.files import digest, if_sound, read_record
+from tokentilt.store.keys import tests_key
 from tokentilt.study.jobs import opening
 from tokentilt.study.jobs.job import Job
 
 log = logging.getLogger(__name__)
+
+_PART = "part.parquet"
 
 
 def texts_of(job: Job, dataset: str = "dataset") -> tuple[list[Text], Splits, str]:
@@ -50,7 +50,7 @@ def attribute(job: Job) -> None:
     sharers = plan.sharers(cell)
     cells = sharers if cell == sharers[0] else [cell]
     runner = Runner(
-        lambda: opening.open_engine(job),
+        lambda: opening.open_model(job).engine,
         texts,
         {other.method: plan.methods[other.method] for other in cells},
         cell.run,
@@ -68,45 +68,36 @@ def attribute(job: Job) -> None:
 
 
 def faithfulness(job: Job) -> None:
-    """Each part is saved under its own key, so that a new method measures only itself."""
+    """Each method's tests are saved under their own key, so that a new method measures only itself."""
     plan, run = job.plan, job.step.subject
-    analysis = plan.study.analysis
+    analysis, names = plan.study.analysis, plan.methods_of(run.dataset, run.model)
     texts, _, weights = texts_of(job)
-    texts = texts[: sample_size(texts, analysis.faithfulness.instances)]
-    sanity = cache(lambda: SanityTests(opening.open_engine(job), texts[: analysis.sanity], run.seed))
-
-    def method_tests(cell: Cell, file: Path) -> pa.Table:
-        rows = attributions.read([file])
-        tables = [deletion.deletion_tests(opening.open_engine(job), texts, rows, analysis, cell)]
-        if analysis.sanity:
-            tables.append(sanity().of(plan.methods[cell.method], cell))
-        return pa.concat_tables(tables)
-
-    names, tables = plan.methods_of(run.dataset, run.model), []
-    for name, file in zip(names, job.inputs["attributions"], strict=True):
+    count, files, tables = sample_size(texts, analysis.faithfulness.instances), {}, []
+    for name in names:
         cell = Cell(run.dataset, run.model, run.seed, name)
-        key = digest(plan.attribute_key(cell), plan.deletion_settings(), weights)
-        tables.append(
-            _saved(job.saved_work(layout.DELETION_PARTS, cell) / key, partial(method_tests, cell, file))
-        )
+        key = digest(plan.attribute_key(cell), tests_key(analysis), weights)
+        files[name] = only(job.saved_work(layout.DELETION_PARTS, cell) / key) / _PART
+    tests = Evidence(
+        Runner(lambda: opening.open_model(job).engine, texts[:count], plan.methods, run), analysis, files
+    )
+    for name, file in zip(names, job.inputs["attributions"], strict=True):
+        tests.extend(name, count, attributions.read([file]))
+        tables.append(tests.of(name, count))
         job.progress("methods", len(tables), len(names))
-    folder = job.saved_work(layout.REFERENCE, run) / digest(plan.reference_key(run), weights)
-    tables.append(_saved(folder, partial(_reference, job, run)))
-    parquet.write(job.output, pa.concat_tables(tables), {"key": job.step.key})
+    parquet.write(job.output, pa.concat_tables([*tables, _reference(job, run)]), {"key": job.step.key})
 
 
 def _reference(job: Job, run: Run) -> pa.Table:
-    texts, _, _ = texts_of(job, "probe" if job.inputs["probe"] else "dataset")
-    probed, count = job.plan.referenced(run)
-    texts, target = texts[: sample_size(texts, count)], job.plan.study.explain.target
-    return reference(opening.open_engine(job), texts, probed, target, job.progress)
-
-
-def _saved(folder: Path, compute: Callable[[], pa.Table]) -> pa.Table:
-    file = only(folder) / "part.parquet"
-    try:
-        return parquet.read(file).replace_schema_metadata()
-    except DamagedFileError:  # or not there yet
-        table = compute()
-        parquet.write(file, table, {})
-        return table
+    texts, _, weights = texts_of(job, "probe" if job.inputs["probe"] else "dataset")
+    folder = only(job.saved_work(layout.REFERENCE, run) / digest(job.plan.reference_key(run), weights))
+    if of_version_2 := if_sound(parquet.read, folder / _PART):
+        return of_version_2.replace_schema_metadata()
+    (probed, count), chosen = (
+        job.plan.referenced(run),
+        {REFERENCE: reference_method(job.plan.study.explain.target)},
+    )
+    runner = Runner(
+        lambda: opening.open_model(job).engine, texts, chosen, probed, folders={REFERENCE: folder}
+    )
+    runner.extend({REFERENCE: sample_size(texts, count)}, job.progress)
+    return reference_evidence(runner, REFERENCE, sample_size(texts, count))

@@ -1,21 +1,22 @@
 """Running a job's own step, and then the steps that it takes on ahead (see sharing.py)."""
 
 import logging
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from importlib import import_module
 from math import inf
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
-from tokentilt.core.progress import LoggedProgress, Progress
+from tokentilt.core.progress import Progress
+from tokentilt.run.clock import Clock
+from tokentilt.store.locks import locked
 from tokentilt.study import sharing
 from tokentilt.study.board import Board
 from tokentilt.study.jobs.job import Job, Process
-from tokentilt.study.jobs.start import LogLines
+from tokentilt.study.jobs.logs import LogLines
 from tokentilt.study.plan import Plan
 from tokentilt.study.steps import Step, steps_of
 
@@ -48,16 +49,16 @@ def run(
     with _locked(board, own, timeout=-1):
         if board.ready(file).exists():  # another job was at it
             return
-        _work(Job(process, own, inputs, output, _progress(board, own)), board)
+        _work(Job(process, own, inputs, output, _StepProgress(board, own, Clock(None))), board)
 
-    deadline = time.monotonic() + 60 * sharing.MINUTES_AHEAD
+    clock = Clock(sharing.MINUTES_AHEAD)
     for step in sharing.steps_ahead(plan, steps, own, gpu != "none", study["on_cluster"]):
         with suppress(Timeout), _locked(board, step, timeout=0):
-            if time.monotonic() < deadline and board.is_open(step.file):
-                _work_ahead(process, step, board, deadline)
+            if clock.left() > 0 and board.is_open(step.file):
+                _work_ahead(process, step, board, clock)
 
 
-def _work_ahead(process: Process, step: Step, board: Board, deadline: float) -> None:
+def _work_ahead(process: Process, step: Step, board: Board, clock: Clock) -> None:
     if any(map(board.is_open, step.needs)):
         return
 
@@ -66,10 +67,10 @@ def _work_ahead(process: Process, step: Step, board: Board, deadline: float) -> 
 
     inputs = {name: [newest(file) for file in files] for name, files in step.inputs.items()}
     try:
-        _work(Job(process, step, inputs, board.ready(step.file), _progress(board, step, deadline)), board)
-    except Exception as error:  # the step's own job will meet it again, and fail alone
+        _work(Job(process, step, inputs, board.ready(step.file), _StepProgress(board, step, clock)), board)
+    except (Exception, SystemExit) as error:  # the step's own job will meet it again, and fail alone
         log.info("left to its own job (%s)", type(error).__name__)
-        process.engine = None
+        process.model = None
 
 
 def _work(job: Job, board: Board) -> None:
@@ -77,37 +78,31 @@ def _work(job: Job, board: Board) -> None:
     work: Callable[[Job], None] = getattr(
         import_module(f"tokentilt.study.jobs.{_MODULES[job.step.rule]}"), job.step.rule
     )
+    if (model := job.process.model) and model.made_by_code is None:
+        # A network's rounding depends on the batch, and a file must not depend on which job computed it.
+        model.engine.memory.clear()
     work(job)
     board.close(job.step.file)
 
 
-@contextmanager
-def _locked(board: Board, step: Step, timeout: float) -> Iterator[None]:
-    """Keeps two jobs on one machine from computing the same step. The lock ends with its process."""
-    lock = FileLock(board.lock(step.file))
-    try:
-        lock.acquire(timeout)
-    except Timeout:
-        raise
-    except (NotImplementedError, OSError):  # some clusters' disks have no locks, and need none
-        pass
-    try:
-        yield
-    finally:
-        lock.release()
+def _locked(board: Board, step: Step, timeout: float) -> AbstractContextManager[None]:
+    """Keeps two jobs on one machine from computing the same step."""
+    return locked(board.lock(step.file), timeout)
 
 
-def _progress(board: Board, step: Step, deadline: float = inf) -> Progress:
-    logged, noted, share = LoggedProgress(), 0.0, 0.0
+class _StepProgress(Progress):
+    """It also tells the board, and ends the step when the clock has run out."""
 
-    def progress(task: str, done: int, total: int) -> None:
-        nonlocal noted, share
-        logged(task, done, total)
-        now = time.monotonic()
-        if now > deadline and done < total:
+    def __init__(self, board: Board, step: Step, clock: Clock) -> None:
+        super().__init__(show_note=log.info)
+        self._board, self._step, self._clock = board, step, clock
+        self._reported, self._share = -inf, 0.0
+
+    def __call__(self, task: str, done: int, total: int) -> None:
+        super().__call__(task, done, total)
+        if self._clock.left() < 0 and done < total:
             raise _OutOfTimeError
-        if now - noted > _SECONDS_BETWEEN_NOTES:
-            noted, share = now, max(share, done / max(total, 1))  # a step's second task starts from 0
-            board.report(step.file, share)
-
-    return progress
+        if self._clock.spent - self._reported > _SECONDS_BETWEEN_NOTES:
+            self._reported = self._clock.spent
+            self._share = max(self._share, done / max(total, 1))  # a step's second task starts from 0
+            self._board.report(self._step.file, self._share)

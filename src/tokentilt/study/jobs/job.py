@@ -23,7 +23,7 @@ class Process:
 
     plan: Plan
     gpu: str  # "none"; "given" by a scheduler; or "claim" one of this machine's
-    engine: Any = None  # they all explain one model, which is opened once
+    model: Any = None  # they all explain one model, which is opened once
     _gpu_lock: Any = field(default=None, init=False)
 
     @cached_property

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tokentilt.config.models import BiLSTM, Function, Transformer
+from tokentilt.config.request import ModelRequest, Precision
 from tokentilt.core.cells import Run
 from tokentilt.core.errors import InputError
 from tokentilt.core.texts import Text
@@ -27,17 +28,18 @@ def is_as_given(plan: Plan, run: Run) -> bool:
     return not (spec.train or spec.attention == "uniform" or run.model in plan.roles.twins)
 
 
-def open_as_given(job: Job, run: Run, precision: Any = "float32") -> LoadedModel:
-    from tokentilt.run.opening import FIRST_TEXTS, ModelOptions, open_model
+def open_as_given(job: Job, run: Run, precision: Precision = "float32") -> LoadedModel:
+    from tokentilt.run import opening
 
     spec = job.plan.model(run.model)
-    options = spec.model_dump(include=set(ModelOptions.model_fields)) | {"precision": precision}
+    options = spec.model_dump(include=set(ModelRequest.model_fields)) | {"precision": precision}
     if isinstance(spec, Function):
         model = f"{spec.function.file}:{spec.function.name}"
     else:
         model, options["device"] = str(_checkpoint(job.plan, run)), job.process.device
-    texts = Splits.load(job.input("dataset"), only=["test"]).test[:FIRST_TEXTS]
-    return open_model(model, None, ModelOptions.parse(options, f"models.{run.model}"), run.seed, texts)
+    request = ModelRequest.parse(options | {"model": None, "seed": run.seed}, f"models.{run.model}")
+    texts = Splits.load(job.input("dataset"), only=["test"]).test[: opening.FIRST_TEXTS]
+    return opening.open_model(request.for_model(model), texts)
 
 
 def _checkpoint(plan: Plan, run: Run) -> Path:
@@ -70,7 +72,7 @@ def load(plan: Plan, run: Run, folder: Path) -> tuple[Any, Any]:
     return load_model(folder, trust_remote_code=trusted)[0], load_tokenizer(folder, trusted)
 
 
-def engine_for(job: Job, network: Any, tokenizer: Any, precision: Any = "float32") -> Engine:
+def engine_for(job: Job, network: Any, tokenizer: Any, precision: Precision = "float32") -> Engine:
     from tokentilt.engine.core import Engine
     from tokentilt.tasks.classification import SequenceClassification
 
@@ -78,23 +80,25 @@ def engine_for(job: Job, network: Any, tokenizer: Any, precision: Any = "float32
     return Engine(SequenceClassification(network, tokenizer, spec.max_length, precision, job.process.device))
 
 
-def open_engine(job: Job) -> Engine:
-    """The engine of the job's `model` input."""
+def open_model(job: Job) -> LoadedModel:
+    """The job's `model` input. The steps of one process share it."""
+    from tokentilt.run.opening import LoadedModel
+
     plan, run, process = job.plan, job.step.run, job.process
     assert run is not None
-    if process.engine is None and is_as_given(plan, run):
-        process.engine = open_as_given(job, run, plan.study.explain.precision).engine
-    elif process.engine is None:
+    if process.model is None and is_as_given(plan, run):
+        process.model = open_as_given(job, run, plan.study.explain.precision)
+    elif process.model is None:
         _ = process.device  # before torch is imported
         folder = job.input("model").parent
         if file := damaged_file(folder, read_record(job.input("model"))):
             raise InputError(f"{file} is damaged or missing. Delete {folder} and run again to retrain it.")
-        if plan.model(run.model).train:
-            network, tokenizer = load(plan, run, folder)
-        else:
-            network, tokenizer, _ = build(plan, run, None)
-        process.engine = engine_for(job, network, tokenizer, plan.study.explain.precision)
-    return process.engine
+        network, tokenizer = (
+            load(plan, run, folder) if plan.model(run.model).train else build(plan, run, None)[:2]
+        )
+        engine = engine_for(job, network, tokenizer, plan.study.explain.precision)
+        process.model = LoadedModel(engine, run.model, run.seed)
+    return dataclasses.replace(process.model, name=run.model)
 
 
 def damaged_file(folder: Path, record: dict[str, Any]) -> Path | None:

@@ -8,7 +8,6 @@ import os
 import shutil
 import sys
 import warnings
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from tokentilt.core.errors import InputError
 from tokentilt.store import layout
 from tokentilt.store.files import atomic, full_disk_message, is_full_disk
 from tokentilt.study.board import Board
+from tokentilt.study.jobs.logs import LogLines
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,8 @@ def main(*inputs: str) -> None:
     _set_up(arguments.threads)
     try:
         if not board.ready(file).exists():
-            frame = import_module("tokentilt.study.jobs.frame")
+            from tokentilt.study.jobs import frame
+
             files = {name: getattr(arguments, name) for name in inputs}
             frame.run(arguments.study, arguments.gpu, board, file, files, arguments.output)
         if board.ready(file).exists():
@@ -46,7 +47,7 @@ def main(*inputs: str) -> None:
     except InputError as error:
         log.error("%s", error)
         sys.exit(1)
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # a user's code may call sys.exit(0)
         if is_full_disk(error):
             log.error("%s", full_disk_message(results))
         else:
@@ -74,14 +75,3 @@ def _set_up(threads: int) -> None:
             show(message, category, filename, *others)
 
     warnings.showwarning = log_ours  # type: ignore[assignment]
-
-
-class LogLines(logging.Formatter):
-    """Such as "[train news bert 0] Warning: ...". The display finds warnings and errors by this form."""
-
-    label = Path(sys.argv[0]).stem  # of the step at hand
-
-    def format(self, record: logging.LogRecord) -> str:
-        ours = record.name.partition(".")[0] == "tokentilt"
-        level = f"{record.levelname.title()}: " if ours and record.levelno >= logging.WARNING else ""
-        return f"[{self.label}] {level}{record.getMessage()}"

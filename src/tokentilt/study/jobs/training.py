@@ -12,7 +12,7 @@ from tokentilt.datasets.splits import Splits
 from tokentilt.readers import labels
 from tokentilt.run.shortcut_accuracy import shortcut_accuracy
 from tokentilt.store import layout
-from tokentilt.store.files import DamagedFileError, file_digest, read_record, write_record
+from tokentilt.store.files import file_digest, if_sound, read_record, write_record
 from tokentilt.study.jobs import opening
 from tokentilt.study.jobs.job import Job
 
@@ -46,11 +46,8 @@ def _of_first_seed(job: Job) -> dict[str, Any] | None:
 
 
 def _finished_before(job: Job, copy: Path) -> dict[str, Any] | None:
-    try:
-        record = read_record(copy)
-    except DamagedFileError:  # or not there
-        return None
-    return None if opening.damaged_file(job.output.parent, record) else record
+    record = if_sound(read_record, copy)
+    return None if record is None or opening.damaged_file(job.output.parent, record) else record
 
 
 def _train(job: Job, saved: Path) -> dict[str, Any]:
@@ -61,8 +58,8 @@ def _train(job: Job, saved: Path) -> dict[str, Any]:
     spec, splits = plan.model(run.model), Splits.load(job.input("dataset"))
     history, files, untrained = [], {}, False
     if opening.is_as_given(plan, run):
-        subject = opening.open_as_given(job, run)
-        engine, untrained = subject.engine, subject.untrained
+        model = opening.open_as_given(job, run)
+        engine, untrained = model.engine, model.untrained
         for remark in engine.task.remarks(splits.test):
             log.warning(remark)
     else:

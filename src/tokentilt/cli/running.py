@@ -1,0 +1,59 @@
+"""What the commands do around their call of an entry point."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+from tokentilt.core.errors import InputError
+from tokentilt.core.progress import log, say
+
+if TYPE_CHECKING:
+    from tokentilt.readers.texts import TextFile
+    from tokentilt.result import Result
+
+
+def read_texts(path: Path, context: typer.Context) -> tuple[TextFile, list[str] | None]:
+    """A table's texts and labels, read as the command's flags say."""
+    from tokentilt.readers.tables import Format
+    from tokentilt.readers.texts import TextFile, from_table
+
+    flags, notes = context.params, list[str]()
+    form = Format(flags["header"], flags["separator"], flags["encoding"], flags["sheet"])
+    texts, labels, places = from_table(path, form, flags["text"], flags["text_pair"], flags["label"], notes)
+    for note in notes:
+        say(note)
+    return TextFile(texts, places, notes), labels
+
+
+@contextmanager
+def running(resumes: bool = True, quiet: bool = False) -> Iterator[None]:
+    """Log progress where there is no terminal for bars, and say so if the work ends before it is done."""
+    handler, level = logging.StreamHandler(), log.level
+    log.addHandler(handler)
+    log.setLevel(logging.WARNING if quiet else logging.INFO)
+    try:
+        yield
+    except KeyboardInterrupt:
+        say(f"\nStopped. {'Run the same command again to resume.' if resumes else 'Nothing is kept.'}")
+        raise typer.Exit(130) from None
+    except SystemExit as error:
+        raise InputError(
+            f"The code of the model or of a method called sys.exit({error.code!r}) before the work was done. "
+            "Remove that call."
+        ) from None
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+
+
+def finish(result: Result, out: Path) -> None:
+    from tokentilt.report.verdict import as_text
+
+    report = result.save(out)
+    print(f"\n{as_text(result, brief=True)}\n\nReport: {report}")

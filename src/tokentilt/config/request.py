@@ -1,0 +1,110 @@
+"""A model and its options: the one request that Python, the commands and a study file all fill.
+
+A field here is a keyword in Python, a flag, and a key of a study's model. Its docstring is its help.
+`run/opening.py` acts on it.
+"""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+
+from tokentilt.core.errors import InputError
+from tokentilt.core.settings import Settings
+
+Precision = Literal["float32", "tf32", "bfloat16"]
+
+_EXCLUSIVE = {
+    "prompt": ("hypothesis", "multi_label", "score", "fixed"),
+    "hypothesis": ("score", "fixed"),
+    "score": ("multi_label",),
+}
+
+
+class LengthLimit(Settings):
+    """What every kind of model takes."""
+
+    max_length: Annotated[int, Field(ge=8)] | None = None
+    """Cut texts to this many tokens, with any prompt. Default: the model's own limit."""
+
+
+class Outputs(Settings):
+    """How the outputs of a function or of a network are read."""
+
+    classes: Annotated[list[str], Field(min_length=1)] | None = None
+    """Your names for the model's outputs, in order; or the answers to a prompt, or a hypothesis's labels."""
+    score: bool = False
+    """Explain the output as it is, such as a reranker's, and not as a probability."""
+    fixed: Literal["first", "second"] | None = None
+    """The text of each pair that is not explained, such as a reranker's query."""
+
+    @model_validator(mode="after")
+    def _distinct_classes(self) -> Self:
+        if self.classes and len({name for name in self.classes if name.strip()}) < len(self.classes):
+            raise ValueError("`classes` has an empty or repeated name; list each class once")
+        return self
+
+    @property
+    def fixed_segment(self) -> int | None:
+        return None if self.fixed is None else ("first", "second").index(self.fixed)
+
+
+class Question(Outputs):
+    """What a network is asked, where it is no plain classifier."""
+
+    prompt: str | None = None
+    """For a language model: the prompt, with `{text}` and perhaps `{text_pair}`."""
+    chat_template: bool = True
+    """Put the prompt in the tokenizer's chat template, if it has one."""
+    hypothesis: str | None = None
+    """For an NLI model: the hypothesis, with `{label}`."""
+    multi_label: bool = False
+    """Judge each class on its own, by a sigmoid."""
+
+    @model_validator(mode="after")
+    def _one_question(self) -> Self:
+        for key, others in _EXCLUSIVE.items():
+            if getattr(self, key) and (clash := [other for other in others if getattr(self, other)]):
+                raise ValueError(f"`{key}` and `{clash[0]}` do not go together; remove one")
+        return self
+
+    def asked_classes(self) -> list[str]:
+        if not self.classes:
+            raise InputError(
+                f"A {'prompt' if self.prompt else 'hypothesis'} needs the classes to choose from. "
+                "Give --classes (`classes` in a study or in Python)."
+            )
+        return self.classes
+
+
+class ModelOptions(Question, LengthLimit):
+    """All that a study file says of a checkpoint, beside its name and its training."""
+
+    trust_remote_code: bool = False
+    """Run code that comes with the checkpoint."""
+    allow_pickle: bool = False
+    """Load weights from a pickle, which can run code, where there are no safetensors."""
+
+
+class ModelRequest(ModelOptions):
+    """A study sets the fields below for all its models at once."""
+
+    model: Any
+    tokenizer: Any = None
+    """A Hub id or a folder, where the model has no tokenizer of its own."""
+    seed: NonNegativeInt = 0
+    """Seeds the sample of texts, the shuffle and the methods."""
+    device: str | None = None
+    """`cpu` or `cuda`. Default: a loaded model's own, and otherwise CUDA where there is one."""
+    precision: Precision = "float32"
+    """`tf32` (CUDA only) and `bfloat16` are faster, and move scores."""
+    batch_tokens: PositiveInt | None = None
+    """Tokens in a batch. It changes speed and memory, and no score."""
+
+    def for_model(self, model: Any) -> Self:
+        """The same options for another model."""
+        return self.model_copy(update={"model": model})
+
+    def scoring_options(self) -> list[str]:
+        """The options that were given and that `explain` needs too, to give the same scores."""
+        others = {"model", "tokenizer", "seed", "device", "batch_tokens", "allow_pickle", "trust_remote_code"}
+        return list(self.model_dump(exclude=others, exclude_defaults=True))

@@ -1,0 +1,74 @@
+"""The one store of evidence: what audits and studies measure on a model, beside a runner's scores."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tokentilt.config.study import Analysis
+from tokentilt.core.cells import Cell
+from tokentilt.run.deletion import deletion_tests
+from tokentilt.run.runner import Runner
+from tokentilt.run.sanity import SanityTests
+from tokentilt.store import evidence, parquet
+from tokentilt.store.files import if_sound
+
+_IS_SANITY = pc.field("metric").isin([evidence.OTHER_CLASS, evidence.RANDOM_WEIGHTS])
+
+
+class Evidence:
+    """Each method's sanity tests, and its deletion tests on some of the runner's texts.
+
+    `files` keep each method's tests for a later run. They must be named by the key of its scores, and by
+    `store.keys.tests_key`.
+    """
+
+    def __init__(self, runner: Runner, settings: Analysis, files: Mapping[str, Path]) -> None:
+        self.runner, self.files, self._settings = runner, files, settings
+        self._tables: dict[str, pa.Table] = {}
+
+    def tested(self, name: str) -> set[int]:
+        """The texts that a method has deletion tests for. A new method first gets its sanity tests."""
+        if name not in self._tables:
+            stored = if_sound(parquet.read, self.files.get(name))
+            self._tables[name] = (
+                self._sanity_tests(name) if stored is None else stored.replace_schema_metadata()
+            )
+        return set(self._tables[name].filter(~_IS_SANITY)["instance"].to_pylist())
+
+    def extend(self, name: str, count: int, rows: pd.DataFrame) -> None:
+        """Test a method's attribution `rows` on those of the first `count` texts that have finite scores."""
+        runner, unranked = self.runner, rows.loc[~np.isfinite(rows["score"]), "instance"]
+        due = set(rows["instance"]) - set(unranked) - self.tested(name)
+        if texts := [text for text in runner.texts[:count] if text.instance in due]:
+            new = deletion_tests(runner.engine, texts, rows, self._settings, Cell(*runner.run, name))
+            self._tables[name] = pa.concat_tables([self._tables[name], new])
+            if name in self.files:
+                parquet.write(self.files[name], self._tables[name], {})
+
+    def of(self, name: str, count: int) -> pa.Table:
+        """A method's tests on the first `count` texts, whatever more an earlier run left."""
+        counted = pa.array([text.instance for text in self.runner.texts[:count]], pa.int64())
+        return self._tables[name].filter(pc.field("instance").isin(counted) | _IS_SANITY)
+
+    def _sanity_tests(self, name: str) -> pa.Table:
+        if not self._settings.sanity:
+            return evidence.table([])
+        return self._sanity.of(self.runner.methods[name], Cell(*self.runner.run, name))
+
+    @cached_property
+    def _sanity(self) -> SanityTests:
+        runner = self.runner
+        return SanityTests(runner.engine, runner.texts[: self._settings.sanity], runner.run.seed)
+
+
+def reference_evidence(runner: Runner, name: str, count: int) -> pa.Table:
+    """The model's own dependence on each token: the scores that the runner has for the reference method."""
+    rows = runner.rows(name, count)[0].select(["dataset", "model", "seed", "instance", "position", "score"])
+    return evidence.table(
+        {**row, "method": "", "metric": evidence.REFERENCE, "value": row["score"]} for row in rows.to_pylist()
+    )
