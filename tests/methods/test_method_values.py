@@ -225,6 +225,7 @@ def test_both_integrated_gradients_variants_share_one_path(bert):
     counts = []
     for names in (["int_grad"], ["int_grad", "int_grad_x_input"]):
         calls.clear()
+        engine.memory.clear()
         explaining.explain_shard(engine, [Text((TEXT,))], methods.resolve(names), 0)
         counts.append(len(calls))
     assert counts[0] == counts[1]

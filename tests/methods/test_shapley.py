@@ -77,13 +77,17 @@ class Planted:
     def __init__(self, players):
         self.weights = np.random.default_rng(players).normal(size=players + 2)
         self.weights[[0, -1]] = 0
-        self.batches = []
+        self.batches, self.asked = [], set()
 
     def mask(self, text, keep, filler):
         return keep.astype(int), None
 
     def logits(self, blocks):
-        self.batches.append(sum(len(keep) for keep, _ in blocks))
+        new = {
+            row.tobytes() for keep, _ in blocks for row in keep
+        } - self.asked  # as the engine's memory does
+        self.asked |= new
+        self.batches += [len(new)] if new else []
         return [(keep @ self.weights + keep[:, 1] * keep[:, -2])[:, None] for keep, _ in blocks]
 
     def outputs(self, logits, output):

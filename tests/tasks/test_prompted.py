@@ -89,6 +89,7 @@ def test_the_prompt_runs_once_and_the_head_only_where_it_is_read():
         layer.register_forward_hook(lambda _, __, output: shapes.append(output.shape[:2]))
     engine, texts = Engine(task), task.encode([Text((TEXTS[0],))])
     for _ in range(2):
+        engine.memory.clear()
         engine.predict(texts)
     prefix = texts[0].special.argmin()
     stems = {answer[:end] for answer in task.answers for end in range(len(answer))}

@@ -94,7 +94,7 @@ def _take_scores(folder: Path, model: LoadedModel, runner: Runner, name: str) ->
             model.engine, [one for one in runner.texts if one.instance in rows.index]
         ):
             target, probability = rows.loc[text.source.instance, ["target", "probability"]]
-            if not np.isclose(model.engine.outputs(text.logits)[target], probability):
+            if not np.isclose(model.engine.outputs(text.logits)[int(target)], probability):
                 return
     runner.folders[name].parent.mkdir(exist_ok=True)
     folder.rename(runner.folders[name])
