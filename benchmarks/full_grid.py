@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from tokentilt.analysis.reduction import analyse_parts
+from tokentilt.analysis.reduction import Reduction
 from tokentilt.config.study import Analysis
 from tokentilt.report.page import write_report
 from tokentilt.store import attributions, parquet
@@ -54,7 +54,7 @@ def analyse(folder: Path) -> str:
 
     started = time.perf_counter()
     parts = (read(cells) for _, cells in groupby(CELLS, lambda cell: (cell["dataset"], cell["model"])))
-    result = analyse_parts(parts, Analysis(), {"cells": CELLS})
+    result = Reduction(Analysis(), {"cells": CELLS}).of(parts)
     write_tables(result, folder)
     tables = time.perf_counter() - started
     report = common.seconds(write_report, result, folder)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from planted import rows_from
 
-from tokentilt.analysis.reduction import analyse_parts
+from tokentilt.analysis.reduction import Reduction
 from tokentilt.config.study import Analysis
 from tokentilt.result import Result
 from tokentilt.store import evidence
@@ -111,6 +111,6 @@ def study():
 
 
 def _result(rows, about, models, tests):
-    result = Result._of(analyse_parts([rows], Analysis(resamples=500), about, models, pd.concat(tests)))
+    result = Result._of(Reduction(Analysis(resamples=500), about, models, pd.concat(tests)).of([rows]))
     result._rows = rows
     return result

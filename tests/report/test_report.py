@@ -12,7 +12,7 @@ from running import ROOT
 
 import tokentilt
 from tokentilt import InputError
-from tokentilt.analysis.reduction import analyse_parts
+from tokentilt.analysis.reduction import Reduction
 from tokentilt.config.study import Analysis
 from tokentilt.report.verdict import findings
 from tokentilt.store import tables
@@ -89,7 +89,7 @@ def test_faithfulness_decides_between_sound_methods_and_agreement_does_not(gain,
     deletions = pd.concat(
         pd.DataFrame({**cell, "method": m, "value": g + np.tile([-0.2, 0.2], 100)}) for m, g in gains.items()
     )
-    result = analyse_parts([rows], Analysis(), {}, None, deletions)
+    result = Reduction(Analysis(), {}, None, deletions).of([rows])
     assert findings(result)[0].headline.startswith("Use a.")
     assert one(result.scorecard, method="b")["advice"] == advice
 

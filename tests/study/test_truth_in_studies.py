@@ -44,14 +44,14 @@ def test_methods_are_scored_only_on_a_model_that_follows_the_shortcut(study):
 
 
 def test_the_advice_is_the_same_without_the_truth(study):
-    from tokentilt.analysis.reduction import analyse_parts
+    from tokentilt.analysis.reduction import Reduction
     from tokentilt.config.study import Analysis
     from tokentilt.store import attributions
 
     folder, settings, result = study
     tests = attributions.read(sorted(folder.glob("results/deletions/*/*/*.parquet")))
     rows = result.attributions.drop(columns="rationale")
-    blind = analyse_parts([rows], Analysis.parse(settings["analysis"]), result.about, result.models, tests)
+    blind = Reduction(Analysis.parse(settings["analysis"]), result.about, result.models, tests).of([rows])
     pd.testing.assert_frame_equal(blind.scorecard, result.scorecard)
     assert one(result.scorecard, model="keen", method="occlusion")["advice"] == "use"
 

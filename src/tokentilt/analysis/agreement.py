@@ -85,7 +85,7 @@ def _measures(a: _Ranked, b: _Ranked) -> np.ndarray:
 
 
 def agreement_rows(
-    panel: Panel, top_k: int, draws: int, attempted: dict[str, np.ndarray]
+    panel: Panel, top_k: int, draws: int, attempted: dict[str, np.ndarray], reruns_alone: bool = False
 ) -> list[dict[str, Any]]:
     """One row for each pair and measure. A method paired with itself is its agreement with a re-run.
 
@@ -94,8 +94,9 @@ def agreement_rows(
     """
     series = {(method, False): scores for method, scores in panel.scores.items()}
     series |= {(method, True): scores for method, scores in panel.reruns.items()}
-    pairs = [((a, False), (b, False)) for a, b in combinations(panel.scores, 2)]
+    pairs = [((a, False), (b, False)) for a, b in combinations(panel.scores, 2) if not reruns_alone]
     pairs += [((method, False), (method, True)) for method in panel.reruns]
+    series = {name: scores for name, scores in series.items() if any(name in pair for pair in pairs)}
     values = np.full((len(pairs), len(MEASURES), len(panel.seeds), len(panel.starts)), np.nan)
     for length in np.unique(panel.lengths) if pairs else ():
         texts = np.flatnonzero(panel.lengths == length)

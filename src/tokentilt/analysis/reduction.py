@@ -12,7 +12,7 @@ from scipy.stats import false_discovery_control
 
 from tokentilt.analysis import anova, checks, entrants, faithfulness
 from tokentilt.analysis.accuracy import classification_scores
-from tokentilt.analysis.advice import Entrant
+from tokentilt.analysis.advice import Decision, Entrant
 from tokentilt.analysis.agreement import agreement_means, agreement_rows
 from tokentilt.analysis.axes import find_axes
 from tokentilt.analysis.bias import bias_rows
@@ -20,7 +20,7 @@ from tokentilt.analysis.examples import example_rows
 from tokentilt.analysis.gains import Gains
 from tokentilt.analysis.panel import CONTROL, Panel, build_panel
 from tokentilt.analysis.picks import Ranking, rank
-from tokentilt.analysis.scorecard import Contest, scorecard
+from tokentilt.analysis.scorecard import Contest, decide, failed_by_method, scorecard
 from tokentilt.analysis.skew import skew_rows
 from tokentilt.analysis.verdicts import Context, Contexts
 from tokentilt.analysis.words import by_word
@@ -58,51 +58,71 @@ def analyse_rows(rows: pd.DataFrame, settings: Analysis) -> Tables:
         )
     designs = rows.groupby("dataset")["design"].first().to_dict() if has(rows, "design") else {}
     roles = recorded.get("roles") or asdict(Roles.from_names(designs, set(rows["model"])))
-    result = analyse_parts([rows], settings, {"cells": cells, "notes": notes, "roles": roles})
+    result = Reduction(settings, {"cells": cells, "notes": notes, "roles": roles}).of([rows])
     result._rows = rows
     return result
 
 
-def analyse_parts(
-    parts: Iterable[pd.DataFrame],
-    settings: Analysis,
-    about: dict[str, Any],
-    models: pd.DataFrame | None = None,
-    tests: pd.DataFrame | None = None,
-) -> Tables:
-    """`parts` are read one at a time, and none may split the rows of one dataset and model.
+class Reduction:
+    """One analysis. `tests` is the evidence that was measured on the models.
 
-    `tests` is the evidence that was measured on the models. `about` may list methods that got no text at
-    all, under "unjudged".
+    `about` may list methods that got no text at all, under "unjudged".
     """
-    collected = _Collected(settings, about, shaped("models", models), tests)
-    notes = list(about.get("notes", ()))
-    for part in parts:
-        for _, rows in complete(part, notes).groupby(["dataset", "model"]):
-            collected.add(rows)
-    if not collected.contexts:
-        raise InputError("No text has scores to analyse. Give texts with at least one token that counts.")
-    about = {**about, "notes": notes, "analysis": settings.model_dump(), "version": __version__}
-    about["designs"] = {dataset: context.design for (dataset, _), context in collected.contexts.items()}
-    about |= {"roles": asdict(collected.roles), "units": collected.units, "date": date.today().isoformat()}
-    return Tables(**collected.tables(), about=about)
 
-
-class _Collected:
     def __init__(
-        self, settings: Analysis, about: dict[str, Any], models: pd.DataFrame, tests: pd.DataFrame | None
+        self,
+        settings: Analysis,
+        about: dict[str, Any],
+        models: pd.DataFrame | None = None,
+        tests: pd.DataFrame | None = None,
     ) -> None:
         self.settings, self.about, self.roles = settings, about, Roles.of(about)
+        self.notes = list(about.get("notes", ()))
         self.tests = pd.DataFrame(tests).reindex(columns=evidence.SCHEMA.names)
         self.contests: dict[tuple[str, str], Contest] = {}
         self.units: dict[str, int] = {}
         self.rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
-        self.rows["models"] = models.to_dict("records")
+        self.rows["models"] = shaped("models", models).to_dict("records")
         self.contexts: Contexts = {}
         self.residuals: dict[tuple[str, str], dict[str, anova.Residuals]] = defaultdict(dict)
         self.pair_tasks: set[str] = set()
 
-    def add(self, rows: pd.DataFrame) -> None:
+    def of(self, parts: Iterable[pd.DataFrame]) -> Tables:
+        """`parts` are read one at a time, and none may split the rows of one dataset and model."""
+        self._read(parts, advice_alone=False)
+        about = {
+            **self.about,
+            "notes": self.notes,
+            "analysis": self.settings.model_dump(),
+            "version": __version__,
+        }
+        about["designs"] = {dataset: context.design for (dataset, _), context in self.contexts.items()}
+        about |= {"roles": asdict(self.roles), "units": self.units, "date": date.today().isoformat()}
+        return Tables(**self._tables(), about=about)
+
+    def advice_alone(self, rows: pd.DataFrame, earlier: Tables | None) -> tuple[Decision, pd.DataFrame]:
+        """The advice and the checks on one dataset and model, without the slow tests of bias.
+
+        Skews, and the checks on the probe, are taken from an `earlier` analysis.
+        """
+        self._read([rows], advice_alone=True)
+        ((key, contest),) = self.contests.items()
+        checked, card = shaped("checks", self.rows["checks"]), shaped("scorecard", [])
+        if earlier:
+            checked = pd.concat([checked, earlier.checks[earlier.checks["dataset"].isin(self.roles.probes)]])
+            card = earlier.scorecard
+        failed = failed_by_method(checked, self.roles, *key)
+        skews = card.set_index("method").to_dict("index")
+        return decide(contest, failed, skews, self.settings.skew_margin), checked
+
+    def _read(self, parts: Iterable[pd.DataFrame], advice_alone: bool) -> None:
+        for part in parts:
+            for _, rows in complete(part, self.notes).groupby(["dataset", "model"]):
+                self._add(rows, advice_alone)
+        if not self.contexts:
+            raise InputError("No text has scores to analyse. Give texts with at least one token that counts.")
+
+    def _add(self, rows: pd.DataFrame, advice_alone: bool) -> None:
         settings, draws, top_k = self.settings, self.settings.resamples, self.settings.top_k[0]
         if rows["special"].all() and not settings.special:
             return
@@ -115,17 +135,19 @@ class _Collected:
             panel = build_panel(by_word(rows, settings.by_word), settings.absolute, settings.special)
         key = {"dataset": panel.dataset, "model": panel.model}
         rankings = {method: rank(scores, panel.text) for method, scores in panel.scores.items()}
-        axes = find_axes(panel, settings.bins)
         self.units[panel.dataset] = units = len(set(panel.units))
         context = Context(panel.design, panel.algorithms, len(panel.units) / units)
         self.contexts[panel.dataset, panel.model] = context
+        agreement = agreement_rows(panel, top_k, draws, _attempted(panel, rows), reruns_alone=advice_alone)
+        contest = self.contests[panel.dataset, panel.model] = self._contest(
+            panel, rows, tests, rankings, agreement
+        )
+        if advice_alone:
+            return
+        axes = find_axes(panel, settings.bins)
         if "segment" in axes:
             self.pair_tasks.add(panel.dataset)
-
         bias, distributions = bias_rows(panel, rankings, axes, settings)
-        agreement = agreement_rows(panel, top_k, draws, _attempted(panel, rows))
-        checked, contest = self._contest(panel, rows, tests, rankings, agreement)
-        self.contests[panel.dataset, panel.model] = contest
         found = {
             "bias": bias,
             "distributions": distributions,
@@ -135,7 +157,6 @@ class _Collected:
                 *faithfulness.rationale_rows(panel, rankings, draws),
             ],
             "cues": list(faithfulness.cue_rows(panel, rankings, axes["position"], draws)),
-            "checks": checked,
             "gains": [*contest.gains.rows(), *contest.gains.hold.rows()],
             "comparisons": [*contest.gains.comparisons(), *contest.gains.hold.comparisons()],
             "skew": list(skew_rows(panel, rankings, axes, top_k)),
@@ -154,12 +175,11 @@ class _Collected:
         tests: pd.DataFrame,
         rankings: dict[str, Ranking],
         agreement: list[dict[str, Any]],
-    ) -> tuple[list[dict[str, Any]], Contest]:
-        """The rows of the checks table, and the methods as the advice sees them."""
-        of_model, records = self._model_checks(panel, rows), []
-        contest = Contest(
-            [], {}, Gains(tests, pd.Series(panel.units, panel.instances), self.settings.resamples)
-        )
+    ) -> Contest:
+        """The methods as the advice sees them. Their checks go into that table."""
+        of_model = self._model_checks(panel, rows)
+        gains = Gains(tests, pd.Series(panel.units, panel.instances), self.settings.resamples)
+        contest = Contest([], {}, gains, random_labels=panel.design == "artificial")
         for method, own in rows[rows["method"].isin(rankings)].groupby("method"):
             own_tests = tests[tests["method"] == method]
             signed = contest.signed[method] = checks.is_signed(own, own_tests)
@@ -168,8 +188,8 @@ class _Collected:
                 *checks.sanity_checks(own_tests, signed),
                 *of_model,
             ]
-            records += [{"method": method, **check._asdict()} for check in found]
             cell = {"dataset": panel.dataset, "model": panel.model, "method": method}
+            self.rows["checks"] += [{**cell, **check._asdict()} for check in found]
             cells = [record for record in self.about.get("cells", ()) if cell.items() <= record.items()]
             contest.entrants.append(
                 Entrant(
@@ -181,7 +201,7 @@ class _Collected:
                 )
             )
         contest.entrants += [Entrant(method) for method in self.about.get("unjudged", ())]
-        return records, contest
+        return contest
 
     def _model_checks(self, panel: Panel, rows: pd.DataFrame) -> list[checks.Check]:
         trained_on = self.roles.probes.get(panel.dataset, panel.dataset)
@@ -197,7 +217,7 @@ class _Collected:
             [row for row in self.rows["models"] if (row["dataset"], row["model"]) == (dataset, model)],
         )
 
-    def tables(self) -> dict[str, pd.DataFrame]:
+    def _tables(self) -> dict[str, pd.DataFrame]:
         for (dataset, axis), models in self.residuals.items():
             own = [found for name, found in models.items() if self.roles.twins.get(name) not in models]
             self.rows["causes"] += [{"dataset": dataset, "axis": axis, **row} for row in anova.split(own)]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tokentilt.analysis import entrants
-from tokentilt.analysis.advice import Advice, Entrant, Ruling, advise
+from tokentilt.analysis.advice import Advice, Decision, Entrant, Ruling, advise
 from tokentilt.analysis.checks import MODEL_CHECKS, failures
 from tokentilt.analysis.gains import Gains
 from tokentilt.analysis.verdicts import BIASED, CLEAN, CONTROL, FAILS, INCONCLUSIVE, Contexts, Judge, rows_of
@@ -24,6 +24,7 @@ class Contest:
     entrants: list[Entrant]
     signed: dict[str, bool]
     gains: Gains
+    random_labels: bool
 
 
 def scorecard(
@@ -33,39 +34,55 @@ def scorecard(
     roles: Roles,
     settings: Analysis,
 ) -> list[Row]:
-    judge, failed = Judge(tables, contexts, roles, settings), failures(tables["checks"])
-    rows: list[Row] = []
+    judge, rows = Judge(tables, contexts, roles, settings), list[Row]()
     for (dataset, model), contest in contests.items():
         if (roles.probes.get(dataset), model) in contexts:
             continue
-        card = {}
+        card, failed = dict[str, Row](), failed_by_method(tables["checks"], roles, dataset, model)
         for entrant in contest.entrants:
             key = (dataset, model, entrant.name)
             row = card[entrant.name] = {"dataset": dataset, "model": model, "method": entrant.name}
-            row |= _verdict(judge, *key, _failed_checks(failed, roles, *key)) | _measures(tables, *key)
+            row |= _verdict(judge, *key, failed.get(entrant.name, [])) | _measures(tables, *key)
             row["signed"] = {True: "yes", False: "no", None: ""}[contest.signed.get(entrant.name)]
             if entrant.control:
                 row["verdict"] = CONTROL
-        _add_advice(card, contest, contexts[dataset, model].design == "artificial", settings.skew_margin)
+        decision = decide(contest, failed, card, settings.skew_margin)
+        for name, row in card.items():
+            row["advice"], row["advice_reason"] = decision.rulings[name]
+            row["gain"], row["gain_low"], row["gain_high"] = contest.gains.over_random(name)
+            row |= {"gain_n": contest.gains.texts(name), "best": name == decision.best}
         rows += card.values()
     return rows
+
+
+def decide(contest: Contest, failed: dict[str, list[str]], skews: dict[str, Row], margin: float) -> Decision:
+    """The advice, during an audit and at its end. `skews` are the methods' rows of a scorecard, if any."""
+    judged = []
+    for entrant in contest.entrants:
+        row = skews.get(entrant.name, {})
+        faults = [entrants.check_fault(failed.get(entrant.name, [])), entrants.skew_fault(row, margin)]
+        if row.get("lexical") == BIASED:
+            faults.append(f"It favours words though the labels are random: {row['lexical_detail']}.")
+        fault, suspect = " ".join(filter(None, faults)), entrants.is_suspect(row, margin)
+        judged.append(replace(entrant, fault=fault, probed=row.get("n", 0), suspect=suspect))
+    decision = advise(judged, contest.gains, contest.random_labels)
+    for entrant in judged:
+        of_model = [check for check in failed.get(entrant.name, []) if check in MODEL_CHECKS]
+        if of_model and not entrant.control:  # which no number of texts would mend
+            decision.rulings[entrant.name] = Ruling(Advice.AVOID, entrants.check_fault(of_model))
+    return decision
 
 
 def failed_checks(row: Row) -> list[str]:
     return [name for name in row["failed_checks"].split(", ") if name]
 
 
-def fault(row: Row, margin: float) -> str:
-    """What rules a method out, however faithful it is."""
-    words = f"It favours words though the labels are random: {row['lexical_detail']}."
-    found = [entrants.check_fault(failed_checks(row)), entrants.skew_fault(row, margin)]
-    return " ".join(filter(None, [*found, words if row["lexical"] == BIASED else ""]))
-
-
-def _failed_checks(failed: pd.DataFrame, roles: Roles, dataset: str, model: str, method: str) -> list[str]:
-    # Shuffled text is no fair test of convergence, but ties or noise there would hide a bias.
-    probed = set(rows_of(failed, roles.probe_of(dataset), model, method)["check"]) - {"completeness"}
-    return sorted({*rows_of(failed, dataset, model, method)["check"], *probed})
+def failed_by_method(checks: pd.DataFrame, roles: Roles, dataset: str, model: str) -> dict[str, list[str]]:
+    """Shuffled text is no fair test of convergence, but ties or noise there would hide a bias."""
+    failed = failures(checks[checks["model"] == model])
+    on_probe = (failed["dataset"] == roles.probe_of(dataset)) & (failed["check"] != "completeness")
+    counted = failed[(failed["dataset"] == dataset) | on_probe]
+    return {method: sorted(set(names)) for method, names in counted.groupby("method")["check"]}
 
 
 def _verdict(judge: Judge, dataset: str, model: str, method: str, failed: list[str]) -> Row:
@@ -93,19 +110,3 @@ def _measures(tables: dict[str, pd.DataFrame], dataset: str, model: str, method:
     agreement = rows_of(tables["agreement"].rename(columns={"method_a": "method"}), dataset, model, method)
     reruns = agreement[(agreement["pair"] == "stability") & (agreement["measure"] == "kendall_tau")]
     return {**row, "stability": reruns["value"].mean()}
-
-
-def _add_advice(card: dict[str, Row], contest: Contest, random_labels: bool, margin: float) -> None:
-    judged = [
-        replace(entrant, fault=fault(row, margin), probed=row["n"], suspect=entrants.is_suspect(row, margin))
-        for entrant, row in zip(contest.entrants, card.values(), strict=True)
-    ]
-    decision = advise(judged, contest.gains, random_labels)
-    for name, row in card.items():
-        ruling = decision.rulings[name]
-        of_model = [check for check in failed_checks(row) if check in MODEL_CHECKS]
-        if of_model and ruling.advice != Advice.CONTROL:  # which no number of texts would mend
-            ruling = Ruling(Advice.AVOID, entrants.check_fault(of_model))
-        row |= {"advice": ruling.advice, "advice_reason": ruling.reason, "best": name == decision.best}
-        row["gain"], row["gain_low"], row["gain_high"] = contest.gains.over_random(name)
-        row["gain_n"] = contest.gains.texts(name)

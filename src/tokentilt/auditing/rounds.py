@@ -113,12 +113,13 @@ class Rounds:
         return self.state.counts[NATURAL][name] < (PRECISE if passed_over else TESTED)
 
     def _running(self, decision: Decision) -> list[str]:
-        out = (Advice.AVOID, Advice.CONTROL)
-        return [name for name in self.state.started(NATURAL) if decision.rulings[name].advice not in out]
+        out = {name for name, ruling in decision.rulings.items() if ruling.advice == Advice.AVOID}
+        out = self._controls | (out - self.standings.doubtful)
+        return [name for name in self.state.started(NATURAL) if name not in out]
 
     def _announce(self, decision: Decision) -> None:
         for name, (advice, reason) in decision.rulings.items():
-            if advice == Advice.AVOID and name not in self._beaten:
+            if advice == Advice.AVOID and name not in self._beaten | self.standings.doubtful:
                 self._beaten.add(name)
                 say(f"{name} is out after {self.state.counts[NATURAL][name]} texts. {reason}")
 

@@ -27,7 +27,7 @@ def _current(path: Path, key: str) -> dict[str, Any]:
 
 def analyse(job: Job) -> None:
     from tokentilt.analysis import shortcuts
-    from tokentilt.analysis.reduction import analyse_parts
+    from tokentilt.analysis.reduction import Reduction
 
     plan = job.plan
     runs = zip(plan.trainings, job.inputs["models"], strict=True)
@@ -81,7 +81,7 @@ def analyse(job: Job) -> None:
         "revisions": _revisions(job),
     }
     deleted = attributions.read(deletions) if deletions else None
-    result = analyse_parts(parts(), plan.study.analysis, about, pd.DataFrame(models), deleted)
+    result = Reduction(plan.study.analysis, about, pd.DataFrame(models), deleted).of(parts())
     # The truth is added only now, so that no verdict or advice can depend on it.
     result.following, result.shortcuts = shaped("following", following), shaped("shortcuts", finders)
     if plan.reliances:
