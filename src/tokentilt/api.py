@@ -18,7 +18,8 @@ from tokentilt.phrases.result import RelianceResult
 from tokentilt.phrases.search import SearchOptions, finders, search
 from tokentilt.result import Result
 from tokentilt.run.inputs import prepare
-from tokentilt.run.scoring import score_texts
+from tokentilt.run.resuming import resuming
+from tokentilt.store import attributions
 
 Methods = Sequence[Any] | Mapping[str, Any] | None
 
@@ -49,7 +50,19 @@ def explain(
     """
     request = ModelRequest.parse({**options, "model": model, "tokenizer": tokenizer, "seed": seed})
     with Progress(show_note=partial(warnings.warn, stacklevel=4)) as progress:
-        return score_texts(prepare(request, texts, labels, methods, target, progress), progress, work_folder)
+        loaded, kept, chosen = prepare(request, texts, labels, methods, target, progress)
+        counts = {name: method.instances or len(kept) for name, method in chosen.items()}
+        with resuming([loaded], work_folder):
+            runner = loaded.runner(kept, chosen)
+            runner.extend(counts, progress)
+            cells = {name: runner.rows(name, count) for name, count in counts.items()}
+    records = {name: record for name, (_, record) in cells.items()}
+    for name, record in records.items():
+        if record["skipped"]:
+            warnings.warn(f"{name} skipped {record['skipped']} texts: too long, or no token.", stacklevel=2)
+    rows = attributions.to_frame(table for table, _ in cells.values())
+    rows.attrs["tokentilt"] = {"methods": records, "notes": progress.notes}
+    return rows
 
 
 def analyse(

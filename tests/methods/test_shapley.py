@@ -83,9 +83,8 @@ class Planted:
         return keep.astype(int), None
 
     def logits(self, blocks):
-        new = {
-            row.tobytes() for keep, _ in blocks for row in keep
-        } - self.asked  # as the engine's memory does
+        rows = {(text, row.tobytes()) for text, (keep, _) in enumerate(blocks) for row in keep}
+        new = rows - self.asked  # the engine's memory answers the others
         self.asked |= new
         self.batches += [len(new)] if new else []
         return [(keep @ self.weights + keep[:, 1] * keep[:, -2])[:, None] for keep, _ in blocks]

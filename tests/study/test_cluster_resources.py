@@ -8,8 +8,8 @@ import yaml
 from running import ROOT, small_study, tokentilt, write_study
 
 from tokentilt import InputError
+from tokentilt.core.progress import bar
 from tokentilt.study import machine
-from tokentilt.study.display import bar
 from tokentilt.study.plan import Plan
 from tokentilt.study.sharing import steps_ahead
 from tokentilt.study.steps import steps_of
@@ -103,5 +103,5 @@ def test_only_cheap_work_is_done_ahead_and_on_a_cluster_only_by_a_job_that_all_o
 
 
 def test_the_time_left_follows_the_share_of_work_and_not_of_jobs():
-    assert bar(0.25, 9, 10, elapsed=60).endswith(" 25%  9/10 jobs, about 3 min left")
-    assert bar(0.0, 0, 10, elapsed=500).endswith("0/10 jobs")
+    assert bar("Jobs", 9, 10, 0.25, 0.25, elapsed=60).endswith(" 25%  9/10, about 3 min left")
+    assert bar("Jobs", 0, 10, 0, 0, elapsed=500).endswith("0/10")

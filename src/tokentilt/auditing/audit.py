@@ -11,7 +11,7 @@ from tokentilt import methods
 from tokentilt.analysis.accuracy import classification_scores
 from tokentilt.auditing.rounds import PROBES, Rounds, evenly
 from tokentilt.auditing.standings import Standings
-from tokentilt.auditing.state import NATURAL, AuditState
+from tokentilt.auditing.state import NATURAL, SHUFFLED, AuditState
 from tokentilt.config.study import Analysis
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import Progress, duration, say
@@ -22,8 +22,8 @@ from tokentilt.methods.base import Method
 from tokentilt.methods.surrogate import Lime
 from tokentilt.run import explaining, version_2
 from tokentilt.run.inputs import Prepared
-from tokentilt.run.opening import LoadedModel
-from tokentilt.run.saved import resuming
+from tokentilt.run.model import LoadedModel
+from tokentilt.run.resuming import resuming
 from tokentilt.store.results import Tables
 
 _SANITY = 4
@@ -54,11 +54,11 @@ def run_audit(
         progress.note(f"{len(texts) - len(encoded)} texts have no token, and were skipped.")
     about = {"notes": progress.notes, "texts": {"given": len(given)}, "options": model.options}
     about["revisions"] = {model.name: model.revision}
-    with resuming([model], work_folder) as (saved,):
+    with resuming([model], work_folder):
         scope = {name: (methods.identity(method), method.instances) for name, method in chosen.items()}
-        clock = saved.clock(options.minutes, given, model.seed, scope, settings.model_dump(), instances)
-        state = AuditState(saved, given, encoded, chosen, settings, clock, progress)
-        version_2.take_audit(saved.folder, model, given, list(state.runners.values()), state.tests, settings)
+        clock = model.clock(options.minutes, given, scope, settings.model_dump(), instances)
+        state = AuditState(model, given, encoded, chosen, settings, clock, progress)
+        version_2.take_audit(model, given, state.runners[SHUFFLED], state.tests)
         if resumed := state.resume():
             say(f"{resumed} explanations are already done.")
         standings = Standings(state, about, _model_row(model, state.texts))

@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from tokentilt import methods
 from tokentilt.config.study import Analysis
-from tokentilt.core.cells import Run
 from tokentilt.core.progress import Progress
 from tokentilt.core.texts import PROBE, Text
 from tokentilt.datasets.shuffle import shuffle
@@ -21,7 +20,7 @@ from tokentilt.models.tokens import Tokens
 from tokentilt.run import deletion
 from tokentilt.run.clock import USUAL, Clock
 from tokentilt.run.evidence import Evidence, reference_evidence
-from tokentilt.run.saved import SavedWork
+from tokentilt.run.model import LoadedModel
 from tokentilt.store import attributions
 from tokentilt.store.files import digest
 from tokentilt.store.keys import tests_key
@@ -42,7 +41,7 @@ class AuditState:
 
     def __init__(
         self,
-        saved: SavedWork,
+        model: LoadedModel,
         given: list[Text],
         encoded: Sequence[Tokens],
         chosen: dict[str, Method],
@@ -52,30 +51,26 @@ class AuditState:
     ) -> None:
         self.methods, self.settings, self.clock, self._progress = chosen, settings, clock, progress
         self.texts, self.sizes = [text.source for text in encoded], [text.size for text in encoded]
-        engine, run = saved.model.engine, Run(NATURAL, saved.model.name, saved.model.seed)
         # A candidate that is the reference itself serves as both.
         shapley = reference_method(next(iter(chosen.values())).target)
         twins = (name for name, one in chosen.items() if methods.identity(one) == methods.identity(shapley))
         self.reference = next(twins, REFERENCE)
         self._all = {self.reference: shapley, **chosen}
-        shuffled, design = shuffle(self.texts, "words", run.seed)
-        self.runners = {
-            NATURAL: saved.runner(self.texts, self._all, run, "natural", _RERUNS, given),
-            SHUFFLED: saved.runner(shuffled, self._all, run._replace(dataset=SHUFFLED), design, 0, given),
-        }
-        file, folders = f"tests/{digest(run, tests_key(settings))}.parquet", self.runners[NATURAL].folders
-        self.tests = Evidence(
-            self.runners[NATURAL], settings, {name: folders[name] / file for name in folders}
-        )
+        natural = model.runner(self.texts, self._all, NATURAL, "natural", _RERUNS, given)
+        shuffled, design = shuffle(self.texts, "words", model.seed)
+        probe = model.runner(shuffled, self._all, SHUFFLED, design, 0, given)
+        self.runners, file = {NATURAL: natural, SHUFFLED: probe}, digest(natural.run, tests_key(settings))
+        files = {name: folder / "tests" / f"{file}.parquet" for name, folder in natural.folders.items()}
+        self.tests = Evidence(natural, settings, files)
         self.counts = {dataset: dict.fromkeys(chosen, 0) for dataset in self.runners}
         self.referenced = 0  # shuffled texts with the model's own Shapley values
-        self._lengths = np.array([len(text) - engine.task.free_tokens for text in encoded])
+        self._lengths = np.array([len(text) - model.engine.task.free_tokens for text in encoded])
         self._costs = {
             name: np.cumsum([0, *(np.array([method.passes(size) for size in self.sizes]) * self._lengths)])
             for name, method in self._all.items()
         }
         if USUAL not in clock.rates:
-            clock.rates[USUAL] = _seconds_per_token(engine, encoded)
+            clock.rates[USUAL] = _seconds_per_token(model.engine, encoded)
 
     def resume(self) -> int:
         """Return to where an earlier run stopped, and count its explanations."""

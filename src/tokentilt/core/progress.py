@@ -1,4 +1,4 @@
-"""How a run tells of itself: notes, and bars in a terminal or log lines elsewhere."""
+"""How a run tells of itself: notes, and a bar with the time left."""
 
 import logging
 import sys
@@ -9,7 +9,9 @@ from typing import Any, Self
 
 log = logging.getLogger(__name__)
 
-_SECONDS_BETWEEN_LINES = 15
+Show = Callable[[str], None]
+_WIDTH = 30  # of a bar
+_FIRST_LINE = 15  # seconds into a task. Each later line waits until the time has doubled
 
 
 def say(line: str) -> None:
@@ -22,14 +24,24 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
-class Progress:
-    """Call it with a task's name, the steps done and the steps in all. Bars end with its `with`."""
+def bar(task: str, done: int, total: int, share: float, gained: float, elapsed: float) -> str:
+    """`share` of the work is done, and `gained` of it in the last `elapsed` seconds."""
+    filled = int(share * _WIDTH)
+    line = f"{task}: [{'#' * filled}{'.' * (_WIDTH - filled)}] {int(share * 100):3d}%  {done}/{total}"
+    if done == total:
+        return f"{line}, in {duration(elapsed)}"
+    if gained < 0.02 and (gained <= 0 or elapsed < 120):  # so far it is mostly the time of starting
+        return line
+    return f"{line}, about {duration(elapsed * (1 - share) / gained)} left"
 
-    def __init__(self, show_note: Callable[[str], None] = say) -> None:
+
+class Progress:
+    """A terminal or notebook shows the bar until the `with` ends. Elsewhere `show_line` gets it at times."""
+
+    def __init__(self, show_note: Show = say, show_line: Show = log.info) -> None:
         self.notes: list[str] = []
-        self._show_note = show_note
-        self._starts: dict[str, tuple[float, int]] = {}
-        self._logged = time.monotonic()
+        self._show_note, self._show_line = show_note, show_line
+        self._task: str | None = None
 
     def note(self, line: str) -> None:
         """Something that a reader of the result must know. It is shown once, and stored with the result."""
@@ -37,37 +49,34 @@ class Progress:
             self.notes.append(line)
             self._show_note(line)
 
-    def __call__(self, task: str, done: int, total: int) -> None:
-        now = time.monotonic()
-        started, first = self._starts.setdefault(task, (now, done))
-        if bars := self._bars:
-            known = next((bar.id for bar in bars.tasks if bar.description == task), None)
-            bars.update(bars.add_task(task) if known is None else known, completed=done, total=total)
-        elif done == total:
-            log.info("%s: %d/%d", task, done, total)
-        elif now - self._logged >= _SECONDS_BETWEEN_LINES and done > first:
-            left = (now - started) / (done - first) * (total - done)
-            log.info("%s: %d/%d, about %s left", task, done, total, duration(left))
-            self._logged = now
+    def __call__(self, task: str, done: int, total: int, share: float | None = None) -> None:
+        """Where the steps differ in size, `share` says how much of the work is done."""
+        share = done / max(total, 1) if share is None else share
+        if task != self._task:
+            self._started, self._first_share, self._next_line = time.monotonic(), share, float(_FIRST_LINE)
+        self._task, elapsed = None if done == total else task, time.monotonic() - self._started
+        line = bar(task, done, total, share, share - self._first_share, elapsed)
+        if self._live:
+            self._live.update(line, refresh=True)
+        elif done == total or elapsed >= self._next_line:
+            self._next_line = 2 * elapsed
+            self._show_line(line)
 
     @cached_property
-    def _bars(self) -> Any:
-        """None where there is no terminal or notebook. The caller's logging then decides what is shown."""
-        from rich import progress as rich
+    def _live(self) -> Any:
         from rich.console import Console
+        from rich.live import Live
 
-        console = Console(stderr=True)
-        if not (console.is_terminal or (console.is_jupyter and "ipywidgets" in sys.modules)):
+        console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+        if not (console.is_interactive or (console.is_jupyter and "ipywidgets" in sys.modules)):
             return None
-        name = rich.TextColumn("{task.description}", markup=False)
-        columns = name, rich.BarColumn(), rich.MofNCompleteColumn(), rich.TimeElapsedColumn()
-        bars = rich.Progress(*columns, console=console, transient=True, refresh_per_second=2)
-        bars.start()
-        return bars
+        live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
+        live.start()
+        return live
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._starts and self._bars:
-            self._bars.stop()
+        if live := vars(self).get("_live"):
+            live.stop()

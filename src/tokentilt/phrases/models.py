@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from tokentilt.core.cells import Run
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import Progress
 from tokentilt.core.texts import Segments, Text
@@ -15,9 +14,8 @@ from tokentilt.methods.base import Method
 from tokentilt.readers import labels
 from tokentilt.run import version_2
 from tokentilt.run.inputs import Prepared
-from tokentilt.run.opening import LoadedModel
+from tokentilt.run.model import LoadedModel
 from tokentilt.run.runner import Runner
-from tokentilt.run.saved import SavedWork
 from tokentilt.store import attributions
 
 
@@ -26,14 +24,14 @@ class ComparedModel:
     """A single output counts as two classes, a lower and a higher one, so that both ways are found."""
 
     name: str
-    saved: SavedWork
+    loaded: LoadedModel
     method_name: str
     method: Method
     order: list[int]  # for each class, the model's own output
 
     @property
     def engine(self) -> Engine:
-        return self.saved.model.engine
+        return self.loaded.engine
 
     @property
     def scores(self) -> bool:
@@ -58,12 +56,9 @@ class ComparedModel:
         return self.order[target if len(self.order) > 1 else 0]
 
     def runner(self, texts: Sequence[Text], target: str = "predicted") -> Runner:
-        model, chosen = (
-            self.saved.model,
-            {self.method_name: self.method.model_copy(update={"target": target})},
-        )
-        runner = self.saved.runner(texts, chosen, Run("data", self.name, model.seed))
-        version_2.take_search(self.saved.folder, model, runner)
+        method = self.method.model_copy(update={"target": target})
+        runner = self.loaded.runner(texts, {self.method_name: method})
+        version_2.take_search(self.loaded, runner)
         return runner
 
     def rows(self, runner: Runner, count: int) -> pd.DataFrame:
@@ -73,17 +68,15 @@ class ComparedModel:
         return rows.assign(target=places[rows["target"]])[~rows["special"]]
 
 
-def line_up(
-    prepared: Sequence[Prepared], saved: Sequence[SavedWork], progress: Progress
-) -> tuple[list[ComparedModel], list[str]]:
+def line_up(prepared: Sequence[Prepared], progress: Progress) -> tuple[list[ComparedModel], list[str]]:
     """Each model with the first of its methods, and the names of the classes."""
     first, *others = (one.model for one in prepared)
     classes = first.engine.task.classes
     orders = [list(range(len(classes))), *(_matching(first, other, progress) for other in others)]
     names = [first.name, *(f"{one.name}-against" if one.name == first.name else one.name for one in others)]
     models = [
-        ComparedModel(name, work, *next(iter(one.methods.items())), order)
-        for name, work, one, order in zip(names, saved, prepared, orders, strict=True)
+        ComparedModel(name, one.model, *next(iter(one.methods.items())), order)
+        for name, one, order in zip(names, prepared, orders, strict=True)
     ]
     if len(classes) == 1:
         classes = ["lower score", "higher score"] if models[0].scores else [f"not {classes[0]}", *classes]

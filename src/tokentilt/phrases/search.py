@@ -17,7 +17,7 @@ from tokentilt.phrases.models import ComparedModel, line_up
 from tokentilt.phrases.passages import Passage, passage
 from tokentilt.phrases.result import RelianceResult
 from tokentilt.run.inputs import Prepared
-from tokentilt.run.saved import resuming
+from tokentilt.run.resuming import resuming
 
 MOST_TEXTS = 10_000
 _EXPLAINED_SHARE = 0.4
@@ -41,29 +41,19 @@ def search(
     prepared: Sequence[Prepared], options: SearchOptions, progress: Progress, work_folder: str | Path | None
 ) -> RelianceResult:
     """For one model, or for two side by side on the first one's texts."""
-    with resuming([one.model for one in prepared], work_folder) as saved:
-        models, classes = line_up(prepared, saved, progress)
-        return _Search(models, classes, prepared[0].texts, options, progress).result()
+    with resuming([one.model for one in prepared], work_folder):
+        return _Search(prepared, options, progress).result()
 
 
 class _Search:
-    def __init__(
-        self,
-        models: Sequence[ComparedModel],
-        classes: list[str],
-        texts: Sequence[Text],
-        options: SearchOptions,
-        progress: Progress,
-    ) -> None:
-        self.models, self.classes, self.options, self.progress = models, classes, options, progress
-        self.seed = models[0].saved.model.seed
-        self.passages = _passages(models, texts, self.seed, progress)
+    def __init__(self, prepared: Sequence[Prepared], options: SearchOptions, progress: Progress) -> None:
+        (first, given, _), self.options, self.progress = prepared[0], options, progress
+        self.models, self.classes = line_up(prepared, progress)
+        self.seed, self.passages = first.seed, _passages(self.models, given, first.seed, progress)
         self.texts = [one.text for one in self.passages]
-        decided_by = [
-            (one.saved.folder and one.saved.folder.name, one.order, methods.identity(one.method))
-            for one in models
-        ]
-        self.clock = models[0].saved.clock(options.minutes, decided_by, texts, options, self.seed)
+        finding = [(one.order, methods.identity(one.method)) for one in self.models]
+        rivals = [one.loaded.work_folder.name for one in self.models if one.loaded.work_folder]
+        self.clock = first.clock(options.minutes, rivals, finding, given, options)
 
     def result(self) -> RelianceResult:
         models, classes, predictions = self.models, self.classes, self._predictions()
@@ -185,7 +175,7 @@ def _tables(
 def _describe(one: ComparedModel) -> Mapping[str, Any]:
     return {
         "name": one.name,
-        "untrained_head": one.saved.model.untrained,
+        "untrained_head": one.loaded.untrained,
         "outputs": len(one.order),
         "method": one.method_name,
         "options": one.method.options(),

@@ -28,7 +28,7 @@ class Evidence:
     """
 
     def __init__(self, runner: Runner, settings: Analysis, files: Mapping[str, Path]) -> None:
-        self.runner, self.files, self._settings = runner, files, settings
+        self.runner, self.files, self.settings = runner, files, settings
         self._tables: dict[str, pa.Table] = {}
 
     def tested(self, name: str) -> set[int]:
@@ -45,7 +45,7 @@ class Evidence:
         runner, unranked = self.runner, rows.loc[~np.isfinite(rows["score"]), "instance"]
         due = set(rows["instance"]) - set(unranked) - self.tested(name)
         if texts := [text for text in runner.texts[:count] if text.instance in due]:
-            new = deletion_tests(runner.engine, texts, rows, self._settings, Cell(*runner.run, name))
+            new = deletion_tests(runner.engine, texts, rows, self.settings, Cell(*runner.run, name))
             self._tables[name] = pa.concat_tables([self._tables[name], new])
             if name in self.files:
                 parquet.write(self.files[name], self._tables[name], {})
@@ -56,14 +56,14 @@ class Evidence:
         return self._tables[name].filter(pc.field("instance").isin(counted) | _IS_SANITY)
 
     def _sanity_tests(self, name: str) -> pa.Table:
-        if not self._settings.sanity:
+        if not self.settings.sanity:
             return evidence.table([])
         return self._sanity.of(self.runner.methods[name], Cell(*self.runner.run, name))
 
     @cached_property
     def _sanity(self) -> SanityTests:
         runner = self.runner
-        return SanityTests(runner.engine, runner.texts[: self._settings.sanity], runner.run.seed)
+        return SanityTests(runner.engine, runner.texts[: self.settings.sanity], runner.run.seed)
 
 
 def reference_evidence(runner: Runner, name: str, count: int) -> pa.Table:

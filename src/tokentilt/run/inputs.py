@@ -18,7 +18,8 @@ from tokentilt.methods.base import Method
 from tokentilt.readers import columns
 from tokentilt.readers.texts import TextFile
 from tokentilt.run.labelling import class_index, with_labels
-from tokentilt.run.opening import FIRST_TEXTS, LoadedModel, open_model
+from tokentilt.run.model import LoadedModel
+from tokentilt.run.opening import FIRST_TEXTS, open_model
 from tokentilt.tasks.base import Task
 
 

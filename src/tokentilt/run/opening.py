@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,7 +15,7 @@ from tokentilt.core.importing import import_named
 from tokentilt.core.texts import Text
 from tokentilt.engine.core import Engine
 from tokentilt.models import checkpoints, functions
-from tokentilt.store.files import content_digest, digest
+from tokentilt.run.model import LoadedModel
 from tokentilt.tasks.function import Function
 
 if TYPE_CHECKING:
@@ -25,35 +24,6 @@ if TYPE_CHECKING:
 FIRST_TEXTS = 3  # on which a model is tried
 _FOR_NETWORKS = ("prompt", "hypothesis", "multi_label")
 _TOKENIZERS: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()  # of loaded models, by their source
-
-
-@dataclass
-class LoadedModel:
-    """A model that is ready to be explained."""
-
-    engine: Engine
-    name: str
-    seed: int
-    first_texts: Sequence[Text] = ()  # a few of the user's, on which it was tried
-    untrained: bool = False  # known to be so, and not only guessed
-    folders: list[Path] = field(default_factory=list)  # the files that it and its tokenizer came from
-    is_named: bool = True  # False for an object in memory, which no later process can recognise
-    made_by_code: Any = None  # the user's function, or the network that their file builds
-    options: list[str] = field(default_factory=list)  # those given that move a score
-
-    def identity(self) -> dict[str, str]:
-        """Digests of all that we can see to decide its answers. The user's code may hide more."""
-        task, code = self.engine.task, self.made_by_code
-        return {
-            "files": digest([content_digest(folder, nested=False) for folder in self.folders]),
-            "code": "" if code is None else digest(self.name, functions.source_of(code)),
-            "options": digest(task.settings(), task.classes, self.seed if self.untrained else None),
-        }
-
-    @property
-    def revision(self) -> str | None:
-        """The commit of a model from the Hub."""
-        return self.folders[0].name if self.folders and self.folders[0].parent.name == "snapshots" else None
 
 
 def open_model(request: ModelRequest, first_texts: Sequence[Text]) -> LoadedModel:
@@ -67,7 +37,7 @@ def open_model(request: ModelRequest, first_texts: Sequence[Text]) -> LoadedMode
     else:
         loaded = _open_network(model, request, first_texts)
     if file:
-        loaded.name, loaded.folders, loaded.made_by_code = _file_name(name), [file, *loaded.folders], model
+        loaded.name, loaded.sources, loaded.made_by_code = _file_name(name), [file, *loaded.sources], model
     loaded.is_named = _is_named(request.model) and (request.tokenizer is None or _is_named(request.tokenizer))
     loaded.options = request.scoring_options()
     return loaded

@@ -5,35 +5,17 @@ import re
 import shutil
 import sys
 import threading
-import time
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from rich.console import Console
-from rich.live import Live
-from rich.text import Text
-
-from tokentilt.core.progress import duration, say
+from tokentilt.core.progress import Progress, say
 from tokentilt.study.board import Board
 from tokentilt.study.staleness import NEW, REDUCTIONS, explained
 from tokentilt.study.steps import Step
 
-_WIDTH = 30  # of the bar
-_LINES = 5  # of progress, where there is no terminal to redraw
 _MOST_REASONS, _MOST_FAILURES, _MOST_WARNINGS = 3, 3, 5
 _LABEL = re.compile(r"^\[[^]]*\] ")  # what a job's log lines start with
-
-
-def bar(share: float, done: int, total: int, elapsed: float) -> str:
-    """`share` is of the estimated work, so that a long job counts for more than a short one."""
-    filled = int(share * _WIDTH)
-    line = f"[{'#' * filled}{'.' * (_WIDTH - filled)}] {int(share * 100):3d}%  {done}/{total} jobs"
-    if done == total:
-        return f"{line}, in {duration(elapsed)}"
-    if share < 0.02 and (share == 0 or elapsed < 120):  # so far it is mostly the time of starting
-        return line
-    return f"{line}, about {duration(elapsed * (1 - share) / share)} left"
 
 
 class Display:
@@ -61,20 +43,15 @@ class Display:
         self._drawing.start()
 
     def _draw(self, weights: dict[str, float]) -> None:
-        console, started, printed = Console(stderr=True), time.monotonic(), 0
-        with Live(console=console, auto_refresh=False, redirect_stdout=False) as live, suppress(OSError):
-            last = False
-            while not last:
+        """A job's weight is its estimated work, so that a long one counts for more than a short one."""
+        with Progress(show_line=say) as progress, suppress(OSError):
+            done, last = 0, False
+            while done < len(weights) and not last:
                 last = self._stopping.wait(1)
                 shares = self._board.shares_done(weights)
                 share = sum(weights[file] * shares[file] for file in weights) / sum(weights.values())
                 done = sum(one == 1 for one in shares.values())
-                line = bar(share, done, len(weights), time.monotonic() - started)
-                if console.is_interactive:
-                    live.update(Text(line), refresh=True)
-                elif int(share * _LINES) > printed:
-                    printed = int(share * _LINES)
-                    say(line)
+                progress("Jobs", done, len(weights), share)
 
     def stop(self) -> None:
         self._stopping.set()

@@ -1,6 +1,7 @@
 """Running a job's own step, and then the steps that it takes on ahead (see sharing.py)."""
 
 import logging
+import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from importlib import import_module
@@ -16,7 +17,6 @@ from tokentilt.store.locks import locked
 from tokentilt.study import sharing
 from tokentilt.study.board import Board
 from tokentilt.study.jobs.job import Job, Process
-from tokentilt.study.jobs.logs import LogLines
 from tokentilt.study.plan import Plan
 from tokentilt.study.steps import Step, steps_of
 
@@ -74,7 +74,7 @@ def _work_ahead(process: Process, step: Step, board: Board, clock: Clock) -> Non
 
 
 def _work(job: Job, board: Board) -> None:
-    LogLines.label = job.step.label
+    threading.current_thread().name = job.step.label  # which starts each line of the job's log
     work: Callable[[Job], None] = getattr(
         import_module(f"tokentilt.study.jobs.{_MODULES[job.step.rule]}"), job.step.rule
     )
@@ -98,8 +98,8 @@ class _StepProgress(Progress):
         self._board, self._step, self._clock = board, step, clock
         self._reported, self._share = -inf, 0.0
 
-    def __call__(self, task: str, done: int, total: int) -> None:
-        super().__call__(task, done, total)
+    def __call__(self, task: str, done: int, total: int, share: float | None = None) -> None:
+        super().__call__(task, done, total, share)
         if self._clock.left() < 0 and done < total:
             raise _OutOfTimeError
         if self._clock.spent - self._reported > _SECONDS_BETWEEN_NOTES:

@@ -19,7 +19,7 @@ from tokentilt.study.plan import Plan
 
 if TYPE_CHECKING:
     from tokentilt.engine.core import Engine
-    from tokentilt.run.opening import LoadedModel
+    from tokentilt.run.model import LoadedModel
 
 
 def is_as_given(plan: Plan, run: Run) -> bool:
@@ -82,7 +82,7 @@ def engine_for(job: Job, network: Any, tokenizer: Any, precision: Precision = "f
 
 def open_model(job: Job) -> LoadedModel:
     """The job's `model` input. The steps of one process share it."""
-    from tokentilt.run.opening import LoadedModel
+    from tokentilt.run.model import LoadedModel
 
     plan, run, process = job.plan, job.step.run, job.process
     assert run is not None

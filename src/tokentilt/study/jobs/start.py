@@ -7,6 +7,7 @@ import logging
 import os
 import shutil
 import sys
+import threading
 import warnings
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,6 @@ from tokentilt.core.errors import InputError
 from tokentilt.store import layout
 from tokentilt.store.files import atomic, full_disk_message, is_full_disk
 from tokentilt.study.board import Board
-from tokentilt.study.jobs.logs import LogLines
 
 log = logging.getLogger(__name__)
 
@@ -62,8 +62,9 @@ def _set_up(threads: int) -> None:
         os.environ[variable] = str(threads)
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # needed for repeatable results on CUDA
     gc.set_threshold(200_000, 50, 100)  # collecting during imports costs a tenth of their time
+    threading.current_thread().name = Path(sys.argv[0]).stem
     handler = logging.StreamHandler()
-    handler.setFormatter(LogLines())
+    handler.setFormatter(_LogLines())
     logging.basicConfig(handlers=[handler])
     logging.getLogger("tokentilt").setLevel(logging.INFO)
     show = warnings.showwarning
@@ -75,3 +76,12 @@ def _set_up(threads: int) -> None:
             show(message, category, filename, *others)
 
     warnings.showwarning = log_ours  # type: ignore[assignment]
+
+
+class _LogLines(logging.Formatter):
+    """Such as "[train news bert 0] Warning: ...". The display finds warnings and errors by this form."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        ours = record.name.partition(".")[0] == "tokentilt"
+        level = f"{record.levelname.title()}: " if ours and record.levelno >= logging.WARNING else ""
+        return f"[{record.threadName}] {level}{record.getMessage()}"

@@ -1,0 +1,70 @@
+"""A model that is ready to be explained: what tells it from others, and where the work on it is kept."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tokentilt import methods
+from tokentilt.core.cells import Run
+from tokentilt.core.texts import Design, Text
+from tokentilt.engine.core import Engine
+from tokentilt.methods.base import Method
+from tokentilt.models.functions import source_of
+from tokentilt.run.clock import Clock
+from tokentilt.run.runner import Runner
+from tokentilt.store.files import content_digest, digest
+from tokentilt.store.keys import REVISIONS, scores_key
+
+
+@dataclass
+class LoadedModel:
+    engine: Engine
+    name: str
+    seed: int
+    first_texts: Sequence[Text] = ()  # a few of the user's, on which it was tried
+    untrained: bool = False  # known to be so, and not only guessed
+    sources: list[Path] = field(default_factory=list)  # the files and folders that it was loaded from
+    is_named: bool = True  # False for an object in memory, which no later process can recognise
+    made_by_code: Any = None  # the user's function, or the network that their file builds
+    options: list[str] = field(default_factory=list)  # those given that move a score
+    work_folder: Path | None = None  # `resuming` sets it. Without one, all work stays in memory
+
+    def identity(self) -> dict[str, Any]:
+        """All that we can see to decide its answers. The user's code may hide more."""
+        task, code = self.engine.task, self.made_by_code
+        return {
+            "files": [content_digest(source, nested=False) for source in self.sources],
+            "code": "" if code is None else digest(self.name, source_of(code)),
+            "options": digest(task.settings(), task.classes, self.seed if self.untrained else None),
+        }
+
+    @property
+    def revision(self) -> str | None:
+        """The commit of a model from the Hub."""
+        return self.sources[0].name if self.sources and self.sources[0].parent.name == "snapshots" else None
+
+    def runner(
+        self,
+        texts: Sequence[Text],
+        chosen: Mapping[str, Method],
+        dataset: str = "data",
+        design: Design = "natural",
+        reruns: int = 0,
+        drawn_from: Sequence[Text] | None = None,
+    ) -> Runner:
+        """Where `texts` are a sample that a later run may extend, `drawn_from` is what stays the same."""
+        folders = {}
+        if self.work_folder:
+            data = digest(drawn_from or texts, self.seed, design, REVISIONS["probe"])
+            for name, method in chosen.items():
+                key = scores_key("", data, methods.identity(method), "", method.sampling and reruns)
+                folders[name] = self.work_folder / name / key
+        run = Run(dataset, self.name, self.seed)
+        return Runner(lambda: self.engine, texts, chosen, run, design, reruns, folders)
+
+    def clock(self, minutes: float | None, *plan: Any) -> Clock:
+        """`plan` is all else that decides which steps a run takes."""
+        return Clock(
+            minutes, self.work_folder and self.work_folder / f"clock-{digest(self.seed, *plan)}.json"
+        )
