@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tokentilt.cli import analyse, audit, doctor, explain, init, reliance, run
-from tokentilt.cli.model_flags import ModelCommand
+from tokentilt.cli.flags import MODEL, TABLE, with_flags
 from tokentilt.core.errors import InputError
 from tokentilt.core.version import __version__
 
@@ -15,10 +15,10 @@ app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 
-app.command(cls=ModelCommand)(explain.explain)
-app.command(cls=ModelCommand)(audit.audit)
-app.command(cls=ModelCommand)(reliance.reliance)
-app.command()(analyse.analyse)
+app.command(cls=with_flags(TABLE, MODEL))(explain.explain)
+app.command(cls=with_flags(TABLE, MODEL))(audit.audit)
+app.command(cls=with_flags(TABLE, MODEL))(reliance.reliance)
+app.command(cls=with_flags(TABLE))(analyse.analyse)
 app.command()(doctor.doctor)
 app.command()(init.init)
 app.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})(run.run)

@@ -6,12 +6,14 @@ from typing import Annotated
 import typer
 
 from tokentilt.cli import options
+from tokentilt.cli.flags import TABLE
 from tokentilt.cli.running import finish
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import say
 
 
 def analyse(
+    context: typer.Context,
     files: Annotated[
         list[Path],
         typer.Argument(metavar="FILE...", help="Parquet or CSV: method, instance, position, token, score."),
@@ -25,9 +27,6 @@ def analyse(
     by_word: options.ByWord = None,
     absolute: options.Absolute = False,
     special: Annotated[bool, typer.Option("--special", help="Count boundary tokens.")] = False,
-    separator: options.Separator = None,
-    encoding: options.Encoding = None,
-    sheet: options.SheetName = None,
 ) -> None:
     """Analyse attributions that were computed anywhere."""
     from tokentilt import api
@@ -45,7 +44,7 @@ def analyse(
             raise InputError(
                 f"{file} is among the files that --out {out} would replace. Choose another folder."
             )
-    rows = read_attributions(files, Format(None, separator, encoding, sheet))
+    rows = read_attributions(files, Format(**context.meta[TABLE]))
     say(describe_scores(rows))
     names = ", ".join(map(str, files[:3])) + (f" and {len(files) - 3} more" if len(files) > 3 else "")
     try:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from tokentilt.cli import options
-from tokentilt.cli.model_flags import model_options
+from tokentilt.cli.flags import model_options
 from tokentilt.cli.running import finish, read_texts, running
 
 
@@ -26,17 +26,13 @@ def audit(
     top_k: options.TopK = 1,
     by_word: options.ByWord = None,
     absolute: options.Absolute = False,
-    header: options.Header = None,
-    separator: options.Separator = None,
-    encoding: options.Encoding = None,
-    sheet: options.SheetName = None,
 ) -> None:
     """Audit the explainers of one classifier on one file. Run it again to resume."""
     from tokentilt import api
     from tokentilt.store import layout, ownership
 
     ownership.check(out)
-    texts, labels = read_texts(table, context)
+    texts, labels = read_texts(context, table, text, text_pair, label)
     analysis = {"top_k": top_k, "by_word": by_word, "absolute": absolute}
     with running():
         result = api.audit(

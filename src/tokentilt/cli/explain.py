@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from tokentilt.cli import options
-from tokentilt.cli.model_flags import model_options
+from tokentilt.cli.flags import model_options
 from tokentilt.cli.running import read_texts, running
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import say
@@ -43,10 +43,6 @@ def explain(
     by_word: Annotated[
         str | None, typer.Option(metavar="sum|mean|max", help="Pool tokens into words.")
     ] = None,
-    header: options.Header = None,
-    separator: options.Separator = None,
-    encoding: options.Encoding = None,
-    sheet: options.SheetName = None,
 ) -> None:
     """Show which words a prediction rests on. Without --methods or --like, by occlusion."""
     from tokentilt import api
@@ -64,7 +60,7 @@ def explain(
     texts = TextFile([(source,) if text_pair is None else (source, text_pair)], ["--label"], [])
     labels = None if label is None else [label]
     if is_file := _names_a_file(source, text):
-        texts, labels = read_texts(Path(source), context)
+        texts, labels = read_texts(context, Path(source), text, text_pair, label)
     work_folder = out.with_name(f".{out.name}{layout.WORK}") if out and is_file else None
     with running(resumes=work_folder is not None, quiet=not is_file):
         keywords = {"labels": labels, "target": target, "work_folder": work_folder, **model_options(context)}

@@ -12,14 +12,6 @@ ByWord = Annotated[
     str | None, typer.Option(metavar="sum|mean|max", help="Pool tokens into words, and write words.csv.")
 ]
 Absolute = Annotated[bool, typer.Option("--absolute", help="Rank by absolute score.")]
-Header = Annotated[
-    bool | None, typer.Option("--header/--no-header", help="Whether the table has a header row.")
-]
-Separator = Annotated[
-    str | None, typer.Option(metavar="CHAR", help="Between cells: a character, tab, space, or lines.")
-]
-Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="The file's encoding.")]
-SheetName = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook.")]
 
 
 def _column(help: str) -> Any:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tokentilt.cli import options
-from tokentilt.cli.model_flags import model_options
+from tokentilt.cli.flags import model_options
 from tokentilt.cli.running import read_texts, running
 
 
@@ -26,17 +26,13 @@ def reliance(
     method: Annotated[
         str | None, typer.Option(metavar="NAME", help="The attribution method that finds phrases.")
     ] = None,
-    header: options.Header = None,
-    separator: options.Separator = None,
-    encoding: options.Encoding = None,
-    sheet: options.SheetName = None,
 ) -> None:
     """Find the phrases that a model relies on, and test them. Run it again to resume."""
     from tokentilt import api
     from tokentilt.store import layout, ownership
 
     ownership.check(out)
-    texts, labels = read_texts(table, context)
+    texts, labels = read_texts(context, table, text, text_pair, label)
     with running():
         result = api.reliance(
             model,

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from tokentilt.cli.flags import TABLE
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import log, say
 
@@ -18,14 +19,15 @@ if TYPE_CHECKING:
     from tokentilt.result import Result
 
 
-def read_texts(path: Path, context: typer.Context) -> tuple[TextFile, list[str] | None]:
-    """A table's texts and labels, read as the command's flags say."""
-    from tokentilt.readers.tables import Format
+def read_texts(
+    context: typer.Context, path: Path, text: str | None, text_pair: str | None, label: str | None
+) -> tuple[TextFile, list[str] | None]:
+    """A table's texts and labels, from these columns."""
+    from tokentilt.config.datasets import Format
     from tokentilt.readers.texts import TextFile, from_table
 
-    flags, notes = context.params, list[str]()
-    form = Format(flags["header"], flags["separator"], flags["encoding"], flags["sheet"])
-    texts, labels, places = from_table(path, form, flags["text"], flags["text_pair"], flags["label"], notes)
+    notes: list[str] = []
+    texts, labels, places = from_table(path, Format(**context.meta[TABLE]), text, text_pair, label, notes)
     for note in notes:
         say(note)
     return TextFile(texts, places, notes), labels

@@ -111,7 +111,20 @@ class Cue(BaseDataset):
         return self
 
 
-class Columns(BaseDataset):
+class Format(Settings):
+    """What a user may say about a file, by a flag or in a study, where detection is not enough."""
+
+    header: bool | None = None
+    """Whether the table has a header row. Default: detected."""
+    separator: str | None = None
+    """The character between cells, `tab`, `space`, or `lines` for one text a line. Default: detected."""
+    encoding: str | None = None
+    """The encoding of a text file. Default: detected."""
+    sheet: str | None = None
+    """The sheet of a workbook."""
+
+
+class Columns(Format, BaseDataset):
     """Keys of every dataset that is read from a table."""
 
     text: str | None = None
@@ -122,14 +135,6 @@ class Columns(BaseDataset):
     """The labels, in the order of the model's outputs. Default: sorted."""
     unlabelled: list[str] | None = None
     """Labels whose rows are dropped, beside blank ones. Default: `-`, and `-1` unless labels are ±1."""
-    header: bool | None = None
-    """Whether the table has a header row. Default: detected."""
-    separator: str | None = None
-    """The character between cells, `tab`, `space`, or `lines` for one text a line. Default: detected."""
-    encoding: str | None = None
-    """The encoding of a text file. Default: detected."""
-    sheet: str | None = None
-    """The sheet of a workbook."""
 
 
 class Triples(Columns):

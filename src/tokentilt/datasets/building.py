@@ -11,7 +11,7 @@ from tokentilt.core.texts import Design, Text
 from tokentilt.datasets import artificial, corpus, hub, planting, triples
 from tokentilt.datasets.splits import SPLITS, Splits, sample_size, sampling_order
 from tokentilt.readers import columns
-from tokentilt.readers.tables import Format, Sheet, from_columns, read_lines, read_table
+from tokentilt.readers.tables import Sheet, from_columns, read_lines, read_table
 
 Locate = Callable[[Path | Download], Path]  # where a file is on disk, once downloaded
 
@@ -27,13 +27,12 @@ def build(spec: Artificial | Cue | Triples | Table | Hub, locate: Locate) -> Spl
 
 
 def _read(spec: Columns, source: Path | Download | Lines, locate: Locate) -> Sheet:
-    form = Format(spec.header, spec.separator, spec.encoding, spec.sheet)
     named = {key: getattr(spec, key, None) for key in ("text", "text_pair", "label")}
     if not isinstance(source, Lines):
-        return read_table(locate(source), form, [*columns.KNOWN_NAMES, *filter(None, named.values())])
+        return read_table(locate(source), spec, [*columns.KNOWN_NAMES, *filter(None, named.values())])
     files = {named[key] or key: locate(file) for key, file in source if file}
     notes: list[str] = []
-    lines = {name: read_lines(path, form, notes) for name, path in files.items()}
+    lines = {name: read_lines(path, spec, notes) for name, path in files.items()}
     if len({len(column) for column in lines.values()}) > 1:
         counts = ", ".join(f"{files[name]} has {len(column)}" for name, column in lines.items())
         raise InputError(f"Line-aligned files must be equally long, but {counts}. Correct them.")

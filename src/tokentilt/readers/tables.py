@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tokentilt.config.datasets import Format
 from tokentilt.core.errors import InputError, suggest
 from tokentilt.readers import delimited
 from tokentilt.readers.cells import Row, cell_text, filled, normal
@@ -23,16 +24,6 @@ _TREE = re.compile(r"\([0-4] .*\)")
 _FASTTEXT = re.compile(r"(?<!\S)__label__([^\s,]+),?(?: ,(?= ))?")
 _TOTAL = re.compile(r"(?i)((grand )?totals?|sum|average):?[-\d., ]*")
 _TREE_ESCAPES = {"-LRB-": "(", "-RRB-": ")", "\\/": "/", "\\*": "*"}
-
-
-@dataclass(frozen=True)
-class Format:
-    """What a user may say about a file where detection is not enough."""
-
-    header: bool | None = None
-    separator: str | None = None
-    encoding: str | None = None
-    sheet: str | None = None
 
 
 @dataclass

@@ -1,8 +1,9 @@
-"""A flag for each field of the request for a model."""
+"""Flags that are made from the fields of the settings that Python and a study file use."""
 
 import inspect
 import os
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
@@ -11,30 +12,31 @@ from typer.core import TyperCommand
 
 from tokentilt.core.errors import InputError
 
-_OPTIONS = "tokentilt.options"
+# Classes under tokentilt.config. They are imported on first use, so that --help need not wait for pydantic.
+TABLE, MODEL = "datasets.Format", "request.ModelRequest"
 
 
-class ModelCommand(TyperCommand):
-    """A command with these flags after its own. They are made on first use, as pydantic imports slowly."""
+def with_flags(*settings: str) -> type[TyperCommand]:
+    """A kind of command that has these flags after its own. `context.meta` gets the values of each class."""
 
-    @property
-    def params(self) -> list[Any]:
-        if _flags()[0] not in self._params:
-            self._params += _flags()
-        return self._params
+    class Command(TyperCommand):
+        @property
+        def params(self) -> list[Any]:
+            self._params += [flag for one in settings for flag in _flags(one) if flag not in self._params]
+            return self._params
 
-    @params.setter
-    def params(self, params: list[Any]) -> None:
-        self._params = list(params)
+        @params.setter
+        def params(self, params: list[Any]) -> None:
+            self._params = list(params)
+
+    return Command
 
 
 def model_options(context: typer.Context) -> dict[str, Any]:
-    """The values of those flags, as keywords of the entry points."""
-    options = dict(context.meta[_OPTIONS])
-    options["classes"] = (
-        [name.strip() for name in options["classes"].split(",")] if options["classes"] else None
-    )
-    return options | {"prompt": options["prompt"] and _prompt(options["prompt"])}
+    """The model's flags, as keywords of the entry points."""
+    classes, prompt = context.meta[MODEL]["classes"], context.meta[MODEL]["prompt"]
+    classes = [name.strip() for name in classes.split(",")] if classes else None
+    return {**context.meta[MODEL], "classes": classes, "prompt": prompt and _prompt(prompt)}
 
 
 def _prompt(given: str) -> str:
@@ -48,28 +50,27 @@ def _prompt(given: str) -> str:
 
 
 @cache
-def _flags() -> list[Any]:
-    from tokentilt.config.request import ModelRequest
-
+def _flags(settings: str) -> list[Any]:
     def command() -> None: ...
 
-    fields = ModelRequest.model_fields.items()
-    flags = [_flag(name, field) for name, field in fields if not field.is_required()]
+    module, kind = settings.split(".")
+    fields = getattr(import_module(f"tokentilt.config.{module}"), kind).model_fields
+    flags = [_flag(settings, name, field) for name, field in fields.items() if not field.is_required()]
     command.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
     app = typer.Typer(add_completion=False, rich_markup_mode=None)
     app.command()(command)
     return list(typer.main.get_command(app).params)
 
 
-def _flag(name: str, field: Any) -> inspect.Parameter:
+def _flag(settings: str, name: str, field: Any) -> inspect.Parameter:
     def keep(context: typer.Context, value: Any) -> None:
-        context.meta.setdefault(_OPTIONS, {})[name] = value
+        context.meta.setdefault(settings, {})[name] = value
 
     kinds, flag = _kinds(field.annotation), name.replace("_", "-")
     kind = next((kind for kind in (bool, int, float) if kind in kinds), str)
     choices = "|".join(choice for choice in kinds if isinstance(choice, str))
     option = typer.Option(
-        f"--{flag}/--no-{flag}" if field.default is True else f"--{flag}",
+        f"--{flag}/--no-{flag}" if kind is bool and field.default is not False else f"--{flag}",
         metavar=choices or {"classes": "A,B", "prompt": "TEXT_OR_FILE"}.get(name),
         help=field.description + (" \\n is a new line." if name == "prompt" else ""),
         callback=keep,
