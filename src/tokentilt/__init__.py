@@ -10,25 +10,12 @@ from typing import TYPE_CHECKING, Any
 from tokentilt.core.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from tokentilt.analysis.words import by_word
-    from tokentilt.api import analyse, audit, explain, reliance
-    from tokentilt.core.errors import InputError
-    from tokentilt.methods.base import Method
-    from tokentilt.report.highlights import show
-    from tokentilt.result import Result, load
-
-__all__ = [
-    "InputError",
-    "Method",
-    "Result",
-    "analyse",
-    "audit",
-    "by_word",
-    "explain",
-    "load",
-    "reliance",
-    "show",
-]
+    from tokentilt.analysis.words import by_word  # noqa: F401
+    from tokentilt.api import analyse, audit, explain, reliance  # noqa: F401
+    from tokentilt.core.errors import InputError  # noqa: F401
+    from tokentilt.methods.base import Method  # noqa: F401
+    from tokentilt.report.highlights import show  # noqa: F401
+    from tokentilt.result import Result, load  # noqa: F401
 
 _HOMES = {
     "InputError": "core.errors",
@@ -42,6 +29,7 @@ _HOMES = {
     "reliance": "api",
     "show": "report.highlights",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -90,7 +90,7 @@ def test_faithfulness_decides_between_sound_methods_and_agreement_does_not(gain,
         pd.DataFrame({**cell, "method": m, "value": g + np.tile([-0.2, 0.2], 100)}) for m, g in gains.items()
     )
     result = Reduction(Analysis(), {}, None, deletions).of([rows])
-    assert findings(result)[0].headline.startswith("Use a.")
+    assert findings(result)[0].use.startswith("Use a.")
     assert one(result.scorecard, method="b")["advice"] == advice
 
 

@@ -1,7 +1,7 @@
 """What the advice needs to know of a method, from its checks, its skew and its stored record."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any
 
 import pandas as pd
 
@@ -36,12 +36,7 @@ def class_blindness(checks: Iterable[Check], signed: bool) -> str:
     return ""
 
 
-class Costs(TypedDict):
-    passes: float
-    seconds: float
-
-
-def costs(cells: Sequence[Mapping[str, Any]]) -> Costs:
-    """From the records of one method's cells."""
+def costs(cells: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The passes and the seconds for a text, from the records of one method's cells."""
     table = pd.DataFrame(cells).reindex(columns=["passes", "seconds_per_text"]).astype(float)
     return {"passes": table["passes"].mean(), "seconds": table["seconds_per_text"].median()}

@@ -3,23 +3,9 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    Discriminator,
-    Field,
-    NonNegativeInt,
-    PositiveInt,
-    Tag,
-    model_validator,
-)
+from pydantic import Discriminator, Field, NonNegativeInt, PositiveInt, Tag, model_validator
 
-from tokentilt.config.fields import (
-    BY_KIND,
-    Download,
-    File,
-    FolderOrId,
-    LocalFile,
-    with_kind,
-)
+from tokentilt.config.fields import BY_KIND, Download, File, FolderOrId, LocalFile, with_kind
 from tokentilt.core.settings import Settings
 from tokentilt.core.texts import WORD
 

@@ -13,13 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from tokentilt.config.fields import (
-    BY_KIND,
-    File,
-    FolderOrId,
-    LocalFile,
-    with_kind,
-)
+from tokentilt.config.fields import BY_KIND, File, FolderOrId, LocalFile, with_kind
 from tokentilt.config.request import LengthLimit, ModelOptions, Outputs, Question
 from tokentilt.core.settings import Settings
 

@@ -15,12 +15,7 @@ from pydantic import (
 )
 
 from tokentilt.config.datasets import Dataset
-from tokentilt.config.fields import (
-    Name,
-    Share,
-    beside_study,
-    listed,
-)
+from tokentilt.config.fields import Name, Share, beside_study, listed
 from tokentilt.config.models import Model
 from tokentilt.config.reliance import Reliance
 from tokentilt.config.request import Precision

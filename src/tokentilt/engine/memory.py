@@ -22,10 +22,6 @@ class Answer(NamedTuple):
     logits: bytes  # one float64 for each class
     seconds: float  # its share of the time that its batch took
 
-    @property
-    def values(self) -> np.ndarray:
-        return np.frombuffer(self.logits)
-
 
 def key_of(model_input: bytes) -> bytes:
     return hashlib.blake2b(model_input, digest_size=16).digest()

@@ -1,19 +1,15 @@
 """Attention as explanation. Each method starts from the rows that the head pools."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from pydantic import PositiveInt
 
+from tokentilt.engine.core import Engine
 from tokentilt.methods.base import Method
+from tokentilt.models.tokens import Tokens
 from tokentilt.tasks.base import Need
-
-if TYPE_CHECKING:
-    from tokentilt.engine.core import Engine
-    from tokentilt.models.tokens import Tokens
 
 _CAPACITY = 2**29  # scipy's solver takes int32 capacities, and a residual may reach twice one of them
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, get_args
+from typing import Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
 from pydantic import ModelWrapValidatorHandler, PositiveInt, ValidationInfo, model_validator
@@ -15,11 +15,9 @@ from pydantic import ModelWrapValidatorHandler, PositiveInt, ValidationInfo, mod
 from tokentilt.core.errors import InputError, suggest
 from tokentilt.core.importing import import_named
 from tokentilt.core.settings import Settings
+from tokentilt.engine.core import Engine
+from tokentilt.models.tokens import Tokens
 from tokentilt.tasks.base import Need
-
-if TYPE_CHECKING:
-    from tokentilt.engine.core import Engine
-    from tokentilt.models.tokens import Tokens
 
 Output = Literal["logit", "probability", "contrast"]
 Filler = Literal["mask", "pad", "unk", "delete"]

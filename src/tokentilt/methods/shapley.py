@@ -1,25 +1,35 @@
 """Shapley values of hidden tokens, computed by shap."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from pydantic import Field
 
+from tokentilt.engine.core import Engine
+from tokentilt.engine.coroutines import Ask, interleave
 from tokentilt.methods.base import Output, Perturbation, Scores
-
-if TYPE_CHECKING:
-    from tokentilt.engine.core import Engine
-    from tokentilt.engine.coroutines import Ask
-    from tokentilt.models.tokens import Tokens
+from tokentilt.models.tokens import Tokens
 
 _TREE_PASSES = 4  # the tree's time grows as a pass's does, and is about that of a few on a small model
 
 
-class PartitionShap(Perturbation):
+class Shap(Perturbation):
+    """shap asks for one text's masks a few at a time, so the texts run side by side and share batches."""
+
+    _library: ClassVar[str] = "shap"
+
+    def values(self, engine: Engine, text: Tokens, ask: Ask) -> Scores:
+        raise NotImplementedError
+
+    def explain_many(
+        self, engine: Engine, texts: Sequence[Tokens], rngs: Sequence[np.random.Generator]
+    ) -> list[Scores]:
+        return interleave(engine, [partial(self.values, engine, text) for text in texts], rngs)
+
+
+class PartitionShap(Shap):
     """Owen values over shap's tree of the text (Lundberg and Lee 2017)."""
 
     evaluations: int = Field(500, ge=4)
@@ -27,16 +37,8 @@ class PartitionShap(Perturbation):
 
     sampling: ClassVar[bool] = False
     shard: ClassVar[int] = 32
-    _library: ClassVar[str] = "shap"
 
-    def explain_many(
-        self, engine: Engine, texts: Sequence[Tokens], rngs: Sequence[np.random.Generator]
-    ) -> list[Scores]:
-        from tokentilt.engine.coroutines import interleave
-
-        return interleave(engine, [partial(self._owen_values, engine, text) for text in texts], rngs)
-
-    def _owen_values(self, engine: Engine, text: Tokens, ask: Ask) -> Scores:
+    def values(self, engine: Engine, text: Tokens, ask: Ask) -> Scores:
         from tokentilt.methods.partition import owen_values
 
         def game(kept_players: np.ndarray) -> np.ndarray:
@@ -55,23 +57,15 @@ class PartitionShap(Perturbation):
         return min(self.evaluations, 0.7 * tokens**2) + _TREE_PASSES
 
 
-class KernelShap(Perturbation):
+class KernelShap(Shap):
     """Shapley values by weighted regression on sampled masks (Lundberg and Lee 2017)."""
 
     samples: int = Field(500, ge=4)
     """Masks. A long text gets at least twice as many as it has tokens, or the regression has no solution."""
 
     shard: ClassVar[int] = 8
-    _library: ClassVar[str] = "shap"
 
-    def explain_many(
-        self, engine: Engine, texts: Sequence[Tokens], rngs: Sequence[np.random.Generator]
-    ) -> list[Scores]:
-        from tokentilt.engine.coroutines import interleave
-
-        return interleave(engine, [partial(self._regression, engine, text) for text in texts], rngs)
-
-    def _regression(self, engine: Engine, text: Tokens, ask: Ask) -> Scores:
+    def values(self, engine: Engine, text: Tokens, ask: Ask) -> Scores:
         import shap
 
         players = ~text.special

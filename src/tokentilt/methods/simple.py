@@ -1,17 +1,13 @@
 """Occlusion, and the random control."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
+from tokentilt.engine.core import Engine
 from tokentilt.methods.base import Method, Perturbation, Scores
-
-if TYPE_CHECKING:
-    from tokentilt.engine.core import Engine
-    from tokentilt.models.tokens import Tokens
+from tokentilt.models.tokens import Tokens
 
 
 class Occlusion(Perturbation):

@@ -1,19 +1,15 @@
 """LIME, fitted by the lime package."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
 
+from tokentilt.engine.core import Engine
 from tokentilt.methods.base import Layer, Perturbation, Scores
+from tokentilt.models.tokens import Tokens
 from tokentilt.tasks.base import DELETED, Need
-
-if TYPE_CHECKING:
-    from tokentilt.engine.core import Engine
-    from tokentilt.models.tokens import Tokens
 
 
 class Lime(Perturbation):

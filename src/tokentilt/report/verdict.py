@@ -36,11 +36,6 @@ class Finding:
     code: str  # the line that applies the advice
     methods: list[Row]  # scorecard rows in order of advice, each with its `reason` and `seconds_per_text`
 
-    @property
-    def headline(self) -> str:
-        avoid = [f"Avoid {names}: {_continued(reason)}" for names, reason in self.avoid_together()]
-        return " ".join([self.use, *avoid, *self.notes])
-
     def avoid_together(self) -> list[tuple[str, str]]:
         """Methods with the same reason share a line."""
         reasons = dict.fromkeys(reason for _, reason in self.avoid)

@@ -1,7 +1,5 @@
 """What a caller hands over, turned into the package's own texts and classifier."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 

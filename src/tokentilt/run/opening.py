@@ -1,12 +1,10 @@
 """From whatever a user calls their model, and what they ask of it, to a task."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from tokentilt.config.request import ModelRequest
@@ -16,10 +14,8 @@ from tokentilt.core.texts import Text
 from tokentilt.engine.core import Engine
 from tokentilt.models import checkpoints, functions
 from tokentilt.run.model import LoadedModel
+from tokentilt.tasks.base import Head, Task
 from tokentilt.tasks.function import Function
-
-if TYPE_CHECKING:
-    from tokentilt.tasks.base import Head, Task
 
 FIRST_TEXTS = 3  # on which a model is tried
 _FOR_NETWORKS = ("prompt", "hypothesis", "multi_label")

@@ -4,18 +4,13 @@ It is token ids that move. A shuffled string would be tokenised anew, and then a
 its place: the first has no leading space, and a later piece of a word is never first.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tokentilt.core.texts import join, sentence_starts, split_at
+from tokentilt.models.tokens import Tokens
 from tokentilt.store.files import digest
-
-if TYPE_CHECKING:
-    from tokentilt.models.tokens import Tokens
 
 
 def shuffled(text: Tokens) -> Tokens:

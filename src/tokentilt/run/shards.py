@@ -1,10 +1,7 @@
 """Explaining in saved pieces, so that an interrupted or extended job repeats no finished text."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +15,6 @@ from tokentilt.store.files import DamagedFileError
 log = logging.getLogger(__name__)
 
 
-@dataclass
 class Shards:
     """One method's scores for the first `done` texts.
 
@@ -26,43 +22,39 @@ class Shards:
     with anything that moves a score. Without a folder the pieces stay in memory.
     """
 
-    folder: Path | None = None
-    done: int = 0
-    seconds: float = 0.0
-    record: dict[str, Any] = field(default_factory=dict)
-    _pieces: list[pa.Table] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        while self.folder and (files := sorted(self.folder.glob(f"{self.done:08d}-*.parquet"))):
+    def __init__(self, folder: Path | None) -> None:
+        self.folder, self.done, self.seconds = folder, 0, 0.0
+        self.record: dict[str, Any] = {}
+        self._pieces: list[pa.Table] = []
+        while folder and (files := sorted(folder.glob(f"{self.done:08d}-*.parquet"))):
             try:
                 table, record = parquet.read(files[-1]), parquet.read_record(files[-1])
+                self._hold(
+                    table.replace_schema_metadata(), record["stop"], record["seconds"], record["about"]
+                )
             except DamagedFileError:
                 log.warning("%s is damaged, so its texts are explained again.", files[-1])
                 files[-1].unlink()
-                continue
-            self._pieces.append(table.replace_schema_metadata())
-            self.done, self.seconds = record["stop"], self.seconds + record["seconds"]
-            self.record = record["about"]
 
     def add(self, table: pa.Table, stop: int, seconds: float, record: dict[str, Any]) -> None:
-        self._save(table, self.done, stop, seconds, record)
+        start = self.done
+        self._hold(table, stop, seconds, record)
+        self._save(table, start, seconds)
+
+    def _hold(self, table: pa.Table, stop: int, seconds: float, record: dict[str, Any]) -> None:
         self._pieces.append(table)
         self.done, self.seconds, self.record = stop, self.seconds + seconds, record
 
-    def _save(
-        self, table: pa.Table, start: int, stop: int, seconds: float, about: dict[str, Any]
-    ) -> Path | None:
-        if self.folder is None:
-            return None
-        path = self.folder / f"{start:08d}-{stop:08d}.parquet"
-        parquet.write(path, table, {"stop": stop, "seconds": seconds, "about": about})
+    def _save(self, table: pa.Table, start: int, seconds: float) -> Path | None:
+        if path := self.folder and self.folder / f"{start:08d}-{self.done:08d}.parquet":
+            parquet.write(path, table, {"stop": self.done, "seconds": seconds, "about": self.record})
         return path
 
     def rows(self, texts: Sequence[Text], **constants: Any) -> tuple[pa.Table, dict[str, Any]]:
         """The rows of `texts`, and the record to store with them. The saved pieces are merged into one."""
         table = pa.concat_tables(self._pieces, promote_options="default").combine_chunks()
         if self.folder and len(self._pieces) > 1:
-            merged = self._save(table, 0, self.done, self.seconds, self.record)
+            merged = self._save(table, 0, self.seconds)
             for piece in set(self.folder.glob("*.parquet")) - {merged}:
                 piece.unlink()
         self._pieces = [table]

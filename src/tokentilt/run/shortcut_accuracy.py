@@ -1,16 +1,10 @@
 """Whether a trained model follows a planted shortcut. Only then are its words the truth about the model."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from tokentilt.core.texts import Text
 from tokentilt.datasets.planting import lacking_one
-
-if TYPE_CHECKING:
-    from tokentilt.engine.core import Engine
+from tokentilt.engine.core import Engine
 
 
 def shortcut_accuracy(engine: Engine, planted: list[Text]) -> dict[str, float]:

@@ -30,6 +30,8 @@ class Task(ABC):
     another order within their segment, the ids must remain an input that the task can answer.
     """
 
+    classes: list[str]
+    head: Head  # how logits become outputs
     can_mask = True  # whether a token can be hidden in its place, and not only deleted
     can_pad = True  # whether rows of different lengths can share a batch
     can_batch = True  # whether a row's logits are the same whatever shares its batch
@@ -39,18 +41,9 @@ class Task(ABC):
     memory_errors: tuple[type[Exception], ...] = ()  # those after which a smaller batch is tried
 
     @property
-    @abstractmethod
-    def classes(self) -> list[str]: ...
-
-    @property
     def own_classes(self) -> list[str]:
         """The model's own names, where a user gave others."""
         return self.classes
-
-    @property
-    @abstractmethod
-    def head(self) -> Head:
-        """How logits become outputs."""
 
     @abstractmethod
     def encode(self, texts: Sequence[Text]) -> list[Tokens]:

@@ -43,16 +43,7 @@ class _PrefixLayer(DynamicLayer):
 class PromptedCausal(Prompted):
     continues = True
 
-    def __init__(
-        self,
-        model: Any,
-        tokenizer: Any,
-        prompt: str,
-        classes: list[str],
-        chat_template: bool = True,
-        **running: Any,
-    ) -> None:
-        super().__init__(model, tokenizer, prompt, classes, chat_template, **running)
+    def prepare(self) -> None:
         inner = next(
             (layer for layer in self.plain.modules() if isinstance(layer, PreTrainedModel)), self.plain
         )
@@ -61,7 +52,6 @@ class PromptedCausal(Prompted):
         self._tree = answers.tree(self.answers, self.device)
         windows = (getattr(self.config.get_text_config(), name, None) for name in _WINDOWS)
         self._window = min((size for size in windows if isinstance(size, int) and size > 0), default=np.inf)
-        self.settle(self.question)
 
     def routes(self) -> Iterator[Route]:
         caches = (True, False) if len(self._prefix_ids()) > 1 else (False,)

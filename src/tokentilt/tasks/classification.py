@@ -22,29 +22,26 @@ class SequenceClassification(NeuralTask):
         self,
         model: Any,
         tokenizer: Any,
-        max_length: int | None = None,
-        precision: str = "float32",
-        device: Any = None,
-        first_texts: Sequence[Text] = (),
         head: Head | None = None,
         classes: list[str] | None = None,
         fixed: int | None = None,
+        **running: Any,
     ) -> None:
-        super().__init__(model, tokenizer, max_length, precision, device, first_texts)
+        super().__init__(model, tokenizer, **running)
         self._fixed = fixed
         self.stand_in_segments = 2 if fixed is not None or getattr(self.config, "pairs", False) else 1
         allow_batches(self.config)
         self._stated_head = head or _stated_head(self.config)
         self.settle((self._stated_head, fixed))
         self._outputs = self.finding("outputs", self._count_outputs)
-        self._head = self._stated_head or ("sigmoid" if self._outputs == 1 else "softmax")
+        self.head = self._stated_head or ("sigmoid" if self._outputs == 1 else "softmax")
         own = self.own_classes
         if classes and len(classes) != len(own):
             raise InputError(
                 f"`classes` has {len(classes)} names for the model's {len(own)} outputs. Give one "
                 "for each. To ask an NLI model about classes of your own, add --hypothesis."
             )
-        self._classes = classes or own
+        self.classes = classes or own
 
     @torch.no_grad()
     def _count_outputs(self) -> int:
@@ -63,14 +60,6 @@ class SequenceClassification(NeuralTask):
             for index in range(self._outputs)
         ]
         return [str(index) if name == f"LABEL_{index}" else name for index, name in enumerate(names)]
-
-    @property
-    def head(self) -> Head:
-        return self._head
-
-    @property
-    def classes(self) -> list[str]:
-        return self._classes
 
     def encode(self, texts: Sequence[Text]) -> list[Tokens]:
         if self._fixed is not None:

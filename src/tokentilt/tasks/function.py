@@ -10,7 +10,7 @@ from scipy.special import logit
 from tokentilt.core.errors import ModelError, first_line
 from tokentilt.core.texts import Text
 from tokentilt.models.tokens import Block, Tokens
-from tokentilt.tasks.base import Head, Need, Task
+from tokentilt.tasks.base import Need, Task
 from tokentilt.tasks.words import NOTHING, Words
 
 Input = str | tuple[str, str]
@@ -38,16 +38,9 @@ class Function(Task):
         fixed: int | None = None,
     ) -> None:
         self._predict, self._name, self._score, self._max_length = predict, name, score, max_length
-        self._classes, self._fixed = classes or [], fixed
+        self.classes, self._fixed = classes or [], fixed
+        self.head = "identity" if score else "sigmoid"
         self._words = Words(max_length, fixed)
-
-    @property
-    def classes(self) -> list[str]:
-        return self._classes
-
-    @property
-    def head(self) -> Head:
-        return "identity" if self._score else "sigmoid"
 
     def encode(self, texts: Sequence[Text]) -> list[Tokens]:
         return [self._words.encode(text) for text in texts]
@@ -92,12 +85,12 @@ class Function(Task):
             ) from None
         if self._score and values.ndim == 1:
             values = values[:, None]
-        if not self._classes and values.ndim == 2:
-            self._classes = (
+        if not self.classes and values.ndim == 2:
+            self.classes = (
                 ["score"] if values.shape[1] == 1 and self._score else [*map(str, range(values.shape[1]))]
             )
-        if values.shape != (len(inputs), len(self._classes)) or not values.size:
-            classes = f"{len(self._classes)} classes" if self._classes else "classes"
+        if values.shape != (len(inputs), len(self.classes)) or not values.size:
+            classes = f"{len(self.classes)} classes" if self.classes else "classes"
             raise ModelError(
                 f"{self._name} returned shape {values.shape} for {len(inputs)} texts. Return a row for each "
                 f"text, with a probability for each of the {classes}; for one score, pass --score "

@@ -24,8 +24,9 @@ _SAMPLED = 3  # texts on which that is measured
 
 
 class Prompted(NeuralTask):
-    """What causal and sequence-to-sequence models share. A subclass calls `settle`."""
+    """What causal and sequence-to-sequence models share."""
 
+    head: Head = "softmax"
     continues: bool  # whether an answer follows the prompt in one sequence
 
     def __init__(
@@ -39,7 +40,7 @@ class Prompted(NeuralTask):
     ) -> None:
         self.prompt, self._asked = Prompt(prompt, tokenizer, chat_template), prompt
         super().__init__(model, tokenizer, **running, more_markers=self.prompt.markers)
-        self._classes, self.stand_in_segments = classes, self.prompt.segments
+        self.classes, self.stand_in_segments = classes, self.prompt.segments
         self.can_mask = self.encoder.role_ids["mask"] is not None
         self.encoder.uses_type_ids = False
         self.answers = [self.prompt.answer_ids(self.encoder, name, self.continues) for name in classes]
@@ -47,15 +48,12 @@ class Prompted(NeuralTask):
             raise InputError("`classes` must be two or more answers that this tokenizer tells apart.")
         self.chains = answers.chains(self.answers, self.device)
         self.most_passes = len(self.chains)
-        self.question = (self.prompt.whole, *self.answers)
+        self.prepare()
+        self.settle((self.prompt.whole, *self.answers))
 
-    @property
-    def classes(self) -> list[str]:
-        return self._classes
-
-    @property
-    def head(self) -> Head:
-        return "softmax"
+    @abstractmethod
+    def prepare(self) -> None:
+        """Find what this kind of model needs to read the answers, before a route is tried."""
 
     def encode(self, texts: Sequence[Text]) -> list[Tokens]:
         reserved = max(map(len, self.answers)) - 1 if self.continues else 0
@@ -107,16 +105,7 @@ class PromptedSeq2Seq(Prompted):
 
     continues = False
 
-    def __init__(
-        self,
-        model: Any,
-        tokenizer: Any,
-        prompt: str,
-        classes: list[str],
-        chat_template: bool = True,
-        **running: Any,
-    ) -> None:
-        super().__init__(model, tokenizer, prompt, classes, chat_template, **running)
+    def prepare(self) -> None:
         generation = getattr(self.plain, "generation_config", None)
         starts = (getattr(owner, "decoder_start_token_id", None) for owner in (generation, self.config))
         start = next((token_id for token_id in starts if token_id is not None), None)
@@ -124,7 +113,6 @@ class PromptedSeq2Seq(Prompted):
             raise InputError("This model's config has no decoder_start_token_id. Set it.")
         forced = getattr(generation, "forced_bos_token_id", None)
         self._start = torch.tensor([start] if forced is None else [start, forced], device=self.device)
-        self.settle(self.question)
 
     def _decoder_ids(self, rows: int, ids: Tensor) -> Tensor:
         return torch.cat([self._start, ids]).repeat(rows, 1)

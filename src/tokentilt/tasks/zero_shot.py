@@ -13,7 +13,7 @@ from tokentilt.core.errors import InputError
 from tokentilt.core.texts import Text
 from tokentilt.models.batches import Batch, to_device
 from tokentilt.models.tokens import Tokens
-from tokentilt.tasks.base import PASS_FOR_EACH_CLASS, Head, Need
+from tokentilt.tasks.base import PASS_FOR_EACH_CLASS, Need
 from tokentilt.tasks.classification import allow_batches, checked_logits, logits_of
 from tokentilt.tasks.neural import NeuralTask
 
@@ -36,8 +36,9 @@ class ZeroShot(NeuralTask):
             raise InputError("`hypothesis` needs {label} where the class goes: 'This text is about {label}.'")
         super().__init__(model, tokenizer, **running)
         allow_batches(self.config)
-        self._hypothesis, self._classes, self.most_passes = hypothesis, classes, len(classes)
+        self._hypothesis, self.classes, self.most_passes = hypothesis, classes, len(classes)
         self._independent = multi_label or len(classes) == 1
+        self.head = "sigmoid" if self._independent else "softmax"
         self._entailment = _entailment(self.config)
         self._unfilled = len(self._tail(hypothesis))
         tails = [self._tail(name.join(_SLOT.split(hypothesis))) for name in classes]
@@ -56,17 +57,9 @@ class ZeroShot(NeuralTask):
         return pair.take(_after_text(pair))
 
     @property
-    def classes(self) -> list[str]:
-        return self._classes
-
-    @property
-    def head(self) -> Head:
-        return "sigmoid" if self._independent else "softmax"
-
-    @property
     def batch_tokens(self) -> int:
         """A gradient keeps every class's pass in memory."""
-        return max(512, super().batch_tokens // len(self._classes))
+        return max(512, super().batch_tokens // len(self.classes))
 
     def encode(self, texts: Sequence[Text]) -> list[Tokens]:
         if pairs := [text for text in texts if len(text.segments) > 1]:

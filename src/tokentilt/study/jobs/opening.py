@@ -77,7 +77,12 @@ def engine_for(job: Job, network: Any, tokenizer: Any, precision: Precision = "f
     from tokentilt.tasks.classification import SequenceClassification
 
     spec = job.plan.model(job.step.subject.model)
-    return Engine(SequenceClassification(network, tokenizer, spec.max_length, precision, job.process.device))
+    running: dict[str, Any] = {
+        "max_length": spec.max_length,
+        "precision": precision,
+        "device": job.process.device,
+    }
+    return Engine(SequenceClassification(network, tokenizer, **running))
 
 
 def open_model(job: Job) -> LoadedModel:
