@@ -45,7 +45,7 @@ def download(source: Download, target: Path) -> None:
         elif found != source.sha256:
             raise InputError(
                 f"{source.url} has the checksum {found}, not {source.sha256}. "
-                "If you trust the file as it is now, correct `sha256`."
+                "If you trust the file as it is now, set `sha256` to its checksum."
             )
 
 

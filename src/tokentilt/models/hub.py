@@ -23,7 +23,7 @@ def download(name: str, revision: str | None, patterns: list[str]) -> Path:
     try:
         folder = _one_by_one(name, revision, wanted)
     except Exception as error:
-        raise _not_supplied(name, error) from None
+        raise _not_supplied(name, revision, error) from None
     if folder is None:
         raise InputError(f"'{name}' on the Hugging Face Hub holds no model or tokenizer. Check its name.")
     return folder
@@ -71,11 +71,12 @@ def _cached(name: str, revision: str | None, patterns: list[str], cause: Excepti
     try:
         return Path(snapshot_download(name, revision=revision, local_files_only=True, **wanted))
     except (OSError, ValueError):
-        raise _not_supplied(name, cause) from None
+        raise _not_supplied(name, revision, cause) from None
 
 
-def _not_supplied(name: str, cause: Exception) -> InputError:
+def _not_supplied(name: str, revision: str | None, cause: Exception) -> InputError:
+    wanted = f"its revision {revision}" if revision else "it"
     return InputError(
-        f"'{name}' is no folder, and the Hugging Face Hub did not supply it ({type(cause).__name__}). "
+        f"'{name}' is no folder, and the Hugging Face Hub did not supply {wanted} ({type(cause).__name__}). "
         "Check its spelling and your connection; a private model needs `hf auth login`."
     )

@@ -5,6 +5,7 @@ from typing import Any
 MARKER = "tokentilt.json"  # whose folder it is, and the checksums of its tables and figures
 DOWNLOAD = "downloads/{file}"
 CHECKPOINTS = "downloads/checkpoints/"
+PINS = "pins"
 DATASET = "datasets/{dataset}.parquet"
 MODEL = "models/{dataset}/{model}/{seed}/tokentilt.json"
 ATTRIBUTIONS = "attributions/{dataset}/{model}/{seed}/{method}.parquet"

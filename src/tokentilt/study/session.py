@@ -16,6 +16,7 @@ from tokentilt.study.board import Board
 from tokentilt.study.bridge import Bridge
 from tokentilt.study.display import Display
 from tokentilt.study.launch import BRIEF
+from tokentilt.study.pins import pin
 from tokentilt.study.plan import Plan
 from tokentilt.study.resources import Resources
 from tokentilt.study.staleness import Staleness, explained, find_stale
@@ -99,6 +100,9 @@ class Session:
 
     def _set_up(self, steps: list[Step]) -> None:
         results, found = self._results, self.staleness
+        for step in self._steps.values():
+            if step.rule == "download":  # an earlier release pinned none, and Snakemake deletes what is due
+                pin(results, step.file)
         for step in steps:
             for file in found.damaged.get(step.file, []):
                 kept = ledger.set_aside(results / file)

@@ -7,6 +7,7 @@ from tokentilt.core.errors import InputError, suggest
 from tokentilt.readers import labels
 from tokentilt.store.files import write_record
 from tokentilt.study.jobs.job import Job
+from tokentilt.study.pins import pin
 
 log = logging.getLogger(__name__)
 
@@ -16,15 +17,18 @@ def download(job: Job) -> None:
     from tokentilt.models import checkpoints
 
     plan, wanted = job.plan, job.step.file
+    pinned = pin(plan.study.results, wanted)
     for spec in (*plan.study.datasets.values(), *plan.study.models.values()):
         if source := plan.downloads(spec).get(wanted):
-            return files.download(source, job.output)
-    for model, spec in plan.study.models.items():
-        if isinstance(spec, Transformer) and plan.checkpoint_file(model) == wanted:
-            folder = checkpoints.fetch(
-                spec.checkpoint, spec.revision, spec.allow_pickle, spec.trust_remote_code
-            )
-            return write_record(job.output, {"checkpoint": spec.checkpoint, "folder": str(folder)})
+            files.download(source.model_copy(update={"sha256": source.sha256 or pinned}), job.output)
+            break
+    else:
+        spec = next(plan.model(name) for name in plan.models if plan.checkpoint_file(name) == wanted)
+        assert isinstance(spec, Transformer)
+        revision, trust = pinned or spec.revision, (spec.allow_pickle, spec.trust_remote_code)
+        folder = checkpoints.fetch(spec.checkpoint, revision, *trust)
+        write_record(job.output, {"checkpoint": spec.checkpoint, "folder": str(folder)})
+    pin(plan.study.results, wanted)
 
 
 def prepare(job: Job) -> None:

@@ -15,6 +15,7 @@ from tokentilt.store.files import digest, read_record, write_record
 from tokentilt.store.results import read_tables, write_tables
 from tokentilt.store.tables import shaped
 from tokentilt.study.jobs.job import Job
+from tokentilt.study.pins import pin
 
 
 def _current(path: Path, key: str) -> dict[str, Any]:
@@ -72,13 +73,14 @@ def analyse(job: Job) -> None:
     study = plan.study.model_dump(
         mode="json", include={"seeds", "datasets", "models", "explain"}, exclude_none=True
     )
+    from_hub = {model: plan.checkpoint_file(model) for model in plan.study.models}
     about = {
         "title": plan.file.name,
         "cells": cells,
         "notes": notes,
         "study": study,
         "roles": asdict(plan.roles),
-        "revisions": _revisions(job),
+        "revisions": {model: pin(plan.study.results, file) for model, file in from_hub.items() if file},
     }
     deleted = attributions.read(deletions) if deletions else None
     result = Reduction(plan.study.analysis, about, pd.DataFrame(models), deleted).of(parts())
@@ -89,13 +91,6 @@ def analyse(job: Job) -> None:
     with ledger.replacing(job.output.parents[1], ledger.TABLES) as draft:
         write_paper_tables(result, draft / "tables")
         write_tables(result, draft, job.step.key)
-
-
-def _revisions(job: Job) -> dict[str, str]:
-    """The commit of each checkpoint from the Hub, which names the folder that it was downloaded to."""
-    records = {model: job.plan.checkpoint_file(model) for model in job.plan.study.models}
-    files = {model: job.plan.study.results / record for model, record in records.items() if record}
-    return {model: Path(read_record(file)["folder"]).name for model, file in files.items() if file.exists()}
 
 
 def report(job: Job) -> None:
