@@ -16,7 +16,8 @@ def reliance(
     table: options.Table,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the page and the tables go.")],
     against: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="A second model, to set beside the first.")
+        str | None,
+        typer.Option(metavar="MODEL", help="A second model, or ID@REVISION, to set beside the first."),
     ] = None,
     text: options.TextColumn = None,
     text_pair: options.PairColumn = None,

@@ -58,8 +58,6 @@ class Transformer(ModelOptions, BaseModel):
     kind: Literal["transformer"] = "transformer"
     checkpoint: FolderOrId
     """A Hub id or a folder."""
-    revision: str | None = None
-    """A commit or tag to pin."""
     train: Annotated[
         Annotated[Training, Tag("<yes>")] | Annotated[Literal[False], Tag("<no>")],
         Discriminator(lambda value: "<no>" if value is False else "<yes>"),

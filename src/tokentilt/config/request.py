@@ -4,6 +4,8 @@ A field here is a keyword in Python, a flag, and a key of a study's model. Its d
 `run/opening.py` acts on it.
 """
 
+import os
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
@@ -79,6 +81,8 @@ class Question(Outputs):
 class ModelOptions(Question, LengthLimit):
     """All that a study file says of a checkpoint, beside its name and its training."""
 
+    revision: str | None = None
+    """A commit, tag or branch of a model on the Hub."""
     trust_remote_code: bool = False
     """Run code that comes with the checkpoint."""
     allow_pickle: bool = False
@@ -89,6 +93,7 @@ class ModelRequest(ModelOptions):
     """A study sets the fields below for all its models at once."""
 
     model: Any
+    """An id, which may end in `@revision`; a folder; `file.py:name`; or an object."""
     tokenizer: Any = None
     """A Hub id or a folder, where the model has no tokenizer of its own."""
     seed: NonNegativeInt = 0
@@ -100,9 +105,24 @@ class ModelRequest(ModelOptions):
     batch_tokens: PositiveInt | None = None
     """Tokens in a batch. It changes speed and memory, and no score."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _id_with_revision(cls, values: dict[str, Any]) -> dict[str, Any]:
+        model = values.get("model")
+        named = (
+            isinstance(model, str)
+            and not os.path.exists(model)
+            and re.fullmatch(r"([\w./-]+)@([^:]+)", model)
+        )
+        return (
+            {**values, "model": named[1], "revision": named[2]}
+            if named and not values.get("revision")
+            else values
+        )
+
     def for_model(self, model: Any) -> Self:
-        """The same options for another model."""
-        return self.model_copy(update={"model": model})
+        """The same options for another model, but for the revision, which is each model's own."""
+        return self.parse({**dict(self), "model": model, "revision": None})
 
     def scoring_options(self) -> list[str]:
         """The options that were given and that `explain` needs too, to give the same scores."""

@@ -26,6 +26,8 @@ def open_model(request: ModelRequest, first_texts: Sequence[Text]) -> LoadedMode
     """`first_texts` are a few of the user's, on which the model is tried."""
     model, name = request.model, functions.name_of(request.model)
     file = functions.file_of(str(model)) if _is_named(model) else None
+    if request.revision and (file or not _is_named(model) or Path(model).expanduser().is_dir()):
+        raise InputError("`revision` is for a model on the Hub, named by its id. Remove it, or give the id.")
     if file:
         model, name = import_named(str(model)), str(model).rpartition(":")[2]
     if functions.predictor(model):
@@ -53,7 +55,9 @@ def _open_function(model: Any, name: str, request: ModelRequest, first_texts: Se
 def _open_network(model: Any, request: ModelRequest, first_texts: Sequence[Text]) -> LoadedModel:
     tokenizer, trust = request.tokenizer, (request.allow_pickle, request.trust_remote_code)
     folders = (
-        checkpoints.with_base(checkpoints.fetch(model, None, *trust), *trust) if _is_named(model) else []
+        checkpoints.with_base(checkpoints.fetch(model, request.revision, *trust), *trust)
+        if _is_named(model)
+        else []
     )
 
     from tokentilt.models import devices, heads, wrappers
@@ -85,7 +89,7 @@ def _open_network(model: Any, request: ModelRequest, first_texts: Sequence[Text]
     running = {"max_length": request.max_length, "precision": request.precision, "device": device}
     task = _task(model, tokenizer, request, head, running | {"first_texts": first_texts})
     untrained = not request.prompt and heads.warn_if_untrained(model, missing)
-    name = _file_name(Path(source).absolute().name if source else "")
+    name = _file_name(f"{Path(source).absolute().name if source else ''} {request.revision or ''}")
     return LoadedModel(
         Engine(task, request.batch_tokens), name, request.seed, first_texts, untrained, folders
     )
