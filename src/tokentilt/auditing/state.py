@@ -63,7 +63,6 @@ class AuditState:
         files = {name: folder / "tests" / f"{file}.parquet" for name, folder in natural.folders.items()}
         self.tests = Evidence(natural, settings, files)
         self.counts = {dataset: dict.fromkeys(chosen, 0) for dataset in self.runners}
-        self.referenced = 0  # shuffled texts with the model's own Shapley values
         self._lengths = np.array([len(text) - model.engine.task.free_tokens for text in encoded])
         self._costs = {
             name: np.cumsum([0, *(np.array([method.passes(size) for size in self.sizes]) * self._lengths)])
@@ -77,7 +76,8 @@ class AuditState:
         for dataset in self.runners:
             for name in self.methods:
                 self.extend(dataset, name, self.clock.reached.get(f"{dataset}/{name}", 0))
-        self.extend_reference(self.clock.reached.get(REFERENCE, 0))
+        if count := self.clock.reached.get(REFERENCE):
+            self.extend_reference(count)
         return sum(sum(counts.values()) for counts in self.counts.values())
 
     # Costs
@@ -121,10 +121,8 @@ class AuditState:
         self.clock.reach(f"{dataset}/{name}", count)
 
     def extend_reference(self, count: int) -> None:
-        if count > self.referenced:
-            self._explain(SHUFFLED, self.reference, count)
-            self.referenced = count
-            self.clock.reach(REFERENCE, count)
+        self._explain(SHUFFLED, self.reference, count)
+        self.clock.reach(REFERENCE, count)
 
     def _explain(self, dataset: str, name: str, count: int) -> None:
         runner, task = self.runners[dataset], "the model's own lean" if name == REFERENCE else name
@@ -149,7 +147,9 @@ class AuditState:
         return [name for name, count in self.counts[dataset].items() if count]
 
     def reference_count(self, dataset: str) -> int:
-        return max(self.counts[dataset].get(self.reference, 0), self.referenced if dataset == SHUFFLED else 0)
+        """How many texts have the model's own Shapley values."""
+        on_purpose = self.clock.reached.get(REFERENCE, 0) if dataset == SHUFFLED else 0
+        return max(self.counts[dataset].get(self.reference, 0), on_purpose)
 
     def evidence(self) -> pd.DataFrame:
         tables = [self.tests.of(name, self.counts[NATURAL][name]) for name in self.started(NATURAL)]

@@ -36,6 +36,14 @@ class Scores:
     output_change: float = np.nan  # what the scores should add up to, if the method promises that
 
 
+def as_scores(result: Any) -> Scores:
+    """From what a method returns for one text. An array [tokens, dimensions] is summed for each token."""
+    if isinstance(result, Scores):
+        return result
+    values = np.asarray(result.detach().cpu() if hasattr(result, "detach") else result, dtype=float)
+    return Scores(values.sum(1), np.abs(values).sum(1)) if values.ndim == 2 else Scores(values)
+
+
 class Method(Settings):
     """An attribution method. Its fields are its options; subclass it and define `explain`.
 
@@ -75,11 +83,7 @@ class Method(Settings):
     def token_scores(self, engine: Engine, text: Tokens, rng: np.random.Generator) -> np.ndarray | None:
         """For a wrapper: this method's score for each token, or None where it skips the text."""
         result = self.explain_many(engine, [text], [rng])[0]
-        if result is None:
-            return None
-        values = result.values if isinstance(result, Scores) else result
-        values = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values, dtype=float)
-        return values.sum(1) if values.ndim == 2 else values
+        return None if result is None else as_scores(result).values
 
     def passes(self, tokens: int) -> float:
         """About how many forward passes a text of this length costs. It sets budgets and time limits."""

@@ -8,18 +8,8 @@ from tokentilt.report.papers import write_paper_tables
 from tokentilt.store import attributions, ledger, ownership, tables
 from tokentilt.store.results import Tables, write_tables
 
-_WORD_COLUMNS = (
-    *attributions.CELL,
-    "instance",
-    "position",
-    "token",
-    "score",
-    "special",
-    "segment",
-    "start",
-    "end",
-    "pooling",
-)
+_WORD_COLUMNS = [*attributions.CELL, "instance", "position", "token", "score"]
+_WORD_COLUMNS += ["special", "segment", "start", "end", "pooling"]
 
 
 def save(result: Tables, folder: Path) -> Path:

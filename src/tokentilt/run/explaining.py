@@ -14,7 +14,7 @@ from tokentilt.core.texts import Text, word_spans
 from tokentilt.core.version import __version__
 from tokentilt.engine.core import Engine
 from tokentilt.methods import algorithm
-from tokentilt.methods.base import Filler, Method, Scores, import_libraries
+from tokentilt.methods.base import Filler, Method, Scores, as_scores, import_libraries
 from tokentilt.models.tokens import Tokens
 from tokentilt.run.labelling import class_index
 from tokentilt.run.probe import shuffled
@@ -115,20 +115,14 @@ def _run(
         np.random.default_rng(int(digest(seed, text.source.segments, algorithm(method), repeat), 16))
         for text in texts
     ]
-    results = method.explain_many(engine, texts, rngs)
-    return [_as_scores(name, text, result) for text, result in zip(texts, results, strict=True)]
-
-
-def _as_scores(name: str, text: Tokens, result: Any) -> Scores | None:
-    if result is None or isinstance(result, Scores):
-        return result
-    values = np.asarray(result.detach().cpu() if hasattr(result, "detach") else result, dtype=float)
-    if values.ndim not in (1, 2) or len(values) != len(text):
-        raise InputError(
-            f"Method {name} returned shape {values.shape} for text {text.source.instance}, which has "
-            f"{len(text)} tokens. Return one score for each token, boundary tokens included."
-        )
-    return Scores(values) if values.ndim == 1 else Scores(values.sum(1), np.abs(values).sum(1))
+    results = [None if one is None else as_scores(one) for one in method.explain_many(engine, texts, rngs)]
+    for text, scores in zip(texts, results, strict=True):
+        if scores is not None and scores.values.shape != (len(text),):
+            raise InputError(
+                f"Method {name} returned shape {scores.values.shape} for text {text.source.instance}, which "
+                f"has {len(text)} tokens. Return one score for each token, boundary tokens included."
+            )
+    return results
 
 
 def _scores(engine: Engine, text: Tokens, scores: Scores, again: Scores | None) -> dict[str, Any]:

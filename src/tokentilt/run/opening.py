@@ -30,8 +30,14 @@ def open_model(request: ModelRequest, first_texts: Sequence[Text]) -> LoadedMode
         raise InputError("`revision` is for a model on the Hub, named by its id. Remove it, or give the id.")
     if file:
         model, name = import_named(str(model)), str(model).rpartition(":")[2]
-    if functions.predictor(model):
-        loaded = _open_function(model, name, request, first_texts)
+    if predict := functions.predictor(model):
+        if stray := [key for key in _FOR_NETWORKS if getattr(request, key)]:
+            raise InputError(f"`{stray[0]}` is not for a function, which gets the bare text. Remove it.")
+        classes = request.classes or functions.own_classes(model)
+        task = Function(predict, name, classes, request.score, request.max_length, request.fixed_segment)
+        engine = Engine(task, request.batch_tokens)
+        engine.predict(engine.encode(first_texts))
+        loaded = LoadedModel(engine, _file_name(name), request.seed, first_texts, made_by_code=model)
     else:
         loaded = _open_network(model, request, first_texts)
     if file:
@@ -41,25 +47,11 @@ def open_model(request: ModelRequest, first_texts: Sequence[Text]) -> LoadedMode
     return loaded
 
 
-def _open_function(model: Any, name: str, request: ModelRequest, first_texts: Sequence[Text]) -> LoadedModel:
-    if stray := [key for key in _FOR_NETWORKS if getattr(request, key)]:
-        raise InputError(f"`{stray[0]}` is not for a plain function, which gets the bare text. Remove it.")
-    predict, classes = functions.predictor(model), request.classes or functions.own_classes(model)
-    assert predict is not None
-    task = Function(predict, name, classes, request.score, request.max_length, request.fixed_segment)
-    engine = Engine(task, request.batch_tokens)
-    engine.predict(engine.encode(first_texts))
-    return LoadedModel(engine, _file_name(name), request.seed, first_texts, made_by_code=model)
-
-
 def _open_network(model: Any, request: ModelRequest, first_texts: Sequence[Text]) -> LoadedModel:
     tokenizer, trust = request.tokenizer, (request.allow_pickle, request.trust_remote_code)
-    folders = (
-        checkpoints.with_base(checkpoints.fetch(model, request.revision, *trust), *trust)
-        if _is_named(model)
-        else []
-    )
-
+    folders = []
+    if _is_named(model):  # before torch is imported, so that a wrong name is told at once
+        folders = checkpoints.with_base(checkpoints.fetch(model, request.revision, *trust), *trust)
     from tokentilt.models import devices, heads, wrappers
 
     device, missing, head = request.device, list[str](), None
@@ -90,9 +82,8 @@ def _open_network(model: Any, request: ModelRequest, first_texts: Sequence[Text]
     task = _task(model, tokenizer, request, head, running | {"first_texts": first_texts})
     untrained = not request.prompt and heads.warn_if_untrained(model, missing)
     name = _file_name(f"{Path(source).absolute().name if source else ''} {request.revision or ''}")
-    return LoadedModel(
-        Engine(task, request.batch_tokens), name, request.seed, first_texts, untrained, folders
-    )
+    engine = Engine(task, request.batch_tokens)
+    return LoadedModel(engine, name, request.seed, first_texts, untrained, folders)
 
 
 def _load(folders: list[Path], request: ModelRequest) -> tuple[Any, list[str]]:

@@ -38,6 +38,7 @@ class Plan:
         self.digests = digests or {}
         self.study = study = Study.parse(config, context=self.file.parent)
         self.methods = methods.resolve(study.methods, study.explain.target, self.file.parent)
+        self.method_keys = {name: methods.identity(method) for name, method in self.methods.items()}
         self.finders = self._finders()
         self._keys: dict[Any, str] = {}
         # Each dataset and model, with the entry of the study file that it comes from.
@@ -216,18 +217,13 @@ class Plan:
             self._keys[run] = digest(REVISIONS["train"], self.data_key(run.dataset), model, blind, run.seed)
         return self._keys[run]
 
-    def method_key(self, name: str) -> str:
-        if ("method", name) not in self._keys:
-            self._keys["method", name] = methods.identity(self.methods[name])
-        return self._keys["method", name]
-
     def scores_key(self, cell: Cell) -> str:
         """What decides each text's scores, however many texts there are."""
         method, explain = self.methods[cell.method], self.study.explain
         return scores_key(
             self.train_key(cell.run),
             self.data_key(cell.dataset),
-            self.method_key(cell.method),
+            self.method_keys[cell.method],
             explain.precision,
             method.sampling and explain.stability,
         )

@@ -47,7 +47,7 @@ def recipe(plan: Plan, step: Step) -> Recipe:
                 "its dataset changed": plan.data_key(cell.dataset),
                 "its model changed": plan.train_key(cell.run),
                 _CORRECTED: [REVISIONS["attribute"], method.revision],
-                "the method's code changed": plan.method_key(cell.method),
+                "the method's code changed": plan.method_keys[cell.method],
             }
             return Recipe(settings, sources)
         case "faithfulness":

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import Progress
 from tokentilt.store import layout
+from tokentilt.store.files import digest, read_record
 from tokentilt.study import machine
 from tokentilt.study.plan import Plan
 from tokentilt.study.steps import Step
@@ -68,3 +70,15 @@ class Job:
 
     def saved_work(self, template: str, subject: Any) -> Path:
         return self.plan.study.results / layout.of(template, subject)
+
+    @cached_property
+    def weights(self) -> str:
+        """The digest of the model's files."""
+        return digest(read_record(self.input("model"))["files"])
+
+    def keyed_work(self, template: str, subject: Any, *key: Any) -> Path:
+        """The folder of the work under this key and these weights. That of earlier settings is removed."""
+        folder = self.saved_work(template, subject) / digest(*key, self.weights)
+        for sibling in set(folder.parent.glob("*")) - {folder}:
+            shutil.rmtree(sibling, ignore_errors=True)
+        return folder

@@ -1,10 +1,8 @@
 """A study's models and texts, as its jobs open them. torch is imported only once a model is."""
 
-from __future__ import annotations
-
 import dataclasses
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tokentilt.config.models import BiLSTM, Function, Transformer
 from tokentilt.config.request import ModelRequest, Precision
@@ -12,14 +10,13 @@ from tokentilt.core.cells import Run
 from tokentilt.core.errors import InputError
 from tokentilt.core.texts import Text
 from tokentilt.datasets.splits import Splits
+from tokentilt.engine.core import Engine
 from tokentilt.models import checkpoints
+from tokentilt.run import opening
+from tokentilt.run.model import LoadedModel
 from tokentilt.store.files import file_digest, read_record
 from tokentilt.study.jobs.job import Job
 from tokentilt.study.plan import Plan
-
-if TYPE_CHECKING:
-    from tokentilt.engine.core import Engine
-    from tokentilt.run.model import LoadedModel
 
 
 def is_as_given(plan: Plan, run: Run) -> bool:
@@ -29,8 +26,6 @@ def is_as_given(plan: Plan, run: Run) -> bool:
 
 
 def open_as_given(job: Job, run: Run, precision: Precision = "float32") -> LoadedModel:
-    from tokentilt.run import opening
-
     spec = job.plan.model(run.model)
     options = spec.model_dump(include=set(ModelRequest.model_fields)) | {"precision": precision}
     if isinstance(spec, Function):
@@ -72,23 +67,18 @@ def load(plan: Plan, run: Run, folder: Path) -> tuple[Any, Any]:
     return load_model(folder, trust_remote_code=trusted)[0], load_tokenizer(folder, trusted)
 
 
-def engine_for(job: Job, network: Any, tokenizer: Any, precision: Precision = "float32") -> Engine:
-    from tokentilt.engine.core import Engine
+def as_classifier(
+    job: Job, run: Run, network: Any, tokenizer: Any, precision: Precision = "float32"
+) -> LoadedModel:
     from tokentilt.tasks.classification import SequenceClassification
 
-    spec = job.plan.model(job.step.subject.model)
-    running: dict[str, Any] = {
-        "max_length": spec.max_length,
-        "precision": precision,
-        "device": job.process.device,
-    }
-    return Engine(SequenceClassification(network, tokenizer, **running))
+    limit, device = job.plan.model(run.model).max_length, job.process.device
+    task = SequenceClassification(network, tokenizer, max_length=limit, precision=precision, device=device)
+    return LoadedModel(Engine(task), run.model, run.seed)
 
 
 def open_model(job: Job) -> LoadedModel:
     """The job's `model` input. The steps of one process share it."""
-    from tokentilt.run.model import LoadedModel
-
     plan, run, process = job.plan, job.step.run, job.process
     assert run is not None
     if process.model is None and is_as_given(plan, run):
@@ -98,11 +88,8 @@ def open_model(job: Job) -> LoadedModel:
         folder = job.input("model").parent
         if file := damaged_file(folder, read_record(job.input("model"))):
             raise InputError(f"{file} is damaged or missing. Delete {folder} and run again to retrain it.")
-        network, tokenizer = (
-            load(plan, run, folder) if plan.model(run.model).train else build(plan, run, None)[:2]
-        )
-        engine = engine_for(job, network, tokenizer, plan.study.explain.precision)
-        process.model = LoadedModel(engine, run.model, run.seed)
+        parts = load(plan, run, folder) if plan.model(run.model).train else build(plan, run, None)[:2]
+        process.model = as_classifier(job, run, *parts, plan.study.explain.precision)
     return dataclasses.replace(process.model, name=run.model)
 
 

@@ -8,20 +8,19 @@ from tokentilt.phrases import wording
 from tokentilt.phrases.search import SearchOptions, search
 from tokentilt.run.inputs import Prepared, applicable
 from tokentilt.store import layout, parquet
-from tokentilt.store.files import digest
 from tokentilt.study.jobs import opening
-from tokentilt.study.jobs.explaining import only, texts_of
+from tokentilt.study.jobs.explaining import texts_of
 from tokentilt.study.jobs.job import Job
 
 
 def reliance(job: Job) -> None:
     """It has no time limit, so that a study's table does not depend on the machine."""
     plan, run, model = job.plan, job.step.subject, opening.open_model(job)
-    texts, _, weights = texts_of(job)
+    texts, _ = texts_of(job)
     unlabelled = [dataclasses.replace(text, label=None) for text in texts]  # the accuracy is known already
     prepared = Prepared(model, unlabelled, applicable(model.engine.task, plan.finders, job.progress.notes))
-    folder = only(job.saved_work(layout.RELIANCE_PARTS, run) / digest(plan.train_key(run), weights))
+    folder = job.keyed_work(layout.RELIANCE_PARTS, run, plan.train_key(run))
     result = search([prepared], SearchOptions.parse(dict(plan.study.reliance or ())), job.progress, folder)
     phrases = pa.Table.from_pandas(result.phrases.assign(**run._asdict()), preserve_index=False)
-    record = {"key": job.step.key, "weights": weights, "about": result.about}
+    record = {"key": job.step.key, "weights": job.weights, "about": result.about}
     parquet.write(job.output, phrases, record | {"cautions": list(wording.cautions(result))})

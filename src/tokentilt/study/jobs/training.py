@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from tokentilt.config.models import BiLSTM
+from tokentilt.core.texts import Text
+from tokentilt.datasets.planting import lacking_one
 from tokentilt.datasets.splits import Splits
+from tokentilt.engine.core import Engine
 from tokentilt.readers import labels
-from tokentilt.run.shortcut_accuracy import shortcut_accuracy
 from tokentilt.store import layout
 from tokentilt.store.files import file_digest, if_sound, read_record, write_record
 from tokentilt.study.jobs import opening
@@ -72,7 +74,7 @@ def _train(job: Job, saved: Path) -> dict[str, Any]:
             network, _ = opening.load(plan, run, job.output.parent)
         else:
             untrained = warn_if_untrained(network, missing)
-        engine = opening.engine_for(job, network, tokenizer)
+        engine = opening.as_classifier(job, run, network, tokenizer).engine
 
     dataset, where = plan.dataset(run.dataset), f"datasets.{run.dataset} for models.{run.model}"
     gives_score = engine.task.head == "identity" and len(engine.task.classes) == 1
@@ -92,8 +94,13 @@ def _train(job: Job, saved: Path) -> dict[str, Any]:
         "files": files,
     }
     if getattr(dataset, "shortcut", None):
-        record["shortcut"] = shortcut_accuracy(engine, [text.source for text in test])
+        without_one = [_accuracy(engine, texts) for texts in lacking_one([text.source for text in test])]
+        record["shortcut"] = {"whole": scores["accuracy"], "lacking_one": max(without_one)}
     return record
+
+
+def _accuracy(engine: Engine, texts: list[Text]) -> float:
+    return float(np.mean(engine.predict(engine.encode(texts)).argmax(1) == [text.label for text in texts]))
 
 
 def _fit(job: Job, network: Any, tokenizer: Any, splits: Splits, state: Path) -> list[dict[str, float]]:
