@@ -1,6 +1,7 @@
 """The package as users install it: beside their own torch, and away from the checkout."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from running import ROOT, small_study, write_study
 from tokentilt import InputError
 from tokentilt.config.datasets import Hub
 from tokentilt.datasets.hub import read_hub
+from tokentilt.study.bridge import Bridge
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 PINS = dict(line.split("==") for line in (ROOT / "constraints.txt").read_text().splitlines() if "==" in line)
@@ -117,3 +119,10 @@ def test_a_hub_dataset_names_the_extra_that_it_needs(monkeypatch):
     monkeypatch.setitem(sys.modules, "datasets", None)
     with pytest.raises(InputError, match="extra `hub`: run `pip install datasets`"):
         read_hub(Hub.parse({"kind": "hub", "id": "someone/reviews"}))
+
+
+def test_the_snakemake_that_a_study_asks_for_is_one_that_the_package_admits():
+    with pytest.raises(SystemExit, match="pip install") as refusal:
+        Bridge(object())
+    asked = Requirement(re.search("'(snakemake.*)'", str(refusal.value))[1]).specifier
+    assert "9.27.2" in asked and "9.28" not in asked

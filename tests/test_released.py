@@ -14,11 +14,14 @@ import pandas as pd
 import pytest
 import tiny
 import typer
+import yaml
+from jobs import Jobs
 from running import ROOT, planned
 from typer.testing import CliRunner
 
 import tokentilt
 from tokentilt.cli import app
+from tokentilt.core.importing import import_named
 from tokentilt.methods import METHODS
 
 FIRST, SECOND = ROOT / "tests/stored/version-1-study", ROOT / "tests/stored/version-2"
@@ -151,6 +154,14 @@ def test_a_study_of_version_2_is_not_computed_again(copy):
     assert set(planned(copy / "study.yaml")) <= {"analyse", "report"}  # its report is not kept here
 
 
+def test_a_study_of_version_2_keeps_its_tests_and_its_reference(copy, monkeypatch):
+    """As when a method is added, which makes the job of all of a model's tests due."""
+    forbid(monkeypatch, "explaining.explain_shard", "deletion._masks")
+    Jobs(copy, **yaml.safe_load((copy / "study.yaml").read_text())).run("attribute", "faithfulness")
+    for file in (SECOND / "results/deletions").rglob("*.parquet"):
+        pd.testing.assert_frame_equal(pd.read_parquet(copy / file.relative_to(SECOND)), pd.read_parquet(file))
+
+
 def run_again(out):
     (command,) = [line for line in (SECOND / "commands.txt").read_text().splitlines() if f" {out} " in line]
     done = CliRunner().invoke(app, command, catch_exceptions=False)
@@ -184,3 +195,17 @@ def test_a_reliance_result_of_version_2_goes_on_from_its_work(copy, monkeypatch,
         )
     answers = sum(len(pd.read_parquet(file)) for file in (SECOND / out).glob(".work/*/answers-*/*"))
     assert len((copy / "asked.txt").read_text().splitlines()) < answers / 3
+
+
+@pytest.mark.parametrize("out", ["audit-of-function", "reliance"])
+def test_the_work_of_version_2_is_dropped_where_the_function_now_answers_otherwise(copy, out):
+    """That version knew a function by its file and its first three answers, none of which has this word."""
+    weights = import_named("words.py:WEIGHTS")
+    assert "cat" not in " ".join(pd.read_csv("reviews.csv")["text"][:3])
+    weights["cat"] = 3.0
+    run_again(out)
+    resumed = {table.name: table.read_text() for table in (copy / out / "tables").glob("*.csv")}
+    shutil.rmtree(copy / out)
+    run_again(out)
+    assert resumed == {table.name: table.read_text() for table in (copy / out / "tables").glob("*.csv")}
+    assert any(text != (SECOND / out / "tables" / name).read_text() for name, text in resumed.items())

@@ -11,6 +11,7 @@ from additive import Planted
 from planted import one
 
 import tokentilt
+from tokentilt.auditing.standings import Standings
 from tokentilt.run.clock import Clock
 
 QUICK = {"resamples": 200}
@@ -142,3 +143,44 @@ def test_comparisons_are_paired_means_of_the_gains(result):
     assert pair["difference"] == pytest.approx(gains["cheap"] - gains["dear"]) and pair["n"] == 96
     alone = one(result.gains, method="dear", metric="gain")
     assert pair["ci_high"] - pair["ci_low"] < (alone["excess_high"] - alone["excess_low"]) / 3
+
+
+@pytest.mark.parametrize("analysis", [{}, pytest.param({"by_word": "max"}, marks=pytest.mark.slow)], ids=str)
+def test_the_advice_between_two_steps_is_the_final_advice_on_the_same_work(monkeypatch, analysis):
+    compared, full_analysis = [], Standings.tables
+
+    def and_the_interim(standings):
+        tables = full_analysis(standings)
+        final = tables.scorecard.set_index("method")[["advice", "advice_reason"]].apply(tuple, axis=1)
+        compared.append((standings.decision().rulings, final.to_dict()))
+        return tables
+
+    monkeypatch.setattr(Standings, "tables", and_the_interim)
+    tokenizer = tiny.byte_level(True)
+    methods = {"exact": Planted(), "skewed": Planted(first=0.4, cost=1), "weak": Planted(noise=1.3)}
+    tokentilt.audit(
+        additive.build(tokenizer), additive.texts(48), methods, tokenizer, analysis=QUICK | analysis
+    )
+    assert compared and all(interim == final for interim, final in compared)
+    assert "skew of its own" in compared[-1][1]["skewed"][1]
+
+
+class TiedAtFirst(Planted):
+    """Its top score is tied in three of the first eight texts that it sees, and in no other."""
+
+    sampling: ClassVar[bool] = False
+    seen: ClassVar[list] = []
+
+    def explain_many(self, engine, texts, rngs):
+        results = super().explain_many(engine, texts, rngs)
+        for text, scores in zip(texts, results, strict=True):
+            if len(texts) == 8 and len(self.seen) < 3:
+                self.seen.append(text)
+                scores[np.argsort(scores)[-2]] = scores.max()
+        return results
+
+
+def test_ties_that_may_be_luck_do_not_end_a_methods_rounds(capsys):
+    result = audit({"tied": TiedAtFirst(cost=1), "dear": Planted(cost=500)}, texts=48)
+    assert len(TiedAtFirst.seen) == 3 and advice(result)["tied"] == "use"
+    assert "is out" not in capsys.readouterr().err

@@ -10,9 +10,13 @@ import pandas as pd
 import pytest
 from planted import one, rows_from
 from running import BIN, ENVIRONMENT, ROOT, planned, tokentilt
+from typer.testing import CliRunner
 
 import tokentilt as package
 from tokentilt import InputError
+from tokentilt.cli import app
+from tokentilt.config.models import Transformer
+from tokentilt.config.request import ModelOptions, ModelRequest
 from tokentilt.readers.importing import read_attributions
 from tokentilt.readers.tables import Format
 from tokentilt.store import attributions
@@ -170,3 +174,19 @@ def test_a_thousands_comma_is_not_read_as_a_decimal_comma(tmp_path):
     (tmp_path / "a.csv").write_text('method,instance,position,token,score\nm,0,0,a,0.5\nm,0,1,b,"1,200"\n')
     with pytest.raises(package.InputError, match="row 3: the score '1,200' is not a number"):
         read_attributions([tmp_path / "a.csv"], Format())
+
+
+@pytest.mark.parametrize("command", ["explain", "audit", "reliance"])
+def test_each_field_of_the_request_is_a_flag_that_reaches_the_entry_point(command, tmp_path, monkeypatch):
+    def entry_point(*_, **keywords):
+        raise InputError(keywords)
+
+    given = {"classes": ["a", "b"], "max_length": 9, "chat_template": False, "score": True, "revision": "v1"}
+    flags = ["--classes", "a, b", "--max-length", "9", "--no-chat-template", "--score", "--revision", "v1"]
+    (tmp_path / "a.csv").write_text("review\nfine\n")
+    monkeypatch.setattr(f"tokentilt.api.{command}", entry_point)
+    arguments = [command, "model", str(tmp_path / "a.csv"), "--out", str(tmp_path / "out.csv"), *flags]
+    (keywords,) = CliRunner().invoke(app, arguments).exception.args
+    expected = dict(ModelRequest(model="model", **given))
+    assert {name: keywords.get(name, "model") for name in expected} == expected
+    assert set(ModelOptions.model_fields) <= set(Transformer.model_fields)

@@ -1,0 +1,238 @@
+"""What `explain`, `audit` and `reliance` keep, when that counts, and what they say about it."""
+
+import json
+import re
+import resource
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import running
+import tiny
+from reviews import WEIGHTS, counting, reviews
+from safetensors.torch import load_file, save_file
+from typer.testing import CliRunner
+
+import tokentilt
+from tokentilt import InputError
+from tokentilt.cli import app
+from tokentilt.tasks.neural import NeuralTask
+
+TEXTS, _ = reviews(200, seed=0)
+# Like the client of a server: what it answers, and when it fails, is not in its file.
+MODELS = """
+import json, math, os, random, signal, sys
+from pathlib import Path
+
+def make(name):
+    def predict(texts):
+        state = json.loads(Path("state.json").read_text())
+        log = Path("asked.txt")
+        if len(log.read_text().splitlines()) > state["lasts"]:
+            if state["ending"] == "kill":
+                os.kill(os.getpid(), signal.SIGKILL)
+            raise {"error": TimeoutError, "exit": SystemExit, "ctrl-c": KeyboardInterrupt}[state["ending"]](0)
+        with log.open("a") as file:
+            file.writelines(text + "\\n" for text in texts)
+        logits = [sum(state[name].get(word, 0) for word in text.split()) for text in texts]
+        good = [0.05 + 0.9 / (1 + math.exp(-logit)) + random.gauss(0, state["noise"]) for logit in logits]
+        return [[1 - one, one] for one in good]
+    return predict
+
+old, new = make("old"), make("new")
+"""
+COMMANDS = {
+    "explain": "explain models.py:old texts.csv --out scores.parquet --methods lime",
+    "audit": "audit models.py:old texts.csv --out out --methods occlusion,lime --instances 24",
+    "reliance": "reliance models.py:old texts.csv --out out --candidates 8",
+}
+RELYING = WEIGHTS | {"spielberg": 4}
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("tokentilt.report.saving.write_report", lambda *_: [])  # figures take longest
+    Path("models.py").write_text(MODELS)
+    pd.DataFrame({"text": TEXTS}).to_csv("texts.csv", index=False)
+    return tmp_path
+
+
+def run(command, **state):
+    """The outcome, all that was printed, and the texts that the model answered."""
+    usual = {"old": RELYING, "new": WEIGHTS, "noise": 0, "lasts": 10**9, "ending": "error"}
+    Path("state.json").write_text(json.dumps(usual | state))
+    Path("asked.txt").write_text("")
+    if state.get("ending") == "kill":
+        done = running.tokentilt(*command.split(), check=False)
+        code, output = done.returncode, done.stdout
+    else:
+        done = CliRunner().invoke(app, command)
+        assert isinstance(done.exception, InputError | SystemExit | None), done.exception
+        code, output = done.exit_code, f"{done.output}{done.exception or ''}"
+    return code, output, Path("asked.txt").read_text().splitlines()
+
+
+def outcome(name):
+    files = {
+        "explain": "scores.parquet",
+        "audit": "out/tables/gains.csv",
+        "reliance": "out/tables/phrases.csv",
+    }
+    return (pd.read_parquet if name == "explain" else pd.read_csv)(files[name])
+
+
+@pytest.mark.parametrize(
+    ("ending", "noise"),
+    [("error", 0), ("error", 0.001), *(pytest.param("kill", n, marks=pytest.mark.slow) for n in (0, 0.001))],
+)
+@pytest.mark.parametrize("name", COMMANDS)
+def test_after_a_late_end_under_a_tenth_of_the_answers_is_asked_again(name, ending, noise):
+    code, output, finished = run(COMMANDS[name], lasts=1200, ending=ending, noise=noise)
+    assert code == (-9 if ending == "kill" else 1) and len(finished) > 1200
+    assert ending == "kill" or "The finished work is kept in" in output
+    code, output, asked = run(COMMANDS[name], noise=noise)
+    assert code == 0 and re.search(r"Resuming old from [\d,]+ stored answers. \d+ of them", output)
+    assert pd.Series(asked).isin(finished).sum() < len(finished) / 10 < len(asked)
+    assert not list(Path().glob(".scores*"))
+    if not noise and ending == "error":
+        resumed = outcome(name)
+        shutil.rmtree("out", ignore_errors=True)
+        run(COMMANDS[name])
+        pd.testing.assert_frame_equal(resumed, outcome(name))
+
+
+def test_a_network_resumes_within_a_shard(bert_folder, monkeypatch):
+    rows, evaluate = [], NeuralTask.evaluate
+
+    def counted(task, batches):
+        if sum(rows) > limit:
+            raise KeyboardInterrupt
+        rows.append(sum(len(ids) for batch in batches for ids, _ in batch))
+        return evaluate(task, batches)
+
+    def explain(**options):
+        rows.clear()
+        methods = {"lime": {"samples": 400}}
+        return tokentilt.explain(bert_folder, tiny.TEXTS, methods, batch_tokens=500, **options)["score"]
+
+    monkeypatch.setattr(NeuralTask, "evaluate", counted)
+    limit = np.inf
+    expected, in_all, limit = explain(), sum(rows), 500
+    with pytest.raises(KeyboardInterrupt):
+        explain(work_folder="work")
+    finished, limit = sum(rows), np.inf
+    tiny.assert_close(explain(work_folder="work"), expected)
+    assert 500 < finished < in_all <= finished + sum(rows) <= in_all + len(tiny.TEXTS)
+
+
+def test_two_functions_of_one_file_never_share_their_work():
+    for _ in range(2):
+        run(f"{COMMANDS['reliance']} --against models.py:new")
+        assert "spielberg" in set(pd.read_csv("out/tables/phrase_changes.csv").query("changed")["phrase"])
+
+
+@pytest.mark.parametrize("noise", [0, 0.001])
+@pytest.mark.parametrize("name", ["audit", "reliance"])
+def test_a_model_that_was_mended_behind_its_function_starts_afresh(name, noise):
+    run(COMMANDS[name], noise=noise)
+    _, output, _ = run(COMMANDS[name], old=WEIGHTS, noise=noise)
+    assert "Starting afresh: old now answers stored texts differently" in output
+    if name == "reliance":
+        assert "spielberg" not in set(outcome(name).query("confirmed")["phrase"])
+    else:
+        rows = tokentilt.load("out").attributions.query("method == 'occlusion' and token == 'spielberg'")
+        assert len(rows) and rows["score"].abs().max() < 0.01
+
+
+def test_the_answers_behind_a_finding_are_asked_again_first(monkeypatch):
+    run(COMMANDS["reliance"])
+    monkeypatch.setattr("tokentilt.run.recheck._MOST", 16)
+    _, output, asked = run(COMMANDS["reliance"])
+    assert "agree" in output and len(asked) <= 16 + 3
+    for phrase in outcome("reliance")["phrase"]:
+        assert any(phrase in text for text in asked)
+
+
+def test_a_fresh_start_names_what_changed():
+    run(COMMANDS["reliance"])
+    assert "that of old with other options" in run(f"{COMMANDS['reliance']} --max-length 9")[1]
+    Path("models.py").write_text(MODELS + "# edited\n")
+    assert "that of old with other files" in run(COMMANDS["reliance"])[1]
+
+
+def test_damaged_answers_are_named_and_nothing_that_rests_on_them_is_believed():
+    _, _, asked = run(COMMANDS["reliance"])
+    (file,) = Path("out/.work").glob("*/answers.sqlite")
+    file.write_bytes(file.read_bytes()[:5000])
+    code, output, again = run(COMMANDS["reliance"])
+    assert code == 0 and f"{file} is damaged" in output and again == asked
+
+
+def test_a_head_that_another_seed_draws_has_other_answers(folder):
+    weights = tiny.save(folder / "headless") / "model.safetensors"
+    kept = {name: part.clone() for name, part in load_file(weights).items() if "classifier" not in name}
+    save_file(kept, weights, {"format": "pt"})
+    with pytest.warns(UserWarning, match="untrained"):
+        tokentilt.explain("headless", tiny.TEXTS, ["occlusion"], seed=0, work_folder="work")
+        stored = tokentilt.explain("headless", tiny.TEXTS, ["occlusion"], seed=1, work_folder="work")
+        alone = tokentilt.explain("headless", tiny.TEXTS, ["occlusion"], seed=1)
+    tiny.assert_close(stored["score"], alone["score"])
+
+
+def test_an_object_in_memory_is_never_taken_for_another(capsys):
+    for weights in (RELYING, WEIGHTS):
+        rows = tokentilt.explain(counting(weights), ["w1x spielberg"], ["occlusion"], work_folder="work")
+    assert not rows["score"].any() and not Path("work").exists()
+    assert "Nothing is kept in work" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"), [("--out scores.parquet", "again to resume"), ("", "Nothing is kept")]
+)
+def test_ctrl_c_says_whether_explain_can_resume(flags, words):
+    code, output, _ = run(f"explain models.py:old texts.csv {flags}", lasts=100, ending="ctrl-c")
+    assert code == 130 and words in output
+
+
+def test_no_work_is_promised_where_none_is_kept():
+    code, output, _ = run("explain models.py:old texts.csv", lasts=100)
+    assert code == 1 and "is kept" not in output and "--out (`work_folder` in Python) stores them" in output
+
+
+@pytest.mark.parametrize(
+    ("code", "arguments", "words"),
+    [
+        ("", "models.py:old", "old raised SystemExit: 0"),
+        ("sys.exit(0)", "exits.py:predict", "cannot import 'exits.py:predict' (SystemExit: 0)"),
+        (
+            "class Exits(tokentilt.Method):\n    def explain(*_): sys.exit(0)",
+            "models.py:old --methods exits.py:Exits",
+            "called sys.exit(0) before the work was done",
+        ),
+    ],
+    ids=["a function", "its file", "a method"],
+)
+def test_a_users_call_of_exit_is_an_error(code, arguments, words):
+    Path("exits.py").write_text(f"import sys, tokentilt\n{code}\n")
+    code, output, _ = run(f"explain {arguments} texts.csv --out scores.csv", lasts=100, ending="exit")
+    assert code == 1 and words in output and not Path("scores.csv").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it limits the size of files")
+@pytest.mark.parametrize("limit", [30_000, 200_000], ids=["the answers", "the scores"])
+def test_a_full_disk_is_named_and_the_work_goes_on_later(limit):
+    command = "explain models.py:old texts.csv --out scores.csv"
+    run("--version")
+
+    def no_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
+
+    Path("models.py").write_text(MODELS.replace('log.open("a")', 'open(os.devnull, "a")'))
+    done = running.tokentilt(*command.split(), check=False, preexec_fn=no_room)
+    assert done.returncode == 1 and "Error: no room left under" in done.stdout, done.stdout
+    code, output, _ = run(command)
+    assert code == 0 and "Resuming" in output and Path("scores.csv").stat().st_size > limit
