@@ -51,7 +51,7 @@ def damaged(draw, files):
 @settings(max_examples=300)
 @given(
     damaged(FORMS) | documents | st.tuples(st.sampled_from(["a.csv", "a.txt"]), pieces | st.binary()),
-    st.sampled_from([Format()] * 4 + [Format(header=True), Format(False), Format(separator="space")]),
+    st.sampled_from([Format()] * 4 + [Format(header=True), Format(header=False), Format(separator="space")]),
 )
 def test_a_table(tmp_path_factory, file, form):
     with suppress(InputError):
