@@ -30,6 +30,7 @@ dependencies:
       - safetensors==0.8.0
       - scikit-learn==1.9.1
       - scipy==1.17.1
+      - seaborn==0.13.2
       - sentencepiece==0.2.3
       - shap==0.51.0
       - tokenizers==0.23.3

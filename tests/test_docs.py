@@ -72,11 +72,6 @@ def workplace(tmp_path_factory):
     ]:
         rows = rows_from({name: rng.random((1, 9, 5)) for name in names}, dataset=dataset, model=model)
         tokentilt.analyse(rows, resamples=100).save(folder / "results/planted" / study)
-    judged = tokentilt.analyse(rows, resamples=100)
-    judged.shortcuts = judged.scorecard[["dataset", "model", "method"]].assign(
-        metric="precision", value=0.9, ci_low=0.8, ci_high=1, n=9, seeds=1, chance=0.2
-    )
-    judged.save(folder / "results/with-truth")
     subprocess.run([sys.executable, "-m", "tokentilt", "init", folder / "my-study"], check=True)
     return folder
 
@@ -95,8 +90,10 @@ def reduced(line):
             return [*words, "-n"]
         case ["python", "scripts/compare_with_papers.py"]:
             return [*words, "results/planted"]
-        case ["python", "scripts/advice_against_truth.py", *_]:
-            return [*words[:2], "results/with-truth"]
+        case ["python", "-m", "benchmarks.known_truth.replay"]:
+            return words
+        case ["python", "-m", "benchmarks.known_truth.collect", *_]:
+            return [*words[:3], "noise"]
         case ["tokentilt", "doctor"]:  # tests/cli/test_doctor.py runs it
             return [*words, "--help"]
         case ["pip", "install", "."]:

@@ -23,6 +23,8 @@ import tokentilt
 from tokentilt.cli import app
 from tokentilt.core.importing import import_named
 from tokentilt.methods import METHODS
+from tokentilt.methods.reference import REFERENCE
+from tokentilt.run import explaining
 
 FIRST, SECOND = ROOT / "tests/stored/version-1-study", ROOT / "tests/stored/version-2"
 each_release = pytest.mark.parametrize("stored", [FIRST, SECOND], ids=["version 1", "version 2"])
@@ -151,15 +153,18 @@ def test_a_study_of_version_1_is_neither_trained_nor_explained_again(tmp_path):
 def test_a_study_of_version_2_is_not_computed_again(copy):
     for file in copy.rglob("*"):  # a reduction also follows dates, and a checkout sets them in any order
         os.utime(file, (0, 0))
-    assert set(planned(copy / "study.yaml")) <= {"analyse", "report"}  # its report is not kept here
+    # The job of the tests adds the findings and the corrected reference. The next test shows what it keeps.
+    assert set(planned(copy / "study.yaml")) == {"faithfulness", "analyse", "report"}
 
 
-def test_a_study_of_version_2_keeps_its_tests_and_its_reference(copy, monkeypatch):
-    """As when a method is added, which makes the job of all of a model's tests due."""
-    forbid(monkeypatch, "explaining.explain_shard", "deletion._masks")
+def test_a_study_of_version_2_keeps_its_tests(copy, monkeypatch):
+    forbid_explaining(monkeypatch)
     Jobs(copy, **yaml.safe_load((copy / "study.yaml").read_text())).run("attribute", "faithfulness")
     for file in (SECOND / "results/deletions").rglob("*.parquet"):
-        pd.testing.assert_frame_equal(pd.read_parquet(copy / file.relative_to(SECOND)), pd.read_parquet(file))
+        now, released = (
+            pd.read_parquet(one).query("method != ''") for one in (copy / file.relative_to(SECOND), file)
+        )
+        pd.testing.assert_frame_equal(now[list(released)], released)
 
 
 def run_again(out):
@@ -169,14 +174,21 @@ def run_again(out):
     return done.output
 
 
-def forbid(monkeypatch, *functions):
-    for function in functions:
-        monkeypatch.setattr(f"tokentilt.run.{function}", lambda *_: pytest.fail("it is computed again"))
+def forbid_explaining(monkeypatch):
+    """No method may explain or be tested again. The reference may: that release's was too noisy."""
+    explain_shard = explaining.explain_shard
+
+    def of_the_reference(engine, texts, methods, *rest):
+        assert list(methods) == [REFERENCE], "it is computed again"
+        return explain_shard(engine, texts, methods, *rest)
+
+    monkeypatch.setattr(explaining, "explain_shard", of_the_reference)
+    monkeypatch.setattr("tokentilt.run.deletion._masks", lambda *_: pytest.fail("it is tested again"))
 
 
 @pytest.mark.parametrize("out", ["audit", "audit-of-function"])
 def test_an_audit_of_version_2_goes_on_from_its_scores_and_tests(copy, monkeypatch, out):
-    forbid(monkeypatch, "explaining.explain_shard", "deletion._masks")
+    forbid_explaining(monkeypatch)
     run_again(out)
     for name in ("bias", "faithfulness", "gains", "checks"):
         now, released = (getattr(tokentilt.load(folder / out), name) for folder in (copy, SECOND))
@@ -185,7 +197,7 @@ def test_an_audit_of_version_2_goes_on_from_its_scores_and_tests(copy, monkeypat
 
 @pytest.mark.parametrize("out", ["reliance", "reliance-of-network"])
 def test_a_reliance_result_of_version_2_goes_on_from_its_work(copy, monkeypatch, out):
-    forbid(monkeypatch, "explaining.explain_shard")
+    forbid_explaining(monkeypatch)
     monkeypatch.setenv("ASKED", "asked.txt")
     (copy / "asked.txt").touch()
     run_again(out)

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from tokentilt.analysis.recommending import recommended
 from tokentilt.report import page, saving
 from tokentilt.report.figures.catalogue import pictures
+from tokentilt.report.summary import as_text, summaries
 from tokentilt.report.templating import framed
-from tokentilt.report.verdict import as_text, findings
 from tokentilt.store.results import Tables, read_tables
 
 
@@ -24,7 +24,7 @@ class Result(Tables):
 
     @property
     def verdict(self) -> str:
-        """The findings in plain words."""
+        """The findings on the model, and the advice on each method, in plain words."""
         return as_text(self)
 
     @property
@@ -34,7 +34,7 @@ class Result(Tables):
 
     def figures(self) -> dict[str, Figure]:
         """The report's figures by name, newly drawn, as matplotlib figures without a title."""
-        return {picture.name: picture.figure for picture in pictures(self, findings(self))}
+        return {picture.name: picture.figure for picture in pictures(self, summaries(self))}
 
     def save(self, folder: str | Path) -> Path:
         """Write the attributions, tables, figures and report.html, and return the report's path."""

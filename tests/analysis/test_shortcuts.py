@@ -7,9 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from planted import one, picking, rows_from
 
-import tokentilt
 from tokentilt.analysis import shortcuts
-from tokentilt.analysis.dominance import dominant_word
 from tokentilt.config.study import Analysis
 from tokentilt.core.cells import Run
 from tokentilt.readers.rows import complete
@@ -61,19 +59,3 @@ def test_only_texts_on_which_the_model_follows_the_shortcut_count():
     table = scored(scores, [0], [(1, 0.5), (0.6, 0.5)], predicted=[1, 1, 1, 0])
     assert one(table, metric="precision")[["value", "n", "seeds"]].tolist() == [1, 3, 1]
     assert scored(scores, [0], [(0.6, 0.5)] * 2).empty
-
-
-@pytest.mark.parametrize(
-    ("texts", "holders", "design", "named"),
-    [(60, 18, "natural", True), (60, 3, "natural", False), (6, 1, "natural", False), (60, 18, "cue", False)],
-)
-def test_a_word_with_far_more_than_its_share_is_named(texts, holders, design, named):
-    tokens = [[f"w{text}x{place}" for place in range(15)] for text in range(texts)]
-    places = np.arange(texts) % 15
-    for text in range(holders):
-        tokens[text][places[text]] = "Spielberg"
-    scores = {"blind": picking([(places + 1) % 15], 15), "sharp": picking([places], 15)}
-    rows = rows_from(scores, tokens, dataset="d", model="m", design=design)
-    found = dominant_word(tokentilt.analyse(rows, resamples=100), "d", "m", ["blind", "sharp"])
-    assert (found is not None) == named
-    assert not named or str(found).startswith("“spielberg” takes 30% of sharp's picks (chance 2%).")

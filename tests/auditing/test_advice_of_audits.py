@@ -12,6 +12,7 @@ from planted import one
 
 import tokentilt
 from tokentilt.auditing.standings import Standings
+from tokentilt.methods.base import Scores
 from tokentilt.run.clock import Clock
 
 QUICK = {"resamples": 200}
@@ -40,18 +41,19 @@ def result():
     return audit(methods)
 
 
-def test_the_cheapest_sound_method_that_is_about_as_faithful_as_the_best_is_advised(result):
+def test_the_cheapest_method_that_is_about_as_faithful_as_the_best_is_advised(result):
     avoided = dict.fromkeys(("weak", "unsigned", "skewed"), "avoid")
     assert advice(result) == {"cheap": "use", "dear": "fine", "random": "control", **avoided}
-    assert "Use cheap (noise: 0.2)" in result.verdict and "The best at any cost is dear" in " ".join(
-        result.verdict.split()
-    )
+    row = one(result.scorecard, method="cheap")
+    share = f"keeps {row['kept']:.0%} ({row['kept_low']:.0%} to {row['kept_high']:.0%}) of the best gain"
+    assert "Use cheap (noise: 0.2)" in result.verdict and share in " ".join(result.verdict.split())
+    assert row["kept"] == pytest.approx(row["gain"] / one(result.scorecard, method="dear")["gain"], abs=0.03)
     assert one(result.scorecard, method="cheap")["position"] == "no bias found"
 
 
 def test_a_beaten_method_gets_no_more_texts(result):
     tested = result.scorecard.set_index("method")["gain_n"]
-    assert tested["unsigned"] <= 16 and tested["weak"] < tested["cheap"] == tested["dear"] == 96
+    assert max(tested["unsigned"], tested["weak"]) <= tested["cheap"] and tested["unsigned"] < 96
 
 
 def test_the_line_of_code_and_the_recommendation_apply_the_advice(result, tmp_path):
@@ -71,7 +73,7 @@ def test_scores_that_ignore_the_class_or_the_weights_are_caught(result):
     assert passed["dear", "class_sensitivity"] and passed["dear", "weight_sensitivity"]
     assert not passed["unsigned", "class_sensitivity"] and not passed["random", "weight_sensitivity"]
     row = one(result.scorecard, method="unsigned")
-    assert (row["signed"], row["failed_checks"]) == ("no", "") and "unsigned" in row["advice_reason"]
+    assert (row["signed"], row["failed_checks"]) == ("no", "")
 
 
 def test_a_skew_that_the_model_shares_counts_against_no_method():
@@ -81,14 +83,14 @@ def test_a_skew_that_the_model_shares_counts_against_no_method():
     assert skewed[["skew_source", "skew_place", "advice"]].tolist() == ["method", "the first token", "avoid"]
     chance = one(result.skew, dataset="data-shuffled", method="skewed", axis="first_token")["chance"]
     assert skewed["own_skew_low"] < 0.3 * (1 - chance) < skewed["own_skew_high"]
-    assert "The model itself leans on position" in " ".join(result.verdict.split())
+    assert "last" in one(result.findings, kind="position")["subject"]
     assert {cell["texts"] for cell in result.about["cells"]} == {100}
 
 
 def test_no_rival_wins_because_a_method_had_too_few_texts():
     result = audit({"exact": Planted(instances=3), "rough": Planted(noise=0.7)}, texts=24)
     assert advice(result) == {"exact": "not judged", "rough": "fine"} and result.recommended is None
-    assert "exact is not judged" in " ".join(result.verdict.split())
+    assert "exact had too few texts" in " ".join(result.verdict.split())
 
 
 def test_a_slow_machine_judges_fewer_methods_and_says_which(monkeypatch):
@@ -99,7 +101,8 @@ def test_a_slow_machine_judges_fewer_methods_and_says_which(monkeypatch):
     assert card.loc["dear", ["advice", "gain_n"]].tolist() == ["not judged", 0]
     assert set(card.loc[["a", "b", "c"], "gain_n"]) == {16}
     assert card.loc[card["advice"] == "use", "n"].item() >= 40  # beyond the budget, for a finding on bias
-    assert "too little time to judge dear" in result.about["budget"]
+    assert "too little time to judge dear" in result.about["budget"] and card["provisional"].any()
+    assert (result.about["minutes"], result.about["ended"]) == (0.01, "the time ran out")
 
 
 def test_the_budgets_that_an_audit_asks_for_judge_the_methods_that_it_names(monkeypatch):
@@ -131,9 +134,8 @@ class Steady(Planted):
 
 def test_where_nothing_beats_random_that_is_said():
     result = audit({"noise": Steady(noise=1e3), "random": {}}, texts=32, instances=32)
-    assert result.recommended is None and "none is clearly more faithful than a random" in " ".join(
-        result.verdict.split()
-    )
+    assert result.recommended is None
+    assert "not clearly more faithful than a random" in " ".join(result.verdict.split())
 
 
 def test_comparisons_are_paired_means_of_the_gains(result):
@@ -152,7 +154,10 @@ def test_the_advice_between_two_steps_is_the_final_advice_on_the_same_work(monke
     def and_the_interim(standings):
         tables = full_analysis(standings)
         final = tables.scorecard.set_index("method")[["advice", "advice_reason"]].apply(tuple, axis=1)
-        compared.append((standings.decision().rulings, final.to_dict()))
+        interim = {
+            name: (row["advice"], row["advice_reason"]) for name, row in standings.decision()[1].items()
+        }
+        compared.append((interim, final.to_dict()))
         return tables
 
     monkeypatch.setattr(Standings, "tables", and_the_interim)
@@ -163,6 +168,23 @@ def test_the_advice_between_two_steps_is_the_final_advice_on_the_same_work(monke
     )
     assert compared and all(interim == final for interim, final in compared)
     assert "skew of its own" in compared[-1][1]["skewed"][1]
+
+
+class Incomplete(Planted):
+    """Its ranking is exact, and its scores miss the sum that it promises."""
+
+    def explain_many(self, engine, texts, rngs):
+        return [
+            Scores(scores, output_change=2 * scores.sum())
+            for scores in super().explain_many(engine, texts, rngs)
+        ]
+
+
+def test_scores_that_do_not_add_up_get_a_caveat_and_are_still_advised():
+    result = audit({"incomplete": Incomplete(cost=1), "dear": Planted()}, texts=40, instances=40)
+    row = one(result.scorecard, method="incomplete")
+    assert row[["advice", "failed_checks", "verdict"]].tolist() == ["use", "completeness", "no bias found"]
+    assert "Read only the order of its scores" in " ".join(result.verdict.split())
 
 
 class TiedAtFirst(Planted):

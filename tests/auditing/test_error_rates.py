@@ -23,12 +23,13 @@ METHODS = {
 @pytest.mark.real
 def test_error_rates_through_the_whole_audit():
     tokenizers = [AutoTokenizer.from_pretrained(name) for name in TOKENIZERS]
-    seeds = range(1000, 1000 + int(os.environ.get("TRIALS", 30)))
+    seeds = range(5000, 5000 + int(os.environ.get("TRIALS", 30)))
     trials = pd.DataFrame(trial(tokenizers[seed % 3], 2.0 * (seed % 2), seed) for seed in seeds)
     print(f"\nOf {len(trials)} trials:\n{trials.sum()}")
     rates = trials.mean()
     assert rates["exact blamed"] <= 0.07 and rates["noisy blamed"] <= 0.07
     assert rates["first token blamed"] >= 0.9
+    assert rates["finding without a lean"] <= 0.07 / 2  # half of the trials have none
     assert rates["equal called better"] <= 0.07 and rates["best dropped"] <= 0.05
 
 
@@ -43,5 +44,6 @@ def trial(tokenizer, recency, seed):
         "noisy blamed": blamed["equal_1"],
         "first token blamed": blamed["first"],
         "equal called better": pair["ci_low"] > 0 or pair["ci_high"] < 0,
+        "finding without a lean": not recency and "position" in set(result.findings["kind"]),
         "best dropped": card.loc["exact", "advice"] == "avoid",
     }

@@ -1,6 +1,7 @@
 """The memory of a model's answers, and the check of stored ones."""
 
 import time
+from collections import Counter
 from types import SimpleNamespace
 
 import numpy as np
@@ -63,9 +64,9 @@ def test_an_audit_tokenises_each_text_once_and_asks_each_input_once(monkeypatch)
         analysis={"resamples": 100},
     )
     segments = [text.segments[0] for text in encoded]
-    assert (
-        len(asked) == len(set(asked)) and len(segments) == len(set(segments)) and set(texts) <= set(segments)
-    )
+    assert len(segments) == len(set(segments)) and set(texts) <= set(segments)
+    repeats = Counter(asked) - Counter(set(asked))  # eight texts are asked twice more, to measure the noise
+    assert set(repeats) <= set(texts) and list(repeats.values()) == [2] * 8
 
 
 @pytest.mark.parametrize("on_disk", [False, True])

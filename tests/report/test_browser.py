@@ -1,5 +1,6 @@
 """The pages in Chromium, offline and with JavaScript switched off."""
 
+import re
 import shutil
 import subprocess
 
@@ -95,17 +96,17 @@ def test_nothing_is_cut_off_and_all_is_legible(visit, name, screen):
 
 
 @pytest.mark.parametrize("screen", ["phone", "desktop"])
-def test_the_first_screen_gives_the_advice(visit, screen):
+def test_the_first_screen_gives_the_findings_and_the_advice(visit, screen):
     page, height = visit("audit", screen), SCREENS[screen]["viewport"]["height"]
     assert "occlusion" in page.locator("p.use").inner_text()
-    for part in ("p.use", ".avoid li", *(["figure img"] if screen == "desktop" else [])):
+    for part in (".findings", "p.use", *([".avoid li", "figure img"] if screen == "desktop" else [])):
         box = page.locator(part).first.bounding_box()
         assert box["y"] + box["height"] < height, part
 
 
 def test_a_claim_s_link_brings_its_picture_into_view(visit):
     page = visit("study", "desktop")
-    page.locator(".avoid a", has_text="where its picks fall").first.click()
+    page.locator(".avoid a", has_text="where its top tokens fall").first.click()
     target = page.locator("figure:target")
     assert target.is_visible() and 0 <= target.bounding_box()["y"] < 800
 
@@ -121,11 +122,35 @@ def test_links_stay_inside_a_notebook_s_frame(visit):
 def test_a_score_is_read_by_tap_and_by_keyboard(visit):
     page = visit("highlights", "phone")
     scores = showcase.audit().attributions["score"]
-    shown = "Number(getComputedStyle(document.activeElement, '::after').content.slice(1, -1))"
+    shown = "Number(getComputedStyle(document.activeElement.nextSibling, '::after').content.slice(1, -1))"
     page.locator(".tokens span").nth(2).tap()
     assert page.evaluate(shown) == pytest.approx(scores[2], abs=0.005)
-    page.keyboard.press("Tab")
+    page.keyboard.press("ArrowRight")
     assert page.evaluate(shown) == pytest.approx(scores[3], abs=0.005)
+    page.keyboard.press("Tab")
+    assert page.locator(".shown").nth(1).locator(":focus").count() == 1
+
+
+def test_a_wide_table_keeps_its_names_in_view_on_a_phone(visit):
+    page = visit("audit", "phone")
+    page.get_by_text("Bias on every axis").click()
+    table = page.locator("details[open] .scroll", has=page.get_by_text("excess"))
+    table.evaluate("part => part.scrollLeft = part.scrollWidth")
+    for cell in (table.locator("td.name").first, table.locator("td:last-child").first):
+        box = cell.bounding_box()
+        assert box["x"] >= 0 and box["x"] + box["width"] <= 390
+
+
+@pytest.mark.skipif(not shutil.which("pdftotext"), reason="needs pdftotext")
+def test_print_opens_every_folded_section_and_breaks_no_number(visit, tmp_path):
+    page = visit("audit", "print")
+    numbers = {
+        number for cell in page.locator("td").all_text_contents() for number in re.findall(r"^\d\.\d+$", cell)
+    }
+    page.pdf(path=tmp_path / "page.pdf")
+    printed = subprocess.run(["pdftotext", tmp_path / "page.pdf", "-"], capture_output=True, text=True).stdout
+    assert len(numbers) > 50 and numbers <= set(printed.split())
+    assert "Comprehensiveness is the fall" in printed
 
 
 def test_examples_filter_to_wrong_predictions_and_to_disagreement(visit):

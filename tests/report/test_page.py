@@ -9,23 +9,22 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 import showcase
-from hypothesis import given
-from hypothesis import strategies as st
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.collections import PolyCollection, QuadMesh
 from matplotlib.text import Text
 from planted import one, picking, rows_from
 from running import ROOT
-from test_highlights import explain, words
+from test_highlights import colours, explain, words
 
 import tokentilt
 from tokentilt import InputError
 from tokentilt.report.cells import Cell
-from tokentilt.report.figures.cost import spread
+from tokentilt.report.figures.catalogue import pictures
 from tokentilt.report.latex import latex
 from tokentilt.report.page import render
 from tokentilt.report.papers import paper_tables, write_paper_tables
 from tokentilt.report.record import without_folders
+from tokentilt.report.summary import summaries
 from tokentilt.result import Result
 from tokentilt.store.tables import shaped
 
@@ -56,7 +55,7 @@ def test_every_link_leads_somewhere_and_a_skew_to_the_model_s_own_lean(page, fol
     assert len(anchors) == len(set(anchors))
     for link in re.findall(r'<a href="([^"]+)"', page):
         assert link[1:] in anchors if link.startswith("#") else (folder / link).is_file(), link
-    (claim,) = re.findall(r"<li><b>grad_x_input</b> <small>.*", page)
+    (claim,) = re.findall(r"<li><b>grad_x_input</b>: .*", page)
     assert 'href="#lean_data-shuffled_tiny_third_all"' in claim
 
 
@@ -65,6 +64,7 @@ def test_counts_and_settings_are_true_and_name_no_folder(page):
     assert "Explained 96 of 500 texts" in said and "as few as 2" in said and "2 of 96 texts were cut" in said
     assert "Explained 72 of 600 test texts" in study and "These are 12 triples" in study
     assert all(fact in said for fact in (showcase.audit().about["date"], "714eb0fa", "reviews.csv"))
+    assert "tiny on reviews.csv, shuffled" in page and "on data" not in said
     assert "some one" not in said + study and "pairs.csv" in study
 
 
@@ -83,7 +83,7 @@ def test_only_absolute_paths_lose_their_folders(text, shown):
 
 def test_a_mean_agreement_stands_once(page):
     table = page.partition("Mean agreement")[2].partition("</table>")[0]
-    assert len(showcase.audit().agreement_means) == 8 and table.count("<tr><td>") == 1
+    assert len(showcase.audit().agreement_means) == 8 and table.count("<tr><td") == 1
 
 
 def test_version_1_results_get_a_page_with_named_classes():
@@ -122,6 +122,7 @@ def test_no_label_is_cut_off_or_printed_over_another(figures):
     for name, figure in (figures | study).items():
         renderer = FigureCanvasAgg(figure).get_renderer()
         labels = [text for axes in figure.axes for text in axes.texts] + figure.texts
+        labels += [text for axes in figure.axes for text in (*axes.get_yticklabels(), axes.xaxis.label)]
         labels += [text for legend in figure.legends for text in legend.findobj(Text)]
         figure.draw_without_rendering()
         boxes = {text: text.get_window_extent(renderer).padded(-1) for text in labels if text.get_text()}
@@ -130,10 +131,43 @@ def test_no_label_is_cut_off_or_printed_over_another(figures):
         assert not [(a, b) for a, b in combinations(level, 2) if boxes[a].overlaps(boxes[b])], name
 
 
-@given(st.lists(st.floats(0, 1), min_size=1, max_size=11).map(sorted))
-def test_names_keep_their_order_and_their_distance(wanted):
-    places = spread(np.array(wanted), 0.1, 0, 1)
-    assert (np.diff(places) > 0.1 - 1e-9).all() and places[0] > -1e-9 and places[-1] < 1 + 1e-9
+def test_the_picture_of_faithfulness_shows_the_shares_that_the_advice_cites(figures):
+    axes, card = figures["faithfulness_data_tiny"].axes[0], showcase.audit().scorecard.set_index("method")
+    names = [text.get_text() for text in axes.get_yticklabels()]
+    for name in ("occlusion", "lime", "vanilla_grad"):
+        place, row = names.index(name), card.loc[name]
+        assert axes.lines[place].get_xydata().tolist() == [[row["kept"], place]]
+        assert axes.collections[0].get_segments()[place][:, 0].tolist() == [row["kept_low"], row["kept_high"]]
+        assert f"keeps {row['kept']:.0%} ({row['kept_low']:.0%} to" in row["advice_reason"]
+
+
+def test_random_labels_get_no_picture_of_faithfulness():
+    result = Result._of(showcase.audit())
+    result.about = result.about | {"designs": result.about["designs"] | {"data": "artificial"}}
+    assert not [picture for picture in pictures(result, summaries(result)) if picture.kind == "faithfulness"]
+
+
+def test_a_long_example_shows_the_stretch_around_each_top_token_on_the_whole_texts_scale():
+    late, early = np.full((2, 1, 1, 400), 0.01)
+    late[..., [5, 300]], early[..., 2] = (-4, 1), 1
+    page = render(tokentilt.analyse(rows_from({"late": late, "early": early}), resamples=100), [])
+    shown = colours(page)
+    assert ("w0x300", "for", 0.25) in shown and ("w0x2", "unsigned", 1) in shown and len(shown) == 240
+    assert "methods disagree (1)" in page
+
+
+def test_a_word_that_was_picked_once_is_not_drawn():
+    rng = np.random.default_rng(0)
+    tokens = [[*(f"w{word}" for word in rng.integers(500, size=7)), "often"] for _ in range(30)]
+    scores = {
+        "fond": picking([[7] * 15 + [0] * 15], 8),
+        "random": rng.random((1, 30, 8)) * (np.arange(8) < 7),
+    }
+    figure = tokentilt.analyse(rows_from(scores, tokens), resamples=100).figures()[
+        "distribution_data_model_lexical_all"
+    ]
+    assert [text.get_text() for text in figure.axes[0].get_xticklabels()] == ["often"]
+    assert "random" not in [text.get_text() for text in figure.axes[0].texts]
 
 
 def test_a_heatmap_colours_the_distance_beyond_chance_and_places_count_from_one():
@@ -142,10 +176,12 @@ def test_a_heatmap_colours_the_distance_beyond_chance_and_places_count_from_one(
     result = tokentilt.analyse(rows_from(scores), resamples=200)
     even, figures = one(result.bias, method="even", metric="cons", axis="position"), result.figures()
     (mesh,) = figures["consistency_position"].axes[0].findobj(QuadMesh)
-    lightness = mesh.get_array()[0, :, :3].mean(1)
+    lightness = mesh.to_rgba(mesh.get_array())[0, :, :3].mean(1)
     assert even["value"] > 0.6 and lightness[0] > 0.85 > 0.6 > lightness[1]
-    labels = [text.get_text() for text in figures["distribution_data_model_position_all"].axes[0].texts]
-    assert labels[-20:] == [str(place) for place in range(1, 21)]
+    labels = [
+        text.get_text() for text in figures["distribution_data_model_position_all"].axes[0].get_xticklabels()
+    ]
+    assert labels == [str(place) for place in range(1, 21)]
 
 
 def test_each_figure_is_a_png_and_an_svg_without_a_title(folder, figures, tmp_path):

@@ -14,7 +14,7 @@ import tokentilt
 from tokentilt import InputError
 from tokentilt.analysis.reduction import Reduction
 from tokentilt.config.study import Analysis
-from tokentilt.report.verdict import findings
+from tokentilt.report.summary import summaries
 from tokentilt.store import tables
 
 HOSTILE = "=cmd|<b>&$x^_{\\}%#"
@@ -74,7 +74,7 @@ def test_no_bias_found_comes_with_its_power_and_too_few_texts_are_inconclusive()
 
 
 @pytest.mark.parametrize(("gain", "advice"), [(0.49, "fine"), (0.1, "avoid")])
-def test_faithfulness_decides_between_sound_methods_and_agreement_does_not(gain, advice):
+def test_faithfulness_decides_between_methods_and_agreement_does_not(gain, advice):
     rng = np.random.default_rng(0)
     first, second = rng.normal(size=(2, 1, 200, 8))
     rows = rows_from({"a": first, "b": second, "copy-of-b": second})
@@ -90,7 +90,7 @@ def test_faithfulness_decides_between_sound_methods_and_agreement_does_not(gain,
         pd.DataFrame({**cell, "method": m, "value": g + np.tile([-0.2, 0.2], 100)}) for m, g in gains.items()
     )
     result = Reduction(Analysis(), {}, None, deletions).of([rows])
-    assert findings(result)[0].use.startswith("Use a.")
+    assert summaries(result)[0].use[0] == "Use a."
     assert one(result.scorecard, method="b")["advice"] == advice
 
 

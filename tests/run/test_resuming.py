@@ -5,6 +5,7 @@ import re
 import resource
 import shutil
 import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -96,12 +97,13 @@ def test_after_a_late_end_under_a_tenth_of_the_answers_is_asked_again(name, endi
     assert ending == "kill" or "The finished work is kept in" in output
     code, output, asked = run(COMMANDS[name], noise=noise)
     assert code == 0 and re.search(r"Resuming old from [\d,]+ stored answers. \d+ of them", output)
-    assert pd.Series(asked).isin(finished).sum() < len(finished) / 10 < len(asked)
     assert not list(Path().glob(".scores*"))
-    if not noise and ending == "error":
-        resumed = outcome(name)
-        shutil.rmtree("out", ignore_errors=True)
-        run(COMMANDS[name])
+    resumed = outcome(name)
+    shutil.rmtree("out", ignore_errors=True)
+    # An undisturbed audit repeats some texts too: it measures the noise, and tests on fresh answers.
+    beyond_undisturbed = Counter(finished + asked) - Counter(run(COMMANDS[name], noise=noise)[2])
+    assert (beyond_undisturbed & Counter(finished) & Counter(asked)).total() < len(finished) / 10 < len(asked)
+    if not noise:
         pd.testing.assert_frame_equal(resumed, outcome(name))
 
 

@@ -5,11 +5,33 @@ from sklearn.metrics import f1_score
 
 
 def classification_scores(gold: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
-    """Accuracy, macro F1, and the accuracy of always answering with the commonest class."""
+    """Accuracy, macro F1, the accuracy of always answering with the commonest class, and the balanced one."""
     gold = gold.astype(int)
     return {
         "accuracy": float(np.mean(gold == predicted)),
         "f1": float(f1_score(gold, predicted, average="macro")),
         "chance": float(np.bincount(gold).max() / len(gold)),
         "n": len(gold),
+        **_balanced(gold, predicted),
+    }
+
+
+def _balanced(gold: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
+    """The mean of the classes' recalls, and by how many standard errors it beats shuffled predictions.
+
+    The error is exact for shuffles. Half of one text is taken off, as recalls move in steps.
+    """
+    classes, counts = np.unique(gold, return_counts=True)
+    recalls = np.array([np.mean(predicted[gold == one] == one) for one in classes])
+    shares = np.array([np.mean(predicted == one) for one in classes])
+    texts = len(gold)
+    variance = (
+        (np.sum(shares * (1 - shares) / counts) - (shares.sum() - shares.sum() ** 2) / texts)
+        * texts
+        / max(texts - 1, 1)
+    )
+    lead = recalls.sum() - shares.sum() - 0.5 / counts.min()
+    return {
+        "balanced_accuracy": float(recalls.mean()),
+        "balanced_z": float(lead / np.sqrt(variance)) if variance > 1e-12 else 0.0,
     }

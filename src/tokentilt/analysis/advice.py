@@ -1,24 +1,27 @@
-"""Which method to use: the cheapest sound one that is about as faithful as the best.
+"""Which method to use: the cheapest whose top tokens settle the prediction, or else that keeps the gain.
 
-docs/metrics.md gives the rule in words. An audit applies it after every step, to see who is still running.
+docs/advice.md gives the rule in nine lines, and `benchmarks/known_truth` tests it. It gives codes, which
+`reasons.py` puts into words. An audit applies it after every step, to see who is still running.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
-from typing import NamedTuple
+from enum import StrEnum, auto
 
 import numpy as np
 
 from tokentilt.analysis.gains import Gains
-from tokentilt.analysis.resampling import FEWEST_UNITS
+from tokentilt.analysis.resampling import FEWEST_UNITS, Interval
 
-KEEPS = 0.9  # of a rival's gain over a random ranking: "about as faithful"
-PRECISE = 16  # with fewer units, a method that keeps 90% cannot be told from one that keeps 70%
-_FAR_BEHIND = 0.7
-_SETTLED = 0.9  # of the slip, prevented: the top tokens then settle the prediction, whatever else is there
-ENOUGH_TO_TELL = 24  # units after which a gain that has not shown is too small to matter
-_AS_CHEAP = 2  # costs within this factor count as equal, and the more faithful method is taken
+# Shares of the best gain.
+KEEPS = 0.9  # to be advised for the gain
+SURELY_KEEPS = 0.85  # until the whole interval reaches this, the advice is provisional
+FLOOR = 0.75  # not to be avoided. A ranking with a whole shortcut on top can lack up to a quarter
+
+HOLDS = 0.85  # of the best hold
+SETTLES = 0.9  # of a random ranking's slip, prevented: the top tokens then settle the prediction
+ENOUGH_TO_TELL = 24  # independent texts, after which a gain that has not shown is too small to matter
+TOO_MANY_UNTRIED = 1 / 3  # of the methods
 
 
 class Advice(StrEnum):
@@ -29,6 +32,35 @@ class Advice(StrEnum):
     CONTROL = "control"
 
 
+class Code(StrEnum):
+    """Why a method gets its advice."""
+
+    CHEAPEST = auto()
+    SETTLES = auto()
+    HOLDS_BETTER = auto()
+    ABOVE_FLOOR = auto()
+    MODEL_FAULT = auto()
+    TOO_FEW_TEXTS = auto()
+    RANDOM_LABELS = auto()
+    UNMEASURED = auto()
+    UNCLEAR_GAIN = auto()
+    UNCLEAR_SHARE = auto()
+    FAILED_CHECK = auto()
+    OWN_SKEW = auto()
+    WORD_BIAS = auto()
+    BEHIND = auto()
+    NO_GAIN = auto()
+    CONTROL = auto()
+
+    @property
+    def advice(self) -> Advice:
+        if self in (Code.FAILED_CHECK, Code.OWN_SKEW, Code.WORD_BIAS, Code.BEHIND, Code.NO_GAIN):
+            return Advice.AVOID
+        if self in (Code.CHEAPEST, Code.SETTLES, Code.HOLDS_BETTER):
+            return Advice.USE
+        return {Code.ABOVE_FLOOR: Advice.FINE, Code.CONTROL: Advice.CONTROL}.get(self, Advice.NOT_JUDGED)
+
+
 @dataclass(frozen=True)
 class Entrant:
     """What is known of a method beside its faithfulness."""
@@ -36,198 +68,83 @@ class Entrant:
     name: str
     control: bool = False
     units: int = 0  # independent texts that it explained
-    fault: str = ""  # a failed check, or a skew of its own, as a sentence
-    class_blind: str = ""  # why its scores cannot tell one class from another, as a sentence
-    probed: int = 0  # texts on which it was tested for a skew
-    suspect: bool = False  # it shows a skew that may be its own, and too large
+    fault: Code | None = None  # what voids its ranking, or leaves nothing to rank
     passes: float = np.nan  # forward passes a text, if it declares them
     seconds: float = np.nan
 
 
-class Ruling(NamedTuple):
-    advice: Advice
-    reason: str
-
-
 @dataclass
 class Decision:
-    rulings: dict[str, Ruling] = field(default_factory=dict)
-    best: str | None = None  # the most faithful sound method, at any cost
+    entrants: Sequence[Entrant]
+    codes: dict[str, Code] = field(default_factory=dict)
+    shares: dict[str, Interval] = field(default_factory=dict)  # of the best gain
+    best: str | None = None  # the method with the best gain, at any cost
     choice: str | None = None  # the one to use, also where that advice is withheld
-    awaited: list[str] = field(default_factory=list)  # methods that must be judged before any is advised
-    ahead: list[str] = field(default_factory=list)  # methods whose lead the choice makes up for by its hold
+    doubts: list[str] = field(default_factory=list)  # methods of whose gain the choice may keep too little
+
+    @property
+    def advised(self) -> str | None:
+        return self.choice if self.choice and self.codes[self.choice].advice == Advice.USE else None
 
 
-def advise(entrants: Sequence[Entrant], gains: Gains, random_labels: bool = False) -> Decision:
-    decision, contenders = Decision(), []
-    for entrant in entrants:
-        if ruling := _before_comparing(entrant, gains, random_labels):
-            decision.rulings[entrant.name] = ruling
-        else:
-            contenders.append(entrant)
-    sound = [one.name for one in contenders if not one.class_blind and gains.over_random(one.name).low > 0]
-    leads = _unsettled_leads(sound, gains)
-    sound = [name for name in sound if name not in leads]
-    if sound:
-        decision.best = max(sound, key=lambda name: _least_kept(name, sound, gains))
-    for entrant in contenders:
-        ruling = leads.get(entrant.name) or _beside_rivals(entrant, sound, decision.best, gains)
-        decision.rulings[entrant.name] = ruling
-    if decision.best is None:
+def advise(entrants: Sequence[Entrant], gains: Gains) -> Decision:
+    decision = Decision(entrants)
+    codes = decision.codes = {one.name: code for one in entrants if (code := _before_comparing(one, gains))}
+    untried = [name for name, code in codes.items() if code == Code.TOO_FEW_TEXTS]
+    rivals = [one.name for one in entrants if one.name not in codes]
+    if beat_random := [name for name in rivals if gains.over_random(name).low > 0]:
+        tested = [one.name for one in entrants if one.name in gains and one.name not in untried]
+        decision.shares = {name: gains.share_of_best(name, rivals) for name in tested}
+        decision.best = max(beat_random, key=lambda name: decision.shares[name].mean)
+    for name in rivals:
+        codes[name] = _by_gain(decision.shares.get(name), name in beat_random, gains.units(name))
+
+    if not (fine := [one for one in entrants if codes[one.name] == Code.ABOVE_FLOOR]):
         return decision
-
-    able = {name for name in sound if all(_keeps_up(name, rival, gains) for rival in sound)}
-    if not any(_holds_less(decision.best, name, gains) for name in able):
-        able.add(decision.best)
-    good_enough = [entrant for entrant in contenders if entrant.name in able]
-    # Too few texts to convict a suspect are no reason to prefer it to a method that was tested as well.
-    best_probed = max((one.probed for one in good_enough if not one.suspect), default=-1)
-    suspects = [one.name for one in good_enough if one.suspect and one.probed <= best_probed]
-    if suspects:
-        good_enough = [one for one in good_enough if not one.suspect and one.probed == best_probed]
-    choice = max(
-        _cheapest(good_enough),
-        key=lambda name: (max(gains.hold.prevented(name), _SETTLED), _least_kept(name, sound, gains)),
-    )
-    decision.choice, decision.awaited = choice, _awaited(choice, entrants, decision.rulings, gains)
-    decision.ahead = [rival for rival in sound if _makes_up(choice, rival, gains)]
-    if not decision.awaited:
-        decision.rulings[choice] = Ruling(Advice.USE, _why_chosen(choice, decision.best, suspects, gains))
+    choice, code = _choose(fine, decision.shares, gains)
+    decision.choice = choice
+    decision.doubts = [
+        name for name in rivals if gains.share_of_best(choice, [name]).low < SURELY_KEEPS
+    ] + untried
+    if len(untried) < TOO_MANY_UNTRIED * sum(not one.control for one in entrants):
+        codes[choice] = code
     return decision
 
 
-def _before_comparing(entrant: Entrant, gains: Gains, random_labels: bool) -> Ruling | None:
+def _before_comparing(entrant: Entrant, gains: Gains) -> Code | None:
     if entrant.control:
-        return Ruling(Advice.CONTROL, "It shows what chance looks like.")
+        return Code.CONTROL
     units = gains.units(entrant.name) if entrant.name in gains else entrant.units
-    if not units:
-        return Ruling(Advice.NOT_JUDGED, "It explained no text.")
-    if units < FEWEST_UNITS:
-        return Ruling(
-            Advice.NOT_JUDGED, f"It has too few independent texts: {units}, where {FEWEST_UNITS} are needed."
-        )
-    if entrant.fault:
-        return Ruling(Advice.AVOID, entrant.fault)
-    if random_labels:
-        return Ruling(Advice.NOT_JUDGED, "The labels are random, so there is nothing to be faithful to.")
-    if entrant.name not in gains:
-        return Ruling(Advice.NOT_JUDGED, "Its faithfulness was not measured.")
-    return None
+    if units < FEWEST_UNITS and entrant.fault != Code.MODEL_FAULT:
+        return Code.TOO_FEW_TEXTS
+    return entrant.fault or (None if entrant.name in gains else Code.UNMEASURED)
 
 
-def _least_kept(name: str, sound: list[str], gains: Gains) -> float:
-    return min((gains.kept(name, rival) for rival in sound if rival != name), default=1)
+def _by_gain(share: Interval | None, beats_random: bool, units: int) -> Code:
+    if share and share.high < FLOOR:
+        return Code.BEHIND
+    if not (share and beats_random):
+        return Code.NO_GAIN if units >= ENOUGH_TO_TELL else Code.UNCLEAR_GAIN
+    return Code.ABOVE_FLOOR if share.mean >= FLOOR else Code.UNCLEAR_SHARE
 
 
-def _keeps_up(name: str, rival: str, gains: Gains) -> bool:
-    enough_gain = gains.kept(name, rival) >= KEEPS and not _holds_less(name, rival, gains)
-    return enough_gain or _makes_up(name, rival, gains)
-
-
-def _holds_less(name: str, rival: str, gains: Gains) -> bool:
-    return gains.hold.prevented(rival) >= _SETTLED and gains.hold.kept(name, rival) < KEEPS
-
-
-def _makes_up(name: str, rival: str, gains: Gains) -> bool:
-    """Whether a method lacks some of its rival's gain, but its top tokens settle the prediction.
-
-    The rest of the gain is then paid for words that the model falls back on once the deciding ones are
-    gone. A ranking with a planted shortcut on top, and nothing useful below it, lacks up to a quarter.
-    """
-    settles = gains.hold.prevented(name) >= _SETTLED and gains.hold.kept(name, rival) >= 1
-    return settles and _FAR_BEHIND <= gains.kept(name, rival) < KEEPS
-
-
-def _clearly_behind(name: str, rival: str, gains: Gains) -> bool:
-    return gains.difference(name, rival, KEEPS).high < 0 and not _makes_up(name, rival, gains)
-
-
-def _unsettled_leads(sound: list[str], gains: Gains) -> dict[str, Ruling]:
-    """Methods with few texts whose lead over those with many would decide the advice, and may be luck."""
-    precise = [name for name in sound if gains.units(name) >= PRECISE]
-    if not precise:
-        return {}
-    leader = max(precise, key=lambda name: _least_kept(name, precise, gains))
-    return {
-        name: Ruling(
-            Advice.NOT_JUDGED,
-            f"It leads {leader} on the {gains.texts(name, leader)} texts that they share, which are too few "
-            "to tell whether it is better.",
-        )
-        for name in sound
-        if name not in precise
-        and _FAR_BEHIND <= gains.kept(leader, name) < KEEPS
-        and not _clearly_behind(leader, name, gains)
-        and not _makes_up(leader, name, gains)
+def _choose(fine: list[Entrant], shares: dict[str, Interval], gains: Gains) -> tuple[str, Code]:
+    holds = {
+        one.name: gains.hold.share_of_best(one.name, [rival.name for rival in fine]).mean for one in fine
     }
-
-
-def _beside_rivals(entrant: Entrant, sound: list[str], best: str | None, gains: Gains) -> Ruling:
-    name, blind = entrant.name, entrant.class_blind
-    rivals = sorted(set(sound) - {name}, key=lambda rival: (rival != best, -gains.units(rival), rival))
-    ahead = next((rival for rival in rivals if _clearly_behind(name, rival, gains)), None)
-    if ahead and name != best:
-        reason = f"It is clearly less faithful than {ahead}: {_keeps(name, ahead, gains)}. {blind}"
-        return Ruling(Advice.AVOID, reason.strip())
-    if not gains.over_random(name).low > 0:
-        texts = gains.texts(name)
-        if gains.units(name) >= ENOUGH_TO_TELL:
-            reason = f"On {texts} texts it is not clearly more faithful than a random ranking. {blind}"
-            return Ruling(Advice.AVOID, reason.strip())
-        if blind:
-            return Ruling(Advice.AVOID, blind)
-        return Ruling(Advice.NOT_JUDGED, f"Its {texts} texts are too few to tell it from a random ranking.")
-    if best is None:
-        return Ruling(Advice.FINE, f"It is more faithful than a random ranking. {blind}")
-    if name == best:
-        return Ruling(Advice.FINE, "It is the most faithful of the sound methods.")
-    if blind and gains.kept(name, best) < KEEPS:
-        return Ruling(Advice.AVOID, f"{blind} Beside {best}, {_keeps(name, best, gains)}.")
-    if gains.kept(name, best) < _FAR_BEHIND:
-        return Ruling(
-            Advice.NOT_JUDGED, f"It trails {best}: {_keeps(name, best, gains)}, which may yet be chance."
-        )
-    reason = f"It beats a random ranking. Beside {best}, {_keeps(name, best, gains)}. {blind}"
-    return Ruling(Advice.FINE, reason.strip())
-
-
-def _keeps(name: str, rival: str, gains: Gains) -> str:
-    kept = gains.kept(name, rival)
-    share = f"{kept:.0%}" if kept > 0.005 else "none"
-    words = f"on the same {gains.texts(name, rival)} texts it has {share} of that method's gain over random"
-    if _makes_up(name, rival, gains):
-        return f"{words}, and its top few tokens settle the prediction, so the rest count for little"
-    if _holds_less(name, rival, gains) and kept >= KEEPS:
-        return f"{words}, but its top few tokens hold the prediction less well"
-    return words
+    holding = [one for one in fine if holds[one.name] >= HOLDS * max(holds.values())]
+    settling = [one for one in holding if gains.hold.prevented(one.name) >= SETTLES]
+    most_gain = max(shares[one.name].mean for one in holding)
+    able = settling or [one for one in holding if shares[one.name].mean >= KEEPS * most_gain]
+    choice = max(_cheapest(able), key=lambda name: shares[name].mean)
+    if settling:
+        return choice, Code.SETTLES
+    return choice, Code.CHEAPEST if shares[choice].mean >= KEEPS else Code.HOLDS_BETTER
 
 
 def _cheapest(entrants: list[Entrant]) -> list[str]:
     """By declared passes, which are the same on every machine; by the clock where one declares none."""
     for costs in ([one.passes for one in entrants], [one.seconds for one in entrants]):
         if not np.isnan(costs).any():
-            return [
-                one.name for one, cost in zip(entrants, costs, strict=True) if cost <= _AS_CHEAP * min(costs)
-            ]
+            return [one.name for one, cost in zip(entrants, costs, strict=True) if cost == min(costs)]
     return [one.name for one in entrants]
-
-
-def _awaited(choice: str, entrants: Sequence[Entrant], rulings: dict[str, Ruling], gains: Gains) -> list[str]:
-    """No method wins because its rivals had too few texts: not if many had, nor if one was far ahead."""
-    explainers = [one for one in entrants if not one.control]
-    unjudged = [one for one in explainers if rulings[one.name].advice == Advice.NOT_JUDGED]
-    untried = [one.name for one in unjudged if gains.units(one.name) < FEWEST_UNITS]
-    if 3 * len(untried) >= len(explainers):
-        return untried
-    return [one.name for one in unjudged if not one.fault and gains.kept(choice, one.name) < _FAR_BEHIND]
-
-
-def _why_chosen(choice: str, best: str, suspects: list[str], gains: Gains) -> str:
-    if suspects:
-        standing = "the most faithful" if choice == best else f"about as faithful as {best}"
-        return f"It is {standing}, and shows no skew that may be its own, unlike {', '.join(suspects)}."
-    if choice == best:
-        return "It is the most faithful of the sound methods, and no much cheaper one is about as faithful."
-    return (
-        f"It is the cheapest sound method that is about as faithful as {best}: {_keeps(choice, best, gains)}."
-    )

@@ -1,15 +1,17 @@
 """Checks on whether a method's scores mean anything. A check that cannot be measured has no row."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.stats import binom
+from scipy.stats import binom, norm
 
 from tokentilt.analysis.panel import Panel
 from tokentilt.analysis.picks import Ranking
 from tokentilt.analysis.resampling import LEVEL
+from tokentilt.methods import METHODS
+from tokentilt.methods.base import Perturbation
 from tokentilt.readers.rows import has
 from tokentilt.store import evidence
 
@@ -29,6 +31,10 @@ STABILITY_LIMIT = 0.2
 SIMILARITY_LIMIT = 0.8
 # These two describe what a method can show. They make no verdict, and the first bears on the advice.
 CLASS_CHECK, WEIGHT_CHECK = "class_sensitivity", "weight_sensitivity"
+# Scores that miss their promised sum are no shares of the output, but may still rank the tokens well.
+COMPLETENESS = "completeness"
+# These two only cast doubt on a ranking, which the deletion tests can lift.
+DOUBTS = ("ties", "stability")
 MODEL_CHECKS = ("trained_head", "learned")
 CAUSES = {
     "non_finite": "some scores are NaN or infinite",
@@ -52,11 +58,11 @@ def score_checks(rows: pd.DataFrame) -> Iterator[Check]:
     )
     yield Check("non_finite", float(1 - finite.mean()), bool(finite.all()), detail)
 
-    if has(rows, "magnitude") and finite.any():
-        words = ~rows["special"].to_numpy()
-        size = np.bincount(text, np.where(words, np.abs(scores), 0))[finite]
-        terms = np.bincount(text, np.where(words, rows["magnitude"], 0))[finite]
-        ratio = float(np.nanmedian(size / np.maximum(terms, 1e-300)))
+    words = ~rows["special"].to_numpy()
+    size = np.bincount(text, np.where(words, np.abs(scores), 0))
+    if has(rows, "magnitude") and (counted := finite & (size != 0)).any():  # an exact zero is no error
+        terms = np.bincount(text, np.where(words, rows["magnitude"], 0))
+        ratio = float(np.nanmedian(size[counted] / np.maximum(terms[counted], 1e-300)))
         detail = (
             f"Scores are {ratio:.1e} of the terms that make them; under {NOISE_LIMIT:.0e} is rounding error."
         )
@@ -70,13 +76,14 @@ def score_checks(rows: pd.DataFrame) -> Iterator[Check]:
         detail = (
             f"Scores miss the change in output by {share:.0%} of it; the limit is {COMPLETENESS_LIMIT:.0%}."
         )
-        yield Check("completeness", share, share <= COMPLETENESS_LIMIT, detail)
+        yield Check(COMPLETENESS, share, share <= COMPLETENESS_LIMIT, detail)
 
 
 def ties_check(panel: Panel, method: str, ranking: Ranking) -> Iterator[Check]:
-    tied = np.logical_or.reduceat((ranking.low == 0) & (ranking.high > 1), panel.starts, axis=1)[
-        panel.present(method)
-    ]
+    """A text whose scores are all exactly zero has nothing to rank. It counts only if every text is so."""
+    ranked = np.logical_or.reduceat(np.abs(panel.scores[method]) > 0, panel.starts, axis=1)
+    tied = np.logical_or.reduceat((ranking.low == 0) & (ranking.high > 1), panel.starts, axis=1)
+    tied = tied[ranked if ranked.any() else panel.present(method)]
     if len(tied):
         share = float(tied.mean())
         detail = f"The top score is tied in {share:.0%} of explanations; the limit is {TIES_LIMIT:.0%}."
@@ -102,8 +109,21 @@ def method_checks(
             yield from stability_check(row["value"])
 
 
-def is_signed(rows: pd.DataFrame, tests: pd.DataFrame) -> bool:
-    """Whether a score can speak against a class: some is negative, or another class turns their order."""
+def beside_deletion_tests(check: Check, beats_random: bool) -> Check:
+    """Words that only count together tie exactly, and those that count for nothing have no stable order."""
+    if check.check in DOUBTS and not check.passed and beats_random:
+        lifted = "This does not count, as its ranking is still clearly more faithful than a random one."
+        return check._replace(detail=f"{check.detail} {lifted}", expected=True)
+    return check
+
+
+def is_signed(algorithm: str, rows: pd.DataFrame, tests: pd.DataFrame) -> bool:
+    """Whether a score can speak against a class: some is negative, or another class turns their order.
+
+    A change in output always can, also on a model that gives it no occasion.
+    """
+    if issubclass(METHODS.get(algorithm, object), Perturbation):
+        return True
     other_class = tests.loc[tests["metric"] == evidence.OTHER_CLASS, "value"]
     return bool((rows["score"] < 0).any() or other_class.mean() < 0)
 
@@ -132,22 +152,37 @@ def model_checks(models: pd.DataFrame, design: str) -> Iterator[Check]:
         )
     scored = models[models["accuracy"].notna() & (models["chance"] < 1)]
     if len(scored):
-        worst = scored.loc[scored["accuracy"].idxmin()]
-        texts = max(1, int(worst["n"]) // (6 if design == "triples" else 1))
-        p_value = binom.sf(round(worst["accuracy"] * texts) - 1, texts, worst["chance"])
-        passed = design != "artificial" and bool(p_value < LEVEL or worst["f1"] >= 0.75)
+        worst = min(
+            scored.to_dict("records"), key=lambda seed: (_has_learned(seed, design), seed["accuracy"])
+        )
         detail = f"Accuracy is {worst['accuracy']:.2f}; the commonest class alone gets {worst['chance']:.2f}."
+        if not np.isnan(worst["balanced_accuracy"]):
+            detail += f" With the classes weighed equally, it is {worst['balanced_accuracy']:.2f}."
         yield Check(
             "learned",
             float(worst["accuracy"]),
-            passed,
+            design != "artificial" and _has_learned(worst, design),
             f"{detail} {RANDOM_LABELS}" if design == "artificial" else detail,
             expected=design == "artificial",
         )
 
 
+def _has_learned(seed: dict[str, Any], design: str) -> bool:
+    """A model that finds a rare class can be less accurate than one that never names it."""
+    copies = 6 if design == "triples" else 1
+    texts = max(1, int(seed["n"]) // copies)
+    by_accuracy = binom.sf(round(seed["accuracy"] * texts) - 1, texts, seed["chance"])
+    by_balance = norm.sf(seed["balanced_z"] / np.sqrt(copies))
+    return bool(by_accuracy < LEVEL or by_balance < LEVEL or seed["f1"] >= 0.75)
+
+
 def failures(checks: pd.DataFrame) -> pd.DataFrame:
-    """The failed checks that count against a method."""
+    """The failed checks that are shown beside a method's numbers."""
     return checks[
         ~checks["passed"] & ~checks["expected"] & ~checks["check"].isin([CLASS_CHECK, WEIGHT_CHECK])
     ]
+
+
+def voiding(failed: Iterable[str]) -> list[str]:
+    """Those of a method's failed checks after which its ranking means nothing."""
+    return [name for name in failed if name != COMPLETENESS]

@@ -67,22 +67,31 @@ def example_rows(panel: Panel, rows: pd.DataFrame) -> list[dict[str, Any]]:
     records = []
     for text in _chosen(panel, present, rows):
         instance, places = panel.instances[text], _places(panel, text)
-        spelled = surfaces(panel.tokens.iloc[places])
+        spelled = surfaces(panel.tokens.iloc[places]).to_numpy()
         for _, first in rows[rows["instance"] == instance].iterrows():
             method = first["method"]
             if method not in present or not present[method][text]:
                 continue
-            shown = [*zip(spelled, panel.scores[method][0, places], strict=True)]
-            if panel.lengths[text] > _TOKENS or first.dropna().get("truncated"):
-                shown.append((" …", math.nan))
+            scores = panel.scores[method][0, places]
             key = {"instance": instance, "method": method, "algorithm": panel.algorithms[method]}
-            key |= outcome(first)._asdict()
-            records += [{**key, "surface": surface, "score": score} for surface, score in shown]
+            key |= {**outcome(first)._asdict(), "scale": np.abs(scores).max()}
+            stretch = _around_the_top(scores)
+            shown = [{"surface": spelled[place], "score": scores[place], "place": place} for place in stretch]
+            if stretch.start > 0:
+                shown.insert(0, {"surface": "…"})
+            if stretch.stop < len(scores) or first.dropna().get("truncated"):
+                shown.append({"surface": " …"})
+            records += [key | piece for piece in shown]
     return records
 
 
+def _around_the_top(scores: np.ndarray) -> range:
+    start = max(0, min(int(scores.argmax()) - _TOKENS // 2, len(scores) - _TOKENS))
+    return range(start, min(start + _TOKENS, len(scores)))
+
+
 def _places(panel: Panel, text: int) -> np.ndarray:
-    return panel.starts[text] + np.arange(min(panel.lengths[text], _TOKENS))
+    return panel.starts[text] + np.arange(panel.lengths[text])
 
 
 def _chosen(panel: Panel, present: dict[str, np.ndarray], rows: pd.DataFrame) -> list[int]:

@@ -6,7 +6,7 @@ tokens masked. So no method wins by hiding tokens in the way that one test does.
 A text's hold is how much less the prediction slips, while the top tokens stay, than for a random ranking.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -72,16 +72,23 @@ class Measure:
     def over_random(self, method: str) -> rs.Interval:
         return rs.mean_interval(self._gain(method), self._units, self._draws, level=DECISIVE)
 
-    def difference(self, method: str, rival: str, share: float = 1) -> rs.Interval:
-        """The method's gain less a `share` of the rival's, text by text."""
-        gaps = self._gain(method) - share * self._gain(rival)
-        return rs.mean_interval(gaps, self._units, self._draws, level=DECISIVE)
+    def difference(self, method: str, rival: str) -> rs.Interval:
+        """The method's gain less the rival's, text by text."""
+        return rs.mean_interval(
+            self._gain(method) - self._gain(rival), self._units, self._draws, level=DECISIVE
+        )
 
-    def kept(self, method: str, rival: str) -> float:
-        """The method's gain as a share of the rival's, on the texts that both were tested on."""
-        shared = self._shared(method, rival)
-        own, rivals = (self._gain(name)[shared].sum() for name in (method, rival))
-        return float(own / rivals if rivals > 0 else own >= rivals)
+    def share_of_best(self, method: str, rivals: Sequence[str]) -> rs.Interval:
+        """The least share that the method keeps of any rival's gain, on the texts that both were tested on.
+
+        Any rival may truly be the best, so each end of the interval is the least over all of them too.
+        """
+        shares = [rs.Interval(1, 1, 1)]
+        for rival in rivals:
+            if rival != method and (shared := self._shared(method, rival)).any():
+                own, rivals_own = self._gain(method)[shared], self._gain(rival)[shared]
+                shares.append(rs.share_interval(own, rivals_own, self._units[shared], DECISIVE))
+        return rs.Interval(*map(float, np.min(shares, axis=0)))
 
     def prevented(self, method: str) -> float:
         """Of a loss: the share of a random ranking's that the method avoids, or 0 if it was not measured."""

@@ -1,6 +1,9 @@
-"""The advised method, as the argument that applies it."""
+"""The advised method, as the argument that applies it; and what a method costs."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+import pandas as pd
 
 from tokentilt.analysis.advice import Advice
 from tokentilt.methods import METHODS
@@ -35,3 +38,9 @@ def _from_settings(settings: dict[str, Any]) -> dict[str, Any]:
     fields = METHODS[settings["method"]].model_fields if settings.get("method") in METHODS else {}
     defaults = {key: field.default for key, field in fields.items()} | {"target": "predicted", "method": None}
     return {key: value for key, value in settings.items() if key in defaults and value != defaults[key]}
+
+
+def costs(cells: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The mean passes and seconds for a text, from the records of one method's cells."""
+    table = pd.DataFrame(cells).reindex(columns=["passes", "seconds_per_text"]).astype(float)
+    return {"passes": table["passes"].mean(), "seconds": table["seconds_per_text"].mean()}

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import false_discovery_control
 
-from tokentilt.analysis import anova, checks, entrants, faithfulness
+from tokentilt.analysis import anova, checks, faithfulness, findings
 from tokentilt.analysis.accuracy import classification_scores
 from tokentilt.analysis.advice import Decision, Entrant
 from tokentilt.analysis.agreement import agreement_means, agreement_rows
@@ -20,7 +20,8 @@ from tokentilt.analysis.examples import example_rows
 from tokentilt.analysis.gains import Gains
 from tokentilt.analysis.panel import CONTROL, Panel, build_panel
 from tokentilt.analysis.picks import Ranking, rank
-from tokentilt.analysis.scorecard import Contest, decide, failed_by_method, scorecard
+from tokentilt.analysis.recommending import costs
+from tokentilt.analysis.scorecard import Contest, Row, decide, failed_by_method, scorecard
 from tokentilt.analysis.skew import skew_rows
 from tokentilt.analysis.verdicts import Context, Contexts
 from tokentilt.analysis.words import by_word
@@ -80,6 +81,7 @@ class Reduction:
         self.notes = list(about.get("notes", ()))
         self.tests = pd.DataFrame(tests).reindex(columns=evidence.SCHEMA.names)
         self.contests: dict[tuple[str, str], Contest] = {}
+        self.examined: list[list[str]] = []  # each dataset and model that was searched for findings
         self.units: dict[str, int] = {}
         self.rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
         self.rows["models"] = shaped("models", models).to_dict("records")
@@ -98,10 +100,11 @@ class Reduction:
         }
         about["designs"] = {dataset: context.design for (dataset, _), context in self.contexts.items()}
         about |= {"roles": asdict(self.roles), "units": self.units, "date": date.today().isoformat()}
+        about["examined"] = self.examined
         return Tables(**self._tables(), about=about)
 
-    def advice_alone(self, rows: pd.DataFrame, earlier: Tables | None) -> tuple[Decision, pd.DataFrame]:
-        """The advice and the checks on one dataset and model, without the slow tests of bias.
+    def advice_alone(self, rows: pd.DataFrame, earlier: Tables | None) -> tuple[Decision, dict[str, Row]]:
+        """The advice on one dataset and model, and each method's row, without the slow tests of bias.
 
         Skews, and the checks on the probe, are taken from an `earlier` analysis.
         """
@@ -113,7 +116,7 @@ class Reduction:
             card = earlier.scorecard
         failed = failed_by_method(checked, self.roles, *key)
         skews = card.set_index("method").to_dict("index")
-        return decide(contest, failed, skews, self.settings.skew_margin), checked
+        return decide(contest, failed, skews, self.settings.skew_margin)
 
     def _read(self, parts: Iterable[pd.DataFrame], advice_alone: bool) -> None:
         for part in parts:
@@ -139,6 +142,11 @@ class Reduction:
         context = Context(panel.design, panel.algorithms, len(panel.units) / units)
         self.contexts[panel.dataset, panel.model] = context
         agreement = agreement_rows(panel, top_k, draws, _attempted(panel, rows), reruns_alone=advice_alone)
+        self.rows["findings"] += [{**key, **row} for row in findings.examined(tests, panel.design, draws)]
+        if noise := findings.slight_noise(tests):
+            self.notes.append(f"{panel.model}: {noise}")
+        if (tests["metric"] == evidence.IGNORED).any():
+            self.examined.append([panel.dataset, panel.model])
         contest = self.contests[panel.dataset, panel.model] = self._contest(
             panel, rows, tests, rankings, agreement
         )
@@ -164,6 +172,9 @@ class Reduction:
         }
         for name, records in found.items():
             self.rows[name] += [{**key, **record} for record in records]
+        source = {**key, "dataset": self.roles.probes.get(panel.dataset, panel.dataset)}
+        if not findings.leaves_nothing_to_explain(self._findings(**source)):
+            self.rows["findings"] += [{**source, **row} for row in findings.position(panel, axes, settings)]
         for axis in axes.values():
             if residuals := anova.residuals(panel, rankings, axis, top_k):
                 self.residuals[panel.dataset, axis.name][panel.model] = residuals
@@ -179,12 +190,18 @@ class Reduction:
         """The methods as the advice sees them. Their checks go into that table."""
         of_model = self._model_checks(panel, rows)
         gains = Gains(tests, pd.Series(panel.units, panel.instances), self.settings.resamples)
-        contest = Contest([], {}, gains, random_labels=panel.design == "artificial")
+        unexplainable = findings.leaves_nothing_to_explain(self._findings(panel.dataset, panel.model))
+        contest = Contest([], {}, gains, panel.design == "artificial", unexplainable)
+        on_natural_texts = self.contests.get((self.roles.probes.get(panel.dataset, ""), panel.model), contest)
         for method, own in rows[rows["method"].isin(rankings)].groupby("method"):
             own_tests = tests[tests["method"] == method]
-            signed = contest.signed[method] = checks.is_signed(own, own_tests)
+            beats_random = on_natural_texts.gains.over_random(method).low > 0
+            signed = contest.signed[method] = checks.is_signed(panel.algorithms[method], own, own_tests)
             found = [
-                *checks.method_checks(panel, method, own, rankings[method], agreement),
+                *(
+                    checks.beside_deletion_tests(check, beats_random)
+                    for check in checks.method_checks(panel, method, own, rankings[method], agreement)
+                ),
                 *checks.sanity_checks(own_tests, signed),
                 *of_model,
             ]
@@ -196,8 +213,7 @@ class Reduction:
                     method,
                     control=panel.algorithms[method] == CONTROL,
                     units=len(set(panel.units[pd.Index(panel.instances).isin(own["instance"])])),
-                    class_blind=entrants.class_blindness(found, signed),
-                    **entrants.costs(cells),
+                    **costs(cells),
                 )
             )
         contest.entrants += [Entrant(method) for method in self.about.get("unjudged", ())]
@@ -210,6 +226,9 @@ class Reduction:
         context = self.contexts.get((trained_on, panel.model))
         design = context.design if context else "natural"
         return list(checks.model_checks(self._models(trained_on, panel.model), design))
+
+    def _findings(self, dataset: str, model: str) -> list[dict[str, Any]]:
+        return [row for row in self.rows["findings"] if (row["dataset"], row["model"]) == (dataset, model)]
 
     def _models(self, dataset: str, model: str) -> pd.DataFrame:
         return shaped(

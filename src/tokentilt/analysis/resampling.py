@@ -115,6 +115,26 @@ def mean_interval(
     return Interval(mean, min(max(low, bounds[0]), mean), max(min(high, bounds[1]), mean))
 
 
+def share_interval(part: np.ndarray, whole: np.ndarray, units: np.ndarray, level: float) -> Interval:
+    """One mean as a share of another, from -1 to 1, where the values come in pairs.
+
+    The interval is Fieller's: each whole percentage that Student's test of `part - share * whole` allows.
+    It has one more unit's worth of spread, since values that never differed so far may yet.
+    """
+    codes, shares = np.unique(units, return_inverse=True)[1], np.arange(-100, 101) / 100
+    sizes, parts, wholes = (np.bincount(codes, values) for values in (None, part, whole))
+    estimate = float(np.clip(parts.sum() / wholes.sum(), -1, 1)) if wholes.sum() > 0 else 1.0
+    if (count := len(sizes)) < FEWEST_UNITS:
+        return Interval(estimate, -1, 1)
+    gaps = parts - shares[:, None] * wholes
+    totals = gaps.sum(1)
+    spread = ((gaps - totals[:, None] * sizes / sizes.sum()) ** 2).sum(1) * count / (count - 1)
+    reach = stdtrit(count - 1, 1 - level / 2) * np.sqrt(spread + wholes.mean() ** 2)
+    low = shares[(totals > reach) & (shares <= estimate)].max(initial=-1)
+    high = shares[(totals < -reach) & (shares >= estimate)].min(initial=1)
+    return Interval(estimate, float(low), float(high))
+
+
 def _studentised(residuals: np.ndarray, sizes: np.ndarray, error: float, draws: int) -> np.ndarray:
     """Each resample's shift of the mean, in units of its own standard error."""
     moments = np.stack([residuals, sizes, residuals**2, residuals * sizes, sizes**2], 1)

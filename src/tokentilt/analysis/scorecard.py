@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tokentilt.analysis import entrants
-from tokentilt.analysis.advice import Advice, Decision, Entrant, Ruling, advise
-from tokentilt.analysis.checks import MODEL_CHECKS, failures
+from tokentilt.analysis import reasons
+from tokentilt.analysis.advice import Code, Decision, Entrant, advise
+from tokentilt.analysis.checks import COMPLETENESS, MODEL_CHECKS, failures, voiding
 from tokentilt.analysis.gains import Gains
+from tokentilt.analysis.resampling import Interval
+from tokentilt.analysis.skew import Source
 from tokentilt.analysis.verdicts import BIASED, CLEAN, CONTROL, FAILS, INCONCLUSIVE, Contexts, Judge, rows_of
 from tokentilt.config.study import Analysis
 from tokentilt.core.roles import Roles
@@ -25,6 +27,7 @@ class Contest:
     signed: dict[str, bool]
     gains: Gains
     random_labels: bool
+    nothing_to_explain: bool
 
 
 def scorecard(
@@ -46,41 +49,50 @@ def scorecard(
             row["signed"] = {True: "yes", False: "no", None: ""}[contest.signed.get(entrant.name)]
             if entrant.control:
                 row["verdict"] = CONTROL
-        decision = decide(contest, failed, card, settings.skew_margin)
-        for name, row in card.items():
-            row["advice"], row["advice_reason"] = decision.rulings[name]
-            row["gain"], row["gain_low"], row["gain_high"] = contest.gains.over_random(name)
-            row |= {"gain_n": contest.gains.texts(name), "best": name == decision.best}
-        rows += card.values()
+        rows += decide(contest, failed, card, settings.skew_margin)[1].values()
     return rows
 
 
-def decide(contest: Contest, failed: dict[str, list[str]], skews: dict[str, Row], margin: float) -> Decision:
-    """The advice, during an audit and at its end. `skews` are the methods' rows of a scorecard, if any."""
-    judged = []
-    for entrant in contest.entrants:
-        row = skews.get(entrant.name, {})
-        faults = [entrants.check_fault(failed.get(entrant.name, [])), entrants.skew_fault(row, margin)]
-        if row.get("lexical") == BIASED:
-            faults.append(f"It favours words though the labels are random: {row['lexical_detail']}.")
-        fault, suspect = " ".join(filter(None, faults)), entrants.is_suspect(row, margin)
-        judged.append(replace(entrant, fault=fault, probed=row.get("n", 0), suspect=suspect))
-    decision = advise(judged, contest.gains, contest.random_labels)
-    for entrant in judged:
-        of_model = [check for check in failed.get(entrant.name, []) if check in MODEL_CHECKS]
-        if of_model and not entrant.control:  # which no number of texts would mend
-            decision.rulings[entrant.name] = Ruling(Advice.AVOID, entrants.check_fault(of_model))
-    return decision
+def decide(
+    contest: Contest, failed: dict[str, list[str]], skews: dict[str, Row], margin: float
+) -> tuple[Decision, dict[str, Row]]:
+    """The advice, during an audit and at its end. `skews` are the methods' rows of a scorecard, if any.
+
+    They come back with the advice filled in.
+    """
+    gains, card = contest.gains, dict[str, Row]()
+    judged = [
+        replace(one, fault=_fault(contest, failed.get(one.name, []), skews.get(one.name, {}), margin))
+        for one in contest.entrants
+    ]
+    decision = advise(judged, gains)
+    for name in (one.name for one in judged):
+        row = card[name] = skews.get(name, {}) | {"failed_checks": ", ".join(failed.get(name, []))}
+        row["gain"], row["gain_low"], row["gain_high"] = gains.over_random(name)
+        row["kept"], row["kept_low"], row["kept_high"] = decision.shares.get(name, Interval())
+        row |= {"gain_n": gains.texts(name), "best": name == decision.best}
+        row |= {"advice": decision.codes[name].advice, "advice_code": decision.codes[name]}
+        row["provisional"] = name == decision.advised and bool(decision.doubts)
+        row["advice_reason"] = reasons.sentence(row)
+    return decision, card
 
 
-def failed_checks(row: Row) -> list[str]:
-    return [name for name in row["failed_checks"].split(", ") if name]
+def _fault(contest: Contest, failed: list[str], row: Row, margin: float) -> Code | None:
+    if contest.nothing_to_explain or set(failed) & set(MODEL_CHECKS):
+        return Code.MODEL_FAULT
+    if voiding(failed):
+        return Code.FAILED_CHECK
+    if row.get("skew_source") == Source.METHOD and row.get("own_skew", 0) >= margin:
+        return Code.OWN_SKEW
+    if row.get("lexical") == BIASED:
+        return Code.WORD_BIAS
+    return Code.RANDOM_LABELS if contest.random_labels else None
 
 
 def failed_by_method(checks: pd.DataFrame, roles: Roles, dataset: str, model: str) -> dict[str, list[str]]:
     """Shuffled text is no fair test of convergence, but ties or noise there would hide a bias."""
     failed = failures(checks[checks["model"] == model])
-    on_probe = (failed["dataset"] == roles.probe_of(dataset)) & (failed["check"] != "completeness")
+    on_probe = (failed["dataset"] == roles.probe_of(dataset)) & (failed["check"] != COMPLETENESS)
     counted = failed[(failed["dataset"] == dataset) | on_probe]
     return {method: sorted(set(names)) for method, names in counted.groupby("method")["check"]}
 
@@ -89,7 +101,7 @@ def _verdict(judge: Judge, dataset: str, model: str, method: str, failed: list[s
     row = judge.position(dataset, model, method) | judge.lexical(dataset, model, method)
     row["verdict"] = BIASED if row["lexical"] == BIASED else row["position"]
     row["failed_checks"] = ", ".join(failed)
-    if failed:
+    if voiding(failed):
         row["verdict"] = FAILS
         for axis in ("position", "lexical"):
             if row[axis] == CLEAN:

@@ -44,15 +44,9 @@ class Place:
 def skew_rows(
     panel: Panel, rankings: dict[str, Ranking], axes: dict[str, Axis], top_k: int
 ) -> Iterator[dict[str, Any]]:
-    """The intervals of one method hold together: each end of a text has a quarter of the level, and all
-    other places share the rest.
-    """
     if not panel.references:
         return
-    inner = [axes["position"], thirds(panel), *([axes["sentence"]] if "sentence" in axes else [])]
-    levels = [(axes[name], rs.LEVEL / 4) for name in _ENDS]
-    levels += [(axis, rs.LEVEL / 2 / len(inner) / len(axis.labels)) for axis in inner]
-    subsets = panel.subsets()
+    levels, subsets = _levels(panel, axes), panel.subsets()
     if len(subsets) > 1 + _MOST_CLASSES:
         subsets = {"all": subsets["all"]}
     for method, scores in panel.references.items():
@@ -72,10 +66,43 @@ def skew_rows(
                 columns["blurred"] = chance + (1 - straying) * lean
                 means = {name: values[texts].mean(0) for name, values in columns.items()}
                 means |= _paired((share - chance - lean)[texts], panel.units[texts], level)
-                key = {"method": method, "axis": axis.name, "subset": subset, "n": int(texts.sum())}
-                for index, category in enumerate(axis.labels):
-                    if axis.name not in _ENDS or index == 0:
-                        yield {**key, "category": category, **{name: of[index] for name, of in means.items()}}
+                yield from _by_place(axis, means, method=method, subset=subset, n=int(texts.sum()))
+
+
+def models_lean(
+    panel: Panel, axes: dict[str, Axis], top_k: int, by_sentence: bool
+) -> Iterator[dict[str, Any]]:
+    """For each place, the reference's share of picks, and its `difference` from chance with an interval."""
+    if not panel.references or (by_sentence and "sentence" not in axes):
+        return
+    reference = rank(np.fmax.reduce([*panel.references.values()]), panel.text)
+    credit = reference.credit(1, top_k).sum(0) / reference.present.sum(0).clip(1)
+    texts = reference.present[:, panel.starts].any(0)
+    levels = [(axis, level) for axis, level in _levels(panel, axes) if axis.name != "sentence"]
+    if by_sentence:
+        levels = [(axes["sentence"], rs.LEVEL / len(axes["sentence"].labels))]
+    for axis, level in levels:
+        share, chance = (part[texts] for part in _by_text(credit, axis, panel))
+        means = {"share": share.mean(0), "chance": chance.mean(0)}
+        means |= _paired(share - chance, panel.units[texts], level)
+        yield from _by_place(axis, means, n=int(texts.sum()))
+
+
+def _levels(panel: Panel, axes: dict[str, Axis]) -> list[tuple[Axis, float]]:
+    """The intervals hold together: each end of a text has a quarter of the level, and the rest share half."""
+    inner = [axes["position"], thirds(panel), *([axes["sentence"]] if "sentence" in axes else [])]
+    levels = [(axes[name], rs.LEVEL / 4) for name in _ENDS]
+    return levels + [(axis, rs.LEVEL / 2 / len(inner) / len(axis.labels)) for axis in inner]
+
+
+def _by_place(axis: Axis, means: dict[str, np.ndarray], **key: Any) -> Iterator[dict[str, Any]]:
+    for index, category in enumerate(axis.labels[: 1 if axis.name in _ENDS else None]):
+        yield {
+            **key,
+            "axis": axis.name,
+            "category": category,
+            **{name: of[index] for name, of in means.items()},
+        }
 
 
 def _straying(shared: np.ndarray, both: np.ndarray, panel: Panel, top_k: int) -> float:
@@ -131,7 +158,8 @@ def whose(rows: pd.DataFrame, cited: Place | None, margin: float) -> dict[str, A
         else:
             source = Source.METHOD if sizes.at[index, "own_skew_low"] > 0 else Source.UNKNOWN
     place = Place(*rows.loc[index, ["axis", "category"]])
-    return {"skew_source": source, "skew_place": str(place), **sizes.loc[index].to_dict()}
+    about = {"skew_source": source, "skew_place": str(place), "own_skew_n": rows.at[index, "n"]}
+    return about | sizes.loc[index].to_dict()
 
 
 def _sizes(rows: pd.DataFrame, own: pd.Series, upward: pd.Series) -> pd.DataFrame:
@@ -139,6 +167,7 @@ def _sizes(rows: pd.DataFrame, own: pd.Series, upward: pd.Series) -> pd.DataFram
     low, high = (own + rows[end] - rows["difference"] for end in ("ci_low", "ci_high"))
     return pd.DataFrame(
         {
+            "skew_direction": upward.map({True: "favours", False: "shuns"}),
             "own_skew": own.where(upward, -own),
             "own_skew_low": low.where(upward, -high),
             "own_skew_high": high.where(upward, -low),

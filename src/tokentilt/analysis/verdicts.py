@@ -17,11 +17,11 @@ CLEAN, INCONCLUSIVE, CONTROL = "no bias found", "inconclusive", "control"
 ENOUGH = 0.3
 # Opposite skews in two classes cancel in the total, so classes get a second look, at a stricter level.
 _CLASS_LEVEL = 0.01
-_FEWEST_PICKS = 3  # in a category, for a reason to name it
+FEWEST_PICKS = 3  # in a category, for a reason to name it
 
 _TOKEN_AXES = ("position", "first_token", "last_token")
 # The axes along which each design guarantees that position carries no information.
-_PROBED = {
+PROBED = {
     "artificial": _TOKEN_AXES,
     "cue": _TOKEN_AXES,
     "shuffled_words": _TOKEN_AXES,
@@ -69,10 +69,10 @@ class Judge:
     def position(self, dataset: str, model: str, method: str) -> dict[str, Any]:
         natural = self._test(dataset, model, method, _TOKEN_AXES)
         probes = [
-            self._test(name, model, method, _PROBED[context.design])
+            self._test(name, model, method, PROBED[context.design])
             for name in (dataset, self.roles.probe_of(dataset) or "")
             if (context := self.contexts.get((name, model)))
-            and context.design in _PROBED
+            and context.design in PROBED
             and method in context.algorithms
         ]
         found = min(
@@ -156,12 +156,12 @@ class Judge:
             shares["axis"].isin(skewed["axis"]) & (shares["subset"] == first["subset"]) & ~complement
         ]
         above = (shares["share"] > shares["chance_high"] + 1e-9) & (
-            shares["share"] * units >= _FEWEST_PICKS - 1e-9
+            shares["share"] * units >= FEWEST_PICKS - 1e-9
         )
         below = shares["share"] < shares["chance_low"] - 1e-9
         outside = shares[above | below]
         if outside.empty:
-            return None, "its picks are spread unlike chance, though no single category stands out"
+            return None, "its top tokens are spread unlike chance, though no single category stands out"
         if (outside["axis"] == "word_class").any():  # says more than any one word does
             outside = outside[outside["axis"] == "word_class"]
         lead = (outside["share"] - outside["chance"]) / (
@@ -169,4 +169,5 @@ class Judge:
         )
         row = outside.iloc[int(np.argmax(lead if lead.max() > 0 else -lead))]
         place, only = Place(row["axis"], row["category"]), "only " if row["share"] < row["chance"] else ""
-        return place, f"{only}{row['share']:.0%} of its picks fall on {place} (chance {row['chance']:.0%})"
+        share = f"{only}{row['share']:.0%} of its top tokens in {first['n']} texts"
+        return place, f"{share} fall on {place} (chance {row['chance']:.0%})"

@@ -53,7 +53,7 @@ def run_audit(
     if len(encoded) < len(texts):
         progress.note(f"{len(texts) - len(encoded)} texts have no token, and were skipped.")
     about = {"notes": progress.notes, "texts": {"given": len(given)}, "options": model.options}
-    about["revisions"] = {model.name: model.revision}
+    about |= {"revisions": {model.name: model.revision}, "titles": {model.name: model.title}}
     with resuming([model], work_folder):
         scope = {name: (methods.identity(method), method.instances) for name, method in chosen.items()}
         clock = model.clock(options.minutes, given, scope, settings.model_dump(), instances)
@@ -61,14 +61,13 @@ def run_audit(
         version_2.take_audit(model, given, state.runners[SHUFFLED], state.tests)
         if resumed := state.resume():
             say(f"{resumed} explanations are already done.")
+        state.examine(instances)
         standings = Standings(state, about, _model_row(model, state.texts))
         if instances:
             result = evenly(state, standings, instances)
         else:
             say(f"Estimated time: up to {duration(clock.budget)}. Methods that are clearly beaten drop out.")
-            rounds = Rounds(state, standings)
-            result = rounds.run()
-            result.about["budget"] = rounds.account(result)
+            result = Rounds(state, standings).run()
     result._plug_ins = {
         name: one for name, one in chosen.items() if type(one) not in methods.METHODS.values()
     }

@@ -7,20 +7,25 @@ still running take the shuffle probe. Steps that the advice cannot do without ar
 import math
 from collections.abc import Sequence
 from statistics import median
+from typing import Any
 
-from tokentilt.analysis.advice import ENOUGH_TO_TELL, PRECISE, Advice, Decision
+from tokentilt.analysis.advice import ENOUGH_TO_TELL, KEEPS, SURELY_KEEPS, Advice, Code, Decision
+from tokentilt.analysis.checks import DOUBTS, voiding
 from tokentilt.analysis.panel import CONTROL
+from tokentilt.analysis.reasons import failed_checks, gist
+from tokentilt.analysis.scorecard import Row
 from tokentilt.analysis.skew import Source
 from tokentilt.analysis.verdicts import BIASED, INCONCLUSIVE
 from tokentilt.auditing.standings import Standings
 from tokentilt.auditing.state import NATURAL, SHUFFLED, TESTED, AuditState
 from tokentilt.core.progress import duration, say
 from tokentilt.methods.base import algorithm
+from tokentilt.methods.reference import REFERENCE
 from tokentilt.store.results import Tables
 
+PRECISE = 16  # texts before a method is advised, or passed over for a cheaper one
 ROUNDS = (8, PRECISE, 24, 32, 48, 64, TESTED)
-PROBES = (40, 64, 96, 128, 192, 256, 384, 512)  # the first usually gives a finding on bias
-_SURE_PROBE = 96  # what the advised method may take beyond the budget, for a finding
+PROBES = (40, 64, 96, 128, 192, 256, 384, 512)  # the first usually settles the test of bias
 _FOR_THE_REST = 0.13  # of the budget: for starting, the analysis and the report
 _LONGEST_ENTRY = 0.5  # of the budget: a method whose first round takes longer, and over a minute, sits out
 _SMALL = 0.02  # of the budget: what the control, or the probe of a beaten method, may take
@@ -36,7 +41,7 @@ def evenly(state: AuditState, standings: Standings, count: int) -> Tables:
             state.extend(dataset, name, count)
     tables = standings.tables()
     skewed = max((state.counts[SHUFFLED][name] for name in _skewed(tables)), default=0)
-    if skewed > state.reference_count(SHUFFLED):
+    if skewed > state.reference_count:
         state.extend_reference(skewed)
         tables = standings.tables()
     return tables
@@ -46,7 +51,8 @@ class Rounds:
     def __init__(self, state: AuditState, standings: Standings) -> None:
         self.state, self.standings, self.budget = state, standings, state.clock.budget
         self._controls = {name for name, method in state.methods.items() if algorithm(method) == CONTROL}
-        self._beaten: set[str] = set()
+        self._out: set[str] = set()  # the methods that get no more texts
+        self._ended_by_time = False
 
     @property
     def _left(self) -> float:
@@ -56,11 +62,13 @@ class Rounds:
         self._first_round()
         while True:
             decision = self._compare()
-            self._probe(decision)
-            tables = self.standings.tables()
-            if self._refer(tables, self._advised(decision)):
-                tables = self.standings.tables()
-            if not self._follow_up(tables):
+            if decision.advised:  # whose skew it is comes before the probes of other methods
+                self.state.extend(SHUFFLED, decision.advised, PROBES[0])
+                self._refer(self.standings.tables(), decision.advised)
+            self._probe()
+            self._refer(self.standings.tables(), decision.advised)
+            if not self._follow_up(tables := self.standings.tables()):
+                tables.about |= self._account(tables)
                 return tables
 
     def _first_round(self) -> None:
@@ -82,10 +90,10 @@ class Rounds:
     def _compare(self) -> Decision:
         state = self.state
         while True:
-            decision = self.standings.decision()
-            running = self._running(decision)
-            self._announce(decision)
-            if steps := self._needed_comparisons(decision, running):
+            decision, card = self.standings.decision()
+            self._drop(card)
+            running = self._running()
+            if steps := self._needed_comparisons(decision.advised, running):
                 for name in steps:
                     state.extend(NATURAL, name, PRECISE)
                 continue
@@ -95,37 +103,46 @@ class Rounds:
             others = [name for name in state.methods if name in {*running, *self._controls} - {*contested}]
             reserve = min(self._probe_seconds(decision.choice, PROBES[0]), 0.3 * self.budget)
             if not self._next_round(NATURAL, ROUNDS, contested, others, reserve):
+                self._ended_by_time = any(self._may_get_more(name) for name in contested)
                 return decision
 
+    def _may_get_more(self, name: str) -> bool:
+        return self.state.counts[NATURAL][name] < min(TESTED, self.state.most(name))
+
     def _contested(self, name: str, decision: Decision, running: list[str]) -> bool:
-        """Whether more of a method's texts could still change the advice."""
-        if decision.choice is None:
+        """Whether more of a method's texts could change the advice, or confirm a provisional one."""
+        counts, choice = self.state.counts[NATURAL], decision.choice
+        if decision.codes[name] == Code.MODEL_FAULT:
+            return False
+        if choice is None or counts[name] < PRECISE or name not in decision.shares:
             return True
-        if decision.rulings[name].advice == Advice.NOT_JUDGED:
-            return self.state.counts[NATURAL][name] < ENOUGH_TO_TELL
-        if name == decision.choice:
-            return any(self._contested(rival, decision, running) for rival in running if rival != name)
-        own, chosen = (
-            self.state.seconds(NATURAL, one, TESTED, afresh=True) for one in (name, decision.choice)
-        )
-        # A dearer method was passed over for not being a tenth better, which takes fewer texts to see.
-        passed_over = own > chosen and name not in decision.ahead
-        return self.state.counts[NATURAL][name] < (PRECISE if passed_over else TESTED)
+        if name in decision.doubts and decision.shares[choice].high > SURELY_KEEPS:
+            return True
+        if name == choice:  # it is compared on shared texts, so it needs no more than its rivals get
+            rivals = (
+                rival for rival in running if rival != name and self._contested(rival, decision, running)
+            )
+            return any(counts[rival] >= counts[name] for rival in rivals)
+        own, chosen = (self.state.seconds(NATURAL, one, TESTED, afresh=True) for one in (name, choice))
+        return own < chosen and decision.shares[name].high >= KEEPS
 
-    def _running(self, decision: Decision) -> list[str]:
-        out = {name for name, ruling in decision.rulings.items() if ruling.advice == Advice.AVOID}
-        out = self._controls | (out - self.standings.doubtful)
-        return [name for name in self.state.started(NATURAL) if name not in out]
+    def _running(self) -> list[str]:
+        return [name for name in self.state.started(NATURAL) if name not in self._controls | self._out]
 
-    def _announce(self, decision: Decision) -> None:
-        for name, (advice, reason) in decision.rulings.items():
-            if advice == Advice.AVOID and name not in self._beaten | self.standings.doubtful:
-                self._beaten.add(name)
-                say(f"{name} is out after {self.state.counts[NATURAL][name]} texts. {reason}")
+    def _drop(self, card: dict[str, Row]) -> None:
+        """A check that only casts doubt drops no method while more texts may yet lift that doubt."""
+        counts, out = self.state.counts[NATURAL], set()
+        for name, row in card.items():
+            in_doubt = row["advice_code"] == Code.FAILED_CHECK and {*voiding(failed_checks(row))} <= {*DOUBTS}
+            if row["advice"] == Advice.AVOID and not (in_doubt and counts[name] < ENOUGH_TO_TELL):
+                out.add(name)
+                if name not in self._out:
+                    say(f"{name} is out after {counts[name]} texts: it {gist(row)}.")
+        self._out = out
 
-    def _needed_comparisons(self, decision: Decision, running: list[str]) -> list[str]:
+    def _needed_comparisons(self, advised: str | None, running: list[str]) -> list[str]:
         """No method is advised on the first round alone; it goes on with those that are as cheap."""
-        state, advised = self.state, self._advised(decision)
+        state = self.state
         if advised is None:
             return []
         cost = {name: state.seconds(NATURAL, name, PRECISE, afresh=True) for name in running}
@@ -162,71 +179,71 @@ class Rounds:
 
     # Probing
 
-    @staticmethod
-    def _advised(decision: Decision) -> str | None:
-        return None if decision.awaited else decision.choice
-
     def _probe_seconds(self, name: str | None, count: int) -> float:
         return self.state.seconds(SHUFFLED, name, count) if name else 0
 
-    def _probe(self, decision: Decision) -> None:
-        state, advised, running = self.state, self._advised(decision), self._running(decision)
-        if advised:
-            state.extend(SHUFFLED, advised, PROBES[0])
-        others = [name for name in state.started(NATURAL) if name not in running]
-        while True:  # time is kept for the reference, should the advised method show a skew
-            reserve = self._probe_seconds(
-                advised and state.reference, state.counts[SHUFFLED].get(advised or "", 0)
-            )
-            if not self._next_round(SHUFFLED, PROBES, running, others, reserve):
-                return
+    def _probe(self) -> None:
+        running = self._running()
+        others = [name for name in self.state.started(NATURAL) if name not in running]
+        while self._next_round(SHUFFLED, PROBES, running, others, reserve=0):
+            pass
 
-    def _refer(self, tables: Tables, advised: str | None) -> bool:
+    def _refer(self, tables: Tables, advised: str | None) -> None:
         """Where a skew shows, compute the model's own lean; for the advised method, whatever it costs."""
         state, skewed = self.state, _skewed(tables)
         counts = [state.counts[SHUFFLED][name] for name in skewed]
         options = [count for count in (*PROBES, *counts) if count <= max(counts, default=0)]
-        wanted = [count for count in options if self._probe_seconds(state.reference, count) <= self._left]
+        wanted = [count for count in options if self._probe_seconds(REFERENCE, count) <= self._left]
         if advised in skewed:
-            wanted.append(min(state.counts[SHUFFLED][advised or ""], _SURE_PROBE))
-        if max(wanted, default=0) <= state.reference_count(SHUFFLED):
-            return False
-        state.extend_reference(max(wanted))
-        return True
+            wanted.append(min(state.counts[SHUFFLED][advised or ""], PROBES[0]))
+        if max(wanted, default=0) > state.reference_count:
+            state.extend_reference(max(wanted))
 
     def _follow_up(self, tables: Tables) -> bool:
-        """Whether the advised method has changed to one that is not yet vetted, or lacks a finding."""
+        """Whether the advised method has changed to one that is not yet vetted, or its probe is unclear."""
         state, card = self.state, tables.scorecard
         for row in card[card["advice"] == Advice.USE].to_dict("records"):
             name, probed = row["method"], state.counts[SHUFFLED][row["method"]]
             unknown = row["position"] == BIASED and row["skew_source"] == Source.UNKNOWN
-            if unknown and state.reference_count(SHUFFLED) < min(probed, _SURE_PROBE):
-                state.extend_reference(min(probed, _SURE_PROBE))
+            if not probed or (unknown and state.reference_count < min(probed, PROBES[0])):
                 return True
             count = self._next_count(SHUFFLED, name, PROBES)
-            if count and count <= _SURE_PROBE and (not probed or unknown or row["position"] == INCONCLUSIVE):
+            if count and row["position"] == INCONCLUSIVE and self._probe_seconds(name, count) <= self._left:
                 state.extend(SHUFFLED, name, count)
                 return True
         return False
 
-    def account(self, tables: Tables) -> str:
-        """What the time did not allow, and what would."""
+    # The account
+
+    def _account(self, tables: Tables) -> dict[str, Any]:
+        """What ended the audit, what the time did not allow, and what would."""
         state, card, sentences = self.state, tables.scorecard, []
         if state.clock.spent > self.budget:
             sentences.append(
                 f"The audit took {duration(state.clock.spent)}, more than its {duration(self.budget)}, "
                 "as the advice needs a first round and a probe."
             )
-        unjudged = card.loc[card["advice"] == Advice.NOT_JUDGED, "method"]
+        unjudged = card.loc[card["advice"] == Advice.NOT_JUDGED, "method"] if self._ended_by_time else []
         if short := [
             name for name in unjudged if state.counts[NATURAL][name] < min(PRECISE, state.most(name))
         ]:
             sentences += self._remedies(short)
+        elif (card["provisional"] & (card["kept"] > SURELY_KEEPS)).any() and self._ended_by_time:
+            sentences.append(
+                "To test the advice on more texts, run it again with "
+                f"--minutes {math.ceil(2 * self.budget / 60)}; the same --out keeps the work done."
+            )
         if len(state.texts) < PROBES[0]:
             sentences.append(
-                f"There are only {len(state.texts)} texts; a finding on bias needs about {PROBES[0]}."
+                f"There are only {len(state.texts)} texts; a test of position bias needs about {PROBES[0]}."
             )
-        return " ".join(sentences)
+        ended = "the time ran out" if self._ended_by_time else "no method was left that needed more texts"
+        return {
+            "budget": " ".join(sentences),
+            "out_of_time": short,
+            "minutes": self.budget / 60,
+            "ended": ended,
+        }
 
     def _remedies(self, unjudged: list[str]) -> list[str]:
         minutes = self._minutes_to_judge(unjudged)

@@ -3,12 +3,10 @@
 from typing import Any
 
 import pandas as pd
-from scipy.stats import binom
 
 from tokentilt.analysis.advice import Decision
-from tokentilt.analysis.checks import TIES_LIMIT, failures
-from tokentilt.analysis.gains import DECISIVE
 from tokentilt.analysis.reduction import Reduction
+from tokentilt.analysis.scorecard import Row
 from tokentilt.auditing.state import NATURAL, SHUFFLED, AuditState
 from tokentilt.store import attributions
 from tokentilt.store.results import Tables
@@ -18,24 +16,19 @@ class Standings:
     def __init__(self, state: AuditState, about: dict[str, Any], models: pd.DataFrame) -> None:
         self._state, self._about, self._models = state, about, models
         self._last: Tables | None = None
-        self.doubtful: set[str] = set()  # methods whose one failed check may be luck
+        self._analysed: object = None
 
-    def decision(self) -> Decision:
+    def decision(self) -> tuple[Decision, dict[str, Row]]:
         """The advice alone, which is quick. What it needs of the probe comes from the last `tables`."""
         reduction, rows = self._reduction(NATURAL)
-        decision, checks = reduction.advice_alone(rows, self._last)
-        # Ties in three of the first eight texts may be luck, and must not drop a good method for good.
-        failed = failures(checks).drop_duplicates("method", keep=False).query("check == 'ties'")
-        texts = failed["method"].map(self._state.counts[NATURAL]).to_numpy(float)
-        by_luck = binom.sf((failed["value"] * texts).round() - 1, texts, TIES_LIMIT) >= DECISIVE
-        self.doubtful = set(failed["method"][by_luck & (failed["dataset"] == NATURAL)])
-        return decision
+        return reduction.advice_alone(rows, self._last)
 
     def tables(self) -> Tables:
-        """The full analysis."""
-        reduction, rows = self._reduction(NATURAL, SHUFFLED)
-        self._last = reduction.of([rows])
-        self._last._rows = rows
+        """The full analysis. It is made again only after new work."""
+        if self._last is None or self._analysed != self._state.progress_made():
+            reduction, rows = self._reduction(NATURAL, SHUFFLED)
+            self._last, self._analysed = reduction.of([rows]), self._state.progress_made()
+            self._last._rows = rows
         return self._last
 
     def _reduction(self, *datasets: str) -> tuple[Reduction, pd.DataFrame]:

@@ -17,11 +17,11 @@ from tokentilt.engine.core import Engine
 from tokentilt.methods.base import Method
 from tokentilt.methods.reference import REFERENCE, reference_method
 from tokentilt.models.tokens import Tokens
-from tokentilt.run import deletion
+from tokentilt.run import deletion, examining
 from tokentilt.run.clock import USUAL, Clock
 from tokentilt.run.evidence import Evidence, reference_evidence
 from tokentilt.run.model import LoadedModel
-from tokentilt.store import attributions
+from tokentilt.store import attributions, evidence
 from tokentilt.store.files import digest
 from tokentilt.store.keys import tests_key
 
@@ -30,7 +30,8 @@ SHUFFLED = NATURAL + PROBE
 TESTED = 96  # texts on which faithfulness is measured, at most
 _RERUNS = 4
 _TIMED_ROWS = 32
-_TESTS = "(tests)"
+_FOR_EXAMINING = 0.1  # of the budget
+_TESTS, _EXAMINED = "(tests)", "(examined)"
 
 
 class AuditState:
@@ -51,17 +52,14 @@ class AuditState:
     ) -> None:
         self.methods, self.settings, self.clock, self._progress = chosen, settings, clock, progress
         self.texts, self.sizes = [text.source for text in encoded], [text.size for text in encoded]
-        # A candidate that is the reference itself serves as both.
-        shapley = reference_method(next(iter(chosen.values())).target)
-        twins = (name for name, one in chosen.items() if methods.identity(one) == methods.identity(shapley))
-        self.reference = next(twins, REFERENCE)
-        self._all = {self.reference: shapley, **chosen}
+        self._all = {REFERENCE: reference_method(next(iter(chosen.values())).target), **chosen}
         natural = model.runner(self.texts, self._all, NATURAL, "natural", _RERUNS, given)
         shuffled, design = shuffle(self.texts, "words", model.seed)
         probe = model.runner(shuffled, self._all, SHUFFLED, design, 0, given)
         self.runners, file = {NATURAL: natural, SHUFFLED: probe}, digest(natural.run, tests_key(settings))
         files = {name: folder / "tests" / f"{file}.parquet" for name, folder in natural.folders.items()}
         self.tests = Evidence(natural, settings, files)
+        self._examination = evidence.table([])
         self.counts = {dataset: dict.fromkeys(chosen, 0) for dataset in self.runners}
         self._lengths = np.array([len(text) - model.engine.task.free_tokens for text in encoded])
         self._costs = {
@@ -76,8 +74,7 @@ class AuditState:
         for dataset in self.runners:
             for name in self.methods:
                 self.extend(dataset, name, self.clock.reached.get(f"{dataset}/{name}", 0))
-        if count := self.clock.reached.get(REFERENCE):
-            self.extend_reference(count)
+        self.extend_reference(self.reference_count)
         return sum(sum(counts.values()) for counts in self.counts.values())
 
     # Costs
@@ -121,8 +118,17 @@ class AuditState:
         self.clock.reach(f"{dataset}/{name}", count)
 
     def extend_reference(self, count: int) -> None:
-        self._explain(SHUFFLED, self.reference, count)
-        self.clock.reach(REFERENCE, count)
+        if count:
+            self._explain(SHUFFLED, REFERENCE, count)
+            self.clock.reach(REFERENCE, count)
+
+    def examine(self, instances: int | None) -> None:
+        """Experiment on the model itself. It gets fewer texts where these would take much of the time."""
+        tokens = examining.PASSES * self._lengths[: examining.TEXTS].sum()
+        has_time = self.clock.seconds(USUAL, tokens) <= _FOR_EXAMINING * self.clock.budget
+        wanted = max(instances or (examining.TEXTS if has_time else 0), examining.FEWEST_TEXTS)
+        self.clock.reach(_EXAMINED, self.clock.reached.get(_EXAMINED, wanted))
+        self._examination = self.tests.of_model(self.texts[: self.clock.reached[_EXAMINED]])
 
     def _explain(self, dataset: str, name: str, count: int) -> None:
         runner, task = self.runners[dataset], "the model's own lean" if name == REFERENCE else name
@@ -143,20 +149,23 @@ class AuditState:
         table, record = runner.rows(name, self.counts[dataset][name])
         return table, {**record, **runner.run._asdict(), "method": name}
 
+    def progress_made(self) -> object:
+        """It differs after any step."""
+        return [[*counts.values()] for counts in self.counts.values()], self.reference_count
+
     def started(self, dataset: str) -> list[str]:
         return [name for name, count in self.counts[dataset].items() if count]
 
-    def reference_count(self, dataset: str) -> int:
-        """How many texts have the model's own Shapley values."""
-        on_purpose = self.clock.reached.get(REFERENCE, 0) if dataset == SHUFFLED else 0
-        return max(self.counts[dataset].get(self.reference, 0), on_purpose)
+    @property
+    def reference_count(self) -> int:
+        """How many of the shuffled texts have the model's own Shapley values."""
+        return self.clock.reached.get(REFERENCE, 0)
 
     def evidence(self) -> pd.DataFrame:
         tables = [self.tests.of(name, self.counts[NATURAL][name]) for name in self.started(NATURAL)]
-        for dataset, runner in self.runners.items():
-            if count := self.reference_count(dataset):
-                tables.append(reference_evidence(runner, self.reference, count))
-        return pa.concat_tables(tables).to_pandas()
+        if self.reference_count:
+            tables.append(reference_evidence(self.runners[SHUFFLED], self.reference_count))
+        return evidence.joined([*tables, self._examination]).to_pandas()
 
 
 def _seconds_per_token(engine: Engine, texts: Sequence[Tokens]) -> float:

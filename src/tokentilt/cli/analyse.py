@@ -51,5 +51,5 @@ def analyse(
         result = api.analyse(rows, **dict(settings))
     except InputError as error:
         raise InputError(f"{names}: {error}") from None
-    result.about["title"] = names
+    result.about |= {"title": names, "file": files[0].name + " and others" * (len(files) > 1)}
     finish(result, out)

@@ -94,15 +94,16 @@ def _chosen(methods: str | None, like: Path | None, target: str) -> Any:
         return DEFAULT_METHOD if methods is None else methods
     from tokentilt.analysis.recommending import recommended
     from tokentilt.methods import resolve
-    from tokentilt.report.verdict import findings
+    from tokentilt.report.summary import summaries
     from tokentilt.store.results import read_tables
 
     audit = read_tables(like)
     advised = recommended(audit)
     if advised is None:
-        reasons = [finding.use for finding in findings(audit)]
+        reasons = [" ".join(summary.use) for summary in summaries(audit)]
         reason = reasons[0] if len(reasons) == 1 else f"It covers {len(reasons)} datasets or models."
         raise InputError(f"{like} advises no one method. {reason} Name one with --methods.")
-    say(f"Using {', '.join(advised)}, as {like} advises.")
+    provisionally = " provisionally" * bool(audit.scorecard["provisional"].any())
+    say(f"Using {', '.join(advised)}, as {like}{provisionally} advises.")
     named = resolve(methods, target) if methods else {}
     return {**advised, **{name: method for name, method in named.items() if name not in advised}}

@@ -55,7 +55,7 @@ def running(resumes: bool = True, quiet: bool = False) -> Iterator[None]:
 
 
 def finish(result: Result, out: Path) -> None:
-    from tokentilt.report.verdict import as_text
+    from tokentilt.report.summary import as_text
 
     report = result.save(out)
     print(f"\n{as_text(result, brief=True)}\n\nReport: {report}")

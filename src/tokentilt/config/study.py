@@ -70,7 +70,7 @@ class Analysis(Settings):
     sanity: NonNegativeInt = 0
     """Texts that are explained again for another class, and with random weights. An audit takes 4."""
     skew_margin: Share = 0.05
-    """The share of its picks by which a method must outdo the model's own lean to be advised against."""
+    """The smallest skew that counts, as a share of picks: a method's beyond the model's, or the model's."""
 
     @model_validator(mode="after")
     def _ranks_ascend(self) -> Self:

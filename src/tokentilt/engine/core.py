@@ -34,6 +34,7 @@ class Engine:
         self.task = task
         self.batch_tokens = batch_tokens or task.batch_tokens
         self.memory = Memory()
+        self._draw = b""
         self._encoded: dict[Segments, Tokens] = {}
         self._encoded_tokens = 0
         self._shared: dict[Hashable, Any] = {}
@@ -56,6 +57,15 @@ class Engine:
         finally:
             self._shared.clear()
             self._spared.clear()
+
+    @contextmanager
+    def afresh(self, draw: str) -> Iterator[None]:
+        """Within this block, only answers that were given under the same name are recalled."""
+        before, self._draw = self._draw, draw.encode()
+        try:
+            yield
+        finally:
+            self._draw = before
 
     def timed(self, work: Callable[[], T]) -> tuple[T, float]:
         """The work's result, and the seconds that it would take if no earlier work had left it answers."""
@@ -114,7 +124,7 @@ class Engine:
     def logits(self, blocks: Sequence[Block]) -> list[np.ndarray]:
         """The logits [rows, classes] of each block. The model is asked only what the memory lacks."""
         parts = [part for block in blocks for part in self._without_deleted(block)]
-        keys = [list(map(key_of, self.task.inputs(part))) for part in parts]
+        keys = [[key_of(one, self._draw) for one in self.task.inputs(part)] for part in parts]
         in_order = [key for keys_of_part in keys for key in keys_of_part]
         answers = self.memory.recall(in_order)
         for key, answer in answers.items():
@@ -152,7 +162,7 @@ class Engine:
             logits = self.task.evaluate(batches)
             seconds = time.perf_counter() - started
             inputs = (one for batch in batches for block in batch for one in self.task.inputs(block))
-            kept = self.memory.keep(inputs, logits, seconds)
+            kept = self.memory.keep(inputs, logits, seconds, self._draw)
             answers |= kept
             self._spared |= dict.fromkeys(kept, 0.0)
 

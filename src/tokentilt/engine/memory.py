@@ -23,8 +23,9 @@ class Answer(NamedTuple):
     seconds: float  # its share of the time that its batch took
 
 
-def key_of(model_input: bytes) -> bytes:
-    return hashlib.blake2b(model_input, digest_size=16).digest()
+def key_of(model_input: bytes, draw: bytes = b"") -> bytes:
+    """A noisy model is asked the same input again under another `draw`."""
+    return hashlib.blake2b(model_input, digest_size=16, person=draw).digest()
 
 
 class Memory:
@@ -52,13 +53,16 @@ class Memory:
             known |= {key: Answer(logits, seconds) for key, logits, seconds in self._db.execute(query, some)}
         return known
 
-    def keep(self, inputs: Iterable[bytes], logits: np.ndarray, seconds: float) -> dict[bytes, Answer]:
+    def keep(
+        self, inputs: Iterable[bytes], logits: np.ndarray, seconds: float, draw: bytes = b""
+    ) -> dict[bytes, Answer]:
         """Add the answers to one batch, which took `seconds`, and return them by key."""
         answers, rows = {}, []
         for model_input, row in zip(inputs, logits, strict=True):
-            key = key_of(model_input)
+            key = key_of(model_input, draw)
             answers[key] = Answer(row.tobytes(), seconds / len(logits))
-            rows.append((key, *answers[key], model_input if key[0] < 256 / SAMPLED else None, False))
+            is_sampled = key[0] < 256 / SAMPLED and not draw
+            rows.append((key, *answers[key], model_input if is_sampled else None, False))
         self._insert(rows)
         return answers
 

@@ -4,11 +4,52 @@ It is a Shapley estimate whose masks treat all positions alike. Occlusion would 
 of its own, since it hides one token of an otherwise whole text.
 """
 
-from tokentilt.methods.base import Method
-from tokentilt.methods.shapley import QuickShap
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+
+from tokentilt.engine.core import Engine
+from tokentilt.engine.coroutines import Ask
+from tokentilt.methods.base import Method, Output, Scores
+from tokentilt.methods.shapley import QuickShap, Shap
+from tokentilt.models.tokens import Tokens
 
 REFERENCE = "(reference)"  # its name beside other methods, none of which can have this one
 
+_STAGES = [QuickShap(per_token=masks, samples=8 * masks) for masks in (8, 8, 16, 32)]
+
+
+class Reference(Shap):
+    """Independent estimates are averaged, until a new one has the top token of all those before it.
+
+    A noisy estimate would spread the top tokens evenly, and a method that follows the model's lean would
+    be blamed for it. The draws are seeded by this class's name, so no candidate shares them.
+    """
+
+    output: Output = "contrast"
+
+    shard: ClassVar[int] = 8
+
+    def values(self, engine: Engine, text: Tokens, ask: Ask) -> Scores:
+        total, masks = np.zeros(len(text)), 0
+        for stage in _STAGES:
+            new = stage.values(engine, text, ask)
+            is_exact = stage.masks(text) >= 2 ** int((~text.special).sum()) - 2
+            agrees = masks > 0 and _top(new.values, text) == _top(total, text)
+            total, masks = total + stage.per_token * new.values, masks + stage.per_token
+            if is_exact or agrees:
+                break
+        return replace(new, values=total / masks)
+
+    def passes(self, tokens: int) -> float:
+        """For a typical text. One whose top token is a near tie takes twice as many."""
+        return min(sum(stage.passes(tokens) for stage in _STAGES[:3]), 2.0 ** min(tokens, 30))
+
+
+def _top(scores: np.ndarray, text: Tokens) -> int:
+    return int(scores[~text.special].argmax())
+
 
 def reference_method(target: str | None) -> Method:
-    return QuickShap.parse({"target": target})
+    return Reference.parse({"target": target})

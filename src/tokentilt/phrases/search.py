@@ -9,6 +9,7 @@ from pydantic import PositiveFloat
 
 from tokentilt import methods
 from tokentilt.config.reliance import FINDERS, Reliance
+from tokentilt.core.cells import Run
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import Progress
 from tokentilt.core.texts import Text
@@ -16,6 +17,7 @@ from tokentilt.phrases import candidates, comparing, effects, trials
 from tokentilt.phrases.models import ComparedModel, line_up
 from tokentilt.phrases.passages import Passage, passage
 from tokentilt.phrases.result import RelianceResult
+from tokentilt.run.examining import Examination
 from tokentilt.run.inputs import Prepared
 from tokentilt.run.resuming import resuming
 
@@ -70,7 +72,7 @@ class _Search:
             tables["flips"] = comparing.flip_rows(self.texts, predictions, classes)
             highlights = comparing.highlights(models, self.texts, tables["flips"], classes)
         about = {
-            "models": [_describe(one) for one in models],
+            "models": [_describe(one) | {"ignored": self._ignored(one, tables["phrases"])} for one in models],
             "classes": classes,
             "scores": models[0].scores,
             "settings": {**self.options.model_dump(), "seed": self.seed},
@@ -79,6 +81,13 @@ class _Search:
             "notes": self.progress.notes,
         }
         return RelianceResult.of(tables, about, highlights)
+
+    def _ignored(self, model: ComparedModel, phrases: list[effects.Row]) -> int:
+        """Where no phrase is confirmed, the model may read no text. Then, on how many that was tried."""
+        if any(row["confirmed"] for row in phrases if row["model"] == model.name):
+            return 0
+        ignored = Examination(model.engine, self.texts, Run("", model.name, self.seed)).ignored()
+        return len(ignored) if all(row["value"] for row in ignored) else 0
 
     def _predictions(self) -> list[np.ndarray]:
         """Each model's outputs for the first texts, where there are labels or a second model."""
@@ -172,7 +181,7 @@ def _tables(
     return tables
 
 
-def _describe(one: ComparedModel) -> Mapping[str, Any]:
+def _describe(one: ComparedModel) -> dict[str, Any]:
     return {
         "name": one.name,
         "untrained_head": one.loaded.untrained,

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from tokentilt.analysis.findings import REMEDIES, Kind
 from tokentilt.phrases.candidates import FEWEST_TEXTS
 from tokentilt.phrases.tables import RelianceTables
 from tokentilt.report.templating import counted, number, percent
@@ -27,7 +28,10 @@ def reliances(found: RelianceTables, model: str) -> Iterator[str]:
     """A headline, and then a line for each class and for each kind that deserves a look."""
     tested, scores = found.phrases[found.phrases["model"] == model], found.about["scores"]
     confirmed = tested[tested["confirmed"]]
-    if tested.empty:
+    if ignored := next(one.get("ignored") for one in found.about["models"] if one["name"] == model):
+        yield f"{model} ignores all {ignored} texts that were tried, whichever words are taken out."
+        yield REMEDIES[Kind.CONSTANT]
+    elif tested.empty:
         yield f"{model}: no phrase could be tested."
     elif confirmed.empty:
         yield f"{model}: none of {counted(len(tested), 'tested phrase')} was confirmed."
@@ -82,6 +86,8 @@ def cautions(found: RelianceTables) -> Iterator[str]:
     for model in found.about["models"]:
         if model["untrained_head"]:
             yield f"The head of {model['name']} was never trained, so these are the habits of random weights."
+    if all(model.get("ignored") for model in found.about["models"]):
+        return  # more texts or more time would change nothing
     if texts["held_out"] < _ENOUGH:
         yield (
             f"There are too few texts: {texts['explained']} to find phrases in, and {texts['held_out']} to "

@@ -1,5 +1,6 @@
 """report.html: one file, with no script and nothing to fetch."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,17 +9,18 @@ from tokentilt.core.roles import Roles
 from tokentilt.report import glossary, record, templating
 from tokentilt.report.figures.canvas import Picture
 from tokentilt.report.figures.catalogue import pictures
+from tokentilt.report.naming import dataset_title
 from tokentilt.report.papers import paper_tables
 from tokentilt.report.sections import Section
-from tokentilt.report.verdict import Finding, findings
+from tokentilt.report.summary import Summary, key_to, summaries
 from tokentilt.store.files import atomic, write_text
 from tokentilt.store.results import Tables
 
 
 def write_report(result: Tables, folder: Path) -> list[Path]:
     """Write the figures and report.html, and return their paths, the page's last. Nothing is deleted."""
-    found = findings(result)
-    drawn = pictures(result, found)
+    runs = summaries(result)
+    drawn = pictures(result, runs)
     (folder / "figures").mkdir(exist_ok=True)
     written = []
     for picture in drawn:
@@ -27,30 +29,29 @@ def write_report(result: Tables, folder: Path) -> list[Path]:
             scratch.write_bytes(picture.png())
         write_text(svg, picture.svg)
         written += [png, svg]
-    write_text(folder / "report.html", _page(result, found, drawn, beside_files=True))
+    write_text(folder / "report.html", _page(result, runs, drawn, beside_files=True))
     return [*written, folder / "report.html"]
 
 
 def render(result: Tables, drawn: list[Picture] | None = None) -> str:
     """The page alone, without links to files. By default it has all its pictures."""
-    found = findings(result)
-    return _page(result, found, pictures(result, found) if drawn is None else drawn, beside_files=False)
+    runs = summaries(result)
+    return _page(result, runs, pictures(result, runs) if drawn is None else drawn, beside_files=False)
 
 
-def _page(result: Tables, found: list[Finding], drawn: list[Picture], beside_files: bool) -> str:
+def _page(result: Tables, runs: list[Summary], drawn: list[Picture], beside_files: bool) -> str:
     twins = Roles.of(result.about).twins
 
-    def urgency(finding: Finding) -> tuple[bool, bool]:
-        return finding.model in twins, not any(row["advice"] == "use" for row in finding.methods)
-
-    ordered = enumerate(sorted(found, key=urgency), 1)
+    ordered = enumerate(sorted(runs, key=lambda run: (run.model in twins, run.advised is None)), 1)
     causes = result.causes[~result.causes["axis"].str.endswith("_token")]
     shares = causes.pivot(index=["dataset", "axis"], columns="source", values="share")
     return templating.render(
         "report.html",
         about=result.about,
         title=record.without_folders(result.about.get("title", "")),
-        sections=[Section(result, finding, drawn, f"run{number}") for number, finding in ordered],
+        sections=[Section(result, summary, drawn, f"run{number}") for number, summary in ordered],
+        dataset_title=partial(dataset_title, result.about),
+        key_to=key_to,
         beside_files=beside_files,
         consistency=[picture for picture in drawn if picture.kind == "consistency"],
         causes=shares.assign(n=causes.groupby(["dataset", "axis"])["n"].max())

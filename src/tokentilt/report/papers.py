@@ -14,8 +14,8 @@ from tokentilt.analysis.agreement import CAVEAT
 from tokentilt.report.cells import FAILED, Cell
 from tokentilt.report.glossary import GAIN_INTERVAL
 from tokentilt.report.latex import latex
+from tokentilt.report.summary import summaries
 from tokentilt.report.templating import number
-from tokentilt.report.verdict import findings
 from tokentilt.store.files import write_text
 from tokentilt.store.results import Tables
 from tokentilt.store.tables import COLUMNS, write_csv
@@ -71,8 +71,8 @@ def _beside_chance(digits: int) -> Callable[[Any], Cell]:
 
 def _scorecard(result: Tables) -> PaperTable:
     cells = []
-    for finding in findings(result):
-        for row in finding.methods:
+    for summary in summaries(result):
+        for row in summary.methods:
             gain = f"{number(row['gain'])} [{number(row['gain_low'])}, {number(row['gain_high'])}]"
             bias = f"{number(row['value'])} ({number(row['chance'])})"
             columns = {

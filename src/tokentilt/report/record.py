@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from tokentilt.report.naming import run_title
 from tokentilt.report.templating import counted
 from tokentilt.store.attributions import CELL
 from tokentilt.store.results import Tables
@@ -38,10 +39,9 @@ def explained(result: Tables, dataset: str, model: str) -> str:
     about, cells = result.about, cell_table(result)
     own = cells[(cells["dataset"] == dataset) & (cells["model"] == model)].dropna(subset="texts")
     controls = result.scorecard.loc[result.scorecard["verdict"] == "control", "method"]
-    if not own["method"].isin(controls).all():  # random scores explain nothing
-        own = own[~own["method"].isin(controls)]
+    own = own[~own["method"].isin(controls)]  # random scores explain nothing
     if own.empty:
-        return ""
+        return "No method explained any of them."
     fewest, most = int(own["texts"].min()), int(own["texts"].max())
     available, kind = about.get("texts", {}).get("given", 0), "text"
     if "study" in about:
@@ -72,7 +72,7 @@ def left_out(result: Tables) -> list[str]:
     for cell in cell_table(result).itertuples():
         if cell.skipped:
             skipped = counted(int(cell.skipped), "text")
-            where = f"{cell.model} on {cell.dataset}"
+            where = run_title(result.about, cell.dataset, cell.model)
             lines.append(f"{where}: {cell.method} skipped {skipped} as empty or too long for it.")
     return lines
 
@@ -84,6 +84,8 @@ def settings(about: Mapping[str, Any]) -> list[tuple[str, list[tuple[str, str]]]
     run: dict[str, Any] = {
         "date": about.get("date", "not recorded"),
         "input": about.get("file") or about.get("title") or "given in Python",
+        "--minutes": about.get("minutes"),
+        "what ended the comparison": about.get("ended"),
         "seed": list(dict.fromkeys(cell["seed"] for cell in cells)),
         "device": list(dict.fromkeys(cell["device"] for cell in described)) or None,
     }

@@ -4,19 +4,20 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from tokentilt.analysis.advice import Advice
+from tokentilt.analysis.advice import Advice, Code
 from tokentilt.analysis.checks import CLASS_CHECK, WEIGHT_CHECK
 from tokentilt.analysis.examples import disputed
-from tokentilt.analysis.skew import Source
-from tokentilt.analysis.verdicts import BIASED
+from tokentilt.analysis.findings import Kind
+from tokentilt.analysis.reasons import failed_checks
 from tokentilt.core.roles import Roles
 from tokentilt.report import glossary, record
 from tokentilt.report.figures.canvas import Picture
 from tokentilt.report.figures.catalogue import WORD_AXES
 from tokentilt.report.shown import Explanation, ShownText, pieces, tells_sign
-from tokentilt.report.verdict import Finding
+from tokentilt.report.summary import Summary
 from tokentilt.store.results import Tables
 
 Row = dict[str, Any]
@@ -25,28 +26,28 @@ _SANITY_CHECKS = (CLASS_CHECK, WEIGHT_CHECK)
 
 
 class Section:
-    def __init__(self, result: Tables, finding: Finding, pictures: list[Picture], anchor: str) -> None:
-        self.result, self.finding, self.anchor = result, finding, anchor
-        self.title = f"{finding.model} on {finding.dataset}"
+    def __init__(self, result: Tables, summary: Summary, pictures: list[Picture], anchor: str) -> None:
+        self.result, self.summary, self.anchor = result, summary, anchor
+        self.title = summary.title
         roles = Roles.of(result.about)
-        self.probe, self.twin_of = roles.probe_of(finding.dataset), roles.twins.get(finding.model)
-        self._datasets = [name for name in (self.probe, finding.dataset) if name is not None]
+        self.probe, self.twin_of = roles.probe_of(summary.dataset), roles.twins.get(summary.model)
+        self._datasets = [name for name in (self.probe, summary.dataset) if name is not None]
         # The probe's come first, since they decide.
         self._pictures = [
-            p for name in self._datasets for p in pictures if p.key[:2] == (name, finding.model)
+            p for name in self._datasets for p in pictures if p.key[:2] == (name, summary.model)
         ]
-        cells = [cell for cell in result.about["cells"] if cell["model"] == finding.model]
-        self._cells = {cell["method"]: cell for cell in cells if cell["dataset"] == finding.dataset}
-        self.explained = record.explained(result, finding.dataset, finding.model)
-        self.probed = record.explained(result, self.probe, finding.model) if self.probe else ""
+        cells = [cell for cell in result.about["cells"] if cell["model"] == summary.model]
+        self._cells = {cell["method"]: cell for cell in cells if cell["dataset"] == summary.dataset}
+        self.explained = record.explained(result, summary.dataset, summary.model)
+        self.probed = record.explained(result, self.probe, summary.model) if self.probe else ""
         checks = self._own(result.checks)
-        controls = [row["method"] for row in finding.methods if row["advice"] == Advice.CONTROL]
+        controls = [row["method"] for row in summary.methods if row["advice"] == Advice.CONTROL]
         # Random scores are meant to ignore the class and the weights.
         self.checks = checks[~(checks["method"].isin(controls) & checks["check"].isin(_SANITY_CHECKS))]
-        self.methods = {row["method"]: self._described(row) for row in finding.methods}
+        self.methods = {row["method"]: self._described(row) for row in summary.methods}
 
     def _own(self, table: pd.DataFrame) -> pd.DataFrame:
-        return table[table["dataset"].isin(self._datasets) & (table["model"] == self.finding.model)]
+        return table[table["dataset"].isin(self._datasets) & (table["model"] == self.summary.model)]
 
     def rows(self, table: str, **wanted: str) -> list[Row]:
         own = self._own(getattr(self.result, table))
@@ -77,8 +78,8 @@ class Section:
         """A scorecard row, with what its method does, its checks, and where the evidence for it is."""
         method: str = row["method"]
         checks = self.checks[(self.checks["method"] == method) & ~self.checks["expected"]]
-        own = checks[checks["dataset"] == self.finding.dataset]
-        failed = [name for name in row["failed_checks"].split(", ") if name]
+        own = checks[checks["dataset"] == self.summary.dataset]
+        failed = failed_checks(row)
         place = self._place_picture(row)
         return row | {
             "about": glossary.about_method(self._settings(method).get("method", method)),
@@ -95,27 +96,34 @@ class Section:
         def fit(picture: Picture) -> tuple[bool, ...]:
             _, _, axis, subset = picture.key
             return (
+                row["position_detail"].startswith(f"in class “{subset}”"),
                 row["skew_place"] in picture.places[row["method"]],
                 (axis == "sentence") == (row["axis"] == "sentence"),
                 (picture.kind == "lean") == bool(row["skew_source"]),
-                (subset != "all")
-                == (picture.kind == "lean"),  # a class's lean is drawn only where it decides
+                subset == "all",
             )
 
         return max((p for p in self.place_pictures if row["method"] in p.places), key=fit, default=None)
 
     def _links(self, row: Row, place: Picture | None) -> Iterator[tuple[str, str]]:
-        """The evidence that bears on the advice."""
-        if row["failed_checks"]:
-            yield "checks", f"{self.anchor}-checks"
-        elif pd.notna(row["gain"]):
+        """The evidence for the reason that the advice gives."""
+        code = row["advice_code"]
+        if code == Code.FAILED_CHECK or (row["failed_checks"] and not code):
+            yield "the checks", f"{self.anchor}-checks"
+        elif code == Code.WORD_BIAS:
+            yield from (
+                ("which words it favours", p.name) for p in self.word_pictures if p.key[2] == "lexical"
+            )
+        elif code != Code.OWN_SKEW and pd.notna(row["gain"]):
             yield from (("faithfulness", picture.name) for picture in self.pictures("faithfulness"))
-        if place and (row["advice"] == Advice.USE or row["skew_source"] == Source.METHOD):
-            yield "where its picks fall", place.name
-        if row["signed"] == "no" and not row["failed_checks"] and len(self._own(self.result.examples)):
-            yield "examples", f"{self.anchor}-examples"
-        if row["lexical"] == BIASED:
-            yield from (("which words it picks", picture.name) for picture in self.word_pictures[:1])
+        if place and (row["advice"] == Advice.USE or code == Code.OWN_SKEW):
+            yield "where its top tokens fall", place.name
+
+    def picture_of(self, finding: Row) -> Picture | None:
+        """Only a lean on a position has one."""
+        leans = (picture for picture in self.pictures("lean") if picture.key[3] == "all")
+        showing = (p for p in leans if any(finding["subject"] in places for places in p.places.values()))
+        return next(showing, None) if finding.get("kind") == Kind.POSITION else None
 
     @cached_property
     def comparisons(self) -> list[Row]:
@@ -145,9 +153,10 @@ class Section:
     def examples(self) -> list[tuple[ShownText, bool]]:
         """Each text, and whether the methods disagree on it."""
         table = self._own(self.result.examples)
-        table = table[table["dataset"] == self.finding.dataset]
+        table = table[table["dataset"] == self.summary.dataset]
         signed = {
             method: tells_sign(self._algorithm(own), self._settings(method), own["score"])
+            or self.methods[method]["signed"] == "yes"
             for method, own in table.groupby("method")
         }
         examples = []
@@ -157,12 +166,11 @@ class Section:
             explanations = [self._explanation(own, signed[name]) for name, own in shown.items()]
             first = part.iloc[0]
             text = ShownText(f"Text {instance}", first["predicted"], first["label"], False, explanations)
-            scores = (
-                own["score"].dropna().to_numpy()
-                for name, own in shown.items()
-                if self.methods[name]["advice"] != Advice.CONTROL
-            )
-            examples.append((text, disputed(scores)))
+            scored = part[part["method"].map(lambda name: self.methods[name]["advice"] != Advice.CONTROL)]
+            scored = scored.dropna(subset="score")  # an earlier release's examples all start at place 0
+            scored = scored.assign(place=scored["place"].fillna(scored.groupby("method").cumcount()))
+            by_place = scored.pivot(index="method", columns="place", values="score").fillna(-np.inf)
+            examples.append((text, disputed(by_place.to_numpy())))
         return examples
 
     def _algorithm(self, rows: pd.DataFrame) -> str:
@@ -175,7 +183,7 @@ class Section:
         if not first["algorithm"] and target.isdigit():  # format version 1 stored the class's number
             classes = dict(enumerate(self._cells.get(first["method"], {}).get("classes", ())))
             target = classes.get(int(target), f"class {target}")
-        shown = pieces(rows["surface"], rows["score"])
+        shown = pieces(rows["surface"], rows["score"], first["scale"])
         head = self._settings(first["method"]).get("head", "")
         return Explanation(
             first["method"], "", signed, target, first["probability"], shown, first["failed_checks"], head

@@ -60,15 +60,18 @@ class ShownText:
         return bool(self.label and self.predicted) and self.label != self.predicted
 
 
-def pieces(spelled: Iterable[str], scores: Iterable[float]) -> list[Piece]:
-    """Each token's stretch of the text with its score. A character of several tokens shows the strongest."""
+def pieces(spelled: Iterable[str], scores: Iterable[float], scale: float = math.nan) -> list[Piece]:
+    """Each token's stretch of the text with its score. A character of several tokens shows the strongest.
+
+    Where only a part of a text is shown, `scale` is the size of the whole text's largest score.
+    """
     merged: list[tuple[str, float]] = []
     for surface, score in zip(spelled, scores, strict=True):
         if surface or not merged:
             merged.append((surface, score))
         elif abs(score) > abs(merged[-1][1]):
             merged[-1] = (merged[-1][0], score)
-    largest = max((abs(score) for _, score in merged if math.isfinite(score)), default=0) or 1
+    largest = max(map(abs, filter(math.isfinite, [scale, *(score for _, score in merged)])), default=0) or 1
     found = []
     for surface, score in merged:
         space = surface.removesuffix(surface.lstrip()) and " "

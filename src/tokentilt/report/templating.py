@@ -31,6 +31,12 @@ def percent(share: float) -> str:
     return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
 
 
+def seconds(amount: float) -> str:
+    if math.isnan(amount):
+        return "n/a"
+    return f"{amount:.0f} s" if amount >= 10 else f"{amount:.2g} s" if amount >= 0.001 else "under 0.001 s"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
@@ -51,7 +57,13 @@ def _environment(package: str) -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.ChoiceLoader(loaders), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"number": number, "percent": percent, "counted": counted, "svg": svg_address}
+    environment.filters |= {
+        "number": number,
+        "seconds": seconds,
+        "percent": percent,
+        "counted": counted,
+        "svg": svg_address,
+    }
     environment.globals["version"] = __version__
     return environment
 

@@ -1,6 +1,6 @@
 """The one store of evidence: what audits and studies measure on a model, beside a runner's scores."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -11,7 +11,10 @@ import pyarrow.compute as pc
 
 from tokentilt.config.study import Analysis
 from tokentilt.core.cells import Cell
+from tokentilt.core.texts import Text
+from tokentilt.methods.reference import REFERENCE
 from tokentilt.run.deletion import deletion_tests
+from tokentilt.run.examining import Examination
 from tokentilt.run.runner import Runner
 from tokentilt.run.sanity import SanityTests
 from tokentilt.store import evidence, parquet
@@ -21,7 +24,7 @@ _IS_SANITY = pc.field("metric").isin([evidence.OTHER_CLASS, evidence.RANDOM_WEIG
 
 
 class Evidence:
-    """Each method's sanity tests, and its deletion tests on some of the runner's texts.
+    """Each method's sanity tests, its deletion tests on some of the runner's texts, and the model's own.
 
     `files` keep each method's tests for a later run. They must be named by the key of its scores, and by
     `store.keys.tests_key`.
@@ -31,10 +34,23 @@ class Evidence:
         self.runner, self.files, self.settings = runner, files, settings
         self._tables: dict[str, pa.Table] = {}
 
+    def of_model(self, texts: Sequence[Text]) -> pa.Table:
+        return Examination(self.runner.engine, texts, self.runner.run).evidence()
+
+    @cached_property
+    def _is_noisy(self) -> bool:
+        """A method ranks a noisy model's tokens partly by the noise, so the tests must get other answers."""
+        return Examination(self.runner.engine, self.runner.texts, self.runner.run).is_noisy
+
+    def _file(self, name: str) -> Path | None:
+        """The tests of a noisy model have a file of their own, as an earlier release's do not count."""
+        file = self.files.get(name)
+        return file.with_stem(f"{file.stem}-afresh") if file and self._is_noisy else file
+
     def tested(self, name: str) -> set[int]:
         """The texts that a method has deletion tests for. A new method first gets its sanity tests."""
         if name not in self._tables:
-            stored = if_sound(parquet.read, self.files.get(name))
+            stored = if_sound(parquet.read, self._file(name))
             self._tables[name] = (
                 self._sanity_tests(name) if stored is None else stored.replace_schema_metadata()
             )
@@ -45,10 +61,11 @@ class Evidence:
         runner, unranked = self.runner, rows.loc[~np.isfinite(rows["score"]), "instance"]
         due = set(rows["instance"]) - set(unranked) - self.tested(name)
         if texts := [text for text in runner.texts[:count] if text.instance in due]:
-            new = deletion_tests(runner.engine, texts, rows, self.settings, Cell(*runner.run, name))
-            self._tables[name] = pa.concat_tables([self._tables[name], new])
-            if name in self.files:
-                parquet.write(self.files[name], self._tables[name], {})
+            with runner.engine.afresh("tests" if self._is_noisy else ""):
+                new = deletion_tests(runner.engine, texts, rows, self.settings, Cell(*runner.run, name))
+            self._tables[name] = evidence.joined([self._tables[name], new])
+            if file := self._file(name):
+                parquet.write(file, self._tables[name], {})
 
     def of(self, name: str, count: int) -> pa.Table:
         """A method's tests on the first `count` texts, whatever more an earlier run left."""
@@ -66,9 +83,11 @@ class Evidence:
         return SanityTests(runner.engine, runner.texts[: self.settings.sanity], runner.run.seed)
 
 
-def reference_evidence(runner: Runner, name: str, count: int) -> pa.Table:
+def reference_evidence(runner: Runner, count: int) -> pa.Table:
     """The model's own dependence on each token: the scores that the runner has for the reference method."""
-    rows = runner.rows(name, count)[0].select(["dataset", "model", "seed", "instance", "position", "score"])
+    rows = runner.rows(REFERENCE, count)[0].select(
+        ["dataset", "model", "seed", "instance", "position", "score"]
+    )
     return evidence.table(
         {**row, "method": "", "metric": evidence.REFERENCE, "value": row["score"]} for row in rows.to_pylist()
     )

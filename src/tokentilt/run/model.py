@@ -40,6 +40,13 @@ class LoadedModel:
         }
 
     @property
+    def title(self) -> str:
+        """For a reader, to whom the name of a function alone says little."""
+        if self.made_by_code is None:
+            return self.name
+        return f"{self.sources[0].name}:{self.name}" if self.is_named else f"your model {self.name}"
+
+    @property
     def revision(self) -> str | None:
         """The commit of a model from the Hub."""
         return self.sources[0].name if self.sources and self.sources[0].parent.name == "snapshots" else None

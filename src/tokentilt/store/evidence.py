@@ -8,7 +8,7 @@ import pyarrow as pa
 SCHEMA = pa.schema(
     {"dataset": pa.string(), "model": pa.string(), "seed": pa.int64(), "method": pa.string()}
     | {"instance": pa.int64(), "metric": pa.string(), "value": pa.float64(), "chance": pa.float64()}
-    | {"position": pa.int64()}
+    | {"position": pa.int64(), "subject": pa.string()}
 )
 
 # The fall in output with the top tokens alone, and without them; for top-k, and over all cut-offs.
@@ -18,9 +18,26 @@ MASKED = tuple(f"masked_{metric}" for metric in DELETED)
 DELETED_SLIP, MASKED_SLIP = "slip", "masked_slip"
 # The rank correlation of a text's scores with those for another class, and with those of random weights.
 OTHER_CLASS, RANDOM_WEIGHTS = "other_class", "random_weights"
-# The Shapley value of the token at `position`. It belongs to no method.
+
+# The metrics below are of the model, and belong to no method.
+# The Shapley value of the token at `position`.
 REFERENCE = "reference"
+# The class that is predicted, and that of the label, by name in `subject`.
+PREDICTED, LABELLED = "predicted", "labelled"
+# 1 where the answer stays the same whichever tokens are hidden, and otherwise 0.
+IGNORED = "ignored"
+# How far two answers to the text lie apart; and as `chance`, its answer from that to another text.
+REPEATED = "repeated"
+# The text has the word in `subject`.
+HAS_WORD = "has_word"
+# 1 where putting that word in turns the text to the class at `position`; `chance` is for a neutral word.
+TURNED = "turned"
 
 
 def table(records: Iterable[dict[str, Any]]) -> pa.Table:
     return pa.Table.from_pylist(list(records), SCHEMA)
+
+
+def joined(tables: Iterable[pa.Table]) -> pa.Table:
+    """Tests that an earlier release stored lack the later columns."""
+    return pa.concat_tables([table([]), *tables], promote_options="default")

@@ -18,8 +18,9 @@ REVISIONS = {
     "train": 1,
     "attribute": 1,
     "faithfulness": 3,
-    "analyse": 3,
-    "report": 2,
+    "examine": 1,  # the experiments on a model, and the reference
+    "analyse": 4,
+    "report": 3,
     "reliance": 1,
 }
 

@@ -12,7 +12,7 @@ import pandas as pd
 from tokentilt.core.roles import Roles
 from tokentilt.store import tables
 
-_NEW_TABLES = ("gains", "comparisons", "skew", *tables.OPTIONAL)
+_NEW_TABLES = ("gains", "comparisons", "skew", "findings", *tables.OPTIONAL)
 _RANDOM_LABELS = "Expected: the labels are random, so there is nothing to learn."
 _NO_ADVICE = "An earlier release stored this result, without the tests behind advice. Run it again."
 

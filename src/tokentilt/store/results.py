@@ -33,6 +33,7 @@ class Tables:
     following: pd.DataFrame = field(default_factory=lambda: tables.shaped("following", []))
     shortcuts: pd.DataFrame = field(default_factory=lambda: tables.shaped("shortcuts", []))
     phrases: pd.DataFrame = field(default_factory=lambda: tables.shaped("phrases", []))
+    findings: pd.DataFrame = field(default_factory=lambda: tables.shaped("findings", []))
     _rows: pd.DataFrame | None = field(default=None, init=False)
     _folder: Path | None = field(default=None, init=False)
     _plug_ins: dict[str, Any] = field(default_factory=dict, init=False)  # some have no file to be named by
@@ -66,7 +67,8 @@ def read_tables(folder: Path) -> Tables:
         found, about = migrations.read_version_1(folder, record["about"])
     else:
         about, written = record["about"], record.get("tables", ())
-        names = [name for name in tables.COLUMNS if name not in tables.OPTIONAL or name in written]
+        may_lack = (*tables.OPTIONAL, "findings")  # which the first release of this version did not write
+        names = [name for name in tables.COLUMNS if name not in may_lack or name in written]
         found = {name: tables.read_csv(folder / "tables" / f"{name}.csv", name) for name in names}
     result = Tables(**found, about=about)
     result._folder = folder.absolute()

@@ -16,24 +16,25 @@ _LAYOUTS = {
     "faithfulness": "dataset model method metric value ci_low ci_high n chance excess excess_low excess_high "
     "failed_checks",
     "checks": "dataset model method check value passed detail expected",
-    "models": "dataset model seed accuracy f1 chance n attention untrained_head",
+    "models": "dataset model seed accuracy f1 chance n attention untrained_head balanced_accuracy balanced_z",
     "scorecard": "dataset model method verdict failed_checks position position_detail lexical "
     "lexical_detail axis value chance excess q_value detectable detectable_share n faithfulness "
     "faithfulness_chance faithfulness_excess_low faithfulness_excess_high stability "
     "advice advice_reason best gain gain_low gain_high gain_n signed skew_source skew_place own_skew "
-    "own_skew_low own_skew_high",
+    "own_skew_low own_skew_high own_skew_n skew_direction advice_code kept kept_low kept_high provisional",
     "agreement_means": "model task pairs value chance n failed_checks",
     "causes": "dataset axis source share sum_of_squares n",
     "cues": "dataset model method cue_position value ci_low ci_high n chance failed_checks",
     "distributions": "dataset model method axis subset top_k category share chance chance_low chance_high "
     "failed_checks",
     "examples": "dataset model instance method target surface score failed_checks label predicted "
-    "probability algorithm",
+    "probability algorithm place scale",
     "gains": "dataset model method metric value ci_low ci_high n chance excess excess_low excess_high "
     "failed_checks",
     "comparisons": "dataset model method_a method_b metric difference ci_low ci_high n",
     "skew": "dataset model method axis subset category share reference blurred chance difference ci_low "
     "ci_high n",
+    "findings": "dataset model kind subject value chance ci_low ci_high n detail",
     "following": "dataset model seed accuracy lacking_one chance n follows",
     "shortcuts": "dataset model method metric value ci_low ci_high n seeds chance",
     "phrases": "dataset seed model class_name phrase n effect ci_low ci_high q_value confirmed flipped "
@@ -45,11 +46,13 @@ _TEXT = (  # noqa: SIM905
     "dataset model method method_a method_b axis metric subset measure pair pairs task check detail source "
     "category cue_position instance target surface failed_checks verdict position position_detail lexical "
     "lexical_detail attention advice advice_reason signed skew_source skew_place label predicted algorithm "
-    "class_name phrase mark"
+    "class_name phrase mark kind subject advice_code skew_direction"
 ).split()
 _FORMULA = re.compile(r"'|\s*[=+@-]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
-_ADDED = {"blurred"}  # columns that a table of this format version may lack
+# Columns that a stored table of this format version may lack.
+_ADDED = {"blurred", "balanced_accuracy", "balanced_z", "place", "scale", "own_skew_n", "skew_direction"}
+_ADDED |= {"advice_code", "kept", "kept_low", "kept_high", "provisional"}
 
 
 def shaped(name: str, rows: Any) -> pd.DataFrame:
@@ -58,7 +61,15 @@ def shaped(name: str, rows: Any) -> pd.DataFrame:
     for column in table:
         if column in _TEXT:
             table[column] = table[column].astype("str").fillna("")
-        elif column in ("passed", "untrained_head", "expected", "best", "follows", "confirmed"):
+        elif column in (
+            "passed",
+            "untrained_head",
+            "expected",
+            "best",
+            "follows",
+            "confirmed",
+            "provisional",
+        ):
             table[column] = table[column].isin([True, "True"])
         elif column in ("n", "undefined", "top_k", "gain_n", "seeds", "removed_n", "inserted_n"):
             table[column] = pd.to_numeric(table[column]).fillna(0).astype(int)

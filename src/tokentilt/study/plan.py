@@ -239,7 +239,8 @@ class Plan:
         probed, count = self.referenced(run)
         explain, data = self.study.explain, self.data_key(probed.dataset)
         method = methods.identity(reference_method(explain.target))
-        return digest(scores_key(self.train_key(run), data, method, explain.precision, 0), probed, count)
+        scores = scores_key(self.train_key(run), data, method, explain.precision, 0)
+        return digest(REVISIONS["examine"], scores, probed, count)
 
     def reliance_key(self, run: Run) -> str:
         finders = [methods.identity(method) for method in self.finders.values()]

@@ -53,7 +53,8 @@ def recipe(plan: Plan, step: Step) -> Recipe:
         case "faithfulness":
             settings = settings_of_tests(analysis)
             settings |= settings.pop("faithfulness")
-            return Recipe(settings, _reduction(step, "its attributions changed"))
+            corrected = {_CORRECTED: [REVISIONS["faithfulness"], REVISIONS["examine"]]}
+            return Recipe(settings, _reduction(step, "its attributions changed") | corrected)
         case "reliance" if plan.study.reliance:
             sources = {"its model changed": plan.train_key(step.subject), _CORRECTED: REVISIONS["reliance"]}
             return Recipe(_flat(plan, plan.study.reliance)[0], sources)

@@ -1,7 +1,4 @@
-"""What all figures share: a style that colour-blind readers can follow, and their files.
-
-Margins are set in inches from the labels' lengths, since a layout engine would draw each figure three times.
-"""
+"""What all figures share: a style that colour-blind readers can follow, and their files."""
 
 import io
 import re
@@ -10,18 +7,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from textwrap import wrap
 from typing import Any
 
 import matplotlib as mpl
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.transforms import Bbox
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from tokentilt.store.files import digest
 
 WIDTH = 3.8  # inches: legible both on a phone and in a paper's column
-LETTER = 0.068  # inches that a letter takes, at most on average
 BLUE, PALE, VERMILION, GREEN, GREY, INK = "#0072B2", "#8fc1de", "#D55E00", "#00805e", "#dcdcdc", "#222222"
 _STYLE: dict[Any, Any] = {
     "font.size": 8,
@@ -39,7 +33,7 @@ _STYLE: dict[Any, Any] = {
 @contextmanager
 def _styled() -> Iterator[None]:
     with mpl.rc_context(), warnings.catch_warnings():
-        mpl.rcdefaults()  # the margins hold for these fonts and sizes, whatever a user's own are
+        mpl.rcdefaults()  # the same figure, whatever a user's own style is
         mpl.rcParams.update(_STYLE)
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         yield
@@ -64,7 +58,12 @@ class Picture:
     def figure(self) -> Figure:
         """Without a title."""
         with _styled():
-            return self.draw()
+            figure = self.draw()
+            ConstrainedLayoutEngine().execute(figure)  # once, and not for each file that is saved
+        figure.set_layout_engine("none")
+        for legend in figure.legends:  # so that a title above the figure leaves it in place
+            legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)
+        return figure
 
     @cached_property
     def svg(self) -> str:
@@ -76,12 +75,11 @@ class Picture:
     def png(self) -> bytes:
         """With the title above it, so that the file can be passed on alone."""
         figure, buffer = self.figure, io.BytesIO()
-        width, height = figure.get_size_inches()
-        lines = wrap(label(self.title, 200), int(width / LETTER / 1.2))
         with _styled():
-            title = figure.text(0.5, 1, "\n".join(lines), ha="center", va="bottom", size=9)
-            whole = Bbox([[0, 0], [width, height + 0.16 * len(lines) + 0.08]])
-            figure.savefig(buffer, format="png", dpi=150, bbox_inches=whole, pil_kwargs={"compress_level": 3})
+            title = figure.text(0.5, 1, label(self.title, 200), ha="center", va="bottom", size=9, wrap=True)
+            figure.savefig(
+                buffer, format="png", dpi=150, bbox_inches="tight", pil_kwargs={"compress_level": 3}
+            )
         title.remove()
         return buffer.getvalue()
 
@@ -92,26 +90,11 @@ def label(text: str, most: int = 26) -> str:
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
 
 
-def sheet(width: float, height: float, left: float, right: float, top: float, bottom: float) -> Axes:
-    """The only axes of a new figure. All lengths are in inches."""
-    figure = Figure((width, height))
-    return figure.add_axes(
-        (left / width, bottom / height, 1 - (left + right) / width, 1 - (top + bottom) / height)
-    )
+def new_figure(width: float, height: float) -> Figure:
+    """The size is in inches. matplotlib makes room for the labels within it."""
+    return Figure((width, height), layout="constrained")
 
 
 def add_legend(figure: Figure, handles: list[Any], columns: int) -> None:
-    """At the top of the figure proper, which a title above it leaves in place."""
-    place: dict[str, Any] = {
-        "loc": "upper center",
-        "bbox_to_anchor": (0.5, 1),
-        "bbox_transform": figure.transFigure,
-    }
     spacing: dict[str, Any] = {"columnspacing": 1, "handlelength": 1.4, "handletextpad": 0.4, "borderpad": 0}
-    figure.legend(handles=handles, ncols=columns, **place, **spacing)
-
-
-def figure_of(axes: Axes) -> Figure:
-    figure = axes.get_figure(root=True)
-    assert figure is not None
-    return figure
+    figure.legend(handles=handles, ncols=columns, loc="outside upper center", **spacing)

@@ -7,17 +7,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tokentilt.analysis.advice import FLOOR, SURELY_KEEPS, Code
 from tokentilt.analysis.agreement import CAVEAT
 from tokentilt.analysis.resampling import LEVEL
 from tokentilt.analysis.skew import Place
+from tokentilt.analysis.verdicts import FEWEST_PICKS
 from tokentilt.core.roles import Roles
 from tokentilt.report.cells import FAILED
 from tokentilt.report.figures.canvas import Picture
-from tokentilt.report.figures.cost import faithfulness_by_cost
+from tokentilt.report.figures.cost import faithfulness_and_cost
 from tokentilt.report.figures.grid import grid
 from tokentilt.report.figures.strips import Strip, strips
 from tokentilt.report.glossary import GAIN_INTERVAL
-from tokentilt.report.verdict import Finding
+from tokentilt.report.naming import run_title
+from tokentilt.report.summary import Summary
 from tokentilt.store.results import Tables
 
 PLACE_AXES = {
@@ -29,7 +32,7 @@ PLACE_AXES = {
 WORD_AXES = {"word_class": "kind of word", "lexical": "word"}
 _AXES = PLACE_AXES | WORD_AXES
 _ENDS = {"first_token": "first", "last_token": "last"}
-_WORDS = 6  # of a large vocabulary, those furthest above chance are drawn
+_FEW_WORDS, _WORDS = 20, 6  # of a large vocabulary, those furthest above chance are drawn
 _CLASSES = 6
 _KEYS = ["dataset", "model", "axis", "subset"]
 _FAILED_NOTE = f"{FAILED} marks a method that failed a check."
@@ -38,16 +41,26 @@ _DISTRIBUTION_READING = (
     f"explainers stay in the grey band; among 20 bars, one outside it is to be expected. {_FAILED_NOTE}"
 )
 _LEAN_READING = (
-    "A diamond is the model's own lean: the share of picks by its Shapley values, "
-    "which treat all places alike, on the same texts. Where a bar and its diamond both stand above chance, "
-    "the skew is the model's. Where the blue interval misses the diamond, the method and the model differ."
+    "A diamond is the model's own lean: the share that its Shapley values, which treat all places alike, "
+    "give a place in the same texts. The black line from it shows how far a method's noise could draw that "
+    "towards chance. Where a bar's blue interval misses both, the method has a skew of its own, even if the "
+    "model leans the same way. An orange bar is one that the advice holds against its method."
+)
+_GAIN_READING = (
+    "A method's gain is how much more the prediction rests on its top tokens than on random ones. {measure} "
+    f"A line is a {GAIN_INTERVAL}. On the right are the seconds for a text, and the number of texts."
+)
+_SHARES = (
+    "Each point is a share of the best method's gain, on the texts that both explained. A method whose "
+    f"line ends left of {FLOOR:.0%} is to be avoided, and advice is provisional while its line starts left "
+    f"of {SURELY_KEEPS:.0%}."
 )
 
 
-def pictures(result: Tables, found: list[Finding]) -> list[Picture]:
-    catalogue = _Catalogue(result, found)
+def pictures(result: Tables, runs: list[Summary]) -> list[Picture]:
+    catalogue = _Catalogue(result, runs)
     return [
-        *(picture for finding in found for picture in _cost(finding)),
+        *(picture for summary in runs for picture in _faithfulness(summary)),
         *catalogue.leans(),
         *catalogue.distributions(),
         *catalogue.cues(),
@@ -56,17 +69,20 @@ def pictures(result: Tables, found: list[Finding]) -> list[Picture]:
     ]
 
 
-def _cost(finding: Finding) -> Iterator[Picture]:
-    points = pd.DataFrame(finding.methods).dropna(subset=["gain", "seconds_per_text"])
-    points = points[points["advice"] != "control"]
-    if len(points):
-        reading = (
-            "Higher is more faithful: hiding the method's top tokens moves the model more, and keeping only "
-            f"them moves it less, than with random tokens. A bar is a {GAIN_INTERVAL}."
+def _faithfulness(summary: Summary) -> Iterator[Picture]:
+    """The shares that the advice cites; or the gains themselves, where no method's is clear."""
+    rows = pd.DataFrame(summary.methods).query("advice != 'control'").rename(columns={"gain_n": "texts"})
+    column = "kept" if rows["kept"].notna().any() else "gain"
+    points = rows.assign(value=rows[column], low=rows[f"{column}_low"], high=rows[f"{column}_high"])
+    points = points.dropna(subset="value")
+    if len(points) and summary.result.about["designs"][summary.dataset] != "artificial":
+        measure, bars = (
+            ("share of the best gain", (FLOOR, SURELY_KEEPS)) if column == "kept" else ("gain", ())
         )
-        title = f"{finding.model} on {finding.dataset}: faithfulness against cost"
-        key = (finding.dataset, finding.model)
-        yield Picture("faithfulness", key, title, reading, partial(faithfulness_by_cost, points))
+        reading = _GAIN_READING.format(measure=_SHARES if bars else "Each is on the method's own texts.")
+        draw = partial(faithfulness_and_cost, points, measure, bars)
+        title = f"{summary.title}: faithfulness and cost"
+        yield Picture("faithfulness", (summary.dataset, summary.model), title, reading, draw)
 
 
 def _from_one(categories: pd.Series) -> pd.Series:
@@ -80,8 +96,6 @@ def _bars(rows: pd.DataFrame, axis: str, ends: bool) -> pd.DataFrame:
     bars = rows[rows["axis"] == axis]
     if axis == "position":
         bars = bars.assign(category=_from_one(bars["category"]))
-    if axis == "lexical" and len(bars) > 20:
-        bars = bars.head(_WORDS)
     if not ends or (len(bars) and bars["category"].iloc[0].isdigit()):  # numbered places show the ends
         return bars
     first, last = (rows[(rows["axis"] == end) & (rows["category"] == name)] for end, name in _ENDS.items())
@@ -93,6 +107,19 @@ def _bars(rows: pd.DataFrame, axis: str, ends: bool) -> pd.DataFrame:
     return pd.concat([first, bars, last])
 
 
+def _favourite_words(bars: pd.DataFrame, picks: int) -> pd.DataFrame:
+    """These are the top ones of many words, so a band that holds for any one word would mislead."""
+    often = bars[bars["share"] * picks >= FEWEST_PICKS - 1e-9]
+    return often.head(_WORDS).drop(columns=["chance_low", "chance_high"])
+
+
+def _with_blame(bars: pd.DataFrame, row: dict[str, Any]) -> pd.DataFrame:
+    """Mark the place that the advice cites, by the very count of texts that it cites."""
+    places = [str(Place(*place)) for place in zip(bars["axis"], bars["stored"], strict=True)]
+    cited = (np.array(places) == row["skew_place"]) & (bars["n"] == row["own_skew_n"])
+    return bars.assign(blamed=cited & (row["advice_code"] == Code.OWN_SKEW))
+
+
 def _places(shown: dict[str, Strip]) -> dict[str, set[str]]:
     return {
         method: {str(Place(*place)) for place in zip(strip.bars["axis"], strip.bars["stored"], strict=True)}
@@ -101,10 +128,10 @@ def _places(shown: dict[str, Strip]) -> dict[str, set[str]]:
 
 
 class _Catalogue:
-    def __init__(self, result: Tables, found: list[Finding]) -> None:
+    def __init__(self, result: Tables, runs: list[Summary]) -> None:
         self.result, self.roles = result, Roles.of(result.about)
         self.top_k = result.about["analysis"]["top_k"][0]
-        self.cards = {(one.dataset, one.model): {row["method"]: row for row in one.methods} for one in found}
+        self.cards = {(one.dataset, one.model): {row["method"]: row for row in one.methods} for one in runs}
         bias = result.bias
         self.bias = bias[bias["top_k"] == self.top_k]
         self.tests = self.bias[self.bias["metric"] == "agg"]
@@ -119,7 +146,11 @@ class _Catalogue:
 
     def _picks(self, dataset: str, model: str, subset: str) -> str:
         picks = "top token" if self.top_k == 1 else f"top {self.top_k} tokens"
-        return f"{model} on {dataset}{'' if subset == 'all' else f', class {subset}'}: each method's {picks}"
+        of_class = "" if subset == "all" else f", class {subset}"
+        return f"{self._title(dataset, model)}{of_class}: each method's {picks}"
+
+    def _title(self, dataset: str, model: str) -> str:
+        return run_title(self.result.about, dataset, model)
 
     def _news(self) -> pd.DataFrame:
         """The tests that find a skew, but for those of a class that only repeat what all texts show."""
@@ -145,15 +176,18 @@ class _Catalogue:
                     continue
                 shown = {}
                 for method, name, rows in self._by_method(part):
-                    if len(bars := _bars(rows, axis, ends=axis == "position")):
-                        test = tests[(*key, method)]
+                    test, bars = tests.get((*key, method)), _bars(rows, axis, ends=axis == "position")
+                    if axis == "lexical" and len(bars) > _FEW_WORDS:
+                        bars = _favourite_words(bars, test["n"] * self.top_k)
+                    if len(bars):
                         note = f"bias {test['value']:.2f}, chance {test['chance']:.2f}, "
                         shown[method] = Strip(name, test["n"], note, bars)
                 title = f"{self._picks(dataset, model, subset)}, by {_AXES[axis]}"
                 ends = any(strip.bars["axis"].isin(_ENDS).any() for strip in shown.values())
                 across = _AXES[axis] + (", and its first and last token" if ends else "")
                 draw = partial(strips, [*shown.values()], "share of picks", across)
-                yield Picture("distribution", key, title, _DISTRIBUTION_READING, draw, _places(shown))
+                if shown:
+                    yield Picture("distribution", key, title, _DISTRIBUTION_READING, draw, _places(shown))
 
     def leans(self) -> Iterator[Picture]:
         """By thirds and ends; and by place, by sentence or by class where a method's skew shows there."""
@@ -163,22 +197,24 @@ class _Catalogue:
         news = self._news().groupby(_KEYS)["method"].agg(set).to_dict()
         for (dataset, model, subset), part in table.groupby(["dataset", "model", "subset"], sort=False):
             probed = self.roles.probe_of(dataset) in set(table.loc[table["model"] == model, "dataset"])
+            card = self.cards[self.roles.probes.get(dataset, dataset), model]
+            leans = self.result.findings.query("kind == 'position' and model == @model")
+            leaning = set(leans.loc[leans["dataset"] == self.roles.probes.get(dataset, dataset), "subject"])
             for axis in ("sentence", "third", "position"):
                 tested = "position" if axis == "third" else axis
                 skewed = news.get((dataset, model, tested, subset), set())
-                if not skewed and ((axis, subset) != ("third", "all") or probed):
-                    continue
                 shown = {
-                    method: Strip(name, bars["n"].max(), "", bars)
+                    method: Strip(name, bars["n"].max(), "", _with_blame(bars, card[method]))
                     for method, name, rows in self._by_method(part)
                     if len(bars := _bars(rows, axis, ends=axis == "third"))
                     and (subset == "all" or method in skewed)
                 }
-                if shown:
+                is_cited = subset == "all" and any(leaning & places for places in _places(shown).values())
+                if shown and (skewed or is_cited or ((axis, subset) == ("third", "all") and not probed)):
                     title = (
                         f"{self._picks(dataset, model, subset)} and the model's own lean, by {_AXES[axis]}"
                     )
-                    labels = ("share of picks", _AXES[axis], "interval of the gap")
+                    labels = ("share of picks", _AXES[axis], "its interval")
                     draw = partial(strips, [*shown.values()], *labels)
                     key = (dataset, model, axis, subset)
                     yield Picture("lean", key, title, _LEAN_READING, draw, _places(shown))
@@ -189,7 +225,7 @@ class _Catalogue:
         reading = f"A method that finds the cue wherever it stands has full bars throughout. {_FAILED_NOTE}"
         for key, part in table.groupby(["dataset", "model"]):
             shown = [Strip(name, rows["n"].sum(), "", rows) for _, name, rows in self._by_method(part)]
-            title = f"{key[1]} on {key[0]}: how often the top token is the planted cue, by its position"
+            title = f"{self._title(*key)}: how often the top token is the planted cue, by its position"
             draw = partial(strips, shown, "share of cues found", "position of the cue", "95% interval")
             yield Picture("cues", key, title, reading, draw)
 
@@ -204,7 +240,7 @@ class _Catalogue:
         for key, part in table.groupby(["dataset", "model"]):
             grey = part["pair"].isin(["related", "control", "stability"])
             cells = _cells(part, part["method_b"], part["method_a"], part["value"].mask(grey), "n={n}")
-            title = f"{key[1]} on {key[0]}: agreement between methods"
+            title = f"{self._title(*key)}: agreement between methods"
             yield Picture(
                 "agreement", key, title, reading, partial(grid, cells, "PuOr", (-1, 1), "Kendall tau")
             )
@@ -219,7 +255,7 @@ class _Catalogue:
         for axis, part in table.groupby("axis", sort=False):
             excess = part["value"] - part["chance"]
             runs = part["model"] + " on " + part["dataset"]
-            cells = _cells(part, runs, part["method"], excess, "({chance:.2f}) n={n}")
+            cells = _cells(part, runs, part["method"], excess, "({chance:.2f})\nn={n}")
             limits = (0, max(0.2, np.ceil(excess.max() * 10) / 10))
             draw = partial(grid, cells, "Blues", limits, "Bias-cons beyond chance")
             yield Picture("consistency", (axis,), f"Bias-cons by {_AXES[axis]}", reading, draw)
@@ -227,6 +263,7 @@ class _Catalogue:
 
 def _cells(part: pd.DataFrame, row: Any, column: Any, shade: Any, small: str) -> pd.DataFrame:
     records = part.to_dict("records")
-    text = [f"{one['value']:z.2f}" + FAILED * bool(one["failed_checks"]) for one in records]
-    second = [small.format(**one) for one in records]
-    return pd.DataFrame({"row": row, "column": column, "text": text, "small": second, "shade": shade})
+    text = [
+        f"{one['value']:z.2f}{FAILED * bool(one['failed_checks'])}\n{small.format(**one)}" for one in records
+    ]
+    return pd.DataFrame({"row": row, "column": column, "text": text, "shade": shade})

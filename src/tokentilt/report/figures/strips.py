@@ -1,6 +1,6 @@
 """Bar charts of shares, one strip for each method, on one scale."""
 
-import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,19 +16,16 @@ from tokentilt.report.figures.canvas import (
     BLUE,
     GREY,
     INK,
-    LETTER,
     PALE,
     VERMILION,
     WIDTH,
     add_legend,
-    figure_of,
     label,
-    sheet,
+    new_figure,
 )
 
-_BARS, _HEADING, _LEVEL, _SLANTED = 0.46, 0.24, 0.25, 0.55  # heights in inches; the last two of labels
-_LEFT, _RIGHT = 0.42, 0.06
-_ROOM = WIDTH - _LEFT - _RIGHT
+_BARS, _HEADING, _LABELS = 0.46, 0.24, 0.55  # heights in inches
+_BLAMED = "#f0b27a"
 _DIAMOND: dict[str, Any] = {
     "marker": "D",
     "markersize": 4,
@@ -41,7 +38,9 @@ _DIAMOND: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class Strip:
-    """`bars` has category, share and chance, and perhaps chance_low, chance_high, low, high, reference."""
+    """`bars` has category, share and chance; perhaps a band (chance_low, chance_high), an interval (low,
+    high), and the model's own lean (reference, blurred, and `blamed` where the method is said to outdo it).
+    """
 
     method: str
     texts: int
@@ -52,32 +51,32 @@ class Strip:
 def strips(shown: list[Strip], measure: str, across: str, whiskers: str = "") -> Figure:
     """`measure` names the bars, `across` their categories, and `whiskers` what low and high are."""
     shared = len({tuple(strip.bars["category"]) for strip in shown}) == 1
-    layouts = [_layout(strip.bars["category"]) for strip in shown]
-    below = _SLANTED if any(slanted for _, slanted in layouts) else _LEVEL
-    pitch = _BARS + _HEADING + (0 if shared else below)
+    pitch = _BARS + _HEADING + (0 if shared else _LABELS)
+    bases = -pitch * np.arange(len(shown)) - _HEADING - _BARS
     bars = pd.concat(
-        strip.bars.assign(base=-pitch * index - _HEADING - _BARS, **_columns(len(strip.bars)))
-        for index, strip in enumerate(shown)
+        strip.bars.assign(base=base, **_columns(len(strip.bars)))
+        for base, strip in zip(bases, shown, strict=True)
     )
     legend = _legend(bars, measure, whiskers)
-    top, body = 0.1 + 0.16 * -(-len(legend) // 2), pitch * len(shown)
-    bottom = 0.24 + (below if shared else 0)
-    axes = sheet(WIDTH, top + body + bottom, _LEFT, _RIGHT, top, bottom)
-    axes.set_axis_off()  # ticks cost more to draw than all the rest
-    axes.set(xlim=(0, 1), ylim=(-body, 0))
+    figure = new_figure(WIDTH, pitch * len(shown) + 0.08 * len(legend) + 0.4 + _LABELS * shared)
+    axes = figure.subplots()  # one for all strips, which is several times quicker to draw than one for each
+    axes.set(xlim=(0, 1), ylim=(-pitch * len(shown), 0), xlabel=across, xticks=[], frame_on=False)
 
     ceilings = _ceilings(shown)
     _draw_bars(axes, bars, np.repeat(ceilings, [len(strip.bars) for strip in shown]))
-    for index, (strip, ceiling) in enumerate(zip(shown, ceilings, strict=True)):
-        base = -pitch * index - _HEADING - _BARS
+    for strip, base in zip(shown, bases, strict=True):
         axes.text(0, base + _BARS + 0.05, label(strip.method, 22), weight="bold", size=7.5)
         axes.text(1, base + _BARS + 0.05, f"{strip.note}n={strip.texts}", ha="right", size=7, color="#444444")
-        axes.text(-0.012, base + _BARS, f"{ceiling:.0%}", ha="right", va="center", size=7)
-        axes.text(-0.012, base, "0", ha="right", va="center", size=7)
-        if not shared or index == len(shown) - 1:
-            _categories(axes, *layouts[index], base)
-    figure = figure_of(axes)
-    figure.text((_LEFT + _ROOM / 2) / WIDTH, 0.07 / figure.get_figheight(), across, ha="center")
+        if not shared:
+            for x, name, style in _categories(strip.bars["category"]):
+                axes.text(x, base - 0.03, name, {"ha": "center", "va": "top"} | style)
+    if shared:
+        places, names, styles = zip(*_categories(shown[0].bars["category"]), strict=True)
+        axes.set_xticks(places, names)
+        for text, style in zip(axes.get_xticklabels(), styles, strict=True):
+            text.set(**style)
+    axes.set_yticks(bases + _BARS, [f"{ceiling:.0%}" for ceiling in ceilings], size=7)
+    axes.tick_params(length=0)
     add_legend(figure, legend, 2)
     return figure
 
@@ -113,6 +112,8 @@ def _draw_bars(axes: Axes, bars: pd.DataFrame, ceiling: np.ndarray) -> None:
     if "chance_high" in bars:
         boxes(half, height("chance_low"), height("chance_high"), GREY)
         colours = np.where(bars["share"] > bars["chance_high"] + 1e-9, BLUE, PALE)
+    if "blamed" in bars:
+        colours = np.where(bars["blamed"], _BLAMED, PALE)
     boxes(0.62 * half, base, height("share"), colours)
     floors = np.unique(base)
     lines((0 * floors, floors), (0 * floors + 1, floors), "#777777", 0.6)
@@ -121,30 +122,21 @@ def _draw_bars(axes: Axes, bars: pd.DataFrame, ceiling: np.ndarray) -> None:
     if "high" in bars:
         lines((x, height("low")), (x, height("high")), BLUE, 1.2)
     if "reference" in bars:
-        axes.plot(x, height("reference"), clip_on=False, **_DIAMOND)
+        beside = x + 0.3 * half
+        lines((beside, height("reference")), (beside, height("blurred")), INK, 1.2)
+        axes.plot(beside, height("reference"), clip_on=False, **_DIAMOND)
 
 
-def _layout(categories: pd.Series) -> tuple[list[str], bool]:
-    """The labels under a strip, and whether they must slant to fit."""
-    names = [label(name, 14) for name in categories]
-    letters = int(_ROOM / len(names) / (0.92 * LETTER))
-    if all(name.isdigit() for name in names):
-        step = -(-len(names) // 20)
-        return [name if index % step == 0 else "" for index, name in enumerate(names)], False
-    if max(map(len, names)) <= letters:
-        return names, False
-    broken = [re.sub("(?<=–)| ", "\n", name, count=1) for name in names]
-    if max(len(line) for name in broken for line in name.split("\n")) <= letters + 1:
-        return broken, False
-    return names, True
-
-
-def _categories(axes: Axes, names: list[str], slanted: bool, base: float) -> None:
-    slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
-    for index, name in enumerate(names):
-        mark = len(name) == 1 and not name.isalnum()  # in small type, a comma looks like a period
-        style: dict[str, Any] = {"size": 11, "weight": "bold"} if mark else {"size": 7, **slant}
-        axes.text((index + 0.5) / len(names), base - 0.03, name, {"ha": "center", "va": "top"} | style)
+def _categories(categories: pd.Series) -> Iterator[tuple[float, str, dict[str, Any]]]:
+    """The place, text and style of each label under a strip. Of many numbers, some are left out."""
+    are_numbers = categories.str.isdigit().all()
+    for index, name in list(enumerate(categories))[:: -(-len(categories) // 20) if are_numbers else 1]:
+        style: dict[str, Any] = {"size": 7}
+        if len(name) == 1 and not name.isalnum():  # in small type, a comma looks like a period
+            style = {"size": 11, "weight": "bold"}
+        elif not are_numbers:
+            style |= {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
+        yield (index + 0.5) / len(categories), label(name, 14), style
 
 
 def _legend(bars: pd.DataFrame, measure: str, whiskers: str) -> list[Any]:
@@ -154,6 +146,8 @@ def _legend(bars: pd.DataFrame, measure: str, whiskers: str) -> list[Any]:
         handles.append(Patch(color=GREY, label="95% of random explainers"))
     if "reference" in bars:
         handles.insert(1, Line2D([], [], label="the model's own lean", **_DIAMOND))
+    if "blamed" in bars and bars["blamed"].any():
+        handles.append(Patch(color=_BLAMED, label="the method's own skew"))
     if "high" in bars:
         handles.append(Line2D([], [], color=BLUE, marker="|", markersize=8, ls="", label=whiskers))
     return handles

@@ -12,8 +12,8 @@ from tokentilt.engine.core import Engine
 from tokentilt.methods.reference import REFERENCE, reference_method
 from tokentilt.run.evidence import Evidence, reference_evidence
 from tokentilt.run.runner import Runner
-from tokentilt.store import attributions, layout, parquet
-from tokentilt.store.files import if_sound, read_record
+from tokentilt.store import attributions, evidence, layout, parquet
+from tokentilt.store.files import read_record
 from tokentilt.store.keys import tests_key
 from tokentilt.study.jobs import opening
 from tokentilt.study.jobs.job import Job
@@ -62,19 +62,18 @@ def faithfulness(job: Job) -> None:
         tests.extend(name, count, attributions.read([file]))
         tables.append(tests.of(name, count))
         job.progress("methods", len(tables), len(names))
-    parquet.write(job.output, pa.concat_tables([*tables, _reference(job, run)]), {"key": job.step.key})
+    tables += [tests.of_model(texts[: analysis.faithfulness.instances]), _reference(job, run)]
+    parquet.write(job.output, evidence.joined(tables), {"key": job.step.key})
 
 
 def _reference(job: Job, run: Run) -> pa.Table:
     folder = job.keyed_work(layout.REFERENCE, run, job.plan.reference_key(run))
-    if of_version_2 := if_sound(parquet.read, folder / _PART):
-        return of_version_2.replace_schema_metadata()
     texts, _ = texts_of(job, "probe" if job.inputs["probe"] else "dataset")
     probed, count = job.plan.referenced(run)
     method, count = reference_method(job.plan.study.explain.target), sample_size(texts, count)
     runner = Runner(_engine(job), texts, {REFERENCE: method}, probed, folders={REFERENCE: folder})
     runner.extend({REFERENCE: count}, job.progress)
-    return reference_evidence(runner, REFERENCE, count)
+    return reference_evidence(runner, count)
 
 
 def _engine(job: Job) -> Callable[[], Engine]:

@@ -95,7 +95,7 @@ def analyse(job: Job) -> None:
 
 def report(job: Job) -> None:
     from tokentilt.report.page import write_report
-    from tokentilt.report.verdict import as_text
+    from tokentilt.report.summary import as_text
 
     _current(job.input("analysis"), job.plan.analyse_key())
     result = read_tables(job.input("analysis").parents[1])

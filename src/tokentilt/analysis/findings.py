@@ -1,0 +1,173 @@
+"""What is wrong with the model itself, from the experiments of `run/examining.py` and from the reference."""
+
+from collections.abc import Iterator
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import binomtest
+
+from tokentilt.analysis import resampling as rs
+from tokentilt.analysis.axes import Axis
+from tokentilt.analysis.panel import Panel
+from tokentilt.analysis.skew import Place, models_lean
+from tokentilt.analysis.verdicts import PROBED
+from tokentilt.config.study import Analysis
+from tokentilt.store import evidence
+
+Row = dict[str, Any]
+
+NEARLY_ALWAYS = 0.9  # of the texts get one class
+MANY_TEXTS = 0.05  # the share that must clearly be ignored, or have a word, for that to be a finding
+NOISY = 0.01  # of the distance between the answers to different texts
+OVERRULES = 0.5  # of the texts that a neutral word leaves in their class
+
+
+class Kind(StrEnum):
+    """In the order in which they are told."""
+
+    CONSTANT = "constant"
+    NOISY = "noisy"
+    ONE_CLASS = "one_class"
+    WORD = "word"
+    POSITION = "position"
+
+
+REMEDIES = {
+    Kind.CONSTANT: "Check that the text reaches the model, and that the model knows its words.",
+    Kind.NOISY: "Turn off sampling and dropout, or return the mean of several answers.",
+    Kind.ONE_CLASS: "Unless your texts are that one-sided, check its prompt, its classes and its training.",
+    Kind.WORD: "If the word should not decide, take it out of the training texts, and train again.",
+    Kind.POSITION: "If place should not matter, train it on texts in varied order.",
+}
+
+
+def _with_remedy(row: Row) -> Row:
+    return row | {"detail": f"{row['detail']} {REMEDIES[row['kind']]}"}
+
+
+def examined(tests: pd.DataFrame, design: str, draws: int) -> list[Row]:
+    """From the evidence on one dataset and model. Of several seeds, the largest finding stands."""
+    rows = []
+    for seed, own in tests[tests["method"] == ""].groupby("seed"):
+        of_seed = [*_constant(own), *_noisy(own, draws)]
+        if not leaves_nothing_to_explain(of_seed):
+            # Random labels leave a model nothing better than one class, and a planted cue is meant to decide.
+            of_seed += _one_class(own) if design != "artificial" else ()
+            of_seed += _words(own) if design not in ("artificial", "cue") else ()
+        rows += [{**row, "seed": seed} for row in of_seed]
+    seeds, largest = tests["seed"].nunique(), []
+    for key in dict.fromkeys((row["kind"], row["subject"]) for row in rows):
+        alike = [row for row in rows if (row["kind"], row["subject"]) == key]
+        row = max(alike, key=lambda row: row["value"])
+        if seeds > 1:
+            row["detail"] += f" This is seed {row['seed']}; it shows under {len(alike)} of {seeds} seeds."
+        largest.append(_with_remedy(row))
+    return largest
+
+
+def leaves_nothing_to_explain(findings: list[Row]) -> bool:
+    """Whether the model ignores every text, or its noise may be all that tells two texts apart."""
+    return any(
+        (row["kind"] == Kind.CONSTANT and row["value"] == 1)
+        or (row["kind"] == Kind.NOISY and row["ci_high"] >= row["chance"])
+        for row in findings
+    )
+
+
+def _of(tests: pd.DataFrame, metric: str) -> pd.DataFrame:
+    return tests[tests["metric"] == metric]
+
+
+def _share(hits: float, texts: int) -> Row:
+    """With Clopper and Pearson's interval, which holds for few texts and for shares near 0 or 1."""
+    low, high = binomtest(int(hits), texts).proportion_ci(1 - rs.LEVEL)
+    return {"value": hits / texts, "ci_low": low, "ci_high": high, "n": texts}
+
+
+def _counted(share: Row, texts: str = "texts") -> str:
+    return (
+        f"{round(share['value'] * share['n'])} of {share['n']} {texts} "
+        f"({share['value']:.0%}; {share['ci_low']:.0%} to {share['ci_high']:.0%})"
+    )
+
+
+def _constant(tests: pd.DataFrame) -> Iterator[Row]:
+    ignored = _of(tests, evidence.IGNORED)["value"]
+    if len(ignored) and (share := _share(ignored.sum(), len(ignored)))["ci_low"] > MANY_TEXTS:
+        detail = f"It ignores {_counted(share)}: its answer stays the same whichever words are taken out."
+        subject = "all texts" if ignored.all() else "some texts"
+        yield {"kind": Kind.CONSTANT, "subject": subject, "chance": 0, **share, "detail": detail}
+
+
+def _noisy(tests: pd.DataFrame, draws: int) -> Iterator[Row]:
+    repeated = _of(tests, evidence.REPEATED)
+    if len(repeated) < rs.FEWEST_UNITS:
+        return
+    noise, low, high = rs.mean_interval(repeated["value"].to_numpy(), np.arange(len(repeated)), draws)
+    between_texts, low = repeated["chance"].mean(), max(low, 0)
+    if noise > NOISY * between_texts:
+        detail = (
+            f"It answers one text differently each time. On {len(repeated)} texts, two answers lay "
+            f"{noise:.2g} apart ({low:.2g} to {high:.2g}), and answers to different texts "
+            f"{between_texts:.2g}."
+        )
+        size = {"value": noise, "chance": between_texts, "ci_low": low, "ci_high": high, "n": len(repeated)}
+        yield {"kind": Kind.NOISY, "subject": "", **size, "detail": detail}
+
+
+def slight_noise(tests: pd.DataFrame) -> str:
+    """For the record, where there is noise that makes no finding."""
+    repeated = _of(tests, evidence.REPEATED)
+    if repeated.empty or repeated["value"].mean() > NOISY * repeated["chance"].mean():
+        return ""
+    return f"Two answers to one text lie {repeated['value'].mean():.2g} apart, so the tests asked afresh."
+
+
+def _one_class(tests: pd.DataFrame) -> Iterator[Row]:
+    """Labels tell a one-sided model from one-sided texts. Without them, it takes a clearer excess."""
+    predicted, labels = (_of(tests, metric)["subject"] for metric in (evidence.PREDICTED, evidence.LABELLED))
+    if predicted.empty:
+        return
+    name = predicted.mode()[0]
+    share = _share((predicted == name).sum(), len(predicted))
+    expected = (labels == name).mean() if len(labels) else np.nan
+    if share["value"] >= NEARLY_ALWAYS and share["ci_low"] > (expected if len(labels) else NEARLY_ALWAYS):
+        detail = f"It gives the class “{name}” to {_counted(share)}"
+        detail += f", while {expected:.0%} of the labels have it." if len(labels) else "."
+        yield {"kind": Kind.ONE_CLASS, "subject": name, "chance": expected, **share, "detail": detail}
+
+
+def _words(tests: pd.DataFrame) -> Iterator[Row]:
+    predicted, holders = _of(tests, evidence.PREDICTED), _of(tests, evidence.HAS_WORD)["subject"]
+    for word, trials in _of(tests, evidence.TURNED).groupby("subject", sort=False):
+        count = (holders == word).sum()
+        common, turned = _share(count, len(predicted)), _share(trials["value"].sum(), len(trials))
+        chance = trials["chance"].mean()
+        if common["ci_low"] > MANY_TEXTS and turned["ci_low"] > chance + OVERRULES * (1 - chance):
+            name = predicted.loc[predicted["position"] == trials["position"].iloc[0], "subject"].iloc[0]
+            detail = (
+                f"It hangs on the word “{word}”, which {count} of {len(predicted)} texts have. Adding it "
+                f"turns {_counted(turned, 'other texts')} to the class “{name}”, and a neutral word "
+                f"turns {chance:.0%}."
+            )
+            yield {"kind": Kind.WORD, "subject": word, "chance": chance, **turned, "detail": detail}
+
+
+def position(panel: Panel, axes: dict[str, Axis], settings: Analysis) -> Iterator[Row]:
+    """The place that the reference favours most clearly, where the design makes all places alike."""
+    probed = PROBED.get(panel.design, ())
+    places = models_lean(panel, axes, settings.top_k[0], by_sentence="sentence" in probed) if probed else []
+    leaning = [row for row in places if row["ci_low"] > 0 and row["difference"] >= settings.skew_margin]
+    if leaning:
+        row = max(leaning, key=lambda row: row["ci_low"] / np.sqrt(row["chance"] * (1 - row["chance"])))
+        place, share, chance = Place(row["axis"], row["category"]), row["share"], row["chance"]
+        low, high = chance + row["ci_low"], min(chance + row["ci_high"], 1)
+        detail = (
+            f"It leans on {place}. In {row['n']} texts whose order means nothing, the token that it "
+            f"depends on most stood there {share:.0%} of the time ({low:.0%} to {high:.0%}), where chance "
+            f"is {chance:.0%}."
+        )
+        size = {"value": share, "chance": chance, "ci_low": low, "ci_high": high, "n": row["n"]}
+        yield _with_remedy({"kind": Kind.POSITION, "subject": str(place), **size, "detail": detail})

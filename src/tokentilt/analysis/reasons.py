@@ -1,0 +1,75 @@
+"""The reason for a method's advice in words, from its row of the scorecard."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tokentilt.analysis.advice import FLOOR, SURELY_KEEPS, Code
+from tokentilt.analysis.checks import CAUSES, voiding
+from tokentilt.analysis.resampling import FEWEST_UNITS
+
+Row = Mapping[str, Any]
+
+_GISTS = {
+    Code.CHEAPEST: "is the cheapest method that is about as faithful as the best",
+    Code.HOLDS_BETTER: "keeps the prediction with a few top tokens better than methods with more gain do",
+    Code.SETTLES: "is the cheapest method whose top two or three tokens settle the prediction on their own",
+    Code.ABOVE_FLOOR: "is clearly more faithful than a random ranking",
+    Code.MODEL_FAULT: "cannot be judged until the model is mended",
+    Code.TOO_FEW_TEXTS: f"was tested on fewer than {FEWEST_UNITS} independent texts",
+    Code.RANDOM_LABELS: "has nothing to be faithful to, as the labels are random",
+    Code.UNMEASURED: "was not tested for faithfulness",
+    Code.UNCLEAR_GAIN: "is not yet clearly more faithful than a random ranking, on too few independent texts",
+    Code.UNCLEAR_SHARE: f"seems to keep under {FLOOR:.0%} of the best gain, but that may be chance",
+    Code.WORD_BIAS: "favours some words, though the labels are random",
+    Code.BEHIND: f"keeps clearly under {FLOOR:.0%} of the best gain",
+    Code.NO_GAIN: "is not clearly more faithful than a random ranking",
+    Code.CONTROL: "shows what chance looks like",
+}
+_BY_SHARE = (
+    Code.CHEAPEST,
+    Code.SETTLES,
+    Code.HOLDS_BETTER,
+    Code.ABOVE_FLOOR,
+    Code.UNCLEAR_SHARE,
+    Code.BEHIND,
+)
+
+
+def failed_checks(row: Row) -> list[str]:
+    return [name for name in row["failed_checks"].split(", ") if name]
+
+
+def gist(row: Row) -> str:
+    """What follows "it" or "each". Methods with the same gist can share a sentence."""
+    if row["advice_code"] == Code.FAILED_CHECK:
+        failed = voiding(failed_checks(row))
+        return " and ".join(f"fails the {name} check ({CAUSES[name]})" for name in failed)
+    if row["advice_code"] == Code.OWN_SKEW:
+        return f"{row['skew_direction']} {row['skew_place']} more than the model does"
+    return _GISTS[row["advice_code"]]
+
+
+def kept(row: Row) -> str:
+    share = f"{row['kept']:z.0%} ({row['kept_low']:z.0%} to {row['kept_high']:z.0%})"
+    return f"On {row['gain_n']} texts it keeps {share} of the best gain."
+
+
+def sentence(row: Row) -> str:
+    sentences, code = [f"It {gist(row)}."], row["advice_code"]
+    if code in _BY_SHARE:
+        sentences.append(kept(row))
+    if code == Code.OWN_SKEW:
+        size, low, high = (100 * row[name] for name in ("own_skew", "own_skew_low", "own_skew_high"))
+        sentences.append(
+            f"This skew of its own is {size:.0f} points ({low:.0f} to {high:.0f}) of its top tokens, "
+            f"on {row['own_skew_n']:.0f} texts."
+        )
+    if row["provisional"]:
+        sentences.append(why_provisional(row))
+    return " ".join(sentences)
+
+
+def why_provisional(row: Row) -> str:
+    if row["kept_low"] < SURELY_KEEPS:
+        return f"The advice is provisional, as that range reaches under {SURELY_KEEPS:.0%}."
+    return "The advice is provisional, as a method that had too few texts may be better."

@@ -1,0 +1,281 @@
+"""A result in a few plain lines, for the terminal and the page alike: findings, use, avoid, next step."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from textwrap import fill
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from tokentilt.analysis import reasons
+from tokentilt.analysis.advice import SURELY_KEEPS, Advice, Code
+from tokentilt.analysis.checks import CAUSES, CLASS_CHECK, COMPLETENESS, MODEL_CHECKS, WEIGHT_CHECK, failures
+from tokentilt.analysis.findings import Kind
+from tokentilt.analysis.recommending import cells_of, costs, options_of
+from tokentilt.analysis.skew import Source
+from tokentilt.analysis.verdicts import BIASED, CLEAN, INCONCLUSIVE, PREFERENCE
+from tokentilt.report.naming import run_title
+from tokentilt.report.templating import seconds
+from tokentilt.report.terminal import inert
+from tokentilt.store.results import Tables
+
+Row = dict[str, Any]
+
+_BRIEF = 6  # the terminal shows this many runs of a large study
+_WIDTH = 100
+_KEY = {  # each sentence is given where the summary matches its pattern
+    "top token|gain|faithful": "A method's top tokens are the words, or word pieces, that it scores highest.",
+    "gain|faithful": "Its gain is how much more the prediction rests on them than on random tokens.",
+    "faithful": "The higher that gain, the more faithful the method.",
+    r"\d%? to -?\d": "A range in brackets shows how far chance could move a figure.",
+}
+_MODEL_REMEDIES = {"learned": "Check its labels and its training.", "trained_head": ""}
+_NO_ADVICE = {  # the first reason that any method has is the one that is given
+    Code.MODEL_FAULT: "the model must be mended first",
+    Code.RANDOM_LABELS: "the labels are random, so there is nothing to be faithful to",
+    Code.UNMEASURED: "faithfulness was not measured",
+    Code.UNCLEAR_SHARE: "the texts so far do not show which ones come close to the best",
+    Code.UNCLEAR_GAIN: "on these few texts, none is clearly more faithful than a random ranking",
+    Code.TOO_FEW_TEXTS: "there were too few texts to judge",
+}
+
+
+class Group(NamedTuple):
+    """Methods that have the same advice for the same reason."""
+
+    rows: list[Row]
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{listing(row['method'] for row in self.rows)}: {self.reason}"
+
+
+class Summary:
+    """Of one dataset and model. `methods` are its rows of the scorecard, in the order of the advice."""
+
+    def __init__(self, result: Tables, dataset: str, model: str) -> None:
+        self.result, self.dataset, self.model = result, dataset, model
+        self.title = run_title(result.about, dataset, model)
+        card = self._own(result.scorecard)
+        card = card.assign(order=card["advice"].map(list(Advice).index))
+        self.methods = card.sort_values(["order", "kept", "gain"], ascending=[True, False, False]).to_dict(
+            "records"
+        )
+        for row in self.methods:
+            row["seconds_per_text"] = costs(cells_of(result, dataset, model, row["method"]))["seconds"]
+            row["reason"] = " ".join([row["advice_reason"], *self._caveats(row), *_skews(row)])
+        self.advised = next(iter(self._with(Advice.USE)), None)
+
+    def _own(self, table: pd.DataFrame) -> pd.DataFrame:
+        return table[(table["dataset"] == self.dataset) & (table["model"] == self.model)]
+
+    def _with(self, advice: Advice) -> list[Row]:
+        return [row for row in self.methods if row["advice"] == advice]
+
+    @cached_property
+    def findings(self) -> list[Row]:
+        """What is wrong with the model, each with its `detail`. Its failed checks come first."""
+        checks = failures(self._own(self.result.checks)).drop_duplicates("check")
+        rows = [
+            {"detail": f"{CAUSES[row.check].capitalize()}. {row.detail} {_MODEL_REMEDIES[row.check]}".strip()}
+            for row in checks[checks["check"].isin(MODEL_CHECKS)].itertuples()
+        ]
+        order = {kind: place for place, kind in enumerate(Kind)}
+        return rows + sorted(
+            self._own(self.result.findings).to_dict("records"), key=lambda row: order[row["kind"]]
+        )
+
+    @property
+    def was_examined(self) -> bool:
+        return [self.dataset, self.model] in self.result.about.get("examined", ())
+
+    @property
+    def use(self) -> list[str]:
+        """Sentences on what to use, or on why nothing."""
+        if (row := self.advised) is None:
+            return [self._why_none()]
+        options = options_of(self.result, self.dataset, self.model, row["method"])
+        remarks = [f"{key}: {value}" for key, value in options.items() if key != "method"]
+        remarks += ["provisional"] * row["provisional"]
+        cost = "" if np.isnan(row["seconds_per_text"]) else f", at {seconds(row['seconds_per_text'])} a text"
+        opening = f"Use {row['method']}" + (f" ({', '.join(remarks)})" if remarks else "") + f"{cost}."
+        return [opening, row["advice_reason"], *self._caveats(row), *_position(row)]
+
+    def _why_none(self) -> str:
+        rows = [row for row in self.methods if row["advice"] != Advice.CONTROL]
+        codes = {row["advice_code"] for row in rows}
+        if not rows:
+            return "Only the random control ran, so there is no method to judge."
+        if codes == {""}:
+            return "No method is advised in this result of an earlier release. Run it again."
+        untried = [row["method"] for row in rows if row["advice_code"] == Code.TOO_FEW_TEXTS]
+        if (fine := self._with(Advice.FINE)) and untried:
+            lacked = (
+                "no time"
+                if set(untried) <= set(self.result.about.get("out_of_time", ()))
+                else "too few texts"
+            )
+            best = f"Of the others, {fine[0]['method']} is the most faithful."
+            return f"No method is advised yet: {listing(untried)} had {lacked}. {best}"
+        if self.result.about["designs"][self.dataset] == "artificial":
+            codes.add(Code.RANDOM_LABELS)
+        reason = next(
+            (reason for code, reason in _NO_ADVICE.items() if code in codes), "each is to be avoided"
+        )
+        return f"No method is advised: {reason}."
+
+    def _caveats(self, row: Row) -> Iterator[str]:
+        """What limits the use of a method's scores, and leaves their order as it is."""
+        if row["advice"] not in (Advice.USE, Advice.FINE):
+            return
+        checks = self._own(self.result.checks)
+        failed = set(checks.loc[(checks["method"] == row["method"]) & ~checks["passed"], "check"])
+        if COMPLETENESS in failed:
+            yield "Read only the order of its scores: they do not add up to the change in output."
+        if row["signed"] == "no":
+            yield "Its scores do not show whether a word speaks for the class or against it."
+        elif CLASS_CHECK in failed:
+            yield "Its scores hardly change with the class that is explained."
+        if WEIGHT_CHECK in failed:
+            yield "Its scores hardly change when the model's weights are randomised."
+
+    @property
+    def fine(self) -> str:
+        rows = self._with(Advice.FINE)
+        names = [row["method"] + ("" if np.isnan(row["kept"]) else f" ({row['kept']:.0%})") for row in rows]
+        shares = ", with the share of the best gain" if any(row["kept"] > 0 for row in rows) else ""
+        return f"{'Also fine' if self.advised else 'Fine so far'}{shares}: {listing(names)}." if names else ""
+
+    @property
+    def avoid(self) -> list[Group]:
+        return _groups(self._with(Advice.AVOID))
+
+    @property
+    def not_judged(self) -> list[Group]:
+        """Without those whose reason is already the reason why none is advised."""
+        told = (Code.MODEL_FAULT, Code.RANDOM_LABELS) + (() if self.advised else (Code.UNMEASURED, ""))
+        return _groups([row for row in self._with(Advice.NOT_JUDGED) if row["advice_code"] not in told])
+
+    @property
+    def skews(self) -> str:
+        """Where no faithfulness was measured, a skew is all that there is to tell."""
+        rows = [row for row in self.methods if row["advice_code"] == Code.UNMEASURED]
+        skewed = [row["method"] for row in rows if row["position"] in (BIASED, PREFERENCE)]
+        return f"The top tokens of {listing(skewed)} favour some places in the text." if skewed else ""
+
+    @property
+    def code(self) -> str:
+        """The line that applies the advice. A prompt may be pages long, so options stand by name."""
+        if self.advised is None:
+            return ""
+        name = self.advised["method"]
+        methods = {name: options_of(self.result, self.dataset, self.model, name)}
+        options = "".join(f", {option}={option}" for option in self.result.about.get("options", ()))
+        return f"rows = tokentilt.explain(model, texts, methods={methods!r}{options})"
+
+    @property
+    def more_work(self) -> str:
+        """What would give an advice that is missing, or confirm a provisional one."""
+        if self.result.about.get("budget") or not (self.advised and self.advised["provisional"]):
+            return str(self.result.about.get("budget", ""))
+        if self.advised["kept"] < SURELY_KEEPS or "ended" in self.result.about:
+            return ""
+        return "To test the advice on more texts, raise `instances`."
+
+    def lines(self, with_methods: bool) -> Iterator[str]:
+        if self.was_examined and not self.findings:
+            yield "The model: no fault was found."
+        yield from (f"The model: {row['detail']}" for row in self.findings)
+        yield " ".join(self.use)
+        if with_methods:
+            yield from (
+                f"{row['method']}: {row['advice']}. {row['reason']} Verdict: {row['verdict']}."
+                for row in self.methods
+            )
+            return
+        yield from filter(None, [self.fine, self.skews])
+        yield from (f"Avoid {group}" for group in self.avoid)
+        yield from (f"Not judged, {group}" for group in self.not_judged)
+
+
+def summaries(result: Tables) -> list[Summary]:
+    runs = result.scorecard[["dataset", "model"]].drop_duplicates().sort_values(["dataset", "model"])
+    return [Summary(result, dataset, model) for dataset, model in runs.itertuples(index=False)]
+
+
+def listing(names: Iterable[str]) -> str:
+    *others, last = names
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def _groups(rows: list[Row]) -> list[Group]:
+    """A result of an earlier release has its sentences, and no codes."""
+    by_gist: dict[str, list[Row]] = {}
+    for row in rows:
+        by_gist.setdefault(reasons.gist(row) if row["advice_code"] else row["advice_reason"], []).append(row)
+    return [
+        Group(own, f"{'each' if len(own) > 1 else 'it'} {gist}." if own[0]["advice_code"] else gist)
+        for gist, own in by_gist.items()
+    ]
+
+
+def _position(row: Row) -> Iterator[str]:
+    """On the advised method."""
+    if row["position"] == CLEAN:
+        yield f"The method favoured no place in {row['n']} texts."
+    elif row["position"] == INCONCLUSIVE:
+        yield f"Whether the method favours a place in the text is still open, after {row['n']} texts."
+    elif row["skew_source"] == Source.MODEL:
+        yield "Where its top tokens favour a place in the text, they follow the model."
+    else:
+        place = row["skew_place"] or "some places"
+        yield f"It {row['skew_direction'] or 'favours or shuns'} {place}. {_whose(row)}".strip()
+
+
+def _whose(row: Row) -> str:
+    if row["skew_source"] == Source.UNKNOWN:
+        return "Whether the method or the model causes that is not known."
+    if np.isnan(row["own_skew"]) or row["advice_code"] == Code.OWN_SKEW:  # there is none, or it has been told
+        return ""
+    if row["skew_source"] == Source.MODEL:
+        return "That is mostly the model's own lean, and counts against no method."
+    return f"That goes {100 * row['own_skew']:.0f} points beyond the model's own lean."
+
+
+def _skews(row: Row) -> Iterator[str]:
+    if row["n"]:
+        yield f"Position ({row['position']}): {row['position_detail']}. {_whose(row)}".strip()
+    if row["lexical"] in (BIASED, PREFERENCE):
+        yield f"Words ({row['lexical']}): {row['lexical_detail']}."
+
+
+def as_text(result: Tables, brief: bool = False) -> str:
+    """With `brief`, the methods are named in groups; otherwise each has its reasons and its verdict."""
+    runs = summaries(result)
+    paragraphs = [_paragraph(summary, brief) for summary in runs[: _BRIEF if brief else None]]
+    if brief and len(runs) > _BRIEF:
+        paragraphs.append(f"The report has {len(runs) - _BRIEF} more.")
+    paragraphs += filter(None, [fill(key_to(" ".join(paragraphs)), _WIDTH)])
+    return "\n\n".join(paragraphs)
+
+
+def key_to(text: str) -> str:
+    """What the words of a summary mean."""
+    return " ".join(
+        sentence for pattern, sentence in _KEY.items() if re.search(pattern, " ".join(text.split()))
+    )
+
+
+def _paragraph(summary: Summary, brief: bool) -> str:
+    lines = [
+        *summary.lines(with_methods=not brief),
+        *(f"Next: {step}" for step in [summary.more_work] if step),
+    ]
+    wrapped = [
+        fill(inert(line), _WIDTH, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False)
+        for line in lines
+    ]
+    apply = [inert(f"  Apply it: {summary.code}")] if summary.code else []
+    return "\n".join([inert(summary.title), *wrapped, *apply])
