@@ -45,4 +45,4 @@ def test_the_advised_method_finds_two_words_that_overrule_the_rest():
     assert precision["occlusion"] == 1 and precision["lime"] < 0.9
     assert gains["occlusion"] < 0.9 * gains.max()  # by the gain alone, it would be passed over
     assert list(result.recommended) == ["occlusion"]
-    assert "settle the prediction" in one(result.scorecard, method="occlusion")["advice_reason"]
+    assert "enough to keep the prediction" in one(result.scorecard, method="occlusion")["advice_reason"]

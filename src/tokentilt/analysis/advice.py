@@ -10,8 +10,8 @@ from enum import StrEnum, auto
 
 import numpy as np
 
-from tokentilt.analysis.gains import Gains
-from tokentilt.analysis.resampling import FEWEST_UNITS, Interval
+from tokentilt.analysis.gains import Gains, Share
+from tokentilt.analysis.resampling import FEWEST_UNITS
 
 # Shares of the best gain.
 KEEPS = 0.9  # to be advised for the gain
@@ -77,7 +77,8 @@ class Entrant:
 class Decision:
     entrants: Sequence[Entrant]
     codes: dict[str, Code] = field(default_factory=dict)
-    shares: dict[str, Interval] = field(default_factory=dict)  # of the best gain
+    shares: dict[str, Share] = field(default_factory=dict)  # of the best gain
+    holds: dict[str, float] = field(default_factory=dict)  # each fine method's share of their best hold
     best: str | None = None  # the method with the best gain, at any cost
     choice: str | None = None  # the one to use, also where that advice is withheld
     doubts: list[str] = field(default_factory=list)  # methods of whose gain the choice may keep too little
@@ -101,7 +102,10 @@ def advise(entrants: Sequence[Entrant], gains: Gains) -> Decision:
 
     if not (fine := [one for one in entrants if codes[one.name] == Code.ABOVE_FLOOR]):
         return decision
-    choice, code = _choose(fine, decision.shares, gains)
+    decision.holds = {
+        one.name: gains.hold.share_of_best(one.name, [other.name for other in fine]).mean for one in fine
+    }
+    choice, code = _choose(fine, decision.shares, decision.holds, gains)
     decision.choice = choice
     decision.doubts = [
         name for name in rivals if gains.share_of_best(choice, [name]).low < SURELY_KEEPS
@@ -120,7 +124,7 @@ def _before_comparing(entrant: Entrant, gains: Gains) -> Code | None:
     return entrant.fault or (None if entrant.name in gains else Code.UNMEASURED)
 
 
-def _by_gain(share: Interval | None, beats_random: bool, units: int) -> Code:
+def _by_gain(share: Share | None, beats_random: bool, units: int) -> Code:
     if share and share.high < FLOOR:
         return Code.BEHIND
     if not (share and beats_random):
@@ -128,10 +132,9 @@ def _by_gain(share: Interval | None, beats_random: bool, units: int) -> Code:
     return Code.ABOVE_FLOOR if share.mean >= FLOOR else Code.UNCLEAR_SHARE
 
 
-def _choose(fine: list[Entrant], shares: dict[str, Interval], gains: Gains) -> tuple[str, Code]:
-    holds = {
-        one.name: gains.hold.share_of_best(one.name, [rival.name for rival in fine]).mean for one in fine
-    }
+def _choose(
+    fine: list[Entrant], shares: dict[str, Share], holds: dict[str, float], gains: Gains
+) -> tuple[str, Code]:
     holding = [one for one in fine if holds[one.name] >= HOLDS * max(holds.values())]
     settling = [one for one in holding if gains.hold.prevented(one.name) >= SETTLES]
     most_gain = max(shares[one.name].mean for one in holding)

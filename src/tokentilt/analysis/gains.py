@@ -8,7 +8,7 @@ A text's hold is how much less the prediction slips, while the top tokens stay, 
 
 from collections.abc import Iterator, Sequence
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,6 +29,13 @@ _GAIN: Parts = {
     "masked_comprehensiveness": (1, ("masked_aopc_comprehensiveness", "masked_comprehensiveness")),
 }
 _HOLD: Parts = {"deleted_hold": (-1, ("slip",)), "masked_hold": (-1, ("masked_slip",))}
+
+
+class Share(NamedTuple):
+    mean: float = np.nan
+    low: float = np.nan
+    high: float = np.nan
+    texts: int = 0  # that the method shares with its strongest rival
 
 
 class Measure:
@@ -78,17 +85,21 @@ class Measure:
             self._gain(method) - self._gain(rival), self._units, self._draws, level=DECISIVE
         )
 
-    def share_of_best(self, method: str, rivals: Sequence[str]) -> rs.Interval:
+    def share_of_best(self, method: str, rivals: Sequence[str]) -> Share:
         """The least share that the method keeps of any rival's gain, on the texts that both were tested on.
 
         Any rival may truly be the best, so each end of the interval is the least over all of them too.
         """
-        shares = [rs.Interval(1, 1, 1)]
+        shares = [Share(1, 1, 1, self.texts(method))]
         for rival in rivals:
             if rival != method and (shared := self._shared(method, rival)).any():
                 own, rivals_own = self._gain(method)[shared], self._gain(rival)[shared]
-                shares.append(rs.share_interval(own, rivals_own, self._units[shared], DECISIVE))
-        return rs.Interval(*map(float, np.min(shares, axis=0)))
+                shares.append(
+                    Share(*rs.share_interval(own, rivals_own, self._units[shared], DECISIVE), len(own))
+                )
+        mean, low, high, _ = map(float, np.min(shares, axis=0))
+        deciding = min(shares, key=lambda share: share.mean if mean < 1 else share.low)
+        return Share(mean, low, high, deciding.texts)
 
     def prevented(self, method: str) -> float:
         """Of a loss: the share of a random ranking's that the method avoids, or 0 if it was not measured."""

@@ -12,7 +12,7 @@ Row = Mapping[str, Any]
 _GISTS = {
     Code.CHEAPEST: "is the cheapest method that is about as faithful as the best",
     Code.HOLDS_BETTER: "keeps the prediction with a few top tokens better than methods with more gain do",
-    Code.SETTLES: "is the cheapest method whose top two or three tokens settle the prediction on their own",
+    Code.SETTLES: "is the cheapest method whose top two or three tokens are enough to keep the prediction",
     Code.ABOVE_FLOOR: "is clearly more faithful than a random ranking",
     Code.MODEL_FAULT: "cannot be judged until the model is mended",
     Code.TOO_FEW_TEXTS: f"was tested on fewer than {FEWEST_UNITS} independent texts",
@@ -51,7 +51,7 @@ def gist(row: Row) -> str:
 
 def kept(row: Row) -> str:
     share = f"{row['kept']:z.0%} ({row['kept_low']:z.0%} to {row['kept_high']:z.0%})"
-    return f"On {row['gain_n']} texts it keeps {share} of the best gain."
+    return f"On {row['kept_n']} texts it keeps {share} of the best gain."
 
 
 def sentence(row: Row) -> str:

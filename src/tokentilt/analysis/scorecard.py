@@ -9,8 +9,7 @@ import pandas as pd
 from tokentilt.analysis import reasons
 from tokentilt.analysis.advice import Code, Decision, Entrant, advise
 from tokentilt.analysis.checks import COMPLETENESS, MODEL_CHECKS, failures, voiding
-from tokentilt.analysis.gains import Gains
-from tokentilt.analysis.resampling import Interval
+from tokentilt.analysis.gains import Gains, Share
 from tokentilt.analysis.skew import Source
 from tokentilt.analysis.verdicts import BIASED, CLEAN, CONTROL, FAILS, INCONCLUSIVE, Contexts, Judge, rows_of
 from tokentilt.config.study import Analysis
@@ -66,11 +65,16 @@ def decide(
         for one in contest.entrants
     ]
     decision = advise(judged, gains)
-    for name in (one.name for one in judged):
+    for entrant in judged:
+        name = entrant.name
         row = card[name] = skews.get(name, {}) | {"failed_checks": ", ".join(failed.get(name, []))}
         row["gain"], row["gain_low"], row["gain_high"] = gains.over_random(name)
-        row["kept"], row["kept_low"], row["kept_high"] = decision.shares.get(name, Interval())
-        row |= {"gain_n": gains.texts(name), "best": name == decision.best}
+        row["kept"], row["kept_low"], row["kept_high"], row["kept_n"] = decision.shares.get(name, Share())
+        row |= {
+            "kept_hold": decision.holds.get(name),
+            "prevented": gains.hold.prevented(name) if name in gains.hold else None,
+        }
+        row |= {"gain_n": gains.texts(name), "best": name == decision.best, "passes": entrant.passes}
         row |= {"advice": decision.codes[name].advice, "advice_code": decision.codes[name]}
         row["provisional"] = name == decision.advised and bool(decision.doubts)
         row["advice_reason"] = reasons.sentence(row)

@@ -141,8 +141,9 @@ class Judge:
         if len(skewed):
             return replace(test, detail="a skew shows, but this many tests could give it by chance")
         if share <= ENOUGH:
-            size = "" if np.isnan(main["detectable"]) else f"a distance of {main['detectable']:.2f}, or "
-            detail = f"{main['n']} texts would have shown {size}the first place taken in {share:.0%} of them"
+            detail = f"{main['n']} texts would have caught a method that puts the first place on top "
+            detail += f"in {share:.0%} of them"
+            detail += "" if np.isnan(main["detectable"]) else f", or a bias of {main['detectable']:.2f}"
             return replace(test, finding=CLEAN, detail=detail)
         return replace(test, detail=f"{main['n']} texts are too few to rule out a bias")
 

@@ -1,5 +1,6 @@
 """tokentilt audit"""
 
+import shlex
 from typing import Annotated
 
 import typer
@@ -48,4 +49,6 @@ def audit(
             **model_options(context),
         )
         result.about |= {"title": f"{model} on {table.name}", "file": table.name}
-        finish(result, out)
+        apply = shlex.join(["tokentilt", "explain", model, "TEXT_OR_FILE", "--like", str(out)])
+        flags = ", ".join(f"--{name.replace('_', '-')}" for name in result.about["options"])
+        finish(result, out, apply + (f"  # and the same {flags}" if flags else ""))

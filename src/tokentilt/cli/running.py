@@ -54,8 +54,8 @@ def running(resumes: bool = True, quiet: bool = False) -> Iterator[None]:
         log.setLevel(level)
 
 
-def finish(result: Result, out: Path) -> None:
+def finish(result: Result, out: Path, command: str = "") -> None:
     from tokentilt.report.summary import as_text
 
     report = result.save(out)
-    print(f"\n{as_text(result, brief=True)}\n\nReport: {report}")
+    print(f"\n{as_text(result, brief=True, command=command)}\n\nReport: {report}")

@@ -15,7 +15,8 @@ from tokentilt.analysis.checks import CAUSES, CLASS_CHECK, COMPLETENESS, MODEL_C
 from tokentilt.analysis.findings import Kind
 from tokentilt.analysis.recommending import cells_of, costs, options_of
 from tokentilt.analysis.skew import Source
-from tokentilt.analysis.verdicts import BIASED, CLEAN, INCONCLUSIVE, PREFERENCE
+from tokentilt.analysis.verdicts import BIASED, CLEAN, INCONCLUSIVE, PREFERENCE, PROBED
+from tokentilt.core.roles import Roles
 from tokentilt.report.naming import run_title
 from tokentilt.report.templating import seconds
 from tokentilt.report.terminal import inert
@@ -101,7 +102,12 @@ class Summary:
         remarks += ["provisional"] * row["provisional"]
         cost = "" if np.isnan(row["seconds_per_text"]) else f", at {seconds(row['seconds_per_text'])} a text"
         opening = f"Use {row['method']}" + (f" ({', '.join(remarks)})" if remarks else "") + f"{cost}."
-        return [opening, row["advice_reason"], *self._caveats(row), *_position(row)]
+        return [opening, row["advice_reason"], *self._caveats(row), *_position(row, self._is_probed)]
+
+    @property
+    def _is_probed(self) -> bool:
+        about = self.result.about
+        return about["designs"][self.dataset] in PROBED or Roles.of(about).probe_of(self.dataset) is not None
 
     def _why_none(self) -> str:
         rows = [row for row in self.methods if row["advice"] != Advice.CONTROL]
@@ -163,7 +169,7 @@ class Summary:
         """Where no faithfulness was measured, a skew is all that there is to tell."""
         rows = [row for row in self.methods if row["advice_code"] == Code.UNMEASURED]
         skewed = [row["method"] for row in rows if row["position"] in (BIASED, PREFERENCE)]
-        return f"The top tokens of {listing(skewed)} favour some places in the text." if skewed else ""
+        return f"The top tokens of {listing(skewed)} favour some positions in the text." if skewed else ""
 
     @property
     def code(self) -> str:
@@ -221,16 +227,16 @@ def _groups(rows: list[Row]) -> list[Group]:
     ]
 
 
-def _position(row: Row) -> Iterator[str]:
+def _position(row: Row, is_probed: bool) -> Iterator[str]:
     """On the advised method."""
     if row["position"] == CLEAN:
-        yield f"The method favoured no place in {row['n']} texts."
+        yield f"In {row['n']} texts{' whose order means nothing' * is_probed}, it favoured no position."
     elif row["position"] == INCONCLUSIVE:
-        yield f"Whether the method favours a place in the text is still open, after {row['n']} texts."
+        yield f"Whether it favours a position in the text is still open, after {row['n']} texts."
     elif row["skew_source"] == Source.MODEL:
-        yield "Where its top tokens favour a place in the text, they follow the model."
+        yield "Where its top tokens favour a position in the text, they follow the model."
     else:
-        place = row["skew_place"] or "some places"
+        place = row["skew_place"] or "some positions"
         yield f"It {row['skew_direction'] or 'favours or shuns'} {place}. {_whose(row)}".strip()
 
 
@@ -245,16 +251,21 @@ def _whose(row: Row) -> str:
 
 
 def _skews(row: Row) -> Iterator[str]:
+    if row["advice"] == Advice.CONTROL:
+        return
     if row["n"]:
         yield f"Position ({row['position']}): {row['position_detail']}. {_whose(row)}".strip()
     if row["lexical"] in (BIASED, PREFERENCE):
         yield f"Words ({row['lexical']}): {row['lexical_detail']}."
 
 
-def as_text(result: Tables, brief: bool = False) -> str:
-    """With `brief`, the methods are named in groups; otherwise each has its reasons and its verdict."""
+def as_text(result: Tables, brief: bool = False, command: str = "") -> str:
+    """With `brief`, the methods are named in groups; otherwise each has its reasons and its verdict.
+
+    A `command` applies the advice, in place of the line of Python.
+    """
     runs = summaries(result)
-    paragraphs = [_paragraph(summary, brief) for summary in runs[: _BRIEF if brief else None]]
+    paragraphs = [_paragraph(summary, brief, command) for summary in runs[: _BRIEF if brief else None]]
     if brief and len(runs) > _BRIEF:
         paragraphs.append(f"The report has {len(runs) - _BRIEF} more.")
     paragraphs += filter(None, [fill(key_to(" ".join(paragraphs)), _WIDTH)])
@@ -268,7 +279,7 @@ def key_to(text: str) -> str:
     )
 
 
-def _paragraph(summary: Summary, brief: bool) -> str:
+def _paragraph(summary: Summary, brief: bool, command: str) -> str:
     lines = [
         *summary.lines(with_methods=not brief),
         *(f"Next: {step}" for step in [summary.more_work] if step),
@@ -277,5 +288,5 @@ def _paragraph(summary: Summary, brief: bool) -> str:
         fill(inert(line), _WIDTH, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False)
         for line in lines
     ]
-    apply = [inert(f"  Apply it: {summary.code}")] if summary.code else []
+    apply = [inert(f"  Apply it: {command or summary.code}")] if summary.code else []
     return "\n".join([inert(summary.title), *wrapped, *apply])

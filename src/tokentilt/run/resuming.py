@@ -46,7 +46,7 @@ def resuming(models: Sequence[LoadedModel], work_folder: str | Path | None) -> I
         except ModelError as error:
             kept = "Its answers end with this process; --out (`work_folder` in Python) stores them."
             if root:
-                kept = f"The finished work is kept in {root}, and counts while the model's file is the same."
+                kept = f"The finished work is kept in {root}. If you edit the model's file, it starts afresh."
             raise ModelError(f"{error} {kept}") from error.__cause__
         _interrupted.clear()
 

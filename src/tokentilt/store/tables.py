@@ -21,7 +21,8 @@ _LAYOUTS = {
     "lexical_detail axis value chance excess q_value detectable detectable_share n faithfulness "
     "faithfulness_chance faithfulness_excess_low faithfulness_excess_high stability "
     "advice advice_reason best gain gain_low gain_high gain_n signed skew_source skew_place own_skew "
-    "own_skew_low own_skew_high own_skew_n skew_direction advice_code kept kept_low kept_high provisional",
+    "own_skew_low own_skew_high own_skew_n skew_direction advice_code kept kept_low kept_high kept_n "
+    "kept_hold prevented passes provisional",
     "agreement_means": "model task pairs value chance n failed_checks",
     "causes": "dataset axis source share sum_of_squares n",
     "cues": "dataset model method cue_position value ci_low ci_high n chance failed_checks",
@@ -52,7 +53,17 @@ _FORMULA = re.compile(r"'|\s*[=+@-]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 # Columns that a stored table of this format version may lack.
 _ADDED = {"blurred", "balanced_accuracy", "balanced_z", "place", "scale", "own_skew_n", "skew_direction"}
-_ADDED |= {"advice_code", "kept", "kept_low", "kept_high", "provisional"}
+_ADDED |= {
+    "advice_code",
+    "kept",
+    "kept_low",
+    "kept_high",
+    "kept_n",
+    "kept_hold",
+    "prevented",
+    "passes",
+    "provisional",
+}
 
 
 def shaped(name: str, rows: Any) -> pd.DataFrame:
@@ -71,7 +82,7 @@ def shaped(name: str, rows: Any) -> pd.DataFrame:
             "provisional",
         ):
             table[column] = table[column].isin([True, "True"])
-        elif column in ("n", "undefined", "top_k", "gain_n", "seeds", "removed_n", "inserted_n"):
+        elif column in ("n", "undefined", "top_k", "gain_n", "kept_n", "seeds", "removed_n", "inserted_n"):
             table[column] = pd.to_numeric(table[column]).fillna(0).astype(int)
         elif column in ("js_base", "seed"):  # e is a base, and others' runs may have names
             numeric = table[column].astype(str).str.fullmatch(r"-?\d+").all()

@@ -7,15 +7,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from textwrap import wrap
 from typing import Any
 
 import matplotlib as mpl
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.transforms import Bbox
 
 from tokentilt.store.files import digest
 
 WIDTH = 3.8  # inches: legible both on a phone and in a paper's column
+_TITLE_LETTERS = 12  # to an inch
 BLUE, PALE, VERMILION, GREEN, GREY, INK = "#0072B2", "#8fc1de", "#D55E00", "#00805e", "#dcdcdc", "#222222"
 _STYLE: dict[Any, Any] = {
     "font.size": 8,
@@ -75,11 +78,12 @@ class Picture:
     def png(self) -> bytes:
         """With the title above it, so that the file can be passed on alone."""
         figure, buffer = self.figure, io.BytesIO()
+        width, height = figure.get_size_inches()
+        lines = wrap(label(self.title, 200), int(_TITLE_LETTERS * width))
         with _styled():
-            title = figure.text(0.5, 1, label(self.title, 200), ha="center", va="bottom", size=9, wrap=True)
-            figure.savefig(
-                buffer, format="png", dpi=150, bbox_inches="tight", pil_kwargs={"compress_level": 3}
-            )
+            title = figure.text(0.5, 1, "\n".join(lines), ha="center", va="bottom", size=9)
+            whole = Bbox([[0, 0], [width, height + 0.16 * len(lines) + 0.08]])
+            figure.savefig(buffer, format="png", dpi=150, bbox_inches=whole, pil_kwargs={"compress_level": 3})
         title.remove()
         return buffer.getvalue()
 

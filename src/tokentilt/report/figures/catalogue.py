@@ -71,10 +71,10 @@ def pictures(result: Tables, runs: list[Summary]) -> list[Picture]:
 
 def _faithfulness(summary: Summary) -> Iterator[Picture]:
     """The shares that the advice cites; or the gains themselves, where no method's is clear."""
-    rows = pd.DataFrame(summary.methods).query("advice != 'control'").rename(columns={"gain_n": "texts"})
+    rows = pd.DataFrame(summary.methods).query("advice != 'control'")
     column = "kept" if rows["kept"].notna().any() else "gain"
     points = rows.assign(value=rows[column], low=rows[f"{column}_low"], high=rows[f"{column}_high"])
-    points = points.dropna(subset="value")
+    points = points.assign(texts=rows[f"{column}_n"]).dropna(subset="value")
     if len(points) and summary.result.about["designs"][summary.dataset] != "artificial":
         measure, bars = (
             ("share of the best gain", (FLOOR, SURELY_KEEPS)) if column == "kept" else ("gain", ())

@@ -19,7 +19,6 @@ _MARKS: dict[str, dict[str, Any]] = {
     "not judged": {"color": "#666666", "marker": "o", "markersize": 5.5, "markerfacecolor": "white"},
 }
 _WIDTH, _LINE = 4.2, 0.26  # inches
-_BEYOND = 0.1  # of the points' range: how far the scale follows an interval
 
 
 def faithfulness_and_cost(points: pd.DataFrame, measure: str, bars: Sequence[float]) -> Figure:
@@ -30,10 +29,9 @@ def faithfulness_and_cost(points: pd.DataFrame, measure: str, bars: Sequence[flo
     points = points.sort_values("value").reset_index(drop=True)
     figure = new_figure(_WIDTH, 1.15 + _LINE * len(points))
     axes = figure.subplots()
-    least, most = min(0, points["value"].min()), max(points["value"].max(), 1 if bars else 1e-3)
-    room = _BEYOND * (most - least)
-    ends = points[["low", "high"]].clip(least - room, most + room)
-    axes.hlines(points.index, ends["low"], ends["high"], [_MARKS[name]["color"] for name in points["advice"]])
+    axes.hlines(
+        points.index, points["low"], points["high"], [_MARKS[name]["color"] for name in points["advice"]]
+    )
     for place, point in points.iterrows():
         axes.plot(point["value"], place, zorder=3, **_MARKS[point["advice"]])
     handles = [
