@@ -34,7 +34,9 @@ def two_classes(probability):
 
 def test_a_sound_model_has_no_finding_and_the_summary_explains_its_words():
     result = audit(*faulty.planted("sound"))
-    assert result.findings.empty and "The model: no fault was found. Use occlusion" in said(result)
+    assert result.findings.empty and "The model: no fault was found, on 40 texts. Use occlusion" in said(
+        result
+    )
     assert not re.search(r"sound|pick|skew|probe|\bdata\b", said(result)) and "Its gain is" in said(result)
 
 

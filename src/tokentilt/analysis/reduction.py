@@ -81,7 +81,7 @@ class Reduction:
         self.notes = list(about.get("notes", ()))
         self.tests = pd.DataFrame(tests).reindex(columns=evidence.SCHEMA.names)
         self.contests: dict[tuple[str, str], Contest] = {}
-        self.examined: list[list[str]] = []  # each dataset and model that was searched for findings
+        self.examined: dict[str, dict[str, int]] = {}  # by dataset and model: the texts behind findings
         self.units: dict[str, int] = {}
         self.rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
         self.rows["models"] = shaped("models", models).to_dict("records")
@@ -145,8 +145,8 @@ class Reduction:
         self.rows["findings"] += [{**key, **row} for row in findings.examined(tests, panel.design, draws)]
         if noise := findings.slight_noise(tests):
             self.notes.append(f"{panel.model}: {noise}")
-        if (tests["metric"] == evidence.IGNORED).any():
-            self.examined.append([panel.dataset, panel.model])
+        if texts := tests.loc[tests["metric"] == evidence.IGNORED, "instance"].nunique():
+            self.examined.setdefault(panel.dataset, {})[panel.model] = texts
         contest = self.contests[panel.dataset, panel.model] = self._contest(
             panel, rows, tests, rankings, agreement
         )

@@ -205,10 +205,12 @@ class Rounds:
         for row in card[card["advice"] == Advice.USE].to_dict("records"):
             name, probed = row["method"], state.counts[SHUFFLED][row["method"]]
             unknown = row["position"] == BIASED and row["skew_source"] == Source.UNKNOWN
-            if not probed or (unknown and state.reference_count < min(probed, PROBES[0])):
+            if unknown and state.reference_count < min(probed, PROBES[0]):
+                state.extend_reference(min(probed, PROBES[0]))
                 return True
             count = self._next_count(SHUFFLED, name, PROBES)
-            if count and row["position"] == INCONCLUSIVE and self._probe_seconds(name, count) <= self._left:
+            is_open = row["position"] == INCONCLUSIVE and self._probe_seconds(name, count or 0) <= self._left
+            if count and (is_open or not probed):
                 state.extend(SHUFFLED, name, count)
                 return True
         return False

@@ -18,7 +18,7 @@ from tokentilt.analysis.skew import Source
 from tokentilt.analysis.verdicts import BIASED, CLEAN, INCONCLUSIVE, PREFERENCE, PROBED
 from tokentilt.core.roles import Roles
 from tokentilt.report.naming import run_title
-from tokentilt.report.templating import seconds
+from tokentilt.report.templating import counted, seconds
 from tokentilt.report.terminal import inert
 from tokentilt.store.results import Tables
 
@@ -89,8 +89,9 @@ class Summary:
         )
 
     @property
-    def was_examined(self) -> bool:
-        return [self.dataset, self.model] in self.result.about.get("examined", ())
+    def examined(self) -> int:
+        """On how many texts the model itself was tested."""
+        return int(self.result.about.get("examined", {}).get(self.dataset, {}).get(self.model, 0))
 
     @property
     def use(self) -> list[str]:
@@ -114,8 +115,8 @@ class Summary:
         codes = {row["advice_code"] for row in rows}
         if not rows:
             return "Only the random control ran, so there is no method to judge."
-        if codes == {""}:
-            return "No method is advised in this result of an earlier release. Run it again."
+        if codes == {""}:  # an earlier release's result, in which only each method has a reason
+            return "No method is advised."
         untried = [row["method"] for row in rows if row["advice_code"] == Code.TOO_FEW_TEXTS]
         if (fine := self._with(Advice.FINE)) and untried:
             lacked = (
@@ -161,7 +162,7 @@ class Summary:
     @property
     def not_judged(self) -> list[Group]:
         """Without those whose reason is already the reason why none is advised."""
-        told = (Code.MODEL_FAULT, Code.RANDOM_LABELS) + (() if self.advised else (Code.UNMEASURED, ""))
+        told = (Code.MODEL_FAULT, Code.RANDOM_LABELS) + (() if self.advised else (Code.UNMEASURED,))
         return _groups([row for row in self._with(Advice.NOT_JUDGED) if row["advice_code"] not in told])
 
     @property
@@ -191,8 +192,8 @@ class Summary:
         return "To test the advice on more texts, raise `instances`."
 
     def lines(self, with_methods: bool) -> Iterator[str]:
-        if self.was_examined and not self.findings:
-            yield "The model: no fault was found."
+        if self.examined and not self.findings:
+            yield f"The model: no fault was found, on {counted(self.examined, 'text')}."
         yield from (f"The model: {row['detail']}" for row in self.findings)
         yield " ".join(self.use)
         if with_methods:
