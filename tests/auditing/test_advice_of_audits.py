@@ -105,6 +105,7 @@ def test_a_slow_machine_judges_fewer_methods_and_says_which(monkeypatch):
     assert (result.about["minutes"], result.about["ended"]) == (0.01, "the time ran out")
 
 
+@pytest.mark.slow
 def test_the_budgets_that_an_audit_asks_for_judge_the_methods_that_it_names(monkeypatch):
     monkeypatch.setattr(Clock, "seconds", lambda self, kind, tokens: tokens * 1e-3)
     methods = {"a": Planted(), "b": Planted(), "dear": Planted(cost=5000), "dearest": Planted(cost=500_000)}

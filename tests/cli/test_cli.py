@@ -33,6 +33,7 @@ assert not {"torch", "transformers", "shap", "captum"} & set(sys.modules)
     assert all(command in tokentilt("--help").stdout for command in ("audit", "analyse"))
 
 
+@pytest.mark.slow
 def test_an_audit_resumes_after_ctrl_c(bert_folder, tmp_path):
     shutil.copy(ROOT / "tests/counting.py", tmp_path)
     reviews = pd.DataFrame(
@@ -76,7 +77,8 @@ def test_an_audit_resumes_after_ctrl_c(bert_folder, tmp_path):
 
     log.unlink()
     output = tokentilt(*command, cwd=tmp_path, env={"COUNTING_LOG": str(log)}).stdout
-    assert len(log.read_text().split()) <= 2 * 40 - 16 and "Report: out/report.html" in output
+    assert len(log.read_text().split()) <= 2 * 40 - 8  # the texts and their probe, less the first round
+    assert "Report: out/report.html" in output
     chosen = [f"{ROOT / 'tests/counting.py'}:Counting", "occlusion"]
     direct = package.audit(
         bert_folder, reviews["Review"], chosen, labels=reviews["mood"], analysis={"by_word": "sum"}

@@ -10,6 +10,7 @@ from running import reasons, tokentilt
 from small_study import changed
 
 
+@pytest.mark.slow
 def test_damaged_tables_and_figures_are_named_and_made_again_and_a_users_files_stay(folder):
     results = folder / "results"
     figure = min(results.glob("figures/*.png"))

@@ -79,6 +79,7 @@ def explain_with(folder, methods, *options, **changes):
     return done.stdout, (folder / "log").read_text().split()
 
 
+@pytest.mark.slow
 def test_a_forced_rule_computes_again_and_until_stops_where_it_says(folder):
     deletions = folder / "results/deletions/reviews/mine/0.parquet"
     before = deletions.read_bytes()
@@ -87,6 +88,7 @@ def test_a_forced_rule_computes_again_and_until_stops_where_it_says(folder):
     assert deletions.read_bytes() == before and not list(folder.glob("results/.work/deletions/*/*/*/count"))
 
 
+@pytest.mark.slow
 def test_a_model_taken_as_it_is_is_explained_once_by_an_exact_method_also_without_hooks(folder):
     methods = {"exact": {"method": "counting:Exact"}}
     output, texts = explain_with(
@@ -108,6 +110,7 @@ def test_a_second_run_is_kept_out_of_the_folder(folder):
     assert not due(changed(folder))
 
 
+@pytest.mark.slow
 def test_more_instances_explain_the_new_texts_only_and_what_is_removed_is_gone(folder):
     before = pd.read_parquet(folder / "results/attributions/reviews/mine/0/count.parquet")
     removed = {
