@@ -92,8 +92,8 @@ def reduced(line):
             return [*words, "results/planted"]
         case ["python", "-m", "benchmarks.known_truth.replay"]:
             return words
-        case ["python", "-m", "benchmarks.known_truth.collect", *_]:
-            return [*words[:3], "noise"]
+        case ["python", "-m", "benchmarks.known_truth.collect", *_]:  # tests/analysis/test_advice.py runs it
+            return ["python", "-c", f"import {words[2]}"]
         case ["tokentilt", "doctor"]:  # tests/cli/test_doctor.py runs it
             return [*words, "--help"]
         case ["pip", "install", "."]:

@@ -120,3 +120,15 @@ def test_on_the_unseen_half_of_the_bench_the_rule_beats_every_constant_one():
         in docs
     )
     assert (constant["near_best"] < constant["cases"]).all()  # every method loses somewhere
+
+
+@pytest.mark.slow
+def test_the_kept_evidence_of_a_case_is_what_measuring_it_gives():
+    from known_truth import collect
+
+    methods, tests = next(collect.of_formula("negation"))
+    kept = pd.read_parquet(replay.METHODS_FILE).query("case == 'negation 0'")
+    np.testing.assert_allclose(methods["precision"], kept["precision"], atol=0.02)
+    assert replay.advised(methods, tests) == replay.advised(
+        kept, pd.read_parquet(replay.TESTS_FILE).query("case == 'negation 0'")
+    )

@@ -105,7 +105,7 @@ def test_the_first_screen_gives_the_findings_and_the_advice(visit, screen):
 
 
 def test_a_claim_s_link_brings_its_picture_into_view(visit):
-    page = visit("study", "desktop")
+    page = visit("audit", "desktop")
     page.locator(".avoid a", has_text="where its top tokens fall").first.click()
     target = page.locator("figure:target")
     assert target.is_visible() and 0 <= target.bounding_box()["y"] < 800
