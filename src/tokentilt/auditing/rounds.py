@@ -221,10 +221,12 @@ class Rounds:
         """What ended the audit, what the time did not allow, and what would."""
         state, card, sentences = self.state, tables.scorecard, []
         if state.clock.spent > self.budget:
-            sentences.append(
-                f"The audit took {duration(state.clock.spent)}, more than its {duration(self.budget)}, "
-                "as the advice needs a first round and a probe."
+            overrun = (
+                f"The audit took {duration(state.clock.spent)}, more than its {duration(self.budget)}, as "
+                f"a method is advised only after {PRECISE} texts and {PROBES[0]} shuffled ones."
             )
+            say(overrun)
+            tables.about["notes"].append(overrun)
         unjudged = card.loc[card["advice"] == Advice.NOT_JUDGED, "method"] if self._ended_by_time else []
         if short := [
             name for name in unjudged if state.counts[NATURAL][name] < min(PRECISE, state.most(name))
