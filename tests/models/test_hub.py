@@ -3,10 +3,11 @@
 import hashlib
 import json
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 
 import pytest
 from huggingface_hub import constants, hf_api
+from mock_hub import Handler
 
 from tokentilt import InputError
 from tokentilt.models import checkpoints
@@ -22,7 +23,7 @@ HELD = {
 }
 
 
-class Mirror(BaseHTTPRequestHandler):
+class Mirror(Handler):
     def do_GET(self):
         path = self.path.split("?")[0]
         file = path.split("/", 5)[-1]
@@ -42,17 +43,7 @@ class Mirror(BaseHTTPRequestHandler):
                 headers = {"ETag": hashlib.sha256(body).hexdigest(), "X-Repo-Commit": COMMIT}
         elif "some/model" in path:
             headers = {}
-        self.send_response(status)
-        for key, value in {**headers, "Content-Length": str(len(body))}.items():
-            self.send_header(key, value)
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
-
-    do_HEAD = do_GET
-
-    def log_message(self, *arguments):
-        pass
+        self.reply(status, headers, body)
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import hashlib
 import json
 import shutil
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 
 import additive
 import pandas as pd
@@ -13,6 +13,7 @@ import tiny
 import torch
 from huggingface_hub import constants, hf_api
 from jobs import Jobs
+from mock_hub import Handler
 from typer.testing import CliRunner
 
 import tokentilt
@@ -23,7 +24,7 @@ from tokentilt.study.pins import pin
 OLD, NEW = "a" * 40, "b" * 40
 
 
-class Mirror(BaseHTTPRequestHandler):
+class Mirror(Handler):
     def do_GET(self):
         parts = self.path.split("?")[0].strip("/").split("/")
         listing = parts[0] == "api"
@@ -37,17 +38,7 @@ class Mirror(BaseHTTPRequestHandler):
         elif commit:
             status, body = 200, (self.server.folder / commit / parts[4]).read_bytes()
             headers = {"ETag": hashlib.sha256(body).hexdigest(), "X-Repo-Commit": commit}
-        self.send_response(status)
-        for key, value in {**headers, "Content-Length": str(len(body))}.items():
-            self.send_header(key, value)
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
-
-    do_HEAD = do_GET
-
-    def log_message(self, *arguments):
-        pass
+        self.reply(status, headers, body)
 
 
 @pytest.fixture

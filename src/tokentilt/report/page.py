@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tokentilt.analysis.agreement import CAVEAT
+from tokentilt.analysis.checks import MODEL_CHECKS
 from tokentilt.core.roles import Roles
 from tokentilt.report import glossary, record, templating
 from tokentilt.report.figures.canvas import Picture
@@ -61,6 +62,7 @@ def _page(result: Tables, runs: list[Summary], drawn: list[Picture], beside_file
         tables=[table for table in paper_tables(result) if len(table.cells)],
         caveat=CAVEAT,
         gain_interval=glossary.GAIN_INTERVAL,
+        model_checks=MODEL_CHECKS,
         questions=glossary.CHECKS,
         cells=record.cell_table(result).to_dict("records"),
         left_out=record.left_out(result),

@@ -43,8 +43,8 @@ _DISTRIBUTION_READING = (
 _LEAN_READING = (
     "A diamond is the model's own lean: the share that its Shapley values, which treat all places alike, "
     "give a place in the same texts. The black line from it shows how far a method's noise could draw that "
-    "towards chance. Where a bar's blue interval misses both, the method has a skew of its own, even if the "
-    "model leans the same way. An orange bar is one that the advice holds against its method."
+    "share towards chance. Where a bar's blue interval misses both, the method has a skew of its own, even "
+    "if the model leans the same way. An orange bar is one that the advice holds against its method."
 )
 _GAIN_READING = (
     "A method's gain is how much more the prediction rests on its top tokens than on random ones. {measure} "
