@@ -100,7 +100,7 @@ def test_a_slow_machine_judges_fewer_methods_and_says_which(monkeypatch):
     card = result.scorecard.set_index("method")
     assert card.loc["dear", ["advice", "gain_n"]].tolist() == ["not judged", 0]
     assert set(card.loc[["a", "b", "c"], "gain_n"]) == {16}
-    assert card.loc[card["advice"] == "use", "n"].item() >= 40  # beyond the budget, for a finding on bias
+    assert card.loc[card["advice"] == "use", "n"].item() == 16  # the least probe, beyond the budget
     assert "too little time to judge dear" in result.about["budget"] and card["provisional"].any()
     assert (result.about["minutes"], result.about["ended"]) == (0.01, "the time ran out")
 

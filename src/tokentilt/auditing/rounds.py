@@ -1,7 +1,7 @@
 """Spending an audit's time on the decision: which method gets more texts next, and when to stop.
 
 Methods are compared in rounds on the same texts, and one that is clearly beaten gets no more. Then those
-still running take the shuffle probe. Steps that the advice cannot do without are taken whatever they cost.
+still running take the shuffle probe. Only steps that the advice cannot do without may overrun the budget.
 """
 
 import math
@@ -63,7 +63,7 @@ class Rounds:
         while True:
             decision = self._compare()
             if decision.advised:  # whose skew it is comes before the probes of other methods
-                self.state.extend(SHUFFLED, decision.advised, PROBES[0])
+                self._first_probe(decision.advised)
                 self._refer(self.standings.tables(), decision.advised)
             self._probe()
             self._refer(self.standings.tables(), decision.advised)
@@ -116,15 +116,20 @@ class Rounds:
             return False
         if choice is None or counts[name] < PRECISE or name not in decision.shares:
             return True
+        # Methods are compared on shared texts, so one that is ahead of its rival gains nothing by more.
         if name in decision.doubts and decision.shares[choice].high > SURELY_KEEPS:
-            return True
-        if name == choice:  # it is compared on shared texts, so it needs no more than its rivals get
-            rivals = (
-                rival for rival in running if rival != name and self._contested(rival, decision, running)
+            return counts[name] <= counts[choice]
+        if name == choice:
+            in_doubt = decision.doubts if decision.shares[choice].high > SURELY_KEEPS else []
+            return any(
+                counts[rival] >= counts[name]
+                and (rival in in_doubt or self._contested(rival, decision, running))
+                for rival in running
+                if rival != name
             )
-            return any(counts[rival] >= counts[name] for rival in rivals)
         own, chosen = (self.state.seconds(NATURAL, one, TESTED, afresh=True) for one in (name, choice))
-        return own < chosen and decision.shares[name].high >= KEEPS
+        share = decision.shares[name]
+        return own < chosen and share.high >= KEEPS and counts[name] <= share.texts
 
     def _running(self) -> list[str]:
         return [name for name in self.state.started(NATURAL) if name not in self._controls | self._out]
@@ -182,6 +187,12 @@ class Rounds:
     def _probe_seconds(self, name: str | None, count: int) -> float:
         return self.state.seconds(SHUFFLED, name, count) if name else 0
 
+    def _first_probe(self, advised: str) -> None:
+        """As many of the first round's texts as the time allows, and `PRECISE` whatever they cost."""
+        left = self.state.clock.left(1 - _FOR_THE_REST / 2)
+        fitting = (count for count in range(PROBES[0] + 1) if self._probe_seconds(advised, count) <= left)
+        self.state.extend(SHUFFLED, advised, max([PRECISE, *fitting]))
+
     def _probe(self) -> None:
         running = self._running()
         others = [name for name in self.state.started(NATURAL) if name not in running]
@@ -208,9 +219,12 @@ class Rounds:
             if unknown and state.reference_count < min(probed, PROBES[0]):
                 state.extend_reference(min(probed, PROBES[0]))
                 return True
+            if probed < min(PRECISE, state.most(name)):
+                self._first_probe(name)
+                return True
             count = self._next_count(SHUFFLED, name, PROBES)
             is_open = row["position"] == INCONCLUSIVE and self._probe_seconds(name, count or 0) <= self._left
-            if count and (is_open or not probed):
+            if count and is_open:
                 state.extend(SHUFFLED, name, count)
                 return True
         return False
@@ -223,7 +237,7 @@ class Rounds:
         if state.clock.spent > self.budget:
             overrun = (
                 f"The audit took {duration(state.clock.spent)}, more than its {duration(self.budget)}, as "
-                f"a method is advised only after {PRECISE} texts and {PROBES[0]} shuffled ones."
+                f"a method is advised only after {PRECISE} texts and as many shuffled ones."
             )
             say(overrun)
             tables.about["notes"].append(overrun)
