@@ -32,6 +32,7 @@ dependencies:
       - scipy==1.17.1
       - seaborn==0.13.2
       - sentencepiece==0.2.3
+      - sentencex==1.0.32
       - shap==0.51.0
       - tokenizers==0.23.3
       - torch==2.13.0

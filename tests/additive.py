@@ -63,7 +63,7 @@ class Planted(tokentilt.Method):
     cost: float = 10
 
     def explain_many(self, engine, texts, rngs):
-        blocks = [engine.mask(text, ~np.eye(len(text) + 1, len(text), dtype=bool), "mask") for text in texts]
+        blocks = [engine.mask(text, ~np.eye(len(text) + 1, len(text), dtype=bool), None) for text in texts]
         found = []
         for text, logits, rng in zip(texts, engine.logits(blocks), rngs, strict=True):
             rng = np.random.default_rng([self.stream, rng.integers(2**32)])

@@ -54,6 +54,22 @@ def byte_level(boundaries):
     return hf.PreTrainedTokenizerFast(tokenizer_object=backend, model_input_names=inputs, **names)
 
 
+def sentencepiece():
+    letters = string.ascii_letters + string.digits + string.punctuation
+    pieces = [(piece, 0) for piece in ("<s>", "<pad>", "</s>", "<unk>", "<mask>")]
+    pieces += [(f"▁{word}", -1) for word in WORDS] + [(letter, -5) for letter in "▁\n" + letters]
+    backend = Tokenizer(models.Unigram(pieces, unk_id=3))
+    backend.pre_tokenizer = pre_tokenizers.Metaspace()
+    backend.post_processor = processors.TemplateProcessing(
+        single="<s> $A </s>", pair="<s> $A </s> </s> $B </s>", special_tokens=[("<s>", 0), ("</s>", 2)]
+    )
+    names = {"cls_token": "<s>", "pad_token": "<pad>", "sep_token": "</s>", "unk_token": "<unk>"}
+    inputs = ["input_ids", "attention_mask"]
+    return hf.PreTrainedTokenizerFast(
+        tokenizer_object=backend, model_input_names=inputs, mask_token="<mask>", **names
+    )
+
+
 def build(architecture, width=32, positions=64, **options):
     """A model with weights large enough that its output depends visibly on every token."""
     torch.manual_seed(0)
@@ -68,6 +84,7 @@ def build(architecture, width=32, positions=64, **options):
         if architecture in ("roberta", "gpt2")
         else wordpiece(architecture == "bert")
     )
+    tokenizer = sentencepiece() if architecture == "xlm-roberta" else tokenizer
     sizes = {"num_hidden_layers": 2, "num_attention_heads": 2, "hidden_size": width}
     more = {
         "distilbert": {"hidden_dim": 2 * width},

@@ -13,11 +13,13 @@ from tokentilt.analysis.reduction import analyse_rows
 from tokentilt.auditing.audit import AUDIT_METHODS, AUDIT_MINUTES, AuditOptions, run_audit
 from tokentilt.config.request import ModelRequest
 from tokentilt.config.study import Analysis
+from tokentilt.core.errors import InputError
 from tokentilt.core.progress import Progress
 from tokentilt.phrases.result import RelianceResult
 from tokentilt.phrases.search import SearchOptions, finders, search
 from tokentilt.result import Result
 from tokentilt.run.inputs import prepare
+from tokentilt.run.lengths import check_lengths
 from tokentilt.run.resuming import resuming
 from tokentilt.store import attributions
 
@@ -40,7 +42,9 @@ def explain(
 
     `model` is a Hub id, a folder, a loaded Hugging Face model or pipeline, which is left as it was, or
     a function from texts to probabilities, or an object with `predict_proba`.
-    A text is a string or a pair of strings. `methods` is a list of names, or a mapping of names to
+    With `unit="word"`, "sentence" or "paragraph", a row is one of those; `windows="mean"` or "max" reads
+    texts past the model's limit. A text is a string, a pair of strings, or a mapping whose `text` may be a
+    list of passages. `methods` is a list of names, or a mapping of names to
     options; the default is the six of Kamp et al. `labels` are class names or numbers, and
     `target="gold"` explains them in place of the prediction; `target` may also name a class. `options`
     concern the model, such as `classes`, `prompt` or `max_length`: docs/models.md lists them. A
@@ -51,6 +55,7 @@ def explain(
     request = ModelRequest.parse({**options, "model": model, "tokenizer": tokenizer, "seed": seed})
     with Progress(show_note=partial(warnings.warn, stacklevel=4)) as progress:
         loaded, kept, chosen = prepare(request, texts, labels, methods, target, progress)
+        check_lengths(loaded.engine, kept, chosen, progress.note)
         counts = {name: method.instances or len(kept) for name, method in chosen.items()}
         with resuming([loaded], work_folder):
             runner = loaded.runner(kept, chosen)
@@ -100,7 +105,14 @@ def audit(
     takes the keys of a study's `analysis` section; the other arguments are those of `explain`.
     """
     request = ModelRequest.parse({**options, "model": model, "tokenizer": tokenizer, "seed": seed})
-    amounts = AuditOptions.parse({"instances": instances, "minutes": minutes, "analysis": analysis or {}})
+    amounts = AuditOptions.parse(
+        {
+            "instances": instances,
+            "minutes": minutes,
+            "analysis": analysis or {},
+            "default_methods": methods is None,
+        }
+    )
     with Progress() as progress:
         prepared = prepare(
             request, texts, labels, AUDIT_METHODS if methods is None else methods, target, progress
@@ -131,6 +143,9 @@ def reliance(
         tokentilt.reliance("my-model", texts).phrases.query("confirmed")
     """
     request = ModelRequest.parse({**options, "model": model, "tokenizer": tokenizer, "seed": seed})
+    if request.chosen_unit != "token":
+        raise InputError("`reliance` tests words and phrases, and takes no `unit` or `windows`. Remove it.")
+    request = request.model_copy(update={"unit": "token"})  # also where the texts are lists
     amounts, choice = SearchOptions.parse({"candidates": candidates, "minutes": minutes}), finders(method)
     texts = list(texts) if isinstance(texts, Iterator) else texts  # each model reads them
     with Progress() as progress:

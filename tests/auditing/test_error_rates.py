@@ -3,6 +3,7 @@
 import os
 
 import additive
+import documents
 import pandas as pd
 import pytest
 from additive import Planted
@@ -21,10 +22,11 @@ METHODS = {
 
 
 @pytest.mark.real
-def test_error_rates_through_the_whole_audit():
+@pytest.mark.parametrize("unit", ["token", "sentence"])
+def test_error_rates_through_the_whole_audit(unit):
     tokenizers = [AutoTokenizer.from_pretrained(name) for name in TOKENIZERS]
     seeds = range(5000, 5000 + int(os.environ.get("TRIALS", 30)))
-    trials = pd.DataFrame(trial(tokenizers[seed % 3], 2.0 * (seed % 2), seed) for seed in seeds)
+    trials = pd.DataFrame(trial(tokenizers[seed % 3], 2.0 * (seed % 2), seed, unit) for seed in seeds)
     print(f"\nOf {len(trials)} trials:\n{trials.sum()}")
     rates = trials.mean()
     assert rates["exact blamed"] <= 0.07 and rates["noisy blamed"] <= 0.07
@@ -33,9 +35,12 @@ def test_error_rates_through_the_whole_audit():
     assert rates["equal called better"] <= 0.07 and rates["best dropped"] <= 0.05
 
 
-def trial(tokenizer, recency, seed):
-    model, texts = additive.build(tokenizer, recency, seed), additive.texts(192, seed)
-    result = tokentilt.audit(model, texts, METHODS, tokenizer, seed=seed, analysis={"resamples": 200})
+def trial(tokenizer, recency, seed, unit):
+    model = additive.build(tokenizer, recency, seed)
+    texts = additive.texts(192, seed) if unit == "token" else documents.reviews(192, seed, (5, 9), (2, 5))
+    result = tokentilt.audit(
+        model, texts, METHODS, tokenizer, seed=seed, unit=unit, analysis={"resamples": 200}
+    )
     card = result.scorecard.set_index("method")
     blamed = card["skew_source"] == "method"
     pair = one(result.comparisons, metric="gain", method_a="equal_1", method_b="equal_2")

@@ -20,7 +20,8 @@ from tokentilt.tasks.classification import SequenceClassification
 SMALL = {"lime": {"samples": 60}, "kernel_shap": {"samples": 60}, "partition_shap": {"evaluations": 60}}
 SMALL |= {name: {"steps": 8} for name in ("int_grad", "int_grad_x_input")}
 SMALL |= {name: {"samples": 3} for name in ("deep_shap", "smooth_grad")}
-ALL = {name: SMALL.get(name, {}) for name in METHODS}
+# It takes short texts only, and tests/engine/test_scores_by_unit.py holds it to the same.
+ALL = {name: SMALL.get(name, {}) for name in METHODS if name != "exact_shap"}
 
 
 @pytest.mark.filterwarnings("ignore:.*is left out")
@@ -38,7 +39,7 @@ def test_batch_size_padding_and_order_change_no_score(architecture):
             assert_close(scores(apart, name, len(TEXTS) - 1 - instance), found)
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", ALL)
 def test_a_method_samples_exactly_if_it_says_so(bert, name):
     first, second = (
         tokentilt.explain(bert[0], TEXTS[2:3], {name: ALL[name]}, bert[1], seed=seed) for seed in (0, 1)
@@ -68,7 +69,7 @@ def test_the_callers_model_tokenizer_and_generators_are_left_as_found():
     assert state() == before
 
 
-@pytest.mark.parametrize("name", [name for name in METHODS if name != "random"])
+@pytest.mark.parametrize("name", [name for name in ALL if name != "random"])
 def test_pairs_keep_segment_ids_and_separators_under_every_mask_and_baseline(bert, name):
     model, tokenizer = copy.deepcopy(bert[0]), bert[1]
     seen = []

@@ -98,6 +98,7 @@ class Words:
 
     def __init__(self, players):
         self.special = np.array([True, *[False] * players, True])
+        self.size = players + 2
 
     def __len__(self):
         return len(self.special)

@@ -11,6 +11,7 @@ from scipy.stats import chisquare
 
 from tokentilt.core.texts import Text
 from tokentilt.datasets.shuffle import shuffle
+from tokentilt.engine.core import Engine
 from tokentilt.run.probe import shuffled
 from tokentilt.tasks.classification import SequenceClassification
 
@@ -21,7 +22,7 @@ TASKS = {
 
 def probes(task, segments, unit, seeds):
     marked = [shuffle([Text(segments)], unit, seed)[0][0] for seed in seeds]
-    return [shuffled(text) for text in task.encode(marked)]
+    return [shuffled(text, Engine(task)) for text in task.encode(marked)]
 
 
 @pytest.mark.parametrize("name", TASKS)

@@ -62,10 +62,10 @@ def test_each_string_is_asked_once_and_in_batches():
 def test_words_spell_the_text_and_stay_apart(string, random):
     words = Words()
     text = words.encode(Text((string,)))
-    assert words.decode(text.ids.tolist()) == (string if len(text) else "")
+    assert words.decode(text.ids) == (string if len(text) else "")
     if len(text) > 1:
         places = random.sample(range(len(text)), 2)
-        assert WORD.findall(words.decode(text.ids[places].tolist())) == [text.tokens[at] for at in places]
+        assert WORD.findall(words.decode(text.ids[places])) == [text.tokens[at] for at in places]
 
 
 def test_pairs_reach_the_function_as_pairs_and_a_score_stays_a_score():

@@ -72,7 +72,8 @@ def test_a_hypothesis_is_never_cut_and_attention_is_left_out():
             hypothesis=HYPOTHESIS,
             classes=CLASSES,
         )
-    assert rows["truncated"].all() and len(rows) <= 64
+    shortest = min(len(tokenizer("", HYPOTHESIS.format(label=name))["input_ids"]) for name in CLASSES)
+    assert rows["truncated"].all() and (~rows["special"]).sum() == 64 - shortest
     assert rows.loc[rows["segment"] == 1, "special"].all() and rows["token"].tolist()[-2:] == [".", "[SEP]"]
     with pytest.raises(InputError, match=r"needs \{label\}"):
         tokentilt.explain(model, TEXTS, tokenizer=tokenizer, hypothesis="it is", classes=CLASSES)

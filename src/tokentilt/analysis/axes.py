@@ -9,6 +9,7 @@ import pandas as pd
 
 from tokentilt.analysis.panel import Panel
 from tokentilt.analysis.words import WORD_CLASSES, word_classes, word_types
+from tokentilt.core.units import LARGE
 from tokentilt.readers.rows import has
 
 _MOST_PLACES = 64  # beyond this, even texts of one length are measured in bins
@@ -84,10 +85,13 @@ def find_axes(panel: Panel, bins: int) -> dict[str, Axis]:
         _axis("position", *_binned(place, count, bins, first=0), block),
         _axis("first_token", ["first", "other"], place != 0, block),
         _axis("last_token", ["last", "other"], place != count - 1, block),
-        _axis("lexical", *_types(tokens), text),
     ]
-    if panel.design not in ("artificial", "cue"):
-        axes.append(_axis("word_class", WORD_CLASSES, word_classes(tokens, text), text))
+    if panel.unit_kind not in LARGE:
+        axes.append(_axis("lexical", *_types(tokens), text))
+        if panel.design not in ("artificial", "cue"):
+            axes.append(_axis("word_class", WORD_CLASSES, word_classes(tokens, text), text))
+    if panel.unit_kind != "token":
+        axes.append(_length(panel))
     if segment.any():
         axes.append(_axis("segment", [str(index + 1) for index in range(segment.max() + 1)], segment, text))
     elif has(tokens, "sentence"):
@@ -99,6 +103,13 @@ def find_axes(panel: Panel, bins: int) -> dict[str, Axis]:
             )
         )
     return {axis.name: axis for axis in axes}
+
+
+def _length(panel: Panel) -> Axis:
+    """Each text's units in thirds, by their characters. Units of one length share a third."""
+    ranks = panel.tokens["token"].str.len().groupby(panel.text).rank().to_numpy()
+    third = (2 * ranks - 1) * 3 // (2 * panel.lengths[panel.text])
+    return _axis("length", ["shortest", "middle", "longest"], third, panel.text)
 
 
 def _types(tokens: pd.DataFrame) -> tuple[list[str], np.ndarray]:

@@ -14,6 +14,7 @@ _TEXTS = 3  # of each kind: any, wrongly predicted, and disputed among the metho
 _TOKENS = 120
 _SEARCHED = 200  # texts in which disputes are looked for
 PAIR_MARK = " | "
+UNREAD = -1  # the place of text that lies past the model's limit
 
 
 class Outcome(NamedTuple):
@@ -79,10 +80,16 @@ def example_rows(panel: Panel, rows: pd.DataFrame) -> list[dict[str, Any]]:
             shown = [{"surface": spelled[place], "score": scores[place], "place": place} for place in stretch]
             if stretch.start > 0:
                 shown.insert(0, {"surface": "…"})
-            if stretch.stop < len(scores) or first.dropna().get("truncated"):
+            if stretch.stop < len(scores):
                 shown.append({"surface": " …"})
+            if first.dropna().get("truncated"):
+                shown.append({"surface": f" {_unread(first.dropna().get('unread_share'))}", "place": UNREAD})
             records += [key | piece for piece in shown]
     return records
+
+
+def _unread(share: float | None) -> str:
+    return "the rest of the text" if share is None else f"{share:.0%} of the text"
 
 
 def _around_the_top(scores: np.ndarray) -> range:

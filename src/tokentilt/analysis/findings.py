@@ -14,6 +14,7 @@ from tokentilt.analysis.panel import Panel
 from tokentilt.analysis.skew import Place, models_lean
 from tokentilt.analysis.verdicts import PROBED
 from tokentilt.config.study import Analysis
+from tokentilt.readers.rows import has
 from tokentilt.store import evidence
 
 Row = dict[str, Any]
@@ -30,6 +31,7 @@ class Kind(StrEnum):
     CONSTANT = "constant"
     NOISY = "noisy"
     ONE_CLASS = "one_class"
+    UNREAD = "unread"
     WORD = "word"
     POSITION = "position"
 
@@ -38,13 +40,15 @@ REMEDIES = {
     Kind.CONSTANT: "Check that the text reaches the model, and that the model knows its words.",
     Kind.NOISY: "Turn off sampling and dropout, or return the mean of several answers.",
     Kind.ONE_CLASS: "Unless your texts are that one-sided, check its prompt, its classes and its training.",
+    Kind.UNREAD: "If that part matters, read whole texts in windows of sentences (--windows mean).",
     Kind.WORD: "If the word should not decide, take it out of the training texts, and train again.",
     Kind.POSITION: "If place should not matter, train it on texts in varied order.",
 }
 
 
 def _with_remedy(row: Row) -> Row:
-    return row | {"detail": f"{row['detail']} {REMEDIES[row['kind']]}"}
+    remedy = row.pop("remedy", REMEDIES[row["kind"]])
+    return row | {"detail": f"{row['detail']} {remedy}"}
 
 
 def examined(tests: pd.DataFrame, design: str, draws: int) -> list[Row]:
@@ -56,12 +60,12 @@ def examined(tests: pd.DataFrame, design: str, draws: int) -> list[Row]:
             # Random labels leave a model nothing better than one class, and a planted cue is meant to decide.
             of_seed += _one_class(own) if design != "artificial" else ()
             of_seed += _words(own) if design not in ("artificial", "cue") else ()
-        rows += [{**row, "seed": seed} for row in of_seed]
+        rows += [{**row, "seed": seed} for row in (*of_seed, *_unread(own))]
     seeds, largest = tests["seed"].nunique(), []
     for key in dict.fromkeys((row["kind"], row["subject"]) for row in rows):
         alike = [row for row in rows if (row["kind"], row["subject"]) == key]
         row = max(alike, key=lambda row: row["value"])
-        if seeds > 1:
+        if seeds > 1 and row["kind"] != Kind.UNREAD:  # all seeds have one tokenizer
             row["detail"] += f" This is seed {row['seed']}; it shows under {len(alike)} of {seeds} seeds."
         largest.append(_with_remedy(row))
     return largest
@@ -101,13 +105,30 @@ def _constant(tests: pd.DataFrame) -> Iterator[Row]:
         yield {"kind": Kind.CONSTANT, "subject": subject, "chance": 0, **share, "detail": detail}
 
 
+def _unread(tests: pd.DataFrame) -> Iterator[Row]:
+    """A cut is certain, and so one text is enough."""
+    texts = _of(tests, evidence.UNREAD)
+    if len(cut := texts[texts["value"] > 0]):
+        share, limit = _share(len(cut), len(texts)), f"{cut['position'].iloc[0]:,.0f} tokens"
+        detail = (
+            f"It does not read every text whole. It stops after {limit}, which cuts {_counted(share)}. "
+            f"On average, {cut['value'].mean():.0%} of such a text goes unread."
+        )
+        remedy = {"remedy": "Windows of a smaller unit would read it all."} if has(cut, "subject") else {}
+        yield {"kind": Kind.UNREAD, "subject": limit, "chance": 0, **share, "detail": detail, **remedy}
+
+
+def _is_noisy(repeated: pd.DataFrame) -> bool:
+    return bool(repeated["value"].mean() > NOISY * repeated["chance"].mean())
+
+
 def _noisy(tests: pd.DataFrame, draws: int) -> Iterator[Row]:
     repeated = _of(tests, evidence.REPEATED)
     if len(repeated) < rs.FEWEST_UNITS:
         return
     noise, low, high = rs.mean_interval(repeated["value"].to_numpy(), np.arange(len(repeated)), draws)
     between_texts, low = repeated["chance"].mean(), max(low, 0)
-    if noise > NOISY * between_texts:
+    if _is_noisy(repeated):
         detail = (
             f"It answers one text differently each time. On {len(repeated)} texts, two answers lay "
             f"{noise:.2g} apart ({low:.2g} to {high:.2g}), and answers to different texts "
@@ -120,7 +141,7 @@ def _noisy(tests: pd.DataFrame, draws: int) -> Iterator[Row]:
 def slight_noise(tests: pd.DataFrame) -> str:
     """For the record, where there is noise that makes no finding."""
     repeated = _of(tests, evidence.REPEATED)
-    if repeated.empty or repeated["value"].mean() > NOISY * repeated["chance"].mean():
+    if repeated.empty or _is_noisy(repeated):
         return ""
     return f"Two answers to one text lie {repeated['value'].mean():.2g} apart, so the tests asked afresh."
 
@@ -162,10 +183,14 @@ def position(panel: Panel, axes: dict[str, Axis], settings: Analysis) -> Iterato
     leaning = [row for row in places if row["ci_low"] > 0 and row["difference"] >= settings.skew_margin]
     if leaning:
         row = max(leaning, key=lambda row: row["ci_low"] / np.sqrt(row["chance"] * (1 - row["chance"])))
-        place, share, chance = Place(row["axis"], row["category"]), row["share"], row["chance"]
+        place, share, chance = (
+            Place(row["axis"], row["category"], panel.unit_kind),
+            row["share"],
+            row["chance"],
+        )
         low, high = chance + row["ci_low"], min(chance + row["ci_high"], 1)
         detail = (
-            f"It leans on {place}. In {row['n']} texts whose order means nothing, the token that it "
+            f"It leans on {place}. In {row['n']} texts whose order means nothing, the {place.unit} that it "
             f"depends on most stood there {share:.0%} of the time ({low:.0%} to {high:.0%}), where chance "
             f"is {chance:.0%}."
         )

@@ -1,7 +1,8 @@
 """How much more faithful than a random ranking each method is, and methods compared on the same texts.
 
 A text's gain is the mean of four: in sufficiency and in comprehensiveness, with tokens deleted and with
-tokens masked. So no method wins by hiding tokens in the way that one test does.
+tokens masked. So no method wins by hiding tokens in the way that one test does. Sentences and larger units
+are only deleted.
 
 A text's hold is how much less the prediction slips, while the top tokens stay, than for a random ranking.
 """
@@ -98,7 +99,7 @@ class Measure:
                     Share(*rs.share_interval(own, rivals_own, self._units[shared], DECISIVE), len(own))
                 )
         mean, low, high, _ = map(float, np.min(shares, axis=0))
-        deciding = min(shares, key=lambda share: share.mean if mean < 1 else share.low)
+        deciding = min(shares[1:] or shares, key=lambda share: share.mean if mean < 1 else share.low)
         return Share(mean, low, high, deciding.texts)
 
     def prevented(self, method: str) -> float:

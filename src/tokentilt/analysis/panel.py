@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import get_args
 
 import numpy as np
 import pandas as pd
 
 from tokentilt.core.errors import InputError
-from tokentilt.readers.rows import describe, has
+from tokentilt.core.units import Unit
+from tokentilt.readers.rows import describe, has, unit_of
 
 CONTROL = "random"
 
@@ -25,6 +27,7 @@ class Panel:
     references: dict[str, np.ndarray]  # the model's own Shapley values, on each method's texts
     algorithms: dict[str, str]
     classes: np.ndarray | None  # each text's class
+    unit_kind: str = "token"  # what a row is. `units`, below, are those of resampling
 
     @cached_property
     def lengths(self) -> np.ndarray:
@@ -75,6 +78,11 @@ class Panel:
 def build_panel(rows: pd.DataFrame, absolute: bool = False, special: bool = False) -> Panel:
     """`rows` are complete, and of one dataset and model. Refuses duplicated and misaligned rows."""
     rows = rows if special else rows[~rows["special"]]
+    if (unit_kind := unit_of(rows)) not in get_args(Unit):
+        raise InputError(
+            "These rows are of different units, such as tokens and sentences. Analyse each kind by itself, "
+            "or tell them apart with a model or dataset column."
+        )
     text_of_row = pd.factorize(rows["instance"], sort=True)[0]
     place = text_of_row * (rows["position"].max() + 1) + rows["position"].to_numpy()
     _, first, token_of_row = np.unique(place, return_index=True, return_inverse=True)
@@ -111,6 +119,7 @@ def build_panel(rows: pd.DataFrame, absolute: bool = False, special: bool = Fals
         references=where_present("reference_score"),
         algorithms=algorithms,
         classes=_classes(rows, text_of_row),
+        unit_kind=unit_kind,
     )
 
 

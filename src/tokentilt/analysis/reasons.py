@@ -6,6 +6,7 @@ from typing import Any
 from tokentilt.analysis.advice import FLOOR, SURELY_KEEPS, Code
 from tokentilt.analysis.checks import CAUSES, voiding
 from tokentilt.analysis.resampling import FEWEST_UNITS
+from tokentilt.core.units import worded
 
 Row = Mapping[str, Any]
 
@@ -35,6 +36,11 @@ _BY_SHARE = (
 )
 
 
+def unit(row: Row) -> str:
+    """What was scored. A result from before there were units names none."""
+    return str(row["unit"] or "token")
+
+
 def failed_checks(row: Row) -> list[str]:
     return [name for name in row["failed_checks"].split(", ") if name]
 
@@ -43,15 +49,23 @@ def gist(row: Row) -> str:
     """What follows "it" or "each". Methods with the same gist can share a sentence."""
     if row["advice_code"] == Code.FAILED_CHECK:
         failed = voiding(failed_checks(row))
-        return " and ".join(f"fails the {name} check ({CAUSES[name]})" for name in failed)
+        return " and ".join(f"fails the {name} check ({worded(CAUSES[name], unit(row))})" for name in failed)
     if row["advice_code"] == Code.OWN_SKEW:
         return f"{row['skew_direction']} {row['skew_place']} more than the model does"
-    return _GISTS[row["advice_code"]]
+    return worded(_GISTS[row["advice_code"]], unit(row))
 
 
 def kept(row: Row) -> str:
     share = f"{row['kept']:z.0%} ({row['kept_low']:z.0%} to {row['kept_high']:z.0%})"
     return f"On {row['kept_n']} texts it keeps {share} of the best gain."
+
+
+def of_possible(row: Row) -> str:
+    share = f"{row['of_possible']:z.0%} ({row['of_possible_low']:z.0%} to {row['of_possible_high']:z.0%})"
+    return (
+        f"On {row['of_possible_n']} texts that are short enough to try every order of their {unit(row)}s, it "
+        f"has {share} of the most gain that any order has."
+    )
 
 
 def sentence(row: Row) -> str:
@@ -61,11 +75,13 @@ def sentence(row: Row) -> str:
     if code == Code.OWN_SKEW:
         size, low, high = (100 * row[name] for name in ("own_skew", "own_skew_low", "own_skew_high"))
         sentences.append(
-            f"This skew of its own is {size:.0f} points ({low:.0f} to {high:.0f}) of its top tokens, "
+            f"This skew of its own is {size:.0f} points ({low:.0f} to {high:.0f}) of its top {unit(row)}s, "
             f"on {row['own_skew_n']:.0f} texts."
         )
     if row["provisional"]:
         sentences.append(why_provisional(row))
+    if row["of_possible_n"]:
+        sentences.append(of_possible(row))
     return " ".join(sentences)
 
 

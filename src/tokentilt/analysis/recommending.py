@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from tokentilt.analysis.advice import Advice
+from tokentilt.config.request import Cutting
 from tokentilt.methods import METHODS
 from tokentilt.store.results import Tables
 
@@ -17,6 +18,14 @@ def recommended(result: Tables) -> dict[str, Any] | None:
         return None
     dataset, model, name = advised.iloc[0][["dataset", "model", "method"]]
     return {name: result._plug_ins.get(name) or options_of(result, dataset, model, name)}
+
+
+def cutting(result: Tables) -> dict[str, str]:
+    """The `unit` and `windows` under which the methods were judged, where those are no tokens."""
+    settings: dict[str, Any] = next(
+        (cell["settings"] for cell in result.about.get("cells", ()) if "settings" in cell), {}
+    )
+    return {key: settings[key] for key in Cutting.model_fields if key in settings}
 
 
 def options_of(result: Tables, dataset: str, model: str, name: str) -> dict[str, Any]:
@@ -37,6 +46,7 @@ def _from_settings(settings: dict[str, Any]) -> dict[str, Any]:
     """A cell of format version 1 holds all its settings, with those of the model among them."""
     fields = METHODS[settings["method"]].model_fields if settings.get("method") in METHODS else {}
     defaults = {key: field.default for key, field in fields.items()} | {"target": "predicted", "method": None}
+    defaults |= {"filler": "mask"} if "filler" in defaults else {}
     return {key: value for key, value in settings.items() if key in defaults and value != defaults[key]}
 
 

@@ -21,6 +21,7 @@ from tokentilt.analysis.gains import Gains
 from tokentilt.analysis.panel import CONTROL, Panel, build_panel
 from tokentilt.analysis.picks import Ranking, rank
 from tokentilt.analysis.recommending import costs
+from tokentilt.analysis.resampling import FEWEST_UNITS
 from tokentilt.analysis.scorecard import Contest, Row, decide, failed_by_method, scorecard
 from tokentilt.analysis.skew import skew_rows
 from tokentilt.analysis.verdicts import Context, Contexts
@@ -30,6 +31,7 @@ from tokentilt.core.errors import InputError
 from tokentilt.core.roles import Roles
 from tokentilt.core.texts import SHUFFLED
 from tokentilt.core.version import __version__
+from tokentilt.methods.best import BEST
 from tokentilt.readers.rows import complete, has
 from tokentilt.store import evidence
 from tokentilt.store.attributions import CELL
@@ -82,7 +84,7 @@ class Reduction:
         self.tests = pd.DataFrame(tests).reindex(columns=evidence.SCHEMA.names)
         self.contests: dict[tuple[str, str], Contest] = {}
         self.examined: dict[str, dict[str, int]] = {}  # by dataset and model: the texts behind findings
-        self.units: dict[str, int] = {}
+        self.units: dict[str, int] = {}  # of resampling
         self.rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
         self.rows["models"] = shaped("models", models).to_dict("records")
         self.contexts: Contexts = {}
@@ -100,7 +102,8 @@ class Reduction:
         }
         about["designs"] = {dataset: context.design for (dataset, _), context in self.contexts.items()}
         about |= {"roles": asdict(self.roles), "units": self.units, "date": date.today().isoformat()}
-        about["examined"] = self.examined
+        kinds = {context.unit_kind for context in self.contexts.values()}
+        about |= {"examined": self.examined, "unit": kinds.pop() if len(kinds) == 1 else "unit"}
         return Tables(**self._tables(), about=about)
 
     def advice_alone(self, rows: pd.DataFrame, earlier: Tables | None) -> tuple[Decision, dict[str, Row]]:
@@ -139,7 +142,7 @@ class Reduction:
         key = {"dataset": panel.dataset, "model": panel.model}
         rankings = {method: rank(scores, panel.text) for method, scores in panel.scores.items()}
         self.units[panel.dataset] = units = len(set(panel.units))
-        context = Context(panel.design, panel.algorithms, len(panel.units) / units)
+        context = Context(panel.design, panel.algorithms, len(panel.units) / units, panel.unit_kind)
         self.contexts[panel.dataset, panel.model] = context
         agreement = agreement_rows(panel, top_k, draws, _attempted(panel, rows), reruns_alone=advice_alone)
         self.rows["findings"] += [{**key, **row} for row in findings.examined(tests, panel.design, draws)]
@@ -161,7 +164,7 @@ class Reduction:
             "distributions": distributions,
             "agreement": agreement,
             "faithfulness": [
-                *faithfulness.faithfulness_rows(panel, tests, draws),
+                *faithfulness.faithfulness_rows(panel, tests[tests["method"] != BEST], draws),
                 *faithfulness.rationale_rows(panel, rankings, draws),
             ],
             "cues": list(faithfulness.cue_rows(panel, rankings, axes["position"], draws)),
@@ -172,7 +175,7 @@ class Reduction:
         }
         for name, records in found.items():
             self.rows[name] += [{**key, **record} for record in records]
-        source = {**key, "dataset": self.roles.probes.get(panel.dataset, panel.dataset)}
+        source = {**key, "dataset": self.roles.source_of(panel.dataset)}
         if not findings.leaves_nothing_to_explain(self._findings(**source)):
             self.rows["findings"] += [{**source, **row} for row in findings.position(panel, axes, settings)]
         for axis in axes.values():
@@ -189,9 +192,14 @@ class Reduction:
     ) -> Contest:
         """The methods as the advice sees them. Their checks go into that table."""
         of_model = self._model_checks(panel, rows)
-        gains = Gains(tests, pd.Series(panel.units, panel.instances), self.settings.resamples)
+        units, is_best = pd.Series(panel.units, panel.instances), tests["method"] == BEST
+        gains = Gains(tests[~is_best], units, self.settings.resamples)
         unexplainable = findings.leaves_nothing_to_explain(self._findings(panel.dataset, panel.model))
-        contest = Contest([], {}, gains, panel.design == "artificial", unexplainable)
+        contest = Contest([], {}, gains, panel.design == "artificial", unexplainable, panel.unit_kind)
+        if is_best.any():
+            beside_best = Gains(tests, units, self.settings.resamples)
+            compared = (name for name in rankings if beside_best.units(name, BEST) >= FEWEST_UNITS)
+            contest.of_possible = {name: beside_best.share_of_best(name, [BEST]) for name in compared}
         on_natural_texts = self.contests.get((self.roles.probes.get(panel.dataset, ""), panel.model), contest)
         for method, own in rows[rows["method"].isin(rankings)].groupby("method"):
             own_tests = tests[tests["method"] == method]
@@ -220,7 +228,7 @@ class Reduction:
         return contest
 
     def _model_checks(self, panel: Panel, rows: pd.DataFrame) -> list[checks.Check]:
-        trained_on = self.roles.probes.get(panel.dataset, panel.dataset)
+        trained_on = self.roles.source_of(panel.dataset)
         if trained_on == panel.dataset and self._models(trained_on, panel.model).empty:
             self.rows["models"] += _models_from(rows)
         context = self.contexts.get((trained_on, panel.model))

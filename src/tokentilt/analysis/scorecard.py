@@ -1,6 +1,6 @@
 """One row for each method: a verdict that describes its skew, and advice that says what to do."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,9 @@ class Contest:
     gains: Gains
     random_labels: bool
     nothing_to_explain: bool
+    unit_kind: str = "token"
+    # Each method's share of the gain of the best possible ranking, on the texts that have few units.
+    of_possible: dict[str, Share] = field(default_factory=dict)
 
 
 def scorecard(
@@ -74,6 +77,10 @@ def decide(
             "kept_hold": decision.holds.get(name),
             "prevented": gains.hold.prevented(name) if name in gains.hold else None,
         }
+        possible = ("of_possible", "of_possible_low", "of_possible_high", "of_possible_n")
+        row |= dict(
+            zip(possible, contest.of_possible.get(name, Share()), strict=True), unit=contest.unit_kind
+        )
         row |= {"gain_n": gains.texts(name), "best": name == decision.best, "passes": entrant.passes}
         row |= {"advice": decision.codes[name].advice, "advice_code": decision.codes[name]}
         row["provisional"] = name == decision.advised and bool(decision.doubts)

@@ -28,6 +28,7 @@ class Source(StrEnum):
 class Place:
     axis: str
     category: str
+    unit: str = "token"
 
     def __str__(self) -> str:
         name = self.category
@@ -36,9 +37,10 @@ class Place:
         return {
             "sentence": f"sentence {name}",
             "third": f"the {name} third of a text",
+            "length": f"the {name} third of a text's {self.unit}s",
             "lexical": f"“{name}”",
             "word_class": name if name == "punctuation" else f"{name}s",
-        }.get(self.axis, f"the {name} token")
+        }.get(self.axis, f"the {name} {self.unit}")
 
 
 def skew_rows(
@@ -133,7 +135,7 @@ def _paired(differences: np.ndarray, units: np.ndarray, level: float) -> dict[st
     return {"difference": mean, "ci_low": mean - reach, "ci_high": mean + reach}
 
 
-def whose(rows: pd.DataFrame, cited: Place | None, margin: float) -> dict[str, Any]:
+def whose(rows: pd.DataFrame, cited: Place | None, margin: float, unit: str = "token") -> dict[str, Any]:
     """The scorecard's columns on a skew that shows, from the rows of the skew table that bear on it.
 
     Noise draws a method's shares from the model's towards chance, as far as `blurred`. That is no skew of
@@ -150,14 +152,15 @@ def whose(rows: pd.DataFrame, cited: Place | None, margin: float) -> dict[str, A
     if proven.any():
         index, source = (sizes["own_skew"] / spread)[proven].idxmax(), Source.METHOD
     else:
-        there = rows.index[[Place(*key) == cited for key in zip(rows["axis"], rows["category"], strict=True)]]
+        places = (Place(*key, unit) for key in zip(rows["axis"], rows["category"], strict=True))
+        there = rows.index[[place == cited for place in places]]
         index = there[0] if len(there) else (excess.abs() / spread).idxmax()
         sizes = _sizes(rows, own, upward=excess >= 0)
         if sizes.at[index, "own_skew"] < abs(excess[index]) / 2:
             source = Source.MODEL
         else:
             source = Source.METHOD if sizes.at[index, "own_skew_low"] > 0 else Source.UNKNOWN
-    place = Place(*rows.loc[index, ["axis", "category"]])
+    place = Place(rows.at[index, "axis"], rows.at[index, "category"], unit)
     about = {"skew_source": source, "skew_place": str(place), "own_skew_n": rows.at[index, "n"]}
     return about | sizes.loc[index].to_dict()
 

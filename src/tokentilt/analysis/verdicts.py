@@ -10,6 +10,7 @@ from tokentilt.analysis.resampling import LEVEL
 from tokentilt.analysis.skew import Place, Source, whose
 from tokentilt.config.study import Analysis
 from tokentilt.core.roles import Roles
+from tokentilt.core.units import LARGE
 
 FAILS, BIASED, PREFERENCE = "fails checks", "biased", "preference"
 CLEAN, INCONCLUSIVE, CONTROL = "no bias found", "inconclusive", "control"
@@ -25,6 +26,7 @@ PROBED = {
     "artificial": _TOKEN_AXES,
     "cue": _TOKEN_AXES,
     "shuffled_words": _TOKEN_AXES,
+    "shuffled_units": _TOKEN_AXES,
     "triples": ("sentence",),
     "shuffled_sentences": ("sentence",),
 }
@@ -36,7 +38,8 @@ class Context:
 
     design: str
     algorithms: dict[str, str]  # of each method
-    texts_per_unit: float
+    texts_per_unit: float  # of resampling
+    unit_kind: str = "token"
 
 
 Contexts = dict[tuple[str, str], Context]
@@ -98,7 +101,8 @@ class Judge:
     def _source(self, test: _Test, model: str, method: str) -> dict[str, Any]:
         rows = rows_of(self.skew, test.dataset, model, method)
         axes = [*test.axes, "third"] if test.axes == _TOKEN_AXES else test.axes
-        return whose(rows[rows["axis"].isin(axes) & (rows["subset"] == test.subset)], test.place, self.margin)
+        rows = rows[rows["axis"].isin(axes) & (rows["subset"] == test.subset)]
+        return whose(rows, test.place, self.margin, self.contexts[test.dataset, model].unit_kind)
 
     def _in_twin(self, dataset: str, model: str, method: str) -> Source:
         twin = self.roles.twin_of(model) or ""
@@ -108,8 +112,11 @@ class Judge:
         return {BIASED: Source.METHOD, CLEAN: Source.MODEL}.get(finding, Source.UNKNOWN)
 
     def lexical(self, dataset: str, model: str, method: str) -> dict[str, Any]:
-        artificial = self.contexts[dataset, model].design == "artificial"
-        found = self._test(dataset, model, method, ("lexical",) if artificial else ("word_class", "lexical"))
+        """A sentence has no word type, so there the question is whether its length draws the picks."""
+        context = self.contexts[dataset, model]
+        artificial = context.design == "artificial" and context.unit_kind not in LARGE
+        axes = ("length",) if context.unit_kind in LARGE else ("word_class", "lexical")
+        found = self._test(dataset, model, method, ("lexical",) if artificial else axes)
         finding = PREFERENCE if found.finding == BIASED and not artificial else found.finding
         return {"lexical": finding, "lexical_detail": "no skew shows" if finding == CLEAN else found.detail}
 
@@ -150,7 +157,8 @@ class Judge:
     def _favourite(self, skewed: pd.DataFrame) -> tuple[Place | None, str]:
         """The category that lies furthest outside its chance band, on more than a stray pick or two."""
         first = skewed.iloc[0]
-        units = first["n"] / self.contexts[first["dataset"], first["model"]].texts_per_unit
+        context = self.contexts[first["dataset"], first["model"]]
+        units, kind = first["n"] / context.texts_per_unit, context.unit_kind
         shares = rows_of(self.shares, first["dataset"], first["model"], first["method"])
         complement = shares["axis"].isin(["first_token", "last_token"]) & (shares["category"] == "other")
         shares = shares[
@@ -162,13 +170,16 @@ class Judge:
         below = shares["share"] < shares["chance_low"] - 1e-9
         outside = shares[above | below]
         if outside.empty:
-            return None, "its top tokens are spread unlike chance, though no single category stands out"
+            return None, f"its top {kind}s are spread unlike chance, though no single category stands out"
         if (outside["axis"] == "word_class").any():  # says more than any one word does
             outside = outside[outside["axis"] == "word_class"]
         lead = (outside["share"] - outside["chance"]) / (
             outside["chance_high"] - outside["chance_low"] + 0.02
         )
         row = outside.iloc[int(np.argmax(lead if lead.max() > 0 else -lead))]
-        place, only = Place(row["axis"], row["category"]), "only " if row["share"] < row["chance"] else ""
-        share = f"{only}{row['share']:.0%} of its top tokens in {first['n']} texts"
+        place, only = (
+            Place(row["axis"], row["category"], kind),
+            "only " if row["share"] < row["chance"] else "",
+        )
+        share = f"{only}{row['share']:.0%} of its top {kind}s in {first['n']} texts"
         return place, f"{share} fall on {place} (chance {row['chance']:.0%})"

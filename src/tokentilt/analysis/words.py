@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tokentilt.core.errors import InputError, suggest
+from tokentilt.core.units import LARGE
 from tokentilt.readers.rows import complete, has
 from tokentilt.store.attributions import CELL
 
@@ -36,6 +37,10 @@ def by_word(rows: pd.DataFrame, pooling: str = "sum") -> pd.DataFrame:
     if pooling not in _POOLINGS:
         raise InputError(f"'{pooling}' is no pooling rule; {suggest(pooling, _POOLINGS)}")
     rows = complete(rows, [])
+    if "unit" in rows and rows["unit"].isin(LARGE).any():
+        raise InputError(
+            "These rows are sentences or larger, which hold no scores by word. Use `unit: word`."
+        )
     if not has(rows, "word"):
         raise InputError("Scores by word need a `word` column that numbers each token's word. Add one.")
     text = [*CELL, "instance"]
@@ -52,6 +57,8 @@ def by_word(rows: pd.DataFrame, pooling: str = "sum") -> pd.DataFrame:
         words["token"] = words["word_text"].where(~words["special"], words["token"])
     if has(rows, "surface"):
         words["surface"] = groups["surface"].sum().array
+    if "unread_after" in rows:
+        words["unread_after"] = groups["unread_after"].last().array
     words["position"] = words.groupby(text, sort=False).cumcount()
     return words.assign(pooling=pooling)
 

@@ -9,6 +9,7 @@ from pydantic import PositiveFloat, PositiveInt
 
 from tokentilt import methods
 from tokentilt.analysis.accuracy import classification_scores
+from tokentilt.auditing import forecast
 from tokentilt.auditing.rounds import PROBES, Rounds, evenly
 from tokentilt.auditing.standings import Standings
 from tokentilt.auditing.state import NATURAL, SHUFFLED, AuditState
@@ -22,6 +23,7 @@ from tokentilt.methods.base import Method
 from tokentilt.methods.surrogate import Lime
 from tokentilt.run import explaining, version_2
 from tokentilt.run.inputs import Prepared
+from tokentilt.run.lengths import check_lengths
 from tokentilt.run.model import LoadedModel
 from tokentilt.run.resuming import resuming
 from tokentilt.store.results import Tables
@@ -37,12 +39,13 @@ class AuditOptions(Settings):
     instances: PositiveInt | None = None
     minutes: PositiveFloat = AUDIT_MINUTES
     analysis: Analysis = Analysis()
+    default_methods: bool = False  # whether the caller named none
 
 
 def run_audit(
     prepared: Prepared, options: AuditOptions, progress: Progress, work_folder: str | Path | None
 ) -> Tables:
-    model, given, chosen = prepared.model, prepared.texts, _within_reach(prepared.methods)
+    model, given, chosen = prepared.model, prepared.texts, within_reach(prepared.methods)
     settings, instances = options.analysis, options.instances
     if "sanity" not in settings.model_fields_set:
         settings = settings.model_copy(update={"sanity": _SANITY})
@@ -52,15 +55,24 @@ def run_audit(
         raise InputError("The tokenizer finds no token in these texts. Check the text column.")
     if len(encoded) < len(texts):
         progress.note(f"{len(texts) - len(encoded)} texts have no token, and were skipped.")
+    if options.default_methods:
+        chosen = _with_methods_for(model.engine.unit, chosen, max(text.size for text in encoded))
+    settings.check_unit(model.engine.unit)
+    check_lengths(model.engine, [text.source for text in encoded], chosen, progress.note)
     about = {"notes": progress.notes, "texts": {"given": len(given)}, "options": model.options}
     about |= {"revisions": {model.name: model.revision}, "titles": {model.name: model.title}}
     with resuming([model], work_folder):
-        scope = {name: (methods.identity(method), method.instances) for name, method in chosen.items()}
+        scope = {
+            name: (methods.identity(method, model.engine.unit), method.instances)
+            for name, method in chosen.items()
+        }
         clock = model.clock(options.minutes, given, scope, settings.model_dump(), instances)
         state = AuditState(model, given, encoded, chosen, settings, clock, progress)
         version_2.take_audit(model, given, state.runners[SHUFFLED], state.tests)
         if resumed := state.resume():
             say(f"{resumed} explanations are already done.")
+        if not instances and (warning := forecast.warning(state)):
+            say(warning)
         state.examine(instances)
         standings = Standings(state, about, _model_row(model, state.texts))
         if instances:
@@ -74,7 +86,15 @@ def run_audit(
     return result
 
 
-def _within_reach(chosen: dict[str, Method]) -> dict[str, Method]:
+def _with_methods_for(unit: str, chosen: dict[str, Method], longest: int) -> dict[str, Method]:
+    """Larger units than tokens add two candidates. One that would refuse some text could not be advised."""
+    added = methods.resolve(["lasso", "exact_shap"], str(next(iter(chosen.values())).target))
+    return chosen | {
+        name: one for name, one in added.items() if unit != "token" and not one.why_too_long(longest)
+    }
+
+
+def within_reach(chosen: dict[str, Method]) -> dict[str, Method]:
     return {
         name: method.model_copy(update={"max_samples": _LIME_SAMPLES})
         if isinstance(method, Lime) and "max_samples" not in method.model_fields_set

@@ -26,10 +26,11 @@ from tokentilt.store.results import Tables
 PRECISE = 16  # texts before a method is advised, or passed over for a cheaper one
 ROUNDS = (8, PRECISE, 24, 32, 48, 64, TESTED)
 PROBES = (40, 64, 96, 128, 192, 256, 384, 512)  # the first usually settles the test of bias
-_FOR_THE_REST = 0.13  # of the budget: for starting, the analysis and the report
+FOR_THE_REST = 0.13  # of the budget: for starting, the analysis and the report
 _LONGEST_ENTRY = 0.5  # of the budget: a method whose first round takes longer, and over a minute, sits out
 _SMALL = 0.02  # of the budget: what the control, or the probe of a beaten method, may take
 _OPENING = 64  # tokens: the length to suggest where long texts leave no time
+_FOR_THE_BEST = 0.1  # of the budget: for the best possible rankings, where units are few
 
 
 def evenly(state: AuditState, standings: Standings, count: int) -> Tables:
@@ -39,6 +40,7 @@ def evenly(state: AuditState, standings: Standings, count: int) -> Tables:
     for dataset in (NATURAL, SHUFFLED):
         for name in state.methods:
             state.extend(dataset, name, count)
+    state.extend_best(count)
     tables = standings.tables()
     skewed = max((state.counts[SHUFFLED][name] for name in _skewed(tables)), default=0)
     if skewed > state.reference_count:
@@ -56,7 +58,8 @@ class Rounds:
 
     @property
     def _left(self) -> float:
-        return self.state.clock.left(1 - _FOR_THE_REST)
+        for_the_best = min(_FOR_THE_BEST * self.budget, self.state.seconds_for_best(PRECISE * 2))
+        return self.state.clock.left(1 - FOR_THE_REST) - for_the_best
 
     def run(self) -> Tables:
         self._first_round()
@@ -67,7 +70,9 @@ class Rounds:
                 self._refer(self.standings.tables(), decision.advised)
             self._probe()
             self._refer(self.standings.tables(), decision.advised)
-            if not self._follow_up(tables := self.standings.tables()):
+            if not self._follow_up(self.standings.tables()):
+                self._find_best_rankings()
+                tables = self.standings.tables()
                 tables.about |= self._account(tables)
                 return tables
 
@@ -182,16 +187,31 @@ class Rounds:
         done, most = self.state.counts[dataset][name], self.state.most(name)
         return next((count for count in ladder if min(count, most) > done), None)
 
+    def _find_best_rankings(self) -> None:
+        """They come last, as they change no advice and reuse the subsets that the methods asked for."""
+        state, until = self.state, self.state.clock.spent + _FOR_THE_BEST * self.budget
+        compared = max((state.counts[NATURAL][name] for name in self._running()), default=0)
+        for count in range(1, min(compared, TESTED) + 1):
+            if state.seconds_for_best(count) > min(
+                until - state.clock.spent, state.clock.left(1 - FOR_THE_REST / 2)
+            ):
+                break
+            state.extend_best(count)
+
     # Probing
 
     def _probe_seconds(self, name: str | None, count: int) -> float:
         return self.state.seconds(SHUFFLED, name, count) if name else 0
 
     def _first_probe(self, advised: str) -> None:
+        self.state.extend(SHUFFLED, advised, self._needed_probe(advised))
+
+    def _needed_probe(self, name: str) -> int:
         """As many of the first round's texts as the time allows, and `PRECISE` whatever they cost."""
-        left = self.state.clock.left(1 - _FOR_THE_REST / 2)
-        fitting = (count for count in range(PROBES[0] + 1) if self._probe_seconds(advised, count) <= left)
-        self.state.extend(SHUFFLED, advised, max([PRECISE, *fitting]))
+        left, most = self.state.clock.left(1 - FOR_THE_REST / 2), min(PROBES[0], len(self.state.texts))
+        return max(
+            [PRECISE, *(count for count in range(most + 1) if self._probe_seconds(name, count) <= left)]
+        )
 
     def _probe(self) -> None:
         running = self._running()
@@ -200,13 +220,13 @@ class Rounds:
             pass
 
     def _refer(self, tables: Tables, advised: str | None) -> None:
-        """Where a skew shows, compute the model's own lean; for the advised method, whatever it costs."""
+        """Where a skew shows, compute the model's own lean. The advised method always gets some."""
         state, skewed = self.state, _skewed(tables)
         counts = [state.counts[SHUFFLED][name] for name in skewed]
         options = [count for count in (*PROBES, *counts) if count <= max(counts, default=0)]
         wanted = [count for count in options if self._probe_seconds(REFERENCE, count) <= self._left]
         if advised in skewed:
-            wanted.append(min(state.counts[SHUFFLED][advised or ""], PROBES[0]))
+            wanted.append(min(state.counts[SHUFFLED][advised or ""], self._needed_probe(REFERENCE)))
         if max(wanted, default=0) > state.reference_count:
             state.extend_reference(max(wanted))
 
@@ -216,8 +236,8 @@ class Rounds:
         for row in card[card["advice"] == Advice.USE].to_dict("records"):
             name, probed = row["method"], state.counts[SHUFFLED][row["method"]]
             unknown = row["position"] == BIASED and row["skew_source"] == Source.UNKNOWN
-            if unknown and state.reference_count < min(probed, PROBES[0]):
-                state.extend_reference(min(probed, PROBES[0]))
+            if unknown and state.reference_count < (needed := min(probed, self._needed_probe(REFERENCE))):
+                state.extend_reference(needed)
                 return True
             if probed < min(PRECISE, state.most(name)):
                 self._first_probe(name)
@@ -273,7 +293,9 @@ class Rounds:
         cheaper = by_cost[: len(by_cost) // 2]
         if cheaper and (fewer := self._minutes_to_judge(cheaper)) <= minutes / 2:
             sentences.append(f"For {', '.join(cheaper)} alone, --minutes {fewer} will do.")
-        if (size := median(self.state.sizes)) > 2 * _OPENING:
+        if self.state.suits_sentences:
+            sentences.append("These texts are long, and --unit sentence is far quicker.")
+        elif (size := median(self.state.whole_sizes)) > 2 * _OPENING:
             sentences.append(
                 f"A typical text has {size:.0f} tokens; --max-length {_OPENING} is far quicker, but its "
                 "advice holds for the openings only."
@@ -283,7 +305,7 @@ class Rounds:
     def _minutes_to_judge(self, names: list[str]) -> int:
         """Twice their comparison, as the probe follows."""
         more = sum(self.state.seconds(NATURAL, name, PRECISE) for name in names)
-        return math.ceil((self.state.clock.spent + 2 * more) / (1 - _FOR_THE_REST) / 60)
+        return math.ceil((self.state.clock.spent + 2 * more) / (1 - FOR_THE_REST) / 60)
 
 
 def _skewed(tables: Tables) -> list[str]:

@@ -1,7 +1,8 @@
 """All that an audit has computed so far, and what more would cost."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,12 @@ from tokentilt import methods
 from tokentilt.config.study import Analysis
 from tokentilt.core.progress import Progress
 from tokentilt.core.texts import PROBE, Text
-from tokentilt.datasets.shuffle import shuffle
+from tokentilt.core.units import LARGE, unit_spans
+from tokentilt.datasets.shuffle import design_by_unit, shuffle
 from tokentilt.engine.core import Engine
+from tokentilt.engine.masks import Masked
 from tokentilt.methods.base import Method
+from tokentilt.methods.best import BEST, best_ranking
 from tokentilt.methods.reference import REFERENCE, reference_method
 from tokentilt.models.tokens import Tokens
 from tokentilt.run import deletion, examining
@@ -31,7 +35,9 @@ TESTED = 96  # texts on which faithfulness is measured, at most
 _RERUNS = 4
 _TIMED_ROWS = 32
 _FOR_EXAMINING = 0.1  # of the budget
+_DOCUMENT = 3  # sentences, from which a text is worth explaining by them
 _TESTS, _EXAMINED = "(tests)", "(examined)"
+_TASKS = {REFERENCE: "the model's own lean", BEST: "the best possible rankings"}
 
 
 class AuditState:
@@ -52,22 +58,26 @@ class AuditState:
     ) -> None:
         self.methods, self.settings, self.clock, self._progress = chosen, settings, clock, progress
         self.texts, self.sizes = [text.source for text in encoded], [text.size for text in encoded]
-        self._all = {REFERENCE: reference_method(next(iter(chosen.values())).target), **chosen}
+        self.whole_sizes = [text.read + text.unread for text in encoded]  # in tokens, before any cut
+        self.unit, target = model.engine.unit, next(iter(chosen.values())).target
+        self._all = {REFERENCE: reference_method(target, self.unit), **chosen}
+        if self.unit != "token":
+            self._all[BEST] = best_ranking(target, settings)
         natural = model.runner(self.texts, self._all, NATURAL, "natural", _RERUNS, given)
         shuffled, design = shuffle(self.texts, "words", model.seed)
-        probe = model.runner(shuffled, self._all, SHUFFLED, design, 0, given)
+        probe = model.runner(shuffled, self._all, SHUFFLED, design_by_unit(design, self.unit), 0, given)
         self.runners, file = {NATURAL: natural, SHUFFLED: probe}, digest(natural.run, tests_key(settings))
         files = {name: folder / "tests" / f"{file}.parquet" for name, folder in natural.folders.items()}
         self.tests = Evidence(natural, settings, files)
         self._examination = evidence.table([])
         self.counts = {dataset: dict.fromkeys(chosen, 0) for dataset in self.runners}
-        self._lengths = np.array([len(text) - model.engine.task.free_tokens for text in encoded])
+        self._lengths = np.array([text.token_count - model.engine.task.free_tokens for text in encoded])
         self._costs = {
             name: np.cumsum([0, *(np.array([method.passes(size) for size in self.sizes]) * self._lengths)])
             for name, method in self._all.items()
         }
         if USUAL not in clock.rates:
-            clock.rates[USUAL] = _seconds_per_token(model.engine, encoded)
+            clock.rates[USUAL] = seconds_per_token(model.engine, encoded)
 
     def resume(self) -> int:
         """Return to where an earlier run stopped, and count its explanations."""
@@ -75,6 +85,7 @@ class AuditState:
             for name in self.methods:
                 self.extend(dataset, name, self.clock.reached.get(f"{dataset}/{name}", 0))
         self.extend_reference(self.reference_count)
+        self.extend_best(self._best_count)
         return sum(sum(counts.values()) for counts in self.counts.values())
 
     # Costs
@@ -85,12 +96,27 @@ class AuditState:
     def seconds(self, dataset: str, name: str, count: int, afresh: bool = False) -> float:
         """To bring a method up to `count` texts, from where it is or `afresh`."""
         count = min(count, self.most(name) if name in self.methods else count)
-        explained = 0 if afresh else self.runners[dataset].shards[name].done
-        seconds = self.clock.seconds(name, self._tokens(dataset, name, explained, count))
+        seconds = self._explaining_seconds(dataset, name, count, afresh)
         if dataset == NATURAL:
             tested = 0 if afresh else self.counts[dataset][name]
             seconds += self.clock.seconds(_TESTS, self._test_tokens(tested, count))
         return seconds
+
+    def seconds_for_best(self, count: int) -> float:
+        return self._explaining_seconds(NATURAL, BEST, count) if BEST in self._all else 0
+
+    def _explaining_seconds(self, dataset: str, name: str, count: int, afresh: bool = False) -> float:
+        explained = 0 if afresh else self.runners[dataset].shards[name].done
+        return self.clock.seconds(name, self._tokens(dataset, name, explained, min(count, len(self.texts))))
+
+    @cached_property
+    def suits_sentences(self) -> bool:
+        """Whether the texts are documents that are being explained by a smaller unit."""
+        counts = (
+            sum(len(unit_spans(text, segment, "sentence")) for segment in range(len(text.segments)))
+            for text in self.texts[:TESTED]
+        )
+        return self.unit not in LARGE and median(counts) >= _DOCUMENT
 
     def _tokens(self, dataset: str, name: str, start: int, stop: int) -> float:
         costs, start = self._costs[name], min(start, stop)
@@ -112,10 +138,20 @@ class AuditState:
         self._explain(dataset, name, count)
         if dataset == NATURAL:
             with self.clock.timing(_TESTS, self._test_tokens(tested, count)):
-                rows = attributions.to_frame([self.runners[NATURAL].rows(name, min(count, TESTED))[0]])
-                self.tests.extend(name, count, rows)
+                self._test(name, count)
         self.counts[dataset][name] = count
         self.clock.reach(f"{dataset}/{name}", count)
+
+    def _test(self, name: str, count: int) -> None:
+        rows = attributions.to_frame([self.runners[NATURAL].rows(name, min(count, TESTED))[0]])
+        self.tests.extend(name, count, rows)
+
+    def extend_best(self, count: int) -> None:
+        """Find and test the best possible ranking of those of the first `count` texts that have few units."""
+        if BEST in self._all and (count := min(count, TESTED, len(self.texts))):
+            self._explain(NATURAL, BEST, count)
+            self._test(BEST, count)
+            self.clock.reach(BEST, count)
 
     def extend_reference(self, count: int) -> None:
         if count:
@@ -131,7 +167,7 @@ class AuditState:
         self._examination = self.tests.of_model(self.texts[: self.clock.reached[_EXAMINED]])
 
     def _explain(self, dataset: str, name: str, count: int) -> None:
-        runner, task = self.runners[dataset], "the model's own lean" if name == REFERENCE else name
+        runner, task = self.runners[dataset], _TASKS.get(name, name)
 
         def progress(method: str, done: int, total: int) -> None:
             if method == name:
@@ -151,7 +187,7 @@ class AuditState:
 
     def progress_made(self) -> object:
         """It differs after any step."""
-        return [[*counts.values()] for counts in self.counts.values()], self.reference_count
+        return [[*counts.values()] for counts in self.counts.values()], self.reference_count, self._best_count
 
     def started(self, dataset: str) -> list[str]:
         return [name for name, count in self.counts[dataset].items() if count]
@@ -161,21 +197,27 @@ class AuditState:
         """How many of the shuffled texts have the model's own Shapley values."""
         return self.clock.reached.get(REFERENCE, 0)
 
+    @property
+    def _best_count(self) -> int:
+        return self.clock.reached.get(BEST, 0)
+
     def evidence(self) -> pd.DataFrame:
         tables = [self.tests.of(name, self.counts[NATURAL][name]) for name in self.started(NATURAL)]
+        if self._best_count:
+            tables.append(self.tests.of(BEST, self._best_count))
         if self.reference_count:
             tables.append(reference_evidence(self.runners[SHUFFLED], self.reference_count))
         return evidence.joined([*tables, self._examination]).to_pandas()
 
 
-def _seconds_per_token(engine: Engine, texts: Sequence[Tokens]) -> float:
+def seconds_per_token(engine: Engine, texts: Sequence[Tokens]) -> float:
     """Timed on batches of masked copies of a text of typical length."""
-    text = sorted(texts, key=len)[len(texts) * 2 // 3]
+    text = sorted((engine.inputs_of(text)[0] for text in texts), key=len)[len(texts) * 2 // 3]
     rng, rates = np.random.default_rng(0), []
     with engine.working():
         for _ in range(3):
             keep = rng.random((min(engine.rows_that_fit(len(text)), _TIMED_ROWS), len(text))) < 0.5
-            block = engine.mask(text, keep, "mask")
-            tokens = len(np.unique(block[0], axis=0)) * (len(text) - engine.task.free_tokens)
-            rates.append(engine.timed(partial(engine.logits, [block]))[1] / tokens)
+            blocks = list(Masked(text, keep, engine.filler("mask")).blocks())
+            tokens = len(np.unique(keep | text.special, axis=0)) * (len(text) - engine.task.free_tokens)
+            rates.append(engine.timed(partial(engine.answers, blocks))[1] / tokens)
     return min(rates)

@@ -30,6 +30,7 @@ def audit(
 ) -> None:
     """Audit the explainers of one classifier on one file. Run it again to resume."""
     from tokentilt import api
+    from tokentilt.analysis.recommending import cutting
     from tokentilt.store import layout, ownership
 
     ownership.check(out)
@@ -50,5 +51,7 @@ def audit(
         )
         result.about |= {"title": f"{model} on {table.name}", "file": table.name}
         apply = shlex.join(["tokentilt", "explain", model, "TEXT_OR_FILE", "--like", str(out)])
-        flags = ", ".join(f"--{name.replace('_', '-')}" for name in result.about["options"])
+        flags = ", ".join(
+            f"--{name.replace('_', '-')}" for name in result.about["options"] if name not in cutting(result)
+        )
         finish(result, out, apply + (f"  # and the same {flags}" if flags else ""))

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from tokentilt.cli import options
-from tokentilt.cli.flags import model_options
+from tokentilt.cli.flags import MODEL, model_options
 from tokentilt.cli.running import read_texts, running
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import say
@@ -47,16 +47,20 @@ def explain(
     """Show which words a prediction rests on. Without --methods or --like, by occlusion."""
     from tokentilt import api
     from tokentilt.analysis import words
+    from tokentilt.config.request import Cutting
     from tokentilt.config.study import Analysis
     from tokentilt.readers.texts import TextFile
     from tokentilt.report import exporting
     from tokentilt.report.highlights import show
     from tokentilt.store import layout, ownership
 
-    Analysis.parse({"by_word": by_word})
+    settings = Analysis.parse({"by_word": by_word})
     if out:
         exporting.check(out)
-    chosen = _chosen(methods, like, target)
+    chosen = _chosen(methods, like, target, context.meta[MODEL])
+    settings.check_unit(
+        Cutting.parse({key: context.meta[MODEL][key] for key in Cutting.model_fields}).chosen_unit
+    )
     texts = TextFile([(source,) if text_pair is None else (source, text_pair)], ["--label"], [])
     labels = None if label is None else [label]
     if is_file := _names_a_file(source, text):
@@ -88,11 +92,11 @@ def _names_a_file(source: str, text_column: str | None) -> bool:
     return False
 
 
-def _chosen(methods: str | None, like: Path | None, target: str) -> Any:
-    """With both, the named methods stand beside the advised one."""
+def _chosen(methods: str | None, like: Path | None, target: str, flags: dict[str, Any]) -> Any:
+    """With both, the named methods stand beside the advised one. `flags` get the audit's unit and windows."""
     if like is None:
         return DEFAULT_METHOD if methods is None else methods
-    from tokentilt.analysis.recommending import recommended
+    from tokentilt.analysis.recommending import cutting, recommended
     from tokentilt.methods import resolve
     from tokentilt.report.summary import summaries
     from tokentilt.store.results import read_tables
@@ -104,6 +108,12 @@ def _chosen(methods: str | None, like: Path | None, target: str) -> Any:
         reason = reasons[0] if len(reasons) == 1 else f"It covers {len(reasons)} datasets or models."
         raise InputError(f"{like} advises no one method. {reason} Name one with --methods.")
     provisionally = " provisionally" * bool(audit.scorecard["provisional"].any())
-    say(f"Using {', '.join(advised)}, as {like}{provisionally} advises.")
+    audited = cutting(audit)
+    if flags["unit"] not in (None, unit := audited.get("unit", "token")):
+        say(f"{like} judged the methods by {unit}, so its advice may not hold by {flags['unit']}.")
+        audited = {}
+    flags |= {key: value for key, value in audited.items() if not flags[key]}
+    how = "".join(f" --{key} {flags[key]}" for key in audited)
+    say(f"Using {', '.join(advised)}{how and ' with' + how}, as {like}{provisionally} advises.")
     named = resolve(methods, target) if methods else {}
     return {**advised, **{name: method for name, method in named.items() if name not in advised}}

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from tokentilt.cli.flags import TABLE
+from tokentilt.cli.flags import MODEL, TABLE
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import log, say
 
@@ -27,7 +27,8 @@ def read_texts(
     from tokentilt.readers.texts import TextFile, from_table
 
     notes: list[str] = []
-    texts, labels, places = from_table(path, Format(**context.meta[TABLE]), text, text_pair, label, notes)
+    form, lists = Format(**context.meta[TABLE]), context.meta[MODEL]["unit"] == "passage"
+    texts, labels, places = from_table(path, form, text, text_pair, label, notes, lists)
     for note in notes:
         say(note)
     return TextFile(texts, places, notes), labels

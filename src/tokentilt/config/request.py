@@ -12,6 +12,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from tokentilt.core.errors import InputError
 from tokentilt.core.settings import Settings
+from tokentilt.core.units import Unit
 
 Precision = Literal["float32", "tf32", "bfloat16"]
 
@@ -89,7 +90,26 @@ class ModelOptions(Question, LengthLimit):
     """Load weights from a pickle, which can run code, where there are no safetensors."""
 
 
-class ModelRequest(ModelOptions):
+class Cutting(Settings):
+    """What a text is explained by."""
+
+    unit: Unit | None = None
+    """What gets a score. Default: `token`, or `sentence` with `windows`. `passage` is for lists."""
+    windows: Literal["mean", "max"] | None = None
+    """Read long texts in windows of whole units, and take the mean or the largest of their outputs."""
+
+    @model_validator(mode="after")
+    def _windows_of_units(self) -> Self:
+        if self.windows and self.unit == "token":
+            raise ValueError("`windows` needs a larger `unit` than token; choose word or sentence")
+        return self
+
+    @property
+    def chosen_unit(self) -> Unit:
+        return self.unit or ("sentence" if self.windows else "token")
+
+
+class ModelRequest(Cutting, ModelOptions):
     """A study sets the fields below for all its models at once."""
 
     model: Any

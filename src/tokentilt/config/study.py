@@ -18,11 +18,13 @@ from tokentilt.config.datasets import Dataset
 from tokentilt.config.fields import Name, Share, beside_study, listed
 from tokentilt.config.models import Model
 from tokentilt.config.reliance import Reliance
-from tokentilt.config.request import Precision
+from tokentilt.config.request import Cutting, Precision
+from tokentilt.core.errors import InputError
 from tokentilt.core.settings import Settings
+from tokentilt.core.units import LARGE
 
 
-class Explain(Settings):
+class Explain(Cutting):
     """What is explained."""
 
     instances: PositiveInt = 200
@@ -77,6 +79,10 @@ class Analysis(Settings):
         if any(low > high for low, high in self.ranks):
             raise ValueError("write each of `ranks` as [first, last], such as [2, 5]")
         return self
+
+    def check_unit(self, unit: str) -> None:
+        if self.by_word and unit in LARGE:
+            raise InputError(f"`by_word` pools tokens into words, and the `unit` is {unit}. Remove one.")
 
 
 def _gpu_type(name: str) -> str:

@@ -26,6 +26,10 @@ class Roles:
             {name + TWIN: name for name in models if name + TWIN in models},
         )
 
+    def source_of(self, dataset: str) -> str:
+        """The dataset that a probe shuffles; any other dataset is its own source."""
+        return self.probes.get(dataset, dataset)
+
     def probe_of(self, dataset: str) -> str | None:
         return next((probe for probe, source in self.probes.items() if source == dataset), None)
 

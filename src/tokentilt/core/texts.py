@@ -2,15 +2,17 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import regex
 
 # What order means in a dataset. In all but "natural" some position carries no information by
 # construction, so that a skew along it is bias and cannot be signal.
-Design = Literal["natural", "artificial", "cue", "triples", "shuffled_words", "shuffled_sentences"]
-SHUFFLED = ("shuffled_words", "shuffled_sentences")
+Design = Literal[
+    "natural", "artificial", "cue", "triples", "shuffled_words", "shuffled_sentences", "shuffled_units"
+]
+SHUFFLED = ("shuffled_words", "shuffled_sentences", "shuffled_units")
 
 PROBE, TWIN = "-shuffled", "-blind"  # what the names of a shuffle probe and of a twin end with
 MAX_CHARACTERS = 1_000_000
@@ -43,6 +45,12 @@ class Text:
     rationale: tuple[tuple[int, ...], ...] | None = None  # (segment, start, end) of each marked span
     shuffle: Literal["words", "sentences"] | None = None  # what a probe reorders, once the text is tokenised
     shuffle_seed: int = 0
+    # Where each passage of the first segment starts, if it was given as a list.
+    passages: tuple[int, ...] | None = field(default=None, repr=False)
+
+    def __str__(self) -> str:
+        """The keys of stored work digest this, so it must stay as it is for a text without passages."""
+        return repr(self) + (str(self.passages) if self.passages else "")
 
 
 def word_spans(text: str, tokens: Iterable[Sequence[int]]) -> list[tuple[int, int]]:
@@ -59,6 +67,7 @@ def word_spans(text: str, tokens: Iterable[Sequence[int]]) -> list[tuple[int, in
 
 
 def sentence_starts(text: str) -> tuple[int, ...]:
+    """For `shuffle: sentences` alone, whose stored scores rest on these bounds. See `core/units.py`."""
     return (0, *(match.end() for match in _SENTENCE_END.finditer(text)))
 
 
@@ -66,9 +75,9 @@ def split_at(text: str, starts: tuple[int, ...]) -> list[str]:
     return [text[start:end].strip() for start, end in zip(starts, (*starts[1:], len(text)), strict=True)]
 
 
-def join(parts: list[str]) -> tuple[str, tuple[int, ...]]:
-    """The parts with a space between them, and where each starts."""
+def join(parts: Sequence[str], between: str = " ") -> tuple[str, tuple[int, ...]]:
+    """The parts as one string, and where each starts."""
     starts = [0]
     for part in parts[:-1]:
-        starts.append(starts[-1] + len(part) + 1)
-    return " ".join(parts), tuple(starts)
+        starts.append(starts[-1] + len(part) + len(between))
+    return between.join(parts), tuple(starts)

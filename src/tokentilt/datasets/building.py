@@ -16,14 +16,15 @@ from tokentilt.readers.tables import Sheet, from_columns, read_lines, read_table
 Locate = Callable[[Path | Download], Path]  # where a file is on disk, once downloaded
 
 
-def build(spec: Artificial | Cue | Triples | Table | Hub, locate: Locate) -> Splits:
+def build(spec: Artificial | Cue | Triples | Table | Hub, locate: Locate, lists: bool = False) -> Splits:
+    """With `lists`, each text of a table is a list of passages."""
     if isinstance(spec, Artificial):
         return artificial.artificial(spec)
     if isinstance(spec, Cue):
         return artificial.planted_cue(spec)
     if isinstance(spec, Triples):
         return _from_sentences(spec, locate)
-    return _from_corpus(spec, locate)
+    return _from_corpus(spec, locate, lists)
 
 
 def _read(spec: Columns, source: Path | Download | Lines, locate: Locate) -> Sheet:
@@ -51,7 +52,7 @@ def _from_sentences(spec: Triples, locate: Locate) -> Splits:
     return triples.triples(spec, sentences, classes, notes)
 
 
-def _from_corpus(spec: Table | Hub, locate: Locate) -> Splits:
+def _from_corpus(spec: Table | Hub, locate: Locate, lists: bool) -> Splits:
     if isinstance(spec, Hub):
         sheets = hub.read_hub(spec)
     else:
@@ -61,7 +62,7 @@ def _from_corpus(spec: Table | Hub, locate: Locate) -> Splits:
         raise InputError("The dataset has neither a `train` nor a `test` split. Name them.")
     for name in filter(None, (spec.rationale, spec.rationale_pair)):
         explained.find(name, "`rationale`")
-    texts, classes, notes = corpus.labelled_texts(spec, sheets)
+    texts, classes, notes = corpus.labelled_texts(spec, sheets, lists)
     if "train" in texts:
         corpus.hold_out(texts, spec.holdout, spec.seed)
 

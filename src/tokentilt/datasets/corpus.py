@@ -12,16 +12,16 @@ from tokentilt.config.datasets import Columns, Corpus
 from tokentilt.core.errors import InputError
 from tokentilt.core.texts import Text
 from tokentilt.datasets.splits import grouped
-from tokentilt.readers import columns, labels
+from tokentilt.readers import columns, labels, passages
 from tokentilt.readers.tables import Sheet
 
 log = logging.getLogger(__name__)
 
 
 def labelled_texts(
-    spec: Columns, sheets: Mapping[str, Sheet]
+    spec: Columns, sheets: Mapping[str, Sheet], lists: bool = False
 ) -> tuple[dict[str, list[Text]], list[str], list[str]]:
-    """Each sheet's usable texts, the classes, and notes on what was dropped."""
+    """Each sheet's usable texts, the classes, and notes on what was dropped. `lists` are passages."""
     text_pair = spec.text_pair if isinstance(spec, Corpus) else None
     chosen = {split: columns.text_columns(sheet, spec.text, text_pair) for split, sheet in sheets.items()}
     if len({len(names) for names in chosen.values()}) > 1:
@@ -49,7 +49,7 @@ def labelled_texts(
                 f"{sheet.source}: the labels of the {split} split are hidden (all blank or -1). Point "
                 f"`{split}` at a labelled split, such as validation, or leave it to be held out of train."
             )
-        texts[split], dropped = _usable(spec, sheet, chosen[split], found)
+        texts[split], dropped = _usable(spec, sheet, chosen[split], found, lists)
         notes += [f"{split}: {note.rstrip('.')}" for note in sheet.notes]
         notes += [f"{split}: {count} rows dropped, {reason}" for reason, count in dropped.items()]
         if not texts[split]:
@@ -62,7 +62,7 @@ def labelled_texts(
 
 
 def _usable(
-    spec: Columns, sheet: Sheet, names: list[str], found: list[int | None] | None
+    spec: Columns, sheet: Sheet, names: list[str], found: list[int | None] | None, lists: bool
 ) -> tuple[list[Text], Counter[str]]:
     limit, marks = None, {}
     if isinstance(spec, Corpus):
@@ -72,7 +72,7 @@ def _usable(
     texts = []
     dropped = +Counter({"empty": sheet.blank})
     marked = _rationale_columns(sheet, marks)
-    for index, segments in enumerate(columns.segments(sheet, names)):
+    for index, segments in enumerate(columns.segments(sheet, names, lists)):
         if not all(segments):
             dropped["empty"] += 1
         elif found is not None and found[index] is None:
@@ -86,7 +86,8 @@ def _usable(
                 for segment, cells in marked.items()
                 for span in _spans(segments[segment], cells[index], where)
             )
-            texts.append(Text(segments, index, found[index] if found else None, rationale=spans or None))
+            label = found[index] if found else None
+            texts.append(passages.as_text(segments, index, label=label, rationale=spans or None))
     return texts, dropped
 
 

@@ -26,6 +26,7 @@ _SCHEMA = pa.schema(
         "rationale": pa.list_(pa.list_(pa.int32())),
         "shuffle": pa.string(),
         "shuffle_seed": pa.int64(),
+        "passages": pa.list_(pa.int32()),
     }
 )
 

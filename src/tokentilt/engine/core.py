@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import numpy as np
 
 from tokentilt.core.errors import InputError
-from tokentilt.core.texts import Segments, Text
+from tokentilt.core.texts import Text
+from tokentilt.core.units import Unit
+from tokentilt.engine.masks import MOST_CELLS, Masked, in_groups
 from tokentilt.engine.memory import Answer, Memory, key_of
-from tokentilt.models.tokens import Block as Block
-from tokentilt.models.tokens import Tokens
+from tokentilt.models.tokens import Block, Tokens
 from tokentilt.tasks.base import DELETED, Task
 
 if TYPE_CHECKING:
@@ -30,18 +31,28 @@ _MOST_TOKENS = 1_000_000  # of the texts whose encoding is kept, which takes abo
 
 
 class Engine:
+    unit: Unit = "token"
+
     def __init__(self, task: Task, batch_tokens: int | None = None) -> None:
         self.task = task
         self.batch_tokens = batch_tokens or task.batch_tokens
         self.memory = Memory()
         self._draw = b""
-        self._encoded: dict[Segments, Tokens] = {}
+        self._encoded: dict[Hashable, Tokens] = {}
         self._encoded_tokens = 0
         self._shared: dict[Hashable, Any] = {}
         self._spared: dict[bytes, float] = {}  # for each answer in use: the seconds that recalling it saved
         # Once it has freed a block this large, glibc keeps the memory of one batch for the next, where
         # it would otherwise hand it back and fault it in again: a quarter of a small model's time.
         np.empty(31 << 20, np.uint8)
+
+    def for_task(self, task: Task) -> Engine:
+        """The same kind of engine for another task, with an empty memory."""
+        return Engine(task, self.batch_tokens)
+
+    def settings(self) -> dict[str, Any]:
+        """Every choice beneath the methods that moves a score."""
+        return self.task.settings()
 
     @property
     def neural(self) -> NeuralTask:
@@ -83,17 +94,28 @@ class Engine:
         """Each text is tokenised once. Callers get copies, since a plug-in may write to its arrays."""
         if self._encoded_tokens > _MOST_TOKENS:
             self._encoded, self._encoded_tokens = {}, 0
-        new: dict[Segments, Text] = {}
-        for text in texts:
-            if text.segments not in self._encoded:
-                new.setdefault(text.segments, text)
-        for tokens in self.task.encode(list(new.values())) if new else ():
-            self._encoded[tokens.source.segments] = tokens
-            self._encoded_tokens += len(tokens)
-        return [replace(self._encoded[text.segments].take(slice(None)), source=text) for text in texts]
+        keys = [(text.segments, text.sentences, text.passages) for text in texts]
+        new: dict[Hashable, Text] = {}
+        for key, text in zip(keys, texts, strict=True):
+            if key not in self._encoded:
+                new.setdefault(key, text)
+        for known_by, tokens in zip(new, self._encode_anew([*new.values()]) if new else (), strict=True):
+            self._encoded[known_by] = tokens
+            self._encoded_tokens += tokens.token_count
+        return [
+            replace(self._encoded[key].take(slice(None)), source=text)
+            for key, text in zip(keys, texts, strict=True)
+        ]
+
+    def _encode_anew(self, texts: Sequence[Text]) -> list[Tokens]:
+        return self.task.encode(texts)
+
+    def inputs_of(self, text: Tokens) -> list[Tokens]:
+        """The tokens of each input that the model gets for this text."""
+        return [text]
 
     def masked(
-        self, text: Tokens, keep: np.ndarray, filler: str = "mask", output: str = "probability"
+        self, text: Tokens, keep: np.ndarray, filler: str | None = None, output: str = "probability"
     ) -> np.ndarray:
         """The explained class's output for each row of `keep` [rows, tokens].
 
@@ -102,27 +124,44 @@ class Engine:
         rows = self.mask(text, np.asarray(keep, dtype=bool).reshape(-1, len(text)), filler)
         return self.outputs(self.logits([rows])[0], output)[:, text.target]
 
-    def mask(self, text: Tokens, keep: np.ndarray, filler: str, mask_special: bool = False) -> Block:
-        keep = keep | (text.fixed if mask_special else text.special)
-        return np.where(keep, text.ids, self.filler(filler)), text.type_ids
+    def mask(self, text: Tokens, keep: np.ndarray, filler: str | None, mask_special: bool = False) -> Masked:
+        return Masked(text, keep, self.filler(filler), mask_special)
 
-    def filler(self, name: str) -> int:
-        return DELETED if name == "delete" else self.task.filler(name)
+    def filler(self, name: str | None) -> int:
+        """Without a name, the one that is usual for this kind of unit."""
+        return DELETED if name == "delete" else self.task.filler(name or "mask")
 
     def outputs(self, logits: np.ndarray, output: str = "probability") -> np.ndarray:
         return self.task.outputs(logits, output)
 
     def predict(self, texts: Sequence[Tokens]) -> np.ndarray:
-        return np.concatenate(self.logits([(text.ids[None], text.type_ids) for text in texts]))
+        return self.answers((text.ids[None], text.type_ids) for text in texts)
 
     def whole_inputs(self, texts: Sequence[Text]) -> list[bytes]:
         """What the memory knows these texts by, with nothing hidden."""
-        return [
-            one for text in self.encode(texts) for one in self.task.inputs((text.ids[None], text.type_ids))
-        ]
+        inputs = (tokens for text in self.encode(texts) for tokens in self.inputs_of(text))
+        return [one for tokens in inputs for one in self.task.inputs((tokens.ids[None], tokens.type_ids))]
 
-    def logits(self, blocks: Sequence[Block]) -> list[np.ndarray]:
-        """The logits [rows, classes] of each block. The model is asked only what the memory lacks."""
+    def logits(self, requests: Sequence[Masked]) -> list[np.ndarray]:
+        """The logits [rows, classes] of each request."""
+        blocks = (block for request in requests for block in request.blocks())
+        return self._by_request([self.answers(blocks)], requests)
+
+    def _by_request(self, parts: list[np.ndarray], requests: Sequence[Masked]) -> list[np.ndarray]:
+        ends = np.cumsum([len(request) for request in requests], dtype=int)
+        return np.split(self._stacked(parts), ends)[:-1]
+
+    def _stacked(self, parts: list[np.ndarray]) -> np.ndarray:
+        return np.concatenate([np.empty((0, len(self.task.classes))), *parts])
+
+    def answers(self, blocks: Iterable[Block]) -> np.ndarray:
+        """The logits [rows, classes] of all rows of token ids. The blocks are taken a few at a time."""
+        most = max(MOST_CELLS, self.batch_tokens * self.task.batches_at_once)
+        groups = in_groups(blocks, lambda block: block[0].size, most)
+        return self._stacked([self._answers(group) for group in groups])
+
+    def _answers(self, blocks: list[Block]) -> np.ndarray:
+        """The model is asked only what the memory lacks."""
         parts = [part for block in blocks for part in self._without_deleted(block)]
         keys = [[key_of(one, self._draw) for one in self.task.inputs(part)] for part in parts]
         in_order = [key for keys_of_part in keys for key in keys_of_part]
@@ -131,13 +170,12 @@ class Engine:
             self._spared.setdefault(key, answer.seconds)
         self.within_memory(lambda: self._ask(parts, keys, answers))
         logits = np.frombuffer(bytearray().join(answers[key].logits for key in in_order))
-        ends = np.cumsum([len(ids) for ids, _ in blocks])
-        return np.split(logits.reshape(len(in_order), len(self.task.classes)), ends[:-1])
+        return logits.reshape(len(in_order), len(self.task.classes))
 
     def _without_deleted(self, block: Block) -> list[Block]:
         """Rows that lose tokens differ in length, so each becomes a block of its own."""
         ids, type_ids = block
-        if (ids != DELETED).all():
+        if ids.shape[1] and (ids != DELETED).all():
             return [block]
         nothing = (np.array([[self.task.pad_id]]), np.zeros(1, dtype=np.int64))  # a model needs one token
         return [

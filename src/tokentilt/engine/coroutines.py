@@ -7,10 +7,11 @@ from typing import Any, TypeVar
 import numpy as np
 from greenlet import getcurrent, greenlet
 
-from tokentilt.engine.core import Block, Engine
+from tokentilt.engine.core import Engine
+from tokentilt.engine.masks import Masked
 
 T = TypeVar("T")
-Ask = Callable[[Block], np.ndarray]
+Ask = Callable[[Masked], np.ndarray]
 
 
 @contextmanager

@@ -10,8 +10,9 @@ from typing import Any
 
 from tokentilt.config.fields import NAME
 from tokentilt.core.errors import InputError
+from tokentilt.core.units import LARGE
 from tokentilt.methods import attention, from_baseline, gradient, shapley, simple, surrogate
-from tokentilt.methods.base import METHODS, Method, algorithm
+from tokentilt.methods.base import METHODS, Method, Perturbation, algorithm
 from tokentilt.store.files import digest, file_digest
 
 METHODS |= {
@@ -32,12 +33,14 @@ METHODS |= {
     "smooth_grad": gradient.SmoothGrad,
     "quick_shap": shapley.QuickShap,
     "quick_int_grad": from_baseline.QuickIntGrad,
+    "exact_shap": shapley.ExactShap,
+    "lasso": surrogate.Lasso,
     "random": simple.Random,
 }
 DEFAULT_METHODS = tuple(METHODS)[:6]
 
 
-def identity(method: Method) -> str:
+def identity(method: Method, unit: str = "token") -> str:
     """A digest of all that decides a method's scores: its settings, a plug-in's source, and what it wraps."""
     plug_ins = [
         kind
@@ -45,8 +48,10 @@ def identity(method: Method) -> str:
         if issubclass(kind, Method) and not kind.__module__.startswith("tokentilt.")
     ]
     sources: list[str | None] = list(dict.fromkeys(map(_source, plug_ins)))
-    wrapped = [identity(inner) for inner in method.wrapped_methods()]
+    wrapped = [identity(inner, unit) for inner in method.wrapped_methods()]
     options = method.options(defaults=False)
+    if isinstance(method, Perturbation) and method.filler == "mask" and unit not in LARGE:
+        options.pop("filler", None)  # it says what the default does
     return digest(algorithm(method), options, method.revision, *(sources or [None]), *wrapped)
 
 

@@ -7,14 +7,14 @@ import numpy as np
 from pydantic import PositiveInt
 
 from tokentilt.engine.core import Engine
-from tokentilt.methods.base import Method
+from tokentilt.methods.pooling import OfTokens
 from tokentilt.models.tokens import Tokens
 from tokentilt.tasks.base import Need
 
 _CAPACITY = 2**29  # scipy's solver takes int32 capacities, and a residual may reach twice one of them
 
 
-class Attention(Method):
+class Attention(OfTokens):
     """The last layer's attention, averaged over heads; for the BiLSTM, its attention weights."""
 
     sampling: ClassVar[bool] = False
@@ -24,7 +24,7 @@ class Attention(Method):
     def from_maps(self, maps: np.ndarray, pooling: np.ndarray) -> np.ndarray:
         return pooling @ maps[-1]
 
-    def explain_many(
+    def explain_tokens(
         self, engine: Engine, texts: Sequence[Tokens], rngs: Sequence[np.random.Generator]
     ) -> Sequence[np.ndarray | None]:
         return [self.from_maps(maps, engine.pooling(maps.shape[1])) for maps in engine.attention(texts)]
@@ -55,11 +55,11 @@ class AttentionFlow(AttentionRollout):
     max_tokens: PositiveInt = 128
     """Longer texts are skipped and counted: the cost grows with the cube of the length, or faster."""
 
-    def explain_many(
+    def explain_tokens(
         self, engine: Engine, texts: Sequence[Tokens], rngs: Sequence[np.random.Generator]
     ) -> Sequence[np.ndarray | None]:
         short = [text for text in texts if len(text) <= self.max_tokens]
-        scores = iter(super().explain_many(engine, short, rngs))
+        scores = iter(super().explain_tokens(engine, short, rngs))
         return [next(scores) if len(text) <= self.max_tokens else None for text in texts]
 
     def from_maps(self, maps: np.ndarray, pooling: np.ndarray) -> np.ndarray:

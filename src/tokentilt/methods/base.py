@@ -15,6 +15,7 @@ from pydantic import ModelWrapValidatorHandler, PositiveInt, ValidationInfo, mod
 from tokentilt.core.errors import InputError, suggest
 from tokentilt.core.importing import import_named
 from tokentilt.core.settings import Settings
+from tokentilt.core.units import LARGE
 from tokentilt.engine.core import Engine
 from tokentilt.models.tokens import Tokens
 from tokentilt.tasks.base import Need
@@ -24,6 +25,7 @@ Filler = Literal["mask", "pad", "unk", "delete"]
 Layer = Literal["word", "block"]
 
 METHODS: dict[str, type[Method]] = {}  # the built-in methods by name, as listed in methods/__init__.py
+_MOST_MASKED = 2e8  # masks times tokens, for one text
 _SCOPE = {"instances", "datasets", "models"}  # keys that say where a method runs, and move no score
 
 
@@ -89,6 +91,10 @@ class Method(Settings):
         """About how many forward passes a text of this length costs. It sets budgets and time limits."""
         return sum(inner.passes(tokens) for inner in self.wrapped_methods()) or 200
 
+    def why_too_long(self, tokens: int) -> str | None:
+        """Why it refuses a text of this length, if it does."""
+        return next(filter(None, (inner.why_too_long(tokens) for inner in self.wrapped_methods())), None)
+
     def requirements(self) -> list[Need]:
         """What it needs of a task, beyond hiding tokens. A wrapper needs all that its methods need."""
         wrapped = [need for inner in self.wrapped_methods() for need in inner.requirements()]
@@ -105,6 +111,12 @@ class Method(Settings):
     def wrapped_methods(self) -> list[Method]:
         """The methods that its fields hold."""
         return [inner for name in type(self).model_fields for inner in _methods_in(getattr(self, name))]
+
+    def for_unit(self, unit: str) -> Self:
+        """This method and those that it wraps, with the defaults that suit this kind of unit."""
+        wrapping = {name: value for name, value in self if _methods_in(value)}
+        changed = _with_each_method(wrapping, lambda inner: inner.for_unit(unit))
+        return self.model_copy(update=changed) if changed and unit in LARGE else self
 
     def options(self, defaults: bool = True) -> dict[str, Any]:
         """The settings that move a score. A wrapped method is a mapping of its name and its own settings."""
@@ -190,13 +202,20 @@ def import_libraries(method: Method) -> None:
         import_libraries(inner)
 
 
-def _described(value: Any, defaults: bool) -> Any:
-    if isinstance(value, Method):  # its target is its wrapper's
-        options = {key: option for key, option in value.options(defaults).items() if key != "target"}
-        return {"method": algorithm(value), **options}
+def _with_each_method(value: Any, change: Callable[[Method], Any]) -> Any:
     if isinstance(value, Mapping):
-        return {key: _described(item, defaults) for key, item in value.items()}
-    return [_described(item, defaults) for item in value] if isinstance(value, list | tuple) else value
+        return {key: _with_each_method(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_each_method(item, change) for item in value]
+    return change(value) if isinstance(value, Method) else value
+
+
+def _described(value: Any, defaults: bool) -> Any:
+    def described(method: Method) -> dict[str, Any]:  # its target is its wrapper's
+        options = {key: option for key, option in method.options(defaults).items() if key != "target"}
+        return {"method": algorithm(method), **options}
+
+    return _with_each_method(value, described)
 
 
 class Perturbation(Method):
@@ -205,8 +224,22 @@ class Perturbation(Method):
     output: Output = "probability"
     """What is explained."""
     filler: Filler = "mask"
-    """The token that hides others, or `delete`. Without it, the pad, unknown or end token; under a prompt,
-    `delete` stands in for a mask."""
+    """The token that hides others, or `delete`. Sentences and larger units are deleted unless this is set.
+    A tokenizer without that token gives its pad, unknown or end token; under a prompt, `delete` stands in for
+    a mask."""
+
+    def for_unit(self, unit: str) -> Self:
+        is_open = self.filler == "mask" and "filler" not in self.model_fields_set
+        method = super().for_unit(unit)
+        return method.model_copy(update={"filler": "delete"}) if is_open and unit in LARGE else method
+
+    def options(self, defaults: bool = True) -> dict[str, Any]:
+        """A filler that was asked for is always among them, since the default depends on the unit."""
+        return super().options(defaults) | self.model_dump(include={"filler"}, exclude_unset=True)
+
+    def why_too_long(self, tokens: int) -> str | None:
+        too_many = self.passes(tokens) * tokens > _MOST_MASKED
+        return "its masks would take hours, or many gigabytes" if too_many else None
 
     def scores(
         self, engine: Engine, text: Tokens, values: np.ndarray, logits: np.ndarray, change: float = np.nan

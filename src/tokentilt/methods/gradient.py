@@ -10,7 +10,8 @@ import numpy as np
 from numpy.lib.recfunctions import unstructured_to_structured
 from pydantic import NonNegativeFloat, PositiveInt
 
-from tokentilt.methods.base import Layer, Method, Output, Scores
+from tokentilt.methods.base import Layer, Output, Scores
+from tokentilt.methods.pooling import OfTokens
 from tokentilt.tasks.base import Need
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ def _summarise(attribution: Attribution) -> Tensor:
     return torch.cat([gradient, times_input, change], -1)
 
 
-class Gradient(Method):
+class Gradient(OfTokens):
     """A method with one value for each dimension of each token's embedding."""
 
     output: Output = "logit"
@@ -78,7 +79,7 @@ class Gradient(Method):
     def module(self, engine: Engine) -> Any:
         return None
 
-    def explain_many(
+    def explain_tokens(
         self, engine: Engine, texts: Sequence[Tokens], rngs: Sequence[np.random.Generator]
     ) -> list[Scores]:
         if (work := self.shared_work()) is None:

@@ -9,15 +9,17 @@ from typing import ClassVar
 
 import numpy as np
 
+from tokentilt.core.units import FEW
 from tokentilt.engine.core import Engine
 from tokentilt.engine.coroutines import Ask
 from tokentilt.methods.base import Method, Output, Scores
-from tokentilt.methods.shapley import QuickShap, Shap
+from tokentilt.methods.shapley import ExactShap, QuickShap, Shap
 from tokentilt.models.tokens import Tokens
 
 REFERENCE = "(reference)"  # its name beside other methods, none of which can have this one
 
 _STAGES = [QuickShap(per_token=masks, samples=8 * masks) for masks in (8, 8, 16, 32)]
+_EXACT = ExactShap(output="contrast")
 
 
 class Reference(Shap):
@@ -28,13 +30,16 @@ class Reference(Shap):
     """
 
     output: Output = "contrast"
+    exact_up_to: int = 0  # units of a text
 
     shard: ClassVar[int] = 8
 
     def values(self, engine: Engine, text: Tokens, ask: Ask) -> Scores:
+        if text.size <= self.exact_up_to:
+            return _EXACT.for_unit(engine.unit).values(engine, text, ask)
         total, masks = np.zeros(len(text)), 0
         for stage in _STAGES:
-            new = stage.values(engine, text, ask)
+            new = stage.for_unit(engine.unit).values(engine, text, ask)
             is_exact = stage.masks(text) >= 2 ** int((~text.special).sum()) - 2
             agrees = masks > 0 and _top(new.values, text) == _top(total, text)
             total, masks = total + stage.per_token * new.values, masks + stage.per_token
@@ -44,6 +49,8 @@ class Reference(Shap):
 
     def passes(self, tokens: int) -> float:
         """For a typical text. One whose top token is a near tie takes twice as many."""
+        if tokens <= self.exact_up_to:
+            return _EXACT.passes(tokens)
         return min(sum(stage.passes(tokens) for stage in _STAGES[:3]), 2.0 ** min(tokens, 30))
 
 
@@ -51,5 +58,5 @@ def _top(scores: np.ndarray, text: Tokens) -> int:
     return int(scores[~text.special].argmax())
 
 
-def reference_method(target: str | None) -> Method:
-    return Reference.parse({"target": target})
+def reference_method(target: str | None, unit: str = "token") -> Method:
+    return Reference.parse({"target": target, "exact_up_to": 0 if unit == "token" else FEW})

@@ -1,4 +1,4 @@
-"""Shapley values of hidden tokens, computed by shap."""
+"""Shapley values of hidden tokens, computed by shap, or from all subsets."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -6,13 +6,17 @@ from typing import ClassVar
 
 import numpy as np
 from pydantic import Field
+from scipy.special import comb
 
+from tokentilt.core.units import FEW
 from tokentilt.engine.core import Engine
 from tokentilt.engine.coroutines import Ask, interleave
+from tokentilt.engine.masks import all_subsets, in_groups
 from tokentilt.methods.base import Output, Perturbation, Scores
 from tokentilt.models.tokens import Tokens
 
 _TREE_PASSES = 4  # the tree's time grows as a pass's does, and is about that of a few on a small model
+_SIDE_BY_SIDE = 2**21  # masks times tokens. shap holds all of a text's masks for as long as it runs
 
 
 class Shap(Perturbation):
@@ -26,7 +30,14 @@ class Shap(Perturbation):
     def explain_many(
         self, engine: Engine, texts: Sequence[Tokens], rngs: Sequence[np.random.Generator]
     ) -> list[Scores]:
-        return interleave(engine, [partial(self.values, engine, text) for text in texts], rngs)
+        def cells(index: int) -> float:
+            return self.passes(texts[index].size) * len(texts[index])
+
+        scores = []
+        for group in in_groups(range(len(texts)), cells, _SIDE_BY_SIDE):
+            tasks = [partial(self.values, engine, texts[index]) for index in group]
+            scores += interleave(engine, tasks, [rngs[index] for index in group])
+        return scores
 
 
 class PartitionShap(Shap):
@@ -114,3 +125,32 @@ class QuickShap(KernelShap):
     def passes(self, tokens: int) -> float:
         every_mask = 2 ** min(int(tokens), 30)
         return min(max(self.samples, self.per_token * tokens) + 2, every_mask)
+
+
+class ExactShap(Shap):
+    """Shapley values from all subsets of a text's units."""
+
+    max_units: int = Field(FEW, ge=1, le=20)
+    """A text with more units is refused. Each further unit doubles the cost."""
+
+    sampling: ClassVar[bool] = False
+    shard: ClassVar[int] = 4
+    _library: ClassVar[str] = ""
+
+    def values(self, engine: Engine, text: Tokens, ask: Ask) -> Scores:
+        keep, count = all_subsets(text), int((~text.special).sum())
+        logits = ask(engine.mask(text, keep, self.filler))
+        outputs = engine.outputs(logits, self.output)[:, text.target]
+        others, values = keep[:, ~text.special].sum(1) - 1, np.zeros(len(text))
+        for place in np.flatnonzero(~text.special):
+            with_it = keep[:, place]  # the subsets without it come in the same order
+            weights = 1 / (count * comb(count - 1, others[with_it]))
+            values[place] = weights @ (outputs[with_it] - outputs[~with_it])
+        return self.scores(engine, text, values, logits[-1], outputs[-1] - outputs[0])
+
+    def why_too_long(self, tokens: int) -> str | None:
+        reason = f"it evaluates all subsets, and its `max_units` is {self.max_units}"
+        return reason if tokens > self.max_units else None
+
+    def passes(self, tokens: int) -> float:
+        return 2.0 ** min(tokens, self.max_units)

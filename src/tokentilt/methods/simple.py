@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from tokentilt.engine.core import Engine
+from tokentilt.engine.masks import all_but_one
 from tokentilt.methods.base import Method, Perturbation, Scores
 from tokentilt.models.tokens import Tokens
 
@@ -22,12 +23,11 @@ class Occlusion(Perturbation):
     def explain_many(
         self, engine: Engine, texts: Sequence[Tokens], rngs: Sequence[np.random.Generator]
     ) -> list[Scores]:
-        blocks = [  # the last row hides nothing
-            engine.mask(text, ~np.eye(len(text) + 1, len(text), dtype=bool), self.filler, self.mask_special)
-            for text in texts
+        requests = [
+            engine.mask(text, all_but_one(len(text)), self.filler, self.mask_special) for text in texts
         ]
         scores = []
-        for text, logits in zip(texts, engine.logits(blocks), strict=True):
+        for text, logits in zip(texts, engine.logits(requests), strict=True):
             outputs = engine.outputs(logits, self.output)[:, text.target]
             scores.append(self.scores(engine, text, outputs[-1] - outputs[:-1], logits[-1]))
         return scores

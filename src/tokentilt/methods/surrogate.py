@@ -1,14 +1,16 @@
-"""LIME, fitted by the lime package."""
+"""Linear models of the output on random masks: LIME, fitted by lime, and scikit-learn's Lasso."""
 
 from collections.abc import Sequence
 from typing import ClassVar, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, PositiveFloat
 
 from tokentilt.engine.core import Engine
-from tokentilt.methods.base import Layer, Perturbation, Scores
+from tokentilt.engine.masks import all_subsets
+from tokentilt.methods.base import Layer, Output, Perturbation, Scores
 from tokentilt.models.tokens import Tokens
+from tokentilt.models.units import Units
 from tokentilt.tasks.base import DELETED, Need
 
 
@@ -88,15 +90,74 @@ class Lime(Perturbation):
 
     def _embedding_distances(self, engine: Engine, text: Tokens, keep: np.ndarray) -> np.ndarray:
         """A token's embedding depends on no other token, so two rows give the cosine of every mask."""
+        inputs = [(text, keep)]
+        if isinstance(text, Units):
+            inputs = [(one.tokens, one.token_masks(keep[:, one.units])) for one in text.windows]
+        products, squares, whole = sum(self._embedding_products(engine, *one) for one in inputs)  # type: ignore[misc]
+        return 1 - products / np.maximum(np.sqrt(squares * whole), 1e-12)
+
+    def _embedding_products(self, engine: Engine, text: Tokens, keep: np.ndarray) -> np.ndarray:
+        """[3, masks]: the masked text's embeddings times the whole text's, and each times itself."""
         from tokentilt.models.batches import Batch
 
-        task = engine.neural
-        ends, type_ids = engine.mask(text, np.array([[True], [False]]), self.filler, self.mask_special)
+        task, both = engine.neural, np.array([[True], [False]]).repeat(len(text), 1)
+        ends = np.concatenate(
+            [ids for ids, _ in engine.mask(text, both, self.filler, self.mask_special).blocks()]
+        )
         deleted = ends == DELETED
-        batch = Batch.pad([(np.where(deleted, text.ids, ends), type_ids)], task.pad_id, task.device)
+        batch = Batch.pad([(np.where(deleted, text.ids, ends), text.type_ids)], task.pad_id, task.device)
         embedded = task.embed(batch, self.layer).cpu().double().numpy()
         kept, hidden = embedded * ~(deleted | text.fixed)[..., None]
         own = (kept**2).sum(1)
         products = np.where(keep, own, (kept * hidden).sum(1)).sum(1)
         squares = np.where(keep, own, (hidden**2).sum(1)).sum(1)
-        return 1 - products / np.maximum(np.sqrt(squares * own.sum()), 1e-12)
+        return np.stack([products, squares, np.full(len(keep), own.sum())])
+
+
+class Lasso(Perturbation):
+    """A sparse regression on random halves of the text, as in ContextCite (Cohen-Wang et al. 2024)."""
+
+    output: Output = "contrast"
+    """What is explained: the logit less the mean of all classes' logits."""
+    samples: int = Field(64, ge=4)
+    """Random halves. A text that has no more subsets than this gets each of them once."""
+    alpha: PositiveFloat = 0.01
+    """The weight of the penalty, with the masks and the outputs scaled to a standard deviation of 1."""
+
+    _library: ClassVar[str] = "sklearn.linear_model"
+
+    def explain_many(
+        self, engine: Engine, texts: Sequence[Tokens], rngs: Sequence[np.random.Generator]
+    ) -> list[Scores]:
+        requests = [
+            engine.mask(text, self._halves(text, rng), self.filler)
+            for text, rng in zip(texts, rngs, strict=True)
+        ]
+        return [
+            self._fit(engine, request.text, request.keep, logits)
+            for request, logits in zip(requests, engine.logits(requests), strict=True)
+        ]
+
+    def _halves(self, text: Tokens, rng: np.random.Generator) -> np.ndarray:
+        count = int((~text.special).sum())
+        if count <= np.log2(self.samples):
+            return all_subsets(text)
+        keep = np.ones((self.samples, len(text)), dtype=bool)
+        keep[:, ~text.special] = rng.random((self.samples, count)) < 0.5
+        return keep
+
+    def _fit(self, engine: Engine, text: Tokens, keep: np.ndarray, logits: np.ndarray) -> Scores:
+        from sklearn import linear_model, preprocessing
+
+        outputs = engine.outputs(logits, self.output)[:, text.target]
+        values = np.where(text.special, 0, np.nan)
+        if np.isfinite(outputs).all():
+            scaler, spread = preprocessing.StandardScaler(), outputs.std() or 1
+            masks = scaler.fit_transform(keep[:, ~text.special].astype(float))
+            fitted = linear_model.Lasso(self.alpha, max_iter=100_000, random_state=0)
+            fitted.fit(masks, outputs / spread)
+            values[~text.special] = fitted.coef_ * spread / scaler.scale_
+        return self.scores(engine, text, values, text.logits)
+
+    def passes(self, tokens: int) -> float:
+        return min(self.samples, 2.0 ** min(tokens, 30))

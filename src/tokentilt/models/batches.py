@@ -45,13 +45,14 @@ class Batch:
     def lengths(self) -> Tensor:
         return torch.full_like(self.ids[:, 0], self.ids.shape[1]) if self.mask is None else self.mask.sum(1)
 
-    def with_tail(self, dropped: int, ids: Tensor, type_ids: Tensor) -> "Batch":
-        """Each row with these tokens in place of its last `dropped`."""
+    def with_tail(self, dropped: int, ids: Tensor, type_ids: Tensor, limit: int | None = None) -> "Batch":
+        """Each row with these tokens in place of its last `dropped`, and of more if it would pass `limit`."""
         rows, width = self.ids.shape
-        places = torch.arange(width - dropped + len(ids), device=ids.device)
-        in_tail = places - (self.lengths - dropped)[:, None]
-        # Past the tail comes padding, of which a row has as much as before.
-        source = torch.where(in_tail < 0, places, places + dropped - len(ids))
+        room = width - dropped if limit is None else min(width - dropped, limit - len(ids))
+        places = torch.arange(room + len(ids), device=ids.device)
+        in_tail = places - (self.lengths - dropped).clamp(max=room)[:, None]
+        # Past the tail comes padding. A row that needs any had some in its last place.
+        source = torch.where(in_tail < 0, places, width - 1)
         source = torch.where((in_tail >= 0) & (in_tail < len(ids)), width + in_tail, source)
         new_ids, new_types = (
             torch.cat([own, tail.expand(rows, -1)], 1).gather(1, source)

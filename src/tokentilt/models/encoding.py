@@ -15,7 +15,8 @@ from tokentilt.models.offsets import find_offsets
 from tokentilt.models.tokens import Tokens
 
 _ROLES = ("cls", "sep", "bos", "eos", "pad", "mask", "unk")
-_DEFAULT_POSITIONS = 512  # for a model that states no limit
+_LIMIT_NAMES = ("max_seq_len", "max_sequence_length", "seq_length")  # in configs with no table of positions
+_UNSTATED_LIMIT = 8192  # attention over many more tokens would not fit a usual machine's memory
 
 
 class Encoder:
@@ -71,18 +72,15 @@ class Encoder:
     def markers_in(self, text: Text) -> list[str]:
         return [marker for segment in text.segments for marker in self._marker.findall(segment)]
 
-    def encode(self, texts: Sequence[Text], fixed: int | None = None, reserved: int = 0) -> list[Tokens]:
-        """`fixed` is a segment that is not explained. `reserved` tokens of the limit are left free."""
+    def encode(self, texts: Sequence[Text], uncut: int | None = None, reserved: int = 0) -> list[Tokens]:
+        """`uncut` is a segment that is fixed and loses no token. `reserved` tokens of the limit stay free."""
         encoded = []
         for text, tokens in zip(texts, self.read(texts), strict=True):
             if self.markers_in(text):
                 if not any(map(self._own_special.search, text.segments)):
                     tokens = self.read([text], split_special=True)[0]
                 tokens = self.spell_out_markers(tokens)
-            if fixed is not None:
-                own = (tokens.segment == fixed) & ~tokens.special
-                tokens = replace(tokens, special=tokens.special | own, fixed=own)
-            encoded.append(tokens.cut(self.max_length - reserved, self.side))
+            encoded.append(tokens.fixing(uncut).cut(self.max_length - reserved, self.side))
         return encoded
 
     def read(
@@ -205,7 +203,6 @@ def _tokens(
         fixed=np.zeros(len(sequence), dtype=bool),
         offsets=np.array(offsets, dtype=np.int64).reshape(-1, 2),
         tokens=spellings,
-        truncated=False,
     )
 
 
@@ -213,7 +210,11 @@ def _limit(tokenizer: Any, config: Any, asked: int | None) -> int:
     config = config.get_text_config() if hasattr(config, "text_config") else config
     positions = getattr(config, "max_position_embeddings", None)
     if not isinstance(positions, int) or positions <= 0:  # no table of positions: any length can be asked for
-        return asked or int(min(_DEFAULT_POSITIONS, tokenizer.model_max_length or _DEFAULT_POSITIONS))
+        limits = [tokenizer.model_max_length, *(getattr(config, name, None) for name in _LIMIT_NAMES)]
+        stated = [
+            limit for limit in limits if limit and 0 < limit < 1e20
+        ]  # transformers writes 1e30 for none
+        return asked or int(min(stated, default=_UNSTATED_LIMIT))
     if architecture(config).positions_follow_pad_id:
         positions -= (config.pad_token_id or 0) + 1
     stated = [limit for limit in (tokenizer.model_max_length, asked) if limit and limit > 0]

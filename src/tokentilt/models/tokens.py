@@ -1,6 +1,7 @@
 """A text as a model sees it."""
 
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
@@ -23,7 +24,7 @@ class Tokens:
     fixed: np.ndarray  # true for a prompt, a hypothesis or a fixed query, which not even `mask_special` hides
     offsets: np.ndarray  # start and end in the token's segment
     tokens: list[str]
-    truncated: bool
+    unread: int = 0  # how many tokens were cut off at the model's limit
     predicted: int = 0
     target: int = 0  # the class to explain
     logits: np.ndarray = field(default_factory=lambda: np.empty(0))  # one for each class, once classified
@@ -36,13 +37,42 @@ class Tokens:
         """How many tokens a method may hide. It sets the number of samples, whatever the prompt's length."""
         return int((~self.fixed).sum())
 
-    def take(self, places: np.ndarray | slice) -> "Tokens":
+    @property
+    def truncated(self) -> bool:
+        return self.unread > 0
+
+    @property
+    def token_count(self) -> int:
+        """How many tokens the model gets, fixed ones included."""
+        return len(self)
+
+    @property
+    def read(self) -> int:
+        """How many of the text's own tokens the model gets."""
+        return int((~self.special).sum())
+
+    def read_span(self, segment: int) -> tuple[int, int]:
+        """The stretch of a segment's characters that the model gets."""
+        starts, ends = self.offsets.T
+        own = (self.segment == segment) & (ends > starts)
+        if not (self.truncated and own.any()):
+            return 0, len(self.source.segments[segment])
+        return int(starts[own].min()), int(ends[own].max())
+
+    def fixing(self, segment: int | None) -> Self:
+        """A copy in which this segment is not explained."""
+        if segment is None:
+            return self
+        own = (self.segment == segment) & ~self.special
+        return replace(self, special=self.special | own, fixed=own)
+
+    def take(self, places: np.ndarray | slice) -> Self:
         """A copy of the tokens at these places, given as indices, a slice or a mask."""
         places = np.arange(len(self))[places]
         arrays = {name: getattr(self, name)[places] for name in _ARRAYS}
         return replace(self, tokens=[self.tokens[place] for place in places], **arrays)
 
-    def cut(self, limit: int, side: str = "right") -> "Tokens":
+    def cut(self, limit: int, side: str = "right") -> Self:
         """At most `limit` tokens. Only the text loses any; of a pair, as in tokenizers, the longer first."""
         if len(self) <= limit:
             return self
@@ -58,4 +88,4 @@ class Tokens:
         keep = self.special.copy()
         for places, count in ((shorter, share), (longer, room - share)):
             keep[places[:count] if side == "right" else places[len(places) - count :]] = True
-        return replace(self.take(keep), truncated=True)
+        return replace(self.take(keep), unread=len(self) - int(keep.sum()))

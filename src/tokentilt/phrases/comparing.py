@@ -90,7 +90,6 @@ def highlights(
             f"Text {row['instance']}: {row['predicted']} against {row['predicted_against']}",
             "",
             row["label"],
-            False,
             lines[row["instance"]],
         )
         for row in shown

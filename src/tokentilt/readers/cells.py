@@ -11,7 +11,7 @@ ABSENT = ("", "-", "nan", "na", "n/a", "#n/a", "null", "none")  # in a column of
 
 
 class Nested(str):
-    """A cell that held a list, an object or bytes, as JSON. It may give labels or marks, but no text."""
+    """A cell that held a list, an object or bytes, as JSON. It may give labels, marks or passages."""
 
 
 def cell_text(value: Any) -> str:

@@ -6,6 +6,7 @@ from statistics import mean
 
 from tokentilt.core.errors import InputError
 from tokentilt.core.texts import MAX_CHARACTERS
+from tokentilt.readers import passages
 from tokentilt.readers.cells import Nested, are_labels, filled, is_number, normal
 from tokentilt.readers.header import TEXT_NAMES
 from tokentilt.readers.tables import Sheet
@@ -63,17 +64,23 @@ def label_column(sheet: Sheet, label: str | None, texts: list[str]) -> str | Non
     return candidates[0] if candidates else None
 
 
-def segments(sheet: Sheet, columns: list[str]) -> list[tuple[str, ...]]:
+def segments(sheet: Sheet, columns: list[str], lists: bool = False) -> list[tuple[str, ...]]:
+    """With `lists`, the first of the columns holds each text's passages."""
     rows = list(zip(*(sheet.columns[name] for name in columns), strict=True))
-    printed = sum(any(map(_PYTHON_VALUE.fullmatch, row)) for row in rows[:100]) > len(rows[:100]) / 2
+    printed = sum(any(map(_PYTHON_VALUE.fullmatch, row[lists:])) for row in rows[:100]) > len(rows[:100]) / 2
+    found = []
     for number, row in zip(sheet.rows, rows, strict=True):
-        check_text(row, f"{sheet.source}, row {number}")
-        if printed or any(isinstance(cell, Nested) for cell in row):
+        where, plain = f"{sheet.source}, row {number}", row[lists:]
+        if printed or any(isinstance(cell, Nested) for cell in plain):
             raise InputError(
-                f"{sheet.source}, row {number}: {' '.join(row)[:60]!r} is a list, an object or bytes. Save "
-                "each text as one string, or choose another column with --text (`text` in a study)."
+                f"{where}: {' '.join(plain)[:60]!r} is a list, an object or bytes. Save each text as one "
+                "string, or choose another column with --text (`text` in a study). If it is a list of "
+                "passages, add --unit passage."
             )
-    return [tuple(cell.strip() for cell in row) for row in rows]
+        listed = [passages.from_cell(row[0], where)] if lists else []
+        found.append((*listed, *(cell.strip() for cell in plain)))
+        check_text(found[-1], where)
+    return found
 
 
 def describe(sheet: Sheet, columns: list[str]) -> str:

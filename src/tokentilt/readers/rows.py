@@ -8,6 +8,7 @@ from pandas.api.types import infer_dtype, is_numeric_dtype
 
 from tokentilt.core.errors import InputError
 from tokentilt.core.texts import Design
+from tokentilt.core.units import Unit
 from tokentilt.readers import labels
 from tokentilt.readers.cells import ABSENT, cell_text
 from tokentilt.store.attributions import CELL, REQUIRED, SCHEMA
@@ -15,8 +16,10 @@ from tokentilt.store.attributions import CELL, REQUIRED, SCHEMA
 _CLASSES = ("label", "predicted", "target")
 _MAY_BE_NAMES = ("instance", "seed", "group", "segment", *_CLASSES)
 _TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
-_EXPECTED = {"design": f"none of {', '.join(get_args(Design))}", "bool": "not true or false",
-             "double": "not a number", "int32": "no whole number from 0"}  # fmt: skip
+_CHOICES = {"design": get_args(Design), "unit": get_args(Unit)}
+_EXPECTED = {name: f"none of {', '.join(choices)}" for name, choices in _CHOICES.items()}
+_EXPECTED |= {"bool": "not true or false", "double": "not a number", "int32": "no whole number from 0"}
+_AS_WRITTEN = ("token", "surface", "word_text", "unread_before", "unread_after")
 _DEFAULTS = {"dataset": "data", "model": "model", "seed": 0}
 _FIRST = ("[CLS]", "<s>", "<bos>")
 _LAST = ("[SEP]", "</s>", "<eos>")
@@ -37,6 +40,8 @@ def complete(rows: pd.DataFrame, notes: list[str], lines: Sequence[int] | None =
     if rows.columns.has_duplicates:
         raise InputError(f"Two columns are named {rows.columns[rows.columns.duplicated()][0]}. Rename one.")
     rows = rows.assign(**{name: default for name, default in _DEFAULTS.items() if not has(rows, name)})
+    if has(rows, "unit") and not rows["unit"].isin(get_args(Unit)).any():  # someone's own column of that name
+        rows = rows.drop(columns="unit")
     for name in rows.columns.intersection(SCHEMA.names):
         values, bad = _typed(name, rows[name], untyped=lines is not None)
         bad |= values.isna() & (name in (*CELL, "instance", "position"))
@@ -62,8 +67,8 @@ def _typed(name: str, cells: pd.Series, untyped: bool) -> tuple[pd.Series, pd.Se
     kind, values, given = str(SCHEMA.field(name).type), cells, cells.notna()
     if kind == "string" or (name in _MAY_BE_NAMES and not untyped and infer_dtype(cells) == "string"):
         values = cells.astype("str")
-        values = values if name in ("token", "surface", "word_text") else values.str.strip().replace("", None)
-        return values, values.notna() & (name == "design") & ~values.isin(get_args(Design))
+        values = values if name in _AS_WRITTEN else values.str.strip().replace("", None)
+        return values, values.notna() & (name in _CHOICES) & ~values.isin(_CHOICES.get(name, ()))
     if given.any() and not is_numeric_dtype(cells):
         cells = cells.astype("str").str.strip()
         written = cells.str.lower().str.replace("−", "-")
@@ -120,6 +125,12 @@ def _boundaries(rows: pd.DataFrame, notes: list[str]) -> pd.Series:
     if special.any() and note not in notes:
         notes.append(note)
     return special
+
+
+def unit_of(rows: pd.DataFrame) -> str:
+    """What a row is. Where rows of several kinds are mixed, the answer is "unit"."""
+    units = rows["unit"].fillna("token").unique() if "unit" in rows else ["token"]
+    return str(units[0]) if len(units) == 1 else "unit"
 
 
 def has(rows: pd.DataFrame, column: str) -> bool:

@@ -17,9 +17,15 @@ class TextFile:
 
 
 def from_table(
-    path: Path, form: Format, text: str | None, text_pair: str | None, label: str | None, notes: list[str]
+    path: Path,
+    form: Format,
+    text: str | None,
+    text_pair: str | None,
+    label: str | None,
+    notes: list[str],
+    lists: bool = False,
 ) -> tuple[list[tuple[str, ...]], list[str] | None, list[str]]:
-    """A file's texts, their labels if asked for, and each one's place for messages."""
+    """A file's texts, their labels if asked for, and each one's place for messages. `lists` are passages."""
     sheet = read_table(path, form, [*columns.KNOWN_NAMES, *filter(None, (text, text_pair, label))])
     names = columns.text_columns(sheet, text, text_pair)
     notes.append(columns.describe(sheet, names))
@@ -27,4 +33,4 @@ def from_table(
         notes.append(f"{sheet.blank} empty rows were skipped.")
     column = columns.label_column(sheet, label, names) if label else None
     cells = sheet.columns[column] if column else None
-    return columns.segments(sheet, names), cells, [f"{path}, row {number}" for number in sheet.rows]
+    return columns.segments(sheet, names, lists), cells, [f"{path}, row {number}" for number in sheet.rows]

@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from tokentilt.analysis.gains import DECISIVE
+from tokentilt.core.units import worded
+from tokentilt.methods import METHODS
+from tokentilt.methods.pooling import OfTokens
 
 GAIN_INTERVAL = f"{1 - DECISIVE:.0%} interval"
 
@@ -25,6 +28,8 @@ _METHODS = {
     "smooth_grad": "the size of the gradient, averaged over added noise",
     "quick_shap": "estimates each token's share of the output from a few masks",
     "quick_int_grad": "adds up a few gradients on the way from a masked text",
+    "exact_shap": "each token's fair share of the output, from all subsets",
+    "lasso": "hides random halves of the tokens, and fits a sparse line to the outputs",
     "random": "random scores, as a yardstick",
 }
 _NORMS = {"vanilla_grad", "int_grad", "smooth_grad"}  # unless their `reduce` is sum
@@ -54,11 +59,15 @@ DESIGNS = {
     "shuffled_sentences": "The sentences of each text in random order. Place then says nothing about a "
     "sentence, so they test whether a method favours a place.",
 }
+DESIGNS["shuffled_units"] = DESIGNS["shuffled_words"]
+_OF_TOKENS = {name for name, kind in METHODS.items() if issubclass(kind, OfTokens)}
 
 
-def about_method(algorithm: str) -> str:
+def about_method(algorithm: str, unit: str = "token") -> str:
     """What a method does, or nothing for one that is not ours."""
-    return _METHODS.get(algorithm, "")
+    if unit != "token" and algorithm in _OF_TOKENS:
+        return f"{_METHODS[algorithm]}, pooled over each {unit}"
+    return worded(_METHODS.get(algorithm, ""), unit)
 
 
 def is_signed(algorithm: str, settings: Mapping[str, Any]) -> bool | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
@@ -9,14 +10,16 @@ from typing import Any
 
 import pandas as pd
 
-from tokentilt.analysis.examples import Outcome, outcome, surfaces
+from tokentilt.analysis.examples import UNREAD, Outcome, outcome, surfaces
 from tokentilt.core.errors import InputError
-from tokentilt.readers.rows import complete, has
+from tokentilt.readers.rows import complete, has, unit_of
 from tokentilt.report import glossary, templating, terminal
-from tokentilt.report.shown import Explanation, ShownText, pieces, tells_sign
+from tokentilt.report.shown import Explanation, Piece, ShownText, pieces, tells_sign
+from tokentilt.report.templating import shorten
 from tokentilt.store.files import write_text
 
 AT_A_GLANCE = 20  # texts in a notebook or a terminal; a page has them all
+_UNREAD_SHOWN = 5000  # characters
 
 
 class Highlights:
@@ -30,7 +33,7 @@ class Highlights:
         for method, own in rows.groupby("method", sort=False):
             algorithm = own["algorithm"].dropna().iloc[0] if has(own, "algorithm") else method
             signed = tells_sign(algorithm, self._settings.get(method, {}), own["score"])
-            self._methods[method] = (glossary.about_method(algorithm), signed)
+            self._methods[method] = (glossary.about_method(algorithm, unit_of(own)), signed)
         self._classes: list[str] = next(
             (record["classes"] for record in recorded.values() if "classes" in record), []
         )
@@ -62,15 +65,16 @@ class Highlights:
                     *self._methods[method],
                     outcomes[-1].target,
                     outcomes[-1].probability,
-                    pieces(surfaces(own), own["score"]),
+                    _with_unread(own),
                     head=self._settings.get(method, {}).get("head", ""),
+                    unit=unit_of(own),
                 )
             )
         where = "".join(f", {name} {value}" for name, value in zip(self._varied, key, strict=False))
         cut = has(rows, "truncated") and bool(rows["truncated"].any())
-        return ShownText(
-            f"Text {key[-1]}{where}", outcomes[0].predicted, outcomes[0].label, cut, explanations
-        )
+        share = rows["unread_share"].max() if "unread_share" in rows else math.nan
+        title = f"Text {key[-1]}{where}"
+        return ShownText(title, outcomes[0].predicted, outcomes[0].label, explanations, cut, share)
 
     @property
     def html(self) -> str:
@@ -87,6 +91,23 @@ class Highlights:
 
     def __repr__(self) -> str:
         return terminal.coloured(self._shown(AT_A_GLANCE), len(self))
+
+
+def _with_unread(rows: pd.DataFrame) -> list[Piece]:
+    """One method's rows of a text, with the text that the model did not get where it stands."""
+    unread = rows.reindex(columns=["unread_before", "unread_after"]).itertuples(index=False)
+    parts = []
+    for place, (surface, score, (before, after)) in enumerate(
+        zip(surfaces(rows), rows["score"], unread, strict=True)
+    ):
+        if isinstance(before, str) and before:
+            parts.append((shorten(before[::-1], _UNREAD_SHOWN)[::-1], math.nan, UNREAD))
+            surface = f" {surface}"
+        parts.append((surface, score, place))
+        if isinstance(after, str) and after:
+            parts.append((shorten(after, _UNREAD_SHOWN), math.nan, UNREAD))
+    spelled, scores, places = zip(*parts, strict=True)
+    return pieces(spelled, scores, places=places)
 
 
 def show(rows: pd.DataFrame) -> Highlights:

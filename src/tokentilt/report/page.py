@@ -7,10 +7,11 @@ from typing import Any
 from tokentilt.analysis.agreement import CAVEAT
 from tokentilt.analysis.checks import MODEL_CHECKS
 from tokentilt.core.roles import Roles
+from tokentilt.core.units import FEW, LARGE, worded
 from tokentilt.report import glossary, record, templating
 from tokentilt.report.figures.canvas import Picture
 from tokentilt.report.figures.catalogue import pictures
-from tokentilt.report.naming import dataset_title
+from tokentilt.report.naming import dataset_title, unit_name
 from tokentilt.report.papers import paper_tables
 from tokentilt.report.sections import Section
 from tokentilt.report.summary import Summary, key_to, summaries
@@ -41,8 +42,7 @@ def render(result: Tables, drawn: list[Picture] | None = None) -> str:
 
 
 def _page(result: Tables, runs: list[Summary], drawn: list[Picture], beside_files: bool) -> str:
-    twins = Roles.of(result.about).twins
-
+    twins, unit = Roles.of(result.about).twins, unit_name(result.about)
     ordered = enumerate(sorted(runs, key=lambda run: (run.model in twins, run.advised is None)), 1)
     causes = result.causes[~result.causes["axis"].str.endswith("_token")]
     shares = causes.pivot(index=["dataset", "axis"], columns="source", values="share")
@@ -52,7 +52,10 @@ def _page(result: Tables, runs: list[Summary], drawn: list[Picture], beside_file
         title=record.without_folders(result.about.get("title", "")),
         sections=[Section(result, summary, drawn, f"run{number}") for number, summary in ordered],
         dataset_title=partial(dataset_title, result.about),
-        key_to=key_to,
+        key_to=partial(key_to, unit=unit),
+        unit=unit,
+        few_units=FEW,
+        large_units=unit in LARGE,
         beside_files=beside_files,
         consistency=[picture for picture in drawn if picture.kind == "consistency"],
         causes=shares.assign(n=causes.groupby(["dataset", "axis"])["n"].max())
@@ -63,7 +66,7 @@ def _page(result: Tables, runs: list[Summary], drawn: list[Picture], beside_file
         caveat=CAVEAT,
         gain_interval=glossary.GAIN_INTERVAL,
         model_checks=MODEL_CHECKS,
-        questions=glossary.CHECKS,
+        questions={name: worded(question, unit) for name, question in glossary.CHECKS.items()},
         cells=record.cell_table(result).to_dict("records"),
         left_out=record.left_out(result),
         settings=record.settings(result.about),

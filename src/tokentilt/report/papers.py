@@ -14,6 +14,7 @@ from tokentilt.analysis.agreement import CAVEAT
 from tokentilt.report.cells import FAILED, Cell
 from tokentilt.report.glossary import GAIN_INTERVAL
 from tokentilt.report.latex import latex
+from tokentilt.report.naming import unit_name
 from tokentilt.report.summary import summaries
 from tokentilt.report.templating import number
 from tokentilt.store.files import write_text
@@ -98,7 +99,7 @@ def _bias(result: Tables) -> PaperTable:
     bias = bias[
         (bias["subset"] == "all") & (bias["top_k"] == settings["top_k"][0]) & (bias["metric"] != "cons")
     ]
-    bias = bias[bias["axis"].isin(["position", "lexical", "sentence"])]
+    bias = bias[bias["axis"].isin(["position", "lexical", "length", "sentence"])]
     keys = ["metric", "axis", "method", "dataset", "model"]
     bias = bias[[*keys, "value", "chance", "q_value", "failed_checks", "n"]].sort_values(keys)
     controls = result.scorecard.loc[result.scorecard["verdict"] == "control", "method"]
@@ -113,7 +114,7 @@ def _bias(result: Tables) -> PaperTable:
     )
     bias = pd.concat([bias, means.reset_index().assign(method="(mean)")]).sort_values(keys[:2], kind="stable")
     caption = (
-        f"Bias-agg and Bias-attr of the top-{settings['top_k'][0]} tokens, in log base "
+        f"Bias-agg and Bias-attr of the top-{settings['top_k'][0]} {unit_name(result.about)}s, in log base "
         f"{settings['js_base']}, with the chance level in brackets. {_COUNT_NOTE} A mean has its methods' "
         f"fewest. Bias-attr needs two methods. {_FAILED_NOTE}"
     )

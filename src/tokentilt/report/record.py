@@ -12,7 +12,13 @@ from tokentilt.store.attributions import CELL
 from tokentilt.store.results import Tables
 
 _FOLDERS = re.compile(r"""(?<![^\s'"(])(?:/(?=\S)[^,'"]*/|[A-Z]:\\[^,'"]*\\)""")
-_OF_MODEL = ("head", "max_length", "precision")  # stored with each method, and the same for all
+_OF_MODEL = (
+    "head",
+    "max_length",
+    "precision",
+    "unit",
+    "windows",
+)  # stored with each method, and the same for all
 
 
 def without_folders(text: str) -> str:

@@ -13,6 +13,7 @@ from tokentilt.analysis.examples import disputed
 from tokentilt.analysis.findings import Kind
 from tokentilt.analysis.reasons import failed_checks
 from tokentilt.core.roles import Roles
+from tokentilt.core.units import worded
 from tokentilt.report import glossary, record
 from tokentilt.report.figures.canvas import Picture
 from tokentilt.report.figures.catalogue import WORD_AXES
@@ -54,7 +55,9 @@ class Section:
         return [row for row in own.to_dict("records") if wanted.items() <= row.items()]
 
     def design(self, dataset: str) -> str:
-        return glossary.DESIGNS.get(self.result.about["designs"][dataset], "")
+        design = self.result.about["designs"][dataset]
+        described = glossary.DESIGNS.get(design, "")
+        return worded(described, self.summary.unit) if design in ("natural", "shuffled_units") else described
 
     def pictures(self, *kinds: str) -> list[Picture]:
         return [picture for kind in kinds for picture in self._pictures if picture.kind == kind]
@@ -82,7 +85,7 @@ class Section:
         failed = failed_checks(row)
         place = self._place_picture(row)
         return row | {
-            "about": glossary.about_method(self._settings(method).get("method", method)),
+            "about": glossary.about_method(self._settings(method).get("method", method), self.summary.unit),
             "failed": failed,
             "passed": len(set(own.loc[own["passed"], "check"]) - set(failed)),
             "not_passed": [name for name in own.loc[~own["passed"], "check"] if name not in failed],
@@ -117,7 +120,7 @@ class Section:
         elif code != Code.OWN_SKEW and pd.notna(row["gain"]):
             yield from (("faithfulness", picture.name) for picture in self.pictures("faithfulness"))
         if place and (row["advice"] == Advice.USE or code == Code.OWN_SKEW):
-            yield "where its top tokens fall", place.name
+            yield f"where its top {self.summary.unit}s fall", place.name
 
     def picture_of(self, finding: Row) -> Picture | None:
         """Only a lean on a position has one."""
@@ -165,7 +168,7 @@ class Section:
             shown = {name: groups[name] for name in self.methods if name in groups}
             explanations = [self._explanation(own, signed[name]) for name, own in shown.items()]
             first = part.iloc[0]
-            text = ShownText(f"Text {instance}", first["predicted"], first["label"], False, explanations)
+            text = ShownText(f"Text {instance}", first["predicted"], first["label"], explanations)
             scored = part[part["method"].map(lambda name: self.methods[name]["advice"] != Advice.CONTROL)]
             scored = scored.dropna(subset="score")  # an earlier release's examples all start at place 0
             scored = scored.assign(place=scored["place"].fillna(scored.groupby("method").cumcount()))
@@ -183,8 +186,16 @@ class Section:
         if not first["algorithm"] and target.isdigit():  # format version 1 stored the class's number
             classes = dict(enumerate(self._cells.get(first["method"], {}).get("classes", ())))
             target = classes.get(int(target), f"class {target}")
-        shown = pieces(rows["surface"], rows["score"], first["scale"])
+        shown = pieces(rows["surface"], rows["score"], first["scale"], rows["place"])
         head = self._settings(first["method"]).get("head", "")
         return Explanation(
-            first["method"], "", signed, target, first["probability"], shown, first["failed_checks"], head
+            first["method"],
+            "",
+            signed,
+            target,
+            first["probability"],
+            shown,
+            first["failed_checks"],
+            head,
+            self.summary.unit,
         )

@@ -3,13 +3,19 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from tokentilt.analysis.examples import PAIR_MARK
+from tokentilt.analysis.examples import PAIR_MARK, UNREAD
+from tokentilt.core.units import LARGE
 from tokentilt.report import glossary
 from tokentilt.report.templating import number, percent
+
+_LONG = 1000  # characters. A longer text opens on its strongest units
+_STRONGEST = 3
+_AROUND = 8  # tokens or words that are shown on each side of a strong one
 
 
 class Piece(NamedTuple):
@@ -19,6 +25,19 @@ class Piece(NamedTuple):
     text: str
     score: float  # NaN for text that is shown without colour
     strength: float  # from 0 to 1: the score's size beside the text's largest
+    place: float = math.nan  # among the text's units, from 0
+
+    @property
+    def unread(self) -> bool:
+        return self.place == UNREAD
+
+
+class Excerpt(NamedTuple):
+    """One of a text's strongest units, with its neighbours if it is a small one."""
+
+    name: str
+    score: float
+    pieces: list[Piece]
 
 
 @dataclass(frozen=True)
@@ -31,6 +50,31 @@ class Explanation:
     pieces: list[Piece]
     failed_checks: str = ""
     head: str = ""  # the model's, where it is known
+    unit: str = "token"
+
+    @property
+    def characters(self) -> int:
+        return sum(len(piece.space + piece.text) for piece in self.pieces if not piece.unread)
+
+    @property
+    def is_long(self) -> bool:
+        return self.characters > _LONG
+
+    @property
+    def strongest(self) -> list[Excerpt]:
+        """By the size of the score, and down to 1% of the largest."""
+        reach, chosen = 0 if self.unit in LARGE else _AROUND, list[int]()
+        for index in sorted(range(len(self.pieces)), key=lambda index: -self.pieces[index].strength):
+            if len(chosen) == _STRONGEST or self.pieces[index].strength < 0.01:
+                break
+            if all(abs(index - other) > reach for other in chosen):
+                chosen.append(index)
+        return [self._excerpt(index, reach) for index in chosen]
+
+    def _excerpt(self, index: int, reach: int) -> Excerpt:
+        piece, around = self.pieces[index], self.pieces[max(0, index - reach) : index + reach + 1]
+        name = f"{self.unit} {piece.place + 1:.0f}" if self.unit in LARGE else f"“{piece.text}”"
+        return Excerpt(name, piece.score, [one for one in around if not one.unread])
 
     @property
     def output(self) -> str:
@@ -47,8 +91,14 @@ class ShownText:
     title: str
     predicted: str
     label: str
-    cut: bool
     explanations: list[Explanation]
+    cut: bool = False
+    unread_share: float = math.nan
+
+    @property
+    def cut_note(self) -> str:
+        share = "" if math.isnan(self.unread_share) else f": {self.unread_share:.0%} of it is unread"
+        return f"cut to the model's length limit{share}" if self.cut else ""
 
     @property
     def output(self) -> str:
@@ -60,25 +110,34 @@ class ShownText:
         return bool(self.label and self.predicted) and self.label != self.predicted
 
 
-def pieces(spelled: Iterable[str], scores: Iterable[float], scale: float = math.nan) -> list[Piece]:
+def pieces(
+    spelled: Iterable[str],
+    scores: Iterable[float],
+    scale: float = math.nan,
+    places: Iterable[float] | None = None,
+) -> list[Piece]:
     """Each token's stretch of the text with its score. A character of several tokens shows the strongest.
 
     Where only a part of a text is shown, `scale` is the size of the whole text's largest score.
     """
-    merged: list[tuple[str, float]] = []
-    for surface, score in zip(spelled, scores, strict=True):
+    merged: list[tuple[str, float, float]] = []
+    for surface, score, place in zip(
+        spelled, scores, repeat(math.nan) if places is None else places, strict=False
+    ):
         if surface or not merged:
-            merged.append((surface, score))
+            merged.append((surface, score, place))
         elif abs(score) > abs(merged[-1][1]):
-            merged[-1] = (merged[-1][0], score)
-    largest = max(map(abs, filter(math.isfinite, [scale, *(score for _, score in merged)])), default=0) or 1
+            merged[-1] = (merged[-1][0], score, merged[-1][2])
+    largest = (
+        max(map(abs, filter(math.isfinite, [scale, *(score for _, score, _ in merged)])), default=0) or 1
+    )
     found = []
-    for surface, score in merged:
+    for surface, score, place in merged:
         space = surface.removesuffix(surface.lstrip()) and " "
         if surface.startswith(PAIR_MARK):
             space, surface = PAIR_MARK, surface.removeprefix(PAIR_MARK)
         found.append(
-            Piece(space, surface.lstrip(), score, abs(score) / largest if math.isfinite(score) else 0)
+            Piece(space, surface.lstrip(), score, abs(score) / largest if math.isfinite(score) else 0, place)
         )
     return found
 

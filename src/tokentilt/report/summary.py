@@ -13,11 +13,12 @@ from tokentilt.analysis import reasons
 from tokentilt.analysis.advice import SURELY_KEEPS, Advice, Code
 from tokentilt.analysis.checks import CAUSES, CLASS_CHECK, COMPLETENESS, MODEL_CHECKS, WEIGHT_CHECK, failures
 from tokentilt.analysis.findings import Kind
-from tokentilt.analysis.recommending import cells_of, costs, options_of
+from tokentilt.analysis.recommending import cells_of, costs, cutting, options_of
 from tokentilt.analysis.skew import Source
 from tokentilt.analysis.verdicts import BIASED, CLEAN, INCONCLUSIVE, PREFERENCE, PROBED
 from tokentilt.core.roles import Roles
-from tokentilt.report.naming import run_title
+from tokentilt.core.units import LARGE, worded
+from tokentilt.report.naming import run_title, unit_name
 from tokentilt.report.templating import counted, seconds
 from tokentilt.report.terminal import inert
 from tokentilt.store.results import Tables
@@ -27,7 +28,7 @@ Row = dict[str, Any]
 _BRIEF = 6  # the terminal shows this many runs of a large study
 _WIDTH = 100
 _KEY = {  # each sentence is given where the summary matches its pattern
-    "top token|gain|faithful": "A method's top tokens are the words, or word pieces, that it scores highest.",
+    "top token|gain|faithful": "A method's top tokens are {those} that it scores highest.",
     "gain|faithful": "Its gain is how much more the prediction rests on them than on random tokens.",
     "faithful": "The higher that gain, the more faithful the method.",
     r"\d%? to -?\d": "A range in brackets shows how far chance could move a figure.",
@@ -58,7 +59,7 @@ class Summary:
 
     def __init__(self, result: Tables, dataset: str, model: str) -> None:
         self.result, self.dataset, self.model = result, dataset, model
-        self.title = run_title(result.about, dataset, model)
+        self.title, self.unit = run_title(result.about, dataset, model), unit_name(result.about)
         card = self._own(result.scorecard)
         card = card.assign(order=card["advice"].map(list(Advice).index))
         self.methods = card.sort_values(["order", "kept", "gain"], ascending=[True, False, False]).to_dict(
@@ -142,7 +143,8 @@ class Summary:
         if COMPLETENESS in failed:
             yield "Read only the order of its scores: they do not add up to the change in output."
         if row["signed"] == "no":
-            yield "Its scores do not show whether a word speaks for the class or against it."
+            what = self.unit if self.unit in LARGE else "word"
+            yield f"Its scores do not show whether a {what} speaks for the class or against it."
         elif CLASS_CHECK in failed:
             yield "Its scores hardly change with the class that is explained."
         if WEIGHT_CHECK in failed:
@@ -170,7 +172,9 @@ class Summary:
         """Where no faithfulness was measured, a skew is all that there is to tell."""
         rows = [row for row in self.methods if row["advice_code"] == Code.UNMEASURED]
         skewed = [row["method"] for row in rows if row["position"] in (BIASED, PREFERENCE)]
-        return f"The top tokens of {listing(skewed)} favour some positions in the text." if skewed else ""
+        return (
+            f"The top {self.unit}s of {listing(skewed)} favour some positions in the text." if skewed else ""
+        )
 
     @property
     def code(self) -> str:
@@ -179,7 +183,9 @@ class Summary:
             return ""
         name = self.advised["method"]
         methods = {name: options_of(self.result, self.dataset, self.model, name)}
-        options = "".join(f", {option}={option}" for option in self.result.about.get("options", ()))
+        values = {option: option for option in self.result.about.get("options", ())}
+        values |= {option: repr(value) for option, value in cutting(self.result).items()}
+        options = "".join(f", {option}={value}" for option, value in values.items())
         return f"rows = tokentilt.explain(model, texts, methods={methods!r}{options})"
 
     @property
@@ -235,7 +241,7 @@ def _position(row: Row, is_probed: bool) -> Iterator[str]:
     elif row["position"] == INCONCLUSIVE:
         yield f"Whether it favours a position in the text is still open, after {row['n']} texts."
     elif row["skew_source"] == Source.MODEL:
-        yield "Where its top tokens favour a position in the text, they follow the model."
+        yield f"Where its top {reasons.unit(row)}s favour a position in the text, they follow the model."
     else:
         place = row["skew_place"] or "some positions"
         yield f"It {row['skew_direction'] or 'favours or shuns'} {place}. {_whose(row)}".strip()
@@ -257,7 +263,7 @@ def _skews(row: Row) -> Iterator[str]:
     if row["n"]:
         yield f"Position ({row['position']}): {row['position_detail']}. {_whose(row)}".strip()
     if row["lexical"] in (BIASED, PREFERENCE):
-        yield f"Words ({row['lexical']}): {row['lexical_detail']}."
+        yield f"{'Length' if row['unit'] in LARGE else 'Words'} ({row['lexical']}): {row['lexical_detail']}."
 
 
 def as_text(result: Tables, brief: bool = False, command: str = "") -> str:
@@ -269,15 +275,15 @@ def as_text(result: Tables, brief: bool = False, command: str = "") -> str:
     paragraphs = [_paragraph(summary, brief, command) for summary in runs[: _BRIEF if brief else None]]
     if brief and len(runs) > _BRIEF:
         paragraphs.append(f"The report has {len(runs) - _BRIEF} more.")
-    paragraphs += filter(None, [fill(key_to(" ".join(paragraphs)), _WIDTH)])
+    paragraphs += filter(None, [fill(key_to(" ".join(paragraphs), unit_name(result.about)), _WIDTH)])
     return "\n\n".join(paragraphs)
 
 
-def key_to(text: str) -> str:
+def key_to(text: str, unit: str) -> str:
     """What the words of a summary mean."""
-    return " ".join(
-        sentence for pattern, sentence in _KEY.items() if re.search(pattern, " ".join(text.split()))
-    )
+    text = " ".join(text.split())
+    key = " ".join(sentence for pattern, sentence in _KEY.items() if re.search(worded(pattern, unit), text))
+    return worded(key, unit).format(those="the words, or word pieces," if unit == "token" else "those")
 
 
 def _paragraph(summary: Summary, brief: bool, command: str) -> str:

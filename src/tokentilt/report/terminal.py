@@ -6,12 +6,14 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
-from tokentilt.report.shown import Explanation, ShownText
-from tokentilt.report.templating import counted, number
+from tokentilt.core.units import LARGE
+from tokentilt.report.shown import Explanation, Piece, ShownText
+from tokentilt.report.templating import counted, number, shorten
 
 _FOR, _AGAINST, _UNSIGNED = (240, 150, 20), (70, 165, 230), (190, 125, 220)
 _FAINTEST = 0.05  # a weaker token keeps the terminal's own colours
 _LISTED = 3
+_EXCERPT, _WHOLE = 200, 5000  # characters that are shown of one unit, and of a whole text
 # Control characters, and those that reorder what follows them, would let a text command the terminal.
 _COMMANDS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -29,13 +31,13 @@ def coloured(texts: list[ShownText], total: int) -> str:
             console.print(Text(inert(_heading(text)), style="bold"))
             for explanation in text.explanations:
                 console.print(Text(inert(f"  {_name(explanation, text)}")))
-                for line in (_highlighted(explanation), _strongest(explanation)):
+                for line in _lines(explanation):
                     console.print(Padding(line, (0, 0, 0, 4), expand=False))
             console.print()
         if total > len(texts):
             rest = counted(total - len(texts), "more text")
             console.print(f"Not shown: {rest}. Save a page (--out page.html, or .save) to see all.")
-        console.print(_legend({one.signed for text in texts for one in text.explanations}))
+        console.print(_legend([one for text in texts for one in text.explanations]))
     return "\n".join(line.rstrip() for line in captured.get().splitlines())
 
 
@@ -46,7 +48,7 @@ def _heading(text: ShownText) -> str:
     if text.label:
         parts.append(f"label {text.label}" + (" (the prediction is wrong)" if text.wrong else ""))
     if text.cut:
-        parts.append("cut to the model's length limit")
+        parts.append(text.cut_note)
     return f"{text.title}: {', '.join(parts)}" if parts else text.title
 
 
@@ -62,12 +64,30 @@ def _style(colour: tuple[int, int, int], strength: float = 1) -> str:
     return f"#000000 on rgb({red},{green},{blue})" if strength >= _FAINTEST else ""
 
 
-def _highlighted(explanation: Explanation) -> Text:
+def _lines(explanation: Explanation) -> list[Text]:
+    """A long text opens on its strongest units, and so does one whose units are too long to list."""
+    signed = explanation.signed
+    if not (explanation.is_long or explanation.unit in LARGE):
+        return [_highlighted(explanation.pieces, signed), _strongest(explanation)]
+    lines = [
+        Text(f"{number(one.score, signed=signed)} {inert(one.name)}: ")
+        + _highlighted([piece._replace(text=shorten(piece.text, _EXCERPT)) for piece in one.pieces], signed)
+        for one in explanation.strongest
+    ] or [_strongest(explanation)]
+    if explanation.characters > _WHOLE:
+        return [*lines, Text("Save a page (--out page.html, or .save) to see the whole text.", style="dim")]
+    return [*lines, Text("The whole text: ").append(_highlighted(explanation.pieces, signed))]
+
+
+def _highlighted(pieces: list[Piece], signed: bool) -> Text:
     line = Text()
-    for piece in explanation.pieces:
-        colour = (_FOR if piece.score > 0 else _AGAINST) if explanation.signed else _UNSIGNED
+    for piece in pieces:
+        colour = (_FOR if piece.score > 0 else _AGAINST) if signed else _UNSIGNED
         line.append(piece.space if line else "")
-        line.append(inert(piece.text), _style(colour, piece.strength))
+        if piece.unread:
+            line.append(f"[unread: {inert(shorten(piece.text, _EXCERPT))}]", "dim italic")
+        else:
+            line.append(inert(piece.text), _style(colour, piece.strength))
     return line
 
 
@@ -84,15 +104,15 @@ def _strongest(explanation: Explanation) -> Text:
         for name, own in groups.items()
         if own
     ]
-    return Text("; ".join(lists) or "no token has a finite score other than 0", style="dim")
+    return Text("; ".join(lists) or f"no {explanation.unit} has a finite score other than 0", style="dim")
 
 
-def _legend(signed: set[bool]) -> Text:
-    legend = Text()
+def _legend(explanations: list[Explanation]) -> Text:
+    legend, signed = Text(), {one.signed for one in explanations}
     if True in signed:
         legend.append("Orange", _style(_FOR)).append(" speaks for the explained class, and ")
         legend.append("blue", _style(_AGAINST)).append(" against it. ")
     if False in signed:
         legend.append("Purple", _style(_UNSIGNED))
-        legend.append(" is unsigned: it shows how much a token matters, not which way. ")
+        legend.append(f" is unsigned: it shows how much a {explanations[0].unit} matters, not which way. ")
     return legend.append("Stronger is larger, on each line's own scale.")

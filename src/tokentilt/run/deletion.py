@@ -1,6 +1,5 @@
 """Sufficiency, comprehensiveness (DeYoung et al. 2020) and slip, with tokens deleted and with them masked."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,6 +10,7 @@ from tokentilt.config.study import Analysis
 from tokentilt.core.cells import Cell
 from tokentilt.core.texts import Text
 from tokentilt.engine.core import Engine
+from tokentilt.methods.best import tested_fillers, top_sizes
 from tokentilt.models.tokens import Tokens
 from tokentilt.store import evidence
 from tokentilt.store.files import digest
@@ -18,6 +18,10 @@ from tokentilt.store.files import digest
 PASSES = 18  # about what one method's tests cost on one text
 _HELD = (2, 3)  # top tokens that stay in the test of slip. One alone cannot show that words act together
 _TEXTS_AT_ONCE = 64
+_METRICS = {
+    "delete": (*evidence.DELETED, evidence.DELETED_SLIP),
+    "mask": (*evidence.MASKED, evidence.MASKED_SLIP),
+}
 
 
 def deletion_tests(
@@ -25,17 +29,14 @@ def deletion_tests(
 ) -> pa.Table:
     """One cell's metrics for each text, beside those of a random ranking of the same text."""
     scored, encoded = dict(list(rows.groupby("instance"))), engine.encode(texts)
-    ways: dict[str, tuple[str, ...]] = {"delete": (*evidence.DELETED, evidence.DELETED_SLIP)}
-    if engine.task.can_mask:
-        ways["mask"] = (*evidence.MASKED, evidence.MASKED_SLIP)
     records = []
     for start in range(0, len(encoded), _TEXTS_AT_ONCE):
         chunk = encoded[start : start + _TEXTS_AT_ONCE]
         masks = [_masks(text, scored[text.source.instance], settings, cell.seed) for text in chunk]
-        for way, metrics in ways.items():
-            blocks = [engine.mask(text, keep, way) for text, keep in zip(chunk, masks, strict=True)]
+        for filler in tested_fillers(engine):
+            requests = [engine.mask(text, keep, filler) for text, keep in zip(chunk, masks, strict=True)]
             with engine.working():
-                answers = engine.logits(blocks)
+                answers = engine.logits(requests)
             for text, logits in zip(chunk, answers, strict=True):
                 instance = text.source.instance
                 target = scored[instance]["target"].iloc[0]
@@ -48,7 +49,7 @@ def deletion_tests(
                         "value": value,
                         "chance": chance,
                     }
-                    for metric, value, chance in zip(metrics, ranked, at_random, strict=True)
+                    for metric, value, chance in zip(_METRICS[filler], ranked, at_random, strict=True)
                 ]
     return evidence.table(records)
 
@@ -61,7 +62,7 @@ def _masks(text: Tokens, rows: pd.DataFrame, settings: Analysis, seed: int) -> n
     rng = np.random.default_rng(int(digest(seed, text.source.segments), 16))
     draws, half = rng.random(len(text)), rng.random(len(text)) < 0.5
     count = int((~text.special).sum())
-    sizes = [settings.top_k[0], *(math.ceil(share * count - 1e-9) for share in settings.faithfulness.cutoffs)]
+    sizes = [settings.top_k[0], *top_sizes(count, settings.faithfulness.cutoffs)]
     masks = []
     for ranking in (scores, draws):
         order = np.lexsort((-draws, -ranking))  # ties fall by lot, never by position

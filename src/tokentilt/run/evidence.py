@@ -12,9 +12,10 @@ import pyarrow.compute as pc
 from tokentilt.config.study import Analysis
 from tokentilt.core.cells import Cell
 from tokentilt.core.texts import Text
+from tokentilt.methods.best import BEST
 from tokentilt.methods.reference import REFERENCE
 from tokentilt.run.deletion import deletion_tests
-from tokentilt.run.examining import Examination
+from tokentilt.run.examining import Examination, unread
 from tokentilt.run.runner import Runner
 from tokentilt.run.sanity import SanityTests
 from tokentilt.store import evidence, parquet
@@ -35,7 +36,10 @@ class Evidence:
         self._tables: dict[str, pa.Table] = {}
 
     def of_model(self, texts: Sequence[Text]) -> pa.Table:
-        return Examination(self.runner.engine, texts, self.runner.run).evidence()
+        engine, run = self.runner.engine, self.runner.run
+        return evidence.joined(
+            [Examination(engine, texts, run).evidence(), unread(engine, self.runner.texts, run)]
+        )
 
     @cached_property
     def _is_noisy(self) -> bool:
@@ -73,7 +77,7 @@ class Evidence:
         return self._tables[name].filter(pc.field("instance").isin(counted) | _IS_SANITY)
 
     def _sanity_tests(self, name: str) -> pa.Table:
-        if not self.settings.sanity:
+        if not self.settings.sanity or name == BEST:
             return evidence.table([])
         return self._sanity.of(self.runner.methods[name], Cell(*self.runner.run, name))
 

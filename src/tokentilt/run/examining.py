@@ -16,6 +16,7 @@ from tokentilt.datasets import edits
 from tokentilt.engine.core import Engine
 from tokentilt.models.tokens import Tokens
 from tokentilt.run import explaining
+from tokentilt.run.lengths import lengths
 from tokentilt.store import evidence
 from tokentilt.store.files import digest
 
@@ -138,8 +139,24 @@ class Examination:
             read = text.offsets[text.segment == segment, 1].max(initial=0)
             gaps = [gap for gap in edits.gaps(segments[segment]) if gap < read or not text.truncated] or [0]
             segments[segment], _ = edits.insert(segments[segment], self._rng(text).choice(gaps), word)
-            edited.append(replace(text.source, segments=tuple(segments), sentences=None, rationale=None))
+            edited.append(
+                replace(text.source, segments=tuple(segments), sentences=None, passages=None, rationale=None)
+            )
         return (self.engine.predict(self.engine.encode(edited)).argmax(1) == target).astype(float)
+
+
+def unread(engine: Engine, texts: Sequence[Text], run: Run) -> pa.Table:
+    """It takes no pass through the model, so all texts are measured."""
+    settings = engine.settings()
+    about = {
+        "metric": evidence.UNREAD,
+        "position": settings["max_length"],
+        "subject": settings.get("windows"),
+    }
+    return evidence.table(
+        {**run._asdict(), **about, "method": "", "instance": length.text.instance, "value": length.unread}
+        for length in lengths(engine, texts)
+    )
 
 
 def _row(text: Tokens, metric: str, **values: Any) -> Row:

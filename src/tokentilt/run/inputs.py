@@ -1,6 +1,6 @@
 """What a caller hands over, turned into the package's own texts and classifier."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from tokentilt.core.errors import InputError
 from tokentilt.core.progress import Progress
 from tokentilt.core.texts import Text
 from tokentilt.methods.base import Method
-from tokentilt.readers import columns
+from tokentilt.readers import columns, passages
 from tokentilt.readers.texts import TextFile
 from tokentilt.run.labelling import class_index, with_labels
 from tokentilt.run.model import LoadedModel
@@ -36,7 +36,8 @@ def prepare(
     if isinstance(given_texts, TextFile):
         progress.notes += [note for note in given_texts.notes if note not in progress.notes]
         given_texts, places = given_texts.texts, given_texts.places
-    texts = _as_texts(given_texts)
+    texts, own_labels = _as_texts(given_texts)
+    given_labels = own_labels if given_labels is None else given_labels
     kept = {text.instance for text in texts if all(segment.strip() for segment in text.segments)}
     if not kept:
         raise InputError("There is no text to explain. Give at least one that is not empty.")
@@ -48,6 +49,7 @@ def prepare(
             "`target: gold` needs labels. Give --label (`labels` in Python), or explain the prediction."
         )
 
+    request = _with_unit(request, [text for text in texts if text.instance in kept])
     model = open_model(request, [text for text in texts if text.instance in kept][:FIRST_TEXTS])
     task = model.engine.task
     texts = [text for text in with_labels(texts, given_labels, task, places, notes) if text.instance in kept]
@@ -77,22 +79,59 @@ def applicable(task: Task, chosen: dict[str, Method], notes: list[str]) -> dict[
     return {name: method for name, method in chosen.items() if not reasons[name]}
 
 
-def _as_texts(texts: Any) -> list[Text]:
-    """Every text, numbered from 0. A missing one becomes an empty one."""
-    if isinstance(texts, pd.DataFrame):
-        if texts.shape[1] > 2:
-            raise InputError("`texts` is a table. Pass its text column, or two columns for pairs.")
-        texts = texts.itertuples(index=False, name=None)
-    if isinstance(texts, str):
-        texts = [texts]
-    if not isinstance(texts, Iterable) or isinstance(texts, dict | bytes):
-        raise InputError(f"`texts` must be a list of strings or of pairs, not a {type(texts).__name__}.")
-    numbered = []
-    for instance, text in enumerate(texts):
-        parts = list(text) if isinstance(text, list | tuple | np.ndarray) else [text]
+def _with_unit(request: ModelRequest, texts: list[Text]) -> ModelRequest:
+    """Lists are their own units, unless another unit is asked for."""
+    if request.unit is None and any(text.passages for text in texts):
+        request = request.model_copy(update={"unit": "passage"})
+    if request.unit == "passage" and (plain := [text.instance for text in texts if not text.passages]):
+        raise InputError(
+            f"Text {plain[0]} is no list of passages. Give each text as one, as in "
+            '{"text": ["One.", "Two."]}, or choose another `unit`, such as paragraph.'
+        )
+    return request
+
+
+def _as_texts(given: Any) -> tuple[list[Text], list[Any] | None]:
+    """Every text, numbered from 0, and the labels that came with them. A missing text counts as empty."""
+    if isinstance(given, pd.DataFrame):
+        given = _rows_of(given)
+    if isinstance(given, str):
+        given = [given]
+    if not isinstance(given, Iterable) or isinstance(given, dict | bytes):
+        raise InputError(f"`texts` must be a list of strings or of pairs, not a {type(given).__name__}.")
+    texts, labels = [], []
+    for instance, text in enumerate(given):
+        parts = _parts_of(text, f"Text {instance}")
         parts = ["" if pd.api.types.is_scalar(part) and pd.isna(part) else part for part in parts]
         if len(parts) not in (1, 2) or not all(isinstance(part, str) for part in parts):
-            raise InputError(f"Text {instance} is {text!r:.60}. Give a string, or a pair of strings.")
+            raise InputError(
+                f"Text {instance} is {text!r:.60}. Give a string, or a pair of strings; or passages, as in "
+                '{"text": ["One.", "Two."]}.'
+            )
         columns.check_text(tuple(parts), f"Text {instance}")
-        numbered.append(Text(tuple(map(str, parts)), instance))
-    return numbered
+        texts.append(passages.as_text(parts, instance))
+        labels.append(text.get("label") if isinstance(text, Mapping) else None)
+    return texts, labels if any(label is not None for label in labels) else None
+
+
+def _rows_of(table: pd.DataFrame) -> Iterable[Any]:
+    """A column called `text` is the text. Otherwise one column is, or two are a pair."""
+    is_pair = table.shape[1] == 2 and not {"label", "id", "text_pair"} & set(table)
+    if "text" in table and (not is_pair or table["text"].map(pd.api.types.is_list_like).any()):
+        return table.to_dict("records")
+    if table.shape[1] > 2:
+        raise InputError(
+            "`texts` is a table with no column `text`. Pass its text column, or two columns for pairs."
+        )
+    return table.itertuples(index=False, name=None)
+
+
+def _parts_of(text: Any, where: str) -> list[Any]:
+    if not isinstance(text, Mapping):
+        return list(text) if isinstance(text, list | tuple | np.ndarray) else [text]
+    if "text" not in text:
+        raise InputError(f"{where} has no key `text`, but {', '.join(map(repr, text)):.60}. Rename one.")
+    first = text["text"]
+    if isinstance(first, list | tuple | np.ndarray):
+        first = passages.from_list(list(first), where)
+    return [first, text["text_pair"]] if "text_pair" in text else [first]

@@ -36,7 +36,7 @@ class LoadedModel:
         return {
             "files": [content_digest(source, nested=False) for source in self.sources],
             "code": "" if code is None else digest(self.name, source_of(code)),
-            "options": digest(task.settings(), task.classes, self.seed if self.untrained else None),
+            "options": digest(self.engine.settings(), task.classes, self.seed if self.untrained else None),
         }
 
     @property
@@ -65,7 +65,9 @@ class LoadedModel:
         if self.work_folder:
             data = digest(drawn_from or texts, self.seed, design, REVISIONS["probe"])
             for name, method in chosen.items():
-                key = scores_key("", data, methods.identity(method), "", method.sampling and reruns)
+                key = scores_key(
+                    "", data, methods.identity(method, self.engine.unit), "", method.sampling and reruns
+                )
                 folders[name] = self.work_folder / name / key
         run = Run(dataset, self.name, self.seed)
         return Runner(lambda: self.engine, texts, chosen, run, design, reruns, folders)

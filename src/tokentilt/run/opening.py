@@ -12,6 +12,7 @@ from tokentilt.core.errors import InputError
 from tokentilt.core.importing import import_named
 from tokentilt.core.texts import Text
 from tokentilt.engine.core import Engine
+from tokentilt.engine.units import by_unit
 from tokentilt.models import checkpoints, functions
 from tokentilt.run.model import LoadedModel
 from tokentilt.tasks.base import Head, Task
@@ -43,6 +44,7 @@ def open_model(request: ModelRequest, first_texts: Sequence[Text]) -> LoadedMode
     if file:
         loaded.name, loaded.sources, loaded.made_by_code = _file_name(name), [file, *loaded.sources], model
     loaded.is_named = _is_named(request.model) and (request.tokenizer is None or _is_named(request.tokenizer))
+    loaded.engine = by_unit(loaded.engine, request.chosen_unit, request.windows)
     loaded.options = request.scoring_options()
     return loaded
 

@@ -1,22 +1,28 @@
 """Putting a text in random order, so that position means nothing.
 
 It is token ids that move. A shuffled string would be tokenised anew, and then a word's id depends on
-its place: the first has no leading space, and a later piece of a word is never first.
+its place: the first has no leading space, and a later piece of a word is never first. Larger units move as
+strings, as they are deleted as strings too.
 """
 
 from dataclasses import replace
 
 import numpy as np
 
-from tokentilt.core.texts import join, sentence_starts, split_at
+from tokentilt.core.texts import Text, join, sentence_starts, split_at
+from tokentilt.core.units import BLANK_LINE
+from tokentilt.engine.core import Engine
+from tokentilt.engine.units import UnitEngine
 from tokentilt.models.tokens import Tokens
 from tokentilt.store.files import digest
 
 
-def shuffled(text: Tokens) -> Tokens:
+def shuffled(text: Tokens, engine: Engine) -> Tokens:
     """Each text of a pair is shuffled on its own, and fixed tokens stay. The source spells the new order."""
     source = text.source
     rng = np.random.default_rng(int(digest(source.shuffle_seed, source.segments), 16))
+    if isinstance(engine, UnitEngine):
+        return _shuffled_units(text, engine, rng)
     order, offsets = np.arange(len(text)), text.offsets.copy()
     segments, sentences = list(source.segments), None
     for segment in range(len(segments)):
@@ -39,6 +45,27 @@ def shuffled(text: Tokens) -> Tokens:
         offsets=offsets[order],
         tokens=[text.tokens[place] for place in order],
     )
+
+
+def _shuffled_units(text: Tokens, engine: UnitEngine, rng: np.random.Generator) -> Tokens:
+    """The units that were read, in random order. They keep their bounds, whatever their new neighbours."""
+    between = " " if engine.unit in ("word", "sentence") else BLANK_LINE
+    lead = " " if between == " " and _spells_first_word_otherwise(text, engine) else ""
+    segments, spans = list(text.source.segments), {}
+    for segment in np.unique(text.segment).tolist():
+        parts = [text.tokens[place] for place in rng.permutation(np.flatnonzero(text.segment == segment))]
+        string, starts = join(parts, between)
+        segments[segment] = lead + string
+        spans[segment] = len(lead) + np.column_stack([starts, np.add(starts, [*map(len, parts)])])
+    source = replace(text.source, segments=tuple(segments), sentences=None, passages=None, shuffle=None)
+    units = engine.encode_at(source, spans)
+    return replace(units, unread=units.unread + text.unread)
+
+
+def _spells_first_word_otherwise(text: Tokens, engine: Engine) -> bool:
+    """Then a space before the first unit gives each unit the same tokens in every place."""
+    (twice,) = engine.task.encode([Text(("a a",) * len(text.source.segments))])
+    return len({twice.tokens[place] for place in np.flatnonzero(~twice.special)[:2]}) > 1
 
 
 # The strings that move as one, the part that each token is in, and its offsets within that part.

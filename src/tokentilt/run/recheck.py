@@ -25,7 +25,7 @@ def recheck(engine: Engine, first_texts: Sequence[Text], stored: Memory) -> tupl
     inputs = [one for one in dict.fromkeys(sample) if key_of(one) in answers]
     if not inputs:
         return 0, 0
-    first = engine.outputs(np.array([np.frombuffer(answers[key_of(one)].logits) for one in inputs]))
+    first = engine.task.outputs(np.array([np.frombuffer(answers[key_of(one)].logits) for one in inputs]))
     second = _outputs(engine, inputs)
     gaps = np.abs(first - second).max(1)
     largest = [
@@ -40,4 +40,4 @@ def recheck(engine: Engine, first_texts: Sequence[Text], stored: Memory) -> tupl
 
 def _outputs(engine: Engine, inputs: list[bytes]) -> np.ndarray:
     with engine.working():
-        return engine.outputs(np.concatenate(engine.logits([engine.task.block_of(one) for one in inputs])))
+        return engine.task.outputs(engine.answers(map(engine.task.block_of, inputs)))

@@ -1,6 +1,7 @@
 """The one runner. `explain`, `audit` and a study's jobs all explain through it."""
 
 import inspect
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -14,7 +15,7 @@ import pyarrow.compute as pc
 from tokentilt.core.cells import Run
 from tokentilt.core.texts import Design, Text
 from tokentilt.engine.core import Engine
-from tokentilt.methods.base import METHODS, Method, algorithm
+from tokentilt.methods.base import METHODS, Method, Perturbation, algorithm
 from tokentilt.run import explaining
 from tokentilt.run.shards import Shards
 
@@ -102,4 +103,6 @@ def _mean_passes(method: Method, table: pa.Table) -> float | None:
     if not declared or not len(table):
         return None
     lengths = table.filter(pc.invert(table["special"]))["instance"].value_counts().field("counts")
-    return fmean(method.passes(length) for length in lengths.to_pylist())
+    # The memory answers a mask that comes twice, and a text has only so many.
+    most = (lambda length: 2**length) if isinstance(method, Perturbation) else (lambda _: math.inf)
+    return fmean(min(method.passes(length), most(length)) for length in lengths.to_pylist())

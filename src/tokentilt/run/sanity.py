@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from textwrap import wrap
 
 import numpy as np
 import pandas as pd
@@ -10,13 +11,16 @@ import pyarrow as pa
 
 from tokentilt.core.cells import Cell
 from tokentilt.core.texts import Text
+from tokentilt.core.units import BLANK_LINE, LARGE
 from tokentilt.engine.core import Engine
 from tokentilt.methods.base import Method
 from tokentilt.models.tokens import Tokens
 from tokentilt.run import explaining
 from tokentilt.store import evidence
 
-_TOKENS = 8  # a text is cut to this many, so that the dearest method is checked in seconds
+# A text is cut to this many, so that the dearest method is checked in seconds.
+_TOKENS, _LARGE_UNITS = 8, 4
+_CHARACTERS = 32  # of each large unit
 
 
 class SanityTests:
@@ -24,8 +28,9 @@ class SanityTests:
 
     def __init__(self, engine: Engine, texts: Sequence[Text], seed: int) -> None:
         self.engine, self.seed = engine, seed
+        shorten = _openings_of_units if engine.unit in LARGE else _opening
         with engine.working():
-            encoded = explaining.encode(engine, [_opening(text) for text in engine.encode(texts)])
+            encoded = explaining.encode(engine, [shorten(text) for text in engine.encode(texts)])
         # The labels carry the class to explain: the likeliest, and the least likely.
         self._likeliest = [replace(text.source, label=text.predicted) for text in encoded]
         self._unlikeliest = [replace(text.source, label=int(text.logits.argmin())) for text in encoded]
@@ -33,7 +38,7 @@ class SanityTests:
     @cached_property
     def _randomised(self) -> Engine | None:
         task = self.engine.task.randomised(self.seed)
-        return Engine(task, self.engine.batch_tokens) if task else None
+        return self.engine.for_task(task) if task else None
 
     def of(self, method: Method, cell: Cell) -> pa.Table:
         if not self._likeliest:
@@ -67,6 +72,15 @@ def _opening(text: Tokens) -> Text:
     for segment, string in enumerate(text.source.segments):
         ends = text.offsets[(text.segment == segment) & ~text.special, 1]
         segments.append(string[: ends[_TOKENS - 1]] if len(ends) > _TOKENS else string)
+    return Text(tuple(segments), text.source.instance)
+
+
+def _openings_of_units(text: Tokens) -> Text:
+    """A blank line parts sentences, paragraphs and passages alike."""
+    segments = list(text.source.segments)
+    for segment in np.unique(text.segment).tolist():
+        places = np.flatnonzero(text.segment == segment)[:_LARGE_UNITS]
+        segments[segment] = BLANK_LINE.join(wrap(text.tokens[place], _CHARACTERS)[0] for place in places)
     return Text(tuple(segments), text.source.instance)
 
 

@@ -60,7 +60,7 @@ def _key(model: LoadedModel) -> str:
         logits = engine.predict(engine.encode(model.first_texts))
         of_function = source_of(model.made_by_code), engine.outputs(logits).round(4).tolist()
         answers = of_function if task.settings().get("task") == "function" else logits.round(3).tolist()
-    return digest(model.identity()["files"], task.settings(), task.classes, answers)
+    return digest(model.identity()["files"], engine.settings(), task.classes, answers)
 
 
 def _pieces(folder: Path) -> list[Any]:

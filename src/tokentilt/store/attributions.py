@@ -1,4 +1,4 @@
-"""The attribution format: one row for each token. docs/formats.md describes the columns."""
+"""The attribution format: one row for each token or larger unit. See docs/formats.md."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -51,6 +51,10 @@ SCHEMA = pa.schema(
         "target_name": pa.string(),
         "predicted_name": pa.string(),
         "label_name": pa.string(),
+        "unit": pa.string(),
+        "unread_share": pa.float64(),
+        "unread_before": pa.string(),
+        "unread_after": pa.string(),
     }
 )
 _NULLABLE = ("start", "end", "word", "sentence", "group", "label", "rationale")

@@ -26,6 +26,8 @@ REFERENCE = "reference"
 PREDICTED, LABELLED = "predicted", "labelled"
 # 1 where the answer stays the same whichever tokens are hidden, and otherwise 0.
 IGNORED = "ignored"
+# The share of the text that lies past the limit in `position`. `subject` is the rule of `windows`, if any.
+UNREAD = "unread"
 # How far two answers to the text lie apart; and as `chance`, its answer from that to another text.
 REPEATED = "repeated"
 # The text has the word in `subject`.

@@ -18,20 +18,20 @@ REVISIONS = {
     "train": 1,
     "attribute": 1,
     "faithfulness": 3,
-    "examine": 1,  # the experiments on a model, and the reference
+    "examine": 2,  # the experiments on a model, and the reference
     "analyse": 4,
     "report": 3,
     "reliance": 1,
 }
 
 
-def scores_key(model: str, data: str, method: str, precision: str, reruns: int | bool) -> str:
+def scores_key(model: str, data: str, method: str, reading: str, reruns: int | bool) -> str:
     """What decides each text's scores, however many texts there are.
 
-    `model`, `data` and `method` are digests. `reruns` counts the texts on which a sampling method runs
-    a second time, and is False for any other method.
+    `model`, `data` and `method` are digests, and `reading` tells the precision and the unit. `reruns` counts
+    the texts on which a sampling method runs a second time, and is False for any other method.
     """
-    return digest(REVISIONS["attribute"], model, data, (method, precision, reruns))
+    return digest(REVISIONS["attribute"], model, data, (method, reading, reruns))
 
 
 def settings_of_tests(analysis: Analysis) -> dict[str, Any]:

@@ -34,6 +34,7 @@ PACKAGE = WORK + "/package"  # a link to this package, for jobs under conda
 EPOCHS = WORK + "/epochs/{dataset}/{model}/{seed}"
 SHARDS = WORK + "/shards/{dataset}/{model}/{seed}/{method}"
 REFERENCE = WORK + "/reference/{dataset}/{model}/{seed}"
+BEST_RANKINGS = WORK + "/best-rankings/{dataset}/{model}/{seed}"
 RELIANCE_PARTS = WORK + "/reliance/{dataset}/{model}/{seed}"
 DELETION_PARTS = WORK + "/deletions/{dataset}/{model}/{seed}/{method}"
 

@@ -22,7 +22,7 @@ _LAYOUTS = {
     "faithfulness_chance faithfulness_excess_low faithfulness_excess_high stability "
     "advice advice_reason best gain gain_low gain_high gain_n signed skew_source skew_place own_skew "
     "own_skew_low own_skew_high own_skew_n skew_direction advice_code kept kept_low kept_high kept_n "
-    "kept_hold prevented passes provisional",
+    "kept_hold prevented passes provisional unit of_possible of_possible_low of_possible_high of_possible_n",
     "agreement_means": "model task pairs value chance n failed_checks",
     "causes": "dataset axis source share sum_of_squares n",
     "cues": "dataset model method cue_position value ci_low ci_high n chance failed_checks",
@@ -47,7 +47,7 @@ _TEXT = (  # noqa: SIM905
     "dataset model method method_a method_b axis metric subset measure pair pairs task check detail source "
     "category cue_position instance target surface failed_checks verdict position position_detail lexical "
     "lexical_detail attention advice advice_reason signed skew_source skew_place label predicted algorithm "
-    "class_name phrase mark kind subject advice_code skew_direction"
+    "class_name phrase mark kind subject advice_code skew_direction unit"
 ).split()
 _FORMULA = re.compile(r"'|\s*[=+@-]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
@@ -64,6 +64,7 @@ _ADDED |= {
     "passes",
     "provisional",
 }
+_ADDED |= {"unit", "of_possible", "of_possible_low", "of_possible_high", "of_possible_n"}
 
 
 def shaped(name: str, rows: Any) -> pd.DataFrame:
@@ -82,7 +83,17 @@ def shaped(name: str, rows: Any) -> pd.DataFrame:
             "provisional",
         ):
             table[column] = table[column].isin([True, "True"])
-        elif column in ("n", "undefined", "top_k", "gain_n", "kept_n", "seeds", "removed_n", "inserted_n"):
+        elif column in (
+            "n",
+            "undefined",
+            "top_k",
+            "gain_n",
+            "kept_n",
+            "of_possible_n",
+            "seeds",
+            "removed_n",
+            "inserted_n",
+        ):
             table[column] = pd.to_numeric(table[column]).fillna(0).astype(int)
         elif column in ("js_base", "seed"):  # e is a base, and others' runs may have names
             numeric = table[column].astype(str).str.fullmatch(r"-?\d+").all()

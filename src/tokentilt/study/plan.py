@@ -12,7 +12,7 @@ from urllib.parse import urlparse
 import pydantic
 
 from tokentilt import methods
-from tokentilt.config.datasets import Table
+from tokentilt.config.datasets import Corpus, Table
 from tokentilt.config.fields import Download
 from tokentilt.config.models import BiLSTM, Function, Transformer
 from tokentilt.config.reliance import FINDERS
@@ -38,7 +38,10 @@ class Plan:
         self.digests = digests or {}
         self.study = study = Study.parse(config, context=self.file.parent)
         self.methods = methods.resolve(study.methods, study.explain.target, self.file.parent)
-        self.method_keys = {name: methods.identity(method) for name, method in self.methods.items()}
+        self.unit = study.explain.chosen_unit
+        self.method_keys = {
+            name: methods.identity(method, self.unit) for name, method in self.methods.items()
+        }
         self.finders = self._finders()
         self._keys: dict[Any, str] = {}
         # Each dataset and model, with the entry of the study file that it comes from.
@@ -65,12 +68,18 @@ class Plan:
                     hint = suggest(wanted, getattr(self, section))
                     raise InputError(f"methods.{name}.{section}: '{wanted}' is not in this study; {hint}")
         self._check_targets()
+        self.study.analysis.check_unit(self.unit)
         training = [name for name, model in self.study.models.items() if model.train]
         for name, dataset in self.study.datasets.items():
             if training and isinstance(dataset, Table) and dataset.train is None:
                 raise InputError(
                     f"datasets.{name}.train: model '{training[0]}' needs training texts; add them, or set "
                     f"models.{training[0]}.train to false"
+                )
+            if self.unit == "passage" and (not isinstance(dataset, Corpus) or dataset.shortcut):
+                raise InputError(
+                    f"datasets.{name}: `explain.unit: passage` needs a table whose texts are lists, with no "
+                    "`shortcut`; choose another unit"
                 )
         if not self.cells:
             raise InputError("methods: none applies to a model that is explained; add one that does")
@@ -204,7 +213,10 @@ class Plan:
         spec = self.dataset(dataset)
         if dataset not in self._keys:
             probe = None if dataset in self.study.datasets else (spec.shuffle, REVISIONS["probe"])
-            self._keys[dataset] = digest(REVISIONS["data"], self.content(spec, "instances", "shuffle"), probe)
+            lists = ["passages"] * (self.unit == "passage")
+            self._keys[dataset] = digest(
+                REVISIONS["data"], self.content(spec, "instances", "shuffle"), probe, *lists
+            )
         return self._keys[dataset]
 
     def train_key(self, run: Run) -> str:
@@ -217,6 +229,16 @@ class Plan:
             self._keys[run] = digest(REVISIONS["train"], self.data_key(run.dataset), model, blind, run.seed)
         return self._keys[run]
 
+    @property
+    def _reading(self) -> str:
+        """How the models read the texts. For tokens it is the precision alone."""
+        explain = self.study.explain
+        return (
+            explain.precision
+            if self.unit == "token"
+            else digest(explain.precision, self.unit, explain.windows)
+        )
+
     def scores_key(self, cell: Cell) -> str:
         """What decides each text's scores, however many texts there are."""
         method, explain = self.methods[cell.method], self.study.explain
@@ -224,7 +246,7 @@ class Plan:
             self.train_key(cell.run),
             self.data_key(cell.dataset),
             self.method_keys[cell.method],
-            explain.precision,
+            self._reading,
             method.sampling and explain.stability,
         )
 
@@ -238,8 +260,8 @@ class Plan:
     def reference_key(self, run: Run) -> str:
         probed, count = self.referenced(run)
         explain, data = self.study.explain, self.data_key(probed.dataset)
-        method = methods.identity(reference_method(explain.target))
-        scores = scores_key(self.train_key(run), data, method, explain.precision, 0)
+        method = methods.identity(reference_method(explain.target, self.unit))
+        scores = scores_key(self.train_key(run), data, method, self._reading, 0)
         return digest(REVISIONS["examine"], scores, probed, count)
 
     def reliance_key(self, run: Run) -> str:

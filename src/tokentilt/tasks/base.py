@@ -33,6 +33,7 @@ class Task(ABC):
     classes: list[str]
     head: Head  # how logits become outputs
     can_mask = True  # whether a token can be hidden in its place, and not only deleted
+    deletes_from_string = False  # whether deleting ids gives the very string that a user would be left with
     can_pad = True  # whether rows of different lengths can share a batch
     can_batch = True  # whether a row's logits are the same whatever shares its batch
     batches_at_once = 1  # how many are evaluated before their answers are fetched and kept

@@ -64,7 +64,8 @@ class SequenceClassification(NeuralTask):
     def encode(self, texts: Sequence[Text]) -> list[Tokens]:
         if self._fixed is not None:
             require_pairs(texts)
-        return self.encoder.encode(texts, self._fixed)
+        # A pair is cut as its tokenizer cuts it, so a long fixed text loses tokens too.
+        return [tokens.fixing(self._fixed) for tokens in self.encoder.encode(texts)]
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | (

@@ -26,6 +26,7 @@ class Function(Task):
     """
 
     can_mask = False
+    deletes_from_string = True
     pad_id = NOTHING
 
     def __init__(
@@ -54,7 +55,7 @@ class Function(Task):
         return {"task": "function", "head": self.head, "max_length": self._max_length, **fixed}
 
     def inputs(self, block: Block) -> Iterable[bytes]:
-        return (json.dumps(self._words.decode(row)).encode() for row in block[0].tolist())
+        return (json.dumps(self._words.decode(row)).encode() for row in block[0])
 
     def block_of(self, model_input: bytes) -> Block:
         text = json.loads(model_input)
@@ -62,7 +63,7 @@ class Function(Task):
         return tokens.ids[None], tokens.type_ids
 
     def evaluate(self, batches: Iterable[Sequence[Block]]) -> np.ndarray:
-        inputs = [self._words.decode(row) for batch in batches for ids, _ in batch for row in ids.tolist()]
+        inputs = [self._words.decode(row) for batch in batches for ids, _ in batch for row in ids]
         outputs = self._checked(self._call(inputs), inputs)
         return outputs if self._score else logit(outputs.clip(_TINY, 1 - _TINY))
 

@@ -201,13 +201,19 @@ class NeuralTask(Task):
         return embeddings.output_of(block, lambda: self.run(None, batch))
 
     def with_tail(
-        self, embedded: Tensor | None, batch: Batch, layer: str, dropped: int, tail: tuple[Tensor, Tensor]
+        self,
+        embedded: Tensor | None,
+        batch: Batch,
+        layer: str,
+        dropped: int,
+        tail: tuple[Tensor, Tensor],
+        limit: int | None = None,
     ) -> tuple[Tensor | None, Batch]:
-        """The rows with the ids and type ids of `tail` in place of their last `dropped` tokens."""
-        longer = batch.with_tail(dropped, *tail)
+        """`Batch.with_tail` for the ids and type ids of `tail`, and the embeddings that go with it."""
+        longer = batch.with_tail(dropped, *tail, limit)
         if embedded is None:
             return None, longer
-        own, width = self.embed(longer, layer), batch.ids.shape[1] - dropped
+        own, width = self.embed(longer, layer), longer.ids.shape[1] - len(tail[0])
         kept = torch.arange(width, device=self.device) < (batch.lengths - dropped)[:, None]
         start = torch.where(kept[..., None], embedded[:, :width], own[:, :width])
         return torch.cat([start, own[:, width:]], 1), longer

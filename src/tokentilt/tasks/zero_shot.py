@@ -21,7 +21,10 @@ _SLOT = re.compile(r"\{(?:label|0)?\}")
 
 
 class ZeroShot(NeuralTask):
-    """A text's tokens end in the hypothesis with its slot unfilled. Each class's pass puts its own there."""
+    """A text's tokens end in the hypothesis with its slot unfilled. Each class's pass puts its own there.
+
+    They hold as much of the text as the shortest hypothesis leaves room for. A longer one cuts it further.
+    """
 
     def __init__(
         self,
@@ -42,7 +45,7 @@ class ZeroShot(NeuralTask):
         self._entailment = _entailment(self.config)
         self._unfilled = len(self._tail(hypothesis))
         tails = [self._tail(name.join(_SLOT.split(hypothesis))) for name in classes]
-        self._reserved = max(0, max(map(len, tails)) - self._unfilled)
+        self._reserved = min(map(len, tails)) - self._unfilled
         self._tails = [
             (to_device(tail.ids, self.device), to_device(tail.type_ids, self.device)) for tail in tails
         ]
@@ -86,11 +89,19 @@ class ZeroShot(NeuralTask):
             return PASS_FOR_EACH_CLASS
         return super().lacks(need)
 
+    def embed(self, batch: Batch, layer: str = "word") -> Tensor:
+        """The unfilled hypothesis may reach past the model's last position. No pass reads that part."""
+        limit = self.encoder.max_length
+        mask = None if batch.mask is None else batch.mask[:, :limit]
+        embedded = super().embed(Batch(batch.ids[:, :limit], batch.type_ids[:, :limit], mask), layer)
+        return torch.nn.functional.pad(embedded, (0, 0, 0, batch.ids.shape[1] - embedded.shape[1]))
+
     def reference(self, text: Tokens) -> Tensor:
         batch = self.batch([text])
 
         def plain(tail: tuple[Tensor, Tensor]) -> Tensor:
-            return checked_logits(self.run_plain(batch.with_tail(self._unfilled, *tail)), self.plain)
+            asked = batch.with_tail(self._unfilled, *tail, self.encoder.max_length)
+            return checked_logits(self.run_plain(asked), self.plain)
 
         return self._per_class(plain)[0]
 
@@ -98,9 +109,8 @@ class ZeroShot(NeuralTask):
         self, embedded: Tensor | None, batch: Batch, layer: str = "word", module: Any = None
     ) -> Tensor:
         def routed(tail: tuple[Tensor, Tensor]) -> Tensor:
-            return logits_of(
-                self.run(*self.with_tail(embedded, batch, layer, self._unfilled, tail), layer, module)
-            )
+            asked = self.with_tail(embedded, batch, layer, self._unfilled, tail, self.encoder.max_length)
+            return logits_of(self.run(*asked, layer, module))
 
         return self._per_class(routed)
 

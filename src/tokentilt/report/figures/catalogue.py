@@ -13,13 +13,14 @@ from tokentilt.analysis.resampling import LEVEL
 from tokentilt.analysis.skew import Place
 from tokentilt.analysis.verdicts import FEWEST_PICKS
 from tokentilt.core.roles import Roles
+from tokentilt.core.units import worded
 from tokentilt.report.cells import FAILED
 from tokentilt.report.figures.canvas import Picture
 from tokentilt.report.figures.cost import faithfulness_and_cost
 from tokentilt.report.figures.grid import grid
 from tokentilt.report.figures.strips import Strip, strips
 from tokentilt.report.glossary import GAIN_INTERVAL
-from tokentilt.report.naming import run_title
+from tokentilt.report.naming import run_title, unit_name
 from tokentilt.report.summary import Summary
 from tokentilt.store.results import Tables
 
@@ -29,7 +30,7 @@ PLACE_AXES = {
     "sentence": "position of the sentence",
     "segment": "text of the pair",
 }
-WORD_AXES = {"word_class": "kind of word", "lexical": "word"}
+WORD_AXES = {"word_class": "kind of word", "lexical": "word", "length": "length within the text"}
 _AXES = PLACE_AXES | WORD_AXES
 _ENDS = {"first_token": "first", "last_token": "last"}
 _FEW_WORDS, _WORDS = 20, 6  # of a large vocabulary, those furthest above chance are drawn
@@ -80,6 +81,7 @@ def _faithfulness(summary: Summary) -> Iterator[Picture]:
             ("share of the best gain", (FLOOR, SURELY_KEEPS)) if column == "kept" else ("gain", ())
         )
         reading = _GAIN_READING.format(measure=_SHARES if bars else "Each is on the method's own texts.")
+        reading = worded(reading, summary.unit)
         draw = partial(faithfulness_and_cost, points, measure, bars)
         title = f"{summary.title}: faithfulness and cost"
         yield Picture("faithfulness", (summary.dataset, summary.model), title, reading, draw)
@@ -90,7 +92,7 @@ def _from_one(categories: pd.Series) -> pd.Series:
     return categories.map(lambda name: str(int(name) + 1) if name.isdigit() else name)
 
 
-def _bars(rows: pd.DataFrame, axis: str, ends: bool) -> pd.DataFrame:
+def _bars(rows: pd.DataFrame, axis: str, ends: bool, unit: str) -> pd.DataFrame:
     """One method's rows along an axis, between those of the first and last token if `ends`."""
     rows = rows.assign(stored=rows["category"])
     bars = rows[rows["axis"] == axis]
@@ -101,8 +103,8 @@ def _bars(rows: pd.DataFrame, axis: str, ends: bool) -> pd.DataFrame:
     first, last = (rows[(rows["axis"] == end) & (rows["category"] == name)] for end, name in _ENDS.items())
     if axis == "third":
         first, bars, last = (
-            part.assign(category=part["category"] + unit)
-            for part, unit in ((first, " token"), (bars, " third"), (last, " token"))
+            part.assign(category=part["category"] + " " + name)
+            for part, name in ((first, unit), (bars, "third"), (last, unit))
         )
     return pd.concat([first, bars, last])
 
@@ -113,23 +115,24 @@ def _favourite_words(bars: pd.DataFrame, picks: int) -> pd.DataFrame:
     return often.head(_WORDS).drop(columns=["chance_low", "chance_high"])
 
 
-def _with_blame(bars: pd.DataFrame, row: dict[str, Any]) -> pd.DataFrame:
+def _with_blame(bars: pd.DataFrame, row: dict[str, Any], unit: str) -> pd.DataFrame:
     """Mark the place that the advice cites, by the very count of texts that it cites."""
-    places = [str(Place(*place)) for place in zip(bars["axis"], bars["stored"], strict=True)]
-    cited = (np.array(places) == row["skew_place"]) & (bars["n"] == row["own_skew_n"])
+    cited = (np.array(_named_places(bars, unit)) == row["skew_place"]) & (bars["n"] == row["own_skew_n"])
     return bars.assign(blamed=cited & (row["advice_code"] == Code.OWN_SKEW))
 
 
-def _places(shown: dict[str, Strip]) -> dict[str, set[str]]:
-    return {
-        method: {str(Place(*place)) for place in zip(strip.bars["axis"], strip.bars["stored"], strict=True)}
-        for method, strip in shown.items()
-    }
+def _named_places(bars: pd.DataFrame, unit: str) -> list[str]:
+    return [str(Place(axis, stored, unit)) for axis, stored in zip(bars["axis"], bars["stored"], strict=True)]
+
+
+def _places(shown: dict[str, Strip], unit: str) -> dict[str, set[str]]:
+    return {method: set(_named_places(strip.bars, unit)) for method, strip in shown.items()}
 
 
 class _Catalogue:
     def __init__(self, result: Tables, runs: list[Summary]) -> None:
         self.result, self.roles = result, Roles.of(result.about)
+        self.unit = unit_name(result.about)
         self.top_k = result.about["analysis"]["top_k"][0]
         self.cards = {(one.dataset, one.model): {row["method"]: row for row in one.methods} for one in runs}
         bias = result.bias
@@ -140,12 +143,12 @@ class _Catalogue:
         """Each method, its name as it is drawn, and its rows, in the order of the advice."""
         dataset, model = part.iloc[0][["dataset", "model"]]
         groups = dict(list(part.groupby("method")))
-        for method, row in self.cards[self.roles.probes.get(dataset, dataset), model].items():
+        for method, row in self.cards[self.roles.source_of(dataset), model].items():
             if method in groups:
                 yield method, method + FAILED * bool(row["failed_checks"]), groups[method]
 
     def _picks(self, dataset: str, model: str, subset: str) -> str:
-        picks = "top token" if self.top_k == 1 else f"top {self.top_k} tokens"
+        picks = f"top {self.unit}" if self.top_k == 1 else f"top {self.top_k} {self.unit}s"
         of_class = "" if subset == "all" else f", class {subset}"
         return f"{self._title(dataset, model)}{of_class}: each method's {picks}"
 
@@ -176,7 +179,7 @@ class _Catalogue:
                     continue
                 shown = {}
                 for method, name, rows in self._by_method(part):
-                    test, bars = tests.get((*key, method)), _bars(rows, axis, ends=axis == "position")
+                    test, bars = tests.get((*key, method)), _bars(rows, axis, axis == "position", self.unit)
                     if axis == "lexical" and len(bars) > _FEW_WORDS:
                         bars = _favourite_words(bars, test["n"] * self.top_k)
                     if len(bars):
@@ -184,10 +187,12 @@ class _Catalogue:
                         shown[method] = Strip(name, test["n"], note, bars)
                 title = f"{self._picks(dataset, model, subset)}, by {_AXES[axis]}"
                 ends = any(strip.bars["axis"].isin(_ENDS).any() for strip in shown.values())
-                across = _AXES[axis] + (", and its first and last token" if ends else "")
+                across = _AXES[axis] + (f", and its first and last {self.unit}" if ends else "")
                 draw = partial(strips, [*shown.values()], "share of picks", across)
                 if shown:
-                    yield Picture("distribution", key, title, _DISTRIBUTION_READING, draw, _places(shown))
+                    yield Picture(
+                        "distribution", key, title, _DISTRIBUTION_READING, draw, _places(shown, self.unit)
+                    )
 
     def leans(self) -> Iterator[Picture]:
         """By thirds and ends; and by place, by sentence or by class where a method's skew shows there."""
@@ -197,19 +202,21 @@ class _Catalogue:
         news = self._news().groupby(_KEYS)["method"].agg(set).to_dict()
         for (dataset, model, subset), part in table.groupby(["dataset", "model", "subset"], sort=False):
             probed = self.roles.probe_of(dataset) in set(table.loc[table["model"] == model, "dataset"])
-            card = self.cards[self.roles.probes.get(dataset, dataset), model]
+            card = self.cards[self.roles.source_of(dataset), model]
             leans = self.result.findings.query("kind == 'position' and model == @model")
-            leaning = set(leans.loc[leans["dataset"] == self.roles.probes.get(dataset, dataset), "subject"])
+            leaning = set(leans.loc[leans["dataset"] == self.roles.source_of(dataset), "subject"])
             for axis in ("sentence", "third", "position"):
                 tested = "position" if axis == "third" else axis
                 skewed = news.get((dataset, model, tested, subset), set())
                 shown = {
-                    method: Strip(name, bars["n"].max(), "", _with_blame(bars, card[method]))
+                    method: Strip(name, bars["n"].max(), "", _with_blame(bars, card[method], self.unit))
                     for method, name, rows in self._by_method(part)
-                    if len(bars := _bars(rows, axis, ends=axis == "third"))
+                    if len(bars := _bars(rows, axis, axis == "third", self.unit))
                     and (subset == "all" or method in skewed)
                 }
-                is_cited = subset == "all" and any(leaning & places for places in _places(shown).values())
+                is_cited = subset == "all" and any(
+                    leaning & places for places in _places(shown, self.unit).values()
+                )
                 if shown and (skewed or is_cited or ((axis, subset) == ("third", "all") and not probed)):
                     title = (
                         f"{self._picks(dataset, model, subset)} and the model's own lean, by {_AXES[axis]}"
@@ -217,7 +224,7 @@ class _Catalogue:
                     labels = ("share of picks", _AXES[axis], "its interval")
                     draw = partial(strips, [*shown.values()], *labels)
                     key = (dataset, model, axis, subset)
-                    yield Picture("lean", key, title, _LEAN_READING, draw, _places(shown))
+                    yield Picture("lean", key, title, _LEAN_READING, draw, _places(shown, self.unit))
 
     def cues(self) -> Iterator[Picture]:
         table = self.result.cues.rename(columns={"value": "share", "ci_low": "low", "ci_high": "high"})
@@ -225,7 +232,7 @@ class _Catalogue:
         reading = f"A method that finds the cue wherever it stands has full bars throughout. {_FAILED_NOTE}"
         for key, part in table.groupby(["dataset", "model"]):
             shown = [Strip(name, rows["n"].sum(), "", rows) for _, name, rows in self._by_method(part)]
-            title = f"{self._title(*key)}: how often the top token is the planted cue, by its position"
+            title = f"{self._title(*key)}: how often the top {self.unit} is the planted cue, by its position"
             draw = partial(strips, shown, "share of cues found", "position of the cue", "95% interval")
             yield Picture("cues", key, title, reading, draw)
 
@@ -233,7 +240,7 @@ class _Catalogue:
         table = self.result.agreement.dropna(subset="value")
         table = table[(table["measure"] == "kendall_tau") & ~table["dataset"].isin(self.roles.probes)]
         reading = (
-            "Kendall tau is 1 for the same ranking of a text's tokens, and 0 by chance; n counts the "
+            f"Kendall tau is 1 for the same ranking of a text's {self.unit}s, and 0 by chance; n counts the "
             "explanations compared. Grey: methods that are kin, the control, and a method against its own "
             f"second run. {_FAILED_NOTE} {CAVEAT}"
         )

@@ -7,10 +7,14 @@ import pyarrow as pa
 
 from tokentilt.core.cells import Cell, Run
 from tokentilt.core.texts import Design, Text
+from tokentilt.datasets.shuffle import design_by_unit
 from tokentilt.datasets.splits import Splits, sample_size
 from tokentilt.engine.core import Engine
+from tokentilt.engine.units import by_unit
+from tokentilt.methods.best import BEST, best_ranking
 from tokentilt.methods.reference import REFERENCE, reference_method
 from tokentilt.run.evidence import Evidence, reference_evidence
+from tokentilt.run.lengths import check_lengths
 from tokentilt.run.runner import Runner
 from tokentilt.store import attributions, evidence, layout, parquet
 from tokentilt.store.files import read_record
@@ -26,7 +30,8 @@ _PART = "part.parquet"
 def texts_of(job: Job, dataset: str = "dataset") -> tuple[list[Text], Design]:
     """The test texts in sampling order, labelled by the model's classes."""
     splits = Splits.load(job.input(dataset), only=["test"])
-    return opening.relabel(splits.test, read_record(job.input("model"))["class_order"]), splits.design
+    texts = opening.relabel(splits.test, read_record(job.input("model"))["class_order"])
+    return texts, design_by_unit(splits.design, job.plan.unit)
 
 
 def attribute(job: Job) -> None:
@@ -43,6 +48,8 @@ def attribute(job: Job) -> None:
     folders = {one.method: job.keyed_work(layout.SHARDS, one, plan.scores_key(one)) for one in cells}
     runner = Runner(_engine(job), texts, chosen, cell.run, design, plan.study.explain.stability, folders)
     counts = {other.method: sample_size(texts, plan.instances(other)) for other in cells}
+    if runner.shards[cell.method].done < counts[cell.method]:
+        check_lengths(runner.engine, texts[: max(counts.values())], chosen, job.progress.note)
     runner.extend(counts, job.progress)
     rows, record = runner.rows(cell.method, counts[cell.method])
     parquet.write(job.output, rows, {**record, "key": job.step.key, "weights": job.weights})
@@ -63,18 +70,33 @@ def faithfulness(job: Job) -> None:
         tables.append(tests.of(name, count))
         job.progress("methods", len(tables), len(names))
     tables += [tests.of_model(texts[: analysis.faithfulness.instances]), _reference(job, run)]
+    if plan.unit != "token":
+        tables.append(_best_rankings(job, texts[: min(count, plan.referenced(run)[1])]))
     parquet.write(job.output, evidence.joined(tables), {"key": job.step.key})
+
+
+def _best_rankings(job: Job, texts: list[Text]) -> pa.Table:
+    plan, run = job.plan, job.step.subject
+    folder = job.keyed_work(
+        layout.BEST_RANKINGS, run, plan.reference_key(run), tests_key(plan.study.analysis)
+    )
+    method = best_ranking(plan.study.explain.target, plan.study.analysis)
+    runner = Runner(_engine(job), texts, {BEST: method}, run, folders={BEST: folder / "scores"})
+    runner.extend({BEST: len(texts)}, job.progress)
+    tests = Evidence(runner, plan.study.analysis, {BEST: folder / _PART})
+    tests.extend(BEST, len(texts), attributions.to_frame([runner.rows(BEST, len(texts))[0]]))
+    return tests.of(BEST, len(texts))
 
 
 def _reference(job: Job, run: Run) -> pa.Table:
     folder = job.keyed_work(layout.REFERENCE, run, job.plan.reference_key(run))
     texts, _ = texts_of(job, "probe" if job.inputs["probe"] else "dataset")
     probed, count = job.plan.referenced(run)
-    method, count = reference_method(job.plan.study.explain.target), sample_size(texts, count)
+    method, count = reference_method(job.plan.study.explain.target, job.plan.unit), sample_size(texts, count)
     runner = Runner(_engine(job), texts, {REFERENCE: method}, probed, folders={REFERENCE: folder})
     runner.extend({REFERENCE: count}, job.progress)
     return reference_evidence(runner, count)
 
 
 def _engine(job: Job) -> Callable[[], Engine]:
-    return lambda: opening.open_model(job).engine
+    return lambda: by_unit(opening.open_model(job).engine, job.plan.unit, job.plan.study.explain.windows)

@@ -39,7 +39,7 @@ def prepare(job: Job) -> None:
     plan, dataset = job.plan, job.step.subject
     spec = plan.dataset(dataset)
     try:
-        splits = build(spec, plan.locate)
+        splits = build(spec, plan.locate, lists=plan.unit == "passage")
     except InputError as error:
         raise InputError(f"datasets.{plan.datasets[dataset]}: {error}") from None
     if not splits.classes and any(method.target == "gold" for method in plan.methods.values()):

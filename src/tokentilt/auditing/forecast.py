@@ -1,0 +1,56 @@
+"""Whether an audit by token can judge its methods in time, and how long one by sentence would take."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from tokentilt.auditing.rounds import FOR_THE_REST, PRECISE
+from tokentilt.auditing.state import NATURAL, AuditState
+from tokentilt.core.progress import duration
+from tokentilt.engine.core import Engine
+from tokentilt.engine.units import by_unit
+from tokentilt.methods.base import Method
+from tokentilt.models.tokens import Tokens
+from tokentilt.run import deletion
+from tokentilt.run.clock import USUAL
+
+
+def seconds_to_judge(
+    engine: Engine, texts: Sequence[Tokens], methods: Mapping[str, Method], rate: float
+) -> dict[str, float]:
+    """For each method: its comparison, and as much again for its probe. `rate` is a token's seconds."""
+
+    def tokens(method: Method, text: Tokens) -> float:
+        return (method.passes(text.size) + deletion.PASSES) * (text.token_count - engine.task.free_tokens)
+
+    return {
+        name: 2 * rate * sum(tokens(method, text) for text in texts[:PRECISE]) / (1 - FOR_THE_REST)
+        for name, method in methods.items()
+    }
+
+
+def warning(state: AuditState) -> str:
+    engine, clock = state.runners[NATURAL].engine, state.clock
+    if not state.suits_sentences:
+        return ""
+    by_sentence = by_unit(engine, "sentence", None).encode(state.texts[:PRECISE])
+    needed, needed_by_sentence = (
+        seconds_to_judge(engine, texts, state.methods, clock.rates[USUAL])
+        for texts in (engine.encode(state.texts[:PRECISE]), by_sentence)
+    )
+    if not (late := _beyond(needed, clock.budget)):
+        return ""
+    minutes = math.ceil(sum(needed_by_sentence.values()) / 60)
+    return (
+        "These texts are long. By token, judging all methods would take about "
+        f"{duration(sum(needed.values()))}, so {duration(clock.budget)} will probably not do for "
+        f"{', '.join(late)}. By sentence it would take about {minutes} min. For that, stop now, and add "
+        f"--unit sentence --minutes {minutes}."
+    )
+
+
+def _beyond(seconds: Mapping[str, float], budget: float) -> list[str]:
+    """The methods whose comparison no longer fits, if the cheapest go first."""
+    names = sorted(seconds, key=lambda name: seconds[name])
+    return [
+        name for rank, name in enumerate(names, 1) if sum(seconds[one] for one in names[:rank]) / 2 > budget
+    ]

@@ -1,0 +1,48 @@
+"""What a text may be explained by, and where each such unit lies in it."""
+
+import re
+from typing import Literal
+
+import numpy as np
+
+from tokentilt.core.texts import Text, word_spans
+
+Unit = Literal["token", "word", "sentence", "paragraph", "passage"]
+LARGE = ("sentence", "paragraph", "passage")  # the units that are deleted by default, and not masked
+FEW = 10  # units of a text, up to which all their subsets can be evaluated
+BLANK_LINE = "\n\n"
+
+# Texts that were taken from web pages often keep their line breaks as tags.
+_PARAGRAPH_BREAK = re.compile(r"(?:(?:\r\n|\n|\r(?!\n)|<br ?/?>)[^\S\r\n]*){2,}|\u2029", re.IGNORECASE)
+
+
+def unit_spans(text: Text, segment: int, unit: Unit) -> np.ndarray:
+    """The start and end of each unit [units, 2]. Only white space lies between and around them."""
+    string = text.segments[segment]
+    if unit == "word":
+        return np.array(word_spans(string, ()), dtype=np.int64).reshape(-1, 2)
+    passages, sentences = (text.passages, text.sentences) if segment == 0 else (None, None)
+    if unit == "sentence":
+        starts = [*(sentences or _sentence_starts(string)), *(passages or ())]
+    elif unit == "passage" and passages:
+        starts = list(passages)
+    else:
+        starts = [match.end() for match in _PARAGRAPH_BREAK.finditer(string)]
+    bounds = sorted({0, *starts})
+    spans = []
+    for start, stop in zip(bounds, [*bounds[1:], len(string)], strict=True):
+        if part := string[start:stop].rstrip():
+            spans.append((start + len(part) - len(part.lstrip()), start + len(part)))
+    return np.array(spans, dtype=np.int64).reshape(-1, 2)
+
+
+def _sentence_starts(string: str) -> list[int]:
+    """sentencex knows the sentence marks of all scripts. The language only sets its list of abbreviations."""
+    from sentencex import get_sentence_boundaries
+
+    return [sentence["start_index"] for sentence in get_sentence_boundaries("en", string)]
+
+
+def worded(sentence: str, unit: str) -> str:
+    """One of our own sentences about tokens, said of another unit. It must hold no text of a user's."""
+    return sentence.replace("token", unit)

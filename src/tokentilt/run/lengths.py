@@ -1,0 +1,71 @@
+"""What the lengths of the texts mean for a run. It is told, or refused, before any long work."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean, median
+from typing import NamedTuple
+
+from tokentilt.core.errors import InputError
+from tokentilt.core.progress import Show
+from tokentilt.core.texts import Text
+from tokentilt.core.units import LARGE, Unit
+from tokentilt.engine.core import Engine
+from tokentilt.engine.units import by_unit
+from tokentilt.methods.base import Method
+
+_AT_ONCE = 256  # texts
+_ASCENDING: tuple[Unit, ...] = ("token", "word", "sentence", "paragraph")
+
+
+class Length(NamedTuple):
+    text: Text
+    units: int  # that the model reads
+    unread: float  # the share of the text's tokens that lie past the model's limit
+
+
+def lengths(engine: Engine, texts: Sequence[Text]) -> Iterator[Length]:
+    for start in range(0, len(texts), _AT_ONCE):
+        for text in engine.encode(texts[start : start + _AT_ONCE]):
+            unread = text.unread / (text.unread + text.read) if text.truncated else 0
+            yield Length(text.source, int((~text.special).sum()), unread)
+
+
+def check_lengths(engine: Engine, texts: Sequence[Text], methods: Mapping[str, Method], note: Show) -> None:
+    measured, unit = list(lengths(engine, texts)), engine.unit
+    for name, method in methods.items():
+        longest = max(measured[: method.instances], key=lambda length: length.units)
+        if reason := method.why_too_long(longest.units):
+            raise InputError(
+                f"Text {longest.text.instance} has {longest.units:,} {unit}s, which is too many for {name}: "
+                f"{reason}. {_remedy(engine, longest.text, method)}"
+            )
+    if shares := [length.unread for length in measured if length.unread]:
+        note(_cut(engine, len(shares), len(measured), fmean(shares)))
+    if unit in LARGE and median(length.units for length in measured) < 2:
+        note(f"Most texts are a single {unit}, which leaves nothing to rank. Choose a smaller `unit`.")
+
+
+def _cut(engine: Engine, cut: int, total: int, share: float) -> str:
+    settings = engine.settings()
+    limit = f"longer than the {settings['max_length']:,} tokens that the model reads"
+    texts = "The text" if total == 1 else f"{cut:,} of {total:,} texts"
+    unread = f"{share:.0%} of it" if cut == 1 else f"on average {share:.0%} of such a text"
+    if "windows" in settings:
+        return (
+            f"{texts} {'has' if cut == 1 else 'have'} a {engine.unit} that is {limit}, so {unread} goes "
+            "unread. Windows of a smaller `unit` read it all."
+        )
+    return (
+        f"{texts} {'is' if cut == 1 else 'are'} {limit}, so {unread} goes unread. "
+        "--windows mean (`windows` in a study or in Python) reads it all."
+    )
+
+
+def _remedy(engine: Engine, text: Text, method: Method) -> str:
+    larger = _ASCENDING[_ASCENDING.index(engine.unit) + 1 :] if engine.unit in _ASCENDING else ()
+    for unit in larger:
+        (length,) = lengths(by_unit(engine, unit, engine.settings().get("windows")), [text])
+        if length.units > 1 and not method.why_too_long(length.units):
+            return (
+                f"With --unit {unit} (`unit` in a study or in Python) it has {length.units:,}, which will do."
+            )
+    return "Choose another method, such as lasso, or give the text as a list of fewer passages."
