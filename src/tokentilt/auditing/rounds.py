@@ -19,13 +19,15 @@ from tokentilt.analysis.verdicts import BIASED, INCONCLUSIVE
 from tokentilt.auditing.standings import Standings
 from tokentilt.auditing.state import NATURAL, SHUFFLED, TESTED, AuditState
 from tokentilt.core.progress import duration, say
+from tokentilt.core.units import LARGE
 from tokentilt.methods.base import algorithm
 from tokentilt.methods.reference import REFERENCE
 from tokentilt.store.results import Tables
 
 PRECISE = 16  # texts before a method is advised, or passed over for a cheaper one
 ROUNDS = (8, PRECISE, 24, 32, 48, 64, TESTED)
-PROBES = (40, 64, 96, 128, 192, 256, 384, 512)  # the first usually settles the test of bias
+# The first usually settles the test of bias. Large units are few, and then it can take the third.
+PROBES = (40, 64, 96, 128, 192, 256, 384, 512)
 FOR_THE_REST = 0.13  # of the budget: for starting, the analysis and the report
 _LONGEST_ENTRY = 0.5  # of the budget: a method whose first round takes longer, and over a minute, sits out
 _SMALL = 0.02  # of the budget: what the control, or the probe of a beaten method, may take
@@ -65,9 +67,9 @@ class Rounds:
         self._first_round()
         while True:
             decision = self._compare()
-            if decision.advised:  # whose skew it is comes before the probes of other methods
+            if decision.advised:  # whether it has a skew, and whose it is, comes before other probes
                 self._first_probe(decision.advised)
-                self._refer(self.standings.tables(), decision.advised)
+                self._refer(self._settle_probe(decision.advised), decision.advised)
             self._probe()
             self._refer(self.standings.tables(), decision.advised)
             if not self._follow_up(self.standings.tables()):
@@ -106,7 +108,8 @@ class Rounds:
             running += [name for name, count in state.counts[NATURAL].items() if not count]
             contested = [name for name in running if self._contested(name, decision, running)]
             others = [name for name in state.methods if name in {*running, *self._controls} - {*contested}]
-            reserve = min(self._probe_seconds(decision.choice, PROBES[0]), 0.3 * self.budget)
+            probed = PROBES[2 if state.unit in LARGE else 0]
+            reserve = min(self._probe_seconds(decision.choice, probed), 0.3 * self.budget)
             if not self._next_round(NATURAL, ROUNDS, contested, others, reserve):
                 self._ended_by_time = any(self._may_get_more(name) for name in contested)
                 return decision
@@ -206,6 +209,20 @@ class Rounds:
     def _first_probe(self, advised: str) -> None:
         self.state.extend(SHUFFLED, advised, self._needed_probe(advised))
 
+    def _settle_probe(self, advised: str) -> Tables:
+        while self._extend_open_probe(tables := self.standings.tables(), advised):
+            pass
+        return tables
+
+    def _extend_open_probe(self, tables: Tables, name: str) -> bool:
+        """One more round, if the test of bias is still open and the time allows."""
+        count, card = self._next_count(SHUFFLED, name, PROBES), tables.scorecard
+        is_open = (card.loc[card["method"] == name, "position"] == INCONCLUSIVE).any()
+        if not (count and is_open and self._probe_seconds(name, count) <= self._left):
+            return False
+        self.state.extend(SHUFFLED, name, count)
+        return True
+
     def _needed_probe(self, name: str) -> int:
         """As many of the first round's texts as the time allows, and `PRECISE` whatever they cost."""
         left, most = self.state.clock.left(1 - FOR_THE_REST / 2), min(PROBES[0], len(self.state.texts))
@@ -242,10 +259,7 @@ class Rounds:
             if probed < min(PRECISE, state.most(name)):
                 self._first_probe(name)
                 return True
-            count = self._next_count(SHUFFLED, name, PROBES)
-            is_open = row["position"] == INCONCLUSIVE and self._probe_seconds(name, count or 0) <= self._left
-            if count and is_open:
-                state.extend(SHUFFLED, name, count)
+            if self._extend_open_probe(tables, name):
                 return True
         return False
 

@@ -173,10 +173,13 @@ class AuditState:
             if method == name:
                 self._progress(f"{task}, shuffled" if dataset == SHUFFLED else task, done, total)
 
-        tokens = self._tokens(dataset, name, runner.shards[name].done, count)
+        shards = runner.shards[name]
+        tokens, before = self._tokens(dataset, name, shards.done, count), shards.seconds
         # A plug-in may spend its time elsewhere than in the model.
         with self.clock.timing(name, tokens, typical=type(self._all[name]) in methods.METHODS.values()):
             runner.extend(dict.fromkeys([name, *runner.sharers(name)], count), progress)
+        if tokens:  # other methods may have left it answers, which its next texts will lack
+            self.clock.rates[name] = max(self.clock.rates[name], (shards.seconds - before) / tokens)
 
     # Outcome
 
