@@ -44,9 +44,10 @@ def asked_rows(model: Any, tokenizer: Any, texts: list[str], method: str) -> tup
     rows: dict[bytes, Any] = {}
     logits = Engine.logits
 
-    def recording(engine: Engine, blocks: Any) -> Any:
-        found = logits(engine, blocks)
-        for (ids, _), own in zip(blocks, found, strict=True):
+    def recording(engine: Engine, requests: Any) -> Any:
+        found = logits(engine, requests)
+        for request, own in zip(requests, found, strict=True):
+            ids = np.concatenate([ids for ids, _ in request.blocks()])
             rows.update({row.tobytes(): (row[row >= 0], z) for row, z in zip(ids, own, strict=True)})
         return found
 

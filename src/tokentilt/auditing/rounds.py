@@ -5,6 +5,7 @@ still running take the shuffle probe. Only steps that the advice cannot do witho
 """
 
 import math
+from bisect import bisect_right
 from collections.abc import Sequence
 from statistics import median
 from typing import Any
@@ -108,7 +109,8 @@ class Rounds:
             running += [name for name, count in state.counts[NATURAL].items() if not count]
             contested = [name for name in running if self._contested(name, decision, running)]
             others = [name for name in state.methods if name in {*running, *self._controls} - {*contested}]
-            probed = PROBES[2 if state.unit in LARGE else 0]
+            are_compared = all(state.counts[NATURAL][name] >= PRECISE for name in contested)
+            probed = PROBES[2 if state.unit in LARGE and are_compared else 0]
             reserve = min(self._probe_seconds(decision.choice, probed), 0.3 * self.budget)
             if not self._next_round(NATURAL, ROUNDS, contested, others, reserve):
                 self._ended_by_time = any(self._may_get_more(name) for name in contested)
@@ -194,12 +196,12 @@ class Rounds:
         """They come last, as they change no advice and reuse the subsets that the methods asked for."""
         state, until = self.state, self.state.clock.spent + _FOR_THE_BEST * self.budget
         compared = max((state.counts[NATURAL][name] for name in self._running()), default=0)
-        for count in range(1, min(compared, TESTED) + 1):
-            if state.seconds_for_best(count) > min(
-                until - state.clock.spent, state.clock.left(1 - FOR_THE_REST / 2)
-            ):
-                break
-            state.extend_best(count)
+        counts, done = range(1, min(compared, TESTED) + 1), 0
+        while True:
+            left = min(until - state.clock.spent, state.clock.left(1 - FOR_THE_REST / 2))
+            if (count := bisect_right(counts, left, key=state.seconds_for_best)) <= done:
+                return
+            state.extend_best(done := count)
 
     # Probing
 
@@ -309,7 +311,7 @@ class Rounds:
             sentences.append(f"For {', '.join(cheaper)} alone, --minutes {fewer} will do.")
         if self.state.suits_sentences:
             sentences.append("These texts are long, and --unit sentence is far quicker.")
-        elif (size := median(self.state.whole_sizes)) > 2 * _OPENING:
+        elif self.state.unit not in LARGE and (size := median(self.state.whole_sizes)) > 2 * _OPENING:
             sentences.append(
                 f"A typical text has {size:.0f} tokens; --max-length {_OPENING} is far quicker, but its "
                 "advice holds for the openings only."
