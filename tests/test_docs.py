@@ -9,6 +9,7 @@ import sys
 
 import additive
 import asking
+import chats
 import numpy as np
 import pandas as pd
 import pytest
@@ -60,6 +61,9 @@ def workplace(tmp_path_factory):
     tiny.save(folder / "my-model", id2label={0: "negative", 1: "positive"})
     for part in asking.language_model("t5"):  # a folder is preferred to a Hub id of the same name
         part.save_pretrained(folder / "google/flan-t5-small")
+    for part in chats.build("qwen2"):
+        part.save_pretrained(folder / "HuggingFaceTB/SmolLM2-135M-Instruct")
+    pd.DataFrame([chats.CASE] * 2).to_json(folder / "questions.jsonl", orient="records", lines=True)
     reviews = pd.DataFrame({"review": additive.texts(16), "mood": ["positive", "negative"] * 8})
     reviews.to_csv(folder / "reviews.csv", index=False)
     pd.DataFrame(tiny.PAIRS, columns=["first", "second"]).to_csv(folder / "pairs.csv", index=False)
@@ -82,7 +86,7 @@ def reduced(line):
     match words:
         case ["tokentilt", "init", folder]:
             return ["tokentilt", "init", f"{folder}-again"]
-        case ["tokentilt", "explain" | "audit" | "analyse" | "reliance", *_]:
+        case ["tokentilt", "explain" | "cite" | "audit" | "analyse" | "reliance", *_]:
             return words
         case ["python", "scripts/configuration_reference.py"]:
             return words

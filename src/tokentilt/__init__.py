@@ -1,4 +1,4 @@
-"""Find out whether you can trust the token explanations of a text classifier.
+"""Find out whether you can trust the explanations of a text model.
 
 The names in `__all__` are the public interface; every submodule is private. They load on first
 use, so that the command line and the workflow start without importing torch.
@@ -11,7 +11,7 @@ from tokentilt.core.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from tokentilt.analysis.words import by_word  # noqa: F401
-    from tokentilt.api import analyse, audit, explain, reliance  # noqa: F401
+    from tokentilt.api import analyse, audit, cite, explain, reliance  # noqa: F401
     from tokentilt.core.errors import InputError  # noqa: F401
     from tokentilt.methods.base import Method  # noqa: F401
     from tokentilt.report.highlights import show  # noqa: F401
@@ -24,6 +24,7 @@ _HOMES = {
     "analyse": "api",
     "audit": "api",
     "by_word": "analysis.words",
+    "cite": "api",
     "explain": "api",
     "load": "result",
     "reliance": "api",

@@ -1,4 +1,4 @@
-"""The entry points: explain, analyse, audit, which does both and more, and reliance."""
+"""The entry points: explain, cite, analyse, audit, which explains and analyses, and reliance."""
 
 import math
 import warnings
@@ -9,15 +9,21 @@ from typing import Any
 
 import pandas as pd
 
+from tokentilt.analysis.caveats import caveat_notes
 from tokentilt.analysis.reduction import analyse_rows
-from tokentilt.auditing.audit import AUDIT_METHODS, AUDIT_MINUTES, AuditOptions, run_audit
-from tokentilt.config.request import ModelRequest
+from tokentilt.auditing.audit import ANSWER_METHODS, AUDIT_METHODS, AUDIT_MINUTES, AuditOptions, run_audit
+from tokentilt.config.request import CitingRequest, ModelRequest
 from tokentilt.config.study import Analysis
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import Progress
+from tokentilt.core.slots import other_slots
+from tokentilt.methods import resolve
 from tokentilt.phrases.result import RelianceResult
 from tokentilt.phrases.search import SearchOptions, finders, search
+from tokentilt.report.citations import Citations
 from tokentilt.result import Result
+from tokentilt.run.citing import citation_rows
+from tokentilt.run.explaining import describe
 from tokentilt.run.inputs import prepare
 from tokentilt.run.lengths import check_lengths
 from tokentilt.run.resuming import resuming
@@ -47,8 +53,9 @@ def explain(
     list of passages. `methods` is a list of names, or a mapping of names to
     options; the default is the six of Kamp et al. `labels` are class names or numbers, and
     `target="gold"` explains them in place of the prediction; `target` may also name a class. `options`
-    concern the model, such as `classes`, `prompt` or `max_length`: docs/models.md lists them. A
-    `work_folder` keeps the finished work, and the same call goes on from it after an interruption.
+    concern the model, such as `classes`, `prompt` or `max_length`: docs/models.md lists them. With
+    `generate=True` or `answer`, a language model's answer is explained. A `work_folder` keeps the
+    finished work, and the same call goes on from it after an interruption.
 
         rows = tokentilt.explain("my-model", ["Lovely soup."], methods={"lime": {"samples": 200}})
     """
@@ -66,8 +73,53 @@ def explain(
         if record["skipped"]:
             warnings.warn(f"{name} skipped {record['skipped']} texts: too long, or no token.", stacklevel=2)
     rows = attributions.to_frame(table for table, _ in cells.values())
+    for note in caveat_notes(rows):
+        warnings.warn(note, stacklevel=2)
     rows.attrs["tokentilt"] = {"methods": records, "notes": progress.notes}
     return rows
+
+
+def cite(
+    model: Any,
+    texts: Any,
+    methods: Methods = None,
+    tokenizer: Any = None,
+    *,
+    seed: int = 0,
+    work_folder: str | Path | None = None,
+    **options: Any,
+) -> Citations:
+    """For each sentence of an answer, the sources that it rests on, each confirmed by removing it.
+
+    The sources are a text's passages if it is a list, and otherwise its sentences. The answer is the model's
+    own, unless `answer` names the key that holds one. `methods` is the one method that proposes sources, such
+    as an audit's `recommended`; the default is `lasso`. The other arguments are those of `explain`.
+
+        tokentilt.cite("my-llm", [{"ask": "Who?", "text": ["One.", "Two."]}], prompt="{text}\\n{ask}")
+    """
+    options = options | {"generate": options.get("generate") or not options.get("answer")}
+    request = CitingRequest.parse({**options, "model": model, "tokenizer": tokenizer, "seed": seed})
+    if len(choice := resolve("lasso" if methods is None else methods)) > 1:
+        raise InputError(
+            f"`cite` takes one method, and got {', '.join(choice)}. Choose one, as an audit advises."
+        )
+    with Progress(show_note=partial(warnings.warn, stacklevel=4)) as progress:
+        loaded, kept, chosen = prepare(request, texts, None, choice, "predicted", progress)
+        check_lengths(loaded.engine, kept, chosen, progress.note)
+        ((name, method),), rows = chosen.items(), list[dict[str, Any]]()
+        with resuming([loaded], work_folder):
+            for done, text in enumerate(kept):
+                progress("citing", done, len(kept))
+                rows += citation_rows(loaded.engine, text, name, method, seed)
+            progress("citing", len(kept), len(kept))
+        if not rows:
+            raise InputError("The tokenizer finds no token in these texts. Check the text column.")
+        table = pd.DataFrame(rows).astype({"id": "str", "caveat": "str"})
+        for note in caveat_notes(table):
+            progress.note(note)
+    table.attrs["tokentilt"] = {"citing": describe(loaded.engine, method), "notes": progress.notes}
+    slots = other_slots(request.prompt or "")
+    return Citations(table, {text.instance: [one for one in text.fields if one[0] in slots] for text in kept})
 
 
 def analyse(
@@ -114,9 +166,8 @@ def audit(
         }
     )
     with Progress() as progress:
-        prepared = prepare(
-            request, texts, labels, AUDIT_METHODS if methods is None else methods, target, progress
-        )
+        usual = ANSWER_METHODS if request.has_answers else AUDIT_METHODS
+        prepared = prepare(request, texts, labels, usual if methods is None else methods, target, progress)
         return Result._of(run_audit(prepared, amounts, progress, work_folder))
 
 
@@ -145,6 +196,7 @@ def reliance(
     request = ModelRequest.parse({**options, "model": model, "tokenizer": tokenizer, "seed": seed})
     if request.chosen_unit != "token":
         raise InputError("`reliance` tests words and phrases, and takes no `unit` or `windows`. Remove it.")
+    request.check_for_reliance()
     request = request.model_copy(update={"unit": "token"})  # also where the texts are lists
     amounts, choice = SearchOptions.parse({"candidates": candidates, "minutes": minutes}), finders(method)
     texts = list(texts) if isinstance(texts, Iterator) else texts  # each model reads them

@@ -124,7 +124,9 @@ def test_a_plug_in_works_on_sentences_unchanged():
 def test_every_method_scores_every_unit_whatever_shares_its_batch(options):
     named, _ = classifier("bert", positions=16 if "windows" in options else 64)
     texts = ["Good soup. Bad cat!", "Fine."] if "unit" in options else [TEXT, "Fine."]
-    chosen = {name: {} for name in METHODS} | {"near": {"method": "lime", "kernel": "embedding"}}
+    chosen = {name: {} for name in METHODS if name != "word_overlap"} | {
+        "near": {"method": "lime", "kernel": "embedding"}
+    }
     together = by_sentence(named, chosen, texts, **options)
     apart = by_sentence(named, chosen, texts[::-1], batch_tokens=1, **options)
     for name in chosen:

@@ -21,7 +21,7 @@ SMALL = {"lime": {"samples": 60}, "kernel_shap": {"samples": 60}, "partition_sha
 SMALL |= {name: {"steps": 8} for name in ("int_grad", "int_grad_x_input")}
 SMALL |= {name: {"samples": 3} for name in ("deep_shap", "smooth_grad")}
 # It takes short texts only, and tests/engine/test_scores_by_unit.py holds it to the same.
-ALL = {name: SMALL.get(name, {}) for name in METHODS if name != "exact_shap"}
+ALL = {name: SMALL.get(name, {}) for name in METHODS if name not in ("exact_shap", "word_overlap")}
 
 
 @pytest.mark.filterwarnings("ignore:.*is left out")

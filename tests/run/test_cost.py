@@ -10,7 +10,7 @@ import sys
 import tiny, tokentilt
 from tokentilt.run import explaining
 
-timed = explaining._run
+timed = explaining.run_method
 
 def watched(engine, name, *arguments, **options):
     before = set(sys.modules)
@@ -18,7 +18,7 @@ def watched(engine, name, *arguments, **options):
     print(name, *sorted({"captum", "lime", "shap"} & set(sys.modules) - before))
     return scores
 
-explaining._run = watched
+explaining.run_method = watched
 model, tokenizer = tiny.build("bert")
 tokentilt.explain(model, ["the soup was good"], ["vanilla_grad", "lime", "quick_shap"], tokenizer)
 """

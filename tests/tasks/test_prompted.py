@@ -9,13 +9,14 @@ from tiny import TEXTS, assert_close, scores
 
 import tokentilt
 from tokentilt import InputError
+from tokentilt.config.request import Question
 from tokentilt.core.texts import Text
 from tokentilt.engine.core import Engine
 from tokentilt.tasks.causal import PromptedCausal
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model puts little probability")
 
-PROMPT = "the soup: good\nthe cat: bad\nit: {text}\nthen {the} type:"
+PROMPT = "the soup: good\nthe cat: bad\nit: {{text}}\nthen {the} type:"
 SHORT, BRANCHING = ["good", "bad"], ["good", "not good", "not bad at all", "a fine soup"]
 
 
@@ -53,7 +54,7 @@ def test_probability_occlusion_and_gradients_match_plain_loops(
     methods = {"occlusion": {}, **asking.GRADIENTS}
     rows = explain((model, tokenizer), TEXTS[:3], methods, classes=classes, target=classes[1])
 
-    whole = PROMPT.replace("{text}", TEXTS[0])
+    whole = PROMPT.replace("{{text}}", TEXTS[0])
     if chat := options.get("chat"):
         message = [{"role": "user", "content": whole}]
         whole = tokenizer.apply_chat_template(message, tokenize=False, add_generation_prompt=True)
@@ -82,7 +83,9 @@ def test_probability_occlusion_and_gradients_match_plain_loops(
 
 def test_the_prompt_runs_once_and_the_head_only_where_it_is_read():
     model, tokenizer = asking.language_model("llama")
-    task = PromptedCausal(model, tokenizer, PROMPT, BRANCHING, first_texts=[Text((TEXTS[0],))])
+    task = PromptedCausal(
+        model, tokenizer, Question(prompt=PROMPT, classes=BRANCHING), first_texts=[Text((TEXTS[0],))]
+    )
     assert task.route.caches_prefix and task.route.answers_at_once
     shapes = []
     for layer in (task.module.model.norm, task.module.lm_head):
@@ -99,7 +102,7 @@ def test_the_prompt_runs_once_and_the_head_only_where_it_is_read():
 def test_every_method_leaves_the_prompt_alone_and_costs_what_the_text_does(llama):
     from tokentilt.methods import METHODS
 
-    methods = {name: {} for name in METHODS} | {
+    methods = {name: {} for name in METHODS if name != "word_overlap"} | {
         "all": {"method": "lime", "mask_special": True, "kernel": "embedding"}
     }
     rows = explain(llama, ["a dull novel"], methods, classes=BRANCHING)
@@ -173,7 +176,7 @@ def test_a_half_precision_model_gets_no_float32_copy():
         "llama", hidden_size=128, intermediate_size=128, num_key_value_heads=2
     )
     model = model.bfloat16()
-    task = PromptedCausal(model, tokenizer, PROMPT, SHORT, precision="bfloat16")
+    task = PromptedCausal(model, tokenizer, Question(prompt=PROMPT, classes=SHORT), precision="bfloat16")
     callers = {weight.data_ptr() for weight in model.parameters()}
     for copy in (task.plain, task.module):
         assert all(weight.data_ptr() in callers for weight in copy.parameters() if weight.dim() > 1)

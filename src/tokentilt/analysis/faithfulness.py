@@ -17,6 +17,7 @@ from tokentilt.store import evidence
 
 Row = dict[str, Any]
 
+TOP_IS_MARKED = "top_is_marked"
 _SHARE = (0, 1)
 
 
@@ -43,7 +44,7 @@ def beside_chance(
 
 def faithfulness_rows(panel: Panel, tests: pd.DataFrame, draws: int) -> Iterator[Row]:
     """`tests` is the evidence on this panel."""
-    own = tests[tests["metric"].isin(evidence.DELETED)].dropna(subset=["value", "chance"])
+    own = tests[tests["metric"].isin([*evidence.DELETED, evidence.LDS])].dropna(subset=["value", "chance"])
     for (method, metric), part in own.groupby(["method", "metric"]):
         units = panel.units[pd.Index(panel.instances).get_indexer(part["instance"])]
         summary = beside_chance(part["value"].to_numpy(), part["chance"].to_numpy(), units, draws)
@@ -61,7 +62,7 @@ def _marked(panel: Panel) -> tuple[np.ndarray, np.ndarray]:
 
 
 def rationale_rows(panel: Panel, rankings: dict[str, Ranking], draws: int) -> Iterator[Row]:
-    """AUPRC; and token F1 and IOU of the top tokens, as many as the rationale has."""
+    """AUPRC; token F1 and IOU of as many top tokens as the rationale has; and if the top one is in it."""
     marked, sizes = _marked(panel)
     if not sizes.any():
         return
@@ -72,7 +73,9 @@ def rationale_rows(panel: Panel, rankings: dict[str, Ranking], draws: int) -> It
         precision = np.stack([_precision_at(high, marked, panel) for high in ranking.high])
         area = np.add.reduceat(precision * marked, panel.starts, axis=1) / count
         found = {"auprc": area, "token_f1": hits / count, "iou": hits / (2 * count - hits)}
-        for (metric, values), by_chance in zip(found.items(), chance, strict=True):
+        top = np.add.reduceat(ranking.credit(1, 1) * marked, panel.starts, axis=1)
+        found[TOP_IS_MARKED] = np.where(np.isnan(count), np.nan, top)
+        for (metric, values), by_chance in zip(found.items(), [*chance, sizes / panel.lengths], strict=True):
             texts = int(np.isfinite(count).any(0).sum())
             yield {
                 "method": method,

@@ -1,7 +1,9 @@
 """What is wrong with the model itself, from the experiments of `run/examining.py` and from the reference."""
 
+import math
 from collections.abc import Iterator
 from enum import StrEnum
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,7 @@ Row = dict[str, Any]
 NEARLY_ALWAYS = 0.9  # of the texts get one class
 MANY_TEXTS = 0.05  # the share that must clearly be ignored, or have a word, for that to be a finding
 NOISY = 0.01  # of the distance between the answers to different texts
+USED_LESS = 0.05  # of what a source adds to an answer in its best place
 OVERRULES = 0.5  # of the texts that a neutral word leaves in their class
 
 
@@ -32,6 +35,8 @@ class Kind(StrEnum):
     NOISY = "noisy"
     ONE_CLASS = "one_class"
     UNREAD = "unread"
+    IGNORES_CONTEXT = "ignores_context"
+    ORDER = "order"
     WORD = "word"
     POSITION = "position"
 
@@ -41,6 +46,8 @@ REMEDIES = {
     Kind.NOISY: "Turn off sampling and dropout, or return the mean of several answers.",
     Kind.ONE_CLASS: "Unless your texts are that one-sided, check its prompt, its classes and its training.",
     Kind.UNREAD: "If that part matters, read whole texts in windows of sentences (--windows mean).",
+    Kind.IGNORES_CONTEXT: "Those come from its memory or from the prompt; `tokentilt cite` shows which.",
+    Kind.ORDER: "Put the likeliest sources where it uses them most, or give it fewer.",
     Kind.WORD: "If the word should not decide, take it out of the training texts, and train again.",
     Kind.POSITION: "If place should not matter, train it on texts in varied order.",
 }
@@ -57,6 +64,7 @@ def examined(tests: pd.DataFrame, design: str, draws: int) -> list[Row]:
     for seed, own in tests[tests["method"] == ""].groupby("seed"):
         of_seed = [*_constant(own), *_noisy(own, draws)]
         if not leaves_nothing_to_explain(of_seed):
+            of_seed += [*_ignores_context(own), *_order(own, draws)]
             # Random labels leave a model nothing better than one class, and a planted cue is meant to decide.
             of_seed += _one_class(own) if design != "artificial" else ()
             of_seed += _words(own) if design not in ("artificial", "cue") else ()
@@ -103,6 +111,36 @@ def _constant(tests: pd.DataFrame) -> Iterator[Row]:
         detail = f"It ignores {_counted(share)}: its answer stays the same whichever words are taken out."
         subject = "all texts" if ignored.all() else "some texts"
         yield {"kind": Kind.CONSTANT, "subject": subject, "chance": 0, **share, "detail": detail}
+
+
+def _ignores_context(tests: pd.DataFrame) -> Iterator[Row]:
+    ignored = _of(tests, evidence.CONTEXT_FALL)["value"] < evidence.LEAST_FALL
+    if len(ignored) and (share := _share(ignored.sum(), len(ignored)))["ci_low"] > MANY_TEXTS:
+        detail = (
+            f"It ignores its context for {_counted(share, 'answers')}. With no context at all, it is still "
+            "about as likely to write them, or more."
+        )
+        yield {"kind": Kind.IGNORES_CONTEXT, "subject": "", "chance": 0, **share, "detail": detail}
+
+
+def _order(tests: pd.DataFrame, draws: int) -> Iterator[Row]:
+    """Of the pairs of places, the one that differs most surely. The intervals allow for their number."""
+    added = _of(tests, evidence.PLACED).pivot(index="instance", columns="subject", values="value")
+    level, rows = rs.LEVEL / math.comb(len(evidence.PLACES), 2), list[Row]()
+    for better, worse in permutations(added.columns, 2):
+        both = added[[better, worse]].dropna()
+        gaps, (most, least) = (both[better] - both[worse]).to_numpy(), both.mean()
+        gap, low, high = rs.mean_interval(gaps, np.arange(len(gaps)), draws, level=level)
+        if low > 0 and gap >= USED_LESS * abs(most):
+            detail = (
+                f"It uses a source more when that stands {better} than {worse}. In {len(gaps)} texts, the "
+                f"deciding source was moved through the context. It added {most:.2f} to the "
+                f"log-probability of each token of the answer when it stood {better}, and {least:.2f} "
+                f"{worse}: {gap:.2f} less ({low:.2f} to {high:.2f})."
+            )
+            size = {"value": gap, "chance": 0, "ci_low": low, "ci_high": high, "n": len(gaps)}
+            rows.append({"kind": Kind.ORDER, "subject": f"{better} over {worse}", **size, "detail": detail})
+    yield from sorted(rows, key=lambda row: -row["ci_low"])[:1]
 
 
 def _unread(tests: pd.DataFrame) -> Iterator[Row]:

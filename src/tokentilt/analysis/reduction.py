@@ -16,6 +16,7 @@ from tokentilt.analysis.advice import Decision, Entrant
 from tokentilt.analysis.agreement import agreement_means, agreement_rows
 from tokentilt.analysis.axes import find_axes
 from tokentilt.analysis.bias import bias_rows
+from tokentilt.analysis.caveats import caveat_notes
 from tokentilt.analysis.examples import example_rows
 from tokentilt.analysis.gains import Gains
 from tokentilt.analysis.panel import CONTROL, Panel, build_panel
@@ -148,6 +149,8 @@ class Reduction:
         self.rows["findings"] += [{**key, **row} for row in findings.examined(tests, panel.design, draws)]
         if noise := findings.slight_noise(tests):
             self.notes.append(f"{panel.model}: {noise}")
+        if panel.design not in SHUFFLED:
+            self.notes += [f"{panel.model}: {note}" for note in caveat_notes(rows)]
         if texts := tests.loc[tests["metric"] == evidence.IGNORED, "instance"].nunique():
             self.examined.setdefault(panel.dataset, {})[panel.model] = texts
         contest = self.contests[panel.dataset, panel.model] = self._contest(

@@ -32,6 +32,11 @@ _SANITY = 4
 _LIME_SAMPLES = 1000  # unless asked otherwise: at 5000, one long review costs as much as a whole audit
 _SCORED = 512  # labelled texts on which accuracy is measured
 AUDIT_METHODS = (*methods.DEFAULT_METHODS, "occlusion", "quick_shap", "quick_int_grad", "random")
+# A context is long and a language model large, so the methods with hundreds of passes must be asked for.
+ANSWER_METHODS: dict[str, Any] = {
+    **{name: {} for name in ("occlusion", "lasso", "vanilla_grad", "grad_x_input", "word_overlap", "random")},
+    "attention": {"layers": "all"},
+}
 AUDIT_MINUTES = 8.0
 
 
@@ -50,7 +55,7 @@ def run_audit(
     if "sanity" not in settings.model_fields_set:
         settings = settings.model_copy(update={"sanity": _SANITY})
     texts = sampling_order(given, model.seed)[: max(instances or 0, PROBES[-1])]
-    encoded = [text for text in model.engine.encode(texts) if not text.special.all()]
+    encoded = [text for text in model.engine.read(texts) if not text.special.all()]
     if not encoded:
         raise InputError("The tokenizer finds no token in these texts. Check the text column.")
     if len(encoded) < len(texts):
@@ -66,7 +71,9 @@ def run_audit(
             name: (methods.identity(method, model.engine.unit), method.instances)
             for name, method in chosen.items()
         }
-        clock = model.clock(options.minutes, given, scope, settings.model_dump(), instances)
+        clock = model.clock(
+            options.minutes, given, scope, settings.model_dump(exclude={"reference"}), instances
+        )
         state = AuditState(model, given, encoded, chosen, settings, clock, progress)
         version_2.take_audit(model, given, state.runners[SHUFFLED], state.tests)
         if resumed := state.resume():

@@ -32,10 +32,10 @@ def warning(state: AuditState) -> str:
     engine, clock = state.runners[NATURAL].engine, state.clock
     if not state.suits_sentences:
         return ""
-    by_sentence = by_unit(engine, "sentence", None).encode(state.texts[:PRECISE])
+    by_sentence = by_unit(engine, "sentence", None).read(state.texts[:PRECISE])
     needed, needed_by_sentence = (
         seconds_to_judge(engine, texts, state.methods, clock.rates[USUAL])
-        for texts in (engine.encode(state.texts[:PRECISE]), by_sentence)
+        for texts in (engine.read(state.texts[:PRECISE]), by_sentence)
     )
     if not (late := _beyond(needed, clock.budget)):
         return ""

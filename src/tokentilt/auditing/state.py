@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from tokentilt import methods
 from tokentilt.config.study import Analysis
-from tokentilt.core.progress import Progress
+from tokentilt.core.progress import Progress, say
 from tokentilt.core.texts import PROBE, Text
 from tokentilt.core.units import LARGE, unit_spans
 from tokentilt.datasets.shuffle import design_by_unit, shuffle
@@ -21,7 +21,7 @@ from tokentilt.methods.base import Method
 from tokentilt.methods.best import BEST, best_ranking
 from tokentilt.methods.reference import REFERENCE, reference_method
 from tokentilt.models.tokens import Tokens
-from tokentilt.run import deletion, examining
+from tokentilt.run import deletion, examining, placing
 from tokentilt.run.clock import USUAL, Clock
 from tokentilt.run.evidence import Evidence, reference_evidence
 from tokentilt.run.model import LoadedModel
@@ -160,11 +160,17 @@ class AuditState:
 
     def examine(self, instances: int | None) -> None:
         """Experiment on the model itself. It gets fewer texts where these would take much of the time."""
-        tokens = examining.PASSES * self._lengths[: examining.TEXTS].sum()
+        passes, fewest = examining.PASSES, examining.FEWEST_TEXTS
+        if self.runners[NATURAL].engine.task.has_answers:
+            passes, fewest = placing.PASSES, examining.FEWEST_ANSWERS
+        tokens = passes * self._lengths[: examining.TEXTS].sum()
         has_time = self.clock.seconds(USUAL, tokens) <= _FOR_EXAMINING * self.clock.budget
-        wanted = max(instances or (examining.TEXTS if has_time else 0), examining.FEWEST_TEXTS)
+        wanted = max(instances or (examining.TEXTS if has_time else 0), fewest)
         self.clock.reach(_EXAMINED, self.clock.reached.get(_EXAMINED, wanted))
-        self._examination = self.tests.of_model(self.texts[: self.clock.reached[_EXAMINED]])
+        texts = self.texts[: self.clock.reached[_EXAMINED]]
+        if self.runners[NATURAL].engine.task.has_answers:
+            say(f"Testing the model itself on {len(texts)} texts.")
+        self._examination = self.tests.of_model(texts)
 
     def _explain(self, dataset: str, name: str, count: int) -> None:
         runner, task = self.runners[dataset], _TASKS.get(name, name)
@@ -215,7 +221,8 @@ class AuditState:
 
 def seconds_per_token(engine: Engine, texts: Sequence[Tokens]) -> float:
     """Timed on batches of masked copies of a text of typical length."""
-    text = sorted((engine.inputs_of(text)[0] for text in texts), key=len)[len(texts) * 2 // 3]
+    typical = sorted(texts, key=lambda text: len(engine.inputs_of(text)[0]))[len(texts) * 2 // 3]
+    text = engine.inputs_of(engine.answered(typical))[0]
     rng, rates = np.random.default_rng(0), []
     with engine.working():
         for _ in range(3):

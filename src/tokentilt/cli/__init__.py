@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tokentilt.cli import analyse, audit, doctor, explain, init, reliance, run
+from tokentilt.cli import analyse, audit, cite, doctor, explain, init, reliance, run
 from tokentilt.cli.flags import MODEL, TABLE, with_flags
 from tokentilt.core.errors import InputError
 from tokentilt.core.version import __version__
@@ -16,6 +16,7 @@ app = typer.Typer(
 )
 
 app.command(cls=with_flags(TABLE, MODEL))(explain.explain)
+app.command(cls=with_flags(TABLE, MODEL))(cite.cite)
 app.command(cls=with_flags(TABLE, MODEL))(audit.audit)
 app.command(cls=with_flags(TABLE, MODEL))(reliance.reliance)
 app.command(cls=with_flags(TABLE))(analyse.analyse)
@@ -36,7 +37,7 @@ def _root(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Find out whether you can trust the token explanations of a text classifier."""
+    """Find out whether you can trust the explanations of a text model."""
 
 
 def main() -> None:

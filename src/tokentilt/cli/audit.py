@@ -28,7 +28,7 @@ def audit(
     by_word: options.ByWord = None,
     absolute: options.Absolute = False,
 ) -> None:
-    """Audit the explainers of one classifier on one file. Run it again to resume."""
+    """Audit the explainers of one model on one file. Run it again to resume."""
     from tokentilt import api
     from tokentilt.analysis.recommending import cutting
     from tokentilt.store import layout, ownership
@@ -50,7 +50,9 @@ def audit(
             **model_options(context),
         )
         result.about |= {"title": f"{model} on {table.name}", "file": table.name}
-        apply = shlex.join(["tokentilt", "explain", model, "TEXT_OR_FILE", "--like", str(out)])
+        has_answers = {"generate", "answer"} & set(result.about["options"])
+        command = ["cite", model, "TABLE"] if has_answers else ["explain", model, "TEXT_OR_FILE"]
+        apply = shlex.join(["tokentilt", *command, "--like", str(out)])
         flags = ", ".join(
             f"--{name.replace('_', '-')}" for name in result.about["options"] if name not in cutting(result)
         )

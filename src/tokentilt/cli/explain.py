@@ -4,15 +4,15 @@ import os
 import re
 import shutil
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from tokentilt.cli import options
 from tokentilt.cli.flags import MODEL, model_options
+from tokentilt.cli.like import advised_methods
 from tokentilt.cli.running import read_texts, running
 from tokentilt.core.errors import InputError
-from tokentilt.core.progress import say
 
 DEFAULT_METHOD = "occlusion"  # cheap, signed, and every kind of model serves it
 _FILE_NAME = re.compile(r"\S+\.(csv|tsv|tab|txt|jsonl?|ndjson|parquet|pq|xlsx?)(\.gz)?", re.IGNORECASE)
@@ -25,9 +25,7 @@ def explain(
         str, typer.Argument(metavar="TEXT_OR_FILE", help="One text, or a table of texts as `audit` reads it.")
     ],
     methods: options.Methods = None,
-    like: Annotated[
-        Path | None, typer.Option(metavar="AUDIT_DIR", help="Use the method that this audit advised.")
-    ] = None,
+    like: options.Like = None,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write scores (.parquet, .csv) or a page (.html).")
     ] = None,
@@ -57,7 +55,9 @@ def explain(
     settings = Analysis.parse({"by_word": by_word})
     if out:
         exporting.check(out)
-    chosen = _chosen(methods, like, target, context.meta[MODEL])
+    chosen = DEFAULT_METHOD if methods is None else methods
+    if like:
+        chosen = advised_methods(like, methods, target, context.meta[MODEL])
     settings.check_unit(
         Cutting.parse({key: context.meta[MODEL][key] for key in Cutting.model_fields}).chosen_unit
     )
@@ -90,30 +90,3 @@ def _names_a_file(source: str, text_column: str | None) -> bool:
     if text_column or _FILE_NAME.fullmatch(source):
         raise InputError(f"There is no file {source}. Check the path; to explain it as a text, add a space.")
     return False
-
-
-def _chosen(methods: str | None, like: Path | None, target: str, flags: dict[str, Any]) -> Any:
-    """With both, the named methods stand beside the advised one. `flags` get the audit's unit and windows."""
-    if like is None:
-        return DEFAULT_METHOD if methods is None else methods
-    from tokentilt.analysis.recommending import cutting, recommended
-    from tokentilt.methods import resolve
-    from tokentilt.report.summary import summaries
-    from tokentilt.store.results import read_tables
-
-    audit = read_tables(like)
-    advised = recommended(audit)
-    if advised is None:
-        reasons = [" ".join(summary.use) for summary in summaries(audit)]
-        reason = reasons[0] if len(reasons) == 1 else f"It covers {len(reasons)} datasets or models."
-        raise InputError(f"{like} advises no one method. {reason} Name one with --methods.")
-    provisionally = " provisionally" * bool(audit.scorecard["provisional"].any())
-    audited = cutting(audit)
-    if flags["unit"] not in (None, unit := audited.get("unit", "token")):
-        say(f"{like} judged the methods by {unit}, so its advice may not hold by {flags['unit']}.")
-        audited = {}
-    flags |= {key: value for key, value in audited.items() if not flags[key]}
-    how = "".join(f" --{key} {flags[key]}" for key in audited)
-    say(f"Using {', '.join(advised)}{how and ' with' + how}, as {like}{provisionally} advises.")
-    named = resolve(methods, target) if methods else {}
-    return {**advised, **{name: method for name, method in named.items() if name not in advised}}

@@ -29,3 +29,6 @@ Model = Annotated[
 ]
 Methods = Annotated[str | None, typer.Option(metavar="A,B", help="Names, or module:Class for your own.")]
 Target = Annotated[str, typer.Option(metavar="predicted|gold|CLASS", help="The explained class.")]
+Like = Annotated[
+    Path | None, typer.Option(metavar="AUDIT_DIR", help="Use the method that this audit advised.")
+]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from tokentilt.cli.flags import MODEL, TABLE
+from tokentilt.cli.flags import TABLE, model_options
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import log, say
 
@@ -24,11 +24,18 @@ def read_texts(
 ) -> tuple[TextFile, list[str] | None]:
     """A table's texts and labels, from these columns."""
     from tokentilt.config.datasets import Format
+    from tokentilt.config.request import ModelRequest
     from tokentilt.readers.texts import TextFile, from_table
 
     notes: list[str] = []
-    form, lists = Format(**context.meta[TABLE]), context.meta[MODEL]["unit"] == "passage"
-    texts, labels, places = from_table(path, form, text, text_pair, label, notes, lists)
+    form, request = (
+        Format(**context.meta[TABLE]),
+        ModelRequest.parse({**model_options(context), "model": None}),
+    )
+    lists = None if request.has_answers and request.unit != "passage" else request.unit == "passage"
+    texts, labels, places = from_table(
+        path, form, text, text_pair, label, notes, lists, request.field_names()
+    )
     for note in notes:
         say(note)
     return TextFile(texts, places, notes), labels

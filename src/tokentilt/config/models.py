@@ -80,7 +80,7 @@ class Transformer(ModelOptions, BaseModel):
             raise ValueError(
                 f"`{next(iter(asked))}` is for a checkpoint as it is; remove `train`, `twin` and `attention`"
             )
-        if self.prompt or self.hypothesis:
+        if self.hypothesis or (self.prompt and not (self.has_answers or self.score or self.multi_label)):
             self.asked_classes()
         return self
 

@@ -6,21 +6,30 @@ A field here is a keyword in Python, a flag, and a key of a study's model. Its d
 
 import os
 import re
-from typing import Annotated, Any, Literal, Self
+from datetime import date
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
 from tokentilt.core.errors import InputError
 from tokentilt.core.settings import Settings
+from tokentilt.core.slots import other_slots
 from tokentilt.core.units import Unit
 
 Precision = Literal["float32", "tf32", "bfloat16"]
 
+_FOR_CLASSES = ("classes", "hypothesis", "multi_label", "score", "fixed")
 _EXCLUSIVE = {
-    "prompt": ("hypothesis", "multi_label", "score", "fixed"),
+    "prompt": ("hypothesis", "fixed"),
+    "generate": ("answer", *_FOR_CLASSES),
+    "answer": _FOR_CLASSES,
     "hypothesis": ("score", "fixed"),
     "score": ("multi_label",),
 }
+
+
+def _iso_date(value: Any) -> str:
+    return date.fromisoformat(str(value)).isoformat()
 
 
 class LengthLimit(Settings):
@@ -55,9 +64,21 @@ class Question(Outputs):
     """What a network is asked, where it is no plain classifier."""
 
     prompt: str | None = None
-    """For a language model: the prompt, with `{text}` and perhaps `{text_pair}`."""
+    """The prompt, with `{text}`, perhaps `{text_pair}`, and any slots that a text's other columns fill."""
     chat_template: bool = True
     """Put the prompt in the tokenizer's chat template, if it has one."""
+    system: str | None = None
+    """A system message for the chat template."""
+    chat_date: Annotated[str, BeforeValidator(_iso_date)] = "2025-01-01"
+    """The date that a chat template writes in place of today's, so that scores do not change at midnight."""
+    generate: bool = False
+    """Explain the model's own greedy answer to the prompt."""
+    max_new_tokens: PositiveInt = 128
+    """The most tokens of a generated answer."""
+    answer: str | None = None
+    """The column or key that holds each text's answer, to explain that in place of a generated one."""
+    support: str | None = None
+    """The column or key that marks what supports each answer: quotes, or numbers of passages from 0."""
     hypothesis: str | None = None
     """For an NLI model: the hypothesis, with `{label}`."""
     multi_label: bool = False
@@ -68,13 +89,45 @@ class Question(Outputs):
         for key, others in _EXCLUSIVE.items():
             if getattr(self, key) and (clash := [other for other in others if getattr(self, other)]):
                 raise ValueError(f"`{key}` and `{clash[0]}` do not go together; remove one")
+        if self.system is not None and not (self.prompt or self.has_answers):
+            raise ValueError("`system` needs a `prompt`; give one, or remove it")
+        if self.support and self.support == self.answer:
+            raise ValueError("`support` and `answer` name the same column; give `support` its own")
+        if self.support and not self.has_answers:
+            raise ValueError("`support` is for answers; add `generate` or `answer`, or remove it")
         return self
+
+    @property
+    def has_answers(self) -> bool:
+        """Whether an answer is explained, and not a class or a score."""
+        return self.generate or bool(self.answer)
+
+    @property
+    def asked_prompt(self) -> str | None:
+        return self.prompt or ("{text}" if self.has_answers else None)
+
+    def field_names(self) -> dict[str, str]:
+        """The keys or columns that each text needs beside `text`, each with the option that asks for it."""
+        named = {name: option for option in ("answer", "support") if (name := getattr(self, option))}
+        return named | dict.fromkeys(other_slots(self.prompt or ""), "prompt")
+
+    def check_for_reliance(self) -> None:
+        if self.has_answers:
+            raise InputError(
+                "`reliance` tests what turns a class, and takes no answer. Use `cite` or `audit`."
+            )
+        if names := self.field_names():
+            raise InputError(
+                f"`reliance` edits whole texts, and cannot fill {{{next(iter(names))}}} in `prompt`. "
+                "Put it into the text. If those braces are plain text, write the text's own slot as {{text}}."
+            )
 
     def asked_classes(self) -> list[str]:
         if not self.classes:
+            answers = " To explain the model's own answer, give --generate." * bool(self.prompt)
             raise InputError(
                 f"A {'prompt' if self.prompt else 'hypothesis'} needs the classes to choose from. "
-                "Give --classes (`classes` in a study or in Python)."
+                f"Give --classes (`classes` in a study or in Python).{answers}"
             )
         return self.classes
 
@@ -125,6 +178,8 @@ class ModelRequest(Cutting, ModelOptions):
     batch_tokens: PositiveInt | None = None
     """Tokens in a batch. It changes speed and memory, and no score."""
 
+    statements: ClassVar[int] = 1  # into how many parts, at most, an answer is cut
+
     @model_validator(mode="before")
     @classmethod
     def _id_with_revision(cls, values: dict[str, Any]) -> dict[str, Any]:
@@ -148,3 +203,13 @@ class ModelRequest(Cutting, ModelOptions):
         """The options that were given and that `explain` needs too, to give the same scores."""
         others = {"model", "tokenizer", "seed", "device", "batch_tokens", "allow_pickle", "trust_remote_code"}
         return list(self.model_dump(exclude=others, exclude_defaults=True))
+
+
+class CitingRequest(ModelRequest):
+    """Each sentence of an answer has an output of its own."""
+
+    statements: ClassVar[int] = 64
+
+    @property
+    def chosen_unit(self) -> Unit:
+        return self.unit or "sentence"

@@ -69,6 +69,8 @@ class Analysis(Settings):
     """Draws behind each chance level, p-value and interval."""
     faithfulness: Faithfulness = Faithfulness()
     """The deletion tests."""
+    reference: NonNegativeInt | None = None
+    """The most texts of a study that get the model's Shapley values. Default: `faithfulness.instances`."""
     sanity: NonNegativeInt = 0
     """Texts that are explained again for another class, and with random weights. An audit takes 4."""
     skew_margin: Share = 0.05

@@ -48,9 +48,18 @@ class Text:
     # Where each passage of the first segment starts, if it was given as a list.
     passages: tuple[int, ...] | None = field(default=None, repr=False)
 
+    # The name and the value of each field that is read: a prompt's other slots, or a given answer.
+    fields: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    id: str | None = field(default=None, repr=False)  # the user's own
+    answer_ids: tuple[int, ...] | None = field(default=None, repr=False)  # once the model has written one
+
+    def with_segments(self, segments: Iterable[str]) -> "Text":
+        """Another string in the same prompt and with the same answer, without what was marked in this one."""
+        return Text(tuple(segments), self.instance, fields=self.fields, answer_ids=self.answer_ids)
+
     def __str__(self) -> str:
-        """The keys of stored work digest this, so it must stay as it is for a text without passages."""
-        return repr(self) + (str(self.passages) if self.passages else "")
+        """The keys of stored work digest this, so it must stay as it is for a text without these parts."""
+        return repr(self) + "".join(str(part) for part in (self.passages, self.fields, self.id) if part)
 
 
 def word_spans(text: str, tokens: Iterable[Sequence[int]]) -> list[tuple[int, int]]:

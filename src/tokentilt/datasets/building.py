@@ -16,15 +16,16 @@ from tokentilt.readers.tables import Sheet, from_columns, read_lines, read_table
 Locate = Callable[[Path | Download], Path]  # where a file is on disk, once downloaded
 
 
-def build(spec: Artificial | Cue | Triples | Table | Hub, locate: Locate, lists: bool = False) -> Splits:
-    """With `lists`, each text of a table is a list of passages."""
+def build(
+    spec: Artificial | Cue | Triples | Table | Hub, locate: Locate, reading: corpus.Reading = corpus.PLAIN
+) -> Splits:
     if isinstance(spec, Artificial):
         return artificial.artificial(spec)
     if isinstance(spec, Cue):
         return artificial.planted_cue(spec)
     if isinstance(spec, Triples):
         return _from_sentences(spec, locate)
-    return _from_corpus(spec, locate, lists)
+    return _from_corpus(spec, locate, reading)
 
 
 def _read(spec: Columns, source: Path | Download | Lines, locate: Locate) -> Sheet:
@@ -52,7 +53,7 @@ def _from_sentences(spec: Triples, locate: Locate) -> Splits:
     return triples.triples(spec, sentences, classes, notes)
 
 
-def _from_corpus(spec: Table | Hub, locate: Locate, lists: bool) -> Splits:
+def _from_corpus(spec: Table | Hub, locate: Locate, reading: corpus.Reading) -> Splits:
     if isinstance(spec, Hub):
         sheets = hub.read_hub(spec)
     else:
@@ -62,7 +63,7 @@ def _from_corpus(spec: Table | Hub, locate: Locate, lists: bool) -> Splits:
         raise InputError("The dataset has neither a `train` nor a `test` split. Name them.")
     for name in filter(None, (spec.rationale, spec.rationale_pair)):
         explained.find(name, "`rationale`")
-    texts, classes, notes = corpus.labelled_texts(spec, sheets, lists)
+    texts, classes, notes = corpus.labelled_texts(spec, sheets, reading)
     if "train" in texts:
         corpus.hold_out(texts, spec.holdout, spec.seed)
 

@@ -5,6 +5,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,16 +13,30 @@ from tokentilt.config.datasets import Columns, Corpus
 from tokentilt.core.errors import InputError
 from tokentilt.core.texts import Text
 from tokentilt.datasets.splits import grouped
-from tokentilt.readers import columns, labels, passages
+from tokentilt.readers import columns, fields, labels, passages
 from tokentilt.readers.tables import Sheet
 
 log = logging.getLogger(__name__)
 
 
+class Reading(NamedTuple):
+    """What a study's models and its unit ask of each table."""
+
+    lists: bool  # whether each text is a list of passages
+    field_names: fields.Names
+    only_answers: bool  # then no column is taken for labels unasked
+
+
+PLAIN = Reading(False, {}, False)
+
+
 def labelled_texts(
-    spec: Columns, sheets: Mapping[str, Sheet], lists: bool = False
+    spec: Columns, sheets: Mapping[str, Sheet], reading: Reading = PLAIN
 ) -> tuple[dict[str, list[Text]], list[str], list[str]]:
-    """Each sheet's usable texts, the classes, and notes on what was dropped. `lists` are passages."""
+    """Each sheet's usable texts, the classes, and notes on what was dropped."""
+    (lists, field_names, only_answers), beside, sheets = reading, {}, dict(sheets)
+    for split, sheet in sheets.items():
+        sheets[split], beside[split] = fields.from_sheet(sheet, field_names)
     text_pair = spec.text_pair if isinstance(spec, Corpus) else None
     chosen = {split: columns.text_columns(sheet, spec.text, text_pair) for split, sheet in sheets.items()}
     if len({len(names) for names in chosen.values()}) > 1:
@@ -29,7 +44,8 @@ def labelled_texts(
     cells = {}
     for split, sheet in sheets.items():
         log.info("%s: %s", split, columns.describe(sheet, chosen[split]))
-        column = columns.label_column(sheet, spec.label, chosen[split])
+        is_labelled = spec.label or not only_answers
+        column = columns.label_column(sheet, spec.label, chosen[split]) if is_labelled else None
         if column is not None:
             log.info("%s: The labels are in the column %r.", split, column)
             cells[split] = sheet.columns[column]
@@ -49,7 +65,11 @@ def labelled_texts(
                 f"{sheet.source}: the labels of the {split} split are hidden (all blank or -1). Point "
                 f"`{split}` at a labelled split, such as validation, or leave it to be held out of train."
             )
-        texts[split], dropped = _usable(spec, sheet, chosen[split], found, lists)
+        usable, dropped = _usable(spec, sheet, chosen[split], found, lists)
+        texts[split] = [
+            fields.with_fields(text, beside[split][text.instance], field_names, places[text.instance])
+            for text in usable
+        ]
         notes += [f"{split}: {note.rstrip('.')}" for note in sheet.notes]
         notes += [f"{split}: {count} rows dropped, {reason}" for reason, count in dropped.items()]
         if not texts[split]:

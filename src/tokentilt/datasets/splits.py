@@ -27,6 +27,8 @@ _SCHEMA = pa.schema(
         "shuffle": pa.string(),
         "shuffle_seed": pa.int64(),
         "passages": pa.list_(pa.int32()),
+        "fields": pa.list_(pa.list_(pa.string())),
+        "id": pa.string(),
     }
 )
 

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _FULL_ENOUGH = 0.9  # a row this much shorter than its batch's longest would be mostly padding
+_GENERATED = b"generated"  # the draw under which the memory has answers' ids in place of logits
+_ROWS_OF_A_TREE = 64
 _MOST_TOKENS = 1_000_000  # of the texts whose encoding is kept, which takes about 100 MB
 
 
@@ -91,10 +93,32 @@ class Engine:
         return self._shared[key]  # type: ignore[no-any-return]
 
     def encode(self, texts: Sequence[Text]) -> list[Tokens]:
+        """Each text as an input that the model can be asked about."""
+        return [self.answered(text) for text in self.read(texts)]
+
+    def answered(self, text: Tokens) -> Tokens:
+        """Where the model writes the answer, it does so once for each prompt, and the memory keeps that."""
+        if not self.task.generates or text.source.answer_ids is not None or text.special.all():
+            return text
+        (prompt,) = self.inputs_of(text)
+        asked = prompt.ids.tobytes()
+        (written,) = (
+            self.memory.recall([key_of(asked, _GENERATED)])
+            or self.memory.keep([asked], np.array([self.task.generate(prompt)]), 0, _GENERATED)
+        ).values()
+        answer_ids = tuple(np.frombuffer(written.logits, np.int64).tolist())
+        return self._with_input(text, self.task.with_answer(prompt, answer_ids))
+
+    def _with_input(self, text: Tokens, model_input: Tokens) -> Tokens:
+        return model_input
+
+    def read(self, texts: Sequence[Text]) -> list[Tokens]:
         """Each text is tokenised once. Callers get copies, since a plug-in may write to its arrays."""
         if self._encoded_tokens > _MOST_TOKENS:
             self._encoded, self._encoded_tokens = {}, 0
-        keys = [(text.segments, text.sentences, text.passages) for text in texts]
+        keys = [
+            (text.segments, text.sentences, text.passages, text.fields, text.answer_ids) for text in texts
+        ]
         new: dict[Hashable, Text] = {}
         for key, text in zip(keys, texts, strict=True):
             if key not in self._encoded:
@@ -190,7 +214,10 @@ class Engine:
             if rows := {key: row for row, key in enumerate(keys_of_block) if key not in seen}:
                 new.append((ids[list(rows.values())], type_ids))
                 seen.update(rows)
-        plans, step = self._plan([ids.shape for ids, _ in new]), self.task.batches_at_once
+        if self.task.shares_beginnings:
+            plans, step = _by_beginning(new), 1
+        else:
+            plans, step = self._plan([ids.shape for ids, _ in new]), self.task.batches_at_once
         for start in range(0, len(plans), step):
             batches = [
                 [(new[index][0][taken], new[index][1]) for index, taken in plan]
@@ -273,6 +300,15 @@ class Engine:
         by_token = self.map_batches(texts, lambda _, batch: self.neural.attention(batch), rows_per_text=2)
         return [maps.transpose(1, 2, 0)[:, : len(maps)] for maps in by_token]
 
-    def pooling(self, queries: int) -> np.ndarray:
+    def pooling(self, queries: int, target: int) -> np.ndarray:
         """The weight that the head gives each of the last layer's rows."""
-        return self.neural.pooling(queries)
+        return self.neural.pooling(queries, target)
+
+
+def _by_beginning(blocks: Sequence[Block]) -> list[list[tuple[int, slice]]]:
+    """Batches of sorted rows, in which those that begin alike are neighbours."""
+    rows = [
+        (ids.tobytes(), index, row) for index, block in enumerate(blocks) for row, ids in enumerate(block[0])
+    ]
+    planned = [(index, slice(row, row + 1)) for _, index, row in sorted(rows)]
+    return list(in_groups(planned, lambda _: 1, _ROWS_OF_A_TREE))

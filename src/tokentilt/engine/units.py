@@ -1,11 +1,13 @@
 """The engine for units that are larger than tokens. Methods ask it as they ask the one for tokens."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Literal, cast
 
 import numpy as np
 from scipy.special import expit, log_expit, logsumexp
 
+from tokentilt.core.errors import InputError
 from tokentilt.core.texts import Text
 from tokentilt.core.units import LARGE, Unit
 from tokentilt.engine.core import Engine
@@ -43,6 +45,11 @@ class UnitEngine(Engine):
 
     def _as_units(self, whole: Tokens, spans: Spans | None = None) -> Units:
         return as_units(whole, self.unit, self.task.encode if self.windows else None, spans)
+
+    def _with_input(self, text: Tokens, model_input: Tokens) -> Tokens:
+        units = cast(Units, text)
+        source = replace(units.source, answer_ids=model_input.source.answer_ids)
+        return replace(units, source=source, windows=(replace(units.windows[0], tokens=model_input),))
 
     def inputs_of(self, text: Tokens) -> list[Tokens]:
         return [window.tokens for window in cast(Units, text).windows]
@@ -137,6 +144,8 @@ def by_unit(engine: Engine, unit: Unit, windows: Windows | None) -> Engine:
     """An engine for the same task, with the same memory."""
     if unit == "token":
         return engine
+    if windows and engine.task.has_answers:
+        raise InputError("An answer is written from one input, so it cannot have `windows`. Remove that.")
     larger = UnitEngine(engine.task, engine.batch_tokens, unit, windows)
     larger.memory = engine.memory
     return larger

@@ -35,6 +35,7 @@ METHODS |= {
     "quick_int_grad": from_baseline.QuickIntGrad,
     "exact_shap": shapley.ExactShap,
     "lasso": surrogate.Lasso,
+    "word_overlap": simple.WordOverlap,
     "random": simple.Random,
 }
 DEFAULT_METHODS = tuple(METHODS)[:6]

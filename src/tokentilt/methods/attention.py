@@ -1,7 +1,7 @@
 """Attention as explanation. Each method starts from the rows that the head pools."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 from pydantic import PositiveInt
@@ -14,23 +14,36 @@ from tokentilt.tasks.base import Need
 _CAPACITY = 2**29  # scipy's solver takes int32 capacities, and a residual may reach twice one of them
 
 
-class Attention(OfTokens):
-    """The last layer's attention, averaged over heads; for the BiLSTM, its attention weights."""
+class OfAttention(OfTokens):
+    """A method that reduces the attention maps of all layers."""
 
     sampling: ClassVar[bool] = False
     needs: ClassVar[Need | None] = "attention"
     shard: ClassVar[int] = 32
 
     def from_maps(self, maps: np.ndarray, pooling: np.ndarray) -> np.ndarray:
-        return pooling @ maps[-1]
+        raise NotImplementedError
 
     def explain_tokens(
         self, engine: Engine, texts: Sequence[Tokens], rngs: Sequence[np.random.Generator]
     ) -> Sequence[np.ndarray | None]:
-        return [self.from_maps(maps, engine.pooling(maps.shape[1])) for maps in engine.attention(texts)]
+        return [
+            self.from_maps(maps, engine.pooling(maps.shape[1], text.target))
+            for text, maps in zip(texts, engine.attention(texts), strict=True)
+        ]
 
     def passes(self, tokens: int) -> float:
         return 1
+
+
+class Attention(OfAttention):
+    """Attention, averaged over heads, and over an answer's tokens; for the BiLSTM, its attention weights."""
+
+    layers: Literal["last", "all"] = "last"
+    """The last layer's attention, or the mean of all layers'."""
+
+    def from_maps(self, maps: np.ndarray, pooling: np.ndarray) -> np.ndarray:
+        return pooling @ (maps[-1] if self.layers == "last" else maps.mean(0))
 
 
 def _with_residual(maps: np.ndarray) -> np.ndarray:
@@ -38,7 +51,7 @@ def _with_residual(maps: np.ndarray) -> np.ndarray:
     return maps / maps.sum(-1, keepdims=True)
 
 
-class AttentionRollout(Attention):
+class AttentionRollout(OfAttention):
     """The product of all layers' attention, with their residual connections (Abnar and Zuidema 2020)."""
 
     needs: ClassVar[Need | None] = "transformer"

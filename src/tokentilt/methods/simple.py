@@ -1,14 +1,16 @@
-"""Occlusion, and the random control."""
+"""Occlusion, the overlap of words with an answer, and the random control."""
 
 from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
 
+from tokentilt.core.texts import WORD
 from tokentilt.engine.core import Engine
 from tokentilt.engine.masks import all_but_one
 from tokentilt.methods.base import Method, Perturbation, Scores
 from tokentilt.models.tokens import Tokens
+from tokentilt.tasks.base import Need
 
 
 class Occlusion(Perturbation):
@@ -34,6 +36,29 @@ class Occlusion(Perturbation):
 
     def passes(self, tokens: int) -> float:
         return tokens
+
+
+class WordOverlap(Method):
+    """A baseline that asks no model: each word of the answer shares a point among the units with it."""
+
+    sampling: ClassVar[bool] = False
+    needs: ClassVar[Need | None] = "answer"
+    shard: ClassVar[int] = 32
+
+    def explain(self, engine: Engine, text: Tokens, rng: np.random.Generator) -> np.ndarray:
+        answer = engine.task.output_name(text.source, text.target)
+        words = (word.casefold() for word in WORD.findall(answer) if word[0].isalnum())
+        holders = {word: np.zeros(len(text), dtype=bool) for word in words}
+        starts, ends = text.offsets.T
+        for segment, string in enumerate(text.source.segments):
+            own = (text.segment == segment) & ~text.special
+            for match in WORD.finditer(string):
+                if (word := match[0].casefold()) in holders:
+                    holders[word] |= own & (starts < match.end()) & (ends > match.start())
+        return sum((has / has.sum() for has in holders.values() if has.any()), np.zeros(len(text)))
+
+    def passes(self, tokens: int) -> float:
+        return 1
 
 
 class Random(Method):

@@ -41,6 +41,11 @@ class Batch:
     def take(self, rows: Tensor) -> "Batch":
         return Batch(self.ids[rows], self.type_ids[rows], None if self.mask is None else self.mask[rows])
 
+    def row(self, index: int) -> "Batch":
+        """One row, without its padding."""
+        length = int(self.lengths[index])
+        return Batch(self.ids[None, index, :length], self.type_ids[None, index, :length], None)
+
     @property
     def lengths(self) -> Tensor:
         return torch.full_like(self.ids[:, 0], self.ids.shape[1]) if self.mask is None else self.mask.sum(1)

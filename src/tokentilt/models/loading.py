@@ -12,7 +12,7 @@ from transformers.utils import logging as hf_logging
 
 from tokentilt.core.errors import InputError, first_line
 from tokentilt.models import bilstm
-from tokentilt.models.checkpoints import read_json
+from tokentilt.models.checkpoints import ADAPTER_CONFIG, read_json
 
 bilstm.register()
 
@@ -69,6 +69,14 @@ def load_model(
     return model, sorted({*info["missing_keys"], *(name for name, *_ in info["mismatched_keys"])})
 
 
+def is_classifier(folder: Path) -> bool:
+    """Whether a checkpoint, or an adapter, was saved as one."""
+    if (folder / ADAPTER_CONFIG).exists():
+        return bool(read_json(folder / ADAPTER_CONFIG).get("task_type") == "SEQ_CLS")
+    names = read_json(folder / "config.json").get("architectures") or ()
+    return any(name.endswith("ForSequenceClassification") for name in names)
+
+
 def check_architecture(folder: Path, generates: bool) -> None:
     """Refuse a checkpoint that would load as another function than the one that was saved."""
     config = read_json(folder / "config.json")
@@ -86,7 +94,7 @@ def check_architecture(folder: Path, generates: bool) -> None:
         raise needs_prompt(f"A {name}")
     if generates and not is_language_model and not config.get("is_encoder_decoder"):
         raise InputError(
-            f"`prompt` needs a model that generates text, and this is a {name}. Remove `prompt`."
+            f"This is a {name}, which generates no text. Give a language model, or remove `prompt`."
         )
     if name in _OTHER_HEADS:
         raise InputError(f"A {name} does not give one label to a text. Pass a sequence classifier.")
@@ -95,7 +103,7 @@ def check_architecture(folder: Path, generates: bool) -> None:
 def needs_prompt(subject: str) -> InputError:
     return InputError(
         f"{subject} is a language model, with no classes of its own. Give --prompt, with {{text}} in it, and "
-        "the answers as --classes (`prompt` and `classes` in a study or in Python)."
+        "either the answers as --classes, or --generate (keys of the same names in a study or in Python)."
     )
 
 

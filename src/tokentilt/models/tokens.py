@@ -1,5 +1,6 @@
 """A text as a model sees it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -71,6 +72,20 @@ class Tokens:
         places = np.arange(len(self))[places]
         arrays = {name: getattr(self, name)[places] for name in _ARRAYS}
         return replace(self, tokens=[self.tokens[place] for place in places], **arrays)
+
+    def with_fixed_tail(self, ids: Sequence[int], type_ids: np.ndarray, tokens: list[str]) -> Self:
+        """A copy that ends in these tokens, which are no part of the text."""
+        count = len(tokens)
+        return replace(
+            self,
+            ids=np.append(self.ids, np.array(ids, dtype=np.int64)),
+            type_ids=np.append(self.type_ids, type_ids),
+            segment=np.append(self.segment, np.full(count, self.segment[-1] if len(self) else 0)),
+            special=np.append(self.special, np.ones(count, dtype=bool)),
+            fixed=np.append(self.fixed, np.ones(count, dtype=bool)),
+            offsets=np.concatenate([self.offsets, np.zeros((count, 2), dtype=np.int64)]),
+            tokens=[*self.tokens, *tokens],
+        )
 
     def cut(self, limit: int, side: str = "right") -> Self:
         """At most `limit` tokens. Only the text loses any; of a pair, as in tokenizers, the longer first."""

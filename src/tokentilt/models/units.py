@@ -56,7 +56,7 @@ class Window:
                 left = string[: len(string) - len(string.lstrip())] + left + string[len(string.rstrip()) :]
             segments.append(left if count else string)
             before += count
-        return Text(tuple(segments), self.tokens.source.instance)
+        return self.tokens.source.with_segments(segments)
 
     @cached_property
     def _read_parts(self) -> list[tuple[str, Pieces]]:

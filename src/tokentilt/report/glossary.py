@@ -21,7 +21,7 @@ _METHODS = {
     "grad_shap": "averages gradients on the way from random blank texts",
     "deep_shap": "DeepLIFT, averaged over random blank texts",
     "occlusion": "hides one token at a time, and measures the fall in output",
-    "attention": "the attention that the last layer pays to each token",
+    "attention": "the attention that the model pays to each token",
     "attention_rollout": "attention, multiplied through all layers",
     "attention_flow": "the most attention that can flow from each token to the output",
     "kernel_shap": "estimates each token's fair share of the output by regression",
@@ -30,10 +30,11 @@ _METHODS = {
     "quick_int_grad": "adds up a few gradients on the way from a masked text",
     "exact_shap": "each token's fair share of the output, from all subsets",
     "lasso": "hides random halves of the tokens, and fits a sparse line to the outputs",
+    "word_overlap": "the words that each token has in common with the answer; it asks no model",
     "random": "random scores, as a yardstick",
 }
 _NORMS = {"vanilla_grad", "int_grad", "smooth_grad"}  # unless their `reduce` is sum
-_UNSIGNED = {"attention", "attention_rollout", "attention_flow", "random"}
+_UNSIGNED = {"attention", "attention_rollout", "attention_flow", "word_overlap", "random"}
 
 CHECKS = {
     "non_finite": "Are all scores finite numbers?",

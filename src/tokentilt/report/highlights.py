@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 
+from tokentilt.analysis.caveats import OF_ONE_ANSWER
 from tokentilt.analysis.examples import UNREAD, Outcome, outcome, surfaces
 from tokentilt.core.errors import InputError
 from tokentilt.readers.rows import complete, has, unit_of
@@ -68,13 +69,15 @@ class Highlights:
                     _with_unread(own),
                     head=self._settings.get(method, {}).get("head", ""),
                     unit=unit_of(own),
+                    of_answer=self._settings.get(method, {}).get("task") == "answer",
                 )
             )
         where = "".join(f", {name} {value}" for name, value in zip(self._varied, key, strict=False))
         cut = has(rows, "truncated") and bool(rows["truncated"].any())
         share = rows["unread_share"].max() if "unread_share" in rows else math.nan
         title = f"Text {key[-1]}{where}"
-        return ShownText(title, outcomes[0].predicted, outcomes[0].label, explanations, cut, share)
+        caveat = OF_ONE_ANSWER.get(rows["caveat"].iloc[0], "") if "caveat" in rows else ""
+        return ShownText(title, outcomes[0].predicted, outcomes[0].label, explanations, cut, share, caveat)
 
     @property
     def html(self) -> str:

@@ -198,4 +198,5 @@ class Section:
             first["failed_checks"],
             head,
             self.summary.unit,
+            self.summary.explains_answers,
         )

@@ -51,6 +51,11 @@ class Explanation:
     failed_checks: str = ""
     head: str = ""  # the model's, where it is known
     unit: str = "token"
+    of_answer: bool = False
+
+    @property
+    def explained(self) -> str:
+        return "answer" if self.of_answer else "class"
 
     @property
     def characters(self) -> int:
@@ -81,6 +86,8 @@ class Explanation:
         """In words. A regression's or a ranker's is no probability, even where it lies between 0 and 1."""
         if math.isnan(self.probability):
             return ""
+        if self.of_answer:
+            return f" (log-probability {number(self.probability)})"
         if self.head != "identity" and 0 <= self.probability <= 1:
             return f" (probability {percent(self.probability)})"
         return f" (output {number(self.probability)})"
@@ -94,6 +101,11 @@ class ShownText:
     explanations: list[Explanation]
     cut: bool = False
     unread_share: float = math.nan
+    caveat: str = ""
+
+    @property
+    def verb(self) -> str:
+        return "answered" if any(one.of_answer for one in self.explanations) else "predicted"
 
     @property
     def cut_note(self) -> str:

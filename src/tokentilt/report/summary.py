@@ -11,7 +11,9 @@ import pandas as pd
 
 from tokentilt.analysis import reasons
 from tokentilt.analysis.advice import SURELY_KEEPS, Advice, Code
+from tokentilt.analysis.caveats import is_caveat
 from tokentilt.analysis.checks import CAUSES, CLASS_CHECK, COMPLETENESS, MODEL_CHECKS, WEIGHT_CHECK, failures
+from tokentilt.analysis.faithfulness import TOP_IS_MARKED
 from tokentilt.analysis.findings import Kind
 from tokentilt.analysis.recommending import cells_of, costs, cutting, options_of
 from tokentilt.analysis.skew import Source
@@ -144,7 +146,8 @@ class Summary:
             yield "Read only the order of its scores: they do not add up to the change in output."
         if row["signed"] == "no":
             what = self.unit if self.unit in LARGE else "word"
-            yield f"Its scores do not show whether a {what} speaks for the class or against it."
+            explained = "answer" if self.explains_answers else "class"
+            yield f"Its scores do not show whether a {what} speaks for the {explained} or against it."
         elif CLASS_CHECK in failed:
             yield "Its scores hardly change with the class that is explained."
         if WEIGHT_CHECK in failed:
@@ -156,6 +159,31 @@ class Summary:
         names = [row["method"] + ("" if np.isnan(row["kept"]) else f" ({row['kept']:.0%})") for row in rows]
         shares = ", with the share of the best gain" if any(row["kept"] > 0 for row in rows) else ""
         return f"{'Also fine' if self.advised else 'Fine so far'}{shares}: {listing(names)}." if names else ""
+
+    @cached_property
+    def explains_answers(self) -> bool:
+        cells = (cell for cell in self.result.about["cells"] if cell["model"] == self.model)
+        return any(cell.get("settings", {}).get("task") == "answer" for cell in cells)
+
+    @property
+    def caveats(self) -> list[str]:
+        """On the answers themselves."""
+        notes = (note.removeprefix(f"{self.model}: ") for note in self.result.about.get("notes", ()))
+        return [note for note in dict.fromkeys(notes) if is_caveat(note)] if self.explains_answers else []
+
+    @property
+    def support(self) -> str:
+        """How often each method finds what the data marks as an answer's support."""
+        rows = self._own(self.result.faithfulness)
+        rows = rows[rows["metric"] == TOP_IS_MARKED]
+        if rows.empty or not self.explains_answers:
+            return ""
+        rows = rows.sort_values("value", ascending=False)
+        counts = [f"{row.method} {row.value * row.n:.0f} of {row.n}" for row in rows.itertuples()]
+        return (
+            f"Texts in which the top {self.unit} is one that is marked as support, where chance is "
+            f"{rows['chance'].mean():.0%}: {listing(counts)}. The model need not have used the marked ones."
+        )
 
     @property
     def avoid(self) -> list[Group]:
@@ -186,7 +214,8 @@ class Summary:
         values = {option: option for option in self.result.about.get("options", ())}
         values |= {option: repr(value) for option, value in cutting(self.result).items()}
         options = "".join(f", {option}={value}" for option, value in values.items())
-        return f"rows = tokentilt.explain(model, texts, methods={methods!r}{options})"
+        call = "tokentilt.cite" if self.explains_answers else "rows = tokentilt.explain"
+        return f"{call}(model, texts, methods={methods!r}{options})"
 
     @property
     def more_work(self) -> str:
@@ -201,16 +230,18 @@ class Summary:
         if self.examined and not self.findings:
             yield f"The model: no fault was found, on {counted(self.examined, 'text')}."
         yield from (f"The model: {row['detail']}" for row in self.findings)
+        yield from self.caveats
         yield " ".join(self.use)
         if with_methods:
             yield from (
                 f"{row['method']}: {row['advice']}. {row['reason']} Verdict: {row['verdict']}."
                 for row in self.methods
             )
-            return
-        yield from filter(None, [self.fine, self.skews])
-        yield from (f"Avoid {group}" for group in self.avoid)
-        yield from (f"Not judged, {group}" for group in self.not_judged)
+        else:
+            yield from filter(None, [self.fine, self.skews])
+            yield from (f"Avoid {group}" for group in self.avoid)
+            yield from (f"Not judged, {group}" for group in self.not_judged)
+        yield from filter(None, [self.support])
 
 
 def summaries(result: Tables) -> list[Summary]:

@@ -29,6 +29,8 @@ def coloured(texts: list[ShownText], total: int) -> str:
     with console.capture() as captured:
         for text in texts:
             console.print(Text(inert(_heading(text)), style="bold"))
+            if text.caveat:
+                console.print(Text(f"  {text.caveat}"))
             for explanation in text.explanations:
                 console.print(Text(inert(f"  {_name(explanation, text)}")))
                 for line in _lines(explanation):
@@ -44,7 +46,7 @@ def coloured(texts: list[ShownText], total: int) -> str:
 def _heading(text: ShownText) -> str:
     parts = []
     if text.predicted:
-        parts.append(f"predicted {text.predicted}{text.output}")
+        parts.append(f"{text.verb} {text.predicted}{text.output}")
     if text.label:
         parts.append(f"label {text.label}" + (" (the prediction is wrong)" if text.wrong else ""))
     if text.cut:
@@ -110,7 +112,9 @@ def _strongest(explanation: Explanation) -> Text:
 def _legend(explanations: list[Explanation]) -> Text:
     legend, signed = Text(), {one.signed for one in explanations}
     if True in signed:
-        legend.append("Orange", _style(_FOR)).append(" speaks for the explained class, and ")
+        legend.append("Orange", _style(_FOR)).append(
+            f" speaks for the explained {explanations[0].explained}, and "
+        )
         legend.append("blue", _style(_AGAINST)).append(" against it. ")
     if False in signed:
         legend.append("Purple", _style(_UNSIGNED))

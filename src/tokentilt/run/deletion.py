@@ -1,6 +1,10 @@
-"""Sufficiency, comprehensiveness (DeYoung et al. 2020) and slip, with tokens deleted and with them masked."""
+"""Sufficiency, comprehensiveness (DeYoung et al. 2020) and slip, with tokens deleted and with them masked.
+
+For an answer they are taken for each of its tokens, so that a long one does not outweigh the others.
+"""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,6 +22,7 @@ from tokentilt.store.files import digest
 PASSES = 18  # about what one method's tests cost on one text
 _HELD = (2, 3)  # top tokens that stay in the test of slip. One alone cannot show that words act together
 _TEXTS_AT_ONCE = 64
+_SUBSETS, _ORDERS = 16, 32  # for the linear datamodeling score, and for its chance level
 _METRICS = {
     "delete": (*evidence.DELETED, evidence.DELETED_SLIP),
     "mask": (*evidence.MASKED, evidence.MASKED_SLIP),
@@ -40,7 +45,10 @@ def deletion_tests(
             for text, logits in zip(chunk, answers, strict=True):
                 instance = text.source.instance
                 target = scored[instance]["target"].iloc[0]
-                ranked, at_random = (_metrics(engine, part, target) for part in np.split(logits, 2))
+                ranked, at_random = (
+                    np.divide(_metrics(engine, part, target), engine.task.output_scale(text.source))
+                    for part in np.split(logits, 2)
+                )
                 records += [
                     {
                         **cell._asdict(),
@@ -51,7 +59,36 @@ def deletion_tests(
                     }
                     for metric, value, chance in zip(_METRICS[filler], ranked, at_random, strict=True)
                 ]
+    if engine.task.has_answers:
+        records += [
+            {**cell._asdict(), **_datamodeling(engine, text, scored[text.source.instance], cell.seed)}
+            for text in encoded
+        ]
     return evidence.table(records)
+
+
+def _datamodeling(engine: Engine, text: Tokens, rows: pd.DataFrame, seed: int) -> dict[str, Any]:
+    """The linear datamodeling score (Park et al. 2023). Its subsets are drawn apart from any method's.
+
+    Scores that are all positive predict something from a subset's size alone. So chance is the mean over
+    the same scores in random orders.
+    """
+    rng = np.random.default_rng(int(digest(seed, text.source.segments, evidence.LDS), 16))
+    keep, own = rng.random((_SUBSETS, len(text))) < 0.5, ~text.special
+    with engine.working():
+        outputs = engine.masked(text, keep, "delete")
+    scores = rows["score"].to_numpy()[own]
+    orders = np.vstack([scores, rng.permuted(np.tile(scores, (_ORDERS, 1)), axis=1)])
+    predicted = pd.DataFrame(keep[:, own] @ orders.T).rank()
+    with np.errstate(invalid="ignore", divide="ignore"):  # equal scores predict nothing
+        correlations = predicted.corrwith(pd.Series(outputs).rank()).fillna(0).to_numpy()
+    value = correlations[0] if np.ptp(outputs) else np.nan
+    return {
+        "instance": text.source.instance,
+        "metric": evidence.LDS,
+        "value": value,
+        "chance": correlations[1:].mean(),
+    }
 
 
 def _masks(text: Tokens, rows: pd.DataFrame, settings: Analysis, seed: int) -> np.ndarray:

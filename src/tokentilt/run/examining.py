@@ -15,14 +15,15 @@ from tokentilt.core.texts import WORD, Text
 from tokentilt.datasets import edits
 from tokentilt.engine.core import Engine
 from tokentilt.models.tokens import Tokens
-from tokentilt.run import explaining
+from tokentilt.run import explaining, placing
 from tokentilt.run.lengths import lengths
 from tokentilt.store import evidence
 from tokentilt.store.files import digest
 
 Row = dict[str, Any]
 
-TEXTS, FEWEST_TEXTS = 96, 40  # that are examined; the second where time is short
+TEXTS = 96  # that are examined
+FEWEST_TEXTS, FEWEST_ANSWERS = 40, 24  # where time is short
 PASSES = 3  # about what one text costs
 _FIRST_TRY = 8  # texts. An experiment goes on to the others only if these show something
 _ROUNDING = 1e-5  # of a text's largest logit
@@ -36,7 +37,7 @@ class Examination:
         self.engine, self.run = engine, run
         distinct: dict[object, Text] = {}
         for text in texts:
-            distinct.setdefault(text.segments if text.group is None else text.group, text)
+            distinct.setdefault((text.segments, text.fields) if text.group is None else text.group, text)
         self._given = list(distinct.values())
 
     @cached_property
@@ -47,12 +48,17 @@ class Examination:
     @cached_property
     def is_noisy(self) -> bool:
         """Whether the model gives one text different answers. Both askings have the same batches."""
+        if self.engine.task.has_answers:  # a long context is dear, and the route's check has asked twice
+            return False
         texts = [text for text in self.engine.encode(self._given[:_FIRST_TRY]) if not text.special.all()]
         return bool(texts) and _differ(*self._asked_twice(texts))
 
     def evidence(self) -> pa.Table:
         with self.engine.working():
             rows = [*self.ignored(), *self._repeated()]
+            if self.engine.task.has_answers:
+                rows += placing.context_rows(self.engine, self._texts)
+                rows += placing.place_rows(self.engine, self._given[:TEXTS], self.run.seed)
             if len(self.engine.task.classes) > 1:
                 rows += [*self._classes(), *self._words()]
         return evidence.table({**self.run._asdict(), "method": "", **row} for row in rows)

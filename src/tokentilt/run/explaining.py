@@ -27,10 +27,15 @@ from tokentilt.tasks.base import DELETED
 _LIBRARIES = ("torch", "transformers", "tokenizers", "captum", "shap", "lime", "numpy", "scipy")
 
 
+def model_inputs(engine: Engine, texts: Sequence[Text]) -> list[Tokens]:
+    """A text with nothing but boundary tokens is left out. A shuffled one gets an answer of its own."""
+    read = (text for text in engine.read(texts) if not text.special.all())
+    return [engine.answered(shuffled(text, engine) if text.source.shuffle else text) for text in read]
+
+
 def encode(engine: Engine, texts: Sequence[Text]) -> list[Tokens]:
-    """Tokenise and classify. A text with nothing but boundary tokens is left out."""
-    encoded = [text for text in engine.encode(texts) if not text.special.all()]
-    encoded = [shuffled(text, engine) if text.source.shuffle else text for text in encoded]
+    """Tokenise and classify."""
+    encoded = model_inputs(engine, texts)
     logits: list[np.ndarray] = list(engine.predict(encoded)) if encoded else []
     return [
         dataclasses.replace(text, predicted=int(row.argmax()), logits=row)
@@ -53,9 +58,9 @@ def explain_shard(
                 )
             aimed = [_aim(engine, text, method) for text in encoded]
             import_libraries(method)
-            scores, spent = engine.timed(partial(_run, engine, name, method, aimed, seed))
+            scores, spent = engine.timed(partial(run_method, engine, name, method, aimed, seed))
             seconds += spent
-            again = _run(engine, name, method, aimed[: max(rerun, 0) * method.sampling], seed, repeat=1)
+            again = run_method(engine, name, method, aimed[: max(rerun, 0) * method.sampling], seed, repeat=1)
             again += [None] * (len(scores) - len(again))
             columns = [
                 {
@@ -110,7 +115,7 @@ def _aim(engine: Engine, text: Tokens, method: Method) -> Tokens:
     return dataclasses.replace(text, target=target)
 
 
-def _run(
+def run_method(
     engine: Engine, name: str, method: Method, texts: list[Tokens], seed: int, repeat: int = 0
 ) -> list[Scores | None]:
     if not texts:
@@ -134,7 +139,7 @@ def _run(
 def _scores(engine: Engine, text: Tokens, scores: Scores, again: Scores | None) -> dict[str, Any]:
     return {
         "target": text.target,
-        "target_name": engine.task.classes[text.target],
+        "target_name": engine.task.output_name(text.source, text.target),
         "probability": engine.outputs(text.logits)[text.target],
         "score": scores.values,
         "magnitude": scores.magnitude,

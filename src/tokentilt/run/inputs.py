@@ -13,11 +13,11 @@ from tokentilt.core.errors import InputError
 from tokentilt.core.progress import Progress
 from tokentilt.core.texts import Text
 from tokentilt.methods.base import Method
-from tokentilt.readers import columns, passages
+from tokentilt.readers import columns, fields, passages
 from tokentilt.readers.texts import TextFile
 from tokentilt.run.labelling import class_index, with_labels
 from tokentilt.run.model import LoadedModel
-from tokentilt.run.opening import FIRST_TEXTS, open_model
+from tokentilt.run.opening import open_model
 from tokentilt.tasks.base import Task
 
 
@@ -36,7 +36,7 @@ def prepare(
     if isinstance(given_texts, TextFile):
         progress.notes += [note for note in given_texts.notes if note not in progress.notes]
         given_texts, places = given_texts.texts, given_texts.places
-    texts, own_labels = _as_texts(given_texts)
+    texts, own_labels = _as_texts(given_texts, request, places)
     given_labels = own_labels if given_labels is None else given_labels
     kept = {text.instance for text in texts if all(segment.strip() for segment in text.segments)}
     if not kept:
@@ -50,7 +50,7 @@ def prepare(
         )
 
     request = _with_unit(request, [text for text in texts if text.instance in kept])
-    model = open_model(request, [text for text in texts if text.instance in kept][:FIRST_TEXTS])
+    model = open_model(request, [text for text in texts if text.instance in kept])
     task = model.engine.task
     texts = [text for text in with_labels(texts, given_labels, task, places, notes) if text.instance in kept]
     for name in {method.target for method in chosen.values()} - {"predicted", "gold"}:
@@ -91,10 +91,13 @@ def _with_unit(request: ModelRequest, texts: list[Text]) -> ModelRequest:
     return request
 
 
-def _as_texts(given: Any) -> tuple[list[Text], list[Any] | None]:
+def _as_texts(
+    given: Any, request: ModelRequest, places: list[str] | None
+) -> tuple[list[Text], list[Any] | None]:
     """Every text, numbered from 0, and the labels that came with them. A missing text counts as empty."""
+    names = request.field_names()
     if isinstance(given, pd.DataFrame):
-        given = _rows_of(given)
+        given = given.to_dict("records") if names else _rows_of(given)
     if isinstance(given, str):
         given = [given]
     if not isinstance(given, Iterable) or isinstance(given, dict | bytes):
@@ -109,8 +112,9 @@ def _as_texts(given: Any) -> tuple[list[Text], list[Any] | None]:
                 '{"text": ["One.", "Two."]}.'
             )
         columns.check_text(tuple(parts), f"Text {instance}")
-        texts.append(passages.as_text(parts, instance))
-        labels.append(text.get("label") if isinstance(text, Mapping) else None)
+        where = places[instance] if places else f"Text {instance}"
+        texts.append(fields.with_fields(passages.as_text(parts, instance), text, names, where))
+        labels.append(text.get("label") if isinstance(text, Mapping) and "label" not in names else None)
     return texts, labels if any(label is not None for label in labels) else None
 
 

@@ -24,7 +24,7 @@ class Length(NamedTuple):
 
 def lengths(engine: Engine, texts: Sequence[Text]) -> Iterator[Length]:
     for start in range(0, len(texts), _AT_ONCE):
-        for text in engine.encode(texts[start : start + _AT_ONCE]):
+        for text in engine.read(texts[start : start + _AT_ONCE]):
             unread = text.unread / (text.unread + text.read) if text.truncated else 0
             yield Length(text.source, int((~text.special).sum()), unread)
 
@@ -54,10 +54,10 @@ def _cut(engine: Engine, cut: int, total: int, share: float) -> str:
             f"{texts} {'has' if cut == 1 else 'have'} a {engine.unit} that is {limit}, so {unread} goes "
             "unread. Windows of a smaller `unit` read it all."
         )
-    return (
-        f"{texts} {'is' if cut == 1 else 'are'} {limit}, so {unread} goes unread. "
-        "--windows mean (`windows` in a study or in Python) reads it all."
+    windows = (
+        "" if engine.task.has_answers else " --windows mean (`windows` in a study or in Python) reads it all."
     )
+    return f"{texts} {'is' if cut == 1 else 'are'} {limit}, so {unread} goes unread.{windows}"
 
 
 def _remedy(engine: Engine, text: Text, method: Method) -> str:

@@ -18,13 +18,14 @@ from tokentilt.run.model import LoadedModel
 from tokentilt.tasks.base import Head, Task
 from tokentilt.tasks.function import Function
 
-FIRST_TEXTS = 3  # on which a model is tried
-_FOR_NETWORKS = ("prompt", "hypothesis", "multi_label")
+_FIRST_TEXTS = 3  # on which a model is tried
+_FOR_NETWORKS = ("generate", "answer", "prompt", "hypothesis", "multi_label")
 _TOKENIZERS: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()  # of loaded models, by their source
 
 
-def open_model(request: ModelRequest, first_texts: Sequence[Text]) -> LoadedModel:
-    """`first_texts` are a few of the user's, on which the model is tried."""
+def open_model(request: ModelRequest, texts: Sequence[Text]) -> LoadedModel:
+    """The model is tried on the first few of the user's `texts`, and a language model on the longest too."""
+    first_texts = texts[:_FIRST_TEXTS]
     model, name = request.model, functions.name_of(request.model)
     file = functions.file_of(str(model)) if _is_named(model) else None
     if request.revision and (file or not _is_named(model) or Path(model).expanduser().is_dir()):
@@ -40,7 +41,7 @@ def open_model(request: ModelRequest, first_texts: Sequence[Text]) -> LoadedMode
         engine.predict(engine.encode(first_texts))
         loaded = LoadedModel(engine, _file_name(name), request.seed, first_texts, made_by_code=model)
     else:
-        loaded = _open_network(model, request, first_texts)
+        loaded = _open_network(model, request, texts)
     if file:
         loaded.name, loaded.sources, loaded.made_by_code = _file_name(name), [file, *loaded.sources], model
     loaded.is_named = _is_named(request.model) and (request.tokenizer is None or _is_named(request.tokenizer))
@@ -49,7 +50,8 @@ def open_model(request: ModelRequest, first_texts: Sequence[Text]) -> LoadedMode
     return loaded
 
 
-def _open_network(model: Any, request: ModelRequest, first_texts: Sequence[Text]) -> LoadedModel:
+def _open_network(model: Any, request: ModelRequest, texts: Sequence[Text]) -> LoadedModel:
+    first_texts = texts[:_FIRST_TEXTS]
     tokenizer, trust = request.tokenizer, (request.allow_pickle, request.trust_remote_code)
     folders = []
     if _is_named(model):  # before torch is imported, so that a wrong name is told at once
@@ -81,8 +83,8 @@ def _open_network(model: Any, request: ModelRequest, first_texts: Sequence[Text]
     if device and not device.startswith("mps"):  # the task moves that to the CPU
         devices.require(device)
     running = {"max_length": request.max_length, "precision": request.precision, "device": device}
-    task = _task(model, tokenizer, request, head, running | {"first_texts": first_texts})
-    untrained = not request.prompt and heads.warn_if_untrained(model, missing)
+    task = _task(model, tokenizer, request, head, texts, running | {"first_texts": first_texts})
+    untrained = not _generates(model) and heads.warn_if_untrained(model, missing)
     name = _file_name(f"{Path(source).absolute().name if source else ''} {request.revision or ''}")
     engine = Engine(task, request.batch_tokens)
     return LoadedModel(engine, name, request.seed, first_texts, untrained, folders)
@@ -91,7 +93,8 @@ def _open_network(model: Any, request: ModelRequest, first_texts: Sequence[Text]
 def _load(folders: list[Path], request: ModelRequest) -> tuple[Any, list[str]]:
     from tokentilt.models import adapters, loading
 
-    generates = request.prompt is not None
+    is_classifier = request.score or request.multi_label or loading.is_classifier(folders[0])
+    generates = request.has_answers or (request.prompt is not None and not is_classifier)
     how: dict[str, Any] = {
         "allow_pickle": request.allow_pickle,
         "trust_remote_code": request.trust_remote_code,
@@ -122,35 +125,56 @@ def _tokenizer(model: Any, source: str, trust_remote_code: bool) -> tuple[Path, 
     return known[source]  # type: ignore[no-any-return]
 
 
-def _task(
-    model: Any, tokenizer: Any, request: ModelRequest, head: Head | None, running: dict[str, Any]
+def _generates(model: Any) -> bool:
+    return hasattr(model, "can_generate") and bool(model.can_generate())
+
+
+def _language_task(
+    model: Any, tokenizer: Any, request: ModelRequest, texts: Sequence[Text], running: dict[str, Any]
 ) -> Task:
     from tokentilt.models.loading import needs_prompt
+    from tokentilt.tasks.answering import AnsweringSeq2Seq
+    from tokentilt.tasks.answering_causal import AnsweringCausal
     from tokentilt.tasks.causal import PromptedCausal
-    from tokentilt.tasks.classification import SequenceClassification
     from tokentilt.tasks.prompted import PromptedSeq2Seq
+
+    if not request.asked_prompt or request.score or request.multi_label:
+        raise needs_prompt(f"A {type(model).__name__}")
+    has_encoder = model.config.is_encoder_decoder
+    if request.has_answers:
+        return (AnsweringSeq2Seq if has_encoder else AnsweringCausal)(
+            model, tokenizer, request, texts, **running
+        )
+    return (PromptedSeq2Seq if has_encoder else PromptedCausal)(model, tokenizer, request, texts, **running)
+
+
+def _task(
+    model: Any,
+    tokenizer: Any,
+    request: ModelRequest,
+    head: Head | None,
+    texts: Sequence[Text],
+    running: dict[str, Any],
+) -> Task:
+    from tokentilt.tasks.classification import SequenceClassification
+    from tokentilt.tasks.prompts import Prompt
     from tokentilt.tasks.zero_shot import ZeroShot
 
-    generates = hasattr(model, "can_generate") and model.can_generate()
-    if generates and not request.prompt:
-        raise needs_prompt(f"A {type(model).__name__}")
-    if request.prompt and not generates:
+    if _generates(model):
+        return _language_task(model, tokenizer, request, texts, running)
+    if request.has_answers:
         raise InputError(
-            f"`prompt` needs a language model, and this is a {type(model).__name__}. Load it with "
-            "AutoModelForCausalLM or AutoModelForSeq2SeqLM, or remove `prompt`."
-        )
-    if request.prompt:
-        kind = PromptedSeq2Seq if model.config.is_encoder_decoder else PromptedCausal
-        return kind(
-            model, tokenizer, request.prompt, request.asked_classes(), request.chat_template, **running
+            f"An answer needs a language model, and this is a {type(model).__name__}. Load it with "
+            "AutoModelForCausalLM or AutoModelForSeq2SeqLM."
         )
     if request.hypothesis:
         return ZeroShot(
             model, tokenizer, request.hypothesis, request.asked_classes(), request.multi_label, **running
         )
     head = "identity" if request.score else "sigmoid" if request.multi_label else head
+    prompt = Prompt(request, tokenizer, "classifier") if request.prompt else None
     return SequenceClassification(
-        model, tokenizer, head=head, classes=request.classes, fixed=request.fixed_segment, **running
+        model, tokenizer, head, request.classes, request.fixed_segment, prompt, **running
     )
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tokentilt.core.texts import Text, join, sentence_starts, split_at
+from tokentilt.core.texts import join, sentence_starts, split_at
 from tokentilt.core.units import BLANK_LINE
 from tokentilt.engine.core import Engine
 from tokentilt.engine.units import UnitEngine
@@ -22,7 +22,8 @@ def shuffled(text: Tokens, engine: Engine) -> Tokens:
     source = text.source
     rng = np.random.default_rng(int(digest(source.shuffle_seed, source.segments), 16))
     if isinstance(engine, UnitEngine):
-        return _shuffled_units(text, engine, rng)
+        segments_apart = (np.flatnonzero(text.segment == one) for one in np.unique(text.segment))
+        return reordered(text, engine, np.concatenate([rng.permutation(own) for own in segments_apart]))
     order, offsets = np.arange(len(text)), text.offsets.copy()
     segments, sentences = list(source.segments), None
     for segment in range(len(segments)):
@@ -47,24 +48,26 @@ def shuffled(text: Tokens, engine: Engine) -> Tokens:
     )
 
 
-def _shuffled_units(text: Tokens, engine: UnitEngine, rng: np.random.Generator) -> Tokens:
-    """The units that were read, in random order. They keep their bounds, whatever their new neighbours."""
+def reordered(text: Tokens, engine: UnitEngine, order: np.ndarray) -> Tokens:
+    """The units that were read, in this order. They keep their bounds, whatever their new neighbours."""
     between = " " if engine.unit in ("word", "sentence") else BLANK_LINE
     lead = " " if between == " " and _spells_first_word_otherwise(text, engine) else ""
     segments, spans = list(text.source.segments), {}
     for segment in np.unique(text.segment).tolist():
-        parts = [text.tokens[place] for place in rng.permutation(np.flatnonzero(text.segment == segment))]
+        parts = [text.tokens[place] for place in order if text.segment[place] == segment]
         string, starts = join(parts, between)
         segments[segment] = lead + string
         spans[segment] = len(lead) + np.column_stack([starts, np.add(starts, [*map(len, parts)])])
-    source = replace(text.source, segments=tuple(segments), sentences=None, passages=None, shuffle=None)
+    source = replace(
+        text.source, segments=tuple(segments), sentences=None, passages=None, rationale=None, shuffle=None
+    )
     units = engine.encode_at(source, spans)
     return replace(units, unread=units.unread + text.unread)
 
 
 def _spells_first_word_otherwise(text: Tokens, engine: Engine) -> bool:
     """Then a space before the first unit gives each unit the same tokens in every place."""
-    (twice,) = engine.task.encode([Text(("a a",) * len(text.source.segments))])
+    (twice,) = engine.task.encode([text.source.with_segments(["a a"] * len(text.source.segments))])
     return len({twice.tokens[place] for place in np.flatnonzero(~twice.special)[:2]}) > 1
 
 

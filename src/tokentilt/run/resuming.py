@@ -66,18 +66,18 @@ def _from_folder(model: LoadedModel, root: Path, rivals: Sequence[LoadedModel]) 
     if not folder.exists() and (others := [one for one in records if one and one["name"] == model.name]):
         changed = next((part for part in identity if others[0][part] != identity[part]), "options")
         say(f"Starting afresh: the work in {root} is that of {model.name} with other {changed}.")
-    memory = _open_memory(folder)
+    memory = open_memory(folder)
     version_2.take_answers(model, rivals, memory)
     if not _still_counts(model, memory):
         memory.close()
         (folder / _ANSWERS).unlink()  # first, so that a kill leaves nothing that could pass the check
         shutil.rmtree(folder)
-        memory = _open_memory(folder)
+        memory = open_memory(folder)
     write_record(folder / _RECORD, {"name": model.name, **identity})
     return memory
 
 
-def _open_memory(folder: Path) -> Memory:
+def open_memory(folder: Path) -> Memory:
     folder.mkdir(parents=True, exist_ok=True)
     try:
         return Memory(folder / _ANSWERS)

@@ -72,7 +72,7 @@ def _opening(text: Tokens) -> Text:
     for segment, string in enumerate(text.source.segments):
         ends = text.offsets[(text.segment == segment) & ~text.special, 1]
         segments.append(string[: ends[_TOKENS - 1]] if len(ends) > _TOKENS else string)
-    return Text(tuple(segments), text.source.instance)
+    return text.source.with_segments(segments)
 
 
 def _openings_of_units(text: Tokens) -> Text:
@@ -81,7 +81,7 @@ def _openings_of_units(text: Tokens) -> Text:
     for segment in np.unique(text.segment).tolist():
         places = np.flatnonzero(text.segment == segment)[:_LARGE_UNITS]
         segments[segment] = BLANK_LINE.join(wrap(text.tokens[place], _CHARACTERS)[0] for place in places)
-    return Text(tuple(segments), text.source.instance)
+    return text.source.with_segments(segments)
 
 
 def _similarity(first: pd.Series, second: pd.Series) -> float:

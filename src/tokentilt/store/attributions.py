@@ -14,6 +14,10 @@ from tokentilt.store import parquet
 
 MISSING = -1  # stands for null while an integer column is being built
 
+# The caveats on an answer: generation stopped at its limit, or the model itself would hardly write it.
+UNFINISHED, UNLIKELY = "unfinished", "unlikely"
+UNLIKELY_BELOW = 0.1  # the geometric mean of the probabilities of its tokens
+
 REQUIRED = ("method", "instance", "position", "token", "score")
 CELL = ("dataset", "model", "seed", "method")
 SCHEMA = pa.schema(
@@ -55,6 +59,8 @@ SCHEMA = pa.schema(
         "unread_share": pa.float64(),
         "unread_before": pa.string(),
         "unread_after": pa.string(),
+        "id": pa.string(),
+        "caveat": pa.string(),
     }
 )
 _NULLABLE = ("start", "end", "word", "sentence", "group", "label", "rationale")

@@ -1,5 +1,6 @@
 """What is measured on a model beside the scores. A row is one metric of one text, under one method."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -19,6 +20,11 @@ DELETED_SLIP, MASKED_SLIP = "slip", "masked_slip"
 # The rank correlation of a text's scores with those for another class, and with those of random weights.
 OTHER_CLASS, RANDOM_WEIGHTS = "other_class", "random_weights"
 
+# The rank correlation, over random subsets, of the output with the sum of the scores that a subset keeps.
+LDS = "lds"
+
+LEAST_FALL = math.log(3)  # an answer rests on what makes it at least three times as likely
+
 # The metrics below are of the model, and belong to no method.
 # The Shapley value of the token at `position`.
 REFERENCE = "reference"
@@ -34,6 +40,11 @@ REPEATED = "repeated"
 HAS_WORD = "has_word"
 # 1 where putting that word in turns the text to the class at `position`; `chance` is for a neutral word.
 TURNED = "turned"
+# The fall in an answer's log-probability without any of its text.
+CONTEXT_FALL = "context_fall"
+# What the deciding unit adds to an answer's log-probability, for each token, at the place in `subject`.
+PLACED = "placed"
+PLACES = ("first", "in the middle", "last")
 
 
 def table(records: Iterable[dict[str, Any]]) -> pa.Table:

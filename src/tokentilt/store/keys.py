@@ -16,6 +16,7 @@ REVISIONS = {
     "data": 1,
     "probe": 2,
     "train": 1,
+    "prompt": 2,  # in place of "train", for a model that is asked by a prompt
     "attribute": 1,
     "faithfulness": 3,
     "examine": 2,  # the experiments on a model, and the reference

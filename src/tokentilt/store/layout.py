@@ -35,6 +35,7 @@ EPOCHS = WORK + "/epochs/{dataset}/{model}/{seed}"
 SHARDS = WORK + "/shards/{dataset}/{model}/{seed}/{method}"
 REFERENCE = WORK + "/reference/{dataset}/{model}/{seed}"
 BEST_RANKINGS = WORK + "/best-rankings/{dataset}/{model}/{seed}"
+ANSWERS = WORK + "/answers/{dataset}/{model}/{seed}"
 RELIANCE_PARTS = WORK + "/reliance/{dataset}/{model}/{seed}"
 DELETION_PARTS = WORK + "/deletions/{dataset}/{model}/{seed}/{method}"
 

@@ -2,12 +2,16 @@
 
 from tokentilt.config.models import BiLSTM, Function, Transformer
 from tokentilt.tasks import function
-from tokentilt.tasks.base import NO_LAYERS, PASS_FOR_EACH_CLASS, UNIFORM, Need
+from tokentilt.tasks.base import NO_ANSWER, NO_LAYERS, PASS_FOR_EACH_CLASS, SEVERAL_QUERIES, UNIFORM, Need
 
 
 def lacks(spec: Transformer | BiLSTM | Function, need: Need) -> str | None:
     if isinstance(spec, Function):
         return function.Function.lacks(need)
+    if isinstance(spec, Transformer) and spec.has_answers:
+        return SEVERAL_QUERIES if need == "transformer" else None
+    if need == "answer":
+        return NO_ANSWER
     if need not in ("attention", "transformer"):
         return None
     if isinstance(spec, BiLSTM) and need == "transformer":

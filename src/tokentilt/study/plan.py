@@ -43,6 +43,9 @@ class Plan:
             name: methods.identity(method, self.unit) for name, method in self.methods.items()
         }
         self.finders = self._finders()
+        asked = [model for model in study.models.values() if isinstance(model, Transformer)]
+        self.field_names = {name: option for model in asked for name, option in model.field_names().items()}
+        self.only_answers = sum(model.has_answers for model in asked) == len(study.models)
         self._keys: dict[Any, str] = {}
         # Each dataset and model, with the entry of the study file that it comes from.
         self.datasets = _with_variants("datasets", study.datasets, "shuffle", PROBE)
@@ -80,6 +83,18 @@ class Plan:
                 raise InputError(
                     f"datasets.{name}: `explain.unit: passage` needs a table whose texts are lists, with no "
                     "`shortcut`; choose another unit"
+                )
+            if self.field_names and (not isinstance(dataset, Corpus) or dataset.shortcut):
+                raise InputError(
+                    f"datasets.{name}: a model needs the column `{next(iter(self.field_names))}`; give a "
+                    "table that has it, with no `shortcut`"
+                )
+        for name, model in self.study.models.items():
+            if isinstance(model, Transformer) and self.study.reliance and model.explain:
+                model.check_for_reliance()
+            if isinstance(model, Transformer) and model.has_answers and self.study.explain.windows:
+                raise InputError(
+                    f"models.{name}: an answer is written from one input; remove `explain.windows`"
                 )
         if not self.cells:
             raise InputError("methods: none applies to a model that is explained; add one that does")
@@ -178,7 +193,8 @@ class Plan:
         """Where a run's skews are judged against the model's own lean, and on how many texts."""
         probed = run._replace(dataset=self.roles.probe_of(run.dataset) or run.dataset)
         explained = self.dataset(run.dataset).instances or self.study.explain.instances
-        return probed, min(explained, self.study.analysis.faithfulness.instances)
+        tested, most = self.study.analysis.faithfulness.instances, self.study.analysis.reference
+        return probed, min(explained, tested, tested if most is None else most)
 
     def sharers(self, cell: Cell) -> list[Cell]:
         """The cells that reduce the same computation. The first does the work for all."""
@@ -213,9 +229,9 @@ class Plan:
         spec = self.dataset(dataset)
         if dataset not in self._keys:
             probe = None if dataset in self.study.datasets else (spec.shuffle, REVISIONS["probe"])
-            lists = ["passages"] * (self.unit == "passage")
+            reading = ["passages" * (self.unit == "passage"), self.field_names, self.only_answers]
             self._keys[dataset] = digest(
-                REVISIONS["data"], self.content(spec, "instances", "shuffle"), probe, *lists
+                REVISIONS["data"], self.content(spec, "instances", "shuffle"), probe, *filter(None, reading)
             )
         return self._keys[dataset]
 
@@ -226,7 +242,8 @@ class Plan:
                 self.model(run.model), "twin", "explain", "allow_pickle", "trust_remote_code"
             )
             blind = run.model not in self.study.models
-            self._keys[run] = digest(REVISIONS["train"], self.data_key(run.dataset), model, blind, run.seed)
+            revision = REVISIONS["prompt" if "prompt" in model else "train"]
+            self._keys[run] = digest(revision, self.data_key(run.dataset), model, blind, run.seed)
         return self._keys[run]
 
     @property

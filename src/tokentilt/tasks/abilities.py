@@ -112,7 +112,7 @@ def _halves_swapped(one: Tensor, other: Tensor) -> bool:
 def _attention(task: Any) -> str | None:
     if getattr(task.config, "uniform", False):
         return UNIFORM
-    if getattr(task.config, "is_encoder_decoder", False):
+    if getattr(task.config, "is_encoder_decoder", False) and not task.has_answers:
         return "an encoder and a decoder have no one attention map"
     text = task.probes[0]
     keys = task.attention(task.batch([text])).shape[1]

@@ -14,12 +14,16 @@ from tokentilt.models.tokens import Block, Tokens
 
 Head = Literal["softmax", "sigmoid", "identity"]
 # What a method may need beyond hiding tokens, which every task allows.
-Need = Literal["embeddings", "embedding block", "gradients", "paired activations", "attention", "transformer"]
+Need = Literal[
+    "embeddings", "embedding block", "gradients", "paired activations", "attention", "transformer", "answer"
+]
 DELETED = -1  # in place of a token's id: the token is taken out, and those after it move up
 
 # Reasons that a study's plan gives too, before any model is loaded.
 NO_LAYERS = "it needs a transformer's layers of self-attention"
 UNIFORM = "uniform attention gives every token the same score"
+NO_ANSWER = "it needs an answer in words, which `generate` or `answer` gives"
+SEVERAL_QUERIES = "it follows attention from one token, and an answer has several"
 PASS_FOR_EACH_CLASS = "each class has its own pass, so there is no one attention map"
 
 
@@ -39,6 +43,9 @@ class Task(ABC):
     batches_at_once = 1  # how many are evaluated before their answers are fetched and kept
     pad_id = 0
     free_tokens = 0  # how many tokens at the start of every row are computed once for all rows
+    shares_beginnings = False  # whether rows in a batch are cheaper the more they begin alike
+    has_answers = False  # whether each text has an answer of its own, whose log-probability is the output
+    generates = False  # whether the model writes that answer
     memory_errors: tuple[type[Exception], ...] = ()  # those after which a smaller batch is tried
 
     @property
@@ -61,6 +68,26 @@ class Task(ABC):
     @abstractmethod
     def settings(self) -> dict[str, Any]:
         """Every choice of the task's that moves a score. It is stored with the scores."""
+
+    def output_name(self, text: Text, index: int) -> str:
+        """What one of the outputs stands for, for this text."""
+        return self.classes[index]
+
+    def output_scale(self, text: Text) -> int:
+        """What an output is divided by, before it is averaged with those of other texts."""
+        return 1
+
+    def caveat(self, text: Tokens) -> str | None:
+        """A word for what makes this text's output a poor thing to explain, if anything does."""
+        return None
+
+    def generate(self, prompt: Tokens) -> tuple[int, ...]:
+        """The ids that the model writes, for a task that `generates`."""
+        raise NotImplementedError
+
+    def with_answer(self, prompt: Tokens, answer_ids: tuple[int, ...]) -> Tokens:
+        """The input that scores what `generate` gave."""
+        raise NotImplementedError
 
     def inputs(self, block: Block) -> Iterable[bytes]:
         """What the model gets for each row. Rows with the same input share one answer."""

@@ -1,20 +1,17 @@
 """A prompted causal language model. The prompt before the text is computed once, for all rows."""
 
-import inspect
 from collections.abc import Iterator
-from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from transformers import PreTrainedModel
+from torch import Tensor
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
 from tokentilt.models.batches import Batch, to_device
-from tokentilt.tasks import abilities, answers, routes
-from tokentilt.tasks.answers import Continuation
+from tokentilt.tasks import abilities, continuations, routes
+from tokentilt.tasks.continuations import Continuation
 from tokentilt.tasks.prompted import Prompted, total
 from tokentilt.tasks.routes import Route
 
@@ -41,15 +38,8 @@ class _PrefixLayer(DynamicLayer):
 
 
 class PromptedCausal(Prompted):
-    continues = True
-
     def prepare(self) -> None:
-        inner = next(
-            (layer for layer in self.plain.modules() if isinstance(layer, PreTrainedModel)), self.plain
-        )
-        renamed = "cache" in inspect.signature(type(inner).forward).parameters  # in recent transformers
-        self._cache_argument = "cache" if renamed else "past_key_values"
-        self._tree = answers.tree(self.answers, self.device)
+        self._tree = continuations.tree(self.answers, self.device)
         windows = (getattr(self.config.get_text_config(), name, None) for name in _WINDOWS)
         self._window = min((size for size in windows if isinstance(size, int) and size > 0), default=np.inf)
 
@@ -76,22 +66,14 @@ class PromptedCausal(Prompted):
     def pooled_token(self) -> abilities.Pooled:
         return "last"
 
-    def plain_logits(self, batch: Batch, ids: Tensor) -> Tensor:
-        return self.run_plain(batch.with_tail(0, ids, torch.zeros_like(ids))).logits[
-            :, batch.ids.shape[1] - 1 :
-        ]
-
     def logits(
         self, embedded: Tensor | None, batch: Batch, layer: str = "word", module: Any = None
     ) -> Tensor:
         # The tree's own mask would lift a window on attention, and its row must fit the model.
         width = batch.ids.shape[1] + len(self._tree.ids)
         at_once = self.route.answers_at_once and width <= min(self._window, self.encoder.max_length)
-        module = self.module if module is None else module
-        continuations = [self._tree] if at_once else self.chains
-        return total(
-            [own.log_probabilities(self._steps(embedded, batch, own, module)) for own in continuations]
-        )
+        tails = [self._tree] if at_once else self.chains
+        return total([own.log_probabilities(self._steps(embedded, batch, own, module)) for own in tails])
 
     def _steps(
         self, embedded: Tensor | None, batch: Batch, continuation: Continuation, module: Any
@@ -104,22 +86,11 @@ class PromptedCausal(Prompted):
             {} if continuation.is_chain else _tree_layout(continuation, lengths, batch.ids.shape[1], cached)
         )
         if cached:
-            more |= {self._cache_argument: self._cache(cached), "use_cache": True}
+            more |= {self.cache_argument: self._cache(cached), "use_cache": True}
             embedded = None if embedded is None else embedded[:, cached:]
             batch = Batch(batch.ids[:, cached:], batch.type_ids[:, cached:], batch.mask)
-        rows = torch.arange(len(lengths), device=self.device)[:, None]
         places = (lengths - 1 - cached)[:, None] + torch.arange(len(continuation.ids) + 1, device=self.device)
-        taken = []
-
-        def take_early(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-            taken.append(True)
-            return (inputs[0][rows, places], *inputs[1:])
-
-        with ExitStack() as hooks:
-            if self.route.fast_paths and (head := module.get_output_embeddings()) is not None:
-                hooks.enter_context(head.register_forward_pre_hook(take_early))
-            logits = self.run(embedded, batch, module=module, **more).logits
-        return logits if taken else logits[rows, places]
+        return self.logits_at(places, embedded, batch, module, **more)
 
     def _cached_length(self, batch: Batch) -> int:
         """How much of the prefix all rows share: a text may join the prefix's last token to its own first."""
@@ -132,7 +103,7 @@ class PromptedCausal(Prompted):
         if not self._prefix_states:
             with torch.no_grad():
                 ids, filled = self._prefix[None], DynamicCache()
-                self.module.base_model(input_ids=ids, use_cache=True, **{self._cache_argument: filled})
+                self.module.base_model(input_ids=ids, use_cache=True, **{self.cache_argument: filled})
             if filled.get_seq_length() != len(self._prefix):
                 raise ValueError("this model keeps its past in another way")
             self._prefix_states = [(layer.keys, layer.values) for layer in filled.layers]

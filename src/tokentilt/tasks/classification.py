@@ -13,6 +13,7 @@ from tokentilt.models.tokens import Tokens
 from tokentilt.tasks import abilities
 from tokentilt.tasks.base import Head, require_pairs
 from tokentilt.tasks.neural import NeuralTask
+from tokentilt.tasks.prompts import Prompt
 
 
 class SequenceClassification(NeuralTask):
@@ -25,11 +26,15 @@ class SequenceClassification(NeuralTask):
         head: Head | None = None,
         classes: list[str] | None = None,
         fixed: int | None = None,
+        prompt: Prompt | None = None,
         **running: Any,
     ) -> None:
-        super().__init__(model, tokenizer, **running)
-        self._fixed = fixed
-        self.stand_in_segments = 2 if fixed is not None or getattr(self.config, "pairs", False) else 1
+        super().__init__(model, tokenizer, **running, more_markers=prompt.markers if prompt else ())
+        self._fixed, self._prompt = fixed, prompt
+        if prompt:
+            self.stand_in = prompt.stand_in
+        elif fixed is not None or getattr(self.config, "pairs", False):
+            self.stand_in = Text(self.stand_in.segments * 2)
         allow_batches(self.config)
         self._stated_head = head or _stated_head(self.config)
         self.settle((self._stated_head, fixed))
@@ -62,15 +67,16 @@ class SequenceClassification(NeuralTask):
         return [str(index) if name == f"LABEL_{index}" else name for index, name in enumerate(names)]
 
     def encode(self, texts: Sequence[Text]) -> list[Tokens]:
+        if self._prompt:
+            return self._prompt.encode(self.encoder, texts)
         if self._fixed is not None:
             require_pairs(texts)
         # A pair is cut as its tokenizer cuts it, so a long fixed text loses tokens too.
         return [tokens.fixing(self._fixed) for tokens in self.encoder.encode(texts)]
 
     def settings(self) -> dict[str, Any]:
-        return super().settings() | (
-            {} if self._fixed is None else {"fixed": ("first", "second")[self._fixed]}
-        )
+        fixed = {} if self._fixed is None else {"fixed": ("first", "second")[self._fixed]}
+        return super().settings() | fixed | (self._prompt.settings() if self._prompt else {})
 
     def reference(self, text: Tokens) -> Tensor:
         logits = checked_logits(self.run_plain(self.batch([text])), self.plain)

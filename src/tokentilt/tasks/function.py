@@ -10,7 +10,7 @@ from scipy.special import logit
 from tokentilt.core.errors import ModelError, first_line
 from tokentilt.core.texts import Text
 from tokentilt.models.tokens import Block, Tokens
-from tokentilt.tasks.base import Need, Task
+from tokentilt.tasks.base import NO_ANSWER, Need, Task
 from tokentilt.tasks.words import NOTHING, Words
 
 Input = str | tuple[str, str]
@@ -48,6 +48,8 @@ class Function(Task):
 
     @staticmethod
     def lacks(need: Need) -> str | None:
+        if need == "answer":
+            return NO_ANSWER
         return f"a plain function gives no {'attention' if need == 'transformer' else need}"
 
     def settings(self) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from tokentilt.models.encoding import Encoder
 from tokentilt.models.loading import quiet
 from tokentilt.models.tokens import Block, Tokens
 from tokentilt.tasks import abilities, routes
-from tokentilt.tasks.base import Need, Task
+from tokentilt.tasks.base import NO_ANSWER, Need, Task
 from tokentilt.tasks.routes import Route
 
 T = TypeVar("T")
@@ -35,7 +35,8 @@ class NeuralTask(Task):
     """
 
     memory_errors = (torch.OutOfMemoryError,)
-    stand_in_segments = 1  # of the text that is tried where the user has given none
+    stand_in = Text((routes.STAND_IN,))  # the text that is tried where the user has given none
+    extremes: Sequence[Tokens] = ()  # a shortest and a longest input, on which the route must hold too
     most_passes = 1  # through the model, for one batch
     route: Route
     module: Any  # the copy that runs, with the route's fast paths
@@ -88,6 +89,10 @@ class NeuralTask(Task):
         """The ways to run the model, fastest first."""
         return routes.usual(self.architecture)
 
+    def trial(self, texts: Sequence[Text]) -> list[Tokens]:
+        """The inputs from which `probes` are made."""
+        return self.encode(texts)
+
     def checked_probes(self) -> list[int]:
         """Those of `probes` whose logits are held to the plain model's."""
         return list(range(len(self.probes)))
@@ -99,6 +104,9 @@ class NeuralTask(Task):
         pairs = len(self.probes[0].source.segments)
         key: Any = (type(self), question, pairs, self.precision, self.device, type(self.encoder.tokenizer))
         self._findings = routes.remembered(self._callers, key)
+        if (longest := max(map(len, self.extremes), default=0)) > self._findings.get("longest", 0):
+            self._findings.clear()
+            self._findings["longest"] = longest
         route, self._hidden_precision = self.finding("route", lambda: routes.choose(self))
         self.follow(route.in_bfloat16() if self.precision == "bfloat16" else route)
 
@@ -130,6 +138,8 @@ class NeuralTask(Task):
         return task
 
     def lacks(self, need: Need) -> str | None:
+        if need == "answer":
+            return None if self.has_answers else NO_ANSWER
         return self.finding(need, lambda: abilities.why_not(self, need))
 
     def settings(self) -> dict[str, Any]:
@@ -242,20 +252,24 @@ class NeuralTask(Task):
         arguments = batch.arguments(self.encoder) | {"attention_mask": torch.ones_like(batch.ids)}
         return self.plain(input_ids=batch.ids, **arguments, **more)
 
+    def eager(self) -> Any:
+        """Fused kernels keep no attention maps, so those come from a copy with the plain kernel."""
+        if self._eager is None:
+            self._eager = self.variant()
+            self._eager.set_attn_implementation("eager")
+        return self._eager
+
     @torch.no_grad()
     def attention(self, batch: Batch) -> Tensor:
         """[rows, keys, layers, queries], averaged over heads."""
-        if self._eager is None:  # fused kernels keep no maps, so maps come from a copy with the plain kernel
-            self._eager = self.variant()
-            self._eager.set_attn_implementation("eager")
-        maps = self.run(None, batch, module=self._eager, output_attentions=True).attentions
+        maps = self.run(None, batch, module=self.eager(), output_attentions=True).attentions
         return torch.stack([layer.mean(1) for layer in maps], 1).permute(0, 3, 1, 2)
 
     def pooled_token(self) -> abilities.Pooled | None:
         """Which of the last layer's rows the head reads. None if that is unknown, or depends on the text."""
         return None
 
-    def pooling(self, queries: int) -> np.ndarray:
+    def pooling(self, queries: int, target: int) -> np.ndarray:
         """The weight that the head gives each of the last layer's rows."""
         pooled = self.pooled_token()
         return (

@@ -3,103 +3,167 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from tokentilt.core.errors import InputError, first_line
+from tokentilt.config.request import Question
+from tokentilt.core.errors import InputError
+from tokentilt.core.slots import TEXT_SLOTS, other_slots, split_at_slots
 from tokentilt.core.texts import Text
 from tokentilt.models.encoding import Encoder, special_tokens
 from tokentilt.models.tokens import Tokens
+from tokentilt.tasks.chat import Chat
+from tokentilt.tasks.routes import STAND_IN
 
-_SLOTS = ("{text}", "{text_pair}")
-_SLOT = re.compile("(" + "|".join(map(re.escape, _SLOTS)) + ")")
+Reader = Literal["causal", "seq2seq", "classifier"]
+
+# White space, an opening bracket, quote or tag, and the colon of scripts without spaces.
+_NEEDS_NO_SPACE = re.compile(r"""(?:[\s(\[{<“‘«„「：]|(?<![^\s:=(\[{,])["'`]|<[^<>/]+>)\Z""")
+_MOST_SHARED = 16  # characters at a prompt's end that may join the answer's first token
+
+
+class Span(NamedTuple):
+    """What fills a slot, within the whole string."""
+
+    name: str
+    start: int
+    end: int
+    origin: int  # where it would start, had nothing been trimmed
+
+
+class AnswerTokens(NamedTuple):
+    ids: tuple[int, ...]
+    starts: np.ndarray  # of each token, in the answer's string
 
 
 class Prompt:
-    """The whole string is tokenised at once, as it is in use. Other braces than the slots' are plain text."""
+    """The whole string is rendered and tokenised for each text, as it is in use."""
 
-    def __init__(self, prompt: str, tokenizer: Any, chat_template: bool) -> None:
-        slots = _SLOT.findall(prompt)
-        if sorted(slots) not in ([_SLOTS[0]], sorted(_SLOTS)):
+    def __init__(self, question: Question, tokenizer: Any, reader: Reader) -> None:
+        self._asked, self._reader = str(question.asked_prompt), reader
+        self._fixed, self._slots = split_at_slots(self._asked)
+        of_texts = sorted(name for name in self._slots if name in TEXT_SLOTS)
+        if of_texts not in (["text"], list(TEXT_SLOTS)):
             raise InputError(
                 "`prompt` needs {text} once, and {text_pair} once or not at all, as in "
                 "'Review: {text}\\nSentiment:'. If you meant a file, check its path."
             )
-        self.segments = len(slots)
-        self.is_chat = chat_template and bool(getattr(tokenizer, "chat_template", None))
-        self.whole = _as_chat(prompt, tokenizer) if self.is_chat else prompt
-        if _SLOT.findall(self.whole) != slots:
-            raise InputError("The chat template drops or repeats the text. Pass --no-chat-template.")
-        # A template may trim its message, and so a text at the prompt's edge.
-        self._trims = self.is_chat and _as_chat(f" {prompt} ", tokenizer) == self.whole
-        self._edges = prompt.strip().startswith(slots[0]), prompt.strip().endswith(slots[-1])
-        self._parts = _SLOT.split(self.whole)  # fixed strings, with a slot between each two
-        self.markers = {token for token in special_tokens(tokenizer) if self.is_chat or token in prompt}
+        self._chat = _chat_for(question, tokenizer, reader)
+        self.markers = {token for token in special_tokens(tokenizer) if self._chat or token in self._asked}
+        fields = tuple((name, "a") for name in (*other_slots(self._asked), question.answer) if name)
+        self.stand_in = Text((STAND_IN,) * len(of_texts), fields=fields)
+        self._filled, spans = self.fill(self.stand_in)
+        self._tail = len(self._filled) - spans[-1].end
+        self._space = self._chat.space_before_reply if self._chat else ""
+        if reader == "causal" and not (self._chat or _NEEDS_NO_SPACE.search(self._filled)):
+            self._space = " "
 
-    def fill(self, text: Text) -> tuple[str, list[tuple[int, int, int, int]]]:
-        """The whole string, and for each slot: its segment, start and end, and where its offsets start."""
-        if len(text.segments) != self.segments:
-            problem = (
-                "is a pair, and `prompt` has no" if self.segments == 1 else "is no pair, and `prompt` has"
-            )
+    def settings(self) -> dict[str, str]:
+        chat = {"templated_prompt": self._chat.around(self._asked)[0]} if self._chat else {}
+        return {"prompt": self._asked, **chat}
+
+    def fill(self, text: Text) -> tuple[str, list[Span]]:
+        if len(text.segments) != len(self.stand_in.segments):
+            is_pair = len(text.segments) == 2
+            problem = "is a pair, and `prompt` has no" if is_pair else "is no pair, and `prompt` has"
             raise InputError(f"Text {text.instance} {problem} {{text_pair}}. Give both or neither.")
-        whole, spans = self._parts[0], []
-        for number, (slot, after) in enumerate(zip(self._parts[1::2], self._parts[2::2], strict=True)):
-            segment = _SLOTS.index(slot)
-            string = text.segments[segment]
-            if self._trims and self._edges[1] and number == self.segments - 1:
-                string = string.rstrip()
-            kept = string.lstrip() if self._trims and self._edges[0] and number == 0 else string
-            end = len(whole) + len(kept)
-            spans.append((segment, len(whole), end, end - len(string)))
-            whole += kept + after
-        return whole, spans
+        values = dict(text.fields) | dict(zip(TEXT_SLOTS, text.segments, strict=False))
+        message, spans = self._fixed[0], []
+        for name, after in zip(self._slots, self._fixed[1:], strict=True):
+            spans.append(Span(name, len(message), len(message) + len(values[name]), len(message)))
+            message += values[name] + after
+        if not self._chat:
+            return message, spans
+        whole, shift, kept = self._chat.around(message)
 
-    def encode(self, encoder: Encoder, texts: Sequence[Text], reserved: int) -> list[Tokens]:
+        def moved(place: int) -> int:
+            return min(max(place + shift, kept.start), kept.stop)
+
+        return whole, [Span(name, moved(start), moved(end), start + shift) for name, start, end, _ in spans]
+
+    def encode(
+        self, encoder: Encoder, texts: Sequence[Text], reserved: int = 0, shared: int = 0
+    ) -> list[Tokens]:
+        """`reserved` tokens of the limit stay free, and the last `shared` characters go to the answer."""
         filled = [self.fill(text) for text in texts]
-        wholes = encoder.read([Text((whole,)) for whole, _ in filled], boundaries=not self.is_chat)
+        strings = [Text((whole[: len(whole) - shared],)) for whole, _ in filled]
         encoded = []
-        for text, tokens, (_, spans) in zip(texts, wholes, filled, strict=True):
-            tokens = _with_roles(tokens, text, spans)
-            if encoder.markers_in(text):
-                tokens = encoder.spell_out_markers(tokens)
+        for text, tokens, (whole, spans) in zip(
+            texts, encoder.read(strings, boundaries=not self._chat), filled, strict=True
+        ):
+            tokens = self._without_stray_boundaries(tokens)
+            if encoder.markers_in(Text(tuple(whole[span.start : span.end] for span in spans))):
+                tokens = _with_markers_as_text(encoder, tokens, spans)
+            tokens = _with_roles(tokens, text, [span for span in spans if span.name in TEXT_SLOTS])
             encoded.append(tokens.cut(encoder.max_length - reserved, encoder.side))
         return encoded
 
-    def answer_ids(self, encoder: Encoder, answer: str, continues: bool) -> tuple[int, ...]:
-        """An answer that `continues` the prompt is tokenised after it, unless the two would share a token."""
-        context = _SLOT.sub("a", self.whole) if continues else ""
-        if continues and not self.is_chat and not context[-1].isspace():
-            answer = f" {answer}"
-        strings = [Text((string,)) for string in (context, context + answer, answer)]
-        before, both, alone = (tokens.ids.tolist() for tokens in encoder.read(strings, boundaries=False))
-        return tuple(both[len(before) :] if both[: len(before)] == before else alone)
+    def _without_stray_boundaries(self, tokens: Tokens) -> Tokens:
+        """A tokenizer may add a start token that the prompt has, or an end token before the answer."""
+        keep = np.ones(len(tokens), dtype=bool)
+        if self._reader == "causal" and len(own := np.flatnonzero(~tokens.special)):
+            keep[own[-1] + 1 :] = False
+        if len(tokens) > 1 and tokens.special[0] > tokens.special[1] and tokens.ids[0] == tokens.ids[1]:
+            keep[0] = False
+        return tokens.take(keep)
+
+    def answer_tokens(self, encoder: Encoder, answers: Sequence[str]) -> tuple[int, list[AnswerTokens]]:
+        """How many of the prompt's last characters go to the answers, and each answer's tokens.
+
+        They are those of the whole string, in which an answer's first token may begin within the prompt.
+        """
+
+        def read(context: str, endings: Sequence[str], as_text: bool = False) -> list[Tokens]:
+            strings = [Text((context + ending,)) for ending in endings]
+            return encoder.read(strings, boundaries=False, split_special=as_text)
+
+        def taken(wholes: list[Tokens], first: int, origin: int) -> list[AnswerTokens]:
+            return [
+                AnswerTokens(tuple(one.ids[first:].tolist()), one.offsets[first:, 0] - origin)
+                for one in wholes
+            ]
+
+        has_markers = bool(encoder.markers_in(Text(tuple(answers))))
+        if self._reader == "causal" and not has_markers:
+            context = self._filled + self._space
+            wholes = read(context, answers)
+            for shared in range(min(self._tail, _MOST_SHARED) + 1):
+                (before,) = read(self._filled[: len(self._filled) - shared], [""])
+                if all(np.array_equal(whole.ids[: len(before)], before.ids) for whole in wholes):
+                    return shared, taken(wholes, len(before), len(context))
+        return 0, taken(read(self._space, answers, has_markers), 0, len(self._space))
 
 
-def _as_chat(prompt: str, tokenizer: Any) -> str:
-    try:
-        return str(
-            tokenizer.apply_chat_template(
-                [{"role": "user", "content": prompt}],
-                tokenize=False,
-                add_generation_prompt=True,
-                enable_thinking=False,  # the answer is read at once
-            )
-        )
-    except Exception as error:  # a template may raise anything
+def _chat_for(question: Question, tokenizer: Any, reader: Reader) -> Chat | None:
+    chat = None
+    if question.chat_template and getattr(tokenizer, "chat_template", None):
+        chat = Chat(tokenizer, question.system, question.chat_date, replies=reader != "classifier")
+        chat = None if chat.holds(str(question.asked_prompt)) else chat
+    if question.system is not None and not chat:
         raise InputError(
-            f"The chat template fails ({first_line(error)}). Pass --no-chat-template."
-        ) from error
+            "`system` needs a chat template, and none is applied. Put it at the start of `prompt`."
+        )
+    return chat
 
 
-def _with_roles(tokens: Tokens, text: Text, spans: list[tuple[int, int, int, int]]) -> Tokens:
+def _with_markers_as_text(encoder: Encoder, tokens: Tokens, spans: list[Span]) -> Tokens:
+    """Only the prompt's own markers stay markers. `fixed` holds the boundary tokens' flag meanwhile."""
+    starts, ends = tokens.offsets.T
+    is_users = np.any([(starts < span.end) & (ends > span.start) for span in spans], axis=0)
+    spelled = encoder.spell_out_markers(
+        replace(tokens, special=tokens.special | ~is_users, fixed=tokens.special)
+    )
+    return replace(spelled, special=spelled.fixed)
+
+
+def _with_roles(tokens: Tokens, text: Text, spans: list[Span]) -> Tokens:
     """A token across the text's edge is the text's if it adds only spaces, or holds some of a word of it."""
     whole = tokens.source.segments[0]
     starts, ends = tokens.offsets.T
-    fixed, segment = np.ones(len(tokens), dtype=bool), np.full(len(tokens), spans[0][0])
+    fixed, segment = np.ones(len(tokens), dtype=bool), np.full(len(tokens), TEXT_SLOTS.index(spans[0].name))
     offsets = np.zeros_like(tokens.offsets)
-    for number, low, high, origin in spans:
+    for name, low, high, origin in spans:
         # A token of spaces alone may have been given no width.
         inside = (starts < high) & ((ends > low) | (starts > low)) & ~tokens.special & fixed
         inside |= (starts == high) & (ends == high) & ~tokens.special & whole[low:high].endswith(" ")
@@ -108,6 +172,6 @@ def _with_roles(tokens: Tokens, text: Text, spans: list[tuple[int, int, int, int
             outside, own = whole[start:low] + whole[high:end], whole[max(start, low) : min(end, high)]
             inside[place] = not outside.strip(" ") or any(map(str.isalnum, own))
         fixed &= ~inside
-        segment[np.maximum.accumulate(inside)] = number
+        segment[np.maximum.accumulate(inside)] = TEXT_SLOTS.index(name)
         offsets[inside] = tokens.offsets[inside].clip(low, high) - origin
     return replace(tokens, source=text, segment=segment, special=fixed, fixed=fixed, offsets=offsets)

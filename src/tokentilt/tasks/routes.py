@@ -13,13 +13,13 @@ import torch
 from torch import Tensor, nn
 
 from tokentilt.core.errors import InputError, first_line
-from tokentilt.core.texts import Text
 from tokentilt.models import fast_paths
 from tokentilt.models.architectures import Architecture
 from tokentilt.models.copies import quantiser
 from tokentilt.models.tokens import Tokens
 
-_STAND_IN = "A text of some length, to try the model on."
+STAND_IN = "A text of some length, to try the model on."
+_OF_LONG_INPUTS = 2e-3  # the difference in a logit that counts as rounding, which grows with the length
 _FINDINGS: WeakKeyDictionary[nn.Module, dict[Hashable, dict[Hashable, Any]]] = WeakKeyDictionary()
 
 
@@ -49,9 +49,8 @@ def usual(known: Architecture) -> Iterator[Route]:
 
 def probes(task: Any) -> list[Tokens]:
     """The user's first text; the same in reverse; the same at another length; and their second text."""
-    stand_in = Text((_STAND_IN,) * task.stand_in_segments)
-    texts = task.encode(task.first_texts)
-    first, *others = [text for text in texts if not text.special.all()] or task.encode([stand_in])
+    texts = task.trial(task.first_texts)
+    first, *others = [text for text in texts if not text.special.all()] or task.trial([task.stand_in])
     words = np.flatnonzero(~first.special)
     reverse = np.arange(len(first))
     reverse[words] = words[::-1]
@@ -66,12 +65,15 @@ def choose(task: Any) -> tuple[Route, str | None]:
     """The route, and the precision that the model itself chooses, if it does."""
     checked = task.checked_probes()
     expected, precision = _reference(task, [task.probes[index] for index in checked])
+    alone = [task.probes[checked[0]]]  # a batch with no padding is given no mask
+    at_extremes = _reference(task, task.extremes)[0] if task.extremes else None
     for route in task.routes():
         try:
             task.follow(route)
-            alone = [task.probes[checked[0]]]  # a batch with no padding is given no mask
-            if agree(_logits(task, task.probes)[checked], expected) and agree(
-                _logits(task, alone), expected[:1]
+            if (
+                agree(_logits(task, task.probes)[checked], expected)
+                and agree(_logits(task, alone), expected[:1])
+                and (at_extremes is None or agree(_logits(task, task.extremes), at_extremes, _OF_LONG_INPUTS))
             ):
                 return route, precision
         except Exception:  # a model's code may raise anything
@@ -82,8 +84,8 @@ def choose(task: Any) -> tuple[Route, str | None]:
     )
 
 
-def agree(found: Tensor, expected: Tensor) -> bool:
-    tolerance = min(1e-4 * float(expected.nan_to_num().abs().max()), 2e-4)
+def agree(found: Tensor, expected: Tensor, most: float = 2e-4) -> bool:
+    tolerance = min(1e-4 * float(expected.nan_to_num().abs().max()), most)
     return found.shape == expected.shape and torch.allclose(found, expected, 1e-5, tolerance, equal_nan=True)
 
 

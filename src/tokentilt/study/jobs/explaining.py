@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import closing
 
 import pyarrow as pa
 
@@ -14,11 +15,14 @@ from tokentilt.engine.units import by_unit
 from tokentilt.methods.best import BEST, best_ranking
 from tokentilt.methods.reference import REFERENCE, reference_method
 from tokentilt.run.evidence import Evidence, reference_evidence
+from tokentilt.run.explaining import model_inputs
 from tokentilt.run.lengths import check_lengths
+from tokentilt.run.resuming import open_memory
 from tokentilt.run.runner import Runner
 from tokentilt.store import attributions, evidence, layout, parquet
 from tokentilt.store.files import read_record
 from tokentilt.store.keys import tests_key
+from tokentilt.store.locks import locked
 from tokentilt.study.jobs import opening
 from tokentilt.study.jobs.job import Job
 
@@ -46,8 +50,9 @@ def attribute(job: Job) -> None:
     cells = sharers if cell == sharers[0] else [cell]
     chosen = {other.method: plan.methods[other.method] for other in cells}
     folders = {one.method: job.keyed_work(layout.SHARDS, one, plan.scores_key(one)) for one in cells}
-    runner = Runner(_engine(job), texts, chosen, cell.run, design, plan.study.explain.stability, folders)
     counts = {other.method: sample_size(texts, plan.instances(other)) for other in cells}
+    engine = _engine(job, texts[: max(counts.values())])
+    runner = Runner(engine, texts, chosen, cell.run, design, plan.study.explain.stability, folders)
     if runner.shards[cell.method].done < counts[cell.method]:
         check_lengths(runner.engine, texts[: max(counts.values())], chosen, job.progress.note)
     runner.extend(counts, job.progress)
@@ -64,14 +69,16 @@ def faithfulness(job: Job) -> None:
     for cell in (Cell(run.dataset, run.model, run.seed, name) for name in names):
         key = plan.attribute_key(cell), tests_key(analysis)
         files[cell.method] = job.keyed_work(layout.DELETION_PARTS, cell, *key) / _PART
-    tests = Evidence(Runner(_engine(job), texts[:count], plan.methods, run), analysis, files)
+    tests = Evidence(Runner(_engine(job, texts[:count]), texts[:count], plan.methods, run), analysis, files)
     for name, file in zip(names, job.inputs["attributions"], strict=True):
         tests.extend(name, count, attributions.read([file]))
         tables.append(tests.of(name, count))
         job.progress("methods", len(tables), len(names))
-    tables += [tests.of_model(texts[: analysis.faithfulness.instances]), _reference(job, run)]
-    if plan.unit != "token":
-        tables.append(_best_rankings(job, texts[: min(count, plan.referenced(run)[1])]))
+    tables.append(tests.of_model(texts[: analysis.faithfulness.instances]))
+    if referenced := plan.referenced(run)[1]:
+        tables.append(_reference(job, run))
+        if plan.unit != "token":
+            tables.append(_best_rankings(job, texts[: min(count, referenced)]))
     parquet.write(job.output, evidence.joined(tables), {"key": job.step.key})
 
 
@@ -81,7 +88,7 @@ def _best_rankings(job: Job, texts: list[Text]) -> pa.Table:
         layout.BEST_RANKINGS, run, plan.reference_key(run), tests_key(plan.study.analysis)
     )
     method = best_ranking(plan.study.explain.target, plan.study.analysis)
-    runner = Runner(_engine(job), texts, {BEST: method}, run, folders={BEST: folder / "scores"})
+    runner = Runner(_engine(job, texts), texts, {BEST: method}, run, folders={BEST: folder / "scores"})
     runner.extend({BEST: len(texts)}, job.progress)
     tests = Evidence(runner, plan.study.analysis, {BEST: folder / _PART})
     tests.extend(BEST, len(texts), attributions.to_frame([runner.rows(BEST, len(texts))[0]]))
@@ -93,10 +100,38 @@ def _reference(job: Job, run: Run) -> pa.Table:
     texts, _ = texts_of(job, "probe" if job.inputs["probe"] else "dataset")
     probed, count = job.plan.referenced(run)
     method, count = reference_method(job.plan.study.explain.target, job.plan.unit), sample_size(texts, count)
-    runner = Runner(_engine(job), texts, {REFERENCE: method}, probed, folders={REFERENCE: folder})
+    runner = Runner(
+        _engine(job, texts[:count]), texts, {REFERENCE: method}, probed, folders={REFERENCE: folder}
+    )
     runner.extend({REFERENCE: count}, job.progress)
     return reference_evidence(runner, count)
 
 
-def _engine(job: Job) -> Callable[[], Engine]:
-    return lambda: by_unit(opening.open_model(job).engine, job.plan.unit, job.plan.study.explain.windows)
+def _engine(job: Job, texts: list[Text]) -> Callable[[], Engine]:
+    """It is opened once there is work to do on these texts."""
+
+    def opened() -> Engine:
+        engine = by_unit(opening.open_model(job).engine, job.plan.unit, job.plan.study.explain.windows)
+        if engine.task.generates:
+            _share_answers(job, engine, texts)
+        return engine
+
+    return opened
+
+
+def _share_answers(job: Job, engine: Engine, texts: list[Text]) -> None:
+    """The first job that needs an answer generates it, so all methods explain the same one on any machine."""
+    assert job.step.run is not None
+    run = job.plan.trained(job.step.run)
+    folder = job.keyed_work(layout.ANSWERS, run, job.plan.train_key(run), job.plan.study.explain.precision)
+    own = engine.memory
+    folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder / "lock", timeout=-1), closing(open_memory(folder)) as stored:
+        engine.memory = stored
+        try:
+            for done, text in enumerate(texts):
+                job.progress("answers", done, len(texts))
+                model_inputs(engine, [text])
+            own.take_over(stored)
+        finally:
+            engine.memory = own

@@ -33,13 +33,16 @@ def download(job: Job) -> None:
 
 def prepare(job: Job) -> None:
     from tokentilt.datasets.building import build
+    from tokentilt.datasets.corpus import Reading
     from tokentilt.datasets.shuffle import shuffle
     from tokentilt.datasets.splits import Splits
 
     plan, dataset = job.plan, job.step.subject
     spec = plan.dataset(dataset)
     try:
-        splits = build(spec, plan.locate, lists=plan.unit == "passage")
+        splits = build(
+            spec, plan.locate, Reading(plan.unit == "passage", plan.field_names, plan.only_answers)
+        )
     except InputError as error:
         raise InputError(f"datasets.{plan.datasets[dataset]}: {error}") from None
     if not splits.classes and any(method.target == "gold" for method in plan.methods.values()):

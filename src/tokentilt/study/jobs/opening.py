@@ -33,7 +33,7 @@ def open_as_given(job: Job, run: Run, precision: Precision = "float32") -> Loade
     else:
         model, options["device"] = str(_checkpoint(job.plan, run)), job.process.device
     request = ModelRequest.parse(options | {"model": None, "seed": run.seed}, f"models.{run.model}")
-    texts = Splits.load(job.input("dataset"), only=["test"]).test[: opening.FIRST_TEXTS]
+    texts = Splits.load(job.input("dataset"), only=["test"]).test
     return opening.open_model(request.for_model(model), texts)
 
 

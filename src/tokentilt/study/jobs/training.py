@@ -79,7 +79,7 @@ def _train(job: Job, saved: Path) -> dict[str, Any]:
     dataset, where = plan.dataset(run.dataset), f"datasets.{run.dataset} for models.{run.model}"
     gives_score = engine.task.head == "identity" and len(engine.task.classes) == 1
     order = [] if gives_score else _class_order(splits.classes, engine.task.classes, dataset, where)
-    test = [text for text in engine.encode(opening.relabel(splits.test, order)) if len(text)]
+    test = [text for text in engine.read(opening.relabel(splits.test, order)) if len(text)]
     gold = np.array([text.source.label for text in test])
     scores = classification_scores(gold, engine.predict(test).argmax(1)) if order else {}
     if scores:

@@ -1,0 +1,47 @@
+"""tokentilt cite"""
+
+import shutil
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tokentilt.cli import options
+from tokentilt.cli.flags import MODEL, model_options
+from tokentilt.cli.like import advised_methods
+from tokentilt.cli.running import read_texts, running
+
+
+def cite(
+    context: typer.Context,
+    model: options.Model,
+    table: options.Table,
+    methods: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The method that proposes sources. Default: lasso.")
+    ] = None,
+    like: options.Like = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a page (.html) or the table (.csv, .parquet).")
+    ] = None,
+    text: options.TextColumn = None,
+) -> None:
+    """Show which sources each sentence of an answer rests on. Without --answer, the model writes it."""
+    from tokentilt import api
+    from tokentilt.report import exporting
+    from tokentilt.store import layout, ownership
+
+    flags = context.meta[MODEL]
+    flags["generate"] |= not flags["answer"]
+    if out:
+        exporting.check(out, "cite")
+    chosen = advised_methods(like, methods, "predicted", flags) if like else methods
+    texts, _ = read_texts(context, table, text, None, None)
+    work_folder = out.with_name(f".{out.name}{layout.WORK}") if out else None
+    with running(resumes=out is not None):
+        citations = api.cite(model, texts, chosen, work_folder=work_folder, **model_options(context))
+        if out:
+            with ownership.room_in(out.absolute().parent):
+                citations.save(out)
+    if work_folder:
+        shutil.rmtree(work_folder, ignore_errors=True)
+    print(f"Wrote {out}" if out else citations)

@@ -1,0 +1,114 @@
+"""The named fields of a text: what fills a prompt's other slots, its answer, and what supports that."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from tokentilt.core.errors import InputError, suggest
+from tokentilt.core.texts import Text
+from tokentilt.core.units import unit_spans
+from tokentilt.readers.cells import Nested, cell_text, normal
+from tokentilt.readers.columns import check_text
+from tokentilt.readers.tables import Sheet
+
+Names = Mapping[str, str]  # each field's name, and the option that asks for it
+
+_KEPT = ("id", "label")  # they fill no slot, so that a label cannot slip into a prompt
+_PLAIN_BRACES = "If those braces are plain text, write the text's own slot as {{text}}."
+
+
+def with_fields(text: Text, given: Any, names: Names, where: str) -> Text:
+    """The text with its fields and its id, from the mapping that it came in."""
+    fields = []
+    for name, option in names.items():
+        if option == "prompt" and name in _KEPT:
+            raise InputError(
+                f"`prompt` has {{{name}}}, and `{name}` fills no slot. Rename both. {_PLAIN_BRACES}"
+            )
+        if not isinstance(given, Mapping) or name not in given:
+            example = f"{{'text': ..., {name!r}: ...}}"
+            raise InputError(
+                f"{where} has no `{name}`, which `{option}` needs. Give a table with that column, or "
+                f"each text as {example}.{f' {_PLAIN_BRACES}' * (option == 'prompt')}"
+            )
+        value = _as_string(given[name])
+        if option == "answer" and not value.strip():
+            raise InputError(f"{where} has an empty `{name}`. Give its answer, or leave the text out.")
+        if option != "support" and _is_listed(given[name]):
+            raise InputError(f"{where}: `{name}` is {value:.60}. Give it as one string.")
+        fields.append((name, value.strip() if option == "answer" else value))
+    check_text(("", *(value for _, value in fields)), where)
+    own_id = _as_string(given.get("id")) if isinstance(given, Mapping) else ""
+    text = replace(text, fields=tuple(fields), id=own_id or None)
+    for name in (name for name, option in names.items() if option == "support"):
+        text = _with_support(text, name, where)
+    return text
+
+
+def _is_listed(value: Any) -> bool:
+    return isinstance(value, Nested) or pd.api.types.is_list_like(value)
+
+
+def _as_string(value: Any) -> str:
+    return value if isinstance(value, str) else "" if value is pd.NA else cell_text(_plain(value))
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def from_sheet(sheet: Sheet, names: Names) -> tuple[Sheet, list[dict[str, str]]]:
+    """The sheet without the fields' columns, and each row's fields. A column called `id` comes with them."""
+    present, found = {normal(column): column for column in sheet.columns}, {}
+    for name, option in names.items():
+        if option == "prompt" and name not in sheet.columns and normal(name) not in present:
+            raise InputError(
+                f"{sheet.source} has no column for the prompt's {{{name}}}; {suggest(name, sheet.columns)}"
+                f"\n{_PLAIN_BRACES}"
+            )
+        found[name] = sheet.find(name, f"--{option} (`{option}`)")
+    if names and "id" in present:
+        found.setdefault("id", present["id"])
+    rest = {column: cells for column, cells in sheet.columns.items() if column not in found.values()}
+    if not rest:
+        raise InputError(f"{sheet.source} has no column left for the texts. Add one called `text`.")
+    rows = [
+        {name: sheet.columns[column][row] for name, column in found.items()} for row in range(len(sheet.rows))
+    ]
+    return replace(sheet, columns=rest), rows
+
+
+def _with_support(text: Text, name: str, where: str) -> Text:
+    """The text with its supporting parts marked. They are given as quotes, or as numbers of passages."""
+    cell = dict(text.fields)[name].strip()
+    try:
+        marks = (
+            json.loads(cell) if re.fullmatch(r"\[.*\]" + r"|\d" * bool(text.passages), cell, re.S) else cell
+        )
+    except ValueError:
+        raise InputError(
+            f'{where}: `{name}` is {cell!r:.60}. Save a list as JSON, such as ["One."].'
+        ) from None
+    marks = marks if isinstance(marks, list) else [marks]
+    spans = [
+        (0, *span) for mark in marks if mark != "" for span in _spans_of(mark, text, f"{where}: `{name}`")
+    ]
+    return replace(text, rationale=tuple(spans)) if spans else text
+
+
+def _spans_of(mark: Any, text: Text, where: str) -> list[tuple[int, int]]:
+    if isinstance(mark, str):
+        if spans := [match.span() for match in re.finditer(re.escape(mark.strip()), text.segments[0])]:
+            return spans
+        raise InputError(f"{where} quotes {mark!r:.60}, which the text does not have. Copy it exactly.")
+    passages = unit_spans(text, 0, "passage").tolist() if text.passages else []
+    if type(mark) is not int or not 0 <= mark < len(passages):
+        raise InputError(
+            f"{where} has {mark!r:.60}, and the text has {len(passages)} passages. Count them from 0, or "
+            "give quotes."
+        )
+    return [tuple(passages[mark])]
