@@ -14,6 +14,7 @@ from scipy.stats import spearmanr
 
 import tokentilt
 from tokentilt.run import deletion
+from tokentilt.tasks.answering import Answering
 
 
 def audit(model, count=48, seed=0, methods=("exact_shap", "word_overlap", "random")):
@@ -113,6 +114,28 @@ def test_faithfulness_is_for_each_token_of_the_answer_and_support_is_counted(tmp
         and "8 of 8 given answers" in verdict
     )
     assert tokentilt.load(result.save(tmp_path).parent).verdict == result.verdict
+
+
+@pytest.mark.filterwarnings("ignore:The model")
+def test_an_audit_writes_each_answer_once_also_when_it_is_resumed(tmp_path, monkeypatch):
+    for part in chats.build("llama"):
+        part.save_pretrained(tmp_path / "llm")
+    generate, prompts = Answering.generate, []
+    monkeypatch.setattr(
+        Answering, "generate", lambda task, one: prompts.append(one.ids.tobytes()) or generate(task, one)
+    )
+    cases = [case | {"question": case["id"]} for case in language_cases(8)]
+    options = {
+        "prompt": chats.PROMPT,
+        "generate": True,
+        "max_new_tokens": 3,
+        "work_folder": tmp_path / "work",
+    }
+    first, second = (
+        tokentilt.audit(tmp_path / "llm", cases, ["lasso", "occlusion"], **options) for _ in range(2)
+    )
+    assert 8 < len(prompts) == len(set(prompts)) <= 16  # a shuffled copy has its own, unless its order stayed
+    pd.testing.assert_frame_equal(first.attributions, second.attributions)
 
 
 def test_a_study_explains_the_answers_that_explain_does(tmp_path):

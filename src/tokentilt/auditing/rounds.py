@@ -61,7 +61,8 @@ class Rounds:
 
     @property
     def _left(self) -> float:
-        for_the_best = min(_FOR_THE_BEST * self.budget, self.state.seconds_for_best(PRECISE * 2))
+        compared = min(PRECISE * 2, max(self.state.counts[NATURAL].values()))
+        for_the_best = min(_FOR_THE_BEST * self.budget, self.state.seconds_for_best(compared))
         return self.state.clock.left(1 - FOR_THE_REST) - for_the_best
 
     def run(self) -> Tables:

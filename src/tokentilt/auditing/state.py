@@ -17,11 +17,13 @@ from tokentilt.core.units import LARGE, unit_spans
 from tokentilt.datasets.shuffle import design_by_unit, shuffle
 from tokentilt.engine.core import Engine
 from tokentilt.engine.masks import Masked
-from tokentilt.methods.base import Method
+from tokentilt.methods.base import Method, Perturbation
 from tokentilt.methods.best import BEST, best_ranking
 from tokentilt.methods.reference import REFERENCE, reference_method
+from tokentilt.methods.shapley import ExactShap
+from tokentilt.methods.surrogate import Lasso
 from tokentilt.models.tokens import Tokens
-from tokentilt.run import deletion, examining, placing
+from tokentilt.run import deletion, examining, explaining, placing
 from tokentilt.run.clock import USUAL, Clock
 from tokentilt.run.evidence import Evidence, reference_evidence
 from tokentilt.run.model import LoadedModel
@@ -36,7 +38,7 @@ _RERUNS = 4
 _TIMED_ROWS = 32
 _FOR_EXAMINING = 0.1  # of the budget
 _DOCUMENT = 3  # sentences, from which a text is worth explaining by them
-_TESTS, _EXAMINED = "(tests)", "(examined)"
+_TESTS, _EXAMINED, _WRITING = "(tests)", "(examined)", "(writing)"
 _TASKS = {REFERENCE: "the model's own lean", BEST: "the best possible rankings"}
 
 
@@ -69,7 +71,7 @@ class AuditState:
         self.runners, file = {NATURAL: natural, SHUFFLED: probe}, digest(natural.run, tests_key(settings))
         files = {name: folder / "tests" / f"{file}.parquet" for name, folder in natural.folders.items()}
         self.tests = Evidence(natural, settings, files)
-        self._examination = evidence.table([])
+        self._examination, self._generates = evidence.table([]), model.engine.task.generates
         self.counts = {dataset: dict.fromkeys(chosen, 0) for dataset in self.runners}
         self._lengths = np.array([text.token_count - model.engine.task.free_tokens for text in encoded])
         self._costs = {
@@ -97,6 +99,8 @@ class AuditState:
         """To bring a method up to `count` texts, from where it is or `afresh`."""
         count = min(count, self.most(name) if name in self.methods else count)
         seconds = self._explaining_seconds(dataset, name, count, afresh)
+        if self._generates:  # also `afresh`, or a cheap method would run far ahead of the others
+            seconds += self.clock.seconds(_WRITING, self._lengths[self._written(dataset) : count].sum())
         if dataset == NATURAL:
             tested = 0 if afresh else self.counts[dataset][name]
             seconds += self.clock.seconds(_TESTS, self._test_tokens(tested, count))
@@ -107,7 +111,21 @@ class AuditState:
 
     def _explaining_seconds(self, dataset: str, name: str, count: int, afresh: bool = False) -> float:
         explained = 0 if afresh else self.runners[dataset].shards[name].done
-        return self.clock.seconds(name, self._tokens(dataset, name, explained, min(count, len(self.texts))))
+        count = min(count, len(self.texts))
+        tokens = self._tokens(dataset, name, explained, count)
+        if not afresh and (name == BEST or isinstance(self._all[name], Perturbation)):
+            tokens -= np.diff(self._costs[name])[explained:count] @ self._is_tabled(dataset)[explained:count]
+        return self.clock.seconds(name, tokens)
+
+    def _is_tabled(self, dataset: str) -> np.ndarray:
+        """For each text, whether some method has asked for all its subsets. The memory then has them."""
+        is_tabled = np.zeros(len(self.texts), dtype=bool)
+        for name, count in self.counts[dataset].items():
+            if isinstance(method := self.methods[name], ExactShap | Lasso):
+                is_tabled[:count] |= (
+                    np.log2([method.passes(n) for n in self.sizes[:count]]) >= self.sizes[:count]
+                )
+        return is_tabled
 
     @cached_property
     def suits_sentences(self) -> bool:
@@ -169,10 +187,29 @@ class AuditState:
         self.clock.reach(_EXAMINED, self.clock.reached.get(_EXAMINED, wanted))
         texts = self.texts[: self.clock.reached[_EXAMINED]]
         if self.runners[NATURAL].engine.task.has_answers:
+            for dataset in self.runners:
+                self._write_answers(dataset, len(texts))
             say(f"Testing the model itself on {len(texts)} texts.")
         self._examination = self.tests.of_model(texts)
 
+    def _written(self, dataset: str) -> int:
+        """How many texts have their generated answer."""
+        return self.clock.reached.get(f"{dataset}/{_WRITING}", 0)
+
+    def _write_answers(self, dataset: str, count: int) -> None:
+        """Apart from any method, whose speed it would hide."""
+        runner, done = self.runners[dataset], self._written(dataset)
+        if self._generates and len(texts := runner.texts[done:count]):
+            task = "answers, shuffled" if dataset == SHUFFLED else "answers"
+            with self.clock.timing(_WRITING, self._lengths[done:count].sum()), runner.engine.working():
+                for number, text in enumerate(texts, done):
+                    self._progress(task, number, done + len(texts))
+                    explaining.encode(runner.engine, [text])
+            self.clock.reach(f"{dataset}/{_WRITING}", done + len(texts))
+            self._progress(task, done + len(texts), done + len(texts))
+
     def _explain(self, dataset: str, name: str, count: int) -> None:
+        self._write_answers(dataset, count)
         runner, task = self.runners[dataset], _TASKS.get(name, name)
 
         def progress(method: str, done: int, total: int) -> None:

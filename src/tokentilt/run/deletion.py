@@ -119,5 +119,6 @@ def _metrics(engine: Engine, logits: np.ndarray, target: int) -> list[float]:
     outputs, contrasts = (engine.outputs(logits, output)[:, target] for output in ("probability", "contrast"))
     held = 2 * len(_HELD)
     top_k, *cutoffs = (outputs[0] - outputs[1:-held]).reshape(-1, 2)
-    slip = (contrasts[0] - contrasts[-held:]).clip(0).mean()
+    # Two or three of a handful of sources are most of them, so their hold would not tell methods apart.
+    slip = np.nan if engine.task.has_answers else (contrasts[0] - contrasts[-held:]).clip(0).mean()
     return [*top_k, *(np.mean(cutoffs, 0) if cutoffs else (np.nan, np.nan)), slip]
