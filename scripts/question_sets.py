@@ -1,4 +1,4 @@
-"""Write the two tables that studies/answers.yaml reads: python scripts/question_sets.py XQUAD HOTPOTQA OUT
+"""Write the two tables that studies/answers/ needs: python scripts/question_sets.py XQUAD HOTPOTQA OUT
 
 XQUAD is xquad.en.json, and HOTPOTQA is the distractor setting as JSON Lines in the Hub's layout.
 """
