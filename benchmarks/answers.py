@@ -28,6 +28,8 @@ SUBSETS = np.arange(32)[:, None] >> np.arange(5) & 1 > 0
 GOALS = {"exact_shap": 2, "occlusion": 1.5}
 LONG_CONTEXTS = (2000, 8000)  # tokens, in four passages
 
+warnings.filterwarnings("ignore", "The model finds")
+
 
 class Rivals:
     def __init__(self) -> None:
@@ -102,7 +104,6 @@ def gigabytes(tokens: int) -> float:
 
 
 if __name__ == "__main__":
-    warnings.filterwarnings("ignore", "The model finds")
     speed()
     for length in LONG_CONTEXTS:
         print(f"Occlusion on {length:,} tokens: {common.in_new_process(gigabytes, length):.2f} GB more.")

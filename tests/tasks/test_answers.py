@@ -130,9 +130,10 @@ def test_a_shared_beginning_is_computed_once():
     tokens.clear()
     explain((model, tokenizer), ["exact_shap"], answer="reply")
     answer = ids_of(tokenizer, CASE["reply"])
-    subsets = [[one for bit, one in enumerate(PASSAGES) if number >> bit & 1] for number in range(15)]
+    subsets = [[one for bit, one in enumerate(PASSAGES) if number >> bit & 1] for number in range(16)]
     rows = [tuple(ids_of(tokenizer, rendered(tokenizer, subset)) + answer[:-1]) for subset in subsets]
-    assert sum(tokens) - whole == len({row[:end] for row in rows for end in range(1, len(row) + 1)})
+    beside_the_tree = whole - len(rows[-1])
+    assert sum(tokens) - beside_the_tree == len({row[:end] for row in rows for end in range(1, len(row) + 1)})
 
 
 @given(

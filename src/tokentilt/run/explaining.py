@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from importlib.metadata import version
+from itertools import zip_longest
 from typing import Any, get_args
 
 import numpy as np
@@ -16,6 +17,8 @@ from tokentilt.engine.core import Engine
 from tokentilt.methods import algorithm
 from tokentilt.methods.base import Filler, Method, Scores, as_scores, import_libraries
 from tokentilt.methods.pooling import OfTokens
+from tokentilt.methods.shapley import ExactShap
+from tokentilt.methods.simple import Occlusion
 from tokentilt.models.tokens import Tokens
 from tokentilt.run.labelling import class_index
 from tokentilt.run.probe import shuffled
@@ -47,10 +50,12 @@ def explain_shard(
     engine: Engine, texts: Sequence[Text], methods: Mapping[str, Method], seed: int, rerun: int = 0
 ) -> tuple[dict[str, pa.Table], float]:
     """Each method's rows, and the seconds they took. Sampling methods repeat the first `rerun` texts."""
-    tables, seconds = {}, 0.0
+    # An answer is explained whatever the model makes of it. Its whole text is then asked along with its
+    # subsets, which share their beginnings with it.
+    predicts_last = engine.task.shares_beginnings and {*map(type, methods.values())} <= {Occlusion, ExactShap}
+    results, seconds = {}, 0.0
     with engine.working():
-        encoded = encode(engine, texts)
-        structures = [structure(text, engine) for text in encoded]
+        encoded = (model_inputs if predicts_last else encode)(engine, texts)
         for name, method in methods.items():
             if reason := method.why_not(engine.task.lacks):
                 raise InputError(
@@ -61,18 +66,21 @@ def explain_shard(
             scores, spent = engine.timed(partial(run_method, engine, name, method, aimed, seed))
             seconds += spent
             again = run_method(engine, name, method, aimed[: max(rerun, 0) * method.sampling], seed, repeat=1)
-            again += [None] * (len(scores) - len(again))
-            columns = [
-                {
-                    **shared,
-                    **_scores(engine, text, found, second),
-                    "method": name,
-                    "algorithm": algorithm(method),
-                }
-                for text, shared, found, second in zip(aimed, structures, scores, again, strict=True)
-                if found is not None
-            ]
-            tables[name] = attributions.from_texts(columns)
+            results[name] = list(zip_longest(scores, again))
+        encoded = encode(engine, texts) if predicts_last else encoded
+        structures = [structure(text, engine) for text in encoded]
+        tables = {
+            name: attributions.from_texts(
+                [
+                    shared
+                    | _scores(engine, _aim(engine, text, method), found, second)
+                    | {"method": name, "algorithm": algorithm(method)}
+                    for text, shared, (found, second) in zip(encoded, structures, results[name], strict=True)
+                    if found is not None
+                ]
+            )
+            for name, method in methods.items()
+        }
     return tables, seconds
 
 
