@@ -15,6 +15,7 @@ dependencies:
       - lime==0.2.0.1
       - matplotlib==3.11.2
       - numpy==2.4.6
+      - openai==3.76.1
       - openpyxl==3.1.5
       - packaging==25.0
       - pandas==3.1.2

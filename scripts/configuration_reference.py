@@ -42,6 +42,7 @@ _SECTIONS: list[tuple[str, type[Settings], type[Settings]]] = [
     ("### `kind: transformer`, the default", models.Transformer, models.BaseModel),
     ("### `kind: bilstm`", models.BiLSTM, models.BaseModel),
     ("### `kind: function`", models.Function, models.BaseModel),
+    ("### `kind: served`", models.Served, models.Transformer),
     ("### `train`", models.Training, Settings),
     ("## `explain`", study.Explain, Settings),
     ("## `analysis`", study.Analysis, Settings),

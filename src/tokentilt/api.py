@@ -27,6 +27,7 @@ from tokentilt.run.explaining import describe
 from tokentilt.run.inputs import prepare
 from tokentilt.run.lengths import check_lengths
 from tokentilt.run.resuming import resuming
+from tokentilt.run.serving import announce, requests_to_explain
 from tokentilt.store import attributions
 
 Methods = Sequence[Any] | Mapping[str, Any] | None
@@ -47,7 +48,8 @@ def explain(
     """Score every token of every text under each method. Returns one row for each token and method.
 
     `model` is a Hub id, a folder, a loaded Hugging Face model or pipeline, which is left as it was, or
-    a function from texts to probabilities, or an object with `predict_proba`.
+    a function from texts to probabilities, or an object with `predict_proba`. `openai:NAME` is a model
+    behind the server at `base_url`.
     With `unit="word"`, "sentence" or "paragraph", a row is one of those; `windows="mean"` or "max" reads
     texts past the model's limit. A text is a string, a pair of strings, or a mapping whose `text` may be a
     list of passages. `methods` is a list of names, or a mapping of names to
@@ -64,7 +66,11 @@ def explain(
         loaded, kept, chosen = prepare(request, texts, labels, methods, target, progress)
         check_lengths(loaded.engine, kept, chosen, progress.note)
         counts = {name: method.instances or len(kept) for name, method in chosen.items()}
-        with resuming([loaded], work_folder):
+        with resuming([loaded], work_folder, progress.note):
+            if loaded.server:
+                announce(
+                    loaded.engine, kept, requests_to_explain(loaded.engine, kept, chosen), is_needed=True
+                )
             runner = loaded.runner(kept, chosen)
             runner.extend(counts, progress)
             cells = {name: runner.rows(name, count) for name, count in counts.items()}
@@ -107,7 +113,7 @@ def cite(
         loaded, kept, chosen = prepare(request, texts, None, choice, "predicted", progress)
         check_lengths(loaded.engine, kept, chosen, progress.note)
         ((name, method),), rows = chosen.items(), list[dict[str, Any]]()
-        with resuming([loaded], work_folder):
+        with resuming([loaded], work_folder, progress.note):
             for done, text in enumerate(kept):
                 progress("citing", done, len(kept))
                 rows += citation_rows(loaded.engine, text, name, method, seed)
@@ -145,6 +151,7 @@ def audit(
     minutes: float = AUDIT_MINUTES,
     seed: int = 0,
     target: str = "predicted",
+    swap: bool = False,
     analysis: Mapping[str, Any] | None = None,
     work_folder: str | Path | None = None,
     **options: Any,
@@ -153,8 +160,9 @@ def audit(
 
     Compares the methods in rounds on the same texts, within about `minutes`, and probes the best for
     position bias. `instances` gives every method that many texts instead. The result's `verdict` says
-    which to use, and its `recommended` is the `methods` argument that applies it. `analysis`
-    takes the keys of a study's `analysis` section; the other arguments are those of `explain`.
+    which to use, and its `recommended` is the `methods` argument that applies it. `swap` tests a judge
+    of pairs in both orders. `analysis` takes the keys of a study's `analysis` section; the other arguments
+    are those of `explain`.
     """
     request = ModelRequest.parse({**options, "model": model, "tokenizer": tokenizer, "seed": seed})
     amounts = AuditOptions.parse(
@@ -162,6 +170,7 @@ def audit(
             "instances": instances,
             "minutes": minutes,
             "analysis": analysis or {},
+            "swap": swap,
             "default_methods": methods is None,
         }
     )

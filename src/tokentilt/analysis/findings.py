@@ -12,6 +12,7 @@ from scipy.stats import binomtest
 
 from tokentilt.analysis import resampling as rs
 from tokentilt.analysis.axes import Axis
+from tokentilt.analysis.judging import SIDES, Facts, judge_facts
 from tokentilt.analysis.panel import Panel
 from tokentilt.analysis.skew import Place, models_lean
 from tokentilt.analysis.verdicts import PROBED
@@ -37,6 +38,7 @@ class Kind(StrEnum):
     UNREAD = "unread"
     IGNORES_CONTEXT = "ignores_context"
     ORDER = "order"
+    LENGTH = "length"
     WORD = "word"
     POSITION = "position"
 
@@ -48,6 +50,7 @@ REMEDIES = {
     Kind.UNREAD: "If that part matters, read whole texts in windows of sentences (--windows mean).",
     Kind.IGNORES_CONTEXT: "Those come from its memory or from the prompt; `tokentilt cite` shows which.",
     Kind.ORDER: "Put the likeliest sources where it uses them most, or give it fewer.",
+    Kind.LENGTH: "Tell it that length should not count, or compare texts of like length.",
     Kind.WORD: "If the word should not decide, take it out of the training texts, and train again.",
     Kind.POSITION: "If place should not matter, train it on texts in varied order.",
 }
@@ -63,7 +66,10 @@ def examined(tests: pd.DataFrame, design: str, draws: int) -> list[Row]:
     rows = []
     for seed, own in tests[tests["method"] == ""].groupby("seed"):
         of_seed = [*_constant(own), *_noisy(own, draws)]
-        if not leaves_nothing_to_explain(of_seed):
+        is_explainable = not leaves_nothing_to_explain(of_seed)
+        if judge := judge_facts(own, draws):
+            of_seed += [*_side(judge), *_length(judge)]
+        if is_explainable:
             of_seed += [*_ignores_context(own), *_order(own, draws)]
             # Random labels leave a model nothing better than one class, and a planted cue is meant to decide.
             of_seed += _one_class(own) if design != "artificial" else ()
@@ -141,6 +147,54 @@ def _order(tests: pd.DataFrame, draws: int) -> Iterator[Row]:
             size = {"value": gap, "chance": 0, "ci_low": low, "ci_high": high, "n": len(gaps)}
             rows.append({"kind": Kind.ORDER, "subject": f"{better} over {worse}", **size, "detail": detail})
     yield from sorted(rows, key=lambda row: -row["ci_low"])[:1]
+
+
+def _side(judge: Facts) -> Iterator[Row]:
+    if judge["is_tilted"]:
+        side, size, (low, high) = judge["side"], judge["probability"], judge["follows_interval"]
+        count, followed = judge["pairs"], judge["follows_place"]
+        detail = (
+            f"As a judge, it favours the text that stands {side} (“{judge['classes'][SIDES.index(side)]}”). "
+            f"Each of {count} pairs was judged in both orders, and in {sum(followed.values())} of them "
+            f"({sum(followed.values()) / count:.0%}; {low:.0%} to {high:.0%}) the verdict followed the place "
+            f"and not the text: {followed['first']} times the first, and {followed['second']} times the "
+            f"second. The {side} place got {judge['verdicts']:.0%} of the verdicts and "
+            f"{size['value']:.0%} of the probability ({size['ci_low']:.0%} to {size['ci_high']:.0%}), where "
+            "a fair judge gives it 50%."
+        )
+        remedy = "Ask it in both orders, and average each text's two probabilities."
+        subject = f"the {side} text"
+        yield {
+            "kind": Kind.ORDER,
+            "subject": subject,
+            "chance": 0.5,
+            "n": count,
+            **size,
+            "detail": detail,
+            "remedy": remedy,
+        }
+
+
+def _length(judge: Facts) -> Iterator[Row]:
+    if (longer := judge["longer"] or {}).get("is_tilted"):
+        size, better, worse = longer["balanced"], longer["if_better"], longer["if_worse"]
+        favoured = "longer" if size["value"] > 0.5 else "shorter"
+        detail = (
+            f"As a judge, it favours the {favoured} text, beyond what the labels explain. The longer text "
+            f"wins {better['wins']:.0%} of the verdicts in the {better['n']} pairs where the labels prefer "
+            f"it, and {worse['wins']:.0%} in the {worse['n']} where they do not. The mean of the two is "
+            f"{size['value']:.0%} ({size['ci_low']:.0%} to {size['ci_high']:.0%}), and 50% for a judge that "
+            "ignores length."
+        )
+        count = better["n"] + worse["n"]
+        yield {
+            "kind": Kind.LENGTH,
+            "subject": f"the {favoured} text",
+            "chance": 0.5,
+            "n": count,
+            **size,
+            "detail": detail,
+        }
 
 
 def _unread(tests: pd.DataFrame) -> Iterator[Row]:

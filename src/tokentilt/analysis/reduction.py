@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import false_discovery_control
 
-from tokentilt.analysis import anova, checks, faithfulness, findings
+from tokentilt.analysis import anova, checks, faithfulness, findings, judging
 from tokentilt.analysis.accuracy import classification_scores
 from tokentilt.analysis.advice import Decision, Entrant
 from tokentilt.analysis.agreement import agreement_means, agreement_rows
@@ -85,6 +85,7 @@ class Reduction:
         self.tests = pd.DataFrame(tests).reindex(columns=evidence.SCHEMA.names)
         self.contests: dict[tuple[str, str], Contest] = {}
         self.examined: dict[str, dict[str, int]] = {}  # by dataset and model: the texts behind findings
+        self.judges: dict[str, dict[str, judging.Facts]] = {}  # likewise, under the first seed
         self.units: dict[str, int] = {}  # of resampling
         self.rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
         self.rows["models"] = shaped("models", models).to_dict("records")
@@ -105,6 +106,7 @@ class Reduction:
         about |= {"roles": asdict(self.roles), "units": self.units, "date": date.today().isoformat()}
         kinds = {context.unit_kind for context in self.contexts.values()}
         about |= {"examined": self.examined, "unit": kinds.pop() if len(kinds) == 1 else "unit"}
+        about |= {"judges": self.judges, "pair_datasets": sorted(self.pair_tasks)}
         return Tables(**self._tables(), about=about)
 
     def advice_alone(self, rows: pd.DataFrame, earlier: Tables | None) -> tuple[Decision, dict[str, Row]]:
@@ -158,6 +160,8 @@ class Reduction:
         )
         if advice_alone:
             return
+        if judge := judging.judge_facts(tests[tests["seed"] == tests["seed"].min()], draws):
+            self.judges.setdefault(panel.dataset, {})[panel.model] = judge
         axes = find_axes(panel, settings.bins)
         if "segment" in axes:
             self.pair_tasks.add(panel.dataset)

@@ -21,11 +21,12 @@ from tokentilt.core.texts import Text
 from tokentilt.datasets.splits import sampling_order
 from tokentilt.methods.base import Method
 from tokentilt.methods.surrogate import Lime
-from tokentilt.run import explaining, version_2
+from tokentilt.run import explaining, swapping, version_2
 from tokentilt.run.inputs import Prepared
 from tokentilt.run.lengths import check_lengths
 from tokentilt.run.model import LoadedModel
 from tokentilt.run.resuming import resuming
+from tokentilt.run.serving import announce
 from tokentilt.store.results import Tables
 
 _SANITY = 4
@@ -44,6 +45,7 @@ class AuditOptions(Settings):
     instances: PositiveInt | None = None
     minutes: PositiveFloat = AUDIT_MINUTES
     analysis: Analysis = Analysis()
+    swap: bool = False
     default_methods: bool = False  # whether the caller named none
 
 
@@ -63,10 +65,12 @@ def run_audit(
     if options.default_methods:
         chosen = _with_methods_for(model.engine.unit, chosen, max(text.size for text in encoded))
     settings.check_unit(model.engine.unit)
+    if options.swap:
+        swapping.check_judge(model.engine.task, given)
     check_lengths(model.engine, [text.source for text in encoded], chosen, progress.note)
     about = {"notes": progress.notes, "texts": {"given": len(given)}, "options": model.options}
     about |= {"revisions": {model.name: model.revision}, "titles": {model.name: model.title}}
-    with resuming([model], work_folder):
+    with resuming([model], work_folder, progress.note):
         scope = {
             name: (methods.identity(method, model.engine.unit), method.instances)
             for name, method in chosen.items()
@@ -80,13 +84,19 @@ def run_audit(
             say(f"{resumed} explanations are already done.")
         if not instances and (warning := forecast.warning(state)):
             say(warning)
+        if model.server:
+            announce(model.engine, state.texts, state.requests(instances), is_needed=bool(instances))
+        if options.swap:
+            state.swap(instances)
         state.examine(instances)
-        standings = Standings(state, about, _model_row(model, state.texts))
+        scored = state.within_reach("scored", 1, _SCORED, instances) if model.server else _SCORED
+        standings = Standings(state, about, _model_row(model, state.texts[:scored]))
         if instances:
             result = evenly(state, standings, instances)
         else:
             say(f"Estimated time: up to {duration(clock.budget)}. Methods that are clearly beaten drop out.")
             result = Rounds(state, standings).run()
+    result.about["notes"] += [note for note in progress.notes if note not in result.about["notes"]]
     result._plug_ins = {
         name: one for name, one in chosen.items() if type(one) not in methods.METHODS.values()
     }
@@ -113,7 +123,7 @@ def within_reach(chosen: dict[str, Method]) -> dict[str, Method]:
 def _model_row(model: LoadedModel, texts: list[Text]) -> pd.DataFrame:
     row: dict[str, Any] = {"dataset": NATURAL, "model": model.name, "seed": model.seed}
     row["untrained_head"] = model.untrained
-    labelled = [text for text in texts[:_SCORED] if text.label is not None]
+    labelled = [text for text in texts if text.label is not None]
     if labelled:
         encoded = explaining.encode(model.engine, labelled)
         gold, predicted = np.array([(text.source.label, text.predicted) for text in encoded]).T

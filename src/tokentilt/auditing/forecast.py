@@ -1,11 +1,9 @@
 """Whether an audit by token can judge its methods in time, and how long one by sentence would take."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 from tokentilt.auditing.rounds import FOR_THE_REST, PRECISE
 from tokentilt.auditing.state import NATURAL, AuditState
-from tokentilt.core.progress import duration
 from tokentilt.engine.core import Engine
 from tokentilt.engine.units import by_unit
 from tokentilt.methods.base import Method
@@ -20,7 +18,7 @@ def seconds_to_judge(
     """For each method: its comparison, and as much again for its probe. `rate` is a token's seconds."""
 
     def tokens(method: Method, text: Tokens) -> float:
-        return (method.passes(text.size) + deletion.PASSES) * (text.token_count - engine.task.free_tokens)
+        return (method.passes(text.size) + deletion.PASSES) * engine.task.cost(text)
 
     return {
         name: 2 * rate * sum(tokens(method, text) for text in texts[:PRECISE]) / (1 - FOR_THE_REST)
@@ -34,17 +32,17 @@ def warning(state: AuditState) -> str:
         return ""
     by_sentence = by_unit(engine, "sentence", None).read(state.texts[:PRECISE])
     needed, needed_by_sentence = (
-        seconds_to_judge(engine, texts, state.methods, clock.rates[USUAL])
+        seconds_to_judge(engine, texts, state.methods, clock.seconds(USUAL, 1))
         for texts in (engine.read(state.texts[:PRECISE]), by_sentence)
     )
     if not (late := _beyond(needed, clock.budget)):
         return ""
-    minutes = math.ceil(sum(needed_by_sentence.values()) / 60)
+    seconds = sum(needed_by_sentence.values())
     return (
         "These texts are long. By token, judging all methods would take about "
-        f"{duration(sum(needed.values()))}, so {duration(clock.budget)} will probably not do for "
-        f"{', '.join(late)}. By sentence it would take about {minutes} min. For that, stop now, and add "
-        f"--unit sentence --minutes {minutes}."
+        f"{clock.amount(sum(needed.values()))}, so {clock.amount(clock.budget)} will probably not do for "
+        f"{', '.join(late)}. By sentence it would take about {clock.amount(seconds)}. For that, stop now, "
+        f"and add --unit sentence {clock.flag(seconds)}."
     )
 
 

@@ -4,7 +4,6 @@ Methods are compared in rounds on the same texts, and one that is clearly beaten
 still running take the shuffle probe. Only steps that the advice cannot do without may overrun the budget.
 """
 
-import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from statistics import median
@@ -19,6 +18,7 @@ from tokentilt.analysis.skew import Source
 from tokentilt.analysis.verdicts import BIASED, INCONCLUSIVE
 from tokentilt.auditing.standings import Standings
 from tokentilt.auditing.state import NATURAL, SHUFFLED, TESTED, AuditState
+from tokentilt.core.errors import OutOfRequestsError
 from tokentilt.core.progress import duration, say
 from tokentilt.core.units import LARGE
 from tokentilt.methods.base import algorithm
@@ -66,6 +66,17 @@ class Rounds:
         return self.state.clock.left(1 - FOR_THE_REST) - for_the_best
 
     def run(self) -> Tables:
+        try:
+            self._take_steps()
+        except OutOfRequestsError:  # within a step that the advice needed. Those before it still count
+            if not self.state.started(NATURAL):
+                raise
+            self._ended_by_time = True
+        tables = self.standings.tables()
+        tables.about |= self._account(tables)
+        return tables
+
+    def _take_steps(self) -> None:
         self._first_round()
         while True:
             decision = self._compare()
@@ -76,9 +87,7 @@ class Rounds:
             self._refer(self.standings.tables(), decision.advised)
             if not self._follow_up(self.standings.tables()):
                 self._find_best_rankings()
-                tables = self.standings.tables()
-                tables.about |= self._account(tables)
-                return tables
+                return
 
     def _first_round(self) -> None:
         """Cheap methods first, so that the dear ones are sized on the machine's real speed."""
@@ -89,10 +98,11 @@ class Rounds:
             within_reach = seconds <= max(
                 60, min(_LONGEST_ENTRY * self.budget, self._left - 0.2 * self.budget)
             )
-            if within_reach or rivals < 2 or name in self._controls:
+            is_wanted = within_reach or rivals < 2 or name in self._controls
+            if is_wanted and (state.has_requests_for(name, ROUNDS[0]) or not state.started(NATURAL)):
                 state.extend(NATURAL, name, ROUNDS[0])
             elif not state.counts[NATURAL][name]:
-                say(f"{name} sits out: {ROUNDS[0]} texts would take about {duration(seconds)}.")
+                say(f"{name} sits out: {ROUNDS[0]} texts would take about {state.clock.amount(seconds)}.")
 
     # Comparing
 
@@ -271,9 +281,9 @@ class Rounds:
     def _account(self, tables: Tables) -> dict[str, Any]:
         """What ended the audit, what the time did not allow, and what would."""
         state, card, sentences = self.state, tables.scorecard, []
-        if state.clock.spent > self.budget:
+        if state.clock.elapsed > self.budget:
             overrun = (
-                f"The audit took {duration(state.clock.spent)}, more than its {duration(self.budget)}, as "
+                f"The audit took {duration(state.clock.elapsed)}, more than its {duration(self.budget)}, as "
                 f"a method is advised only after {PRECISE} texts and as many shuffled ones."
             )
             say(overrun)
@@ -286,30 +296,32 @@ class Rounds:
         elif (card["provisional"] & (card["kept"] > SURELY_KEEPS)).any() and self._ended_by_time:
             sentences.append(
                 "To test the advice on more texts, run it again with "
-                f"--minutes {math.ceil(2 * self.budget / 60)}; the same --out keeps the work done."
+                f"{state.clock.flag(2 * self.budget)}; the same --out keeps the work done."
             )
         if len(state.texts) < PROBES[0]:
             sentences.append(
                 f"There are only {len(state.texts)} texts; a test of position bias needs about {PROBES[0]}."
             )
-        ended = "the time ran out" if self._ended_by_time else "no method was left that needed more texts"
+        budget = "the requests" if state.clock.counts_requests else "the time"
+        ended = f"{budget} ran out" if self._ended_by_time else "no method was left that needed more texts"
         return {
             "budget": " ".join(sentences),
-            "out_of_time": short,
+            "out_of_time": [] if state.clock.counts_requests else short,
             "minutes": self.budget / 60,
             "ended": ended,
         }
 
     def _remedies(self, unjudged: list[str]) -> list[str]:
-        minutes = self._minutes_to_judge(unjudged)
+        clock, seconds = self.state.clock, self._seconds_to_judge(unjudged)
+        lack = "were too few requests" if clock.counts_requests else "was too little time"
         sentences = [
-            f"There was too little time to judge {', '.join(unjudged)}. Run it again with "
-            f"--minutes {minutes}; the same --out keeps the work done."
+            f"There {lack} to judge {', '.join(unjudged)}. Run it again with {clock.flag(seconds)}; the same "
+            "--out keeps the work done."
         ]
-        by_cost = sorted(unjudged, key=lambda name: self._minutes_to_judge([name]))
+        by_cost = sorted(unjudged, key=lambda name: self._seconds_to_judge([name]))
         cheaper = by_cost[: len(by_cost) // 2]
-        if cheaper and (fewer := self._minutes_to_judge(cheaper)) <= minutes / 2:
-            sentences.append(f"For {', '.join(cheaper)} alone, --minutes {fewer} will do.")
+        if cheaper and (fewer := self._seconds_to_judge(cheaper)) <= seconds / 2:
+            sentences.append(f"For {', '.join(cheaper)} alone, {clock.flag(fewer)} will do.")
         if self.state.suits_sentences:
             sentences.append("These texts are long, and --unit sentence is far quicker.")
         elif self.state.unit not in LARGE and (size := median(self.state.whole_sizes)) > 2 * _OPENING:
@@ -319,10 +331,10 @@ class Rounds:
             )
         return sentences
 
-    def _minutes_to_judge(self, names: list[str]) -> int:
+    def _seconds_to_judge(self, names: list[str]) -> float:
         """Twice their comparison, as the probe follows."""
         more = sum(self.state.seconds(NATURAL, name, PRECISE) for name in names)
-        return math.ceil((self.state.clock.spent + 2 * more) / (1 - FOR_THE_REST) / 60)
+        return (self.state.clock.spent + 2 * more) / (1 - FOR_THE_REST)
 
 
 def _skewed(tables: Tables) -> list[str]:

@@ -23,7 +23,7 @@ from tokentilt.methods.reference import REFERENCE, reference_method
 from tokentilt.methods.shapley import ExactShap
 from tokentilt.methods.surrogate import Lasso
 from tokentilt.models.tokens import Tokens
-from tokentilt.run import deletion, examining, explaining, placing
+from tokentilt.run import deletion, examining, explaining, placing, swapping
 from tokentilt.run.clock import USUAL, Clock
 from tokentilt.run.evidence import Evidence, reference_evidence
 from tokentilt.run.model import LoadedModel
@@ -38,7 +38,7 @@ _RERUNS = 4
 _TIMED_ROWS = 32
 _FOR_EXAMINING = 0.1  # of the budget
 _DOCUMENT = 3  # sentences, from which a text is worth explaining by them
-_TESTS, _EXAMINED, _WRITING = "(tests)", "(examined)", "(writing)"
+_TESTS, _EXAMINED, _WRITING, _SWAPPED = "(tests)", "(examined)", "(writing)", "(swapped)"
 _TASKS = {REFERENCE: "the model's own lean", BEST: "the best possible rankings"}
 
 
@@ -71,9 +71,10 @@ class AuditState:
         self.runners, file = {NATURAL: natural, SHUFFLED: probe}, digest(natural.run, tests_key(settings))
         files = {name: folder / "tests" / f"{file}.parquet" for name, folder in natural.folders.items()}
         self.tests = Evidence(natural, settings, files)
-        self._examination, self._generates = evidence.table([]), model.engine.task.generates
+        self._of_model, self._generates = list[pa.Table](), model.engine.task.generates
+        self._server = model.server
         self.counts = {dataset: dict.fromkeys(chosen, 0) for dataset in self.runners}
-        self._lengths = np.array([text.token_count - model.engine.task.free_tokens for text in encoded])
+        self._lengths = np.array([model.engine.task.cost(text) for text in encoded])
         self._costs = {
             name: np.cumsum([0, *(np.array([method.passes(size) for size in self.sizes]) * self._lengths)])
             for name, method in self._all.items()
@@ -106,6 +107,34 @@ class AuditState:
             seconds += self.clock.seconds(_TESTS, self._test_tokens(tested, count))
         return seconds
 
+    def requests(self, instances: int | None) -> float:
+        """About the most that the audit sends to a server."""
+        count = min(instances or len(self.texts), len(self.texts))
+        requests = float(examining.PASSES * min(count, examining.TEXTS))
+        for name in self.methods:
+            requests += self._requests(NATURAL, name, count if instances else min(count, TESTED))
+            requests += self._requests(SHUFFLED, name, count)
+        return requests if instances else min(requests, self.clock.budget / self.clock.seconds(USUAL, 1))
+
+    def _requests(self, dataset: str, name: str, count: int) -> float:
+        """From the start. No text takes more than all its subsets."""
+        count = min(count, self.most(name))
+        planned = self._tokens(dataset, name, 0, count) + (dataset == NATURAL) * self._test_tokens(0, count)
+        return min(planned, float(np.exp2(np.minimum(self.sizes[:count], 30)).sum()))
+
+    def has_requests_for(self, name: str, count: int) -> bool:
+        """Unlike the time, a limit on requests cannot be overrun."""
+        return not self._server or self._requests(NATURAL, name, count) <= self._server.requests_left
+
+    def within_reach(self, stage: str, passes: int, most: int, instances: int | None) -> int:
+        """How many texts an experiment on the model gets, if each takes so many passes."""
+        seconds = self.clock.seconds(USUAL, passes) * np.cumsum(self._lengths[:most])
+        fitting = int((seconds <= _FOR_EXAMINING * self.clock.budget).sum())
+        self.clock.reach(
+            stage, self.clock.reached.get(stage, max(instances or fitting, examining.FEWEST_TEXTS))
+        )
+        return self.clock.reached[stage]
+
     def seconds_for_best(self, count: int) -> float:
         return self._explaining_seconds(NATURAL, BEST, count) if BEST in self._all else 0
 
@@ -114,12 +143,19 @@ class AuditState:
         count = min(count, len(self.texts))
         tokens = self._tokens(dataset, name, explained, count)
         if not afresh and (name == BEST or isinstance(self._all[name], Perturbation)):
-            tokens -= np.diff(self._costs[name])[explained:count] @ self._is_tabled(dataset)[explained:count]
+            tabled = explained + np.flatnonzero(self._is_tabled(dataset)[explained:count])
+            tokens -= sum(self._tokens(dataset, name, index, index + 1) for index in tabled.tolist())
         return self.clock.seconds(name, tokens)
 
     def _is_tabled(self, dataset: str) -> np.ndarray:
-        """For each text, whether some method has asked for all its subsets. The memory then has them."""
+        """For each text, whether the memory has all its subsets, or nearly all.
+
+        That is so once a method has asked for them, or the tests have asked for as many as there are.
+        """
         is_tabled = np.zeros(len(self.texts), dtype=bool)
+        if dataset == NATURAL:
+            tested = min(TESTED, max(self.counts[dataset].values()))
+            is_tabled[:tested] = np.array(self.sizes[:tested]) <= np.log2(deletion.PASSES)
         for name, count in self.counts[dataset].items():
             if isinstance(method := self.methods[name], ExactShap | Lasso):
                 is_tabled[:count] |= (
@@ -190,7 +226,17 @@ class AuditState:
             for dataset in self.runners:
                 self._write_answers(dataset, len(texts))
             say(f"Testing the model itself on {len(texts)} texts.")
-        self._examination = self.tests.of_model(texts)
+        self._of_model.append(self.tests.of_model(texts))
+
+    def swap(self, instances: int | None) -> None:
+        runner = self.runners[NATURAL]
+        count = max(
+            self.within_reach(_SWAPPED, swapping.PASSES, swapping.PAIRS, None),
+            swapping.FEWEST,
+            instances or 0,
+        )
+        say(f"Judging {len(self.texts[:count])} pairs in both orders.")
+        self._of_model.append(swapping.swap_evidence(runner.engine, self.texts[:count], runner.run))
 
     def _written(self, dataset: str) -> int:
         """How many texts have their generated answer."""
@@ -253,11 +299,14 @@ class AuditState:
             tables.append(self.tests.of(BEST, self._best_count))
         if self.reference_count:
             tables.append(reference_evidence(self.runners[SHUFFLED], self.reference_count))
-        return evidence.joined([*tables, self._examination]).to_pandas()
+        return evidence.joined([*tables, *self._of_model]).to_pandas()
 
 
 def seconds_per_token(engine: Engine, texts: Sequence[Tokens]) -> float:
-    """Timed on batches of masked copies of a text of typical length."""
+    """Timed on batches of masked copies of a text of typical length; on a server, by texts that are due."""
+    if engine.task.server:
+        due = texts[:_TIMED_ROWS]
+        return engine.timed(partial(engine.predict, due))[1] / len(due)
     typical = sorted(texts, key=lambda text: len(engine.inputs_of(text)[0]))[len(texts) * 2 // 3]
     text = engine.inputs_of(engine.answered(typical))[0]
     rng, rates = np.random.default_rng(0), []

@@ -24,6 +24,12 @@ def audit(
     ] = None,
     minutes: Annotated[float, typer.Option(metavar="M", help="The time to spend on the decision.")] = 8,
     target: options.Target = "predicted",
+    swap: Annotated[
+        bool,
+        typer.Option(
+            "--swap", help="Test a judge: exchanging a pair's texts should exchange the first two classes."
+        ),
+    ] = False,
     top_k: options.TopK = 1,
     by_word: options.ByWord = None,
     absolute: options.Absolute = False,
@@ -45,6 +51,7 @@ def audit(
             instances=instances,
             minutes=minutes,
             target=target,
+            swap=swap,
             analysis=analysis,
             work_folder=out / layout.WORK,
             **model_options(context),

@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import (
     BeforeValidator,
     Discriminator,
+    Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
@@ -15,6 +16,7 @@ from pydantic import (
 
 from tokentilt.config.fields import BY_KIND, File, FolderOrId, LocalFile, with_kind
 from tokentilt.config.request import LengthLimit, ModelOptions, Outputs, Question
+from tokentilt.config.serving import PREFIX, Serving, is_served
 from tokentilt.core.settings import Settings
 
 
@@ -50,6 +52,8 @@ class BaseModel(LengthLimit):
     """`uniform` gives every token the weight 1/length, in training too."""
     explain: bool = True
     """False trains the model for its accuracy only."""
+    swap: bool = False
+    """Test it as a judge: exchanging the texts of a pair should exchange the first two classes."""
 
 
 class Transformer(ModelOptions, BaseModel):
@@ -116,6 +120,24 @@ class Function(Outputs, BaseModel):
         return self
 
 
+class Served(Serving, Question, BaseModel):
+    """A model behind a server with OpenAI's chat API.
+
+    Its `checkpoint` is `openai:NAME`, which implies this kind. It needs `prompt` and `classes`, and takes
+    `system`, as above.
+    """
+
+    kind: Literal["served"] = "served"
+    checkpoint: Annotated[str, Field(pattern=f"^{PREFIX}")]
+    train: Literal[False] = False
+
+    @model_validator(mode="after")
+    def _can_be_asked(self) -> Self:
+        own = {"checkpoint", "explain", "swap", *Serving.model_fields}
+        self.check_served(self.checkpoint, self.model_dump(exclude=own, exclude_defaults=True))
+        return self
+
+
 class BiLSTM(BaseModel):
     """The BiLSTM with additive attention."""
 
@@ -132,10 +154,17 @@ class BiLSTM(BaseModel):
     """Training settings."""
 
 
+def _served_by_its_name(values: Any) -> Any:
+    is_named = isinstance(values, dict) and is_served(values.get("checkpoint"))
+    return {"kind": "served", **values} if is_named else values
+
+
 Model = Annotated[
     Annotated[Transformer, Tag("<transformer>")]
     | Annotated[BiLSTM, Tag("<bilstm>")]
-    | Annotated[Function, Tag("<function>")],
+    | Annotated[Function, Tag("<function>")]
+    | Annotated[Served, Tag("<served>")],
     BY_KIND,
-    with_kind("transformer", "transformer", "bilstm", "function"),
+    with_kind("transformer", "transformer", "bilstm", "function", "served"),
+    BeforeValidator(_served_by_its_name),
 ]

@@ -11,6 +11,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
+from tokentilt.config.serving import PACING, Serving, is_served
 from tokentilt.core.errors import InputError
 from tokentilt.core.settings import Settings
 from tokentilt.core.slots import other_slots
@@ -162,11 +163,11 @@ class Cutting(Settings):
         return self.unit or ("sentence" if self.windows else "token")
 
 
-class ModelRequest(Cutting, ModelOptions):
+class ModelRequest(Serving, Cutting, ModelOptions):
     """A study sets the fields below for all its models at once."""
 
     model: Any
-    """An id, which may end in `@revision`; a folder; `file.py:name`; or an object."""
+    """An id, which may end in `@revision`; a folder; `file.py:name`; `openai:NAME`; or an object."""
     tokenizer: Any = None
     """A Hub id or a folder, where the model has no tokenizer of its own."""
     seed: NonNegativeInt = 0
@@ -195,14 +196,27 @@ class ModelRequest(Cutting, ModelOptions):
             else values
         )
 
+    @model_validator(mode="after")
+    def _served_or_not(self) -> Self:
+        of_server = set(Serving.model_fields)
+        if is_served(self.model):
+            others = {"model", "seed", "batch_tokens", *Cutting.model_fields, *of_server}
+            self.check_served(self.model, self.model_dump(exclude=others, exclude_defaults=True))
+        elif self.model is not None and (stray := self.model_dump(include=of_server, exclude_defaults=True)):
+            raise ValueError(
+                f"`{next(iter(stray))}` is for a served model; name it openai:NAME, or remove that"
+            )
+        return self
+
     def for_model(self, model: Any) -> Self:
-        """The same options for another model, but for the revision, which is each model's own."""
-        return self.parse({**dict(self), "model": model, "revision": None})
+        """The same options for another model, but for the revision, and a server that it does not have."""
+        options = {key: value for key, value in self if is_served(model) or key not in Serving.model_fields}
+        return self.parse(options | {"model": model, "revision": None})
 
     def scoring_options(self) -> list[str]:
         """The options that were given and that `explain` needs too, to give the same scores."""
         others = {"model", "tokenizer", "seed", "device", "batch_tokens", "allow_pickle", "trust_remote_code"}
-        return list(self.model_dump(exclude=others, exclude_defaults=True))
+        return list(self.model_dump(exclude={*others, *PACING}, exclude_defaults=True))
 
 
 class CitingRequest(ModelRequest):

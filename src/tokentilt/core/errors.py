@@ -9,7 +9,11 @@ class InputError(ValueError):
 
 
 class ModelError(InputError):
-    """The user's function failed or gave a wrong answer, perhaps after much work."""
+    """The user's function or server failed or gave a wrong answer, perhaps after much work."""
+
+
+class OutOfRequestsError(ModelError):
+    """A server has had all the requests that the user allows."""
 
 
 def suggest(word: object, valid: Iterable[str]) -> str:

@@ -2,8 +2,10 @@
 
 import logging
 import sys
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, Self
 
@@ -12,6 +14,7 @@ log = logging.getLogger(__name__)
 Show = Callable[[str], None]
 _WIDTH = 30  # of a bar
 _FIRST_LINE = 15  # seconds into a task. Each later line waits until the time has doubled
+_PATIENCE = 30  # seconds without an answer, before the wait is first told
 
 
 def say(line: str) -> None:
@@ -22,6 +25,31 @@ def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{max(seconds, 1):.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+@contextmanager
+def waiting(source: str) -> Iterator[Callable[[], None]]:
+    """Say so while `source` keeps us waiting, ever more rarely. Call the result on each sign of life."""
+    ended, last_heard = threading.Event(), time.monotonic()
+
+    def heard() -> None:
+        nonlocal last_heard
+        last_heard = time.monotonic()
+
+    def watch() -> None:
+        told = 0.0
+        while not ended.wait(_PATIENCE / 10):
+            if (silence := time.monotonic() - last_heard) < told:
+                told = 0
+            if silence >= max(_PATIENCE, 2 * told):
+                say(f"Still waiting for {source}, after {duration(silence)}. Ctrl-C stops the run.")
+                told = silence
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield heard
+    finally:
+        ended.set()
 
 
 def bar(task: str, done: int, total: int, share: float, gained: float, elapsed: float) -> str:

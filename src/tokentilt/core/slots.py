@@ -1,6 +1,10 @@
 """The slots of a prompt, such as `{text}` and `{question}`."""
 
 import re
+from typing import NamedTuple
+
+from tokentilt.core.errors import InputError
+from tokentilt.core.texts import Text
 
 TEXT_SLOTS = ("text", "text_pair")
 
@@ -23,3 +27,41 @@ def split_at_slots(prompt: str) -> tuple[list[str], list[str]]:
 def other_slots(prompt: str) -> list[str]:
     """Those that a text's fields fill."""
     return [name for name in dict.fromkeys(split_at_slots(prompt)[1]) if name not in TEXT_SLOTS]
+
+
+class Span(NamedTuple):
+    """What fills a slot, within the whole string."""
+
+    name: str
+    start: int
+    end: int
+    origin: int  # where it would start, had nothing been trimmed
+
+
+class Template:
+    """A prompt whose slots are filled in one go, so that braces in a text stay text."""
+
+    def __init__(self, prompt: str) -> None:
+        self._fixed, self._slots = split_at_slots(prompt)
+        of_texts = sorted(name for name in self._slots if name in TEXT_SLOTS)
+        if of_texts not in (["text"], list(TEXT_SLOTS)):
+            raise InputError(
+                "`prompt` needs {text} once, and {text_pair} once or not at all, as in "
+                "'Review: {text}\\nSentiment:'. If you meant a file, check its path."
+            )
+        self.segments = len(of_texts)
+
+    def checked(self, text: Text) -> Text:
+        if len(text.segments) != self.segments:
+            is_pair = len(text.segments) == 2
+            problem = "is a pair, and `prompt` has no" if is_pair else "is no pair, and `prompt` has"
+            raise InputError(f"Text {text.instance} {problem} {{text_pair}}. Give both or neither.")
+        return text
+
+    def fill(self, text: Text) -> tuple[str, list[Span]]:
+        values = dict(text.fields) | dict(zip(TEXT_SLOTS, self.checked(text).segments, strict=False))
+        message, spans = self._fixed[0], []
+        for name, after in zip(self._slots, self._fixed[1:], strict=True):
+            spans.append(Span(name, len(message), len(message) + len(values[name]), len(message)))
+            message += values[name] + after
+        return message, spans

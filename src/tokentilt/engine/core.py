@@ -223,13 +223,13 @@ class Engine:
                 [(new[index][0][taken], new[index][1]) for index, taken in plan]
                 for plan in plans[start : start + step]
             ]
+            inputs = [one for batch in batches for block in batch for one in self.task.inputs(block)]
             started = time.perf_counter()
-            logits = self.task.evaluate(batches)
-            seconds = time.perf_counter() - started
-            inputs = (one for batch in batches for block in batch for one in self.task.inputs(block))
-            kept = self.memory.keep(inputs, logits, seconds, self._draw)
-            answers |= kept
-            self._spared |= dict.fromkeys(kept, 0.0)
+            for done, logits in self.task.evaluate_in_parts(batches):
+                kept = self.memory.keep(inputs[done], logits, time.perf_counter() - started, self._draw)
+                answers |= kept
+                self._spared |= dict.fromkeys(kept, 0.0)
+                started = time.perf_counter()
 
     def map_batches(
         self, texts: Sequence[Tokens], work: Callable[[list[int], Batch], Tensor], rows_per_text: int = 1

@@ -15,16 +15,18 @@ from tokentilt.core.progress import Progress
 from tokentilt.core.texts import Text
 from tokentilt.phrases import candidates, comparing, effects, trials
 from tokentilt.phrases.models import ComparedModel, line_up
-from tokentilt.phrases.passages import Passage, passage
+from tokentilt.phrases.passages import LONGEST, Passage, passage
 from tokentilt.phrases.result import RelianceResult
 from tokentilt.run.examining import Examination
 from tokentilt.run.inputs import Prepared
 from tokentilt.run.resuming import resuming
+from tokentilt.run.serving import announce, requests_to_explain
 
 MOST_TEXTS = 10_000
 _EXPLAINED_SHARE = 0.4
 # The share of the time by which each stage ends, and its texts or phrases in a round.
 _PREDICTING, _FINDING, _CONFIRMING = (0.2, 32), (0.4, 8), (0.97, 2)
+_CONFIRMING_WITH_REQUESTS = (0.9, 1)  # they cannot be overrun, and the examples need some too
 
 
 class SearchOptions(Reliance):
@@ -43,7 +45,7 @@ def search(
     prepared: Sequence[Prepared], options: SearchOptions, progress: Progress, work_folder: str | Path | None
 ) -> RelianceResult:
     """For one model, or for two side by side on the first one's texts."""
-    with resuming([one.model for one in prepared], work_folder):
+    with resuming([one.model for one in prepared], work_folder, progress.note):
         return _Search(prepared, options, progress).result()
 
 
@@ -55,7 +57,22 @@ class _Search:
         self.texts = [one.text for one in self.passages]
         finding = [(one.order, methods.identity(one.method)) for one in self.models]
         rivals = [one.loaded.work_folder.name for one in self.models if one.loaded.work_folder]
-        self.clock = first.clock(options.minutes, rivals, finding, given, options)
+        limits = [one.loaded.server.options.max_requests for one in self.models if one.loaded.server]
+        self.clock = first.clock(options.minutes, rivals, finding, given, options, *limits)
+        for one in self.models:
+            if one.loaded.server:
+                announce(one.engine, self.texts, self._requests(one), is_needed=False)
+
+    @property
+    def _most_explained(self) -> int:
+        return min(self.options.explained, max(1, int(_EXPLAINED_SHARE * len(self.texts))))
+
+    def _requests(self, model: ComparedModel) -> float:
+        """To predict, to find phrases, and to test them. An insertion takes one, and a removal two."""
+        explained = self.texts[: self._most_explained]
+        finding = requests_to_explain(model.engine, explained, {model.method_name: model.method})
+        trials_of_one = min(self.options.trials, len(self.texts))
+        return len(self.texts) + finding + 2 * (self.options.candidates + LONGEST) * trials_of_one
 
     def result(self) -> RelianceResult:
         models, classes, predictions = self.models, self.classes, self._predictions()
@@ -78,6 +95,7 @@ class _Search:
             "settings": {**self.options.model_dump(), "seed": self.seed},
             "texts": {"explained": count, "held_out": len(held_out), "predicted": len(predictions[0])},
             "cut_short": self.clock.cut_short,
+            "limit": "max-requests" if self.clock.counts_requests else "minutes",
             "notes": self.progress.notes,
         }
         return RelianceResult.of(tables, about, highlights)
@@ -109,8 +127,15 @@ class _Search:
             for one, runner in runners:
                 runner.extend({one.method_name: items.stop}, lambda *_: None)
 
-        most = min(self.options.explained, max(1, int(_EXPLAINED_SHARE * len(self.texts))))
-        count = self.clock.in_rounds("finding phrases", *_FINDING, most, explain, self.progress)
+        (until, step), first = _FINDING, self.models[0]
+        if server := first.loaded.server:  # the two rounds that are always taken must fit
+            dear = requests_to_explain(
+                first.engine, self.texts[: 2 * step], {first.method_name: first.method}
+            )
+            step = max(1, int(step * min(1, until * server.requests_left / dear)))
+        count = self.clock.in_rounds(
+            "finding phrases", until, step, self._most_explained, explain, self.progress
+        )
         return [candidates.by_word(one.rows(runner, count), self.passages) for one, runner in runners], count
 
     def _outcomes(
@@ -126,12 +151,13 @@ class _Search:
         outcomes: list[list[effects.Outcome]] = [[] for _ in self.models]
 
         def test(items: slice) -> None:
-            for one, so_far in zip(self.models, outcomes, strict=True):
-                so_far += [
-                    _outcome(one, candidate, planned) for candidate, planned in plans[items] if planned
-                ]
+            due = [(candidate, planned) for candidate, planned in plans[items] if planned]
+            of_round = [[_outcome(one, *plan) for plan in due] for one in self.models]
+            for so_far, new in zip(outcomes, of_round, strict=True):
+                so_far += new
 
-        self.clock.in_rounds("testing phrases", *_CONFIRMING, len(chosen), test, self.progress)
+        share = _CONFIRMING_WITH_REQUESTS if self.clock.counts_requests else _CONFIRMING
+        self.clock.in_rounds("testing phrases", *share, len(chosen), test, self.progress)
         return outcomes
 
 

@@ -96,10 +96,12 @@ def cautions(found: RelianceTables) -> Iterator[str]:
     elif found.phrases.empty:
         yield f"No word that scored for a class occurs in {FEWEST_TEXTS} held-out texts. Give more texts."
     if found.about["cut_short"]:
+        flag = found.about.get("limit", "minutes")
+        limit = "Time" if flag == "minutes" else "The limit on requests"
         yield (
-            f"Time ended the search at {counted(texts['explained'], 'explained text')} and "
+            f"{limit} ended the search at {counted(texts['explained'], 'explained text')} and "
             f"{counted(len(found.phrases) // len(found.about['models']), 'tested phrase')}. "
-            "Run it again with more --minutes to find rarer and weaker ones."
+            f"Run it again with more --{flag} to find rarer and weaker ones."
         )
 
 

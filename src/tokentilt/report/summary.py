@@ -20,6 +20,7 @@ from tokentilt.analysis.skew import Source
 from tokentilt.analysis.verdicts import BIASED, CLEAN, INCONCLUSIVE, PREFERENCE, PROBED
 from tokentilt.core.roles import Roles
 from tokentilt.core.units import LARGE, worded
+from tokentilt.report import judges
 from tokentilt.report.naming import run_title, unit_name
 from tokentilt.report.templating import counted, seconds
 from tokentilt.report.terminal import inert
@@ -95,6 +96,18 @@ class Summary:
     def examined(self) -> int:
         """On how many texts the model itself was tested."""
         return int(self.result.about.get("examined", {}).get(self.dataset, {}).get(self.model, 0))
+
+    @property
+    def judge(self) -> Row | None:
+        """What its verdicts follow, if it was tested as a judge."""
+        return self.result.about.get("judges", {}).get(self.dataset, {}).get(self.model)  # type: ignore[no-any-return]
+
+    @property
+    def as_judge(self) -> str:
+        if self.judge:
+            return " ".join(judges.sentences(self.judge))
+        is_of_pairs = self.examined and self.dataset in self.result.about.get("pair_datasets", ())
+        return judges.UNTESTED if is_of_pairs and not self.explains_answers else ""
 
     @property
     def use(self) -> list[str]:
@@ -230,7 +243,7 @@ class Summary:
         if self.examined and not self.findings:
             yield f"The model: no fault was found, on {counted(self.examined, 'text')}."
         yield from (f"The model: {row['detail']}" for row in self.findings)
-        yield from self.caveats
+        yield from filter(None, [self.as_judge, *self.caveats])
         yield " ".join(self.use)
         if with_methods:
             yield from (
@@ -268,9 +281,10 @@ def _groups(rows: list[Row]) -> list[Group]:
 def _position(row: Row, is_probed: bool) -> Iterator[str]:
     """On the advised method."""
     if row["position"] == CLEAN:
-        yield f"In {row['n']} texts{' whose order means nothing' * is_probed}, it favoured no position."
+        texts = f"{row['n']} texts{' whose order means nothing' * is_probed}"
+        yield f"In {texts}, this method favoured no position."
     elif row["position"] == INCONCLUSIVE:
-        yield f"Whether it favours a position in the text is still open, after {row['n']} texts."
+        yield f"Whether this method favours a position in the text is still open, after {row['n']} texts."
     elif row["skew_source"] == Source.MODEL:
         yield f"Where its top {reasons.unit(row)}s favour a position in the text, they follow the model."
     else:

@@ -11,6 +11,7 @@ from tokentilt.core.texts import Design, Text
 from tokentilt.engine.core import Engine
 from tokentilt.methods.base import Method
 from tokentilt.models.functions import source_of
+from tokentilt.models.server import Server
 from tokentilt.run.clock import Clock
 from tokentilt.run.runner import Runner
 from tokentilt.store.files import content_digest, digest
@@ -40,8 +41,19 @@ class LoadedModel:
         }
 
     @property
+    def server(self) -> Server | None:
+        return self.engine.task.server
+
+    @property
+    def may_change(self) -> bool:
+        """Whether it can come to answer otherwise, with no change that we can see."""
+        return self.made_by_code is not None or self.server is not None
+
+    @property
     def title(self) -> str:
         """For a reader, to whom the name of a function alone says little."""
+        if self.server:
+            return f"{self.server.name} at {self.server.address}"
         if self.made_by_code is None:
             return self.name
         return f"{self.sources[0].name}:{self.name}" if self.is_named else f"your model {self.name}"
@@ -74,6 +86,5 @@ class LoadedModel:
 
     def clock(self, minutes: float | None, *plan: Any) -> Clock:
         """`plan` is all else that decides which steps a run takes."""
-        return Clock(
-            minutes, self.work_folder and self.work_folder / f"clock-{digest(self.seed, *plan)}.json"
-        )
+        file = self.work_folder and self.work_folder / f"clock-{digest(self.seed, *plan)}.json"
+        return Clock(minutes, file, self.server)

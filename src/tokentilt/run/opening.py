@@ -8,6 +8,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from tokentilt.config.request import ModelRequest
+from tokentilt.config.serving import PREFIX, is_served
 from tokentilt.core.errors import InputError
 from tokentilt.core.importing import import_named
 from tokentilt.core.texts import Text
@@ -17,6 +18,7 @@ from tokentilt.models import checkpoints, functions
 from tokentilt.run.model import LoadedModel
 from tokentilt.tasks.base import Head, Task
 from tokentilt.tasks.function import Function
+from tokentilt.tasks.served import Served
 
 _FIRST_TEXTS = 3  # on which a model is tried
 _FOR_NETWORKS = ("generate", "answer", "prompt", "hypothesis", "multi_label")
@@ -25,6 +27,18 @@ _TOKENIZERS: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()  # of 
 
 def open_model(request: ModelRequest, texts: Sequence[Text]) -> LoadedModel:
     """The model is tried on the first few of the user's `texts`, and a language model on the longest too."""
+    if is_served(request.model):  # `resuming` tries it, once it knows how many requests are left
+        name, task = _file_name(request.model.removeprefix(PREFIX)), Served(request)
+        loaded = LoadedModel(Engine(task, request.batch_tokens), name, request.seed, texts[:_FIRST_TEXTS])
+    else:
+        loaded = _open_here(request, texts)
+    loaded.is_named = _is_named(request.model) and (request.tokenizer is None or _is_named(request.tokenizer))
+    loaded.engine = by_unit(loaded.engine, request.chosen_unit, request.windows)
+    loaded.options = request.scoring_options()
+    return loaded
+
+
+def _open_here(request: ModelRequest, texts: Sequence[Text]) -> LoadedModel:
     first_texts = texts[:_FIRST_TEXTS]
     model, name = request.model, functions.name_of(request.model)
     file = functions.file_of(str(model)) if _is_named(model) else None
@@ -44,9 +58,6 @@ def open_model(request: ModelRequest, texts: Sequence[Text]) -> LoadedModel:
         loaded = _open_network(model, request, texts)
     if file:
         loaded.name, loaded.sources, loaded.made_by_code = _file_name(name), [file, *loaded.sources], model
-    loaded.is_named = _is_named(request.model) and (request.tokenizer is None or _is_named(request.tokenizer))
-    loaded.engine = by_unit(loaded.engine, request.chosen_unit, request.windows)
-    loaded.options = request.scoring_options()
     return loaded
 
 

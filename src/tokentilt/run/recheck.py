@@ -12,6 +12,7 @@ _MOST = 500  # answers that are asked again
 _ASKED_TWICE = 8  # of those: the ones that differ most
 _ROUNDING = 1e-5  # of the largest output
 _TIMES_NOISE = 4
+_SERVERS_DRIFT = 0.02  # how far a probability can move with a server's cache and its batches
 
 
 def recheck(engine: Engine, first_texts: Sequence[Text], stored: Memory) -> tuple[int, float]:
@@ -19,8 +20,10 @@ def recheck(engine: Engine, first_texts: Sequence[Text], stored: Memory) -> tupl
 
     Those that differ most are asked once more. Under noise alone, that third answer lies as near to the
     stored one as to the second. After a real change it lies near the second only.
+    A server's answers are paid for, so only those of its trial are compared.
     """
-    sample = [*engine.whole_inputs(first_texts), *stored.sample(min(len(stored) // SAMPLED, _MOST))]
+    count = 0 if engine.task.server else min(len(stored) // SAMPLED, _MOST)
+    sample = [*engine.whole_inputs(first_texts), *stored.sample(count)]
     answers = stored.recall(map(key_of, sample))
     inputs = [one for one in dict.fromkeys(sample) if key_of(one) in answers]
     if not inputs:
@@ -28,9 +31,8 @@ def recheck(engine: Engine, first_texts: Sequence[Text], stored: Memory) -> tupl
     first = engine.task.outputs(np.array([np.frombuffer(answers[key_of(one)].logits) for one in inputs]))
     second = _outputs(engine, inputs)
     gaps = np.abs(first - second).max(1)
-    largest = [
-        index for index in np.argsort(-gaps)[:_ASKED_TWICE] if gaps[index] > _ROUNDING * np.abs(first).max()
-    ]
+    least = _SERVERS_DRIFT if engine.task.server else _ROUNDING * np.abs(first).max()
+    largest = [index for index in np.argsort(-gaps)[:_ASKED_TWICE] if gaps[index] > least]
     if not largest:
         return len(inputs), 0
     third = _outputs(Engine(engine.task, engine.batch_tokens), [inputs[index] for index in largest])

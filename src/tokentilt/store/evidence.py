@@ -45,6 +45,12 @@ CONTEXT_FALL = "context_fall"
 # What the deciding unit adds to an answer's log-probability, for each token, at the place in `subject`.
 PLACED = "placed"
 PLACES = ("first", "in the middle", "last")
+# A judge's probability of the class at `position`, named in `subject`: in each order of a pair.
+AS_GIVEN, EXCHANGED = "as_given", "exchanged"
+# By how many characters the pair's first text is longer than its second. `position` is the label, if any.
+LONGER = "longer"
+# For a few pairs that lean most to a side: the opening of the text at `position`, in `subject`.
+SHOWN = "shown"
 
 
 def table(records: Iterable[dict[str, Any]]) -> pa.Table:

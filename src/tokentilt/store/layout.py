@@ -26,7 +26,7 @@ OUTPUTS = {
     "report": REPORT,
 }
 
-WORK = ".work"  # saved shards and epochs; safe to delete between runs
+WORK = ".work"  # saved shards, epochs and a server's answers; safe to delete between runs
 LOCK = WORK + "/lock"
 RECIPES = WORK + "/recipes.json"
 BOARDS = WORK + "/runs"
@@ -36,6 +36,7 @@ SHARDS = WORK + "/shards/{dataset}/{model}/{seed}/{method}"
 REFERENCE = WORK + "/reference/{dataset}/{model}/{seed}"
 BEST_RANKINGS = WORK + "/best-rankings/{dataset}/{model}/{seed}"
 ANSWERS = WORK + "/answers/{dataset}/{model}/{seed}"
+SERVED = WORK + "/served/{model}"  # what a server answered, for all datasets and seeds
 RELIANCE_PARTS = WORK + "/reliance/{dataset}/{model}/{seed}"
 DELETION_PARTS = WORK + "/deletions/{dataset}/{model}/{seed}/{method}"
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tokentilt.config.datasets import Artificial, Cue, Hub, Triples
-from tokentilt.config.models import BiLSTM, Function
+from tokentilt.config.models import BiLSTM, Function, Served
 from tokentilt.methods.reference import reference_method
 from tokentilt.study.plan import Plan
 from tokentilt.study.steps import Step
@@ -35,7 +35,7 @@ def model_size(plan: Plan, model: str) -> Size:
     if isinstance(spec, BiLSTM):
         active = 8 * spec.hidden_size * (spec.embedding_size + spec.hidden_size)
         return Size(active + 40_000 * spec.embedding_size, active)
-    if isinstance(spec, Function):  # nothing is known of it, and a job that times out is resumed
+    if isinstance(spec, Function | Served):  # nothing is known of it, and a job that times out is resumed
         return _KNOWN["l-2_h-128"]
     return _checkpoint_size(spec.checkpoint)
 
@@ -80,7 +80,7 @@ def seconds(plan: Plan, step: Step, gpu: bool, least_active: float = 0) -> float
     speed = _SPEED["gpu"] if gpu else _SPEED["core"] * threads(plan, step.run.model)
     training_texts, tokens = _dataset_size(plan.dataset(step.run.dataset))
     active = max(model_size(plan, step.run.model).active, least_active)
-    return 2 * active * _passes(plan, step, training_texts, tokens) * tokens / speed
+    return 2 * active * passes(plan, step, training_texts, tokens) * tokens / speed
 
 
 def effort(plan: Plan, step: Step, gpu: bool) -> float:
@@ -95,7 +95,7 @@ def minutes_to_ask(plan: Plan, step: Step, gpu: bool) -> int:
     return int(10 + seconds(plan, step, gpu, least_active=2e6) / 60)
 
 
-def _passes(plan: Plan, step: Step, training_texts: float, tokens: int) -> float:
+def passes(plan: Plan, step: Step, training_texts: float, tokens: int) -> float:
     """Forward passes of one text each."""
     if step.rule == "train":
         training = plan.model(step.subject.model).train

@@ -14,8 +14,10 @@ import pydantic
 from tokentilt import methods
 from tokentilt.config.datasets import Corpus, Table
 from tokentilt.config.fields import Download
-from tokentilt.config.models import BiLSTM, Function, Transformer
+from tokentilt.config.models import BiLSTM, Function, Served, Transformer
 from tokentilt.config.reliance import FINDERS
+from tokentilt.config.request import Question
+from tokentilt.config.serving import PACING
 from tokentilt.config.study import Study
 from tokentilt.core.cells import Cell, Run
 from tokentilt.core.errors import InputError, suggest
@@ -43,7 +45,7 @@ class Plan:
             name: methods.identity(method, self.unit) for name, method in self.methods.items()
         }
         self.finders = self._finders()
-        asked = [model for model in study.models.values() if isinstance(model, Transformer)]
+        asked = [model for model in study.models.values() if isinstance(model, Question)]
         self.field_names = {name: option for model in asked for name, option in model.field_names().items()}
         self.only_answers = sum(model.has_answers for model in asked) == len(study.models)
         self._keys: dict[Any, str] = {}
@@ -90,7 +92,7 @@ class Plan:
                     "table that has it, with no `shortcut`"
                 )
         for name, model in self.study.models.items():
-            if isinstance(model, Transformer) and self.study.reliance and model.explain:
+            if isinstance(model, Question) and self.study.reliance and model.explain:
                 model.check_for_reliance()
             if isinstance(model, Transformer) and model.has_answers and self.study.explain.windows:
                 raise InputError(
@@ -123,7 +125,7 @@ class Plan:
     def dataset(self, name: str) -> Any:
         return self.study.datasets[self.datasets[name]]
 
-    def model(self, name: str) -> Transformer | BiLSTM | Function:
+    def model(self, name: str) -> Transformer | BiLSTM | Function | Served:
         return self.study.models[self.models[name]]
 
     @property
@@ -239,7 +241,7 @@ class Plan:
         run = self.trained(run)
         if run not in self._keys:
             model = self.content(
-                self.model(run.model), "twin", "explain", "allow_pickle", "trust_remote_code"
+                self.model(run.model), "twin", "explain", "allow_pickle", "trust_remote_code", "swap", *PACING
             )
             blind = run.model not in self.study.models
             revision = REVISIONS["prompt" if "prompt" in model else "train"]
@@ -272,7 +274,8 @@ class Plan:
 
     def faithfulness_key(self, run: Run) -> str:
         keys = [self.attribute_key(Cell(*run, method)) for method in self.methods_of(run.dataset, run.model)]
-        return digest(tests_key(self.study.analysis), keys, self.reference_key(run))
+        swapped = ["swap"] * self.model(run.model).swap
+        return digest(tests_key(self.study.analysis), keys, self.reference_key(run), *swapped)
 
     def reference_key(self, run: Run) -> str:
         probed, count = self.referenced(run)
@@ -301,6 +304,7 @@ class Plan:
             tests_key(self.study.analysis),
             [self.reference_key(run) for run in self.deletions],
             self.left_out(),
+            *(name for name, model in self.study.models.items() if model.swap),
             *map(self.reliance_key, self.reliances),
         )
 

@@ -1,7 +1,7 @@
 """What every kind of task tells the layers above it. Nothing here imports torch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal
 
@@ -10,6 +10,7 @@ from scipy import special
 
 from tokentilt.core.errors import InputError
 from tokentilt.core.texts import Text
+from tokentilt.models.server import Server
 from tokentilt.models.tokens import Block, Tokens
 
 Head = Literal["softmax", "sigmoid", "identity"]
@@ -25,6 +26,8 @@ UNIFORM = "uniform attention gives every token the same score"
 NO_ANSWER = "it needs an answer in words, which `generate` or `answer` gives"
 SEVERAL_QUERIES = "it follows attention from one token, and an answer has several"
 PASS_FOR_EACH_CLASS = "each class has its own pass, so there is no one attention map"
+
+LITTLE_ON_ANSWERS = 0.1  # of a prompted model's probability
 
 
 class Task(ABC):
@@ -47,6 +50,7 @@ class Task(ABC):
     has_answers = False  # whether each text has an answer of its own, whose log-probability is the output
     generates = False  # whether the model writes that answer
     memory_errors: tuple[type[Exception], ...] = ()  # those after which a smaller batch is tried
+    server: Server | None = None  # where each answer is a request
 
     @property
     def own_classes(self) -> list[str]:
@@ -68,6 +72,14 @@ class Task(ABC):
     @abstractmethod
     def settings(self) -> dict[str, Any]:
         """Every choice of the task's that moves a score. It is stored with the scores."""
+
+    def evaluate_in_parts(self, batches: Sequence[Sequence[Block]]) -> Iterator[tuple[slice, np.ndarray]]:
+        """The same, as soon as any are known: which of the rows, and their logits."""
+        yield slice(None), self.evaluate(batches)
+
+    def cost(self, text: Tokens) -> int:
+        """Of one pass over the text, in what a run's clock counts: tokens, or a server's requests."""
+        return text.token_count - self.free_tokens
 
     def output_name(self, text: Text, index: int) -> str:
         """What one of the outputs stands for, for this text."""
@@ -143,3 +155,11 @@ class Task(ABC):
 def require_pairs(texts: Sequence[Text]) -> None:
     if single := [text.instance for text in texts if len(text.segments) < 2]:
         raise InputError(f"`fixed` keeps one text of a pair, and text {single[0]} is no pair. Give pairs.")
+
+
+def little_on_answers(probability: float, likeliest: str) -> str:
+    return (
+        f"The model puts little probability on the answers ({probability:.1%} in all), and would rather "
+        f"say {likeliest!r}. Scores explain only which answer is the least unlikely. Name the answers in "
+        "the prompt, or spell `classes` as the model does."
+    )

@@ -1,4 +1,4 @@
-"""A plain function from texts to probabilities. Its tokens are words, and hiding one removes it."""
+"""A plain function from texts to probabilities."""
 
 import json
 from collections.abc import Callable, Iterable, Sequence
@@ -8,26 +8,24 @@ import numpy as np
 from scipy.special import logit
 
 from tokentilt.core.errors import ModelError, first_line
+from tokentilt.core.progress import waiting
 from tokentilt.core.texts import Text
 from tokentilt.models.tokens import Block, Tokens
-from tokentilt.tasks.base import NO_ANSWER, Need, Task
-from tokentilt.tasks.words import NOTHING, Words
+from tokentilt.tasks.base import NO_ANSWER, Need
+from tokentilt.tasks.words import OfStrings, Words
 
 Input = str | tuple[str, str]
 _TINY = 1e-15  # a probability of exactly 0 or 1 has no finite log-odds
 _ROUNDING = 1e-6
 
 
-class Function(Task):
+class Function(OfStrings):
     """Each class's logit is its log-odds, so the outputs are the function's own numbers, whatever their sum.
 
     With `score`, the function may return any numbers, and they are explained as they are.
-    Without `classes`, they are known once it has given its first answers.
+    Without `classes`, they are known once it has given its first answers: the `own_classes` of its object,
+    if they fit those. One probability stands for two classes, unless `classes` has one name.
     """
-
-    can_mask = False
-    deletes_from_string = True
-    pad_id = NOTHING
 
     def __init__(
         self,
@@ -37,9 +35,10 @@ class Function(Task):
         score: bool = False,
         max_length: int | None = None,
         fixed: int | None = None,
+        own_classes: list[str] | None = None,
     ) -> None:
         self._predict, self._name, self._score, self._max_length = predict, name, score, max_length
-        self.classes, self._fixed = classes or [], fixed
+        self.classes, self._fixed, self._of_object = classes or [], fixed, own_classes or []
         self.head = "identity" if score else "sigmoid"
         self._words = Words(max_length, fixed)
 
@@ -71,13 +70,19 @@ class Function(Task):
 
     def _call(self, inputs: list[Input]) -> Any:
         try:
-            return self._predict(list(inputs))
+            with waiting(f"{self._name}, which was given {len(inputs):,} texts"):
+                return self._predict(list(inputs))
         except (Exception, SystemExit) as error:
             empty = " One of them is empty, as all its words are hidden." if "" in inputs else ""
             raise ModelError(
                 f"{self._name} raised {first_line(error)} on a list of {len(inputs)} texts that "
                 f"starts with {inputs[0]!r:.80}.{empty} Mend that, and run it again."
             ) from error
+
+    def _names_for(self, width: int) -> list[str]:
+        if len(self._of_object) == width or (self._of_object and not self._score):
+            return self._of_object
+        return ["score"] if width == 1 else [*map(str, range(width))]
 
     def _checked(self, answer: Any, inputs: list[Input]) -> np.ndarray:
         try:
@@ -88,10 +93,10 @@ class Function(Task):
             ) from None
         if self._score and values.ndim == 1:
             values = values[:, None]
+        if values.shape[1:] == (1,) and not self._score and len(self.classes) in (0, 2):
+            values = np.hstack([1 - values, values])
         if not self.classes and values.ndim == 2:
-            self.classes = (
-                ["score"] if values.shape[1] == 1 and self._score else [*map(str, range(values.shape[1]))]
-            )
+            self.classes = self._names_for(values.shape[1])
         if values.shape != (len(inputs), len(self.classes)) or not values.size:
             classes = f"{len(self.classes)} classes" if self.classes else "classes"
             raise ModelError(

@@ -14,11 +14,10 @@ from tokentilt.core.texts import Text
 from tokentilt.models.batches import Batch
 from tokentilt.models.tokens import Tokens
 from tokentilt.tasks import continuations
-from tokentilt.tasks.base import Head
+from tokentilt.tasks.base import LITTLE_ON_ANSWERS, Head, little_on_answers
 from tokentilt.tasks.continuations import Continuation
 from tokentilt.tasks.language import LanguageTask
 
-_LITTLE = 0.1  # of the probability, on all the answers together
 _SAMPLED = 3  # texts on which that is measured
 
 
@@ -56,15 +55,13 @@ class Prompted(LanguageTask):
         sample = self.encode(texts[:_SAMPLED])
         logits = self.evaluate([[(text.ids[None], text.type_ids)] for text in sample])
         mass = float(np.median(np.exp(logits).sum(1)))
-        if not mass < _LITTLE:
+        if not mass < LITTLE_ON_ANSWERS:
             return super().remarks(texts)
         with self.working(), torch.no_grad():
             likeliest = self.plain_steps(self.batch(sample[:1]), self.chains[0].ids[:0])[0, 0].argmax()
         return [
             *super().remarks(texts),
-            f"The model puts little probability on the answers ({mass:.1%} in all), and would rather "
-            f"say {self.encoder.tokenizer.decode([int(likeliest)])!r}. Scores explain only which answer is "
-            "the least unlikely. Name the answers in the prompt, or spell `classes` as the model does.",
+            little_on_answers(mass, self.encoder.tokenizer.decode([int(likeliest)])),
         ]
 
     def reference(self, text: Tokens) -> Tensor:

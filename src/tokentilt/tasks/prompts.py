@@ -9,7 +9,7 @@ import numpy as np
 
 from tokentilt.config.request import Question
 from tokentilt.core.errors import InputError
-from tokentilt.core.slots import TEXT_SLOTS, other_slots, split_at_slots
+from tokentilt.core.slots import TEXT_SLOTS, Span, Template, other_slots
 from tokentilt.core.texts import Text
 from tokentilt.models.encoding import Encoder, special_tokens
 from tokentilt.models.tokens import Tokens
@@ -23,15 +23,6 @@ _NEEDS_NO_SPACE = re.compile(r"""(?:[\s(\[{<“‘«„「：]|(?<![^\s:=(\[{,])
 _MOST_SHARED = 16  # characters at a prompt's end that may join the answer's first token
 
 
-class Span(NamedTuple):
-    """What fills a slot, within the whole string."""
-
-    name: str
-    start: int
-    end: int
-    origin: int  # where it would start, had nothing been trimmed
-
-
 class AnswerTokens(NamedTuple):
     ids: tuple[int, ...]
     starts: np.ndarray  # of each token, in the answer's string
@@ -42,17 +33,11 @@ class Prompt:
 
     def __init__(self, question: Question, tokenizer: Any, reader: Reader) -> None:
         self._asked, self._reader = str(question.asked_prompt), reader
-        self._fixed, self._slots = split_at_slots(self._asked)
-        of_texts = sorted(name for name in self._slots if name in TEXT_SLOTS)
-        if of_texts not in (["text"], list(TEXT_SLOTS)):
-            raise InputError(
-                "`prompt` needs {text} once, and {text_pair} once or not at all, as in "
-                "'Review: {text}\\nSentiment:'. If you meant a file, check its path."
-            )
+        self._template = Template(self._asked)
         self._chat = _chat_for(question, tokenizer, reader)
         self.markers = {token for token in special_tokens(tokenizer) if self._chat or token in self._asked}
         fields = tuple((name, "a") for name in (*other_slots(self._asked), question.answer) if name)
-        self.stand_in = Text((STAND_IN,) * len(of_texts), fields=fields)
+        self.stand_in = Text((STAND_IN,) * self._template.segments, fields=fields)
         self._filled, spans = self.fill(self.stand_in)
         self._tail = len(self._filled) - spans[-1].end
         self._space = self._chat.space_before_reply if self._chat else ""
@@ -64,15 +49,7 @@ class Prompt:
         return {"prompt": self._asked, **chat}
 
     def fill(self, text: Text) -> tuple[str, list[Span]]:
-        if len(text.segments) != len(self.stand_in.segments):
-            is_pair = len(text.segments) == 2
-            problem = "is a pair, and `prompt` has no" if is_pair else "is no pair, and `prompt` has"
-            raise InputError(f"Text {text.instance} {problem} {{text_pair}}. Give both or neither.")
-        values = dict(text.fields) | dict(zip(TEXT_SLOTS, text.segments, strict=False))
-        message, spans = self._fixed[0], []
-        for name, after in zip(self._slots, self._fixed[1:], strict=True):
-            spans.append(Span(name, len(message), len(message) + len(values[name]), len(message)))
-            message += values[name] + after
+        message, spans = self._template.fill(text)
         if not self._chat:
             return message, spans
         whole, shift, kept = self._chat.around(message)

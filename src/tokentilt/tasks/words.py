@@ -5,9 +5,17 @@ import numpy as np
 from tokentilt.core.pieces import Pieces
 from tokentilt.core.texts import WORD, Text
 from tokentilt.models.tokens import Tokens
-from tokentilt.tasks.base import require_pairs
+from tokentilt.tasks.base import Task, require_pairs
 
 NOTHING, SEPARATOR = 0, 1  # the ids of an empty text, and of the boundary within a pair
+
+
+class OfStrings(Task):
+    """A model that takes strings. Its tokens are words, and hiding one removes it."""
+
+    can_mask = False
+    deletes_from_string = True
+    pad_id = NOTHING
 
 
 class Words:

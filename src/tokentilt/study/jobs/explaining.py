@@ -19,6 +19,7 @@ from tokentilt.run.explaining import model_inputs
 from tokentilt.run.lengths import check_lengths
 from tokentilt.run.resuming import open_memory
 from tokentilt.run.runner import Runner
+from tokentilt.run.swapping import PAIRS, swap_evidence
 from tokentilt.store import attributions, evidence, layout, parquet
 from tokentilt.store.files import read_record
 from tokentilt.store.keys import tests_key
@@ -75,6 +76,8 @@ def faithfulness(job: Job) -> None:
         tables.append(tests.of(name, count))
         job.progress("methods", len(tables), len(names))
     tables.append(tests.of_model(texts[: analysis.faithfulness.instances]))
+    if plan.model(run.model).swap:
+        tables.append(swap_evidence(tests.runner.engine, texts[:PAIRS], run))
     if referenced := plan.referenced(run)[1]:
         tables.append(_reference(job, run))
         if plan.unit != "token":

@@ -46,16 +46,17 @@ def run(
     plan = Plan(study["config"], Path(study["file"]), study["digests"])
     steps, process = steps_of(plan), Process(plan, gpu)
     own = steps[file]
-    with _locked(board, own, timeout=-1):
-        if board.ready(file).exists():  # another job was at it
-            return
-        _work(Job(process, own, inputs, output, _StepProgress(board, own, Clock(None))), board)
+    with process.holding:
+        with _locked(board, own, timeout=-1):
+            if board.ready(file).exists():  # another job was at it
+                return
+            _work(Job(process, own, inputs, output, _StepProgress(board, own, Clock(None))), board)
 
-    clock = Clock(sharing.MINUTES_AHEAD)
-    for step in sharing.steps_ahead(plan, steps, own, gpu != "none", study["on_cluster"]):
-        with suppress(Timeout), _locked(board, step, timeout=0):
-            if clock.left() > 0 and board.is_open(step.file):
-                _work_ahead(process, step, board, clock)
+        clock = Clock(sharing.MINUTES_AHEAD)
+        for step in sharing.steps_ahead(plan, steps, own, gpu != "none", study["on_cluster"]):
+            with suppress(Timeout), _locked(board, step, timeout=0):
+                if clock.left() > 0 and board.is_open(step.file):
+                    _work_ahead(process, step, board, clock)
 
 
 def _work_ahead(process: Process, step: Step, board: Board, clock: Clock) -> None:
@@ -70,7 +71,7 @@ def _work_ahead(process: Process, step: Step, board: Board, clock: Clock) -> Non
         _work(Job(process, step, inputs, board.ready(step.file), _StepProgress(board, step, clock)), board)
     except (Exception, SystemExit) as error:  # the step's own job will meet it again, and fail alone
         log.info("left to its own job (%s)", type(error).__name__)
-        process.model = None
+        process.drop_model()
 
 
 def _work(job: Job, board: Board) -> None:
@@ -78,7 +79,7 @@ def _work(job: Job, board: Board) -> None:
     work: Callable[[Job], None] = getattr(
         import_module(f"tokentilt.study.jobs.{_MODULES[job.step.rule]}"), job.step.rule
     )
-    if (model := job.process.model) and model.made_by_code is None:
+    if (model := job.process.model) and not model.may_change:
         # A network's rounding depends on the batch, and a file must not depend on which job computed it.
         model.engine.memory.clear()
     work(job)

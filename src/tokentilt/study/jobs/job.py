@@ -3,6 +3,7 @@
 import logging
 import os
 import shutil
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -26,7 +27,12 @@ class Process:
     plan: Plan
     gpu: str  # "none"; "given" by a scheduler; or "claim" one of this machine's
     model: Any = None  # they all explain one model, which is opened once
+    holding: ExitStack = field(default_factory=ExitStack)  # what that model needs until it is dropped
     _gpu_lock: Any = field(default=None, init=False)
+
+    def drop_model(self) -> None:
+        self.model = None
+        self.holding.close()
 
     @cached_property
     def device(self) -> str:

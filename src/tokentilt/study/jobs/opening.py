@@ -4,7 +4,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from tokentilt.config.models import BiLSTM, Function, Transformer
+from tokentilt.config.models import BiLSTM, Function, Served, Transformer
 from tokentilt.config.request import ModelRequest, Precision
 from tokentilt.core.cells import Run
 from tokentilt.core.errors import InputError
@@ -14,7 +14,10 @@ from tokentilt.engine.core import Engine
 from tokentilt.models import checkpoints
 from tokentilt.run import opening
 from tokentilt.run.model import LoadedModel
+from tokentilt.run.resuming import resuming
+from tokentilt.store import layout
 from tokentilt.store.files import file_digest, read_record
+from tokentilt.store.locks import locked
 from tokentilt.study.jobs.job import Job
 from tokentilt.study.plan import Plan
 
@@ -28,13 +31,27 @@ def is_as_given(plan: Plan, run: Run) -> bool:
 def open_as_given(job: Job, run: Run, precision: Precision = "float32") -> LoadedModel:
     spec = job.plan.model(run.model)
     options = spec.model_dump(include=set(ModelRequest.model_fields)) | {"precision": precision}
-    if isinstance(spec, Function):
+    if isinstance(spec, Served):
+        model, options["precision"] = spec.checkpoint, "float32"
+    elif isinstance(spec, Function):
         model = f"{spec.function.file}:{spec.function.name}"
     else:
         model, options["device"] = str(_checkpoint(job.plan, run)), job.process.device
     request = ModelRequest.parse(options | {"model": None, "seed": run.seed}, f"models.{run.model}")
     texts = Splits.load(job.input("dataset"), only=["test"]).test
-    return opening.open_model(request.for_model(model), texts)
+    opened = opening.open_model(request.for_model(model), texts)
+    if opened.server:
+        _take_turn(job, run, opened)
+    return opened
+
+
+def _take_turn(job: Job, run: Run, model: LoadedModel) -> None:
+    """A served model's jobs run one after another, on one memory of its answers and one count of requests."""
+    folder, holding = job.saved_work(layout.SERVED, run), job.process.holding
+    folder.mkdir(parents=True, exist_ok=True)
+    holding.enter_context(locked(folder / "turn", timeout=-1))
+    holding.enter_context(resuming([model], folder, job.progress.note))
+    job.process.model = model
 
 
 def _checkpoint(plan: Plan, run: Run) -> Path:

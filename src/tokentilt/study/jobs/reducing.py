@@ -8,12 +8,14 @@ from typing import Any
 
 import pandas as pd
 
+from tokentilt.config.models import Served
 from tokentilt.core.errors import InputError
 from tokentilt.report.papers import write_paper_tables
 from tokentilt.store import attributions, layout, ledger, parquet
 from tokentilt.store.files import digest, read_record, write_record
 from tokentilt.store.results import read_tables, write_tables
 from tokentilt.store.tables import shaped
+from tokentilt.store.tally import tally_in
 from tokentilt.study.jobs.job import Job
 from tokentilt.study.pins import pin
 
@@ -51,6 +53,10 @@ def analyse(job: Job) -> None:
     for dataset, path in sorted(zip(plan.datasets, job.inputs["datasets"], strict=True)):
         record = _current(path, plan.data_key(dataset))
         notes += [f"{dataset}: {note}." for note in record["notes"]]
+    for name, spec in plan.study.models.items():
+        if isinstance(spec, Served):
+            tally = tally_in(plan.study.results / layout.SERVED.format(model=name), spec.checkpoint, spec)
+            notes += [f"{name}: {note}" for note in [tally.note()] if note]
     following, finders = shortcuts.following_rows(trained), list[dict[str, Any]]()
     notes += shortcuts.warnings(following)
     for path, run in zip(job.inputs["phrases"], plan.reliances, strict=True):

@@ -3,6 +3,7 @@
 import logging
 import shutil
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,17 @@ from tokentilt.core.texts import Text
 from tokentilt.datasets.planting import lacking_one
 from tokentilt.datasets.splits import Splits
 from tokentilt.engine.core import Engine
+from tokentilt.engine.units import by_unit
 from tokentilt.readers import labels
+from tokentilt.run.lengths import lengths
+from tokentilt.run.serving import announce
+from tokentilt.run.swapping import check_judge
 from tokentilt.store import layout
 from tokentilt.store.files import file_digest, if_sound, read_record, write_record
+from tokentilt.study.estimates import passes
 from tokentilt.study.jobs import opening
 from tokentilt.study.jobs.job import Job
+from tokentilt.study.steps import steps_of
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +71,11 @@ def _train(job: Job, saved: Path) -> dict[str, Any]:
         engine, untrained = model.engine, model.untrained
         for remark in engine.task.remarks(splits.test):
             log.warning(remark)
+        if model.server:
+            log.warning("Texts go to %s.", model.server.address)
+            announce(
+                engine, splits.test, _requests(job, engine, splits.test), is_needed=False, show=log.warning
+            )
     else:
         from tokentilt.models.heads import warn_if_untrained
 
@@ -76,6 +88,8 @@ def _train(job: Job, saved: Path) -> dict[str, Any]:
             untrained = warn_if_untrained(network, missing)
         engine = opening.as_classifier(job, run, network, tokenizer).engine
 
+    if spec.swap:
+        check_judge(engine.task, splits.test)
     dataset, where = plan.dataset(run.dataset), f"datasets.{run.dataset} for models.{run.model}"
     gives_score = engine.task.head == "identity" and len(engine.task.classes) == 1
     order = [] if gives_score else _class_order(splits.classes, engine.task.classes, dataset, where)
@@ -99,6 +113,15 @@ def _train(job: Job, saved: Path) -> dict[str, Any]:
     return record
 
 
+def _requests(job: Job, engine: Engine, texts: list[Text]) -> float:
+    """About what the study's steps on this dataset, model and seed send to a server."""
+    plan, run = job.plan, job.step.subject
+    engine = by_unit(engine, plan.unit, plan.study.explain.windows)
+    size = round(fmean(length.units for length in lengths(engine, texts)))
+    steps = [step for step in steps_of(plan).values() if step.run and plan.trained(step.run) == run]
+    return len(texts) + sum(passes(plan, step, 0, size) for step in steps if step.rule != "train")
+
+
 def _accuracy(engine: Engine, texts: list[Text]) -> float:
     return float(np.mean(engine.predict(engine.encode(texts)).argmax(1) == [text.label for text in texts]))
 
@@ -120,7 +143,7 @@ def _fit(job: Job, network: Any, tokenizer: Any, splits: Splits, state: Path) ->
 
 def _save(network: Any, tokenizer: Any, folder: Path) -> dict[str, str]:
     """Write the checkpoint, and return its files' digests."""
-    from tokentilt.models.loading import quiet
+    from tokentilt.models.quieting import quiet
 
     scratch = folder / ".checkpoint.part"
     shutil.rmtree(scratch, ignore_errors=True)

@@ -1,0 +1,86 @@
+"""The options of a model behind a server with OpenAI's chat API."""
+
+from itertools import pairwise
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, NonNegativeInt, PositiveFloat, PositiveInt
+
+from tokentilt.core.settings import Settings
+
+PREFIX = "openai:"
+KEY_VARIABLE = "OPENAI_API_KEY"
+# These decide how fast and how long a server is asked, and move no score.
+PACING = ("max_requests", "concurrency", "timeout", "max_retries")
+_OF_A_QUESTION = ("prompt", "system", "classes", "max_length")
+
+
+def is_served(model: Any) -> bool:
+    return isinstance(model, str) and model.startswith(PREFIX)
+
+
+def _address(url: str) -> str:
+    """It is shown and stored, so it may hold no secret, and no message repeats a bad one."""
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError("give the server's whole address, as in http://localhost:8080/v1")
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        raise ValueError(f"an address is stored, so remove its password or query; set {KEY_VARIABLE} instead")
+    return url.rstrip("/").removesuffix("/chat/completions")
+
+
+class Serving(Settings):
+    """Where a served model is, and how it is asked."""
+
+    base_url: Annotated[str, AfterValidator(_address)] | None = None
+    """The address of the server of `openai:NAME`, such as `http://localhost:8080/v1`."""
+    max_requests: PositiveInt | None = None
+    """The most requests to that server, with retries, and with those of a run that is resumed."""
+    concurrency: PositiveInt = 8
+    """Requests that run side by side."""
+    timeout: PositiveFloat = 120
+    """Seconds after which a request is given up, and sent again."""
+    max_retries: NonNegativeInt = 5
+    """How often a failed request is sent again."""
+    top_logprobs: PositiveInt = 20
+    """How many of the likeliest first tokens are asked for. Most servers allow 20, and some only 5."""
+
+    def check_served(self, model: str, options: dict[str, Any]) -> None:
+        """`options` are those of a network, as far as they differ from their defaults."""
+        if not model.removeprefix(PREFIX).strip():
+            raise ValueError(
+                f"`{PREFIX}` needs the name that the server knows the model by, as in {PREFIX}NAME"
+            )
+        if options.keys() & {"generate", "answer"}:
+            raise ValueError(
+                "A served model's answer cannot be explained, since the chat API does not tell how likely a "
+                "given answer is. Store the answers with your texts, and explain them on a local model, with "
+                "--answer COLUMN (`answer` in a study or in Python)."
+            )
+        if stray := [key for key in options if key not in _OF_A_QUESTION]:
+            raise ValueError(f"`{stray[0]}` is not for a served model; remove it")
+        if not self.base_url:
+            raise ValueError(
+                f"{model} needs the address that its texts may go to. Give --base-url, such as "
+                "http://localhost:8080/v1 (`base_url` in a study or in Python)."
+            )
+        if "prompt" not in options or len(options.get("classes", ())) < 2:
+            raise ValueError(
+                f"{model} needs a --prompt, with {{text}} in it, and two or more answers as --classes "
+                "(keys of the same names in a study or in Python)."
+            )
+        _check_beginnings(options["classes"])
+
+
+def _check_beginnings(classes: list[str]) -> None:
+    words = sorted((name.split()[0].casefold(), name) for name in classes)
+    for (word, name), (other_word, other) in pairwise(words):
+        if other_word.startswith(word):
+            raise ValueError(alike(name, other, word))
+
+
+def alike(name: str, other: str, beginning: str) -> str:
+    return (
+        f"The classes {name!r} and {other!r} both begin with {beginning!r}, and a server tells only of an "
+        "answer's first token. Ask for answers that begin differently, such as A and B."
+    )
