@@ -23,6 +23,7 @@ bench: install
 	$(BIN)/python benchmarks/advice.py
 	$(BIN)/python benchmarks/prompted.py
 	$(BIN)/python benchmarks/answers.py
+	$(BIN)/python benchmarks/served.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/units.py
 	$(BIN)/python benchmarks/full_grid.py

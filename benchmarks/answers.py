@@ -1,4 +1,4 @@
-"""An answer's scores by passage: tokentilt, a plain loop, a batched loop and captum. Then memory.
+"""An answer's scores by passage: tokentilt, a plain loop, a batched loop and captum; and memory.
 
     python benchmarks/answers.py
 
@@ -104,6 +104,6 @@ def gigabytes(tokens: int) -> float:
 
 
 if __name__ == "__main__":
-    speed()
-    for length in LONG_CONTEXTS:
+    for length in LONG_CONTEXTS:  # first, since a new process inherits this one's peak
         print(f"Occlusion on {length:,} tokens: {common.in_new_process(gigabytes, length):.2f} GB more.")
+    speed()

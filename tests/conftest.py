@@ -31,3 +31,14 @@ def corpora():
     if not folder.is_dir():
         pytest.skip("set TOKENTILT_CORPORA to the folder of corpora")
     return folder
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """The served model of `serving`, with no key in the environment."""
+    import serving
+    from mock_server import MockServer
+
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    with MockServer(serving.first_tokens) as mock:
+        yield mock

@@ -107,7 +107,7 @@ def reduced(line):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
-def test_the_examples_run(page, workplace, monkeypatch):
+def test_the_examples_run(page, workplace, monkeypatch, server):
     monkeypatch.chdir(workplace)
     names, default = {}, yaml.safe_load((ROOT / "config.yaml").read_text())
     for language, code in blocks(page):
@@ -120,7 +120,7 @@ def test_the_examples_run(page, workplace, monkeypatch):
             assert Plan(default | yaml.safe_load(code), workplace / "config.yaml").cells
         elif language == "sh":
             for line in code.splitlines():
-                run(reduced(line))
+                run(reduced(line.replace("http://localhost:8080/v1", server.url)))
 
 
 def run(words):

@@ -1,0 +1,77 @@
+"""A stand-in on loopback for a server with OpenAI's chat API. The tests use it too."""
+
+import json
+import math
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any, Self
+
+
+class MockServer(ThreadingHTTPServer):
+    """`model` gives the probabilities of the first tokens for a message.
+
+    `fault` gets each request's number and handler, and returns true if it has dealt with the request.
+    """
+
+    request_queue_size = 64
+
+    def __init__(self, model: Callable[[str], dict[str, float]], delay: float = 0) -> None:
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.model, self.delay, self.url = model, delay, f"http://127.0.0.1:{self.server_port}/v1"
+        self.fault: Callable[[int, Handler], Any] = lambda number, handler: False
+        self.requests: list[dict[str, Any]] = []
+        self.keys: set[str] = set()
+        self.lock, self.at_once, self.most_at_once = threading.Lock(), 0, 0
+
+    @property
+    def messages(self) -> list[str]:
+        return [request["messages"][-1]["content"] for request in self.requests]
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.shutdown()
+        self.server_close()
+
+
+class Handler(BaseHTTPRequestHandler):
+    server: MockServer
+
+    def do_POST(self) -> None:
+        server, request = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        with server.lock:
+            server.requests.append(request)
+            server.keys.add(self.headers["Authorization"])
+            number, server.at_once = len(server.requests), server.at_once + 1
+            server.most_at_once = max(server.most_at_once, server.at_once)
+        time.sleep(server.delay)
+        with server.lock:
+            server.at_once -= 1
+        if not server.fault(number, self):
+            message = request["messages"][-1]["content"]
+            likeliest = sorted(server.model(message).items(), key=lambda token: -token[1])
+            listed = [
+                {"token": token, "logprob": math.log(probability) if probability else -9999}
+                for token, probability in likeliest[: request["top_logprobs"]]
+            ]
+            choice = {"logprobs": {"content": [{**listed[0], "top_logprobs": listed}]}}
+            self.reply(
+                200, json.dumps({"choices": [choice], "usage": {"prompt_tokens": len(message.split())}})
+            )
+
+    def reply(self, status: int, body: str, headers: dict[str, str] | None = None) -> None:
+        usual = {"Content-Type": "application/json", "Content-Length": str(len(body.encode()))}
+        with suppress(ConnectionError):  # the client has given up, or was killed
+            self.send_response(status)
+            for key, value in (usual | (headers or {})).items():
+                self.send_header(key, value)
+            self.end_headers()
+            self.wfile.write(body.encode())
+
+    def log_message(self, *arguments: Any) -> None:
+        pass

@@ -1,0 +1,149 @@
+"""Audits, searches and studies of a served model."""
+
+import subprocess
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+import pytest
+import running
+import serving
+from jobs import Jobs
+from planted import one
+from serving import CLASSES, PROMPT, asked
+
+import tokentilt
+from tokentilt import InputError
+from tokentilt.report.summary import as_text
+from tokentilt.store import ownership
+
+QUICK = {"resamples": 100, "sanity": 0}
+KEY = "sk-" + "planted-for-this-test"
+RULES = ("prepare", "train", "attribute", "faithfulness", "reliance", "analyse", "report")
+
+
+def audit(server, methods=("occlusion", "lime", "random"), count=100, **options):
+    texts = serving.texts(count, size=9)
+    return tokentilt.audit("openai:mock", texts, methods, analysis=QUICK, **asked(server, **options))
+
+
+def assert_no_key_in(folder, output):
+    files = [file for file in folder.rglob("*") if file.is_file()]
+    assert len(files) > 20 and KEY not in output
+    for file in files:
+        assert KEY.encode() not in file.read_bytes(), file
+        if file.suffix == ".parquet":  # which is compressed
+            assert KEY not in pd.read_parquet(file).to_csv(), file
+
+
+@pytest.mark.parametrize("limit", [500, 2000])
+def test_an_audit_plans_within_its_requests(server, limit):
+    result = audit(server, max_requests=limit)
+    assert 0.5 * limit < len(server.requests) <= limit
+    assert result.about["ended"] == "the requests ran out" or result.recommended
+    if limit == 500:
+        assert "Run it again with --max-requests" in " ".join(as_text(result).split())
+    else:
+        assert one(result.scorecard, method="occlusion")["advice"] in ("use", "fine")
+
+
+def test_a_fixed_amount_of_work_beyond_the_limit_is_refused_before_it_starts(server):
+    with pytest.raises(InputError, match="`max_requests` allows 500"):
+        audit(server, max_requests=500, instances=40)
+    assert len(server.requests) <= 3 + 32  # the trial, and the texts that time the server
+
+
+def test_a_server_that_answers_with_noise_alone_gets_no_advice(server):
+    rng = np.random.default_rng(0)
+    server.model = lambda _: {"Yes": (p := rng.uniform(0.1, 0.9)), "No": 1 - p}
+    result = audit(server, ["occlusion"], instances=16)
+    assert "noisy" in set(result.findings["kind"]) and not result.recommended
+
+
+def test_reliance_finds_the_planted_words_within_its_requests(server):
+    found = tokentilt.reliance("openai:mock", serving.texts(200), **asked(server, max_requests=1000))
+    confirmed = set(found.phrases.query("confirmed")["phrase"])
+    assert confirmed & {"good", "bad"} and not confirmed & set(serving.NEUTRAL)
+    assert len(server.requests) <= 1000 and "more --max-requests" in " ".join(str(found).split())
+
+
+def test_a_killed_audit_pays_for_no_answer_twice_and_the_key_is_nowhere(server, tmp_path):
+    pd.DataFrame({"text": serving.texts(40)}).to_csv(tmp_path / "texts.csv", index=False)
+    command = [
+        "audit",
+        "openai:mock",
+        "texts.csv",
+        "--out",
+        "out",
+        "--base-url",
+        server.url,
+        "--prompt",
+        PROMPT,
+    ]
+    command += [
+        "--classes",
+        "No,Yes",
+        "--methods",
+        "occlusion,random",
+        "--instances",
+        "12",
+        "--concurrency",
+        "4",
+    ]
+    environment = {"OPENAI_API_KEY": KEY, "OPENAI_LOG": "debug"}
+    with (tmp_path / "log").open("w") as log:
+        process = subprocess.Popen(
+            [running.BIN / "tokentilt", *command],
+            cwd=tmp_path,
+            env=running.ENVIRONMENT | environment,
+            stderr=log,
+        )
+        server.fault = lambda number, _: number == 200 and process.kill()
+        assert process.wait() < 0
+    before = set(server.messages)
+    server.requests.clear()
+    server.fault = lambda *_: False
+    output = running.tokentilt(*command, cwd=tmp_path, env=environment).stdout
+    # Those of the trial, and those that were under way or being stored. The test of noise stays stored too.
+    assert len(before & set(server.messages)) <= 3 + 2 * 4 < len(before)
+    assert "Resuming mock" in output and server.keys == {f"Bearer {KEY}"}
+    assert f"mock at {server.url}" in (tmp_path / "out/report.html").read_text()
+    assert_no_key_in(tmp_path, output)
+
+
+def study(server, folder, **options):
+    pd.DataFrame({"text": serving.texts(30)}).to_csv(folder / "texts.csv", index=False)
+    return {
+        "datasets": {"mine": {"kind": "table", "test": "texts.csv"}},
+        "models": {"far": {"checkpoint": "openai:mock", **asked(server, **options)}},
+        "methods": ["occlusion", "quick_shap", "vanilla_grad"],
+        "reliance": {"trials": 10},
+    }
+
+
+def test_a_studys_jobs_share_their_answers_and_their_limit(server, tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    server.model = lambda message: serving.first_tokens(message) if "soup" in message else {"Yes": 0.9}
+    ownership.claim(tmp_path / "results")
+    with pytest.raises(InputError, match="The 70 requests"):
+        Jobs(tmp_path, **study(server, tmp_path, max_requests=70)).run(*RULES)
+    assert len(server.requests) == 70
+    jobs = Jobs(tmp_path, **study(server, tmp_path)).run(*RULES)
+    repeated = {message for message, count in Counter(server.messages).items() if count > 1}
+    assert len(repeated) <= 8  # the texts of the trial, and of the test of noise
+    notes = " ".join(tokentilt.load(jobs.results).about["notes"])
+    assert "a server gives no gradients" in notes and "a class was not among the tokens" in notes
+    assert server.url in caplog.text and "requests, with" in caplog.text
+    assert_no_key_in(tmp_path, caplog.text)
+
+
+@pytest.mark.slow
+def test_a_study_of_a_served_model_runs_and_its_pace_recomputes_nothing(server, tmp_path):
+    file = running.write_study(tmp_path, running.small_study(**study(server, tmp_path)))
+    output = running.tokentilt("run", file, env={"OPENAI_API_KEY": KEY}).stdout
+    assert server.url in output and CLASSES[1] in (tmp_path / "results/report.html").read_text()
+    assert_no_key_in(tmp_path, output)
+    running.write_study(
+        tmp_path, running.small_study(**study(server, tmp_path, concurrency=2, max_requests=9))
+    )
+    assert not running.due(file)
