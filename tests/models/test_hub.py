@@ -1,62 +1,67 @@
-"""Downloads through the real client, from a mirror that has no listing of trees and a stale list of files."""
+"""Downloads through the real client, from a mirror that lists nothing."""
 
+import errno
 import hashlib
 import json
+import shutil
 import threading
+import warnings
 from http.server import ThreadingHTTPServer
 
+import huggingface_hub
 import pytest
+import tiny
+import transformers as hf
 from huggingface_hub import constants, hf_api
 from mock_hub import Handler
 
+import tokentilt
 from tokentilt import InputError
 from tokentilt.models import checkpoints
 
-COMMIT, STALE = "a" * 40, "b" * 40
-HELD = {
-    "config.json": b"{}",
-    "model.safetensors": b"weights",
-    "vocab.txt": b"words",
-    "pytorch_model.bin": b"pickle",
-    "modeling.py": b"code",
-    "onnx/config.json": b"export",
-}
+NAME, COMMITS = "some/model", {"main": "a" * 40, "v1": "b" * 40}
+UNREAD = ("pytorch_model.bin", "modeling.py", "consolidated.safetensors", "trainer_state.json")
 
 
 class Mirror(Handler):
     def do_GET(self):
-        path = self.path.split("?")[0]
-        file = path.split("/", 5)[-1]
+        parts = self.path.split("?")[0].split("/", 5)
+        commit, file = COMMITS.get(parts[-2], parts[-2]), parts[-1]
         status, body, headers = 404, b"", {"X-Error-Code": "RepoNotFound"}
-        if file in self.server.refused or "all" in self.server.refused:
-            status, headers = 400, {}
-        elif path in ("/api/models/some/model", "/api/models/some/model/revision/main"):
-            listed = [{"rfilename": name} for name in ("gone.json", *HELD, "unmirrored.txt")]
-            status, headers = 200, {}
-            body = json.dumps({"id": "some/model", "sha": STALE, "siblings": listed}).encode()
-        elif file == "unmirrored.txt":
+        if NAME not in self.path:
+            pass
+        elif parts[1] == "api":
             headers = {}
-        elif path.startswith(("/some/model/resolve/main/", f"/some/model/resolve/{COMMIT}/")):
-            headers = {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": COMMIT}
-            if file in HELD:
-                status, body = 200, HELD[file]
-                headers = {"ETag": hashlib.sha256(body).hexdigest(), "X-Repo-Commit": COMMIT}
-        elif "some/model" in path:
-            headers = {}
+        elif refusal := self.server.refused.get(file) or self.server.refused.get("all"):
+            status, headers = refusal, {"X-Error-Code": "GatedRepo"} if refusal == 401 else {}
+        elif (path := self.server.root / commit / file).is_file():
+            status, body = 200, path.read_bytes()
+            headers = {"ETag": hashlib.sha256(body).hexdigest(), "X-Repo-Commit": commit}
+        else:  # a mirror's 404 may lack the Hub's headers
+            headers = (
+                {} if file == "modules.json" else {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit}
+            )
         self.reply(status, headers, body)
 
 
 @pytest.fixture
 def mirror(monkeypatch, tmp_path):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Mirror)
-    server.refused = set()
+    server.refused, server.root, server.main = {}, tmp_path, tmp_path / COMMITS["main"]
+    model, tokenizer = tiny.build("bert")
+    model.save_pretrained(server.main, max_shard_size="40KB")
+    tokenizer.save_pretrained(server.main)
+    server.needed = {file.name for file in server.main.iterdir()}
+    for file in UNREAD:
+        (server.main / file).write_text("{}")
     threading.Thread(target=server.serve_forever, daemon=True).start()
     address = f"http://127.0.0.1:{server.server_port}"
+    monkeypatch.setattr(hf.utils.hub.hf_api(), "endpoint", address)  # transformers keeps a client of its own
     monkeypatch.setattr(constants, "ENDPOINT", address)
     monkeypatch.setattr(
         constants, "HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/resolve/{revision}/{filename}"
     )
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(hf_api.api, "endpoint", address)
     yield server
@@ -64,43 +69,86 @@ def mirror(monkeypatch, tmp_path):
     server.server_close()
 
 
-def contents(folder):
-    return {file.name: file.read_bytes() for file in folder.iterdir()}
+def names(folder):
+    return {file.name for file in folder.iterdir()}
 
 
-def test_a_model_arrives_without_pickles_code_or_exports(mirror):
-    folder = checkpoints.fetch("some/model")
-    assert folder.name == COMMIT
-    assert contents(folder) == {
-        name: HELD[name] for name in ("config.json", "model.safetensors", "vocab.txt")
-    }
+def probability(model, tokenizer=None):
+    return tokentilt.explain(model, tiny.TEXTS[:1], ["random"], tokenizer)["probability"][0]
+
+
+def test_a_model_arrives_without_pickles_code_or_second_copies(mirror):
+    folder = checkpoints.fetch(NAME)
+    assert folder.name == COMMITS["main"] and names(folder) == mirror.needed
+    assert "model.safetensors.index.json" in mirror.needed
+    assert probability(NAME) == probability(str(mirror.main))
+
+
+def test_a_tokenizer_gets_whichever_files_its_class_names(mirror):
+    (mirror.main / "tokenizer.json").unlink()
+    (mirror.main / "tokenizer_config.json").write_text('{"tokenizer_class": "PhobertTokenizer"}')
+    (mirror.main / "vocab.txt").write_text("soup 1\n")
+    (mirror.main / "bpe.codes").write_text("s o 1\n")
+    assert {"vocab.txt", "bpe.codes"} <= names(checkpoints.fetch(NAME))
+
+
+def test_trusted_code_arrives_with_what_it_imports(mirror, monkeypatch, tmp_path):
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
+    config = json.loads((mirror.main / "config.json").read_text())
+    config["auto_map"] = {"AutoModelForSequenceClassification": "modeling.Mine"}
+    (mirror.main / "config.json").write_text(json.dumps(config))
+    (mirror.main / "modeling.py").write_text("from .parts import Mine\n")
+    (mirror.main / "parts.py").write_text("Mine = None\n")
+    assert {"modeling.py", "parts.py"} <= names(checkpoints.fetch(NAME, trust_remote_code=True))
 
 
 def test_the_weights_follow_a_tokenizer_that_was_fetched_alone(mirror):
-    assert set(contents(checkpoints.fetch_tokenizer("some/model"))) == {"config.json", "vocab.txt"}
-    assert "model.safetensors" in contents(checkpoints.fetch("some/model"))
+    assert not list(checkpoints.fetch_tokenizer(NAME).glob("*.safetensors"))
+    assert names(checkpoints.fetch(NAME)) == mirror.needed
 
 
-def test_a_cached_model_needs_no_hub(mirror, monkeypatch):
-    folder = checkpoints.fetch("some/model")
-    mirror.refused.add("all")
-    assert checkpoints.fetch("some/model") == folder
+def test_a_cached_model_needs_no_hub_and_no_token(mirror, monkeypatch):
+    folder = checkpoints.fetch(NAME)
+    shutil.rmtree(folder.parents[1] / ".no_exist")  # as in a cache that another program filled
+    for status in (400, 401):
+        mirror.refused["all"] = status
+        assert checkpoints.fetch(NAME) == folder
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    assert checkpoints.fetch("some/model") == folder
+    assert checkpoints.fetch(NAME) == folder
 
 
-def test_a_download_that_was_cut_off_is_no_model_and_goes_on_later(mirror):
-    mirror.refused.add("vocab.txt")
+@pytest.mark.parametrize("part", ["model-00002*", "tokenizer.json"])
+def test_a_download_that_was_cut_off_is_no_model_and_goes_on_later(mirror, part):
+    mirror.refused[next(mirror.main.glob(part)).name] = 400
     with pytest.raises(InputError, match="did not supply it"):
-        checkpoints.fetch("some/model")
-    mirror.refused.add("all")
-    with pytest.raises(InputError):
-        checkpoints.fetch("some/model")
+        checkpoints.fetch(NAME)
     mirror.refused.clear()
-    assert len(contents(checkpoints.fetch("some/model"))) == 3
+    assert names(checkpoints.fetch(NAME)) == mirror.needed
+
+
+def test_a_full_disk_is_called_that(mirror, monkeypatch):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", full)
+    with pytest.raises(InputError, match=r"^(?!.*spelling).*(full|space|room)"):
+        checkpoints.fetch(NAME)
 
 
 @pytest.mark.parametrize("name", ["some/other", "./no/such/folder"])
 def test_an_unknown_name_is_refused(mirror, name):
     with pytest.raises(InputError, match="is no folder, and the Hugging Face Hub did not supply it"):
         checkpoints.fetch(name)
+
+
+@pytest.mark.parametrize("elsewhere", [{"revision": "v1"}, {"subfolder": "best"}])
+def test_a_loaded_models_tokenizer_is_called_a_guess_where_it_is_one(mirror, elsewhere):
+    for folder in (mirror.root / COMMITS["v1"], mirror.main / "best"):
+        tiny.save(folder)
+    model = hf.AutoModelForSequenceClassification.from_pretrained(checkpoints.fetch(NAME))
+    model.name_or_path = NAME  # transformers would need a listing for the shards
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "The tokenizer is a guess")
+        assert probability(model) == probability(str(mirror.main))
+    with pytest.warns(UserWarning, match="The tokenizer is a guess"):
+        probability(hf.AutoModelForSequenceClassification.from_pretrained(NAME, **elsewhere))

@@ -10,7 +10,8 @@ from tokentilt.config.models import BiLSTM, Transformer
 from tokentilt.core.errors import InputError
 from tokentilt.core.texts import Text
 from tokentilt.models import bilstm, variants
-from tokentilt.models.checkpoints import is_adapter, read_json
+from tokentilt.models.checkpoints import is_adapter
+from tokentilt.models.hub import read_json
 from tokentilt.models.loading import load_model, load_tokenizer
 from tokentilt.models.vectors import read_vectors
 

@@ -1,14 +1,9 @@
-"""Finding a checkpoint's files. Nothing here imports torch."""
+"""Finding a checkpoint's files. A wrong name is told before torch is imported."""
 
-import json
 from pathlib import Path
-from typing import Any
 
-from tokentilt.core.errors import InputError, first_line
-from tokentilt.models import hub
-
-ADAPTER_CONFIG = "adapter_config.json"
-_TOKENIZER_FILES = ("tokenizer*", "vocab.*", "*.model")
+from tokentilt.core.errors import InputError
+from tokentilt.models.hub import ADAPTER_CONFIG, CONFIG, SETFIT_CONFIG, Repository, has_weights, read_json
 
 
 def fetch(
@@ -20,13 +15,8 @@ def fetch(
     """The folder that holds a checkpoint, downloaded into the Hugging Face cache if it is a Hub id."""
     folder = Path(checkpoint).expanduser()
     if not folder.is_dir():
-        small = _small_files(trust_remote_code)
-        folder = hub.download(str(checkpoint), revision, [*small, "*.safetensors"])
-        if allow_pickle and not any(folder.glob("*.safetensors")):
-            folder = hub.download(
-                str(checkpoint), revision, [*small, "pytorch_model*.bin", "adapter_model.bin"]
-            )
-    if any((folder / name).is_file() for name in ("config_setfit.json", "model_head.pkl")):
+        folder = Repository(str(checkpoint), revision, trust_remote_code).model(allow_pickle)
+    if any((folder / name).is_file() for name in (SETFIT_CONFIG, "model_head.pkl")):
         raise InputError(
             f"{checkpoint} is a SetFit model, whose head transformers cannot load. Pass the object that "
             "`SetFitModel.from_pretrained` gives, or file.py:name for a file that makes it."
@@ -68,21 +58,15 @@ def local_base(folder: Path) -> Path | None:
     return Path(base) if base and Path(base).is_dir() else None
 
 
-def has_tokenizer(folder: Path) -> bool:
-    return any(any(folder.glob(pattern)) for pattern in _TOKENIZER_FILES)
-
-
-def read_json(file: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(file.read_text(encoding="utf-8")))
-    except (OSError, ValueError, TypeError) as error:
-        raise InputError(f"{file} is damaged ({first_line(error)}). Save or download it again.") from None
+def is_the_only_model(folder: Path) -> bool:
+    """Whether a model that was loaded by this folder's or its repository's name must be the one in it."""
+    others = list(folder.glob(f"*/{CONFIG}"))
+    if folder.parent.name != "snapshots":
+        return not others
+    others += set(folder.parent.glob(f"*/{CONFIG}")) - {folder / CONFIG}
+    return not others and has_weights(folder)
 
 
 def fetch_tokenizer(source: str | Path, trust_remote_code: bool = False) -> Path:
     folder = Path(source).expanduser()
-    return folder if folder.is_dir() else hub.download(str(source), None, _small_files(trust_remote_code))
-
-
-def _small_files(with_code: bool) -> list[str]:
-    return ["*.json", "*.txt", "*.model", "*.jinja", "*.codes", *(["*.py"] if with_code else [])]
+    return folder if folder.is_dir() else Repository(str(source), None, trust_remote_code).tokenizer()

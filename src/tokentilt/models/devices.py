@@ -5,8 +5,8 @@ import platform
 import subprocess
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -141,16 +141,25 @@ def _setting(owner: Any, name: str, value: Any) -> Iterator[None]:
 
 @contextmanager
 def float32_products(tf32: bool) -> Iterator[None]:
-    """CUDA multiplies float32 in TF32 if asked, and otherwise in full, whatever the process had chosen."""
-    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    """float32 is multiplied in TF32 if asked, and otherwise in full, whatever the process had chosen.
+
+    Since version 2.9, torch has a flag for each backend beside its old ones. An old one cannot be read while
+    the two disagree, and some models read them, so both are set.
+    """
+    cudnn, onednn = cast(Any, torch.backends.cudnn), cast(Any, torch.backends.mkldnn)
+    backends = []
+    if hasattr(cudnn, "conv"):
+        backends = [torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn, onednn.matmul, onednn.conv, onednn.rnn]
     with ExitStack() as stack:
-        if hasattr(cudnn, "conv"):  # since torch 2.9, which refuses a mix of these flags and the old ones
-            for backend in (matmul, cudnn.conv, cudnn.rnn):  # type: ignore[attr-defined]
-                stack.enter_context(_setting(backend, "fp32_precision", "tf32" if tf32 else "ieee"))
-        else:
+        for backend in backends:
+            stack.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+        with suppress(RuntimeError):  # the process had them disagree already
             stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
             torch.set_float32_matmul_precision("high" if tf32 else "highest")
+        with suppress(RuntimeError):
             stack.enter_context(_setting(cudnn, "allow_tf32", tf32))
+        for backend in backends:
+            backend.fp32_precision = "tf32" if tf32 else "ieee"
         yield
 
 

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tokentilt.core.errors import InputError
 
 _REFERENCE = re.compile(r"(.+\.py)(?::(\w+))?")
@@ -33,13 +35,35 @@ def predictor(model: Any) -> Callable[[list[Any]], Any] | None:
     return model if callable(model) and not libraries & {"torch", "transformers"} else None
 
 
+def _owner(model: Any) -> Any:
+    """The object itself, also where one of its methods is given."""
+    return model.__self__ if inspect.ismethod(model) else model
+
+
 def own_classes(model: Any) -> list[str] | None:
-    """scikit-learn's `classes_`, or SetFit's `labels`."""
-    owner = model.__self__ if inspect.ismethod(model) else model
-    for attribute in ("classes_", "labels"):
-        if hasattr(owner, "predict_proba") and (names := getattr(owner, attribute, None)) is not None:
-            return [str(name) for name in names]
-    return None
+    """scikit-learn's `classes_`, or SetFit's `labels`, which only name the numbers that its head learned."""
+    owner = _owner(model)
+    if not (hasattr(owner, "predict_proba") or hasattr(owner, "decision_function")):
+        return None
+    if (names := getattr(owner, "classes_", None)) is None:
+        names = getattr(owner, "labels", None)
+        learned = getattr(getattr(owner, "model_head", None), "classes_", None)
+        if learned is not None:
+            labels = dict(enumerate([] if names is None else names))
+            names = [labels.get(one, one) for one in learned]
+    return None if names is None else [str(name) for name in names]
+
+
+def own_predictions(model: Any, inputs: list[Any]) -> list[str] | None:
+    """The class that the object's own `predict` gives each text, if it has one that gives classes."""
+    owner = _owner(model)
+    if own_classes(model) is None or not hasattr(owner, "predict"):
+        return None
+    try:
+        predicted = np.array(owner.predict(inputs))
+    except Exception:  # it may take other arguments, and is then no witness
+        return None
+    return [str(name) for name in predicted] if predicted.shape == (len(inputs),) else None
 
 
 def name_of(model: Any) -> str:

@@ -31,6 +31,8 @@ def _looks_new(model: Any) -> bool:
     head, config = layers[-1], model.config
     if head.bias is not None and head.bias.any():
         return False
+    if _differs_from_its_base(model):
+        return False
     # A head without a bias looks much the same after training, so it must also have been added at loading.
     own_classes = {type(layer).__name__ for layer in model.modules()}
     if head.bias is None and own_classes & set(config.architectures or own_classes):
@@ -40,3 +42,14 @@ def _looks_new(model: Any) -> bool:
         return True
     standard_error = (2 * head.weight.numel()) ** -0.5
     return abs(float(head.weight.detach().float().std()) / spread - 1) < 4 * standard_error
+
+
+def _differs_from_its_base(model: Any) -> bool:
+    """peft keeps the base model's head beside the copy that it trains, or loads from an adapter."""
+    return any(
+        not own.equal(original)
+        for wrapper in model.modules()
+        if hasattr(wrapper, "original_module") and hasattr(wrapper, "modules_to_save")
+        for copy in wrapper.modules_to_save.values()
+        for own, original in zip(copy.parameters(), wrapper.original_module.parameters(), strict=False)
+    )

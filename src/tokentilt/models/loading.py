@@ -1,5 +1,6 @@
 """Opening a checkpoint without running its code or unpickling it, unless asked to."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,34 +8,21 @@ from typing import Any
 
 import torch
 import transformers
-from transformers.models.auto import modeling_auto
-from transformers.utils import logging as hf_logging
 
 from tokentilt.core.errors import InputError, first_line
 from tokentilt.models import bilstm
-from tokentilt.models.checkpoints import ADAPTER_CONFIG, read_json
+from tokentilt.models.hub import ADAPTER_CONFIG, read_json
+from tokentilt.models.quieting import quiet
 
 bilstm.register()
 
-# Their weights fit a sequence classifier, which would then read them in another way.
-_OTHER_HEADS = {
-    *modeling_auto.MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING_NAMES.values(),
-    *modeling_auto.MODEL_FOR_MULTIPLE_CHOICE_MAPPING_NAMES.values(),
+# By how a class's name ends, or by an adapter's `task_type`. A sequence classifier would read such weights
+# in another way, or put a random head on them.
+_OTHER_TASKS = {
+    "TokenClassification|TOKEN_CLS": "token classification",
+    "MultipleChoice": "multiple choice",
+    "QuestionAnswering(Simple)?|QUESTION_ANS": "extractive question answering",
 }
-
-
-@contextmanager
-def quiet() -> Iterator[None]:
-    """Hold back transformers' load reports and progress bars: we report what matters ourselves."""
-    verbosity, bars = hf_logging.get_verbosity(), hf_logging.is_progress_bar_enabled()
-    hf_logging.set_verbosity_error()
-    hf_logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        hf_logging.set_verbosity(verbosity)
-        if bars:
-            hf_logging.enable_progress_bar()
 
 
 def load_model(
@@ -80,9 +68,10 @@ def is_classifier(folder: Path) -> bool:
 def check_architecture(folder: Path, generates: bool) -> None:
     """Refuse a checkpoint that would load as another function than the one that was saved."""
     config = read_json(folder / "config.json")
-    if config.get("auto_map") or not config.get("architectures"):
+    name = (config.get("architectures") or [""])[0]
+    refuse_other_task(name, f"A {name}")
+    if config.get("auto_map") or not name:
         return
-    name = config["architectures"][0]
     saved = getattr(transformers, name, None)
     if saved is None and name != bilstm.BiLSTMClassifier.__name__:
         raise InputError(
@@ -96,8 +85,15 @@ def check_architecture(folder: Path, generates: bool) -> None:
         raise InputError(
             f"This is a {name}, which generates no text. Give a language model, or remove `prompt`."
         )
-    if name in _OTHER_HEADS:
-        raise InputError(f"A {name} does not give one label to a text. Pass a sequence classifier.")
+
+
+def refuse_other_task(name: str, subject: str) -> None:
+    for ending, task in _OTHER_TASKS.items():
+        if re.search(f"({ending})$", name):
+            raise InputError(
+                f"{subject} is made for {task}, and does not give one label to a text. "
+                "Pass a sequence classifier."
+            )
 
 
 def needs_prompt(subject: str) -> InputError:

@@ -1,14 +1,23 @@
 """A pipeline, or another object that holds a model and its tokenizer. What it says of its function counts."""
 
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tokentilt.core.errors import InputError
+from tokentilt.core.texts import Segments
+from tokentilt.models.hub import CROSS_ENCODER_FILES
 
 _STEPS = ("preprocess", "_forward", "postprocess")
 _HARMLESS = {"padding", "truncation", "return_tensors"}  # a long text is cut in any case
 _HEADS = {"none": "identity", "identity": "identity", "sigmoid": "sigmoid", "softmax": "softmax"}
-_REMEDY = "Wrap it in a function from texts to probabilities."
+REMEDY = "Wrap it in a function from texts to probabilities."
 
 
 @dataclass(frozen=True)
@@ -17,6 +26,9 @@ class Unwrapped:
     tokenizer: Any = None
     options: dict[str, Any] = field(default_factory=dict)  # those of `explain`; the caller's own come first
     head: Any = None
+    name: str = ""
+    # From texts and our logits for them, to the wrapper's own numbers and ours in the same form.
+    compare: Callable[[Sequence[Segments], np.ndarray], tuple[np.ndarray, np.ndarray]] | None = None
 
 
 def unwrap(wrapper: Any) -> Unwrapped:
@@ -36,22 +48,87 @@ def unwrap(wrapper: Any) -> Unwrapped:
     if not holds_both or hasattr(wrapper, "get_input_embeddings"):
         return Unwrapped(wrapper)
     if callable(wrapper) or hasattr(wrapper, "predict"):
-        raise InputError(f"A {name} may do more than its model does. Pass its `.model` if not. Or: {_REMEDY}")
+        raise InputError(f"A {name} may do more than its model does. Pass its `.model` if not. Or: {REMEDY}")
     return Unwrapped(wrapper.model, wrapper.tokenizer)
 
 
-def _cross_encoder(wrapper: Any) -> Unwrapped:
-    activation = type(wrapper.activation_fn).__name__
+def _head_of(activation: str, outputs: int, owner: str) -> str:
     if activation.lower() not in _HEADS:
-        raise InputError(
-            f"This {type(wrapper).__name__} ends in a {activation}, which is no known head. {_REMEDY}"
-        )
+        raise InputError(f"{owner} ends in a {activation}, which is no known head. {REMEDY}")
     head = _HEADS[activation.lower()]
-    if head == "identity" and wrapper.model.config.num_labels > 1:  # the logits of classes
-        head = "softmax"
-    return Unwrapped(
-        wrapper.model, wrapper.tokenizer, {"max_length": getattr(wrapper, "max_length", None)}, head
+    return "softmax" if head == "identity" and outputs > 1 else head  # several are the logits of classes
+
+
+def _refuse_prompt(prompts: Any, default: str | None, owner: str) -> None:
+    if prompt := (prompts or {}).get(default):
+        raise InputError(
+            f"{owner} puts the prompt {prompt!r:.60} before each pair, which would be lost. Give its "
+            "`predict` as the model, with score=True."
+        )
+
+
+def _cross_encoder(wrapper: Any) -> Unwrapped:
+    import torch
+
+    def compare(pairs: Sequence[Segments], logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if len(pairs[0]) < 2 or not hasattr(wrapper, "predict"):
+            return logits, logits
+        with _in_evaluation(wrapper if isinstance(wrapper, torch.nn.Module) else wrapper.model):
+            theirs = np.array(wrapper.predict(list(pairs))).reshape(len(pairs), -1)
+        return theirs, wrapper.activation_fn(torch.tensor(logits[:, -theirs.shape[1] :])).numpy()
+
+    name, config = type(wrapper).__name__, wrapper.model.config
+    _refuse_prompt(
+        getattr(wrapper, "prompts", None), getattr(wrapper, "default_prompt_name", None), f"This {name}"
     )
+    head = _head_of(type(wrapper.activation_fn).__name__, config.num_labels, f"This {name}")
+    limit = getattr(wrapper, "max_seq_length", None) or getattr(wrapper, "max_length", None)
+    return Unwrapped(wrapper.model, wrapper.tokenizer, {"max_length": limit}, head, name, compare)
+
+
+def as_saved(folder: Path, model: Any) -> Unwrapped:
+    """With what sentence-transformers stores of a CrossEncoder, in the model's folder."""
+    from tokentilt.models.loading import refusing_damage
+
+    files = [folder / name for name in CROSS_ENCODER_FILES]
+    with refusing_damage(folder, "model"):
+        stored: list[Any] = [json.loads(file.read_bytes()) if file.is_file() else {} for file in files]
+    settings, modules, reading = stored
+    if settings.get("model_type") != "CrossEncoder":
+        return Unwrapped(model)
+    owner = f"The CrossEncoder in {folder}"
+    _refuse_prompt(settings.get("prompts"), settings.get("default_prompt_name"), owner)
+    if len(modules) > 1:
+        raise InputError(
+            f"{owner} has modules after its model, which would be lost. Load it with sentence-transformers, "
+            "and give its `predict` as the model, with score=True."
+        )
+    activation = (settings.get("activation_fn") or "").rpartition(".")[2]
+    head = _head_of(activation, model.config.num_labels, owner) if activation else None
+    return Unwrapped(model, options={"max_length": reading.get("max_seq_length")}, head=head)
+
+
+@contextmanager
+def _in_evaluation(model: Any) -> Iterator[None]:
+    """Without dropout. The caller's model gets its modes back."""
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        model.eval()
+        yield
+    finally:
+        for module, mode in modes:
+            module.training = mode
+
+
+def _compare_pipeline(
+    pipeline: Any, texts: Sequence[Segments], logits: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """It gives its logits by size."""
+    inputs = [dict(zip(("text", "text_pair"), segments, strict=False)) for segments in texts]
+    with _in_evaluation(pipeline.model):
+        answers = pipeline(inputs, top_k=None, function_to_apply="none", batch_size=1)
+    theirs = np.sort([[one["score"] for one in answer] for answer in answers])
+    return theirs, np.sort(logits[:, -theirs.shape[1] :])
 
 
 def _pipeline(pipeline: Any) -> Unwrapped:
@@ -74,8 +151,8 @@ def _pipeline(pipeline: Any) -> Unwrapped:
         )
     for step in _STEPS:
         if getattr(getattr(pipeline, step), "__func__", None) is not getattr(kind, step):
-            raise InputError(f"This {name} has a `{step}` of its own, which would be lost. {_REMEDY}")
-    options, head = {}, None
+            raise InputError(f"This {name} has a `{step}` of its own, which would be lost. {REMEDY}")
+    options, head, compare = {}, None, None
     if kind is ZeroShotClassificationPipeline:
         options = {
             "hypothesis": before.pop("hypothesis_template", "This example is {}."),
@@ -85,8 +162,9 @@ def _pipeline(pipeline: Any) -> Unwrapped:
     elif kind is TextClassificationPipeline:
         options = {"max_length": before.pop("max_length", None)}
         head = _HEADS[after["function_to_apply"].value] if "function_to_apply" in after else None
+        compare = partial(_compare_pipeline, pipeline)
     else:  # the rest of its settings concern generation, and no text is generated
         before = {"prefix": before["prefix"]} if before.get("prefix") else {}
     if lost := sorted(set(before) - _HARMLESS):
-        raise InputError(f"This {name} sets `{lost[0]}`, which would be lost. {_REMEDY}")
-    return Unwrapped(pipeline.model, pipeline.tokenizer, options, head)
+        raise InputError(f"This {name} sets `{lost[0]}`, which would be lost. {REMEDY}")
+    return Unwrapped(pipeline.model, pipeline.tokenizer, options, head, name, compare)

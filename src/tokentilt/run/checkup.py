@@ -25,7 +25,8 @@ from tokentilt.datasets.artificial import planted_cue
 from tokentilt.engine.core import Engine
 from tokentilt.models import bilstm, devices, training
 from tokentilt.models.encoding import Encoder
-from tokentilt.models.loading import load_model, quiet
+from tokentilt.models.loading import load_model
+from tokentilt.models.quieting import quiet
 from tokentilt.run.explaining import explain_shard
 from tokentilt.tasks.classification import SequenceClassification
 

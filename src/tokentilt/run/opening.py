@@ -1,6 +1,7 @@
 """From whatever a user calls their model, and what they ask of it, to a task."""
 
 import re
+import warnings
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
@@ -14,7 +15,8 @@ from tokentilt.core.importing import import_named
 from tokentilt.core.texts import Text
 from tokentilt.engine.core import Engine
 from tokentilt.engine.units import by_unit
-from tokentilt.models import checkpoints, functions
+from tokentilt.models import checkpoints, functions, hub, wrappers
+from tokentilt.run import holding
 from tokentilt.run.model import LoadedModel
 from tokentilt.tasks.base import Head, Task
 from tokentilt.tasks.function import Function
@@ -22,7 +24,9 @@ from tokentilt.tasks.served import Served
 
 _FIRST_TEXTS = 3  # on which a model is tried
 _FOR_NETWORKS = ("generate", "answer", "prompt", "hypothesis", "multi_label")
-_TOKENIZERS: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()  # of loaded models, by their source
+_TOKENIZERS: WeakKeyDictionary[Any, dict[str | None, Any]] = (
+    WeakKeyDictionary()
+)  # of loaded models, by their source
 
 
 def open_model(request: ModelRequest, texts: Sequence[Text]) -> LoadedModel:
@@ -49,10 +53,11 @@ def _open_here(request: ModelRequest, texts: Sequence[Text]) -> LoadedModel:
     if predict := functions.predictor(model):
         if stray := [key for key in _FOR_NETWORKS if getattr(request, key)]:
             raise InputError(f"`{stray[0]}` is not for a function, which gets the bare text. Remove it.")
-        classes = request.classes or functions.own_classes(model)
-        task = Function(predict, name, classes, request.score, request.max_length, request.fixed_segment)
+        reading = request.score, request.max_length, request.fixed_segment
+        task = Function(predict, name, request.classes, *reading, functions.own_classes(model))
         engine = Engine(task, request.batch_tokens)
         engine.predict(engine.encode(first_texts))
+        holding.hold_to_predict(model, engine, first_texts, are_named=bool(request.classes))
         loaded = LoadedModel(engine, _file_name(name), request.seed, first_texts, made_by_code=model)
     else:
         loaded = _open_network(model, request, texts)
@@ -67,20 +72,21 @@ def _open_network(model: Any, request: ModelRequest, texts: Sequence[Text]) -> L
     folders = []
     if _is_named(model):  # before torch is imported, so that a wrong name is told at once
         folders = checkpoints.with_base(checkpoints.fetch(model, request.revision, *trust), *trust)
-    from tokentilt.models import devices, heads, wrappers
+    from tokentilt.models import devices, heads
 
-    device, missing, head = request.device, list[str](), None
+    device, missing = request.device, list[str]()
     if folders:
         source = str(model)
         model, missing = _load(folders, request)
-        device = device or devices.default_device()
+        inner, device = wrappers.as_saved(folders[0], model), device or devices.default_device()
         if tokenizer is None:
-            tokenizer = next((folder for folder in folders if checkpoints.has_tokenizer(folder)), folders[-1])
+            tokenizer = next((folder for folder in folders if hub.has_tokenizer(folder)), folders[-1])
     else:
         inner = wrappers.unwrap(model)
-        model, head, tokenizer = inner.model, inner.head, inner.tokenizer if tokenizer is None else tokenizer
-        stated = {key: value for key, value in inner.options.items() if value and not getattr(request, key)}
-        request, source = request.model_copy(update=stated), getattr(model, "name_or_path", "")
+        model, tokenizer = inner.model, inner.tokenizer if tokenizer is None else tokenizer
+        source = getattr(model, "name_or_path", "")
+    stated = {key: value for key, value in inner.options.items() if value and not getattr(request, key)}
+    request = request.model_copy(update=stated)
     if not hasattr(model, "config") or not hasattr(model, "get_input_embeddings"):
         raise InputError(
             f"A {type(model).__name__} is no Hugging Face model. Pass an id, folder or model, "
@@ -89,15 +95,17 @@ def _open_network(model: Any, request: ModelRequest, texts: Sequence[Text]) -> L
     if tokenizer is None and not source:
         raise InputError("This model does not say where it came from. Pass its `tokenizer` too.")
     if tokenizer is None or _is_named(tokenizer):
-        folder, tokenizer = _tokenizer(model, str(tokenizer or source), request.trust_remote_code)
+        folder, tokenizer = _tokenizer(model, tokenizer and str(tokenizer), request.trust_remote_code)
         folders += [] if folder in folders else [folder]
     if device and not device.startswith("mps"):  # the task moves that to the CPU
         devices.require(device)
     running = {"max_length": request.max_length, "precision": request.precision, "device": device}
-    task = _task(model, tokenizer, request, head, texts, running | {"first_texts": first_texts})
+    task = _task(model, tokenizer, request, inner.head, texts, running | {"first_texts": first_texts})
     untrained = not _generates(model) and heads.warn_if_untrained(model, missing)
     name = _file_name(f"{Path(source).absolute().name if source else ''} {request.revision or ''}")
     engine = Engine(task, request.batch_tokens)
+    if request.tokenizer is None and not (request.prompt or request.hypothesis):
+        holding.hold_to_wrapper(inner, engine, first_texts)
     return LoadedModel(engine, name, request.seed, first_texts, untrained, folders)
 
 
@@ -126,13 +134,20 @@ def _load(folders: list[Path], request: ModelRequest) -> tuple[Any, list[str]]:
     return model, missing
 
 
-def _tokenizer(model: Any, source: str, trust_remote_code: bool) -> tuple[Path, Any]:
+def _tokenizer(model: Any, source: str | None, trust_remote_code: bool) -> tuple[Path, Any]:
+    """Without a `source`, from where a loaded model came. It remembers no revision or subfolder."""
     from tokentilt.models.loading import load_tokenizer
 
     known = _TOKENIZERS.setdefault(model, {})
     if source not in known:
-        folder = checkpoints.fetch_tokenizer(source, trust_remote_code)
+        folder = checkpoints.fetch_tokenizer(source or model.name_or_path, trust_remote_code)
         known[source] = folder, load_tokenizer(folder, trust_remote_code)
+        if not (source or checkpoints.is_the_only_model(folder)):
+            warnings.warn(
+                f"The tokenizer is a guess: it is the one in {folder}. If the model came from another "
+                "revision, or from a subfolder, pass its `tokenizer`.",
+                stacklevel=2,
+            )
     return known[source]  # type: ignore[no-any-return]
 
 
@@ -167,10 +182,12 @@ def _task(
     texts: Sequence[Text],
     running: dict[str, Any],
 ) -> Task:
+    from tokentilt.models.loading import refuse_other_task
     from tokentilt.tasks.classification import SequenceClassification
     from tokentilt.tasks.prompts import Prompt
     from tokentilt.tasks.zero_shot import ZeroShot
 
+    refuse_other_task(type(model).__name__, f"A {type(model).__name__}")
     if _generates(model):
         return _language_task(model, tokenizer, request, texts, running)
     if request.has_answers:

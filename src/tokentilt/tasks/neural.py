@@ -18,7 +18,7 @@ from tokentilt.models.architectures import architecture
 from tokentilt.models.batches import Batch
 from tokentilt.models.copies import frozen_copy, quantiser, with_random_weights
 from tokentilt.models.encoding import Encoder
-from tokentilt.models.loading import quiet
+from tokentilt.models.quieting import quiet
 from tokentilt.models.tokens import Block, Tokens
 from tokentilt.tasks import abilities, routes
 from tokentilt.tasks.base import NO_ANSWER, Need, Task
