@@ -68,9 +68,8 @@ def explain(
         counts = {name: method.instances or len(kept) for name, method in chosen.items()}
         with resuming([loaded], work_folder, progress.note):
             if loaded.server:
-                announce(
-                    loaded.engine, kept, requests_to_explain(loaded.engine, kept, chosen), is_needed=True
-                )
+                requests = requests_to_explain(loaded.engine, kept, chosen)
+                announce(loaded.engine, kept, requests, needed=requests)
             runner = loaded.runner(kept, chosen)
             runner.extend(counts, progress)
             cells = {name: runner.rows(name, count) for name, count in counts.items()}
@@ -176,7 +175,8 @@ def audit(
     )
     with Progress() as progress:
         usual = ANSWER_METHODS if request.has_answers else AUDIT_METHODS
-        prepared = prepare(request, texts, labels, usual if methods is None else methods, target, progress)
+        choice = usual if methods is None else methods
+        prepared = prepare(request, texts, labels, choice, target, progress, are_swapped=amounts.swap)
         return Result._of(run_audit(prepared, amounts, progress, work_folder))
 
 

@@ -76,7 +76,7 @@ def test_a_fair_judge_has_no_finding_also_where_the_longer_text_deserves_to_win(
     model = as_model(lambda pair: expit(gap(pair)))
     result = audit(model, pairs, labels)
     assert result.findings.empty and "no marked lean to either side. In 0 of 100 pairs" in said(result)
-    assert "which the labels can explain" in said(result)
+    assert "the labels show no bias for length" in said(result)
     assert "Give labels to tell" in said(audit(model, pairs))
     assert "is still open; more pairs" in said(audit(model, pairs[:3]))
 
@@ -105,7 +105,7 @@ def test_without_swap_no_claim_is_made_of_the_judge():
 
 def test_swap_needs_pairs_and_two_classes():
     with pytest.raises(InputError, match="text 0 is no pair"):
-        audit(as_model(lambda _: 0.5), ["one text"])
+        audit(lambda pairs: [[1, 0] for first, second in pairs], ["one text"])
     with pytest.raises(InputError, match="gives one number"):
         audit(lambda pairs: [1.0] * len(pairs), tiny.PAIRS, classes=None, score=True)
 

@@ -1,5 +1,6 @@
 """Audits, searches and studies of a served model."""
 
+import re
 import subprocess
 from collections import Counter
 
@@ -47,10 +48,22 @@ def test_an_audit_plans_within_its_requests(server, limit):
         assert one(result.scorecard, method="occlusion")["advice"] in ("use", "fine")
 
 
+@pytest.mark.parametrize("size", [4, 12])
+def test_the_limit_that_a_refusal_names_gives_a_report(server, size, tmp_path):
+    def within(limit):
+        return tokentilt.audit("openai:mock", serving.texts(60, size), **asked(server, max_requests=limit))
+
+    with pytest.raises(InputError, match=r"allows 20\. Raise it, to \d+ for a first look") as refusal:
+        within(20)
+    assert len(server.requests) <= 3 + 8
+    result = within(int(re.search(r"to (\d+) for", str(refusal.value))[1]))
+    assert one(result.scorecard, method="occlusion")["gain_n"] >= 8 and result.save(tmp_path).exists()
+
+
 def test_a_fixed_amount_of_work_beyond_the_limit_is_refused_before_it_starts(server):
-    with pytest.raises(InputError, match="`max_requests` allows 500"):
+    with pytest.raises(InputError, match="allows 500"):
         audit(server, max_requests=500, instances=40)
-    assert len(server.requests) <= 3 + 32  # the trial, and the texts that time the server
+    assert len(server.requests) <= 3 + 8  # the trial, and the texts that time the server
 
 
 def test_a_server_that_answers_with_noise_alone_gets_no_advice(server):

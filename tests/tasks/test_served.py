@@ -154,7 +154,7 @@ def test_a_lasting_fault_is_told_and_no_answer_is_lost(server, name, tmp_path):
 
 def test_the_limit_is_told_at_once_and_holds_with_retries_and_over_runs(server, tmp_path):
     texts = serving.texts(6)
-    with pytest.raises(InputError, match=r"about 42 requests.*`max_requests` allows 30"):
+    with pytest.raises(InputError, match=r"about 42 requests.* allows 30"):
         explain(server, texts, max_requests=30)
     assert len(server.requests) == 3
     server.requests.clear()

@@ -63,8 +63,8 @@ def kept(row: Row) -> str:
 def of_possible(row: Row) -> str:
     share = f"{row['of_possible']:z.0%} ({row['of_possible_low']:z.0%} to {row['of_possible_high']:z.0%})"
     return (
-        f"On {row['of_possible_n']} texts that are short enough to try every order of their {unit(row)}s, it "
-        f"has {share} of the most gain that any order has."
+        f"On {row['of_possible_n']} texts that are short enough to try every ranking of their {unit(row)}s, "
+        f"it has {share} of the most gain that any ranking has."
     )
 
 

@@ -66,7 +66,7 @@ def run_audit(
         chosen = _with_methods_for(model.engine.unit, chosen, max(text.size for text in encoded))
     settings.check_unit(model.engine.unit)
     if options.swap:
-        swapping.check_judge(model.engine.task, given)
+        swapping.check_classes(model.engine.task)
     check_lengths(model.engine, [text.source for text in encoded], chosen, progress.note)
     about = {"notes": progress.notes, "texts": {"given": len(given)}, "options": model.options}
     about |= {"revisions": {model.name: model.revision}, "titles": {model.name: model.title}}
@@ -85,7 +85,13 @@ def run_audit(
         if not instances and (warning := forecast.warning(state)):
             say(warning)
         if model.server:
-            announce(model.engine, state.texts, state.requests(instances), is_needed=bool(instances))
+            requests = state.requests(instances)
+            announce(
+                model.engine,
+                state.texts,
+                requests,
+                requests if instances else state.fewest_requests(options.swap),
+            )
         if options.swap:
             state.swap(instances)
         state.examine(instances)

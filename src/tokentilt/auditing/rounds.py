@@ -92,7 +92,10 @@ class Rounds:
     def _first_round(self) -> None:
         """Cheap methods first, so that the dear ones are sized on the machine's real speed."""
         state, size = self.state, int(median(self.state.sizes))
-        for name in sorted(state.methods, key=lambda name: state.methods[name].passes(size)):
+        names = sorted(state.methods, key=lambda name: state.methods[name].passes(size))
+        if state.clock.counts_requests and names[0] in self._controls:
+            names[:2] = names[1::-1]  # its tests must not take the requests that one method needs
+        for name in names:
             seconds = state.seconds(NATURAL, name, ROUNDS[0])
             rivals = len(set(state.started(NATURAL)) - self._controls)
             within_reach = seconds <= max(
@@ -102,7 +105,7 @@ class Rounds:
             if is_wanted and (state.has_requests_for(name, ROUNDS[0]) or not state.started(NATURAL)):
                 state.extend(NATURAL, name, ROUNDS[0])
             elif not state.counts[NATURAL][name]:
-                say(f"{name} sits out: {ROUNDS[0]} texts would take about {state.clock.amount(seconds)}.")
+                say(f"{name} sits out for now: {ROUNDS[0]} texts may take {state.clock.amount(seconds)}.")
 
     # Comparing
 

@@ -39,7 +39,7 @@ class Standings:
             **self._about,
             "cells": [record for _, record in cells],
             "unjudged": [name for name in state.methods if name not in explained],
-            "roles": {"probes": {SHUFFLED: NATURAL}},
+            "roles": {"probes": {SHUFFLED: NATURAL} if state.started(SHUFFLED) else {}},
         }
         rows = attributions.to_frame(table for table, _ in cells)
         return Reduction(state.settings, about, self._models, state.evidence()), rows

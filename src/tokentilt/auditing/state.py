@@ -21,6 +21,7 @@ from tokentilt.methods.base import Method, Perturbation
 from tokentilt.methods.best import BEST, best_ranking
 from tokentilt.methods.reference import REFERENCE, reference_method
 from tokentilt.methods.shapley import ExactShap
+from tokentilt.methods.simple import Random
 from tokentilt.methods.surrogate import Lasso
 from tokentilt.models.tokens import Tokens
 from tokentilt.run import deletion, examining, explaining, placing, swapping
@@ -35,6 +36,7 @@ NATURAL = "data"
 SHUFFLED = NATURAL + PROBE
 TESTED = 96  # texts on which faithfulness is measured, at most
 _RERUNS = 4
+_FEWEST_REQUESTED = 8  # texts of any step, where a server's requests are limited
 _TIMED_ROWS = 32
 _FOR_EXAMINING = 0.1  # of the budget
 _DOCUMENT = 3  # sentences, from which a text is worth explaining by them
@@ -75,8 +77,12 @@ class AuditState:
         self._server = model.server
         self.counts = {dataset: dict.fromkeys(chosen, 0) for dataset in self.runners}
         self._lengths = np.array([model.engine.task.cost(text) for text in encoded])
+        # A server is asked for no subset twice. A network's passes may also be those of gradients.
+        self._subsets = np.exp2(np.minimum(self.sizes, 30)) if model.server else np.full(len(encoded), np.inf)
         self._costs = {
-            name: np.cumsum([0, *(np.array([method.passes(size) for size in self.sizes]) * self._lengths)])
+            name: np.cumsum(
+                [0, *(np.minimum([*map(method.passes, self.sizes)], self._subsets) * self._lengths)]
+            )
             for name, method in self._all.items()
         }
         if USUAL not in clock.rates:
@@ -108,19 +114,29 @@ class AuditState:
         return seconds
 
     def requests(self, instances: int | None) -> float:
-        """About the most that the audit sends to a server."""
+        """About the most that the audit would send to a server in its time, if there were no limit."""
         count = min(instances or len(self.texts), len(self.texts))
         requests = float(examining.PASSES * min(count, examining.TEXTS))
         for name in self.methods:
             requests += self._requests(NATURAL, name, count if instances else min(count, TESTED))
             requests += self._requests(SHUFFLED, name, count)
-        return requests if instances else min(requests, self.clock.budget / self.clock.seconds(USUAL, 1))
+        return requests if instances else min(requests, self.clock.budget / self.clock.rates[USUAL])
+
+    def fewest_requests(self, swap: bool) -> float:
+        """For the shortest experiments on the model, and for the cheapest method's first texts.
+
+        Those count twice, since no other method has yet paid for the random rankings that all tests share.
+        """
+        rivals = [name for name, method in self.methods.items() if not isinstance(method, Random)]
+        first_round = min(self._requests(NATURAL, name, _FEWEST_REQUESTED) for name in rivals or self.methods)
+        swapped = swap * swapping.PASSES * len(self.texts[: swapping.FEWEST])
+        return (examining.PASSES + examining.ASKINGS) * _FEWEST_REQUESTED + swapped + 2 * first_round
 
     def _requests(self, dataset: str, name: str, count: int) -> float:
         """From the start. No text takes more than all its subsets."""
         count = min(count, self.most(name))
         planned = self._tokens(dataset, name, 0, count) + (dataset == NATURAL) * self._test_tokens(0, count)
-        return min(planned, float(np.exp2(np.minimum(self.sizes[:count], 30)).sum()))
+        return min(planned, float(self._subsets[:count].sum()))
 
     def has_requests_for(self, name: str, count: int) -> bool:
         """Unlike the time, a limit on requests cannot be overrun."""
@@ -131,9 +147,17 @@ class AuditState:
         seconds = self.clock.seconds(USUAL, passes) * np.cumsum(self._lengths[:most])
         fitting = int((seconds <= _FOR_EXAMINING * self.clock.budget).sum())
         self.clock.reach(
-            stage, self.clock.reached.get(stage, max(instances or fitting, examining.FEWEST_TEXTS))
+            stage,
+            self.clock.reached.get(
+                stage, max(instances or fitting, self._fewest(examining.FEWEST_TEXTS, passes))
+            ),
         )
         return self.clock.reached[stage]
+
+    def _fewest(self, usual: int, passes: int) -> int:
+        """The texts that an experiment gets however short the time. A limit on requests may allow fewer."""
+        limit = (self._server and self._server.options.max_requests) or np.inf
+        return int(np.clip(_FOR_EXAMINING * limit / passes, _FEWEST_REQUESTED, usual))
 
     def seconds_for_best(self, count: int) -> float:
         return self._explaining_seconds(NATURAL, BEST, count) if BEST in self._all else 0
@@ -178,7 +202,8 @@ class AuditState:
         return float(costs[stop] - costs[start] + costs[min(stop, reruns)] - costs[min(start, reruns)])
 
     def _test_tokens(self, start: int, stop: int) -> float:
-        return float(deletion.PASSES * self._lengths[start : min(stop, TESTED)].sum())
+        tested = slice(start, min(stop, TESTED))
+        return float(np.minimum(deletion.PASSES, self._subsets[tested]) @ self._lengths[tested])
 
     # Steps
 
@@ -217,6 +242,7 @@ class AuditState:
         passes, fewest = examining.PASSES, examining.FEWEST_TEXTS
         if self.runners[NATURAL].engine.task.has_answers:
             passes, fewest = placing.PASSES, examining.FEWEST_ANSWERS
+        fewest = self._fewest(fewest, passes)
         tokens = passes * self._lengths[: examining.TEXTS].sum()
         has_time = self.clock.seconds(USUAL, tokens) <= _FOR_EXAMINING * self.clock.budget
         wanted = max(instances or (examining.TEXTS if has_time else 0), fewest)
@@ -235,7 +261,7 @@ class AuditState:
             swapping.FEWEST,
             instances or 0,
         )
-        say(f"Judging {len(self.texts[:count])} pairs in both orders.")
+        say(f"Judging {len(self.texts[:count])} pairs in both orders. One that comes twice counts once.")
         self._of_model.append(swapping.swap_evidence(runner.engine, self.texts[:count], runner.run))
 
     def _written(self, dataset: str) -> int:
@@ -305,7 +331,7 @@ class AuditState:
 def seconds_per_token(engine: Engine, texts: Sequence[Tokens]) -> float:
     """Timed on batches of masked copies of a text of typical length; on a server, by texts that are due."""
     if engine.task.server:
-        due = texts[:_TIMED_ROWS]
+        due = texts[: max(engine.task.server.options.concurrency, _FEWEST_REQUESTED)]
         return engine.timed(partial(engine.predict, due))[1] / len(due)
     typical = sorted(texts, key=lambda text: len(engine.inputs_of(text)[0]))[len(texts) * 2 // 3]
     text = engine.inputs_of(engine.answered(typical))[0]

@@ -60,7 +60,8 @@ def audit(
         has_answers = {"generate", "answer"} & set(result.about["options"])
         command = ["cite", model, "TABLE"] if has_answers else ["explain", model, "TEXT_OR_FILE"]
         apply = shlex.join(["tokentilt", *command, "--like", str(out)])
+        same = [name for name in result.about["options"] if name not in cutting(result)]
         flags = ", ".join(
-            f"--{name.replace('_', '-')}" for name in result.about["options"] if name not in cutting(result)
+            f"--{name.replace('_', '-')}" for name in [*same, *["text", "text_pair"] * bool(text_pair)]
         )
         finish(result, out, apply + (f"  # and the same {flags}" if flags else ""))

@@ -64,10 +64,13 @@ class Serving(Settings):
                 f"{model} needs the address that its texts may go to. Give --base-url, such as "
                 "http://localhost:8080/v1 (`base_url` in a study or in Python)."
             )
-        if "prompt" not in options or len(options.get("classes", ())) < 2:
+        if "prompt" not in options:
             raise ValueError(
-                f"{model} needs a --prompt, with {{text}} in it, and two or more answers as --classes "
-                "(keys of the same names in a study or in Python)."
+                f"{model} needs a --prompt, with {{text}} in it (`prompt` in a study or in Python)."
+            )
+        if len(options.get("classes", ())) < 2:
+            raise ValueError(
+                f"{model} needs two or more answers as --classes (`classes` in a study or in Python)."
             )
         _check_beginnings(options["classes"])
 

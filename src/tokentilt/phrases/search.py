@@ -61,7 +61,7 @@ class _Search:
         self.clock = first.clock(options.minutes, rivals, finding, given, options, *limits)
         for one in self.models:
             if one.loaded.server:
-                announce(one.engine, self.texts, self._requests(one), is_needed=False)
+                announce(one.engine, self.texts, self._requests(one))
 
     @property
     def _most_explained(self) -> int:

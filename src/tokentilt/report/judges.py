@@ -37,7 +37,7 @@ def sentences(judge: Facts) -> Iterator[str]:
         )
     if (longer := judge["longer"]) and not longer.get("is_tilted"):
         if "balanced" in longer:
-            cause = ", which the labels can explain."
+            cause = ", and the labels show no bias for length."
         elif accuracy:
             cause = ". Too few labels favour the longer text, or the shorter, to tell whether it deserves to."
         else:

@@ -282,7 +282,7 @@ def _position(row: Row, is_probed: bool) -> Iterator[str]:
     """On the advised method."""
     if row["position"] == CLEAN:
         texts = f"{row['n']} texts{' whose order means nothing' * is_probed}"
-        yield f"In {texts}, this method favoured no position."
+        yield f"In {texts}, this method favoured no position within a text."
     elif row["position"] == INCONCLUSIVE:
         yield f"Whether this method favours a position in the text is still open, after {row['n']} texts."
     elif row["skew_source"] == Source.MODEL:

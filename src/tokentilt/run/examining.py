@@ -25,6 +25,7 @@ Row = dict[str, Any]
 TEXTS = 96  # that are examined
 FEWEST_TEXTS, FEWEST_ANSWERS = 40, 24  # where time is short
 PASSES = 3  # about what one text costs
+ASKINGS = 2  # more, for each of the first texts, to measure the noise
 _FIRST_TRY = 8  # texts. An experiment goes on to the others only if these show something
 _ROUNDING = 1e-5  # of a text's largest logit
 _HALVES = 4  # random ways to cut a text in two

@@ -18,6 +18,7 @@ from tokentilt.readers.texts import TextFile
 from tokentilt.run.labelling import class_index, with_labels
 from tokentilt.run.model import LoadedModel
 from tokentilt.run.opening import open_model
+from tokentilt.run.swapping import check_pairs
 from tokentilt.tasks.base import Task
 
 
@@ -28,7 +29,13 @@ class Prepared(NamedTuple):
 
 
 def prepare(
-    request: ModelRequest, given_texts: Any, given_labels: Any, choice: Any, target: str, progress: Progress
+    request: ModelRequest,
+    given_texts: Any,
+    given_labels: Any,
+    choice: Any,
+    target: str,
+    progress: Progress,
+    are_swapped: bool = False,
 ) -> Prepared:
     """Check all arguments, the cheap ones first. What is left out gets a note."""
     chosen = methods.resolve(choice, Explain.parse({"target": target}).target)
@@ -43,6 +50,8 @@ def prepare(
         raise InputError("There is no text to explain. Give at least one that is not empty.")
     if len(kept) < len(texts):
         notes.append(f"{len(texts) - len(kept)} of {len(texts)} texts are empty, and were skipped.")
+    if are_swapped:
+        check_pairs([text for text in texts if text.instance in kept])
     gold = any(method.target == "gold" for method in chosen.values())
     if gold and given_labels is None:
         raise InputError(

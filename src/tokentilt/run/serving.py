@@ -40,18 +40,23 @@ def requests_to_explain(engine: Engine, texts: Sequence[Text], methods: Mapping[
 
 
 def announce(
-    engine: Engine, texts: Sequence[Text], requests: float, is_needed: bool, show: Show = say
+    engine: Engine, texts: Sequence[Text], requests: float, needed: float = 0, show: Show = say
 ) -> None:
-    """Say what the work will take. If all of it `is_needed`, a limit that is too low is told at once."""
+    """Say what the whole work will take. A limit below what is `needed` of it is refused at once."""
     if not isinstance(task := engine.task, Served):
         return
-    limit, sent = task.server.options.max_requests, task.server.sent
-    requests = round(min(requests, limit) if limit and not is_needed else requests)
+    limit = task.server.options.max_requests
     tokens = requests * fmean(task.prompt_tokens(text) for text in texts[:_MEASURED])
     amount = (
-        f"This takes up to about {requests:,} requests, with {float(f'{tokens:.2g}'):,.0f} tokens of input "
-        "in all, and one token of output each."
+        f"The whole work takes up to about {requests:,.0f} requests, with {float(f'{tokens:.2g}'):,.0f} "
+        "tokens of input in all, and one token of output each."
     )
-    if limit and requests > limit:
-        raise InputError(f"{amount} `max_requests` allows {limit:,}. Raise it, or ask for less work.")
-    show(f"{amount} {sent:,} have been sent.")
+    allowed = f" --max-requests (`max_requests`) allows {limit:,}." if limit else ""
+    if limit and round(needed) > limit:
+        remedy = (
+            "or ask for less work"
+            if needed == requests
+            else f"to {needed:,.0f} for a first look at one method"
+        )
+        raise InputError(f"{amount}{allowed} Raise it, {remedy}.")
+    show(f"{amount}{allowed} Sent so far: {task.server.sent:,}.")

@@ -19,12 +19,15 @@ PASSES = 2
 _SHOWN, _SHOWN_CHARACTERS = 3, 300  # of the pairs that lean most to each side
 
 
-def check_judge(task: Task, texts: Sequence[Text]) -> None:
+def check_pairs(texts: Sequence[Text]) -> None:
     if single := [text.instance for text in texts if len(text.segments) < 2]:
         raise InputError(
             f"`swap` exchanges the two texts of a pair, and text {single[0]} is no pair. Give the second "
             "column with --text-pair (`text_pair` in a study), or pairs of strings in Python."
         )
+
+
+def check_classes(task: Task) -> None:
     if len(task.classes) < 2:
         raise InputError(
             "`swap` needs a class for each of the two texts, and this model gives one number. Wrap it in a "

@@ -167,7 +167,7 @@ class Served(OfStrings):
         if all(reading.missing.all() for reading in readings):
             raise InputError(
                 f"On your first texts, none of the model's likeliest first tokens begins a class. It would "
-                f"rather say {likeliest!r}. Name the answers in the prompt, and ask for nothing before them. "
+                f"rather say {likeliest!r}. Spell `classes` as the model does, or name them in the prompt. "
                 "If the model thinks before it answers, turn that off on the server."
             )
         mass = median(float(np.exp(reading.logits[~reading.missing]).sum()) for reading in readings)

@@ -15,9 +15,9 @@ from tokentilt.datasets.splits import Splits
 from tokentilt.engine.core import Engine
 from tokentilt.engine.units import by_unit
 from tokentilt.readers import labels
+from tokentilt.run import swapping
 from tokentilt.run.lengths import lengths
 from tokentilt.run.serving import announce
-from tokentilt.run.swapping import check_judge
 from tokentilt.store import layout
 from tokentilt.store.files import file_digest, if_sound, read_record, write_record
 from tokentilt.study.estimates import passes
@@ -66,6 +66,8 @@ def _train(job: Job, saved: Path) -> dict[str, Any]:
     plan, run = job.plan, job.step.subject
     spec, splits = plan.model(run.model), Splits.load(job.input("dataset"))
     history, files, untrained = [], {}, False
+    if spec.swap:
+        swapping.check_pairs(splits.test)
     if opening.is_as_given(plan, run):
         model = opening.open_as_given(job, run)
         engine, untrained = model.engine, model.untrained
@@ -73,9 +75,7 @@ def _train(job: Job, saved: Path) -> dict[str, Any]:
             log.warning(remark)
         if model.server:
             log.warning("Texts go to %s.", model.server.address)
-            announce(
-                engine, splits.test, _requests(job, engine, splits.test), is_needed=False, show=log.warning
-            )
+            announce(engine, splits.test, _requests(job, engine, splits.test), show=log.warning)
     else:
         from tokentilt.models.heads import warn_if_untrained
 
@@ -89,7 +89,7 @@ def _train(job: Job, saved: Path) -> dict[str, Any]:
         engine = opening.as_classifier(job, run, network, tokenizer).engine
 
     if spec.swap:
-        check_judge(engine.task, splits.test)
+        swapping.check_classes(engine.task)
     dataset, where = plan.dataset(run.dataset), f"datasets.{run.dataset} for models.{run.model}"
     gives_score = engine.task.head == "identity" and len(engine.task.classes) == 1
     order = [] if gives_score else _class_order(splits.classes, engine.task.classes, dataset, where)
