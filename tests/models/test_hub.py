@@ -1,72 +1,35 @@
 """Downloads through the real client, from a mirror that lists nothing."""
 
 import errno
-import hashlib
 import json
 import shutil
-import threading
 import warnings
-from http.server import ThreadingHTTPServer
 
 import huggingface_hub
 import pytest
 import tiny
 import transformers as hf
-from huggingface_hub import constants, hf_api
-from mock_hub import Handler
+from huggingface_hub import constants
+from mock_hub import NAME, mirrored
 
 import tokentilt
 from tokentilt import InputError
 from tokentilt.models import checkpoints
 
-NAME, COMMITS = "some/model", {"main": "a" * 40, "v1": "b" * 40}
+COMMITS = {"main": "a" * 40, "v1": "b" * 40}
 UNREAD = ("pytorch_model.bin", "modeling.py", "consolidated.safetensors", "trainer_state.json")
-
-
-class Mirror(Handler):
-    def do_GET(self):
-        parts = self.path.split("?")[0].split("/", 5)
-        commit, file = COMMITS.get(parts[-2], parts[-2]), parts[-1]
-        status, body, headers = 404, b"", {"X-Error-Code": "RepoNotFound"}
-        if NAME not in self.path:
-            pass
-        elif parts[1] == "api":
-            headers = {}
-        elif refusal := self.server.refused.get(file) or self.server.refused.get("all"):
-            status, headers = refusal, {"X-Error-Code": "GatedRepo"} if refusal == 401 else {}
-        elif (path := self.server.root / commit / file).is_file():
-            status, body = 200, path.read_bytes()
-            headers = {"ETag": hashlib.sha256(body).hexdigest(), "X-Repo-Commit": commit}
-        else:  # a mirror's 404 may lack the Hub's headers
-            headers = (
-                {} if file == "modules.json" else {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit}
-            )
-        self.reply(status, headers, body)
 
 
 @pytest.fixture
 def mirror(monkeypatch, tmp_path):
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Mirror)
-    server.refused, server.root, server.main = {}, tmp_path, tmp_path / COMMITS["main"]
-    model, tokenizer = tiny.build("bert")
-    model.save_pretrained(server.main, max_shard_size="40KB")
-    tokenizer.save_pretrained(server.main)
-    server.needed = {file.name for file in server.main.iterdir()}
-    for file in UNREAD:
-        (server.main / file).write_text("{}")
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    address = f"http://127.0.0.1:{server.server_port}"
-    monkeypatch.setattr(hf.utils.hub.hf_api(), "endpoint", address)  # transformers keeps a client of its own
-    monkeypatch.setattr(constants, "ENDPOINT", address)
-    monkeypatch.setattr(
-        constants, "HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/resolve/{revision}/{filename}"
-    )
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    monkeypatch.setattr(hf_api.api, "endpoint", address)
-    yield server
-    server.shutdown()
-    server.server_close()
+    with mirrored(monkeypatch, tmp_path, COMMITS) as server:
+        server.main, (model, tokenizer) = server.folder / COMMITS["main"], tiny.build("bert")
+        model.save_pretrained(server.main, max_shard_size="40KB")
+        tokenizer.save_pretrained(server.main)
+        server.needed = names(server.main)
+        for file in UNREAD:
+            (server.main / file).write_text("{}")
+        yield server
 
 
 def names(folder):
@@ -143,7 +106,7 @@ def test_an_unknown_name_is_refused(mirror, name):
 
 @pytest.mark.parametrize("elsewhere", [{"revision": "v1"}, {"subfolder": "best"}])
 def test_a_loaded_models_tokenizer_is_called_a_guess_where_it_is_one(mirror, elsewhere):
-    for folder in (mirror.root / COMMITS["v1"], mirror.main / "best"):
+    for folder in (mirror.folder / COMMITS["v1"], mirror.main / "best"):
         tiny.save(folder)
     model = hf.AutoModelForSequenceClassification.from_pretrained(checkpoints.fetch(NAME))
     model.name_or_path = NAME  # transformers would need a listing for the shards

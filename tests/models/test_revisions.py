@@ -1,19 +1,15 @@
 """One model at two commits, on a mirror of the Hub: by `revision`, by `--against`, and pinned in a study."""
 
-import hashlib
 import json
 import shutil
-import threading
-from http.server import ThreadingHTTPServer
 
 import additive
 import pandas as pd
 import pytest
 import tiny
 import torch
-from huggingface_hub import constants, hf_api
 from jobs import Jobs
-from mock_hub import Handler
+from mock_hub import mirrored
 from typer.testing import CliRunner
 
 import tokentilt
@@ -24,47 +20,18 @@ from tokentilt.study.pins import pin
 OLD, NEW = "a" * 40, "b" * 40
 
 
-class Mirror(Handler):
-    def do_GET(self):
-        parts = self.path.split("?")[0].strip("/").split("/")
-        listing = parts[0] == "api"
-        revision = [*parts, "", "main"][5] if listing else parts[3]
-        commit = self.server.revisions.get(revision)
-        status, body, headers = 404, b"", {"X-Error-Code": "RevisionNotFound"}
-        if commit and listing:
-            files = [{"rfilename": file.name} for file in (self.server.folder / commit).iterdir()]
-            status, headers = 200, {}
-            body = json.dumps({"id": "some/model", "sha": commit, "siblings": files}).encode()
-        elif commit:
-            status, body = 200, (self.server.folder / commit / parts[4]).read_bytes()
-            headers = {"ETag": hashlib.sha256(body).hexdigest(), "X-Repo-Commit": commit}
-        self.reply(status, headers, body)
-
-
 @pytest.fixture
 def mirror(monkeypatch, tmp_path):
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Mirror)
-    server.folder, server.revisions = tmp_path / "hub", {"v1": OLD, "main": NEW, OLD: OLD, NEW: NEW}
     model, tokenizer = tiny.build("bert", id2label={0: "bad", 1: "good"})
-    for commit in (OLD, NEW):  # the second says the opposite
-        for part in (model, tokenizer):
-            part.save_pretrained(server.folder / commit)
-        with torch.no_grad():
-            for weight in model.classifier.parameters():
-                weight.neg_()
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    address = f"http://127.0.0.1:{server.server_port}"
-    monkeypatch.setattr(constants, "ENDPOINT", address)
-    monkeypatch.setattr(
-        constants, "HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/resolve/{revision}/{filename}"
-    )
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    monkeypatch.setattr(hf_api.api, "endpoint", address)
     monkeypatch.chdir(tmp_path)
-    yield server
-    server.shutdown()
-    server.server_close()
+    with mirrored(monkeypatch, tmp_path, {"v1": OLD, "main": NEW}) as server:
+        for commit in (OLD, NEW):  # the second says the opposite
+            for part in (model, tokenizer):
+                part.save_pretrained(server.folder / commit)
+            with torch.no_grad():
+                for weight in model.classifier.parameters():
+                    weight.neg_()
+        yield server
 
 
 def scores(model, **options):

@@ -54,6 +54,7 @@ def test_the_answer_follows_the_prompt_as_in_the_whole_string(prompt, context, s
         (chats.TEMPLATES["mistral"], f"<s>[INST] {TEXT} [/INST]", " "),
         ("{{ messages[0].content }}<think>\n\n", f"{TEXT}<think>\n\n</think>\n\n", ""),
         ("{{ strftime_now('%Y') }} {{ messages[0].content }}\n\n", f"2025 {TEXT}\n", ""),
+        ("{{ messages[0].content }}", TEXT, " "),
         (
             "{% for m in messages %}{{ m.role }}: {{ m.content }}.{% endfor %}",
             f"user: {TEXT}.assistant:",

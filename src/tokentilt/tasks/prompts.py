@@ -41,7 +41,8 @@ class Prompt:
         self._filled, spans = self.fill(self.stand_in)
         self._tail = len(self._filled) - spans[-1].end
         self._space = self._chat.space_before_reply if self._chat else ""
-        if reader == "causal" and not (self._chat or _NEEDS_NO_SPACE.search(self._filled)):
+        opens_reply = self._chat and not self._chat.ends_with_message
+        if reader == "causal" and not (opens_reply or _NEEDS_NO_SPACE.search(self._filled)):
             self._space = " "
 
     def settings(self) -> dict[str, str]:
