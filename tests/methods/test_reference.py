@@ -41,7 +41,7 @@ def test_it_has_its_own_draws_and_finds_the_exact_top_token_more_often_than_quic
             return expit(logit(np.array([np.isin(WORDS, text.split()) for text in texts])))[:, None]
 
         rows = tokentilt.explain(
-            predict, [" ".join(WORDS)], {"reference": Reference, "quick_shap": {}}, seed=seed
+            predict, [" ".join(WORDS)], {"reference": Reference, "quick_shap": {}}, seed=seed, classes=["yes"]
         )
         truth = exact(logit)
         for name, scores in rows.groupby("method")["score"]:
