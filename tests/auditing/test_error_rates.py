@@ -38,8 +38,10 @@ def test_error_rates_through_the_whole_audit(unit):
 def trial(tokenizer, recency, seed, unit):
     model = additive.build(tokenizer, recency, seed)
     texts = additive.texts(192, seed) if unit == "token" else documents.reviews(192, seed, (5, 9), (2, 5))
+    # Deleting a sentence moves the others. A model with a lean is then not additive, nor occlusion exact.
+    exact = {"exact": {"method": "exact_shap", "output": "logit"}} if unit == "sentence" and recency else {}
     result = tokentilt.audit(
-        model, texts, METHODS, tokenizer, seed=seed, unit=unit, analysis={"resamples": 200}
+        model, texts, METHODS | exact, tokenizer, seed=seed, unit=unit, analysis={"resamples": 200}
     )
     card = result.scorecard.set_index("method")
     blamed = card["skew_source"] == "method"
