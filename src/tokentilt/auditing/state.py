@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from tokentilt import methods
+from tokentilt.analysis.panel import CONTROL
 from tokentilt.config.study import Analysis
 from tokentilt.core.progress import Progress, say
 from tokentilt.core.texts import PROBE, Text
@@ -21,7 +22,6 @@ from tokentilt.methods.base import Method, Perturbation
 from tokentilt.methods.best import BEST, best_ranking
 from tokentilt.methods.reference import REFERENCE, reference_method
 from tokentilt.methods.shapley import ExactShap
-from tokentilt.methods.simple import Random
 from tokentilt.methods.surrogate import Lasso
 from tokentilt.models.tokens import Tokens
 from tokentilt.run import deletion, examining, explaining, placing, swapping
@@ -127,7 +127,7 @@ class AuditState:
 
         Those count twice, since no other method has yet paid for the random rankings that all tests share.
         """
-        rivals = [name for name, method in self.methods.items() if not isinstance(method, Random)]
+        rivals = [name for name, method in self.methods.items() if methods.algorithm(method) != CONTROL]
         first_round = min(self._requests(NATURAL, name, _FEWEST_REQUESTED) for name in rivals or self.methods)
         swapped = swap * swapping.PASSES * len(self.texts[: swapping.FEWEST])
         return (examining.PASSES + examining.ASKINGS) * _FEWEST_REQUESTED + swapped + 2 * first_round

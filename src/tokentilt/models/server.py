@@ -38,7 +38,7 @@ class Server:
             raise InputError(f"{model} needs the openai package. Run `pip install openai`.") from None
         self.model, self.name, self.options = model, model.removeprefix(PREFIX), options
         self.address, self.tally = str(options.base_url), Tally()
-        self._openai = openai
+        self._openai, self._key = openai, os.environ.get(KEY_VARIABLE, "").strip()
         # Texts go to no other address: no redirect is followed, and no proxy gets what it could read.
         connection = openai.DefaultHttpxClient(
             follow_redirects=False,
@@ -47,7 +47,7 @@ class Server:
         )
         self._client = openai.OpenAI(
             base_url=self.address,
-            api_key=os.environ.get(KEY_VARIABLE, "").strip() or "none",
+            api_key=self._key or "none",
             timeout=options.timeout,
             max_retries=options.max_retries,
             http_client=connection,
@@ -158,6 +158,6 @@ class Server:
 
     def _quoted(self, words: str) -> str:
         """A server may repeat the key that it refuses."""
-        if key := os.environ.get(KEY_VARIABLE, "").strip():
-            words = words.replace(key, "[the key]")
+        if self._key:
+            words = words.replace(self._key, "[the key]")
         return f"{' '.join(words.split())!r:.240}"

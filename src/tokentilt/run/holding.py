@@ -51,8 +51,7 @@ def hold_to_predict(model: Any, engine: Engine, texts: Sequence[Text], are_named
 
 def hold_to_wrapper(inner: Unwrapped, engine: Engine, texts: Sequence[Text]) -> None:
     """A text that is cut is left out, since the caller may have asked for another limit."""
-    encoded = [text for text in engine.encode(texts) if not text.truncated]
-    if inner.compare is None or not encoded:
+    if inner.compare is None or not (encoded := [one for one in engine.encode(texts) if not one.truncated]):
         return
     theirs, ours = inner.compare([text.source.segments for text in encoded], engine.predict(encoded))
     is_exact = engine.task.settings()["precision"] == "float32" and inner.model.dtype.itemsize >= 4

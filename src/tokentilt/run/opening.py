@@ -24,9 +24,8 @@ from tokentilt.tasks.served import Served
 
 _FIRST_TEXTS = 3  # on which a model is tried
 _FOR_NETWORKS = ("generate", "answer", "prompt", "hypothesis", "multi_label")
-_TOKENIZERS: WeakKeyDictionary[Any, dict[str | None, Any]] = (
-    WeakKeyDictionary()
-)  # of loaded models, by their source
+# Those of loaded models, by their source.
+_TOKENIZERS: WeakKeyDictionary[Any, dict[str | None, Any]] = WeakKeyDictionary()
 
 
 def open_model(request: ModelRequest, texts: Sequence[Text]) -> LoadedModel:

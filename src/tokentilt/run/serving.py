@@ -43,8 +43,8 @@ def announce(
     engine: Engine, texts: Sequence[Text], requests: float, needed: float = 0, show: Show = say
 ) -> None:
     """Say what the whole work will take. A limit below what is `needed` of it is refused at once."""
-    if not isinstance(task := engine.task, Served):
-        return
+    task = engine.task
+    assert isinstance(task, Served)
     limit = task.server.options.max_requests
     tokens = requests * fmean(task.prompt_tokens(text) for text in texts[:_MEASURED])
     amount = (

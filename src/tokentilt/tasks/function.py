@@ -11,7 +11,6 @@ from tokentilt.core.errors import ModelError, first_line
 from tokentilt.core.progress import waiting
 from tokentilt.core.texts import Text
 from tokentilt.models.tokens import Block, Tokens
-from tokentilt.tasks.base import NO_ANSWER, Need
 from tokentilt.tasks.words import OfStrings, Words
 
 Input = str | tuple[str, str]
@@ -26,6 +25,8 @@ class Function(OfStrings):
     Without `classes`, they are known once it has given its first answers: the `own_classes` of its object,
     if they fit those. One probability stands for two classes, unless `classes` has one name.
     """
+
+    called = "a plain function"
 
     def __init__(
         self,
@@ -44,12 +45,6 @@ class Function(OfStrings):
 
     def encode(self, texts: Sequence[Text]) -> list[Tokens]:
         return [self._words.encode(text) for text in texts]
-
-    @staticmethod
-    def lacks(need: Need) -> str | None:
-        if need == "answer":
-            return NO_ANSWER
-        return f"a plain function gives no {'attention' if need == 'transformer' else need}"
 
     def settings(self) -> dict[str, Any]:
         fixed = {} if self._fixed is None else {"fixed": ("first", "second")[self._fixed]}

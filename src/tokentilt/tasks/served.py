@@ -17,7 +17,7 @@ from tokentilt.core.texts import Text
 from tokentilt.models.server import Conversation, Reply, Server
 from tokentilt.models.tokens import Block, Tokens
 from tokentilt.store.tally import Event
-from tokentilt.tasks.base import LITTLE_ON_ANSWERS, NO_ANSWER, Need, little_on_answers
+from tokentilt.tasks.base import LITTLE_ON_ANSWERS, little_on_answers
 from tokentilt.tasks.words import OfStrings, Words
 
 _FIELDS = 1 << 40  # from here on, an id stands for what fills a prompt's other slots
@@ -66,6 +66,7 @@ def read(tokens: Sequence[tuple[str, float]], classes: Sequence[str]) -> Reading
 class Served(OfStrings):
     """Its tokens are words, as a function's are. `server` is asked once for each distinct message."""
 
+    called = "a server"
     head = "softmax"
     batches_at_once = 64  # rows of all lengths go side by side
     server: Server
@@ -101,12 +102,6 @@ class Served(OfStrings):
         segments, fields = json.loads(model_input)
         (tokens,) = self.encode([Text(tuple(segments), fields=tuple(map(tuple, fields)))])
         return tokens.ids[None], tokens.type_ids
-
-    @staticmethod
-    def lacks(need: Need) -> str | None:
-        if need == "answer":
-            return NO_ANSWER
-        return f"a server gives no {'attention' if need == 'transformer' else need}"
 
     def settings(self) -> dict[str, Any]:
         asked = self._request.model_dump(

@@ -1,11 +1,13 @@
 """Words as tokens, for a model that takes strings: from texts to ids, and from any ids back to texts."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from tokentilt.core.pieces import Pieces
 from tokentilt.core.texts import WORD, Text
 from tokentilt.models.tokens import Tokens
-from tokentilt.tasks.base import Task, require_pairs
+from tokentilt.tasks.base import NO_ANSWER, Need, Task, require_pairs
 
 NOTHING, SEPARATOR = 0, 1  # the ids of an empty text, and of the boundary within a pair
 
@@ -16,6 +18,13 @@ class OfStrings(Task):
     can_mask = False
     deletes_from_string = True
     pad_id = NOTHING
+    called: ClassVar[str]  # in a message
+
+    @classmethod
+    def lacks(cls, need: Need) -> str | None:
+        if need == "answer":
+            return NO_ANSWER
+        return f"{cls.called} gives no {'attention' if need == 'transformer' else need}"
 
 
 class Words:
