@@ -35,6 +35,7 @@ dependencies:
       - sentencepiece==0.2.3
       - sentencex==1.0.32
       - shap==0.51.0
+      - tenacity==9.2.1
       - tokenizers==0.23.3
       - torch==2.13.0
       - transformers==5.27.1

@@ -192,3 +192,11 @@ def test_each_field_of_the_request_is_a_flag_that_reaches_the_entry_point(comman
     expected = dict(ModelRequest(model="model", **given))
     assert {name: keywords.get(name, "model") for name in expected} == expected
     assert set(ModelOptions.model_fields) <= set(Transformer.model_fields)
+
+
+@pytest.mark.parametrize("flags", [["--text", "nope"], ["--out", "o\x1b[2J.csv"], ["--label", "gone\x1b[2J"]])
+def test_no_escape_code_of_a_header_or_a_name_reaches_the_terminal(flags, tmp_path):
+    (tmp_path / "m.py").write_text("def predict(texts): return [[0.4, 0.6]] * len(texts)")
+    (tmp_path / "t\x1b[2J.csv").write_text("te\x1b[2Jxt,label\nA fine little film,1\nA dull long film,0\n")
+    output = tokentilt("explain", "m.py:predict", "t\x1b[2J.csv", *flags, cwd=tmp_path, check=False).stdout
+    assert "\x1b" not in output and "t\\x1b[2J.csv" in output

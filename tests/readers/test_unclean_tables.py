@@ -251,3 +251,18 @@ def test_a_table_in_any_form_is_read_back_or_a_flag_is_named(
         assert header != ["text", "label"] and "--" in str(error)
     else:
         assert found == texts
+
+
+@pytest.mark.parametrize(
+    ("form", "separator"), [("{}:other {}", "space"), ("{}: {}", "space"), ("{}:{}", ":")]
+)
+@pytest.mark.parametrize("rare", [False, True])
+def test_a_label_joined_to_its_text_is_refused_with_the_flag_that_parts_them(form, separator, rare, tmp_path):
+    labels = ["ABBR" if rare and n == 7 else ("NUM", "LOC", "HUM")[n * n % 11 % 3] for n in range(60)]
+    labels = [label.lower() for label in labels] if separator == ":" else labels
+    texts = [f"where are the boats of pier {number} ?" for number in range(60)]
+    (tmp_path / "q.txt").write_text("\n".join(map(form.format, labels, texts)))
+    with pytest.raises(InputError, match=f"--separator '?{separator}"):
+        from_table(tmp_path / "q.txt", Format(), None, None, None, [])
+    read_texts = from_table(tmp_path / "q.txt", Format(separator=separator), None, None, None, [])[0]
+    assert [text for (text,) in read_texts] == texts

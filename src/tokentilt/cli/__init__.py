@@ -9,6 +9,7 @@ import typer
 from tokentilt.cli import analyse, audit, cite, doctor, explain, init, reliance, run
 from tokentilt.cli.flags import MODEL, TABLE, with_flags
 from tokentilt.core.errors import InputError
+from tokentilt.core.escaping import spelled_out
 from tokentilt.core.version import __version__
 
 app = typer.Typer(
@@ -41,10 +42,10 @@ def _root(
 
 
 def main() -> None:
-    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {spelled_out(message)}\n"
     if hasattr(sys.stdout, "reconfigure"):  # users' words must not crash a terminal that cannot show them
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="tokentilt")
     except (InputError, OSError) as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(f"Error: {spelled_out(error)}")

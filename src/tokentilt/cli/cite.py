@@ -10,6 +10,7 @@ from tokentilt.cli import options
 from tokentilt.cli.flags import MODEL, model_options
 from tokentilt.cli.like import advised_methods
 from tokentilt.cli.running import read_texts, running
+from tokentilt.core.progress import tell
 
 
 def cite(
@@ -44,4 +45,7 @@ def cite(
                 citations.save(out)
     if work_folder:
         shutil.rmtree(work_folder, ignore_errors=True)
-    print(f"Wrote {out}" if out else citations)
+    if out:
+        tell(f"Wrote {out}")
+    else:
+        print(citations)

@@ -13,6 +13,7 @@ from tokentilt.cli.flags import MODEL, model_options
 from tokentilt.cli.like import advised_methods
 from tokentilt.cli.running import read_texts, running
 from tokentilt.core.errors import InputError
+from tokentilt.core.progress import tell
 
 DEFAULT_METHOD = "occlusion"  # cheap, signed, and every kind of model serves it
 _FILE_NAME = re.compile(r"\S+\.(csv|tsv|tab|txt|jsonl?|ndjson|parquet|pq|xlsx?)(\.gz)?", re.IGNORECASE)
@@ -80,7 +81,7 @@ def explain(
     if not (out and is_file):
         print(show(rows))
     if out:
-        print(f"Wrote {out}")
+        tell(f"Wrote {out}")
 
 
 def _names_a_file(source: str, text_column: str | None) -> bool:

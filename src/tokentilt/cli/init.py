@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from tokentilt.core.progress import tell
+
 
 def init(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where the study goes.")] = Path(),
@@ -14,4 +16,4 @@ def init(
     from tokentilt.study.launch import write_default_study
 
     study = write_default_study(folder)
-    print(f"Wrote {study}. Run it with: tokentilt run {shlex.quote(str(study))}")
+    tell(f"Wrote {study}. Run it with: tokentilt run {shlex.quote(str(study))}")

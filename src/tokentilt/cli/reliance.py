@@ -8,6 +8,7 @@ import typer
 from tokentilt.cli import options
 from tokentilt.cli.flags import model_options
 from tokentilt.cli.running import read_texts, running
+from tokentilt.core.progress import tell
 
 
 def reliance(
@@ -48,4 +49,4 @@ def reliance(
         )
         result.about["title"] = f"{model} on {table.name}"
         page = result.save(out)
-    print(f"\n{result!r}\n\nPage: {page}")
+    tell(f"\n{result!r}\n\nPage: {page}")

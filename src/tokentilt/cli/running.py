@@ -12,7 +12,7 @@ import typer
 
 from tokentilt.cli.flags import TABLE, model_options
 from tokentilt.core.errors import InputError
-from tokentilt.core.progress import log, say
+from tokentilt.core.progress import log, say, tell
 
 if TYPE_CHECKING:
     from tokentilt.readers.texts import TextFile
@@ -66,4 +66,4 @@ def finish(result: Result, out: Path, command: str = "") -> None:
     from tokentilt.report.summary import as_text
 
     report = result.save(out)
-    print(f"\n{as_text(result, brief=True, command=command)}\n\nReport: {report}")
+    tell(f"\n{as_text(result, brief=True, command=command)}\n\nReport: {report}")

@@ -3,9 +3,14 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from tokentilt.core.escaping import spelled_out
+
 
 class InputError(ValueError):
     """Bad input. The message names the file, row or key, and the remedy."""
+
+    def __str__(self) -> str:
+        return spelled_out(super().__str__())
 
 
 class ModelError(InputError):

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, Self
 
+from tokentilt.core.escaping import spelled_out
+
 log = logging.getLogger(__name__)
 
 Show = Callable[[str], None]
@@ -18,7 +20,12 @@ _PATIENCE = 30  # seconds without an answer, before the wait is first told
 
 
 def say(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
+    print(spelled_out(line), file=sys.stderr, flush=True)
+
+
+def tell(outcome: object) -> None:
+    """On the standard output. It may quote a file's name."""
+    print(spelled_out(outcome))
 
 
 def duration(seconds: float) -> str:
@@ -55,7 +62,7 @@ def waiting(source: str) -> Iterator[Callable[[], None]]:
 def bar(task: str, done: int, total: int, share: float, gained: float, elapsed: float) -> str:
     """`share` of the work is done, and `gained` of it in the last `elapsed` seconds."""
     filled = int(share * _WIDTH)
-    line = f"{task}: [{'#' * filled}{'.' * (_WIDTH - filled)}] {int(share * 100):3d}%  {done}/{total}"
+    line = f"{spelled_out(task)}: [{'#' * filled}{'.' * (_WIDTH - filled)}] {int(share * 100):3d}%  {done}/{total}"
     if done == total:
         return f"{line}, in {duration(elapsed)}"
     if gained < 0.02 and (gained <= 0 or elapsed < 120):  # so far it is mostly the time of starting
@@ -75,7 +82,7 @@ class Progress:
         """Something that a reader of the result must know. It is shown once, and stored with the result."""
         if line not in self.notes:
             self.notes.append(line)
-            self._show_note(line)
+            self._show_note(spelled_out(line))
 
     def __call__(self, task: str, done: int, total: int, share: float | None = None) -> None:
         """Where the steps differ in size, `share` says how much of the work is done."""

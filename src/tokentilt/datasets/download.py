@@ -9,10 +9,11 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 import pooch
+import tenacity
 
 from tokentilt.config.fields import Download
 from tokentilt.core.errors import InputError
-from tokentilt.store.files import atomic, file_digest
+from tokentilt.store.files import atomic, file_digest, is_full_disk
 
 log = logging.getLogger(__name__)
 
@@ -27,13 +28,7 @@ def download(source: Download, target: Path) -> None:
             if local:
                 shutil.copyfile(local, scratch)
             else:
-                fetch = pooch.HTTPDownloader(
-                    chunk_size=2**20,
-                    timeout=60,
-                    headers={"Accept-Encoding": "identity"},
-                    hooks={"response": _keep_packed},
-                )
-                fetch(source.url, scratch, None)
+                _fetch(source.url, scratch)
         except (OSError, ValueError) as error:
             raise InputError(
                 f"Cannot download {source.url} ({error}). Check the URL, or fetch the file another way and "
@@ -49,8 +44,30 @@ def download(source: Download, target: Path) -> None:
             )
 
 
+def _may_pass(error: BaseException) -> bool:
+    """A lost connection, or a server that is busy. An answer such as 404 is final."""
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    return (
+        isinstance(error, OSError)
+        and not is_full_disk(error)
+        and status in (None, 408, 429, 500, 502, 503, 504)
+    )
+
+
+@tenacity.retry(
+    retry=tenacity.retry_if_exception(_may_pass),
+    stop=tenacity.stop_after_attempt(4),
+    wait=tenacity.wait_exponential(),
+    reraise=True,
+)
+def _fetch(url: str, file: Path) -> None:
+    hooks = {"response": _keep_packed} if urlsplit(url).path.lower().endswith((".gz", ".tgz")) else {}
+    headers = {"Accept-Encoding": "identity"}
+    pooch.HTTPDownloader(chunk_size=2**20, timeout=60, headers=headers, hooks=hooks)(url, file, None)
+
+
 def _keep_packed(response: Any, **_: Any) -> None:
-    """Some servers mark a .gz file as packed for transport. Its checksum is that of the packed bytes."""
+    """Some servers mark a .gz file as packed for transport. A browser saves it packed all the same."""
     response.raw.headers.discard("Content-Encoding")
 
 

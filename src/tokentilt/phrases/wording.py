@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import pandas as pd
 
 from tokentilt.analysis.findings import REMEDIES, Kind
+from tokentilt.core.escaping import inert
 from tokentilt.phrases.candidates import FEWEST_TEXTS
 from tokentilt.phrases.tables import RelianceTables
 from tokentilt.report.templating import counted, number, percent
-from tokentilt.report.terminal import inert
 
 _ENOUGH = 100  # held-out texts. With fewer, a phrase does not get its full number of trials
 _LISTED, _CLASSES = 5, 6

@@ -118,14 +118,19 @@ def _detect(path: Path, text: str, plain: bool, known: set[str]) -> str | None:
     return found
 
 
+def _is_a_field(fields: list[str | None], start: int, period: int) -> bool:
+    """In a record of several lines, every so many lines hold a few labels or one `key:`, and no others do."""
+    own = fields[start::period]
+    others = [field for place, field in enumerate(fields) if place % period != start]
+    return all(own) and 0 < len(set(own)) <= len(own) / 3 and sum(one in own for one in others) < len(own) / 2
+
+
 def _only_texts(path: Path, rows: list[Row]) -> list[Row]:
     """Refuse a single column in which labels, or the fields of records, would be explained as text."""
     texts = filled([cells[0] for _, cells in rows[:_SAMPLE] if cells])
     ends = [found for found in map(_LABEL_AT_AN_END.search, texts) if found]
-    # In a record of several lines, every so many lines hold the same few labels, or the same `key:`.
     fields = [found and found[0] for found in (re.match(r"(?a)[\w/-]+(:|$)", text) for text in texts)]
-    cycles = [fields[start::period] for period in range(2, 9) for start in range(period)]
-    if any(all(c) and 0 < len(set(c)) <= len(c) / 3 and set(c) != set(fields) for c in cycles):
+    if any(_is_a_field(fields, start, period) for period in range(2, 9) for start in range(period)):
         cause = "records of several lines. Save them as a table with one row for each"
     elif sum("\t" in text for text in texts) > max(1, len(texts) / 4):
         cause = "cells on some lines only. Give each row the same cells"
@@ -133,6 +138,9 @@ def _only_texts(path: Path, rows: list[Row]) -> list[Row]:
         mark = "space" if ends[-1]["space"] else repr(ends[-1]["after"] or ends[-1]["before"] or "")
         remedy = "Put it in a column of its own" if mark == "''" else f"Part them with --separator {mark}"
         cause = f"a label or number beside each text, as in {ends[-1].string[:60]!r}. {remedy}"
+    elif all(field and field.endswith(":") for field in fields) and 1 < len(set(fields)) <= len(fields) / 3:
+        mark = "space" if all(text.partition(":")[2].startswith(" ") for text in texts) else "':'"
+        cause = f"a label before each text, as in {texts[-1][:60]!r}. Part them with --separator {mark}"
     else:
         return rows
     raise InputError(f"{path} seems to hold {cause}, or set {_FLAG} to `lines` if each line is one text.")

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from tokentilt.analysis.caveats import OF_ONE_ANSWER
+from tokentilt.core.escaping import inert
 from tokentilt.report import exporting, templating
 from tokentilt.report.highlights import AT_A_GLANCE
 from tokentilt.report.summary import listing
 from tokentilt.report.templating import counted, shorten
-from tokentilt.report.terminal import inert
 from tokentilt.store.evidence import LEAST_FALL
 from tokentilt.store.files import write_text
 

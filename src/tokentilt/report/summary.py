@@ -18,12 +18,12 @@ from tokentilt.analysis.findings import Kind
 from tokentilt.analysis.recommending import cells_of, costs, cutting, options_of
 from tokentilt.analysis.skew import Source
 from tokentilt.analysis.verdicts import BIASED, CLEAN, INCONCLUSIVE, PREFERENCE, PROBED
+from tokentilt.core.escaping import inert
 from tokentilt.core.roles import Roles
 from tokentilt.core.units import LARGE, worded
 from tokentilt.report import judges
 from tokentilt.report.naming import run_title, unit_name
 from tokentilt.report.templating import counted, seconds
-from tokentilt.report.terminal import inert
 from tokentilt.store.results import Tables
 
 Row = dict[str, Any]

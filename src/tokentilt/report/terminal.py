@@ -1,11 +1,10 @@
 """Highlights in a terminal. The strongest tokens are also listed, so that they read without colour."""
 
-import re
-
 from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
+from tokentilt.core.escaping import inert
 from tokentilt.core.units import LARGE
 from tokentilt.report.shown import Explanation, Piece, ShownText
 from tokentilt.report.templating import counted, number, shorten
@@ -14,13 +13,6 @@ _FOR, _AGAINST, _UNSIGNED = (240, 150, 20), (70, 165, 230), (190, 125, 220)
 _FAINTEST = 0.05  # a weaker token keeps the terminal's own colours
 _LISTED = 3
 _EXCERPT, _WHOLE = 200, 5000  # characters that are shown of one unit, and of a whole text
-# Control characters, and those that reorder what follows them, would let a text command the terminal.
-_COMMANDS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
-
-def inert(text: str) -> str:
-    """The text on one line, with each control character spelled out."""
-    return _COMMANDS.sub(lambda match: ascii(match[0])[1:-1], re.sub(r"[\t\n\r]+", " ", text))
 
 
 def coloured(texts: list[ShownText], total: int) -> str:
