@@ -1,7 +1,12 @@
 """Simulated reviews, and word-counting models whose every reliance is known."""
 
+from functools import cache
+
 import numpy as np
-from scipy.special import expit
+import pandas as pd
+from scipy.special import expit, softmax
+
+import tokentilt
 
 FILLERS = [f"w{number}x" for number in range(60)]
 WEIGHTS = {
@@ -38,3 +43,30 @@ def counting(weights, pooled=False):
         return np.stack([expit(-logits), expit(logits)], 1)
 
     return predict
+
+
+@cache
+def leaky_news():
+    """The search on a model of four classes, into the first of which a bracketed marker has leaked."""
+    cues = {"Reuters": (0, 6), "talks": (0, 1), "match": (1, 1), "shares": (2, 1), "Google": (3, 1.2)}
+    rng, texts = np.random.default_rng(0), []
+    for label in rng.integers(4, size=400):
+        words = rng.permutation([*rng.choice(FILLERS, 14), list(cues)[label + 1]])
+        texts.append("Today " + "(Reuters) - " * int(label == 0) + " ".join(words))
+
+    def predict(texts):
+        logits = np.zeros((len(texts), 4))
+        for cue, (label, weight) in cues.items():
+            logits[:, label] += [weight * (cue in text) for text in texts]
+        return softmax(logits, 1)
+
+    class WithNeighbours(tokentilt.Method):
+        """As gradients do, it gives the brackets some of the marker's credit."""
+
+        def explain(self, engine, text, rng):
+            outputs = engine.masked(text, ~np.eye(len(text) + 1, len(text), dtype=bool), output="logit")
+            return np.convolve(outputs[-1] - outputs[:-1], [0.3, 1, 0.3], "same")
+
+    stories = pd.Series(texts, [f"story-{number}" for number in range(400)])
+    classes = ["World", "Sports", "Business", "Science"]
+    return tokentilt.reliance(predict, stories, classes=classes, method=WithNeighbours, candidates=16)

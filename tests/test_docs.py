@@ -127,7 +127,9 @@ def run(words):
     """Commands that load a model share this process's imports."""
     if words[0] == "tokentilt" and words[1] != "run":
         done = CliRunner().invoke(app, words[1:], catch_exceptions=False)
-        assert done.exit_code == 0, f"{words}\n{done.output[-3000:]}"
+        assert done.exit_code in ((0, 3, 4) if "--fail-on" in words else (0,)), (
+            f"{words}\n{done.output[-3000:]}"
+        )
     else:
         done = subprocess.run(words, env=ENVIRONMENT, capture_output=True, text=True)
         assert done.returncode == 0, f"{words}\n{done.stderr[-3000:]}"

@@ -19,13 +19,14 @@ from tokentilt.core.progress import Progress
 from tokentilt.core.slots import other_slots
 from tokentilt.methods import resolve
 from tokentilt.phrases.result import RelianceResult
-from tokentilt.phrases.search import SearchOptions, finders, search
+from tokentilt.phrases.search import USUAL_MINUTES, finders, search, search_options
 from tokentilt.report.citations import Citations
 from tokentilt.result import Result
 from tokentilt.run.citing import citation_rows
 from tokentilt.run.explaining import describe
 from tokentilt.run.inputs import prepare
 from tokentilt.run.lengths import check_lengths
+from tokentilt.run.record import record_of
 from tokentilt.run.resuming import resuming
 from tokentilt.run.serving import announce, requests_to_explain
 from tokentilt.store import attributions
@@ -54,7 +55,8 @@ def explain(
     texts past the model's limit. A text is a string, a pair of strings, or a mapping whose `text` may be a
     list of passages. `methods` is a list of names, or a mapping of names to
     options; the default is the six of Kamp et al. `labels` are class names or numbers, and
-    `target="gold"` explains them in place of the prediction; `target` may also name a class. `options`
+    `target="gold"` explains them in place of the prediction; `target` may also name a class, and `foil`
+    another one, or "runner-up", to explain the log-odds between the two. `options`
     concern the model, such as `classes`, `prompt` or `max_length`: docs/models.md lists them. With
     `generate=True` or `answer`, a language model's answer is explained. A `work_folder` keeps the
     finished work, and the same call goes on from it after an interruption.
@@ -80,7 +82,9 @@ def explain(
     rows = attributions.to_frame(table for table, _ in cells.values())
     for note in caveat_notes(rows):
         warnings.warn(note, stacklevel=2)
-    rows.attrs["tokentilt"] = {"methods": records, "notes": progress.notes}
+    rows.attrs["tokentilt"] = {"methods": records, "notes": progress.notes, "title": loaded.title}
+    if loaded.is_named:  # the digest of weights takes far longer than a call on a loaded model
+        rows.attrs["tokentilt"]["record"] = record_of(loaded, kept)
     return rows
 
 
@@ -104,9 +108,10 @@ def cite(
     """
     options = options | {"generate": options.get("generate") or not options.get("answer")}
     request = CitingRequest.parse({**options, "model": model, "tokenizer": tokenizer, "seed": seed})
-    if len(choice := resolve("lasso" if methods is None else methods)) > 1:
+    choice = "lasso" if methods is None else methods
+    if len(named := resolve(choice)) > 1:
         raise InputError(
-            f"`cite` takes one method, and got {', '.join(choice)}. Choose one, as an audit advises."
+            f"`cite` takes one method, and got {', '.join(named)}. Choose one, as an audit advises."
         )
     with Progress(show_note=partial(warnings.warn, stacklevel=4)) as progress:
         loaded, kept, chosen = prepare(request, texts, None, choice, "predicted", progress)
@@ -123,6 +128,7 @@ def cite(
         for note in caveat_notes(table):
             progress.note(note)
     table.attrs["tokentilt"] = {"citing": describe(loaded.engine, method), "notes": progress.notes}
+    table.attrs["tokentilt"]["record"] = record_of(loaded, kept)
     slots = other_slots(request.prompt or "")
     return Citations(table, {text.instance: [one for one in text.fields if one[0] in slots] for text in kept})
 
@@ -189,7 +195,8 @@ def reliance(
     labels: Any = None,
     method: Any = None,
     candidates: int = 40,
-    minutes: float | None = 4.0,
+    minutes: float | None = USUAL_MINUTES,
+    phrases: Any = None,
     seed: int = 0,
     work_folder: str | Path | None = None,
     **options: Any,
@@ -198,18 +205,26 @@ def reliance(
 
     Finds up to `candidates` of them in the attributions of some texts, and tests them on the others by
     removing and inserting them. `against` is a second model to set beside the first. `minutes=None`
-    sets no time limit. The other arguments are those of `explain`, and hold for both models.
+    sets no time limit. `phrases`, a list or a file, are tested on all the texts in place of a search, and
+    without the default time limit; the members of a list within it are exchanged for each other.
+    The other arguments are those of `explain`, and hold for both models.
 
         tokentilt.reliance("my-model", texts).phrases.query("confirmed")
+        tokentilt.reliance("my-model", texts, phrases=["Reuters", ["he", "she"]])
     """
     request = ModelRequest.parse({**options, "model": model, "tokenizer": tokenizer, "seed": seed})
-    if request.chosen_unit != "token":
-        raise InputError("`reliance` tests words and phrases, and takes no `unit` or `windows`. Remove it.")
+    if request.chosen_unit != "token" or request.foil:
+        raise InputError(
+            "`reliance` tests words and phrases, and takes no `unit`, `windows` or `foil`. Remove it."
+        )
     request.check_for_reliance()
     request = request.model_copy(update={"unit": "token"})  # also where the texts are lists
-    amounts, choice = SearchOptions.parse({"candidates": candidates, "minutes": minutes}), finders(method)
+    notes, choice = list[str](), finders(method, phrases is not None)
+    amounts = search_options({"candidates": candidates, "minutes": minutes, "phrases": phrases}, notes)
     texts = list(texts) if isinstance(texts, Iterator) else texts  # each model reads them
     with Progress() as progress:
+        for note in notes:
+            progress.note(note)
         prepared = [prepare(request, texts, labels, choice, "predicted", progress)]
         if against is not None:
             prepared.append(prepare(request.for_model(against), texts, None, choice, "predicted", progress))

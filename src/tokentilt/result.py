@@ -6,10 +6,13 @@ from typing import Any, Self
 from matplotlib.figure import Figure
 
 from tokentilt.analysis.recommending import recommended
+from tokentilt.phrases.result import RelianceResult
+from tokentilt.phrases.tables import PAGE, RECORD
 from tokentilt.report import page, saving
 from tokentilt.report.figures.catalogue import pictures
 from tokentilt.report.summary import as_text, summaries
 from tokentilt.report.templating import framed
+from tokentilt.store import layout
 from tokentilt.store.results import Tables, read_tables
 
 
@@ -47,6 +50,15 @@ class Result(Tables):
         return framed(page.render(self), "tokentilt report")
 
 
-def load(folder: str | Path) -> Result:
-    """Open what a study, an audit or `Result.save` wrote."""
-    return Result._of(read_tables(Path(folder)))
+def load(folder: str | Path) -> Any:
+    """Open what a study, an audit, `reliance` or a result's `save` wrote.
+
+    Of a folder that holds an audit and a reliance result, it opens the audit; give the path of
+    reliance.html for the other.
+    """
+    path = Path(folder)
+    if path.name == PAGE:
+        return RelianceResult._read(path.parent)
+    if (path / RECORD).is_file() and not (path / layout.ANALYSIS).is_file():
+        return RelianceResult._read(path)
+    return Result._of(read_tables(path.parent if path.name == "report.html" else path))

@@ -12,7 +12,7 @@ from planted import one
 
 import tokentilt
 from tokentilt.auditing.standings import Standings
-from tokentilt.methods.base import Scores
+from tokentilt.methods.scores import Scores
 from tokentilt.run.clock import Clock
 
 QUICK = {"resamples": 200}

@@ -111,7 +111,7 @@ def test_a_score_is_raised_and_lowered_in_its_own_units():
         ["lower score", "rain0x"],
     ]
     np.testing.assert_allclose(confirmed["effect"], [2, 1.5])
-    assert confirmed["flipped"].isna().all() and "→ 1.50" in found._repr_html_()
+    assert confirmed["flipped"].isna().all() and "from 1.50 to 3.00" in found._repr_html_()
 
 
 def test_each_of_many_classes_gets_its_phrases():
@@ -197,7 +197,7 @@ def test_what_is_saved(compared, tmp_path):
 def test_markup_in_a_text_stays_text(tmp_path):
     texts = [text.replace("spielberg", "<script>") + " \x1b[2J" for text in TEXTS]
     found = tokentilt.reliance(scoring(lambda text: 4 * ("<script>" in text) - 2), texts, **FEW)
-    assert "(markup): “<script>”" in repr(found) and "<script>" not in found.save(tmp_path).read_text()
+    assert "“<script>” (markup)" in repr(found) and "<script>" not in found.save(tmp_path).read_text()
 
 
 def test_a_stage_ends_before_its_time_is_up_and_keeps_its_count(monkeypatch, tmp_path):
@@ -244,7 +244,7 @@ def test_the_command_resumes_where_it_was_stopped(tmp_path, monkeypatch):
     assert stopped.exit_code == 130 and "again to resume" in stopped.output
     (tmp_path / "stop").unlink()
     resumed, after = run()
-    assert resumed.exit_code == 0 and re.search(r"good: “spielberg” \+", resumed.output)
+    assert resumed.exit_code == 0 and re.search(r"“spielberg”: \+.* for good", resumed.output)
     assert 3 < run()[1] < (before + after) / 20  # a sample, which tells whether the function has changed
     asked = []
     expected = tokentilt.reliance(lambda texts: asked.extend(texts) or PLANTED(texts), TEXTS, **FEW).phrases

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import showcase
 from PIL import Image
+from reviews import CLASSES, WEIGHTS, counting, leaky_news, reviews
 
 import tokentilt
 
@@ -46,7 +47,11 @@ CONTRAST = """() => {
 @pytest.fixture(scope="module")
 def pages(tmp_path_factory):
     folder, rows = tmp_path_factory.mktemp("pages"), showcase.audit().attributions
+    texts, labels = reviews(600, seed=0)
+    many = tokentilt.explain(counting(WEIGHTS), texts, ["occlusion"], labels=labels, classes=CLASSES)
     return {
+        "many": tokentilt.show(many).save(folder / "many.html"),
+        "reliance": leaky_news().save(folder / "reliance"),
         "audit": showcase.audit().save(folder / "audit"),
         "study": showcase.study().save(folder / "study"),
         "highlights": tokentilt.show(rows[rows["instance"] < 2]).save(folder / "highlights.html"),
@@ -81,7 +86,7 @@ def visit(browser, pages):
 
 
 @pytest.mark.parametrize("screen", SCREENS)
-@pytest.mark.parametrize("name", ["audit", "study", "highlights"])
+@pytest.mark.parametrize("name", ["audit", "study", "highlights", "reliance"])
 def test_nothing_is_cut_off_and_all_is_legible(visit, name, screen):
     page = visit(name, screen)
     page.evaluate("document.querySelectorAll('details').forEach(part => part.open = true)")
@@ -92,7 +97,7 @@ def test_nothing_is_cut_off_and_all_is_legible(visit, name, screen):
     background = page.evaluate("getComputedStyle(document.body).backgroundColor")
     assert (background == "rgb(255, 255, 255)") == (screen != "dark")
     assert not page.locator("script").count()
-    assert name == "study" or showcase.HOSTILE in page.locator(".shown").first.inner_text()
+    assert name in ("study", "reliance") or showcase.HOSTILE in page.locator(".shown").first.inner_text()
 
 
 @pytest.mark.parametrize("screen", ["phone", "desktop"])
@@ -174,3 +179,31 @@ def test_print_keeps_the_colours_of_tokens(visit, tmp_path):
     subprocess.run(["pdftoppm", "-r", "50", "-singlefile", "page.pdf", "page"], cwd=tmp_path, check=True)
     pixels = np.asarray(Image.open(tmp_path / "page.ppm"), dtype=int)
     assert (abs(pixels - [240, 150, 20]).max(axis=-1) < 12).sum() > 50
+
+
+@pytest.mark.parametrize("screen", ["phone", "desktop"])
+def test_the_first_screen_names_a_leak_once_with_its_example(visit, screen):
+    page, height = visit("reliance", screen), SCREENS[screen]["viewport"]["height"]
+    named = page.locator(":text('Reuters'):visible").all()
+    assert [part.evaluate("part => part.tagName") for part in named] == ["B", "DEL"]
+    assert all(part.bounding_box()["y"] + part.bounding_box()["height"] < height for part in named)
+
+
+def test_many_texts_are_counted_and_narrowed_by_keyboard(visit):
+    page, (texts, labels) = visit("many", "phone"), reviews(600, seed=0)
+    good = counting(WEIGHTS)(texts).argmax(1) == 1
+    assert (
+        f"good ({good.sum()}; {(good & (labels == 0)).sum()} wrong)"
+        in page.locator("fieldset").first.inner_text()
+    )
+    for key, expected in [
+        ("Tab", 600),
+        ("ArrowUp", good.sum()),
+        ("Tab", good.sum()),
+        ("Space", (good & (labels == 0)).sum()),
+    ]:
+        page.keyboard.press(key)
+        assert page.locator(".shown:visible").count() == expected
+    page.keyboard.press("Tab")
+    page.keyboard.press("Tab")
+    assert page.locator(".shown:visible").nth(1).locator(":focus").count() == 1

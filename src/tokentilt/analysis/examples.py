@@ -24,6 +24,10 @@ class Outcome(NamedTuple):
     predicted: str
     label: str
     probability: float
+    foil: str = ""
+    runner_up: str = ""
+    runner_up_probability: float = math.nan
+    id: str = ""  # the user's own
 
 
 def outcome(row: pd.Series, classes: Sequence[str] = ()) -> Outcome:
@@ -41,7 +45,9 @@ def outcome(row: pd.Series, classes: Sequence[str] = ()) -> Outcome:
         return names.get(value, value if isinstance(value, str) else f"class {float(value):g}")
 
     probability = float(known.get("probability", math.nan))
-    return Outcome(named("target"), named("predicted"), named("label"), probability)
+    foil, runner_up, own_id = (str(known.get(name, "")) for name in ("foil_name", "runner_up_name", "id"))
+    second = runner_up, float(known.get("runner_up_probability", math.nan))
+    return Outcome(named("target"), named("predicted"), named("label"), probability, foil, *second, own_id)
 
 
 def surfaces(tokens: pd.DataFrame) -> pd.Series:

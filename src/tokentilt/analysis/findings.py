@@ -85,6 +85,15 @@ def examined(tests: pd.DataFrame, design: str, draws: int) -> list[Row]:
     return largest
 
 
+def suspected(tests: pd.DataFrame) -> list[Kind]:
+    """The kinds whose measured size would make a finding, whether or not its interval bears that out."""
+    own = tests[tests["method"] == ""]
+    tested = (_constant, _ignores_context, _one_class, _words)
+    return [
+        row["kind"] for _, of_seed in own.groupby("seed") for test in tested for row in test(of_seed, "value")
+    ]
+
+
 def leaves_nothing_to_explain(findings: list[Row]) -> bool:
     """Whether the model ignores every text, or its noise may be all that tells two texts apart."""
     return any(
@@ -111,17 +120,17 @@ def _counted(share: Row, texts: str = "texts") -> str:
     )
 
 
-def _constant(tests: pd.DataFrame) -> Iterator[Row]:
+def _constant(tests: pd.DataFrame, by: str = "ci_low") -> Iterator[Row]:
     ignored = _of(tests, evidence.IGNORED)["value"]
-    if len(ignored) and (share := _share(ignored.sum(), len(ignored)))["ci_low"] > MANY_TEXTS:
+    if len(ignored) and (share := _share(ignored.sum(), len(ignored)))[by] > MANY_TEXTS:
         detail = f"It ignores {_counted(share)}: its answer stays the same whichever words are taken out."
         subject = "all texts" if ignored.all() else "some texts"
         yield {"kind": Kind.CONSTANT, "subject": subject, "chance": 0, **share, "detail": detail}
 
 
-def _ignores_context(tests: pd.DataFrame) -> Iterator[Row]:
+def _ignores_context(tests: pd.DataFrame, by: str = "ci_low") -> Iterator[Row]:
     ignored = _of(tests, evidence.CONTEXT_FALL)["value"] < evidence.LEAST_FALL
-    if len(ignored) and (share := _share(ignored.sum(), len(ignored)))["ci_low"] > MANY_TEXTS:
+    if len(ignored) and (share := _share(ignored.sum(), len(ignored)))[by] > MANY_TEXTS:
         detail = (
             f"It ignores its context for {_counted(share, 'answers')}. With no context at all, it is still "
             "about as likely to write them, or more."
@@ -238,7 +247,7 @@ def slight_noise(tests: pd.DataFrame) -> str:
     return f"Two answers to one text lie {repeated['value'].mean():.2g} apart, so the tests asked afresh."
 
 
-def _one_class(tests: pd.DataFrame) -> Iterator[Row]:
+def _one_class(tests: pd.DataFrame, by: str = "ci_low") -> Iterator[Row]:
     """Labels tell a one-sided model from one-sided texts. Without them, it takes a clearer excess."""
     predicted, labels = (_of(tests, metric)["subject"] for metric in (evidence.PREDICTED, evidence.LABELLED))
     if predicted.empty:
@@ -246,19 +255,19 @@ def _one_class(tests: pd.DataFrame) -> Iterator[Row]:
     name = predicted.mode()[0]
     share = _share((predicted == name).sum(), len(predicted))
     expected = (labels == name).mean() if len(labels) else np.nan
-    if share["value"] >= NEARLY_ALWAYS and share["ci_low"] > (expected if len(labels) else NEARLY_ALWAYS):
+    if share["value"] >= NEARLY_ALWAYS and share[by] > (expected if len(labels) else NEARLY_ALWAYS):
         detail = f"It gives the class “{name}” to {_counted(share)}"
         detail += f", while {expected:.0%} of the labels have it." if len(labels) else "."
         yield {"kind": Kind.ONE_CLASS, "subject": name, "chance": expected, **share, "detail": detail}
 
 
-def _words(tests: pd.DataFrame) -> Iterator[Row]:
+def _words(tests: pd.DataFrame, by: str = "ci_low") -> Iterator[Row]:
     predicted, holders = _of(tests, evidence.PREDICTED), _of(tests, evidence.HAS_WORD)["subject"]
     for word, trials in _of(tests, evidence.TURNED).groupby("subject", sort=False):
         count = (holders == word).sum()
         common, turned = _share(count, len(predicted)), _share(trials["value"].sum(), len(trials))
         chance = trials["chance"].mean()
-        if common["ci_low"] > MANY_TEXTS and turned["ci_low"] > chance + OVERRULES * (1 - chance):
+        if common[by] > MANY_TEXTS and turned[by] > chance + OVERRULES * (1 - chance):
             name = predicted.loc[predicted["position"] == trials["position"].iloc[0], "subject"].iloc[0]
             detail = (
                 f"It hangs on the word “{word}”, which {count} of {len(predicted)} texts have. Adding it "

@@ -21,7 +21,7 @@ def recommended(result: Tables) -> dict[str, Any] | None:
 
 
 def cutting(result: Tables) -> dict[str, str]:
-    """The `unit` and `windows` under which the methods were judged, where those are no tokens."""
+    """The `unit`, `windows` and `foil` under which the methods were judged, where there were any."""
     settings: dict[str, Any] = next(
         (cell["settings"] for cell in result.about.get("cells", ()) if "settings" in cell), {}
     )

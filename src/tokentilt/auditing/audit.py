@@ -8,6 +8,7 @@ import pandas as pd
 from pydantic import PositiveFloat, PositiveInt
 
 from tokentilt import methods
+from tokentilt.analysis import findings
 from tokentilt.analysis.accuracy import classification_scores
 from tokentilt.auditing import forecast
 from tokentilt.auditing.rounds import PROBES, Rounds, evenly
@@ -25,6 +26,7 @@ from tokentilt.run import explaining, swapping, version_2
 from tokentilt.run.inputs import Prepared
 from tokentilt.run.lengths import check_lengths
 from tokentilt.run.model import LoadedModel
+from tokentilt.run.record import record_of
 from tokentilt.run.resuming import resuming
 from tokentilt.run.serving import announce
 from tokentilt.store.results import Tables
@@ -68,7 +70,10 @@ def run_audit(
     if options.swap:
         swapping.check_classes(model.engine.task)
     check_lengths(model.engine, [text.source for text in encoded], chosen, progress.note)
-    about = {"notes": progress.notes, "texts": {"given": len(given)}, "options": model.options}
+    about = {"notes": progress.notes, "texts": {"given": len(given)}, "options": list(model.options)}
+    about["record"] = record_of(
+        model, given, minutes=None if instances else options.minutes, instances=instances
+    )
     about |= {"revisions": {model.name: model.revision}, "titles": {model.name: model.title}}
     with resuming([model], work_folder, progress.note):
         scope = {
@@ -103,6 +108,11 @@ def run_audit(
             say(f"Estimated time: up to {duration(clock.budget)}. Methods that are clearly beaten drop out.")
             result = Rounds(state, standings).run()
     result.about["notes"] += [note for note in progress.notes if note not in result.about["notes"]]
+    result.about["suspected"] = findings.suspected(state.evidence())
+    result.about["referenced"] = state.reference_count
+    ids = {text.instance: text.id for text in given}
+    for judge in result.about["judges"].get(NATURAL, {}).values():
+        judge["clearest"] = [pair | {"id": ids[pair["instance"]]} for pair in judge["clearest"]]
     result._plug_ins = {
         name: one for name, one in chosen.items() if type(one) not in methods.METHODS.values()
     }

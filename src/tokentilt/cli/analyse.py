@@ -7,9 +7,9 @@ import typer
 
 from tokentilt.cli import options
 from tokentilt.cli.flags import TABLE
-from tokentilt.cli.running import finish
+from tokentilt.cli.running import saved
 from tokentilt.core.errors import InputError
-from tokentilt.core.progress import say
+from tokentilt.core.progress import say, tell
 
 
 def analyse(
@@ -52,4 +52,4 @@ def analyse(
     except InputError as error:
         raise InputError(f"{names}: {error}") from None
     result.about |= {"title": names, "file": files[0].name + " and others" * (len(files) > 1)}
-    finish(result, out)
+    tell(saved(result, out))

@@ -7,7 +7,7 @@ import typer
 
 from tokentilt.cli import options
 from tokentilt.cli.flags import model_options
-from tokentilt.cli.running import finish, read_texts, running
+from tokentilt.cli.running import read_texts, running, saved
 
 
 def audit(
@@ -18,6 +18,7 @@ def audit(
     text: options.TextColumn = None,
     text_pair: options.PairColumn = None,
     label: options.LabelColumn = None,
+    id_column: options.IdColumn = None,
     methods: options.Methods = None,
     instances: Annotated[
         int | None, typer.Option(metavar="N", help="Texts for every method, in place of --minutes.")
@@ -33,16 +34,22 @@ def audit(
     top_k: options.TopK = 1,
     by_word: options.ByWord = None,
     absolute: options.Absolute = False,
+    fail_on: Annotated[
+        list[str] | None, options.fail_on("no-advice, finding, a kind of finding, or changed:FOLDER")
+    ] = None,
+    as_json: options.Json = False,
 ) -> None:
     """Audit the explainers of one model on one file. Run it again to resume."""
     from tokentilt import api
-    from tokentilt.analysis.recommending import cutting
+    from tokentilt.auditing.gate import gate
+    from tokentilt.cli import verdicts
     from tokentilt.store import layout, ownership
 
     ownership.check(out)
-    texts, labels = read_texts(context, table, text, text_pair, label)
+    gates = {condition: gate(condition, out) for condition in verdicts.conditions(fail_on)}
+    texts, labels = read_texts(context, table, text, text_pair, label, id_column)
     analysis = {"top_k": top_k, "by_word": by_word, "absolute": absolute}
-    with running():
+    with running(for_json=as_json):
         result = api.audit(
             model,
             texts,
@@ -56,12 +63,13 @@ def audit(
             work_folder=out / layout.WORK,
             **model_options(context),
         )
-        result.about |= {"title": f"{model} on {table.name}", "file": table.name}
+        result.about |= {"title": f"{model} on {table.name}", "file": table.name, "model": model}
         has_answers = {"generate", "answer"} & set(result.about["options"])
         command = ["cite", model, "TABLE"] if has_answers else ["explain", model, "TEXT_OR_FILE"]
         apply = shlex.join(["tokentilt", *command, "--like", str(out)])
-        same = [name for name in result.about["options"] if name not in cutting(result)]
+        same = [name for name in ("base_url", "tokenizer") if model_options(context)[name]]
         flags = ", ".join(
             f"--{name.replace('_', '-')}" for name in [*same, *["text", "text_pair"] * bool(text_pair)]
         )
-        finish(result, out, apply + (f"  # and the same {flags}" if flags else ""))
+        summary = saved(result, out, apply + (f"  # and the same {flags}" if flags else ""))
+    verdicts.conclude(result, summary, out / "report.html", gates, verdicts.of_audit if as_json else None)

@@ -25,18 +25,18 @@ def cite(
         Path | None, typer.Option(metavar="FILE", help="Write a page (.html) or the table (.csv, .parquet).")
     ] = None,
     text: options.TextColumn = None,
+    id_column: options.IdColumn = None,
 ) -> None:
     """Show which sources each sentence of an answer rests on. Without --answer, the model writes it."""
     from tokentilt import api
     from tokentilt.report import exporting
     from tokentilt.store import layout, ownership
 
-    flags = context.meta[MODEL]
-    flags["generate"] |= not flags["answer"]
     if out:
         exporting.check(out, "cite")
-    chosen = advised_methods(like, methods, "predicted", flags) if like else methods
-    texts, _ = read_texts(context, table, text, None, None)
+    chosen = advised_methods(like, methods, "predicted", model, context) if like else methods
+    context.meta[MODEL]["generate"] |= not context.meta[MODEL]["answer"]
+    texts, _ = read_texts(context, table, text, None, None, id_column)
     work_folder = out.with_name(f".{out.name}{layout.WORK}") if out else None
     with running(resumes=out is not None):
         citations = api.cite(model, texts, chosen, work_folder=work_folder, **model_options(context))

@@ -38,6 +38,7 @@ def explain(
     label: Annotated[
         str | None, typer.Option(metavar="COL|NAME", help="The text's label, or a table's column.")
     ] = None,
+    id_column: options.IdColumn = None,
     target: options.Target = "predicted",
     by_word: Annotated[
         str | None, typer.Option(metavar="sum|mean|max", help="Pool tokens into words.")
@@ -58,14 +59,14 @@ def explain(
         exporting.check(out)
     chosen = DEFAULT_METHOD if methods is None else methods
     if like:
-        chosen = advised_methods(like, methods, target, context.meta[MODEL])
+        chosen = advised_methods(like, methods, target, model, context)
     settings.check_unit(
         Cutting.parse({key: context.meta[MODEL][key] for key in Cutting.model_fields}).chosen_unit
     )
     texts = TextFile([(source,) if text_pair is None else (source, text_pair)], ["--label"], [])
     labels = None if label is None else [label]
-    if is_file := _names_a_file(source, text):
-        texts, labels = read_texts(context, Path(source), text, text_pair, label)
+    if is_file := _names_a_file(source, text or id_column):
+        texts, labels = read_texts(context, Path(source), text, text_pair, label, id_column)
     work_folder = out.with_name(f".{out.name}{layout.WORK}") if out and is_file else None
     with running(resumes=work_folder is not None, quiet=not is_file):
         keywords = {"labels": labels, "target": target, "work_folder": work_folder, **model_options(context)}
@@ -73,6 +74,7 @@ def explain(
         if by_word:
             records, rows = rows.attrs, words.by_word(rows, by_word)
             rows.attrs = records
+        rows.attrs["tokentilt"]["title"] += f" on {Path(source).name}" * is_file
         if out:
             with ownership.room_in(out.absolute().parent):
                 exporting.write(rows, out)
@@ -84,10 +86,10 @@ def explain(
         tell(f"Wrote {out}")
 
 
-def _names_a_file(source: str, text_column: str | None) -> bool:
+def _names_a_file(source: str, column: str | None) -> bool:
     """A mistyped file name must not be explained as if it were the text."""
     if os.path.exists(source) and not os.path.isdir(source):
         return True
-    if text_column or _FILE_NAME.fullmatch(source):
+    if column or _FILE_NAME.fullmatch(source):
         raise InputError(f"There is no file {source}. Check the path; to explain it as a text, add a space.")
     return False

@@ -34,9 +34,21 @@ def with_flags(*settings: str) -> type[TyperCommand]:
 
 def model_options(context: typer.Context) -> dict[str, Any]:
     """The model's flags, as keywords of the entry points."""
-    classes, prompt = context.meta[MODEL]["classes"], context.meta[MODEL]["prompt"]
-    classes = [name.strip() for name in classes.split(",")] if classes else None
-    return {**context.meta[MODEL], "classes": classes, "prompt": prompt and _prompt(prompt)}
+    return dict(context.meta[MODEL])
+
+
+def given_options(context: typer.Context) -> dict[str, Any]:
+    """Those of them that stand on the command line."""
+    sources = {name: context.get_parameter_source(name) for name in context.meta[MODEL]}
+    return {
+        name: context.meta[MODEL][name]
+        for name, source in sources.items()
+        if source and source.name != "DEFAULT"
+    }
+
+
+def _classes(given: str) -> list[str]:
+    return [name.strip() for name in given.split(",")]
 
 
 def _prompt(given: str) -> str:
@@ -64,14 +76,15 @@ def _flags(settings: str) -> list[Any]:
 
 def _flag(settings: str, name: str, field: Any) -> inspect.Parameter:
     def keep(context: typer.Context, value: Any) -> None:
-        context.meta.setdefault(settings, {})[name] = value
+        read = {"classes": _classes, "prompt": _prompt}.get(name)
+        context.meta.setdefault(settings, {})[name] = (read(value) if value else None) if read else value
 
     kinds, flag = _kinds(field.annotation), name.replace("_", "-")
     kind = next((kind for kind in (bool, int, float) if kind in kinds), str)
     choices = "|".join(choice for choice in kinds if isinstance(choice, str))
     option = typer.Option(
         f"--{flag}/--no-{flag}" if kind is bool and field.default is not False else f"--{flag}",
-        metavar=choices or {"classes": "A,B", "prompt": "TEXT_OR_FILE"}.get(name),
+        metavar=choices or {"classes": "A,B", "prompt": "TEXT_OR_FILE", "foil": "CLASS|runner-up"}.get(name),
         help=field.description + (" \\n is a new line." if name == "prompt" else ""),
         callback=keep,
         expose_value=False,

@@ -1,17 +1,21 @@
-"""--like: taking over what an audit advised."""
+"""--like: taking over what an audit advised, and the options that it was made with."""
 
 from pathlib import Path
 from typing import Any
 
+import typer
+
+from tokentilt.cli.flags import MODEL, given_options
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import say
 
 
-def advised_methods(like: Path, methods: str | None, target: str, flags: dict[str, Any]) -> Any:
-    """Named `methods` stand beside the advised one. `flags` get the audit's unit and windows."""
-    from tokentilt.analysis.recommending import cutting, recommended
+def advised_methods(like: Path, methods: str | None, target: str, model: str, context: typer.Context) -> Any:
+    """Named `methods` stand beside the advised one. The flags in `context` get the audit's options."""
+    from tokentilt.analysis.recommending import recommended
     from tokentilt.methods import resolve
     from tokentilt.report.summary import summaries
+    from tokentilt.run.record import Advised
     from tokentilt.store.results import read_tables
 
     audit = read_tables(like)
@@ -20,13 +24,44 @@ def advised_methods(like: Path, methods: str | None, target: str, flags: dict[st
         reasons = [" ".join(summary.use) for summary in summaries(audit)]
         reason = reasons[0] if len(reasons) == 1 else f"It covers {len(reasons)} datasets or models."
         raise InputError(f"{like} advises no one method. {reason} Name one with --methods.")
+    taken = _options(audit, like, model, given_options(context))
+    context.meta[MODEL] |= taken
+    how = "".join(f" {_as_flag(key, value)}" for key, value in taken.items())
     provisionally = " provisionally" * bool(audit.scorecard["provisional"].any())
-    audited = cutting(audit)
-    if flags["unit"] not in (None, unit := audited.get("unit", "token")):
-        say(f"{like} judged the methods by {unit}, so its advice may not hold by {flags['unit']}.")
-        audited = {}
-    flags |= {key: value for key, value in audited.items() if not flags[key]}
-    how = "".join(f" --{key} {flags[key]}" for key in audited)
     say(f"Using {', '.join(advised)}{how and ' with' + how}, as {like}{provisionally} advises.")
     named = resolve(methods, target) if methods else {}
-    return {**advised, **{name: method for name, method in named.items() if name not in advised}}
+    chosen = {**advised, **{name: method for name, method in named.items() if name not in advised}}
+    return Advised(chosen, str(like), audit.about.get("record"))
+
+
+def _options(audit: Any, like: Path, model: str, given: dict[str, Any]) -> dict[str, Any]:
+    from tokentilt.analysis.recommending import cutting
+    from tokentilt.config.request import with_audited
+
+    audited = audit.about.get("record", {}).get("options", {}) | cutting(audit)
+    judged = {"unit": "token"} | audited
+    for key in judged.keys() & given.keys() - {"support"}:
+        if given[key] != judged[key]:
+            said = _as_flag(key, judged[key])
+            say(f"{like} judged the methods with {said}, so its advice may not hold with yours.")
+    if lost := [key for key in audit.about.get("options", ()) if key not in audited and key not in given]:
+        flags = ", ".join(_as_flag(key, True) for key in lost)
+        say(f"{like} is of an earlier release, and does not hold its {flags}. Give the same yourself.")
+    taken = with_audited(given, audited)
+    if (
+        "revision" in audited
+        and "revision" not in given
+        and model == audit.about.get("model", "").split("@")[0]
+    ):
+        taken["revision"] = audited["revision"]
+    return taken
+
+
+def _as_flag(key: str, value: Any) -> str:
+    from tokentilt.report.templating import shorten
+
+    flag = key.replace("_", "-")
+    if isinstance(value, bool):
+        return f"--{flag}" if value else f"--no-{flag}"
+    spelled = ",".join(value) if isinstance(value, list) else str(value)
+    return f"--{flag} {shorten(spelled, 40)!r}" if len(spelled.split()) > 1 else f"--{flag} {spelled}"

@@ -21,6 +21,9 @@ def _column(help: str) -> Any:
 TextColumn = Annotated[str | None, _column("The text column: a name, or a number from 1.")]
 PairColumn = Annotated[str | None, _column("The column of a pair's second text.")]
 LabelColumn = Annotated[str | None, _column("A label column, to check accuracy and to split by class.")]
+IdColumn = Annotated[
+    str | None, typer.Option("--id", metavar="COL", help="A column of your own ids, for every row and page.")
+]
 Table = Annotated[
     Path, typer.Argument(metavar="TABLE", help="CSV, TSV, JSON, JSON Lines, parquet, xlsx or plain lines.")
 ]
@@ -30,5 +33,14 @@ Model = Annotated[
 Methods = Annotated[str | None, typer.Option(metavar="A,B", help="Names, or module:Class for your own.")]
 Target = Annotated[str, typer.Option(metavar="predicted|gold|CLASS", help="The explained class.")]
 Like = Annotated[
-    Path | None, typer.Option(metavar="AUDIT_DIR", help="Use the method that this audit advised.")
+    Path | None,
+    typer.Option(metavar="AUDIT_DIR", help="Use this audit's advised method, and its options for the model."),
 ]
+Json = Annotated[bool, typer.Option("--json", help="Print the verdict alone, as JSON.")]
+
+
+def fail_on(conditions: str) -> Any:
+    return typer.Option(
+        metavar="CONDITION",
+        help=f"Exit with 3 if this holds, and 4 if the evidence cannot tell: {conditions}.",
+    )

@@ -8,7 +8,6 @@ import typer
 from tokentilt.cli import options
 from tokentilt.cli.flags import model_options
 from tokentilt.cli.running import read_texts, running
-from tokentilt.core.progress import tell
 
 
 def reliance(
@@ -23,19 +22,35 @@ def reliance(
     text: options.TextColumn = None,
     text_pair: options.PairColumn = None,
     label: Annotated[str | None, typer.Option(metavar="COL", help="A label column, for accuracy.")] = None,
-    minutes: Annotated[float, typer.Option(metavar="M", help="The time that the search may take.")] = 4,
+    id_column: options.IdColumn = None,
+    phrases: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A,B|FILE", help="Test these and search for none. 'he|she' is a set to exchange."
+        ),
+    ] = None,
+    minutes: Annotated[
+        float | None, typer.Option(metavar="M", help="The time limit. Default: 4, or none with --phrases.")
+    ] = None,
     candidates: Annotated[int, typer.Option(metavar="N", help="The most phrases to test.")] = 40,
     method: Annotated[
         str | None, typer.Option(metavar="NAME", help="The attribution method that finds phrases.")
     ] = None,
+    fail_on: Annotated[list[str] | None, options.fail_on("a limit such as 'effect>0.05'")] = None,
+    as_json: options.Json = False,
 ) -> None:
     """Find the phrases that a model relies on, and test them. Run it again to resume."""
     from tokentilt import api
+    from tokentilt.cli import verdicts
+    from tokentilt.phrases.gate import gate
+    from tokentilt.phrases.search import USUAL_MINUTES
     from tokentilt.store import layout, ownership
 
     ownership.check(out)
-    texts, labels = read_texts(context, table, text, text_pair, label)
-    with running():
+    scores = model_options(context)["score"]
+    gates = {condition: gate(condition, scores) for condition in verdicts.conditions(fail_on)}
+    texts, labels = read_texts(context, table, text, text_pair, label, id_column)
+    with running(for_json=as_json):
         result = api.reliance(
             model,
             texts,
@@ -43,10 +58,12 @@ def reliance(
             labels=labels,
             method=method,
             candidates=candidates,
-            minutes=minutes,
+            minutes=USUAL_MINUTES if minutes is None else minutes,
+            phrases=phrases,
             work_folder=out / layout.WORK,
             **model_options(context),
         )
         result.about["title"] = f"{model} on {table.name}"
         page = result.save(out)
-    tell(f"\n{result!r}\n\nPage: {page}")
+    summary = f"\n{result!r}\n\nPage: {page}"
+    verdicts.conclude(result, summary, page, gates, verdicts.of_reliance if as_json else None)

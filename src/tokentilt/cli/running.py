@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import logging
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,7 @@ import typer
 
 from tokentilt.cli.flags import TABLE, model_options
 from tokentilt.core.errors import InputError
-from tokentilt.core.progress import log, say, tell
+from tokentilt.core.progress import log, say
 
 if TYPE_CHECKING:
     from tokentilt.readers.texts import TextFile
@@ -20,7 +21,12 @@ if TYPE_CHECKING:
 
 
 def read_texts(
-    context: typer.Context, path: Path, text: str | None, text_pair: str | None, label: str | None
+    context: typer.Context,
+    path: Path,
+    text: str | None,
+    text_pair: str | None,
+    label: str | None,
+    id_column: str | None,
 ) -> tuple[TextFile, list[str] | None]:
     """A table's texts and labels, from these columns."""
     from tokentilt.config.datasets import Format
@@ -34,7 +40,7 @@ def read_texts(
     )
     lists = None if request.has_answers and request.unit != "passage" else request.unit == "passage"
     texts, labels, places = from_table(
-        path, form, text, text_pair, label, notes, lists, request.field_names()
+        path, form, text, text_pair, label, notes, lists, request.field_names(), id_column
     )
     for note in notes:
         say(note)
@@ -42,13 +48,17 @@ def read_texts(
 
 
 @contextmanager
-def running(resumes: bool = True, quiet: bool = False) -> Iterator[None]:
-    """Log progress where there is no terminal for bars, and say so if the work ends before it is done."""
+def running(resumes: bool = True, quiet: bool = False, for_json: bool = False) -> Iterator[None]:
+    """Log progress where there is no terminal for bars, and say so if the work ends before it is done.
+
+    `for_json` keeps what the user's own code prints off the standard output.
+    """
     handler, level = logging.StreamHandler(), log.level
     log.addHandler(handler)
     log.setLevel(logging.WARNING if quiet else logging.INFO)
     try:
-        yield
+        with redirect_stdout(sys.stderr) if for_json else nullcontext():
+            yield
     except KeyboardInterrupt:
         say(f"\nStopped. {'Run the same command again to resume.' if resumes else 'Nothing is kept.'}")
         raise typer.Exit(130) from None
@@ -62,8 +72,9 @@ def running(resumes: bool = True, quiet: bool = False) -> Iterator[None]:
         log.setLevel(level)
 
 
-def finish(result: Result, out: Path, command: str = "") -> None:
+def saved(result: Result, out: Path, command: str = "") -> str:
+    """Save the result, and return what to say of it."""
     from tokentilt.report.summary import as_text
 
     report = result.save(out)
-    tell(f"\n{as_text(result, brief=True, command=command)}\n\nReport: {report}")
+    return f"\n{as_text(result, brief=True, command=command)}\n\nReport: {report}"

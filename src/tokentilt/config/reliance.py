@@ -2,12 +2,18 @@
 
 from typing import Annotated
 
-from pydantic import Field, PositiveInt
+from pydantic import Discriminator, Field, PositiveInt, Tag
 
+from tokentilt.config.fields import LocalFile
 from tokentilt.core.settings import Settings
 
 # The first that a task can serve finds the phrases. On logits, a word shows even in a saturated text.
 FINDERS = {"quick_int_grad": {}, "occlusion": {"output": "logit"}}
+
+Phrases = Annotated[
+    Annotated[LocalFile, Tag("<path>")] | Annotated[list[str | list[str]], Tag("<list>")],
+    Discriminator(lambda value: "<list>" if isinstance(value, list) else "<path>"),
+]
 
 
 class Reliance(Settings):
@@ -21,3 +27,5 @@ class Reliance(Settings):
     """The most texts into which a phrase is inserted. It is removed from half as many, at most."""
     method: str | None = None
     """Finds them: a built-in method, or one of `methods`. Default: `quick_int_grad`, or else `occlusion`."""
+    phrases: Phrases | None = None
+    """Test exactly these, with no search: a file, or a list of phrases and of sets to exchange."""

@@ -19,6 +19,8 @@ from tokentilt.core.units import Unit
 
 Precision = Literal["float32", "tf32", "bfloat16"]
 
+KINDS_OF_TARGET, RUNNER_UP = ("predicted", "gold"), "runner-up"  # these name no one class
+
 _FOR_CLASSES = ("classes", "hypothesis", "multi_label", "score", "fixed")
 _EXCLUSIVE = {
     "prompt": ("hypothesis", "fixed"),
@@ -145,12 +147,14 @@ class ModelOptions(Question, LengthLimit):
 
 
 class Cutting(Settings):
-    """What a text is explained by."""
+    """What a text is explained by, and against which class."""
 
     unit: Unit | None = None
     """What gets a score. Default: `token`, or `sentence` with `windows`. `passage` is for lists."""
     windows: Literal["mean", "max"] | None = None
     """Read long texts in windows of whole units, and take the mean or the largest of their outputs."""
+    foil: Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)] | None = None
+    """Explain the log-odds of the target against this class, or against the `runner-up`."""
 
     @model_validator(mode="after")
     def _windows_of_units(self) -> Self:
@@ -213,10 +217,23 @@ class ModelRequest(Serving, Cutting, ModelOptions):
         options = {key: value for key, value in self if is_served(model) or key not in Serving.model_fields}
         return self.parse(options | {"model": model, "revision": None})
 
-    def scoring_options(self) -> list[str]:
+    def scoring_options(self) -> dict[str, Any]:
         """The options that were given and that `explain` needs too, to give the same scores."""
         others = {"model", "tokenizer", "seed", "device", "batch_tokens", "allow_pickle", "trust_remote_code"}
-        return list(self.model_dump(exclude={*others, *PACING}, exclude_defaults=True))
+        return self.model_dump(exclude={*others, *PACING}, exclude_defaults=True)
+
+
+def with_audited(given: dict[str, Any], audited: dict[str, Any]) -> dict[str, Any]:
+    """The options of an audit that go with the `given` ones, which stand.
+
+    Texts go only to an address that the user gives. A revision is of one model, and `support` of one file.
+    """
+    clashing = {"base_url", "revision", "support", *given}
+    for key, others in _EXCLUSIVE.items():
+        clashing |= set(others) if given.get(key) else {key} if any(map(given.get, others)) else set()
+    if given.get("unit") not in (None, audited.get("unit")):
+        clashing.add("windows")
+    return {key: value for key, value in audited.items() if key not in clashing}
 
 
 class CitingRequest(ModelRequest):

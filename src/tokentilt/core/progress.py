@@ -62,7 +62,8 @@ def waiting(source: str) -> Iterator[Callable[[], None]]:
 def bar(task: str, done: int, total: int, share: float, gained: float, elapsed: float) -> str:
     """`share` of the work is done, and `gained` of it in the last `elapsed` seconds."""
     filled = int(share * _WIDTH)
-    line = f"{spelled_out(task)}: [{'#' * filled}{'.' * (_WIDTH - filled)}] {int(share * 100):3d}%  {done}/{total}"
+    task = spelled_out(task)
+    line = f"{task}: [{'#' * filled}{'.' * (_WIDTH - filled)}] {int(share * 100):3d}%  {done}/{total}"
     if done == total:
         return f"{line}, in {duration(elapsed)}"
     if gained < 0.02 and (gained <= 0 or elapsed < 120):  # so far it is mostly the time of starting

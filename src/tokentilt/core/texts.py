@@ -50,7 +50,7 @@ class Text:
 
     # The name and the value of each field that is read: a prompt's other slots, or a given answer.
     fields: tuple[tuple[str, str], ...] = field(default=(), repr=False)
-    id: str | None = field(default=None, repr=False)  # the user's own
+    id: str | None = field(default=None, repr=False)  # the user's own. No key depends on it
     answer_ids: tuple[int, ...] | None = field(default=None, repr=False)  # once the model has written one
 
     def with_segments(self, segments: Iterable[str]) -> "Text":
@@ -59,7 +59,7 @@ class Text:
 
     def __str__(self) -> str:
         """The keys of stored work digest this, so it must stay as it is for a text without these parts."""
-        return repr(self) + "".join(str(part) for part in (self.passages, self.fields, self.id) if part)
+        return repr(self) + "".join(str(part) for part in (self.passages, self.fields) if part)
 
 
 def word_spans(text: str, tokens: Iterable[Sequence[int]]) -> list[tuple[int, int]]:

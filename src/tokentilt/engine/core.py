@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -16,7 +17,8 @@ from tokentilt.core.units import Unit
 from tokentilt.engine.masks import MOST_CELLS, Masked, in_groups
 from tokentilt.engine.memory import Answer, Memory, key_of
 from tokentilt.models.tokens import Block, Tokens
-from tokentilt.tasks.base import DELETED, Task
+from tokentilt.models.units import Units
+from tokentilt.tasks.base import DELETED, Head, Need, Task, log_odds
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -34,6 +36,7 @@ _MOST_TOKENS = 1_000_000  # of the texts whose encoding is kept, which takes abo
 
 class Engine:
     unit: Unit = "token"
+    foil: str | None = None  # as the user names it. It changes no answer of the model
 
     def __init__(self, task: Task, batch_tokens: int | None = None) -> None:
         self.task = task
@@ -50,7 +53,13 @@ class Engine:
 
     def for_task(self, task: Task) -> Engine:
         """The same kind of engine for another task, with an empty memory."""
-        return Engine(task, self.batch_tokens)
+        return Engine(task, self.batch_tokens).against(self.foil)
+
+    def against(self, foil: str | None) -> Engine:
+        """The same engine and memory, whose texts are to be explained against this foil."""
+        engine = copy(self)
+        engine.foil = foil
+        return engine
 
     def settings(self) -> dict[str, Any]:
         """Every choice beneath the methods that moves a score."""
@@ -141,12 +150,34 @@ class Engine:
     def masked(
         self, text: Tokens, keep: np.ndarray, filler: str | None = None, output: str = "probability"
     ) -> np.ndarray:
-        """The explained class's output for each row of `keep` [rows, tokens].
+        """The explained output for each row of `keep` [rows, tokens].
 
         Where `keep` is false the token is replaced by the filler. Boundary tokens always stay.
         """
         rows = self.mask(text, np.asarray(keep, dtype=bool).reshape(-1, len(text)), filler)
-        return self.outputs(self.logits([rows])[0], output)[:, text.target]
+        return self.explained(text, self.logits([rows])[0], output)
+
+    def embeddings(self, text: Tokens) -> np.ndarray:
+        """The word embeddings [tokens, dimensions]."""
+        self._require("gradients", text)
+        return self.map_batches([text], lambda _, batch: self.neural.embed(batch))[0]
+
+    def gradients(self, text: Tokens, at: np.ndarray | None = None, output: str = "logit") -> np.ndarray:
+        """Of the explained output, at the text's embeddings or at others [..., tokens, dimensions]."""
+        from tokentilt.engine.gradients import gradients_at
+
+        self._require("gradients", text)
+        return self.within_memory(lambda: gradients_at(self, text, at, output))
+
+    def attention_maps(self, text: Tokens) -> np.ndarray:
+        """[layers, queries, tokens], averaged over heads."""
+        self._require("attention", text)
+        return self.attention([text])[0]
+
+    def _require(self, need: Need, text: Tokens) -> None:
+        reason = self.task.lacks(need) or (isinstance(text, Units) and "these units are no tokens")
+        if reason:
+            raise InputError(f'A method asked for {need}, but {reason}. Set `needs = "{need}"` in its class.')
 
     def mask(self, text: Tokens, keep: np.ndarray, filler: str | None, mask_special: bool = False) -> Masked:
         return Masked(text, keep, self.filler(filler), mask_special)
@@ -157,6 +188,17 @@ class Engine:
 
     def outputs(self, logits: np.ndarray, output: str = "probability") -> np.ndarray:
         return self.task.outputs(logits, output)
+
+    @property
+    def head(self) -> Head:
+        """How this engine's logits become probabilities."""
+        return self.task.head
+
+    def explained(self, text: Tokens, logits: np.ndarray, output: str = "probability") -> np.ndarray:
+        """What is explained of this text, from logits [..., classes]. With a foil, always the log-odds."""
+        if text.foil is None:
+            return self.outputs(logits, output)[..., text.target]
+        return log_odds(logits[..., text.target], logits[..., text.foil], self.head)
 
     def predict(self, texts: Sequence[Tokens]) -> np.ndarray:
         return self.answers((text.ids[None], text.type_ids) for text in texts)

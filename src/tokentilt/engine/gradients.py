@@ -3,16 +3,27 @@
 from collections.abc import Callable, Sequence
 from itertools import cycle
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tokentilt.engine.core import Engine
+from tokentilt.core.errors import InputError
 from tokentilt.models.batches import Batch, to_device
 from tokentilt.models.tokens import Tokens
 from tokentilt.tasks import abilities
+from tokentilt.tasks.base import log_odds
+from tokentilt.tasks.neural import NeuralTask
+
+
+class Engine(Protocol):
+    """What is needed here of the engine, which itself offers gradients to plug-ins."""
+
+    @property
+    def neural(self) -> NeuralTask: ...
+
+    def rows_that_fit(self, length: int) -> int: ...
 
 
 class Differentiable(nn.Module):
@@ -30,9 +41,12 @@ class Differentiable(nn.Module):
         super().__init__()
         self.engine, self.texts, self.batch, self.output, self.layer = engine, texts, batch, output, layer
         self.module = module
-        self.sigmoid = nn.Sigmoid()
+        # As modules, each called once in a pass, so that DeepLIFT applies its rule to them.
+        self.sigmoid, self.softplus = nn.Sigmoid(), nn.ModuleList([nn.Softplus(), nn.Softplus()])
         self.rows = torch.arange(len(texts), device=batch.ids.device)
         self.targets = to_device(np.array([text.target for text in texts]), batch.ids.device)
+        foils = [text.foil for text in texts if text.foil is not None]
+        self.foils = to_device(np.array(foils), batch.ids.device) if foils else None
         self.fixed = self._flags([text.fixed for text in texts], padding=False)
         self._any_fixed = any(text.fixed.any() for text in texts)
         self.inputs = engine.neural.embed(batch, layer)
@@ -48,9 +62,13 @@ class Differentiable(nn.Module):
         if self._any_fixed:  # no noise or baseline moves them, and they get no score
             embedded = torch.where(self.fixed[rows, :, None], self.inputs[rows], embedded)
         logits = task.logits(embedded, self.batch.take(rows), self.layer, self.module)
+        if self.foils is not None:
+            own, rival = logits.gather(1, target), logits.gather(1, self.foils[rows, None])
+            softplus = iter(self.softplus)
+            return log_odds(own, rival, task.head, lambda logit: -next(softplus)(-logit))[:, 0]
 
-        def expit(log_odds: Tensor) -> Tensor:
-            return self.sigmoid(log_odds.double())  # float64 keeps the slope of a confident model
+        def expit(logit: Tensor) -> Tensor:
+            return self.sigmoid(logit.double())  # float64 keeps the slope of a confident model
 
         def softmax(logits: Tensor, axis: int) -> Tensor:
             # The target's, written as a sigmoid: DeepLIFT has an exact rule for that, and captum's rule
@@ -98,6 +116,24 @@ class Differentiable(nn.Module):
             embedded = embedded.detach().requires_grad_()
             parts.append(torch.autograd.grad(forward_fn(embedded, owners).sum(), embedded)[0])
         return (torch.cat(parts),)
+
+
+def gradients_at(engine: Engine, text: Tokens, at: np.ndarray | None, output: str) -> np.ndarray:
+    """For a plug-in: in the shape of `at`, which is the text's own embeddings unless it is given."""
+    module, batch = with_precise_norm(engine), engine.neural.batch([text])
+    function = Differentiable(engine, [text], batch, output, "word", module)
+    own = function.inputs[0] if module is None else function.inputs[0].double()
+    points = own if at is None else torch.tensor(np.array(at)).to(own)
+    if points.shape[-2:] != own.shape:
+        raise InputError(
+            f"A method asked for gradients at the shape {tuple(points.shape)}. End it in {tuple(own.shape)}, "
+            "as `engine.embeddings(text)` does."
+        )
+    flat = points.reshape(-1, *own.shape)
+    (found,) = function.gradients(
+        function, (flat,), additional_forward_args=[function.rows.repeat(len(flat))]
+    )
+    return found.reshape(points.shape).cpu().double().numpy()
 
 
 def with_precise_norm(engine: Engine) -> nn.Module | None:

@@ -14,7 +14,7 @@ from tokentilt.engine.core import Engine
 from tokentilt.engine.masks import Masked, in_groups
 from tokentilt.models.tokens import Block, Tokens
 from tokentilt.models.units import Spans, Units, Window, as_units
-from tokentilt.tasks.base import DELETED, Task
+from tokentilt.tasks.base import DELETED, Head, Task
 
 Windows = Literal["mean", "max"]
 
@@ -31,7 +31,18 @@ class UnitEngine(Engine):
         self.unit, self.windows = unit, windows
 
     def for_task(self, task: Task) -> Engine:
-        return UnitEngine(task, self.batch_tokens, self.unit, self.windows)
+        return UnitEngine(task, self.batch_tokens, self.unit, self.windows).against(self.foil)
+
+    def by_token(self) -> Engine:
+        """An engine for the model's own inputs, which shares all that this one has computed."""
+        engine = Engine(self.task, self.batch_tokens)
+        engine.memory, engine._draw, engine._shared, engine._spared = (
+            self.memory,
+            self._draw,
+            self._shared,
+            self._spared,
+        )
+        return engine
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"unit": self.unit} | ({"windows": self.windows} if self.windows else {})
@@ -90,8 +101,12 @@ class UnitEngine(Engine):
             else:
                 yield from Masked(window.tokens, window.token_masks(row[None]), filler).blocks()
 
-    def outputs(self, logits: np.ndarray, output: str = "probability") -> np.ndarray:
+    @property
+    def head(self) -> Head:
         """Over windows, each class's logit is its log-odds, since the largest outputs do not add up to 1."""
+        return "sigmoid" if self.windows and self.task.head == "softmax" else self.task.head
+
+    def outputs(self, logits: np.ndarray, output: str = "probability") -> np.ndarray:
         if not self.windows or self.task.head == "identity":
             return super().outputs(logits, output)
         return expit(logits) if output == "probability" else logits
@@ -118,8 +133,10 @@ class UnitEngine(Engine):
         inputs = self.inputs_of(text)
         if self.windows != "max":
             return np.full(len(inputs), 1 / len(inputs))
-        outputs = self._comparable(super().predict(inputs))[:, text.target]
-        return (outputs == outputs.max()) / max(1, (outputs == outputs.max()).sum())
+        classes = [text.target] if text.foil is None else [text.target, text.foil]
+        outputs = self._comparable(super().predict(inputs))[:, classes]
+        decides = outputs == outputs.max(0)
+        return (decides / decides.sum(0).clip(1)).mean(1)
 
 
 class _Plan:
@@ -147,5 +164,5 @@ def by_unit(engine: Engine, unit: Unit, windows: Windows | None) -> Engine:
     if windows and engine.task.has_answers:
         raise InputError("An answer is written from one input, so it cannot have `windows`. Remove that.")
     larger = UnitEngine(engine.task, engine.batch_tokens, unit, windows)
-    larger.memory = engine.memory
+    larger.memory, larger.foil = engine.memory, engine.foil
     return larger

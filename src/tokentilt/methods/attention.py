@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import PositiveInt
 
 from tokentilt.engine.core import Engine
-from tokentilt.methods.pooling import OfTokens
+from tokentilt.methods.base import OfTokens
 from tokentilt.models.tokens import Tokens
 from tokentilt.tasks.base import Need
 

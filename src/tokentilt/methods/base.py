@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self, get_args
@@ -17,6 +16,7 @@ from tokentilt.core.importing import import_named
 from tokentilt.core.settings import Settings
 from tokentilt.core.units import LARGE
 from tokentilt.engine.core import Engine
+from tokentilt.methods.scores import Pooling, Scores, as_scores, pooled
 from tokentilt.models.tokens import Tokens
 from tokentilt.tasks.base import Need
 
@@ -27,23 +27,6 @@ Layer = Literal["word", "block"]
 METHODS: dict[str, type[Method]] = {}  # the built-in methods by name, as listed in methods/__init__.py
 _MOST_MASKED = 2e8  # masks times tokens, for one text
 _SCOPE = {"instances", "datasets", "models"}  # keys that say where a method runs, and move no score
-
-
-@dataclass(frozen=True)
-class Scores:
-    """One text's scores, and what the checks need to judge them."""
-
-    values: np.ndarray
-    magnitude: np.ndarray | float = np.nan  # the size of the terms that were added up to give a score
-    output_change: float = np.nan  # what the scores should add up to, if the method promises that
-
-
-def as_scores(result: Any) -> Scores:
-    """From what a method returns for one text. An array [tokens, dimensions] is summed for each token."""
-    if isinstance(result, Scores):
-        return result
-    values = np.asarray(result.detach().cpu() if hasattr(result, "detach") else result, dtype=float)
-    return Scores(values.sum(1), np.abs(values).sum(1)) if values.ndim == 2 else Scores(values)
 
 
 class Method(Settings):
@@ -80,6 +63,13 @@ class Method(Settings):
         self, engine: Engine, texts: Sequence[Tokens], rngs: Sequence[np.random.Generator]
     ) -> Sequence[Any]:
         """Override this in place of `explain` to put several texts in one batch."""
+        if self.needs in ("gradients", "attention"):  # those are of tokens, whatever the unit
+            return pooled(self._explain_each, "sum", engine, texts, rngs)
+        return self._explain_each(engine, texts, rngs)
+
+    def _explain_each(
+        self, engine: Engine, texts: Sequence[Tokens], rngs: Sequence[np.random.Generator]
+    ) -> Sequence[Any]:
         return [self.explain(engine, text, rng) for text, rng in zip(texts, rngs, strict=True)]
 
     def token_scores(self, engine: Engine, text: Tokens, rng: np.random.Generator) -> np.ndarray | None:
@@ -218,6 +208,23 @@ def _described(value: Any, defaults: bool) -> Any:
     return _with_each_method(value, described)
 
 
+class OfTokens(Method):
+    """A method that scores the tokens of each of the model's inputs, whatever the unit."""
+
+    pooling: Pooling = "sum"
+    """How a unit's tokens make its score. `sum` keeps completeness, and can favour long units."""
+
+    def explain_tokens(
+        self, engine: Engine, texts: Sequence[Tokens], rngs: Sequence[np.random.Generator]
+    ) -> Sequence[Any]:
+        raise NotImplementedError
+
+    def explain_many(
+        self, engine: Engine, texts: Sequence[Tokens], rngs: Sequence[np.random.Generator]
+    ) -> Sequence[Any]:
+        return pooled(self.explain_tokens, self.pooling, engine, texts, rngs)
+
+
 class Perturbation(Method):
     """A method that hides tokens and watches the output."""
 
@@ -246,7 +253,7 @@ class Perturbation(Method):
     ) -> Scores:
         """Scores that are differences between outputs, whose rounding starts in the text's `logits`."""
         magnitude = float(np.abs(logits).max())
-        if self.output == "probability" and engine.task.head != "identity":
+        if self.output == "probability" and engine.task.head != "identity" and text.foil is None:
             probability = engine.outputs(logits)[text.target]
             magnitude *= probability * (1 - probability)
         return Scores(values, magnitude, change)

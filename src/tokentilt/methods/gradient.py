@@ -10,8 +10,8 @@ import numpy as np
 from numpy.lib.recfunctions import unstructured_to_structured
 from pydantic import NonNegativeFloat, PositiveInt
 
-from tokentilt.methods.base import Layer, Output, Scores
-from tokentilt.methods.pooling import OfTokens
+from tokentilt.methods.base import Layer, OfTokens, Output
+from tokentilt.methods.scores import Scores
 from tokentilt.tasks.base import Need
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ class Gradient(OfTokens):
         else:
             # By content: a wrapper may ask about several variants of one text.
             inputs = tuple(
-                (text.ids.tobytes(), text.type_ids.tobytes(), text.special.tobytes(), text.target)
+                (text.ids.tobytes(), text.type_ids.tobytes(), text.special.tobytes(), text.target, text.foil)
                 for text in texts
             )
             key = (type(self).attribute, work, inputs)  # a subclass may compute something else

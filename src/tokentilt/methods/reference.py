@@ -12,7 +12,8 @@ import numpy as np
 from tokentilt.core.units import FEW
 from tokentilt.engine.core import Engine
 from tokentilt.engine.coroutines import Ask
-from tokentilt.methods.base import Method, Output, Scores
+from tokentilt.methods.base import Method, Output
+from tokentilt.methods.scores import Scores
 from tokentilt.methods.shapley import ExactShap, QuickShap, Shap
 from tokentilt.models.tokens import Tokens
 

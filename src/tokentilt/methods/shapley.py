@@ -12,7 +12,8 @@ from tokentilt.core.units import FEW
 from tokentilt.engine.core import Engine
 from tokentilt.engine.coroutines import Ask, interleave
 from tokentilt.engine.masks import all_subsets, in_groups
-from tokentilt.methods.base import Output, Perturbation, Scores
+from tokentilt.methods.base import Output, Perturbation
+from tokentilt.methods.scores import Scores
 from tokentilt.models.tokens import Tokens
 
 _TREE_PASSES = 4  # the tree's time grows as a pass's does, and is about that of a few on a small model
@@ -52,17 +53,23 @@ class PartitionShap(Shap):
     def values(self, engine: Engine, text: Tokens, ask: Ask) -> Scores:
         from tokentilt.methods.partition import owen_values
 
+        def outputs(logits: np.ndarray) -> np.ndarray:
+            """shap spends its budget where any class's output moves, so it gets them all."""
+            if text.foil is None:
+                return engine.outputs(logits, self.output)
+            return engine.explained(text, logits)[:, None]
+
         def game(kept_players: np.ndarray) -> np.ndarray:
             keep = np.ones((len(kept_players), len(text)), dtype=bool)
             keep[:, ~text.fixed] = kept_players
-            return engine.outputs(ask(engine.mask(text, keep, self.filler)), self.output)
+            return outputs(ask(engine.mask(text, keep, self.filler)))
 
         ends = ask(engine.mask(text, np.array([[False], [True]]).repeat(len(text), 1), self.filler))
-        empty, full = engine.outputs(ends, self.output)
+        (empty, full), column = outputs(ends), text.target if text.foil is None else 0
         values = np.zeros(len(text))
         players = text.take(~text.fixed)  # a prompt would take a share of the budget, and of the credit
-        values[~text.fixed] = owen_values(players, game, empty, full, self.evaluations)[:, text.target]
-        return self.scores(engine, text, values, ends[1], (full - empty)[text.target])
+        values[~text.fixed] = owen_values(players, game, empty, full, self.evaluations)[:, column]
+        return self.scores(engine, text, values, ends[1], (full - empty)[column])
 
     def passes(self, tokens: int) -> float:
         return min(self.evaluations, 0.7 * tokens**2) + _TREE_PASSES
@@ -87,7 +94,7 @@ class KernelShap(Shap):
             return ask(engine.mask(text, keep, self.filler))
 
         def game(kept_players: np.ndarray) -> np.ndarray:
-            return engine.outputs(logits(kept_players), self.output)[:, text.target]
+            return engine.explained(text, logits(kept_players), self.output)
 
         ends = np.array([[0.0], [1.0]]).repeat(players.sum(), 1)  # nothing kept, and all
         empty, full = game(ends)
@@ -140,7 +147,7 @@ class ExactShap(Shap):
     def values(self, engine: Engine, text: Tokens, ask: Ask) -> Scores:
         keep, count = all_subsets(text), int((~text.special).sum())
         logits = ask(engine.mask(text, keep, self.filler))
-        outputs = engine.outputs(logits, self.output)[:, text.target]
+        outputs = engine.explained(text, logits, self.output)
         others, values = keep[:, ~text.special].sum(1) - 1, np.zeros(len(text))
         for place in np.flatnonzero(~text.special):
             with_it = keep[:, place]  # the subsets without it come in the same order

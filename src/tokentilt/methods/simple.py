@@ -8,7 +8,8 @@ import numpy as np
 from tokentilt.core.texts import WORD
 from tokentilt.engine.core import Engine
 from tokentilt.engine.masks import all_but_one
-from tokentilt.methods.base import Method, Perturbation, Scores
+from tokentilt.methods.base import Method, Perturbation
+from tokentilt.methods.scores import Scores
 from tokentilt.models.tokens import Tokens
 from tokentilt.tasks.base import Need
 
@@ -30,7 +31,7 @@ class Occlusion(Perturbation):
         ]
         scores = []
         for text, logits in zip(texts, engine.logits(requests), strict=True):
-            outputs = engine.outputs(logits, self.output)[:, text.target]
+            outputs = engine.explained(text, logits, self.output)
             scores.append(self.scores(engine, text, outputs[-1] - outputs[:-1], logits[-1]))
         return scores
 

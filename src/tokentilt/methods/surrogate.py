@@ -8,7 +8,8 @@ from pydantic import Field, PositiveFloat
 
 from tokentilt.engine.core import Engine
 from tokentilt.engine.masks import all_subsets
-from tokentilt.methods.base import Layer, Output, Perturbation, Scores
+from tokentilt.methods.base import Layer, Output, Perturbation
+from tokentilt.methods.scores import Scores
 from tokentilt.models.tokens import Tokens
 from tokentilt.models.units import Units
 from tokentilt.tasks.base import DELETED, Need
@@ -79,12 +80,10 @@ class Lime(Perturbation):
                 distances = 100 * (1 - np.sqrt(data.mean(1))) / 25
             else:
                 distances = self._embedding_distances(engine, text, keep)
-            outputs = engine.outputs(logits, self.output)
+            outputs = engine.explained(text, logits, self.output)[:, None]
             _, weights, *_ = LimeBase(
                 lambda d: np.exp(-(d**2) / 2), random_state=0
-            ).explain_instance_with_data(
-                data, outputs, distances, text.target, data.shape[1], feature_selection="none"
-            )
+            ).explain_instance_with_data(data, outputs, distances, 0, data.shape[1], feature_selection="none")
             values[features] = [weight for _, weight in sorted(weights)]
         return self.scores(engine, text, values, logits[0])
 
@@ -149,7 +148,7 @@ class Lasso(Perturbation):
     def _fit(self, engine: Engine, text: Tokens, keep: np.ndarray, logits: np.ndarray) -> Scores:
         from sklearn import linear_model, preprocessing
 
-        outputs = engine.outputs(logits, self.output)[:, text.target]
+        outputs = engine.explained(text, logits, self.output)
         values = np.where(text.special, 0, np.nan)
         if np.isfinite(outputs).all():
             scaler, spread = preprocessing.StandardScaler(), outputs.std() or 1

@@ -28,6 +28,7 @@ class Tokens:
     unread: int = 0  # how many tokens were cut off at the model's limit
     predicted: int = 0
     target: int = 0  # the class to explain
+    foil: int | None = None  # where given, the log-odds of the target against this class are explained
     logits: np.ndarray = field(default_factory=lambda: np.empty(0))  # one for each class, once classified
 
     def __len__(self) -> int:

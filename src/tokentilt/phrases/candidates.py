@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from tokentilt.phrases import marks
-from tokentilt.phrases.passages import Key, Passage
+from tokentilt.phrases.passages import Holders, Key, Passage
 
 FEWEST_TEXTS = 3  # held-out texts that must have a phrase; a rarer one does not matter overall
 _FEWEST_SIGHTINGS = 2  # explained texts that must have a phrase of several words
@@ -29,7 +29,9 @@ class Candidate:
     spelling: str
     segment: int  # where it usually stands, in a pair
     mark: str
-    holders: list[Passage]  # the held-out texts that have it
+    holders: Holders  # among the held-out texts
+    is_named: bool = False  # then its class is chosen after the test, and it may speak against that
+    in_place_of: str = ""  # the member of its set that it is compared with
 
 
 @dataclass(frozen=True)
@@ -65,10 +67,10 @@ def strongest(
 ) -> list[Candidate]:
     """The strongest phrases, taken in turn for each class of each model."""
     strengths = [_strengths(explained, classes) for explained in models]
-    holders: dict[Key, list[Passage]] = {key: [] for own in strengths for _, key in own}
+    holders: dict[Key, Holders] = {key: {} for own in strengths for _, key in own}
     for passage in held_out:
         for key in holders.keys() & passage.phrases.keys():
-            holders[key].append(passage)
+            holders[key][passage] = passage.phrases[key]
     turns = []
     for own in strengths:
         taken: Counter[int] = Counter()
@@ -100,8 +102,8 @@ def _strengths(explained: Iterable[Explained], classes: int) -> dict[tuple[int, 
     }
 
 
-def _candidate(key: Key, target: int, holders: list[Passage]) -> Candidate:
-    places = [(passage, run) for passage in holders for run in passage.phrases[key]]
+def _candidate(key: Key, target: int, holders: Holders) -> Candidate:
+    places = [(passage, run) for passage, runs in holders.items() for run in runs]
     within = [(passage, run) for passage, run in places if not passage.opens_a_sentence(run)]
     spelling = Counter(passage.spelling(run) for passage, run in within or places).most_common(1)[0][0]
     segment = Counter(passage.span(run)[0] for passage, run in places).most_common(1)[0][0]

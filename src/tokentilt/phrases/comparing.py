@@ -6,6 +6,7 @@ from itertools import zip_longest
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.stats import binomtest
 
 from tokentilt.analysis.examples import surfaces
@@ -13,7 +14,8 @@ from tokentilt.core.texts import Text
 from tokentilt.datasets.splits import grouped
 from tokentilt.methods import algorithm
 from tokentilt.phrases.models import ComparedModel
-from tokentilt.report.shown import Explanation, ShownText, pieces, tells_sign
+from tokentilt.report.shown import Explanation, ShownText, pieces, tells_sign, title_of
+from tokentilt.report.templating import percent
 
 SHOWN = 6  # flipped predictions that are highlighted
 
@@ -47,6 +49,7 @@ def flip_rows(texts: Sequence[Text], outputs: list[np.ndarray], classes: Sequenc
     rows = [
         {
             "instance": text.instance,
+            "id": text.id,
             "text": " | ".join(text.segments),
             "label": "" if text.label is None else classes[text.label],
             "predicted": classes[first.argmax()],
@@ -71,7 +74,7 @@ def highlights(
 ) -> list[ShownText]:
     """Both models explain the first one's prediction, so that a colour means the same in both lines."""
     by_instance, shown = {text.instance: text for text in texts}, _to_show(flips)
-    lines: dict[int, list[Explanation]] = {row["instance"]: [] for row in shown}
+    scored = []
     for one in models if shown else ():
         aimed = [
             replace(by_instance[row["instance"]], label=one.own_output(classes.index(row["predicted"])))
@@ -79,18 +82,23 @@ def highlights(
         ]
         runner = one.runner(aimed, target="gold")
         runner.extend({one.method_name: len(aimed)}, lambda *_: None)
-        rows = one.rows(runner, len(aimed))
+        scored.append(one.rows(runner, len(aimed)))
+    return [_card(flip, models, scored, classes) for flip in shown]
+
+
+def _card(
+    flip: Row, models: Sequence[ComparedModel], scored: list[pd.DataFrame], classes: list[str]
+) -> ShownText:
+    """The two lines share a scale, unless the models need different methods."""
+    of_text = [rows[rows["instance"] == flip["instance"]] for rows in scored]
+    is_shared = len({one.method_name for one in models}) == 1
+    scale = max(rows["score"].abs().max() for rows in of_text) if is_shared else np.nan
+    lines = []
+    for one, rows, own, suffix in zip(models, scored, of_text, ("", "_against"), strict=True):
         signed = tells_sign(algorithm(one.method), one.method.options(), rows["score"])
-        for instance, own in rows.groupby("instance"):
-            target, probability = classes[own["target"].iloc[0]], own["probability"].iloc[0]
-            coloured = pieces(surfaces(own), own["score"])
-            lines[instance].append(Explanation(one.name, "", signed, target, probability, coloured))
-    return [
-        ShownText(
-            f"Text {row['instance']}: {row['predicted']} against {row['predicted_against']}",
-            "",
-            row["label"],
-            lines[row["instance"]],
-        )
-        for row in shown
-    ]
+        target, probability = classes[own["target"].iloc[0]], own["probability"].iloc[0]
+        remark = f"predicted {flip['predicted' + suffix]} ({percent(flip['probability' + suffix])})"
+        coloured = pieces(surfaces(own), own["score"], scale)
+        lines.append(Explanation(one.name, "", signed, target, probability, coloured, remark=remark))
+    title = f"{title_of(flip['instance'], flip['id'])} · both lines explain {lines[0].target}"
+    return ShownText(title, "", flip["label"], lines)

@@ -1,7 +1,7 @@
 """From the outputs of the trials to effects, their intervals and q-values. Pure functions of arrays."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,14 @@ from scipy import stats
 
 from tokentilt.analysis.resampling import LEVEL, mean_interval
 from tokentilt.phrases.candidates import Candidate
+from tokentilt.phrases.passages import Passage
 from tokentilt.phrases.trials import Trial
 
 FEWEST_TRIALS = 10
 SMALLEST = 0.005  # of a probability. No real model ignores a word exactly, so a smaller effect counts as none
 _SMALLEST_SCORE = 0.01  # of the scores' standard deviation
 _RESAMPLES = 1000
+GATE_LEVEL = 0.02  # the chance that any interval of a model's `effects` misses
 
 Row = dict[str, Any]
 
@@ -29,6 +31,23 @@ class Outcome:
     edited: np.ndarray
     control: np.ndarray
     scores: bool  # and no probabilities
+
+    @property
+    def classes(self) -> int:
+        return int(self.original.shape[1])
+
+    @property
+    def is_mirrored(self) -> bool:
+        """Whether there are two classes, and one gains what the other loses."""
+        return self.classes == 2 and bool(np.ptp([self.original.sum(1), self.edited.sum(1)]) < 0.02)
+
+    def for_class(self, target: int) -> "Outcome":
+        return replace(self, candidate=replace(self.candidate, target=target))
+
+    @property
+    def direction(self) -> int:
+        """In which it is tested."""
+        return -1 if self.candidate.is_named and self.effects.mean() < 0 else 1
 
     def _beyond(self, other: np.ndarray) -> np.ndarray:
         signs = np.array([trial.sign for trial in self.trials])
@@ -58,6 +77,17 @@ class Outcome:
         return ((after > 0.5) != (self.original > 0.5))[:, self.candidate.target]
 
 
+def joined(parts: Sequence[Outcome], tested: set[Passage]) -> Outcome:
+    """One phrase's outcomes in several rounds, which reached the `tested` texts."""
+    first = parts[0]
+    holders = {passage: runs for passage, runs in first.candidate.holders.items() if passage in tested}
+    original, edited, control = (
+        np.concatenate([getattr(one, name) for one in parts]) for name in ("original", "edited", "control")
+    )
+    trials = [trial for one in parts for trial in one.trials]
+    return Outcome(replace(first.candidate, holders=holders), trials, original, edited, control, first.scores)
+
+
 def exclusive(probabilities: np.ndarray) -> bool:
     return bool(np.allclose(probabilities.sum(1), 1, atol=0.02))
 
@@ -84,7 +114,17 @@ def _estimate(values: np.ndarray, name: str) -> Row:
 
 
 def _named(candidate: Candidate, classes: Sequence[str]) -> Row:
-    return {"class_name": classes[candidate.target], "phrase": candidate.spelling, "mark": candidate.mark}
+    phrase = {"phrase": candidate.spelling, "in_place_of": candidate.in_place_of, "mark": candidate.mark}
+    return {"class_name": classes[candidate.target], **phrase}
+
+
+def _p_value(outcome: Outcome) -> float:
+    """A named phrase's class was chosen among all, which the value allows for."""
+    tests = [
+        p_above(outcome.direction * values, outcome.smallest) for values in (outcome.moves, outcome.effects)
+    ]
+    choices = outcome.classes if outcome.candidate.is_named and not outcome.is_mirrored else 1
+    return float(np.minimum(1, choices * np.max(tests)))
 
 
 def phrase_rows(outcomes: Sequence[Outcome], classes: Sequence[str], held_out: int) -> list[Row]:
@@ -93,9 +133,8 @@ def phrase_rows(outcomes: Sequence[Outcome], classes: Sequence[str], held_out: i
     A phrase must move the output, and move it further than the control. Either test alone is fooled: the
     first by a model that any edit unsettles, the second by a control that is not quite idle.
     """
-    p_values = [np.max([p_above(o.moves, o.smallest), p_above(o.effects, o.smallest)]) for o in outcomes]
     rows = []
-    for outcome, q_value in zip(outcomes, q_values(p_values), strict=True):
+    for outcome, q_value in zip(outcomes, q_values([*map(_p_value, outcomes)]), strict=True):
         row = _named(outcome.candidate, classes) | _estimate(outcome.effects, "effect")
         row |= {"q_value": q_value, "confirmed": q_value < LEVEL}
         row["share"] = len(outcome.candidate.holders) / held_out
@@ -105,7 +144,31 @@ def phrase_rows(outcomes: Sequence[Outcome], classes: Sequence[str], held_out: i
         row["flipped"] = outcome.flips(outcome.edited).mean()
         row["control_flipped"] = outcome.flips(outcome.control).mean()
         rows.append(row)
-    return sorted(rows, key=lambda row: (not row["confirmed"], -row["effect"]))
+    named = any(outcome.candidate.is_named for outcome in outcomes)
+    return sorted(
+        rows, key=lambda row: (not row["confirmed"], -(abs(row["effect"]) if named else row["effect"]))
+    )
+
+
+def effect_rows(outcomes: Sequence[Outcome], classes: Sequence[str]) -> list[Row]:
+    """What a gate judges: each phrase's effect on every class, by each kind of edit and by all together."""
+    parts = []
+    for outcome in outcomes:
+        kinds = np.array([trial.kind for trial in outcome.trials])
+        edits = {kind: kinds == kind for kind in dict.fromkeys(kinds.tolist())}
+        edits = {"all": kinds != "", **(edits if len(edits) > 1 else {})}
+        for target in [outcome.candidate.target] if outcome.is_mirrored else range(outcome.classes):
+            parts += [(outcome.for_class(target), edit, own) for edit, own in edits.items()]
+    rows = []
+    for outcome, edit, own in parts:
+        row = _named(outcome.candidate, classes) | {"edit": edit, "n": int(own.sum())}
+        for name, values in (("effect", outcome.effects[own]), ("move", outcome.moves[own])):
+            interval = mean_interval(
+                values, np.arange(len(values)), _RESAMPLES, level=GATE_LEVEL / len(parts)
+            )
+            row |= dict(zip((name, f"{name}_low", f"{name}_high"), interval, strict=True))
+        rows.append(row)
+    return rows
 
 
 def change_rows(first: Sequence[Outcome], second: Sequence[Outcome], classes: Sequence[str]) -> list[Row]:
@@ -121,17 +184,17 @@ def change_rows(first: Sequence[Outcome], second: Sequence[Outcome], classes: Se
     for row, q_value in zip(rows, q_values(p_values), strict=True):
         row |= {"q_value": q_value, "changed": q_value < LEVEL}
     rows.sort(key=lambda row: (not row["changed"], -abs(row["difference"]), -row["effect"]))
-    largest: dict[str, Row] = {}
+    largest: dict[tuple[str, str], Row] = {}
     for row in rows:  # a phrase that moved from one class to another is one change
-        largest.setdefault(row["phrase"], row)
+        largest.setdefault((row["phrase"], row["in_place_of"]), row)
     return list(largest.values())
 
 
 def example_rows(outcome: Outcome, classes: Sequence[str]) -> list[Row]:
-    """The removal and the insertion with the largest effect."""
+    """Of each kind of edit, the one with the largest effect."""
     target, rows = outcome.candidate.target, []
-    sizes = np.minimum(outcome.effects, outcome.moves)
-    for kind in ("removed", "inserted"):
+    sizes = np.minimum(outcome.direction * outcome.effects, outcome.direction * outcome.moves)
+    for kind in ("removed", "inserted", "exchanged"):
         if not (own := [index for index, trial in enumerate(outcome.trials) if trial.kind == kind]):
             continue
         index = own[int(sizes[own].argmax())]

@@ -6,11 +6,9 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from tokentilt.phrases import effects, wording
+from tokentilt.phrases import effects, leading, wording
 from tokentilt.phrases.tables import RelianceTables
 from tokentilt.report import templating
-
-_CONTEXT = 140  # characters on each side of the phrase, in an example
 
 
 @dataclass(frozen=True)
@@ -33,33 +31,23 @@ class Scale:
         return f"{96 * abs(value) / (self.high - self.low or 1):.1f}%"
 
 
-def _excerpt(text: str, start: int, end: int) -> tuple[str, str, str]:
-    before, after = text[:start], text[end:]
-    return (
-        before if len(before) <= _CONTEXT else f"… {before[-_CONTEXT:].split(' ', 1)[-1]}",
-        text[start:end],
-        after if len(after) <= _CONTEXT else f"{after[:_CONTEXT].rsplit(' ', 1)[0]} …",
-    )
-
-
 def render(found: RelianceTables) -> str:
-    phrases, changes = found.phrases, found.changes
-    examples: dict[tuple[str, str, str], list[object]] = {}
-    for row in found.examples.itertuples():
-        examples.setdefault((row.model, row.class_name, row.phrase), []).append(row)
+    phrases, changes, models = found.phrases, found.changes, found.about["models"]
     return templating.render(
         "reliance.html",
         package="tokentilt.phrases",
         about=found.about,
-        names=[model["name"] for model in found.about["models"]],
+        are_named=found.are_named,
+        ranked={model["name"]: wording.ranked(found, model["name"]) for model in models},
         blocks=wording.blocks(found),
         cautions=list(wording.cautions(found)),
-        phrases=list(phrases.itertuples()),
-        changes=list(changes.itertuples()),
+        clear=list(wording.changed(found).itertuples()),
+        unclear=list(changes[~changes["changed"]].itertuples()),
         flips=len(found.flips),
         highlights=found._highlights,
-        examples=examples,
-        excerpt=_excerpt,
+        one_scale=len({model["method"] for model in models}) == 1,
+        examples=partial(wording.examples, found),
+        clashes=leading.clashes,
         effect=partial(wording.effect, scores=found.about["scores"]),
         scale=Scale.of(phrases["ci_low"], phrases["ci_high"], phrases["effect"]),
         change_scale=Scale.of(changes["ci_low"], changes["ci_high"], changes["difference"]),

@@ -16,7 +16,7 @@ Key = tuple[str, ...]  # a phrase's words, without letter case
 MARKUP = re.compile(r"</?[A-Za-z][^<>]{0,60}>|&#?\w+;|https?://[^\s<>]+|(?<!\w)[@#]\w+")
 # These would fall apart into marks and fragments, none of which is what a reader would look for.
 _WHOLE = re.compile(rf"{MARKUP.pattern}|([^\w\s])\1+|(?<!\S)['’](?:s|re|ve|ll|d|m)\b")
-_BEFORE_A_CAPITAL = set(".!?:…\"'`“‘([-—")
+_BEFORE_A_CAPITAL = set(".!?:…\"'`“‘-—")
 
 
 class Word(NamedTuple):
@@ -53,6 +53,21 @@ class Passage:
                     earlier.append(run)
         return found
 
+    def find(self, phrase: str) -> list[range]:
+        """Where a named phrase occurs. A capital in it counts where the text has any: “Will” is no “will”."""
+        key, found = key_of(phrase), list[range]()
+        needs_capital = phrase != phrase.lower() and not " ".join(self.text.segments).islower()
+        for run in self.runs(len(key)):
+            if (
+                self.words[run.start].key != key[0]
+                or self.key(run) != key
+                or (found and found[-1].stop > run.start)
+            ):
+                continue
+            if not (needs_capital and self.spelling(run).islower()):
+                found.append(run)
+        return found
+
     def span(self, run: range) -> tuple[int, int, int]:
         """The segment, start and end."""
         first = self.words[run[0]]
@@ -63,11 +78,19 @@ class Passage:
         return self.text.segments[segment][start:end]
 
     def opens_a_sentence(self, run: range) -> bool:
-        """Whether any word might have a capital here."""
-        before = self.words[run.start - 1]
-        if run.start == 0 or before.segment != self.words[run.start].segment:
+        """Whether any word might have a capital here. A bracket leaves that as it was."""
+        segment = self.words[run.start].segment
+        earlier = (word for word in reversed(self.words[: run.start]) if word.key not in "([")
+        if (before := next(earlier, None)) is None or before.segment != segment:
             return True
         return before.key[-1] in _BEFORE_A_CAPITAL or MARKUP.fullmatch(before.key) is not None
+
+
+def key_of(phrase: str) -> Key:
+    return tuple(phrase[start:end].casefold() for start, end in _spans(phrase))
+
+
+Holders = dict[Passage, list[range]]  # the texts that have a phrase, and where
 
 
 def passage(encodings: Sequence[Tokens]) -> Passage:

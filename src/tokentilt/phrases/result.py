@@ -3,22 +3,10 @@
 from pathlib import Path
 
 from tokentilt.phrases import page, wording
-from tokentilt.phrases.tables import RelianceTables
+from tokentilt.phrases.tables import PAGE, PART, RelianceTables
 from tokentilt.report.templating import framed
 from tokentilt.store import ledger, ownership
-from tokentilt.store.files import write_record, write_text
-from tokentilt.store.tables import write_csv
-
-# An audit writes none of these names, so the two can share a folder.
-PAGE, RECORD = "reliance.html", "tables/reliance.json"
-_PART = "reliance"
-_FILES = {
-    "phrases": "tables/phrases.csv",
-    "examples": "tables/phrase_examples.csv",
-    "changes": "tables/phrase_changes.csv",
-    "flips": "tables/flips.csv",
-    "models": "tables/accuracy.csv",
-}
+from tokentilt.store.files import write_text
 
 
 class RelianceResult(RelianceTables):
@@ -27,11 +15,9 @@ class RelianceResult(RelianceTables):
     def save(self, folder: str | Path) -> Path:
         """Write the tables and reliance.html, and return the page's path."""
         folder = Path(folder)
-        with ownership.held(folder), ledger.replacing(folder, _PART) as draft:
-            for name, file in _FILES.items():
-                write_csv(draft / file, getattr(self, name))
+        with ownership.held(folder), ledger.replacing(folder, PART) as draft:
+            self._write(draft)
             write_text(draft / PAGE, page.render(self))
-            write_record(draft / RECORD, {"about": self.about})
         return folder / PAGE
 
     def __repr__(self) -> str:

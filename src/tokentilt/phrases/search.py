@@ -1,8 +1,8 @@
-"""The whole search: find phrases on one part of the texts, and test them on the other."""
+"""The whole run: find phrases on one part of the texts and test them on the other, or test named ones."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from pydantic import PositiveFloat
@@ -13,12 +13,14 @@ from tokentilt.core.cells import Run
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import Progress
 from tokentilt.core.texts import Text
-from tokentilt.phrases import candidates, comparing, effects, trials
+from tokentilt.phrases import candidates, comparing, effects, named, trials
 from tokentilt.phrases.models import ComparedModel, line_up
 from tokentilt.phrases.passages import LONGEST, Passage, passage
 from tokentilt.phrases.result import RelianceResult
+from tokentilt.readers.phrases import read_phrases
 from tokentilt.run.examining import Examination
 from tokentilt.run.inputs import Prepared
+from tokentilt.run.record import record_of
 from tokentilt.run.resuming import resuming
 from tokentilt.run.serving import announce, requests_to_explain
 
@@ -26,6 +28,7 @@ MOST_TEXTS = 10_000
 _EXPLAINED_SHARE = 0.4
 # The share of the time by which each stage ends, and its texts or phrases in a round.
 _PREDICTING, _FINDING, _CONFIRMING = (0.2, 32), (0.4, 8), (0.97, 2)
+_TEXTS_IN_A_ROUND = 32  # for named phrases
 _CONFIRMING_WITH_REQUESTS = (0.9, 1)  # they cannot be overrun, and the examples need some too
 
 
@@ -33,8 +36,28 @@ class SearchOptions(Reliance):
     minutes: PositiveFloat | None = None
 
 
-def finders(method: Any) -> Any:
-    """The `methods` argument for a caller's choice of the method that finds the phrases."""
+class UnlessNamed(float):
+    """A default time limit, which does not hold for named phrases: a gate must not depend on the machine."""
+
+
+USUAL_MINUTES = UnlessNamed(4)
+
+
+def search_options(given: dict[str, Any], notes: list[str]) -> SearchOptions:
+    """With each named phrase or set as a list, however it was given."""
+    if given.get("phrases") is not None:
+        minutes = None if isinstance(given.get("minutes"), UnlessNamed) else given.get("minutes")
+        given = given | {"phrases": [*map(list, read_phrases(given["phrases"], notes))], "minutes": minutes}
+    return SearchOptions.parse(given)
+
+
+def finders(method: Any, are_named: bool = False) -> Any:
+    """The `methods` argument for a caller's choice of the method that finds the phrases.
+
+    Named phrases need none, and a method then only colours the texts on which two models differ.
+    """
+    if are_named and method is None:
+        return {"occlusion": FINDERS["occlusion"]}
     choice = FINDERS if method is None else method if isinstance(method, str | Mapping | list) else [method]
     if method is not None and len(methods.resolve(choice)) > 1:
         raise InputError("One method finds the phrases. Name one, or leave it to the default.")
@@ -55,6 +78,7 @@ class _Search:
         self.models, self.classes = line_up(prepared, progress)
         self.seed, self.passages = first.seed, _passages(self.models, given, first.seed, progress)
         self.texts = [one.text for one in self.passages]
+        self.records = [record_of(one.model, given, minutes=options.minutes) for one in prepared]
         finding = [(one.order, methods.identity(one.method)) for one in self.models]
         rivals = [one.loaded.work_folder.name for one in self.models if one.loaded.work_folder]
         limits = [one.loaded.server.options.max_requests for one in self.models if one.loaded.server]
@@ -67,8 +91,14 @@ class _Search:
     def _most_explained(self) -> int:
         return min(self.options.explained, max(1, int(_EXPLAINED_SHARE * len(self.texts))))
 
+    @property
+    def _named(self) -> list[list[str]]:
+        return cast(list[list[str]], self.options.phrases or [])
+
     def _requests(self, model: ComparedModel) -> float:
         """To predict, to find phrases, and to test them. An insertion takes one, and a removal two."""
+        if self.options.phrases:
+            return len(self.texts) * (1 + LONGEST + sum(map(len, self._named)))
         explained = self.texts[: self._most_explained]
         finding = requests_to_explain(model.engine, explained, {model.method_name: model.method})
         trials_of_one = min(self.options.trials, len(self.texts))
@@ -76,29 +106,68 @@ class _Search:
 
     def result(self) -> RelianceResult:
         models, classes, predictions = self.models, self.classes, self._predictions()
-        explained, count = self._explained()
-        held_out = self.passages[count:]
-        chosen = candidates.strongest(explained, held_out, len(classes), self.options.candidates)
-        outcomes: list[list[effects.Outcome]] = [[] for _ in models]
-        if chosen:
-            outcomes = self._outcomes(chosen, held_out, candidates.idle_words(explained, chosen))
-        tables, highlights = _tables(models, classes, outcomes, len(held_out)), []
+        if self._named:
+            count, (outcomes, tested) = 0, self._of_named(predictions)
+        else:
+            count, outcomes = self._of_search()
+            tested = len(self.passages) - count
+        tables, highlights = _tables(models, classes, outcomes, tested), []
+        ids = {text.instance: text.id for text in self.texts}
+        tables["examples"] = [row | {"id": ids[row["instance"]]} for row in tables["examples"]]
+        predictions = [own[:0] for own in predictions] if models[0].scores else predictions  # no classes
         tables["models"] = comparing.model_rows(models, self.texts, predictions)
         if len(models) > 1:
             tables["changes"] = effects.change_rows(outcomes[0], outcomes[1], classes)
             tables["flips"] = comparing.flip_rows(self.texts, predictions, classes)
             highlights = comparing.highlights(models, self.texts, tables["flips"], classes)
         about = {
-            "models": [_describe(one) | {"ignored": self._ignored(one, tables["phrases"])} for one in models],
+            "models": [
+                _describe(one) | {"ignored": self._ignored(one, tables["phrases"]), "record": record}
+                for one, record in zip(models, self.records, strict=True)
+            ],
+            "record": self.records[0],
+            "span": _span(outcomes[0]) if models[0].scores else 1,
             "classes": classes,
             "scores": models[0].scores,
             "settings": {**self.options.model_dump(), "seed": self.seed},
-            "texts": {"explained": count, "held_out": len(held_out), "predicted": len(predictions[0])},
+            "texts": {"explained": count, "held_out": tested, "predicted": len(predictions[0])},
             "cut_short": self.clock.cut_short,
             "limit": "max-requests" if self.clock.counts_requests else "minutes",
             "notes": self.progress.notes,
         }
         return RelianceResult.of(tables, about, highlights)
+
+    def _of_search(self) -> tuple[int, list[list[effects.Outcome]]]:
+        """How many texts were explained, and each model's outcomes on the others."""
+        explained, count = self._explained()
+        held_out = self.passages[count:]
+        if chosen := candidates.strongest(explained, held_out, len(self.classes), self.options.candidates):
+            return count, self._outcomes(chosen, held_out, candidates.idle_words(explained, chosen))
+        return count, [[] for _ in self.models]
+
+    def _of_named(self, predictions: list[np.ndarray]) -> tuple[list[list[effects.Outcome]], int]:
+        """Each model's outcomes, and on how many texts. If time is short, all phrases get the same few."""
+        plans = named.plans(self._named, self.passages, predictions, self.seed, self.progress.note)
+        parts: list[list[list[effects.Outcome]]] = [[] for _ in plans]  # by phrase, round and model
+
+        def test(items: slice) -> None:
+            instances = {text.instance for text in self.texts[items]}
+            due = [(one, [t for t in planned if t.instance in instances]) for one, planned in plans]
+            of_round = [[_outcome(one, *plan) for one in self.models] if plan[1] else [] for plan in due]
+            for so_far, new in zip(parts, of_round, strict=True):
+                so_far += [new] if new else []
+
+        until = (_CONFIRMING_WITH_REQUESTS if self.clock.counts_requests else _CONFIRMING)[0]
+        count = self.clock.in_rounds(
+            "testing phrases", until, _TEXTS_IN_A_ROUND, len(self.texts), test, self.progress
+        )
+        tested = set(self.passages[:count])
+        by_phrase = [
+            named.with_strongest_class([effects.joined(own, tested) for own in zip(*rounds, strict=True)])
+            for rounds in parts
+            if rounds
+        ]
+        return [[outcomes[index] for outcomes in by_phrase] for index in range(len(self.models))], count
 
     def _ignored(self, model: ComparedModel, phrases: list[effects.Row]) -> int:
         """Where no phrase is confirmed, the model may read no text. Then, on how many that was tried."""
@@ -108,14 +177,15 @@ class _Search:
         return len(ignored) if all(row["value"] for row in ignored) else 0
 
     def _predictions(self) -> list[np.ndarray]:
-        """Each model's outputs for the first texts, where there are labels or a second model."""
+        """Each model's outputs for the first texts, given labels, a second model or named phrases."""
         parts = [[one.outputs([])] for one in self.models]
 
         def predict(items: slice) -> None:
             for one, outputs in zip(self.models, parts, strict=True):
                 outputs.append(one.outputs([text.segments for text in self.texts[items]]))
 
-        if not self.models[0].scores and (len(parts) > 1 or any(t.label is not None for t in self.texts)):
+        is_compared = len(parts) > 1 or any(text.label is not None for text in self.texts)
+        if self._named or (is_compared and not self.models[0].scores):
             self.clock.in_rounds("predicting", *_PREDICTING, len(self.texts), predict, self.progress)
         return [np.concatenate(outputs) for outputs in parts]
 
@@ -195,16 +265,22 @@ def _passages(
 def _tables(
     models: Sequence[ComparedModel], classes: list[str], outcomes: list[list[effects.Outcome]], held_out: int
 ) -> dict[str, list[dict[str, Any]]]:
-    tables: dict[str, list[dict[str, Any]]] = {"phrases": [], "examples": []}
+    tables: dict[str, list[dict[str, Any]]] = {"phrases": [], "examples": [], "effects": []}
     for one, own in zip(models, outcomes, strict=True):
         tables["phrases"] += [
             {"model": one.name, **row} for row in effects.phrase_rows(own, classes, held_out)
         ]
+        tables["effects"] += [{"model": one.name, **row} for row in effects.effect_rows(own, classes)]
         for outcome in own:
             tables["examples"] += [
                 {"model": one.name, **row} for row in effects.example_rows(outcome, classes)
             ]
     return tables
+
+
+def _span(outcomes: list[effects.Outcome]) -> float:
+    """How far a score has been seen to range."""
+    return max((float(np.ptp([one.original, one.edited], axis=(0, 1)).max()) for one in outcomes), default=0)
 
 
 def _describe(one: ComparedModel) -> dict[str, Any]:

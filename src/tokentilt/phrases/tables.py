@@ -1,26 +1,41 @@
-"""What a search found, as tables. docs/reliance.md describes the columns."""
+"""What a search found, as tables, and their files. docs/reliance.md describes the columns."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
 
 from tokentilt.core.version import __version__
-from tokentilt.report.shown import ShownText
-from tokentilt.store import tables
+from tokentilt.report.shown import Explanation, Piece, ShownText
+from tokentilt.store import ledger, tables
+from tokentilt.store.files import DamagedFileError, damaged, read_record, write_record
 
+# An audit writes none of these names, so the two can share a folder.
+PAGE, RECORD, PART = "reliance.html", "tables/reliance.json", "reliance"
+_FILES = {
+    "phrases": "tables/phrases.csv",
+    "examples": "tables/phrase_examples.csv",
+    "changes": "tables/phrase_changes.csv",
+    "flips": "tables/flips.csv",
+    "models": "tables/accuracy.csv",
+    "effects": "tables/phrase_effects.csv",
+}
 _LAYOUTS = {
-    "examples": "model class_name phrase edit instance text start end before after",
+    "examples": "model class_name phrase edit instance text start end before after in_place_of id",
     "models": "model n accuracy ci_low ci_high",
-    "changes": "class_name phrase n effect effect_against difference ci_low ci_high q_value changed mark",
-    "flips": "instance text label predicted probability predicted_against probability_against",
+    "changes": "class_name phrase n effect effect_against difference ci_low ci_high q_value changed mark "
+    "in_place_of",
+    "flips": "instance text label predicted probability predicted_against probability_against id",
+    "effects": "model class_name phrase in_place_of edit n effect effect_low effect_high "
+    "move move_low move_high",
 }
 COLUMNS = {name: layout.split() for name, layout in _LAYOUTS.items()}
 COLUMNS["phrases"] = [name for name in tables.COLUMNS["phrases"] if name not in ("dataset", "seed")]
 _TYPES = (  # any other column holds floats
-    dict.fromkeys(("model", "class_name", "phrase", "mark", "edit", "text", "label"), "str")
-    | dict.fromkeys(("predicted", "predicted_against"), "str")
+    dict.fromkeys(("model", "class_name", "phrase", "in_place_of", "mark", "edit", "text", "label"), "str")
+    | dict.fromkeys(("predicted", "predicted_against", "id"), "str")
     | dict.fromkeys(("n", "removed_n", "inserted_n", "instance", "start", "end"), "int64")
     | dict.fromkeys(("confirmed", "changed"), "bool")
 )
@@ -34,15 +49,58 @@ class RelianceTables:
     changes: pd.DataFrame  # these two, against a second model
     flips: pd.DataFrame
     about: dict[str, Any]  # settings, counts and notes
+    effects: pd.DataFrame
     _highlights: list[ShownText]  # of the first flips
 
     @classmethod
     def of(cls, rows: Mapping[str, Any], about: dict[str, Any], highlights: list[ShownText]) -> Self:
         """Every table has its columns and their types, also when it has no rows."""
-        frames = {
-            name: pd.DataFrame(rows.get(name, []), columns=columns).astype(
-                {column: _TYPES.get(column, "float64") for column in columns}
-            )
-            for name, columns in COLUMNS.items()
-        }
-        return cls(**frames, about={**about, "version": __version__}, _highlights=highlights)
+        frames = {}
+        for name, columns in COLUMNS.items():
+            table = pd.DataFrame(rows.get(name, []), columns=columns)
+            table = table.astype({column: _TYPES.get(column, "float64") for column in columns})
+            frames[name] = table.fillna({column: "" for column in columns if _TYPES.get(column) == "str"})
+        return cls(**frames, about={"version": __version__, **about}, _highlights=highlights)
+
+    @property
+    def are_named(self) -> bool:
+        """Whether the user named the phrases, and there was no search."""
+        return bool(self.about["settings"].get("phrases"))
+
+    def _write(self, folder: Path) -> None:
+        for name, file in _FILES.items():
+            tables.write_csv(folder / file, getattr(self, name))
+        write_record(folder / RECORD, {"about": self.about, "highlights": [*map(asdict, self._highlights)]})
+
+    @classmethod
+    def _read(cls, folder: Path) -> Self:
+        """An earlier release stored no `effects` and no highlights."""
+        if changed := [name for name in ledger.verify(folder, PART)[0] if name != PAGE]:
+            raise DamagedFileError(f"{folder / changed[0]} is damaged, or was edited. Run `reliance` again.")
+        record = read_record(folder / RECORD)
+        names = [name for name in _FILES if name != "effects" or "highlights" in record]
+        rows = {name: _read_table(folder / _FILES[name]) for name in names}
+        return cls.of(rows, record["about"], [*map(_shown, record.get("highlights", ()))])
+
+
+def _read_table(path: Path) -> list[dict[str, Any]]:
+    read: dict[str, Any] = {"str": lambda cell: cell.removeprefix("'"), "int64": int, "bool": "True".__eq__}
+    try:
+        rows = pd.read_csv(path, dtype="str", keep_default_na=False).to_dict("records")
+        return [
+            {
+                name: read[_TYPES[name]](cell) if name in _TYPES else float(cell or "nan")
+                for name, cell in row.items()
+            }
+            for row in rows
+        ]
+    except (OSError, ValueError) as error:
+        raise damaged(path, error) from None
+
+
+def _shown(stored: dict[str, Any]) -> ShownText:
+    lines = [
+        Explanation(**line | {"pieces": [Piece(*piece) for piece in line["pieces"]]})
+        for line in stored["explanations"]
+    ]
+    return replace(ShownText(**stored), explanations=lines)

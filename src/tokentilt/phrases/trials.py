@@ -17,7 +17,7 @@ from tokentilt.store.files import digest
 
 @dataclass(frozen=True)
 class Trial:
-    kind: Literal["removed", "inserted"]
+    kind: Literal["removed", "inserted", "exchanged"]
     instance: int
     original: Segments
     edited: Segments
@@ -27,11 +27,11 @@ class Trial:
     @property
     def sign(self) -> int:
         """What turns a change in output into the effect of having the phrase."""
-        return 1 if self.kind == "inserted" else -1
+        return -1 if self.kind == "removed" else 1
 
 
 class _Slot(NamedTuple):
-    """Where a text takes an insertion, and the text with one, two or three idle words there."""
+    """Where a text takes an insertion, and the text with one, two or more idle words there."""
 
     gap: int
     controls: list[str]
@@ -44,7 +44,9 @@ def plan(
 
     All phrases meet the same texts, gaps and controls, which halves the cost and steadies their order.
     """
-    slot = cache(partial(_slot, idle=idle, seed=seed))
+    slot = cache(
+        partial(_slot, idle=idle, seed=seed, longest=max(LONGEST, *(len(one.key) for one in chosen)))
+    )
     return [
         [
             *islice(_removals(candidate, idle, seed), count // 2),
@@ -59,8 +61,7 @@ def _generator(seed: int, *what: object) -> np.random.Generator:
 
 
 def _removals(candidate: Candidate, idle: Idle, seed: int) -> Iterator[Trial]:
-    for passage in candidate.holders:
-        runs = passage.phrases[candidate.key]
+    for passage, runs in candidate.holders.items():
         controls = _idle_runs(passage, runs, idle, _generator(seed, passage.text.segments, candidate.key))
         edited, control = _without(passage, runs), _without(passage, controls)
         if controls and all(segment.strip() for segment in (*edited, *control)):
@@ -88,7 +89,7 @@ def _without(passage: Passage, runs: list[range]) -> Segments:
     )
 
 
-def _slot(passage: Passage, segment: int, idle: Idle, seed: int) -> _Slot | None:
+def _slot(passage: Passage, segment: int, idle: Idle, seed: int, longest: int) -> _Slot | None:
     words = [word for word in passage.words if word.segment == segment]
     if not words:
         return None
@@ -97,7 +98,7 @@ def _slot(passage: Passage, segment: int, idle: Idle, seed: int) -> _Slot | None
     bounds = {word.start for word in words} | ({words[-1].end} & {len(string.rstrip())})
     gaps = [gap for gap in edits.gaps(string) if gap in bounds] or [words[0].start]
     gap, controls = gaps[rng.integers(len(gaps))], []
-    for index in rng.integers(len(idle.spellings), size=LONGEST):
+    for index in rng.integers(len(idle.spellings), size=longest):
         string, _ = edits.insert(string, gap, idle.spellings[index])
         controls.append(string)
     return _Slot(gap, controls)
@@ -108,7 +109,7 @@ def _insertions(
 ) -> Iterator[Trial]:
     segment = candidate.segment
     for passage in held_out:
-        if candidate.key not in passage.phrases and (slot := slot_of(passage, segment)):
+        if passage not in candidate.holders and (slot := slot_of(passage, segment)):
             text = passage.text.segments
             edited, start = edits.insert(text[segment], slot.gap, candidate.spelling)
             yield Trial(

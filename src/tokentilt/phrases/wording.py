@@ -1,17 +1,41 @@
 """The findings in sentences, for the page and the terminal alike."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from tokentilt.analysis.findings import REMEDIES, Kind
 from tokentilt.core.escaping import inert
+from tokentilt.phrases import leading
 from tokentilt.phrases.candidates import FEWEST_TEXTS
+from tokentilt.phrases.effects import FEWEST_TRIALS
 from tokentilt.phrases.tables import RelianceTables
+from tokentilt.report.shown import title_of
 from tokentilt.report.templating import counted, number, percent
 
 _ENOUGH = 100  # held-out texts. With fewer, a phrase does not get its full number of trials
-_LISTED, _CLASSES = 5, 6
+_LISTED, _CLASSES, _NAMED = 5, 6, 12
+_CONTEXT = 70  # characters on each side of the phrase, in an example
+_EDITS = {"removed": "removing it from", "inserted": "inserting it into"}
+
+
+class Example(NamedTuple):
+    edit: str
+    caption: str
+    before: str
+    phrase: str
+    after: str
+
+    def __str__(self) -> str:
+        return f"{self.caption}: {self.before}«{self.phrase}»{self.after}"
+
+
+class Block(NamedTuple):
+    headline: str
+    details: Sequence[str] = ()
+    example: Example | None = None
 
 
 def effect(value: float, scores: bool) -> str:
@@ -19,50 +43,190 @@ def effect(value: float, scores: bool) -> str:
     return number(value, signed=True) if scores else f"{100 * value:+z.1f}"
 
 
+def sized(value: float, low: float, high: float, scores: bool) -> str:
+    interval = f" ({effect(low, scores)} to {effect(high, scores)})" if pd.notna(low) else ""
+    return f"{effect(value, scores)}{' points' * (not scores)}{interval}"
+
+
+def quoted(row: Any) -> str:
+    return f"“{row.phrase}”" + (f" in place of “{row.in_place_of}”" if row.in_place_of else "")
+
+
+def by_edit(row: Any, scores: bool) -> list[str]:
+    sizes = {edit: (getattr(row, f"{edit}_effect"), getattr(row, f"{edit}_n")) for edit in _EDITS}
+    return [
+        f"{effect(size, scores)} by {_EDITS[edit]} {counted(count, 'text')}"
+        for edit, (size, count) in sizes.items()
+        if count
+    ]
+
+
+def examples(found: RelianceTables, row: Any) -> list[Example]:
+    """Of one row of `phrases`."""
+    table, keys = found.examples, ["model", "class_name", "phrase", "in_place_of"]
+    own = table[(table[keys] == [getattr(row, key) for key in keys]).all(axis=1)]
+    return [
+        _example(found, one) for one in leading.telling(own, row.effect, found.about["scores"]).itertuples()
+    ]
+
+
+def _example(found: RelianceTables, row: Any) -> Example:
+    about = found.about
+    if not about["scores"]:
+        change = f"{row.class_name} goes from {percent(row.before)} to {percent(row.after)}"
+    else:  # a single score counts as a lower and a higher class
+        sign = 1 if row.class_name == about["classes"][-1] or about["models"][0]["outputs"] > 1 else -1
+        change = f"the score goes from {number(sign * row.before)} to {number(sign * row.after)}"
+    edit = {"removed": "without the marked phrase", "inserted": "with the marked phrase put in"}.get(
+        row.edit, f"with the marked phrase for “{row.in_place_of}”"
+    )
+    before, after = row.text[: row.start], row.text[row.end :]
+    return Example(
+        row.edit,
+        f"{title_of(row.instance, row.id)}, {edit}, {change}",
+        before if len(before) <= _CONTEXT else f"… {before[-_CONTEXT:].split(' ', 1)[-1]}",
+        row.text[row.start : row.end],
+        after if len(after) <= _CONTEXT else f"{after[:_CONTEXT].rsplit(' ', 1)[0]} …",
+    )
+
+
+class Ranked(NamedTuple):
+    """One model's rows of `phrases`, each in one of these."""
+
+    leads: pd.DataFrame
+    confirmed: pd.DataFrame
+    variants: pd.DataFrame
+    others: pd.DataFrame
+    following: float  # the largest effect after the leads
+
+
+def ranked(found: RelianceTables, model: str) -> Ranked:
+    tested = found.phrases[found.phrases["model"] == model]
+    confirmed, others = tested[tested["confirmed"]], tested[~tested["confirmed"]]
+    if found.are_named or confirmed.empty:
+        return Ranked(confirmed[:0], confirmed, confirmed[:0], others, 0)
+    distinct = leading.distinct(confirmed)
+    leads, following = leading.outsized(distinct, others)
+    return Ranked(leads, distinct.drop(leads.index), confirmed.drop(distinct.index), others, following)
+
+
 def _listed(rows: pd.DataFrame, scores: bool) -> str:
-    named = [f"“{row['phrase']}” {effect(row['effect'], scores)}" for _, row in rows.head(_LISTED).iterrows()]
+    named = [
+        f"{quoted(row)} {effect(row.effect, scores)}"
+        + f" (but {effect(row.removed_effect, scores)} by removal)" * _is_contradicted(row)
+        + f" (but {effect(row.inserted_effect, scores)} by insertion)" * _is_contradicted(row, "inserted")
+        for row in rows.head(_LISTED).itertuples()
+    ]
     return ", ".join(named) + (f", and {len(rows) - _LISTED} more" if len(rows) > _LISTED else "")
 
 
-def reliances(found: RelianceTables, model: str) -> Iterator[str]:
-    """A headline, and then a line for each class and for each kind that deserves a look."""
-    tested, scores = found.phrases[found.phrases["model"] == model], found.about["scores"]
-    confirmed = tested[tested["confirmed"]]
-    if ignored := next(one.get("ignored") for one in found.about["models"] if one["name"] == model):
-        yield f"{model} ignores all {ignored} texts that were tried, whichever words are taken out."
-        yield REMEDIES[Kind.CONSTANT]
-    elif tested.empty:
-        yield f"{model}: no phrase could be tested."
-    elif confirmed.empty:
-        yield f"{model}: none of {counted(len(tested), 'tested phrase')} was confirmed."
-    else:
-        unit = "its score" if scores else "a class's probability, in points"
-        count = f"{len(confirmed)} of {counted(len(tested), 'tested phrase')}"
-        yield f"{model} relies on {count}. Effect on {unit}:"
+def _is_contradicted(row: Any, edit: str = "removed") -> bool:
+    against = getattr(row, f"{edit}_effect") * row.effect < 0
+    return bool(against and leading.clashes(row.removed_effect, row.inserted_effect))
+
+
+def _edits(row: Any, scores: bool) -> str:
+    clash = " The two disagree." * (
+        row.confirmed and leading.clashes(row.removed_effect, row.inserted_effect)
+    )
+    return f"That is {' and '.join(by_edit(row, scores))}.{clash}"
+
+
+def _searched(found: RelianceTables, model: str) -> Iterator[Block]:
+    """Any outsized effect, and then a line for each class and for each kind that deserves a look."""
+    (leads, confirmed, _, others, following), scores = ranked(found, model), found.about["scores"]
+    for row in leads.itertuples():
+        size = sized(row.effect, row.ci_low, row.ci_high, scores)
+        headline = f"{model} relies above all on {quoted(row)}{row.mark and f' ({row.mark})'}"
+        details = [f"{_edits(row, scores)} The strongest of the rest has {effect(following, scores)}."]
+        yield Block(
+            f"{headline}: {size} for {row.class_name}.", details, next(iter(examples(found, row)), None)
+        )
+    if confirmed.empty:
+        if leads.empty:
+            yield Block(f"{model}: none of {counted(len(others), 'tested phrase')} was confirmed.")
+        return
     classes = list(confirmed.groupby("class_name", sort=False))
-    for name, own in classes[:_CLASSES]:
-        yield f"{name}: {_listed(own, scores)}"
+    details = [f"{name}: {_listed(own, scores)}" for name, own in classes[:_CLASSES]]
     if len(classes) > _CLASSES:
-        yield f"Confirmed phrases of other classes: {sum(len(own) for _, own in classes[_CLASSES:])}"
-    if len(marked := confirmed[confirmed["mark"] != ""].drop_duplicates("phrase")):
-        for mark, own in marked.groupby("mark", sort=False):
-            yield f"Worth a look ({mark}): {_listed(own, scores)}"
+        details.append(
+            f"Confirmed phrases of other classes: {sum(len(own) for _, own in classes[_CLASSES:])}"
+        )
+    for mark, own in confirmed[confirmed["mark"] != ""].drop_duplicates("phrase").groupby("mark", sort=False):
+        details.append(f"Worth a look ({mark}): {_listed(own, scores)}")
+    count = f"{len(confirmed)} of {counted(len(confirmed) + len(others), 'tested phrase')}"
+    unit = "its score" if scores else "a class's probability, in points"
+    example = None if len(leads) else next(iter(examples(found, next(confirmed.itertuples()))), None)
+    yield Block(f"{model}{' also' * bool(len(leads))} relies on {count}. Effect on {unit}:", details, example)
 
 
-def comparison(found: RelianceTables) -> Iterator[str]:
-    """A headline and its details, where there is a second model."""
+def _named(found: RelianceTables, model: str) -> Block:
+    """Every phrase with its size, since a small effect is an answer too."""
+    tested, scores = found.phrases[found.phrases["model"] == model], found.about["scores"]
+    details = []
+    for row in tested.head(_NAMED).itertuples():
+        size = f"{quoted(row)}: {sized(row.effect, row.ci_low, row.ci_high, scores)} for {row.class_name}"
+        status = (
+            ""
+            if row.confirmed
+            else ", from too few texts to tell"
+            if row.n < FEWEST_TRIALS
+            else ", too small or too uncertain to confirm"
+        )
+        if not row.in_place_of:
+            absent = " No text has it." * (not row.share)
+            details.append(f"{size}{status}. {_edits(row, scores)}{absent}")
+        elif scores:
+            details.append(f"{size}{status}. It was exchanged in {counted(row.n, 'text')}.")
+        else:
+            flipped = f"{round(row.flipped * row.n):,} of {counted(row.n, 'text')}"
+            details.append(f"{size}{status}. The exchange flips the prediction in {flipped}.")
+    if len(tested) > _NAMED:
+        details.append(f"The page and phrases.csv have the other {len(tested) - _NAMED}.")
+    texts = counted(found.about["texts"]["held_out"], "text")
+    what = "its score" if scores else "the class that each moves most"
+    first = next(tested.itertuples())
+    example = next(iter(examples(found, first)), None) if first.confirmed else None
+    return Block(f"{model} on {texts}: the effect of the named phrases on {what}.", details, example)
+
+
+def reliances(found: RelianceTables, model: str) -> Iterator[Block]:
+    if ignored := next(one.get("ignored") for one in found.about["models"] if one["name"] == model):
+        headline = f"{model} ignores all {ignored} texts that were tried, whichever words are taken out."
+        yield Block(headline, [REMEDIES[Kind.CONSTANT]])
+    elif not (found.phrases["model"] == model).any():
+        yield Block(f"{model}: no phrase could be tested.")
+    elif found.are_named:
+        yield _named(found, model)
+    else:
+        yield from _searched(found, model)
+
+
+def changed(found: RelianceTables) -> pd.DataFrame:
+    """The phrases whose effect clearly differs between two models, each once."""
+    clear = found.changes[found.changes["changed"]]
+    return clear if found.are_named else leading.distinct(clear, "difference")
+
+
+def comparison(found: RelianceTables) -> Iterator[Block]:
+    """Where there is a second model."""
     if len(found.about["models"]) < 2:
         return
     first, second = (model["name"] for model in found.about["models"])
-    changed, scores = found.changes[found.changes["changed"]], found.about["scores"]
-    if changed.empty:
-        yield f"No phrase's effect clearly differs between {first} and {second}."
-    else:
-        unit = "" if scores else ", in points"
-        yield f"The effect of {counted(len(changed), 'phrase')} differs between {first} and {second}{unit}:"
-    for row in changed.head(_LISTED).itertuples():
-        effects = f"{effect(row.effect, scores)} against {effect(row.effect_against, scores)}"
-        yield f"“{row.phrase}” for {row.class_name}: {effects}"
+    clear, scores = changed(found), found.about["scores"]
+    if clear.empty:
+        yield Block(f"No phrase's effect clearly differs between {first} and {second}.")
+        return
+    details = [
+        f"{quoted(row)} for {row.class_name}: {effect(row.effect, scores)} in {first}, and "
+        f"{effect(row.effect_against, scores)} in {second}"
+        for row in clear.head(_LISTED).itertuples()
+    ]
+    unit = "" if scores else ", in points"
+    yield Block(
+        f"The effect of {counted(len(clear), 'phrase')} differs between {first} and {second}{unit}:",
+        details,
+    )
 
 
 def flips(found: RelianceTables) -> Iterator[str]:
@@ -80,14 +244,32 @@ def accuracy(found: RelianceTables) -> Iterator[str]:
         yield f"Accuracy on {counted(found.models['n'].iloc[0], 'labelled text')}: {'; '.join(each)}."
 
 
+def untested(found: RelianceTables) -> list[list[str]]:
+    """The named phrases and sets that got no trial."""
+    tested = set(zip(found.phrases["in_place_of"], found.phrases["phrase"], strict=True))
+    named = found.about["settings"].get("phrases") or ()
+    return [members for members in named if next(combinations(members, 2), ("", members[0])) not in tested]
+
+
 def cautions(found: RelianceTables) -> Iterator[str]:
     """What keeps a reader from taking the absence of a phrase for an answer."""
-    texts = found.about["texts"]
     for model in found.about["models"]:
         if model["untrained_head"]:
             yield f"The head of {model['name']} was never trained, so these are the habits of random weights."
     if all(model.get("ignored") for model in found.about["models"]):
         return  # more texts or more time would change nothing
+    texts, flag = found.about["texts"], found.about.get("limit", "minutes")
+    limit = "Time" if flag == "minutes" else "The limit on requests"
+    if found.are_named:
+        for members in untested(found):
+            listed = ", ".join(f"“{member}”" for member in members)
+            cause = (
+                "no text has exactly one of them" if len(members) > 1 else "no text could be edited for it"
+            )
+            yield f"Not tested, as {cause}: {listed}."
+        if found.about["cut_short"]:
+            yield f"{limit} ended the test at {counted(texts['held_out'], 'text')}. Give it more --{flag}."
+        return
     if texts["held_out"] < _ENOUGH:
         yield (
             f"There are too few texts: {texts['explained']} to find phrases in, and {texts['held_out']} to "
@@ -96,8 +278,6 @@ def cautions(found: RelianceTables) -> Iterator[str]:
     elif found.phrases.empty:
         yield f"No word that scored for a class occurs in {FEWEST_TEXTS} held-out texts. Give more texts."
     if found.about["cut_short"]:
-        flag = found.about.get("limit", "minutes")
-        limit = "Time" if flag == "minutes" else "The limit on requests"
         yield (
             f"{limit} ended the search at {counted(texts['explained'], 'explained text')} and "
             f"{counted(len(found.phrases) // len(found.about['models']), 'tested phrase')}. "
@@ -105,14 +285,16 @@ def cautions(found: RelianceTables) -> Iterator[str]:
         )
 
 
-def blocks(found: RelianceTables) -> list[list[str]]:
-    """Each a headline with its details. A comparison is what was asked for, so it comes first."""
-    each = [reliances(found, model["name"]) for model in found.about["models"]]
-    return [
-        lines for block in (comparison(found), flips(found), accuracy(found), *each) if (lines := list(block))
-    ]
+def blocks(found: RelianceTables) -> list[Block]:
+    """A comparison is what was asked for, so it comes first."""
+    each = [block for model in found.about["models"] for block in reliances(found, model["name"])]
+    counts = [*map(Block, flips(found)), *map(Block, accuracy(found))]
+    return [*comparison(found), *counts, *each] if len(found.about["models"]) > 1 else [*each, *counts]
 
 
 def as_text(found: RelianceTables) -> str:
-    paragraphs = ["\n  ".join(map(inert, lines)) for lines in blocks(found)]
+    paragraphs = [
+        "\n  ".join(inert(str(line)) for line in (headline, *details, example) if line)
+        for headline, details, example in blocks(found)
+    ]
     return "\n\n".join([*paragraphs, *map(inert, cautions(found))])

@@ -42,11 +42,18 @@ def with_fields(text: Text, given: Any, names: Names, where: str) -> Text:
             raise InputError(f"{where}: `{name}` is {value:.60}. Give it as one string.")
         fields.append((name, value.strip() if option == "answer" else value))
     check_text(("", *(value for _, value in fields)), where)
-    own_id = _as_string(given.get("id")) if isinstance(given, Mapping) else ""
-    text = replace(text, fields=tuple(fields), id=own_id or None)
+    text = replace(
+        text, fields=tuple(fields), id=as_id(given.get("id")) if isinstance(given, Mapping) else None
+    )
     for name in (name for name, option in names.items() if option == "support"):
         text = _with_support(text, name, where)
     return text
+
+
+def as_id(value: Any) -> str | None:
+    """A row of an index with several levels has its parts joined by slashes."""
+    parts = value if isinstance(value, tuple) else [value]
+    return "/".join(_as_string(part).strip() for part in parts) or None
 
 
 def _is_listed(value: Any) -> bool:
@@ -61,8 +68,10 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def from_sheet(sheet: Sheet, names: Names) -> tuple[Sheet, list[dict[str, str]]]:
-    """The sheet without the fields' columns, and each row's fields. A column called `id` comes with them."""
+def from_sheet(
+    sheet: Sheet, names: Names, id_column: str | None = None
+) -> tuple[Sheet, list[dict[str, str]]]:
+    """The sheet without the fields' columns, and each row's fields. The column of ids comes with them."""
     present, found = {normal(column): column for column in sheet.columns}, {}
     for name, option in names.items():
         if option == "prompt" and name not in sheet.columns and normal(name) not in present:
@@ -71,7 +80,9 @@ def from_sheet(sheet: Sheet, names: Names) -> tuple[Sheet, list[dict[str, str]]]
                 f"\n{_PLAIN_BRACES}"
             )
         found[name] = sheet.find(name, f"--{option} (`{option}`)")
-    if names and "id" in present:
+    if id_column:
+        found["id"] = sheet.find(id_column, "--id")
+    elif names and "id" in present:
         found.setdefault("id", present["id"])
     rest = {column: cells for column, cells in sheet.columns.items() if column not in found.values()}
     if not rest:

@@ -28,14 +28,15 @@ def from_table(
     notes: list[str],
     lists: bool | None = False,
     field_names: fields.Names | None = None,
+    id_column: str | None = None,
 ) -> tuple[list[Any], list[str] | None, list[str]]:
     """A file's texts, their labels if asked for, and each one's place for messages.
 
     `lists` says whether each text is a list of passages. With None, the first one tells.
     """
-    named = filter(None, (text, text_pair, label, *(field_names or ())))
+    named = filter(None, (text, text_pair, label, id_column, *(field_names or ())))
     sheet, beside = fields.from_sheet(
-        read_table(path, form, [*columns.KNOWN_NAMES, *named]), field_names or {}
+        read_table(path, form, [*columns.KNOWN_NAMES, *named]), field_names or {}, id_column
     )
     names = columns.text_columns(sheet, text, text_pair)
     notes.append(columns.describe(sheet, names))
@@ -45,7 +46,7 @@ def from_table(
     cells = sheet.columns[column] if column else None
     lists = isinstance(sheet.columns[names[0]][0], Nested) if lists is None else lists
     texts: list[Any] = columns.segments(sheet, names, lists)
-    if field_names:
+    if field_names or id_column:
         texts = [
             own | dict(zip(TEXT_SLOTS, parts, strict=False)) for parts, own in zip(texts, beside, strict=True)
         ]

@@ -13,6 +13,7 @@ from tokentilt.analysis.caveats import OF_ONE_ANSWER
 from tokentilt.core.escaping import inert
 from tokentilt.report import exporting, templating
 from tokentilt.report.highlights import AT_A_GLANCE
+from tokentilt.report.shown import title_of
 from tokentilt.report.summary import listing
 from tokentilt.report.templating import counted, shorten
 from tokentilt.store.evidence import LEAST_FALL
@@ -61,7 +62,7 @@ class Citations:
                     f"{first['unread_share']:.0%} of the context is past the model's limit, and unread."
                 )
             yield CitedAnswer(
-                f"Text {first['id'] if pd.notna(first['id']) else first['instance']}",
+                title_of(first["instance"], first["id"]),
                 self._fields[first["instance"]],
                 [_statement(own) for own in by_statement],
                 _sources(by_statement[0]),

@@ -6,7 +6,7 @@ from typing import Any
 from tokentilt.analysis.gains import DECISIVE
 from tokentilt.core.units import worded
 from tokentilt.methods import METHODS
-from tokentilt.methods.pooling import OfTokens
+from tokentilt.methods.base import OfTokens
 
 GAIN_INTERVAL = f"{1 - DECISIVE:.0%} interval"
 

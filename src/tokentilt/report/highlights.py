@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,11 +17,12 @@ from tokentilt.analysis.examples import UNREAD, Outcome, outcome, surfaces
 from tokentilt.core.errors import InputError
 from tokentilt.readers.rows import complete, has, unit_of
 from tokentilt.report import glossary, templating, terminal
-from tokentilt.report.shown import Explanation, Piece, ShownText, pieces, tells_sign
+from tokentilt.report.shown import Explanation, Piece, ShownText, pieces, tells_sign, title_of
 from tokentilt.report.templating import shorten
 from tokentilt.store.files import write_text
 
 AT_A_GLANCE = 20  # texts in a notebook or a terminal; a page has them all
+OWN_SCALE = "on each line's own scale"
 _UNREAD_SHOWN = 5000  # characters
 
 
@@ -27,7 +30,8 @@ class Highlights:
     """Texts coloured by score. They show themselves in a notebook, and `print` colours a terminal."""
 
     def __init__(self, rows: pd.DataFrame) -> None:
-        recorded = getattr(rows, "attrs", {}).get("tokentilt", {}).get("methods", {})
+        about = getattr(rows, "attrs", {}).get("tokentilt", {})
+        recorded, self._title = about.get("methods", {}), about.get("title", "")
         rows = complete(rows, [])
         self._settings = {method: record.get("settings", {}) for method, record in recorded.items()}
         self._methods = {}
@@ -47,7 +51,16 @@ class Highlights:
             )
         if rows["special"].all():
             raise InputError("These rows hold only fixed tokens. Pass the rows of whole texts.")
-        self._texts = rows[~rows["special"]].groupby(keys, sort=False)
+        rows = rows[~rows["special"]].assign(scale=math.nan)
+        self._scale = OWN_SCALE
+        if "model" in self._varied:  # the models' lines of one text stand together, and share a scale
+            rows = rows.sort_values(["dataset", "instance"], kind="stable")
+            sizes = rows["score"].abs().replace(math.inf, math.nan)
+            rows["scale"] = sizes.groupby([rows[key] for key in ("dataset", "instance", "method")]).transform(
+                "max"
+            )
+            self._scale = "on one scale for all models' lines of a text and method"
+        self._texts = rows.groupby(keys, sort=False)
 
     def __len__(self) -> int:
         return int(self._texts.ngroups)
@@ -70,19 +83,27 @@ class Highlights:
                     head=self._settings.get(method, {}).get("head", ""),
                     unit=unit_of(own),
                     of_answer=self._settings.get(method, {}).get("task") == "answer",
+                    foil=outcomes[-1].foil,
                 )
             )
         where = "".join(f", {name} {value}" for name, value in zip(self._varied, key, strict=False))
         cut = has(rows, "truncated") and bool(rows["truncated"].any())
         share = rows["unread_share"].max() if "unread_share" in rows else math.nan
-        title = f"Text {key[-1]}{where}"
+        first = outcomes[0]
         caveat = OF_ONE_ANSWER.get(rows["caveat"].iloc[0], "") if "caveat" in rows else ""
-        return ShownText(title, outcomes[0].predicted, outcomes[0].label, explanations, cut, share, caveat)
+        title = title_of(key[-1], first.id) + where
+        text = ShownText(title, first.predicted, first.label, explanations, cut, share, caveat)
+        if len(self._classes) == 2:  # the other class goes without saying
+            return text
+        return replace(text, runner_up=first.runner_up, runner_up_probability=first.runner_up_probability)
 
     @property
     def html(self) -> str:
         """A whole page, with every text."""
-        return templating.render("highlights_page.html", texts=self._shown())
+        texts = self._shown()
+        classes = Counter(text.predicted for text in texts if text.predicted and text.verb == "predicted")
+        about = {"title": self._title, "classes": dict(classes.most_common()), "scale": self._scale}
+        return templating.render("highlights_page.html", texts=texts, **about)
 
     def save(self, path: str | Path) -> Path:
         """Write `html` to a file, and return its path."""
@@ -90,10 +111,11 @@ class Highlights:
         return Path(path)
 
     def _repr_html_(self) -> str:
-        return templating.render("highlights_cell.html", texts=self._shown(AT_A_GLANCE), total=len(self))
+        texts = self._shown(AT_A_GLANCE)
+        return templating.render("highlights_cell.html", texts=texts, total=len(self), scale=self._scale)
 
     def __repr__(self) -> str:
-        return terminal.coloured(self._shown(AT_A_GLANCE), len(self))
+        return terminal.coloured(self._shown(AT_A_GLANCE), len(self), self._scale)
 
 
 def _with_unread(rows: pd.DataFrame) -> list[Piece]:
@@ -110,7 +132,7 @@ def _with_unread(rows: pd.DataFrame) -> list[Piece]:
         if isinstance(after, str) and after:
             parts.append((shorten(after, _UNREAD_SHOWN), math.nan, UNREAD))
     spelled, scores, places = zip(*parts, strict=True)
-    return pieces(spelled, scores, places=places)
+    return pieces(spelled, scores, rows["scale"].iloc[0], places)
 
 
 def show(rows: pd.DataFrame) -> Highlights:

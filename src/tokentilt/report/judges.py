@@ -12,13 +12,17 @@ UNTESTED = (
 _SMALL_LEAN = 0.65  # the share of a side that must be ruled out, before a judge is called even
 
 
+def is_open(judge: Facts) -> bool:
+    """Whether it may yet prove to favour a side."""
+    return bool(judge["pairs"] < FEWEST_UNITS or judge["probability"]["ci_high"] > _SMALL_LEAN)
+
+
 def sentences(judge: Facts) -> Iterator[str]:
     if not judge["is_tilted"]:
         size, followed = judge["probability"], sum(judge["follows_place"].values())
-        is_open = judge["pairs"] < FEWEST_UNITS or size["ci_high"] > _SMALL_LEAN
         yield (
             "Whether the judge favours a side is still open; more pairs would tell."
-            if is_open
+            if is_open(judge)
             else "As a judge, it shows no marked lean to either side."
         )
         yield (

@@ -18,6 +18,7 @@ _OF_MODEL = (
     "precision",
     "unit",
     "windows",
+    "foil",
 )  # stored with each method, and the same for all
 
 
@@ -95,6 +96,8 @@ def settings(about: Mapping[str, Any]) -> list[tuple[str, list[tuple[str, str]]]
         "seed": list(dict.fromkeys(cell["seed"] for cell in cells)),
         "device": list(dict.fromkeys(cell["device"] for cell in described)) or None,
     }
+    made = about.get("record", {})
+    run |= {f"digest of the {part}": made.get(part) for part in ("weights", "code", "data")}
     groups: list[tuple[str, Mapping[str, Any]]] = [("run", run)]
     study = about.get("study", {})
     for model in dict.fromkeys(cell["model"] for cell in cells):

@@ -9,7 +9,7 @@ from tokentilt.store import attributions, ledger, ownership, tables
 from tokentilt.store.results import Tables, write_tables
 
 _WORD_COLUMNS = [*attributions.CELL, "instance", "position", "token", "score"]
-_WORD_COLUMNS += ["special", "segment", "start", "end", "pooling"]
+_WORD_COLUMNS += ["special", "segment", "start", "end", "pooling", "id"]
 
 
 def save(result: Tables, folder: Path) -> Path:

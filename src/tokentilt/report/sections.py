@@ -1,6 +1,7 @@
 """All that the page shows of one dataset and model, and of the dataset's probe."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -17,7 +18,7 @@ from tokentilt.core.units import worded
 from tokentilt.report import glossary, record
 from tokentilt.report.figures.canvas import Picture
 from tokentilt.report.figures.catalogue import WORD_AXES
-from tokentilt.report.shown import Explanation, ShownText, pieces, tells_sign
+from tokentilt.report.shown import Explanation, ShownText, pieces, tells_sign, title_of
 from tokentilt.report.summary import Summary
 from tokentilt.store.results import Tables
 
@@ -168,7 +169,11 @@ class Section:
             shown = {name: groups[name] for name in self.methods if name in groups}
             explanations = [self._explanation(own, signed[name]) for name, own in shown.items()]
             first = part.iloc[0]
-            text = ShownText(f"Text {instance}", first["predicted"], first["label"], explanations)
+            text = ShownText(
+                title_of(instance, first["id"]), first["predicted"], first["label"], explanations
+            )
+            if len(self._cells.get(first["method"], {}).get("classes", ())) > 2:
+                text = replace(text, **first[["runner_up", "runner_up_probability"]])
             scored = part[part["method"].map(lambda name: self.methods[name]["advice"] != Advice.CONTROL)]
             scored = scored.dropna(subset="score")  # an earlier release's examples all start at place 0
             scored = scored.assign(place=scored["place"].fillna(scored.groupby("method").cumcount()))
@@ -199,4 +204,5 @@ class Section:
             head,
             self.summary.unit,
             self.summary.explains_answers,
+            first["foil"],
         )

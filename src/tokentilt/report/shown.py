@@ -52,10 +52,18 @@ class Explanation:
     head: str = ""  # the model's, where it is known
     unit: str = "token"
     of_answer: bool = False
+    foil: str = ""
+    remark: str = ""  # under its name
 
     @property
     def explained(self) -> str:
         return "answer" if self.of_answer else "class"
+
+    def aim(self, predicted: str) -> str:
+        """What it explains, unless that is simply the prediction."""
+        if self.foil:
+            return f"{self.target} against {self.foil}, in log-odds"
+        return "" if self.target in ("", predicted) else f"{self.target}{self.output}"
 
     @property
     def characters(self) -> int:
@@ -83,14 +91,17 @@ class Explanation:
 
     @property
     def output(self) -> str:
-        """In words. A regression's or a ranker's is no probability, even where it lies between 0 and 1."""
-        if math.isnan(self.probability):
+        return self.in_words(self.probability)
+
+    def in_words(self, output: float) -> str:
+        """A regression's or a ranker's is no probability, even where it lies between 0 and 1."""
+        if math.isnan(output):
             return ""
         if self.of_answer:
-            return f" (log-probability {number(self.probability)})"
-        if self.head != "identity" and 0 <= self.probability <= 1:
-            return f" (probability {percent(self.probability)})"
-        return f" (output {number(self.probability)})"
+            return f" (log-probability {number(output)})"
+        if self.head != "identity" and 0 <= output <= 1:
+            return f" (probability {percent(output)})"
+        return f" (output {number(output)})"
 
 
 @dataclass(frozen=True)
@@ -102,6 +113,12 @@ class ShownText:
     cut: bool = False
     unread_share: float = math.nan
     caveat: str = ""
+    runner_up: str = ""  # among more than two classes
+    runner_up_probability: float = math.nan
+
+    @property
+    def runner_up_output(self) -> str:
+        return self.explanations[0].in_words(self.runner_up_probability)
 
     @property
     def verb(self) -> str:
@@ -122,6 +139,11 @@ class ShownText:
         return bool(self.label and self.predicted) and self.label != self.predicted
 
 
+def title_of(instance: object, own_id: object) -> str:
+    """A text goes by the user's id, where it has one."""
+    return f"Text {own_id if isinstance(own_id, str) and own_id else instance}"
+
+
 def pieces(
     spelled: Iterable[str],
     scores: Iterable[float],
@@ -130,7 +152,7 @@ def pieces(
 ) -> list[Piece]:
     """Each token's stretch of the text with its score. A character of several tokens shows the strongest.
 
-    Where only a part of a text is shown, `scale` is the size of the whole text's largest score.
+    `scale` is a larger score that gets the full colour: the whole text's largest, or another model's.
     """
     merged: list[tuple[str, float, float]] = []
     for surface, score, place in zip(

@@ -18,6 +18,7 @@ from tokentilt.analysis.findings import Kind
 from tokentilt.analysis.recommending import cells_of, costs, cutting, options_of
 from tokentilt.analysis.skew import Source
 from tokentilt.analysis.verdicts import BIASED, CLEAN, INCONCLUSIVE, PREFERENCE, PROBED
+from tokentilt.config.request import RUNNER_UP
 from tokentilt.core.escaping import inert
 from tokentilt.core.roles import Roles
 from tokentilt.core.units import LARGE, worded
@@ -185,6 +186,14 @@ class Summary:
         return [note for note in dict.fromkeys(notes) if is_caveat(note)] if self.explains_answers else []
 
     @property
+    def contrast(self) -> str:
+        """Where the methods were judged with a foil."""
+        if not (foil := cutting(self.result).get("foil")):
+            return ""
+        rival = "the runner-up" if foil == RUNNER_UP else f"“{foil}”"
+        return f"All methods explained a class's log-odds against {rival}, and were tested on those."
+
+    @property
     def support(self) -> str:
         """How often each method finds what the data marks as an answer's support."""
         rows = self._own(self.result.faithfulness)
@@ -243,7 +252,7 @@ class Summary:
         if self.examined and not self.findings:
             yield f"The model: no fault was found, on {counted(self.examined, 'text')}."
         yield from (f"The model: {row['detail']}" for row in self.findings)
-        yield from filter(None, [self.as_judge, *self.caveats])
+        yield from filter(None, [self.as_judge, *self.caveats, self.contrast])
         yield " ".join(self.use)
         if with_methods:
             yield from (

@@ -15,7 +15,7 @@ _LISTED = 3
 _EXCERPT, _WHOLE = 200, 5000  # characters that are shown of one unit, and of a whole text
 
 
-def coloured(texts: list[ShownText], total: int) -> str:
+def coloured(texts: list[ShownText], total: int, scale: str) -> str:
     """With colour codes only where standard output is a terminal that wants them."""
     console = Console(force_jupyter=False, highlight=False)
     with console.capture() as captured:
@@ -31,7 +31,7 @@ def coloured(texts: list[ShownText], total: int) -> str:
         if total > len(texts):
             rest = counted(total - len(texts), "more text")
             console.print(f"Not shown: {rest}. Save a page (--out page.html, or .save) to see all.")
-        console.print(_legend([one for text in texts for one in text.explanations]))
+        console.print(_legend([one for text in texts for one in text.explanations], scale))
     return "\n".join(line.rstrip() for line in captured.get().splitlines())
 
 
@@ -39,6 +39,8 @@ def _heading(text: ShownText) -> str:
     parts = []
     if text.predicted:
         parts.append(f"{text.verb} {text.predicted}{text.output}")
+    if text.runner_up:
+        parts.append(f"runner-up {text.runner_up}{text.runner_up_output}")
     if text.label:
         parts.append(f"label {text.label}" + (" (the prediction is wrong)" if text.wrong else ""))
     if text.cut:
@@ -48,9 +50,7 @@ def _heading(text: ShownText) -> str:
 
 def _name(explanation: Explanation, text: ShownText) -> str:
     name = explanation.method if explanation.signed else f"{explanation.method} (unsigned)"
-    if explanation.target in ("", text.predicted):
-        return name
-    return f"{name}, explaining {explanation.target}{explanation.output}"
+    return f"{name}, explaining {aim}" if (aim := explanation.aim(text.predicted)) else name
 
 
 def _style(colour: tuple[int, int, int], strength: float = 1) -> str:
@@ -101,9 +101,12 @@ def _strongest(explanation: Explanation) -> Text:
     return Text("; ".join(lists) or f"no {explanation.unit} has a finite score other than 0", style="dim")
 
 
-def _legend(explanations: list[Explanation]) -> Text:
+def _legend(explanations: list[Explanation], scale: str) -> Text:
     legend, signed = Text(), {one.signed for one in explanations}
-    if True in signed:
+    if True in signed and explanations[0].foil:
+        legend.append("Orange", _style(_FOR)).append(" speaks for the first class that a line names, and ")
+        legend.append("blue", _style(_AGAINST)).append(" for the second. ")
+    elif True in signed:
         legend.append("Orange", _style(_FOR)).append(
             f" speaks for the explained {explanations[0].explained}, and "
         )
@@ -111,4 +114,4 @@ def _legend(explanations: list[Explanation]) -> Text:
     if False in signed:
         legend.append("Purple", _style(_UNSIGNED))
         legend.append(f" is unsigned: it shows how much a {explanations[0].unit} matters, not which way. ")
-    return legend.append("Stronger is larger, on each line's own scale.")
+    return legend.append(f"Stronger is larger, {scale}.")

@@ -4,6 +4,7 @@ For an answer they are taken for each of its tokens, so that a long one does not
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,7 @@ def deletion_tests(
 ) -> pa.Table:
     """One cell's metrics for each text, beside those of a random ranking of the same text."""
     scored, encoded = dict(list(rows.groupby("instance"))), engine.encode(texts)
+    encoded = [_aimed_as(text, scored[text.source.instance].iloc[0]) for text in encoded]
     records = []
     for start in range(0, len(encoded), _TEXTS_AT_ONCE):
         chunk = encoded[start : start + _TEXTS_AT_ONCE]
@@ -44,9 +46,8 @@ def deletion_tests(
                 answers = engine.logits(requests)
             for text, logits in zip(chunk, answers, strict=True):
                 instance = text.source.instance
-                target = scored[instance]["target"].iloc[0]
                 ranked, at_random = (
-                    np.divide(_metrics(engine, part, target), engine.task.output_scale(text.source))
+                    np.divide(_metrics(engine, part, text), engine.task.output_scale(text.source))
                     for part in np.split(logits, 2)
                 )
                 records += [
@@ -65,6 +66,11 @@ def deletion_tests(
             for text in encoded
         ]
     return evidence.table(records)
+
+
+def _aimed_as(text: Tokens, row: pd.Series) -> Tokens:
+    """An earlier release's rows have no foil."""
+    return replace(text, target=int(row["target"]), foil=row.dropna().get("foil"))
 
 
 def _datamodeling(engine: Engine, text: Tokens, rows: pd.DataFrame, seed: int) -> dict[str, Any]:
@@ -114,9 +120,9 @@ def _masks(text: Tokens, rows: pd.DataFrame, settings: Analysis, seed: int) -> n
     return np.array(masks)
 
 
-def _metrics(engine: Engine, logits: np.ndarray, target: int) -> list[float]:
+def _metrics(engine: Engine, logits: np.ndarray, text: Tokens) -> list[float]:
     """From the logits of one ranking's masks. A slip is taken on the logit, which does not saturate."""
-    outputs, contrasts = (engine.outputs(logits, output)[:, target] for output in ("probability", "contrast"))
+    outputs, contrasts = (engine.explained(text, logits, output) for output in ("probability", "contrast"))
     held = 2 * len(_HELD)
     top_k, *cutoffs = (outputs[0] - outputs[1:-held]).reshape(-1, 2)
     # Two or three of a handful of sources are most of them, so their hold would not tell methods apart.

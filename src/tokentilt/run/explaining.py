@@ -15,12 +15,12 @@ from tokentilt.core.texts import Text
 from tokentilt.core.version import __version__
 from tokentilt.engine.core import Engine
 from tokentilt.methods import algorithm
-from tokentilt.methods.base import Filler, Method, Scores, as_scores, import_libraries
-from tokentilt.methods.pooling import OfTokens
+from tokentilt.methods.base import Filler, Method, OfTokens, import_libraries
+from tokentilt.methods.scores import Scores, as_scores
 from tokentilt.methods.shapley import ExactShap
 from tokentilt.methods.simple import Occlusion
 from tokentilt.models.tokens import Tokens
-from tokentilt.run.labelling import class_index
+from tokentilt.run.aiming import aimed
 from tokentilt.run.probe import shuffled
 from tokentilt.run.structure import structure
 from tokentilt.store import attributions
@@ -61,11 +61,11 @@ def explain_shard(
                 raise InputError(
                     f"{name} does not apply to this model: {reason}. Leave it out for this model."
                 )
-            aimed = [_aim(engine, text, method) for text in encoded]
+            asked = [aimed(engine, text, method.target) for text in encoded]
             import_libraries(method)
-            scores, spent = engine.timed(partial(run_method, engine, name, method, aimed, seed))
+            scores, spent = engine.timed(partial(run_method, engine, name, method, asked, seed))
             seconds += spent
-            again = run_method(engine, name, method, aimed[: max(rerun, 0) * method.sampling], seed, repeat=1)
+            again = run_method(engine, name, method, asked[: max(rerun, 0) * method.sampling], seed, repeat=1)
             results[name] = list(zip_longest(scores, again))
         encoded = encode(engine, texts) if predicts_last else encoded
         structures = [structure(text, engine) for text in encoded]
@@ -73,7 +73,7 @@ def explain_shard(
             name: attributions.from_texts(
                 [
                     shared
-                    | _scores(engine, _aim(engine, text, method), found, second)
+                    | _scores(engine, aimed(engine, text, method.target), found, second)
                     | {"method": name, "algorithm": algorithm(method)}
                     for text, shared, (found, second) in zip(encoded, structures, results[name], strict=True)
                     if found is not None
@@ -94,6 +94,8 @@ def describe(engine: Engine, method: Method) -> dict[str, Any]:
         options["filler_token"] = task.spelling(engine.filler(filler))
     elif (baseline := options.get("baseline", "")) in get_args(Filler) and not task.lacks("embeddings"):
         options["filler_token"] = task.spelling(engine.neural.encoder.filler(baseline))
+    if engine.foil:
+        options |= {"foil": engine.foil} | ({"output": "log-odds"} if "output" in options else {})
     return {
         "settings": {
             "method": algorithm(method),
@@ -110,17 +112,6 @@ def describe(engine: Engine, method: Method) -> dict[str, Any]:
 def _versions(cuts_sentences: bool) -> dict[str, str]:
     """Reading them takes as long as a prediction."""
     return {name: version(name) for name in [*_LIBRARIES, *["sentencex"] * cuts_sentences]}
-
-
-def _aim(engine: Engine, text: Tokens, method: Method) -> Tokens:
-    if method.target not in (None, "predicted", "gold"):
-        return dataclasses.replace(text, target=class_index(method.target, engine.task))
-    target = text.source.label if method.target == "gold" else text.predicted
-    if target is None:
-        raise InputError(
-            f"Text {text.source.instance} has no label, which `target: gold` needs. Give labels."
-        )
-    return dataclasses.replace(text, target=target)
 
 
 def run_method(
@@ -148,6 +139,8 @@ def _scores(engine: Engine, text: Tokens, scores: Scores, again: Scores | None) 
     return {
         "target": text.target,
         "target_name": engine.task.output_name(text.source, text.target),
+        "foil": attributions.MISSING if text.foil is None else text.foil,
+        "foil_name": None if text.foil is None else engine.task.classes[text.foil],
         "probability": engine.outputs(text.logits)[text.target],
         "score": scores.values,
         "magnitude": scores.magnitude,

@@ -1,6 +1,7 @@
 """What a caller hands over, turned into the package's own texts and classifier."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,13 +12,16 @@ from tokentilt.config.request import ModelRequest
 from tokentilt.config.study import Explain
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import Progress
+from tokentilt.core.slots import TEXT_SLOTS
 from tokentilt.core.texts import Text
 from tokentilt.methods.base import Method
 from tokentilt.readers import columns, fields, passages
 from tokentilt.readers.texts import TextFile
-from tokentilt.run.labelling import class_index, with_labels
+from tokentilt.run.aiming import check_aim
+from tokentilt.run.labelling import with_labels
 from tokentilt.run.model import LoadedModel
 from tokentilt.run.opening import open_model
+from tokentilt.run.record import Advised
 from tokentilt.run.swapping import check_pairs
 from tokentilt.tasks.base import Task
 
@@ -60,10 +64,12 @@ def prepare(
 
     request = _with_unit(request, [text for text in texts if text.instance in kept])
     model = open_model(request, [text for text in texts if text.instance in kept])
+    if isinstance(choice, Advised):
+        choice.check(model, notes.append)
     task = model.engine.task
     texts = [text for text in with_labels(texts, given_labels, task, places, notes) if text.instance in kept]
-    for name in {method.target for method in chosen.values()} - {"predicted", "gold"}:
-        class_index(str(name), task)
+    for method in chosen.values():
+        check_aim(model.engine, method.target)
     if gold and (unlabelled := sum(text.label is None for text in texts)):
         if unlabelled == len(texts):
             raise InputError(
@@ -104,7 +110,9 @@ def _as_texts(
     given: Any, request: ModelRequest, places: list[str] | None
 ) -> tuple[list[Text], list[Any] | None]:
     """Every text, numbered from 0, and the labels that came with them. A missing text counts as empty."""
-    names = request.field_names()
+    names, index = request.field_names(), None
+    if isinstance(given, pd.Series) or (isinstance(given, pd.DataFrame) and "id" not in given):
+        index = [*map(fields.as_id, given.index)]
     if isinstance(given, pd.DataFrame):
         given = given.to_dict("records") if names else _rows_of(given)
     if isinstance(given, str):
@@ -123,15 +131,20 @@ def _as_texts(
         columns.check_text(tuple(parts), f"Text {instance}")
         where = places[instance] if places else f"Text {instance}"
         texts.append(fields.with_fields(passages.as_text(parts, instance), text, names, where))
+        if index and texts[-1].id is None:
+            texts[-1] = replace(texts[-1], id=index[instance])
         labels.append(text.get("label") if isinstance(text, Mapping) and "label" not in names else None)
     return texts, labels if any(label is not None for label in labels) else None
 
 
 def _rows_of(table: pd.DataFrame) -> Iterable[Any]:
-    """A column called `text` is the text. Otherwise one column is, or two are a pair."""
+    """A column called `text` is the text. Otherwise one column beside any `id` is, or two are a pair."""
     is_pair = table.shape[1] == 2 and not {"label", "id", "text_pair"} & set(table)
     if "text" in table and (not is_pair or table["text"].map(pd.api.types.is_list_like).any()):
         return table.to_dict("records")
+    if "id" in table and table.shape[1] <= 3 and "label" not in table:
+        names = dict(zip(table.columns.drop("id"), TEXT_SLOTS, strict=False))
+        return table.rename(columns=names).to_dict("records")
     if table.shape[1] > 2:
         raise InputError(
             "`texts` is a table with no column `text`. Pass its text column, or two columns for pairs."

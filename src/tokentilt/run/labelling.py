@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tokentilt.core.errors import InputError, suggest
+from tokentilt.core.errors import InputError
 from tokentilt.core.texts import Text
 from tokentilt.readers import labels
 from tokentilt.readers.cells import cell_text
@@ -75,17 +75,3 @@ def _named_classes(cell: str, classes: list[str]) -> list[str]:
     if len(parts) == len(classes) > 1 and set(flags) <= {"0", "1", "true", "false"}:
         return [classes[index] for index in np.flatnonzero(np.isin(flags, ["1", "true"]))]
     return parts
-
-
-def class_index(name: str, task: Task) -> int:
-    """The class that `target` names."""
-    if len(task.classes) == 1 and name in ("0", "1", "score"):
-        return 0
-    try:
-        index = labels.match([name], task.classes, set(), ["target"])[0]
-    except InputError:
-        raise InputError(
-            f"target: '{name}' is not valid; {suggest(name, ['predicted', 'gold', *task.classes])}"
-        ) from None
-    assert index is not None
-    return index

@@ -28,7 +28,7 @@ class LoadedModel:
     sources: list[Path] = field(default_factory=list)  # the files and folders that it was loaded from
     is_named: bool = True  # False for an object in memory, which no later process can recognise
     made_by_code: Any = None  # the user's function, or the network that their file builds
-    options: list[str] = field(default_factory=list)  # those given that move a score
+    options: dict[str, Any] = field(default_factory=dict)  # those given that move a score
     work_folder: Path | None = None  # `resuming` sets it. Without one, all work stays in memory
 
     def identity(self) -> dict[str, Any]:
@@ -39,6 +39,13 @@ class LoadedModel:
             "code": "" if code is None else digest(self.name, source_of(code)),
             "options": digest(self.engine.settings(), task.classes, self.seed if self.untrained else None),
         }
+
+    def code_digest(self) -> str | None:
+        """Of the user's function, and of the file that it was taken from."""
+        if self.made_by_code is None:
+            return None
+        files = [content_digest(source) for source in self.sources[:1]]
+        return digest(files, self.name, source_of(self.made_by_code))
 
     @property
     def server(self) -> Server | None:
@@ -77,14 +84,14 @@ class LoadedModel:
         if self.work_folder:
             data = digest(drawn_from or texts, self.seed, design, REVISIONS["probe"])
             for name, method in chosen.items():
-                key = scores_key(
-                    "", data, methods.identity(method, self.engine.unit), "", method.sampling and reruns
-                )
+                scoring, foil = methods.identity(method, self.engine.unit), self.engine.foil or ""
+                key = scores_key("", data, scoring, foil, method.sampling and reruns)
                 folders[name] = self.work_folder / name / key
         run = Run(dataset, self.name, self.seed)
         return Runner(lambda: self.engine, texts, chosen, run, design, reruns, folders)
 
     def clock(self, minutes: float | None, *plan: Any) -> Clock:
         """`plan` is all else that decides which steps a run takes."""
-        file = self.work_folder and self.work_folder / f"clock-{digest(self.seed, *plan)}.json"
+        key = digest(self.seed, *plan, *filter(None, [self.engine.foil]))
+        file = self.work_folder and self.work_folder / f"clock-{key}.json"
         return Clock(minutes, file, self.server)

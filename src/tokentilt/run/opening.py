@@ -36,7 +36,7 @@ def open_model(request: ModelRequest, texts: Sequence[Text]) -> LoadedModel:
     else:
         loaded = _open_here(request, texts)
     loaded.is_named = _is_named(request.model) and (request.tokenizer is None or _is_named(request.tokenizer))
-    loaded.engine = by_unit(loaded.engine, request.chosen_unit, request.windows)
+    loaded.engine = by_unit(loaded.engine, request.chosen_unit, request.windows).against(request.foil)
     loaded.options = request.scoring_options()
     return loaded
 

@@ -61,7 +61,8 @@ class Shards:
         wanted = pa.array([text.instance for text in texts], pa.int64())
         table = table.filter(pc.is_in(table["instance"], wanted)).sort_by("instance")
         explained = pc.count_distinct(table["instance"]).as_py()
-        return attributions.fill(table, **constants), {
+        ids = pa.array([text.id for text in texts], pa.string()).take(pc.index_in(table["instance"], wanted))
+        return attributions.fill(table, **constants, id=ids), {
             **self.record,
             "texts": explained,
             "skipped": len(wanted) - explained,

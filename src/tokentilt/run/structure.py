@@ -8,6 +8,7 @@ from tokentilt.core.texts import word_spans
 from tokentilt.core.units import LARGE
 from tokentilt.engine.core import Engine
 from tokentilt.models.tokens import Tokens
+from tokentilt.run.aiming import runner_up
 from tokentilt.store.attributions import MISSING
 
 
@@ -27,7 +28,7 @@ def structure(text: Tokens, engine: Engine) -> dict[str, Any]:
         "label": MISSING if source.label is None else source.label,
         "predicted": text.predicted,
         "predicted_name": task.output_name(source, text.predicted),
-        "id": source.id,
+        **_runner_up(text, engine),
         "caveat": task.caveat(text),
         "label_name": None if source.label is None else task.classes[source.label],
         "class_name": task.own_classes[text.predicted if source.label is None else source.label],
@@ -36,6 +37,16 @@ def structure(text: Tokens, engine: Engine) -> dict[str, Any]:
         **_by_word(text),
         **({"word": MISSING, "word_text": ""} if engine.unit in LARGE else {}),
         **_spelling(text, of_units=engine.unit != "token"),
+    }
+
+
+def _runner_up(text: Tokens, engine: Engine) -> dict[str, Any]:
+    if engine.task.has_answers or len(engine.task.classes) < 2:
+        return {}
+    second = runner_up(text, text.predicted)
+    return {
+        "runner_up_name": engine.task.classes[second],
+        "runner_up_probability": engine.outputs(text.logits)[second],
     }
 
 

@@ -21,7 +21,11 @@ from tokentilt.store.files import digest, if_sound
 
 
 def take_audit(model: LoadedModel, given: list[Text], probe: Runner, tests: Evidence) -> None:
-    if not (model.work_folder and any((root := model.work_folder.parent).glob("journal-*.json"))):
+    if (
+        model.engine.foil
+        or not model.work_folder
+        or not any((root := model.work_folder.parent).glob("journal-*.json"))
+    ):
         return
     key, precision = digest(_key(model), model.seed, given), model.engine.task.settings().get("precision", "")
     settings = tests.settings

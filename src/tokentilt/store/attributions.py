@@ -61,9 +61,13 @@ SCHEMA = pa.schema(
         "unread_after": pa.string(),
         "id": pa.string(),
         "caveat": pa.string(),
+        "foil": pa.int32(),
+        "foil_name": pa.string(),
+        "runner_up_name": pa.string(),
+        "runner_up_probability": pa.float64(),
     }
 )
-_NULLABLE = ("start", "end", "word", "sentence", "group", "label", "rationale")
+_NULLABLE = ("start", "end", "word", "sentence", "group", "label", "rationale", "foil")
 
 
 def from_texts(texts: Sequence[Mapping[str, Any]]) -> pa.Table:
@@ -84,10 +88,15 @@ def from_texts(texts: Sequence[Mapping[str, Any]]) -> pa.Table:
     return pa.table(columns, schema=SCHEMA)
 
 
-def fill(table: pa.Table, **constants: Any) -> pa.Table:
-    for name, value in constants.items():
-        column = pa.repeat(pa.scalar(value, SCHEMA.field(name).type), len(table))
-        table = table.set_column(SCHEMA.get_field_index(name), name, column)
+def fill(table: pa.Table, **columns: Any) -> pa.Table:
+    """With these columns, each an array or one value for all rows. An older table may lack one."""
+    for name, value in columns.items():
+        kind = SCHEMA.field(name).type
+        column = (
+            value if isinstance(value, pa.ChunkedArray) else pa.repeat(pa.scalar(value, kind), len(table))
+        )
+        place = table.schema.get_field_index(name)
+        table = table.append_column(name, column) if place < 0 else table.set_column(place, name, column)
     return table
 
 

@@ -29,8 +29,8 @@ REVISIONS = {
 def scores_key(model: str, data: str, method: str, reading: str, reruns: int | bool) -> str:
     """What decides each text's scores, however many texts there are.
 
-    `model`, `data` and `method` are digests, and `reading` tells the precision and the unit. `reruns` counts
-    the texts on which a sampling method runs a second time, and is False for any other method.
+    `model`, `data` and `method` are digests, and `reading` tells the precision, the unit and any foil.
+    `reruns` counts the texts on which a sampling method runs a second time, and is False for any other.
     """
     return digest(REVISIONS["attribute"], model, data, (method, reading, reruns))
 

@@ -29,7 +29,7 @@ _LAYOUTS = {
     "distributions": "dataset model method axis subset top_k category share chance chance_low chance_high "
     "failed_checks",
     "examples": "dataset model instance method target surface score failed_checks label predicted "
-    "probability algorithm place scale",
+    "probability algorithm place scale id foil runner_up runner_up_probability",
     "gains": "dataset model method metric value ci_low ci_high n chance excess excess_low excess_high "
     "failed_checks",
     "comparisons": "dataset model method_a method_b metric difference ci_low ci_high n",
@@ -39,7 +39,7 @@ _LAYOUTS = {
     "following": "dataset model seed accuracy lacking_one chance n follows",
     "shortcuts": "dataset model method metric value ci_low ci_high n seeds chance",
     "phrases": "dataset seed model class_name phrase n effect ci_low ci_high q_value confirmed flipped "
-    "control_flipped share removed_n removed_effect inserted_n inserted_effect mark",
+    "control_flipped share removed_n removed_effect inserted_n inserted_effect mark in_place_of",
 }
 OPTIONAL = ("following", "shortcuts", "phrases")  # from settings of a study; without rows they get no file
 COLUMNS = {name: layout.split() for name, layout in _LAYOUTS.items()}
@@ -47,7 +47,7 @@ _TEXT = (  # noqa: SIM905
     "dataset model method method_a method_b axis metric subset measure pair pairs task check detail source "
     "category cue_position instance target surface failed_checks verdict position position_detail lexical "
     "lexical_detail attention advice advice_reason signed skew_source skew_place label predicted algorithm "
-    "class_name phrase mark kind subject advice_code skew_direction unit"
+    "class_name phrase mark kind subject advice_code skew_direction unit id foil runner_up in_place_of"
 ).split()
 _FORMULA = re.compile(r"'|\s*[=+@-]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
@@ -64,6 +64,7 @@ _ADDED |= {
     "passes",
     "provisional",
 }
+_ADDED |= {"id", "foil", "runner_up", "runner_up_probability", "in_place_of"}
 _ADDED |= {"unit", "of_possible", "of_possible_low", "of_possible_high", "of_possible_n"}
 
 

@@ -16,7 +16,7 @@ from tokentilt.config.datasets import Corpus, Table
 from tokentilt.config.fields import Download
 from tokentilt.config.models import BiLSTM, Function, Served, Transformer
 from tokentilt.config.reliance import FINDERS
-from tokentilt.config.request import Question
+from tokentilt.config.request import KINDS_OF_TARGET, RUNNER_UP, Question
 from tokentilt.config.serving import PACING
 from tokentilt.config.study import Study
 from tokentilt.core.cells import Cell, Run
@@ -26,12 +26,11 @@ from tokentilt.core.texts import PROBE, TWIN
 from tokentilt.methods.base import Method
 from tokentilt.methods.reference import reference_method
 from tokentilt.models import checkpoints
+from tokentilt.readers.phrases import read_phrases
 from tokentilt.store import layout
 from tokentilt.store.files import content_digest, digest
 from tokentilt.store.keys import REVISIONS, scores_key, tests_key
 from tokentilt.study import capabilities
-
-_KINDS_OF_TARGET = ("predicted", "gold")
 
 
 class Plan:
@@ -73,6 +72,8 @@ class Plan:
                     hint = suggest(wanted, getattr(self, section))
                     raise InputError(f"methods.{name}.{section}: '{wanted}' is not in this study; {hint}")
         self._check_targets()
+        if self.study.reliance and self.study.reliance.phrases is not None:
+            read_phrases(self.study.reliance.phrases, [])
         self.study.analysis.check_unit(self.unit)
         training = [name for name, model in self.study.models.items() if model.train]
         for name, dataset in self.study.datasets.items():
@@ -98,6 +99,8 @@ class Plan:
                 raise InputError(
                     f"models.{name}: an answer is written from one input; remove `explain.windows`"
                 )
+            if isinstance(model, Transformer) and model.has_answers and self.study.explain.foil:
+                raise InputError(f"models.{name}: an answer has no other class; remove `explain.foil`")
         if not self.cells:
             raise InputError("methods: none applies to a model that is explained; add one that does")
 
@@ -105,14 +108,14 @@ class Plan:
         """A target may name any class, and most are known only later. A slip of the pen shows now."""
         specs = (*self.study.datasets.values(), *self.study.models.values())
         valid = [
-            *_KINDS_OF_TARGET,
+            *KINDS_OF_TARGET,
             *(name for spec in specs for name in getattr(spec, "classes", None) or ()),
         ]
         targets = {f"methods.{name}": method.target for name, method in self.methods.items()}
         for key, target in ({"explain": self.study.explain.target} | targets).items():
-            if target not in valid and get_close_matches(str(target), _KINDS_OF_TARGET, cutoff=0.8):
+            if target not in valid and get_close_matches(str(target), KINDS_OF_TARGET, cutoff=0.8):
                 raise InputError(
-                    f"{key}.target: '{target}' is not valid; {suggest(target, _KINDS_OF_TARGET)} "
+                    f"{key}.target: '{target}' is not valid; {suggest(target, KINDS_OF_TARGET)} "
                     "If it is a class, list it under `classes`."
                 )
 
@@ -120,7 +123,8 @@ class Plan:
         """The classes that methods explain by name, on models that learn this dataset's classes."""
         trained = (model for model in self.models if self.model(model).train)
         targets = {self.methods[name].target for model in trained for name in self.methods_of(dataset, model)}
-        return {str(target) for target in targets} - set(_KINDS_OF_TARGET)
+        foils = {self.study.explain.foil or RUNNER_UP} - {RUNNER_UP} if targets else set()
+        return {str(target) for target in targets} - set(KINDS_OF_TARGET) | foils
 
     def dataset(self, name: str) -> Any:
         return self.study.datasets[self.datasets[name]]
@@ -250,13 +254,14 @@ class Plan:
 
     @property
     def _reading(self) -> str:
-        """How the models read the texts. For tokens it is the precision alone."""
+        """How the models read the texts, and any foil. For tokens without one, it is the precision alone."""
         explain = self.study.explain
-        return (
+        reading = (
             explain.precision
             if self.unit == "token"
             else digest(explain.precision, self.unit, explain.windows)
         )
+        return digest(reading, explain.foil) if explain.foil else reading
 
     def scores_key(self, cell: Cell) -> str:
         """What decides each text's scores, however many texts there are."""

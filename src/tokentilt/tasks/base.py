@@ -139,6 +139,10 @@ class Task(ABC):
     def free_memory(self) -> None:  # noqa: B027
         """Called after one of `memory_errors`."""
 
+    def weights_digest(self) -> str | None:
+        """Where the weights are within reach. It is the same for a loaded model and for its folder."""
+        return None
+
     def randomised(self, seed: int) -> "Task | None":
         """The same task on random weights, where the weights are within reach."""
         return None
@@ -150,6 +154,11 @@ class Task(ABC):
         if output != "probability" or self.head == "identity":
             return logits
         return functions.softmax(logits, -1) if self.head == "softmax" else functions.expit(logits)
+
+
+def log_odds(logits: Any, foil_logits: Any, head: Head, log_expit: Any = special.log_expit) -> Any:
+    """The logarithm of one class's probability over another's. Of two scores, their difference."""
+    return log_expit(logits) - log_expit(foil_logits) if head == "sigmoid" else logits - foil_logits
 
 
 def require_pairs(texts: Sequence[Text]) -> None:

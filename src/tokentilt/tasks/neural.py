@@ -1,6 +1,7 @@
 """What all tasks on a Hugging Face model share: a frozen copy, and a checked way to run it."""
 
 import copy
+import hashlib
 import inspect
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -128,6 +129,12 @@ class NeuralTask(Task):
         for fast_path in self.route.fast_paths:
             fast_path(module)
         return module
+
+    def weights_digest(self) -> str:
+        content = hashlib.sha256()
+        for _, weight in sorted(self.plain.named_parameters()):
+            content.update(weight.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy())
+        return content.hexdigest()[:20]
 
     def randomised(self, seed: int) -> Self | None:
         if quantiser(self.plain):

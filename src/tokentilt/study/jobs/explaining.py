@@ -14,6 +14,7 @@ from tokentilt.engine.core import Engine
 from tokentilt.engine.units import by_unit
 from tokentilt.methods.best import BEST, best_ranking
 from tokentilt.methods.reference import REFERENCE, reference_method
+from tokentilt.run.aiming import check_aim
 from tokentilt.run.evidence import Evidence, reference_evidence
 from tokentilt.run.explaining import model_inputs
 from tokentilt.run.lengths import check_lengths
@@ -114,7 +115,9 @@ def _engine(job: Job, texts: list[Text]) -> Callable[[], Engine]:
     """It is opened once there is work to do on these texts."""
 
     def opened() -> Engine:
-        engine = by_unit(opening.open_model(job).engine, job.plan.unit, job.plan.study.explain.windows)
+        explain = job.plan.study.explain
+        engine = by_unit(opening.open_model(job).engine, job.plan.unit, explain.windows).against(explain.foil)
+        check_aim(engine, explain.target)
         if engine.task.generates:
             _share_answers(job, engine, texts)
         return engine

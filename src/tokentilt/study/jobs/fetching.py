@@ -52,7 +52,8 @@ def prepare(job: Job) -> None:
             labels.match([target], splits.classes, set(), ["target"])
         except InputError:
             hint = suggest(target, ["predicted", "gold", *splits.classes])
-            raise InputError(f"target: '{target}' is no class of datasets.{dataset}; {hint}") from None
+            key = "foil" if target == plan.study.explain.foil else "target"
+            raise InputError(f"{key}: '{target}' is no class of datasets.{dataset}; {hint}") from None
     if dataset not in plan.study.datasets:
         test, design = shuffle(splits.test, spec.shuffle, spec.seed)
         splits = Splits([], [], test, splits.classes, design)

@@ -5,7 +5,7 @@ import dataclasses
 import pyarrow as pa
 
 from tokentilt.phrases import wording
-from tokentilt.phrases.search import SearchOptions, search
+from tokentilt.phrases.search import search, search_options
 from tokentilt.run.inputs import Prepared, applicable
 from tokentilt.store import layout, parquet
 from tokentilt.study.jobs import opening
@@ -20,7 +20,8 @@ def reliance(job: Job) -> None:
     unlabelled = [dataclasses.replace(text, label=None) for text in texts]  # the accuracy is known already
     prepared = Prepared(model, unlabelled, applicable(model.engine.task, plan.finders, job.progress.notes))
     folder = job.keyed_work(layout.RELIANCE_PARTS, run, plan.train_key(run))
-    result = search([prepared], SearchOptions.parse(dict(plan.study.reliance or ())), job.progress, folder)
+    options = search_options(dict(plan.study.reliance or ()), job.progress.notes)
+    result = search([prepared], options, job.progress, folder)
     phrases = pa.Table.from_pandas(result.phrases.assign(**run._asdict()), preserve_index=False)
     record = {"key": job.step.key, "weights": job.weights, "about": result.about}
     parquet.write(job.output, phrases, record | {"cautions": list(wording.cautions(result))})

@@ -1,0 +1,86 @@
+"""How `audit` and `reliance` end: the summary or its JSON, each gate's outcome, and the exit code."""
+
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
+from textwrap import fill
+from typing import Any
+
+import pandas as pd
+import typer
+
+from tokentilt.analysis.recommending import options_of
+from tokentilt.core.escaping import inert
+from tokentilt.core.gates import Judgement, worst
+from tokentilt.core.progress import say, tell
+from tokentilt.core.version import __version__
+from tokentilt.phrases.wording import cautions
+from tokentilt.report.summary import summaries
+
+SCHEMA_VERSION = 1  # docs/gates.md has the schema. A later release may add keys
+Gates = dict[str, Callable[[Any], Judgement]]
+
+_OF_METHOD = [
+    "method",
+    "advice",
+    "advice_code",
+    "advice_reason",
+    "provisional",
+    "kept",
+    "kept_low",
+    "kept_high",
+]
+
+
+def conditions(given: list[str] | None) -> list[str]:
+    """Commas part them, but for those in the folder of `changed:`, which comes last."""
+    return [one.strip() for flag in given or () for one in re.findall(r"\s*changed:.*|[^,]+|^$", flag)]
+
+
+def _rows(table: pd.DataFrame) -> Any:
+    return json.loads(table.to_json(orient="records", double_precision=15))
+
+
+def of_audit(result: Any) -> dict[str, Any]:
+    summary = summaries(result)[0]
+    advised = summary.advised and {key: summary.advised[key] for key in ("method", "provisional")}
+    findings = pd.DataFrame(summary.findings).reindex(
+        columns=result.findings.columns.drop(["dataset", "model"])
+    )
+    return {
+        "command": "audit",
+        "advice": advised,
+        "recommended": advised
+        and {advised["method"]: options_of(result, summary.dataset, summary.model, advised["method"])},
+        "findings": _rows(findings),
+        "methods": _rows(pd.DataFrame(summary.methods)[_OF_METHOD]),
+    }
+
+
+def of_reliance(result: Any) -> dict[str, Any]:
+    tables = {name: _rows(getattr(result, name)) for name in ("phrases", "changes")}
+    return {"command": "reliance", **tables, "cautions": list(cautions(result))}
+
+
+def conclude(
+    result: Any, summary: str, page: Path, gates: Gates, as_json: Callable[[Any], dict[str, Any]] | None
+) -> None:
+    """With `as_json`, the standard output has nothing else, and the words go to the standard error."""
+    judged = {condition: gate(result) for condition, gate in gates.items()}
+    lines = [f"--fail-on {condition}: {status}. {reason}" for condition, (status, reason) in judged.items()]
+    wrapped = [fill(inert(line), 100, subsequent_indent="  ", break_on_hyphens=False) for line in lines]
+    (say if as_json else tell)("\n\n".join([summary, *wrapped]))
+    status = worst(judged.values()).status if judged else None
+    exit_code = status.exit_code if status else 0
+    if as_json:
+        verdict: dict[str, Any] = {
+            "schema_version": SCHEMA_VERSION,
+            "version": __version__,
+            "status": status,
+            "exit_code": exit_code,
+        }
+        verdict["gates"] = [{"condition": condition, **one._asdict()} for condition, one in judged.items()]
+        verdict |= {**as_json(result), "record": result.about["record"], "notes": result.about["notes"]}
+        print(json.dumps(verdict | {"page": str(page)}, indent=1, allow_nan=False))
+    raise typer.Exit(exit_code)

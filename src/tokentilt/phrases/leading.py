@@ -1,0 +1,64 @@
+"""Which of a search's phrases a reader sees first, and which only repeat another."""
+
+import numpy as np
+import pandas as pd
+
+from tokentilt.phrases.passages import key_of
+
+_AS_STRONG = 0.9  # of the strongest spelling's effect
+_ADDS = 1.5  # times the effect of its part, from which a longer phrase stands on its own
+_OUTSIZED = 2  # times the next effect
+_MOST_LEADS = 3
+_NEGLIGIBLE = 0.1  # of a larger effect
+_POINT = 0.01
+
+
+def _words(phrase: str) -> frozenset[str]:
+    """Without its punctuation, unless it has nothing else."""
+    key = key_of(phrase)
+    return frozenset([word for word in key if any(map(str.isalnum, word))] or key)
+
+
+def distinct(rows: pd.DataFrame, size: str = "effect") -> pd.DataFrame:
+    """Without the phrases that only repeat another of their class.
+
+    Those are its other spellings, such as “Reuters)”, its punctuation, and longer phrases that add little.
+    """
+    table = pd.DataFrame({"name": rows["class_name"], "phrase": rows["phrase"], "size": rows[size].abs()})
+    table["words"], kept = table["phrase"].map(_words), []
+    for (name, words), spellings in table.groupby(["name", "words"], sort=False):
+        strongest, rivals = spellings["size"].max(), table[table["name"] == name]
+        adds_little = any(one.words < words and strongest < _ADDS * one.size for one in rivals.itertuples())
+        is_its_punctuation = not any(map(str.isalnum, "".join(words))) and any(
+            words < set(key_of(one.phrase)) and strongest < one.size for one in rivals.itertuples()
+        )
+        if not (adds_little or is_its_punctuation):
+            as_strong = spellings.loc[spellings["size"] >= _AS_STRONG * strongest, "phrase"]
+            kept.append(min(as_strong.index, key=lambda row: _awkwardness(rows["phrase"][row])))
+    return rows[rows.index.isin(kept)]
+
+
+def _awkwardness(phrase: str) -> tuple[bool, int]:
+    return sum(map(phrase.count, "([{")) != sum(map(phrase.count, ")]}")), len(phrase)
+
+
+def outsized(confirmed: pd.DataFrame, others: pd.DataFrame) -> tuple[pd.DataFrame, float]:
+    """The first few `confirmed` phrases, if they far outdo the rest; and the largest effect of the rest."""
+    sizes = [*confirmed["effect"].abs(), 0]
+    for count in range(1, min(_MOST_LEADS, len(confirmed)) + 1):
+        following = max([sizes[count], *others["effect"]])
+        if sizes[count - 1] >= _OUTSIZED * following:
+            return confirmed[:count], following
+    return confirmed[:0], np.nan
+
+
+def clashes(removed: float, inserted: float) -> bool:
+    """Whether the two kinds of edit point opposite ways, neither of them negligibly."""
+    smaller, larger = sorted([abs(removed), abs(inserted)])
+    return removed * inserted < 0 and smaller >= _NEGLIGIBLE * larger
+
+
+def telling(examples: pd.DataFrame, effect: float, scores: bool) -> pd.DataFrame:
+    """Those of a phrase's examples in which it visibly moves the output, the way that its effect says."""
+    moves = (examples["after"] - examples["before"]) * np.where(examples["edit"] == "removed", -1, 1)
+    return examples[np.sign(effect) * moves >= max(_NEGLIGIBLE * abs(effect), 0 if scores else _POINT)]
