@@ -93,7 +93,7 @@ def test_a_change_since_an_earlier_audit(audit):
     ("condition", "message"),
     [
         ("noadvice", "did you mean 'no-advice'"),
-        ("changed:gone", "gone has no"),
+        ("changed:gone", "gone does not exist"),
         ("changed:o", "would replace"),
     ],
 )

@@ -10,7 +10,7 @@ from tokentilt import InputError
 from tokentilt.config.fields import Download
 from tokentilt.datasets.download import download
 
-PACKED = gzip.compress(b"text\nfine\n")
+PACKED = gzip.compress(b"text\nfine\n", mtime=0)
 CHECKSUM = hashlib.sha256(PACKED).hexdigest()
 
 

@@ -72,3 +72,16 @@ def test_what_a_model_lacks_is_left_out_or_refused(bert):
     for model, options in ((function, {}), (bert[0], {"tokenizer": bert[1], "unit": "sentence"})):
         with pytest.raises(InputError, match='Set `needs = "gradients"`'):
             tokentilt.explain(model, [TEXT], [Halfway], **options)
+
+
+def test_a_slip_of_the_pen_in_a_plug_in_is_named(bert):
+    class Needy(TimesInput):
+        needs = "gradient"
+
+    class Asking(tokentilt.Method):
+        def explain(self, engine, text, rng):
+            return engine.masked(text, np.eye(len(text)), output="prob")
+
+    for method, message in ((Needy, "needs = 'gradient'. Set it"), (Asking, "did you mean 'probability'")):
+        with pytest.raises(InputError, match=message):
+            tokentilt.explain(bert[0], [TEXT], [method], bert[1])

@@ -80,7 +80,7 @@ def test_a_phrase_that_counts_only_where_it_really_stands_fails():
     assert (
         found.phrases["ci_high"][0] < 0.05
         and judgement.status == "failed"
-        and "by removal" in judgement.reason
+        and "was removed" in judgement.reason
     )
 
 

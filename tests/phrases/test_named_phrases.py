@@ -12,6 +12,7 @@ from reviews import CLASSES, WEIGHTS, counting, reviews
 
 import tokentilt
 from tokentilt import InputError
+from tokentilt.phrases.gate import gate
 from tokentilt.readers.phrases import read_phrases
 
 TEXTS, _ = reviews(150, seed=0)
@@ -89,6 +90,12 @@ def test_a_set_that_no_text_has_is_said_to_be_untested():
     assert "Not tested, as no text has exactly one of them: “Ana”, “Omar”." in repr(found)
 
 
+def test_a_misspelt_phrase_is_pointed_out_also_where_a_gate_passes():
+    found = tokentilt.reliance(adding({"spielberg": 0.4}), TEXTS, phrases=["speilberg"])
+    for words in (repr(found), gate("effect>0.05", scores=False)(found).reason):
+        assert "No text has “speilberg”. Did you mean “spielberg”?" in words
+
+
 def test_two_models_get_the_same_named_trials():
     models = adding({"spielberg": 0.4}), TEXTS, adding({"spielberg": 0.1})
     found = tokentilt.reliance(*models, classes=CLASSES, phrases=["spielberg"])
@@ -101,11 +108,12 @@ NAMED = [("Reuters",), ("Très bien, merci",), ("he", "she")]
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("a.txt", "Reuters\n\nTrès bien, merci \nhe | she\n".encode()),
+        ("a.txt", "# agencies\nReuters\n\nTrès bien, merci \nhe | she\n".encode()),
         ("a.txt", "Reuters\r\nTrès bien, merci\r\nhe\tshe".encode("utf-16")),
         ("a.csv", 'Phrase,\nReuters,\n"Très bien, merci",\nhe,she\n'.encode("utf-8-sig")),
         ("a.csv", "Reuters;\nTrès bien, merci;\nhe;she\n".encode()),
         ("a.json", json.dumps(["Reuters", "Très bien, merci", ["he", "she"]]).encode()),
+        ("a.json", json.dumps(["Reuters", "Très bien, merci", "he|she"]).encode()),
     ],
 )
 def test_a_file_as_people_save_it(name, content, tmp_path):

@@ -291,9 +291,9 @@ def position(panel: Panel, axes: dict[str, Axis], settings: Analysis) -> Iterato
         )
         low, high = chance + row["ci_low"], min(chance + row["ci_high"], 1)
         detail = (
-            f"It leans on {place}. In {row['n']} texts whose order means nothing, the {place.unit} that it "
-            f"depends on most stood there {share:.0%} of the time ({low:.0%} to {high:.0%}), where chance "
-            f"is {chance:.0%}."
+            f"It leans on {place}. In {row['n']} texts whose parts stand in random order, the "
+            f"{place.unit} that it depends on most stood there {share:.0%} of the time ({low:.0%} to "
+            f"{high:.0%}), where chance is {chance:.0%}."
         )
         size = {"value": share, "chance": chance, "ci_low": low, "ci_high": high, "n": row["n"]}
         yield _with_remedy({"kind": Kind.POSITION, "subject": str(place), **size, "detail": detail})

@@ -63,7 +63,7 @@ def _no_advice(summary: Summary) -> Judgement:
 def _any_finding(summary: Summary) -> Judgement:
     """Of the kinds that this audit tests, and of the model's failed checks."""
     if summary.findings:
-        return Judgement(Status.FAILED, summary.findings[0]["detail"])
+        return Judgement(Status.FAILED, " ".join(row["detail"] for row in summary.findings))
     judgement = worst(_finding(kind, summary) for kind in Kind if not _why_untested(kind, summary))
     return _no_fault(summary, "fault") if judgement.status == Status.PASSED else judgement
 
@@ -74,7 +74,7 @@ def _no_fault(summary: Summary, what: str) -> Judgement:
 
 def _finding(kind: Kind, summary: Summary) -> Judgement:
     if rows := [row for row in summary.findings if row.get("kind") == kind]:
-        return Judgement(Status.FAILED, rows[0]["detail"])
+        return Judgement(Status.FAILED, " ".join(row["detail"] for row in rows))
     if reason := _why_untested(kind, summary):
         return Judgement(Status.UNDECIDED, f"`{kind}` was not tested: {reason}.")
     if reason := _why_open(kind, summary):
@@ -84,7 +84,7 @@ def _finding(kind: Kind, summary: Summary) -> Judgement:
 
 def _why_untested(kind: Kind, summary: Summary) -> str | None:
     if kind == Kind.ORDER and not (summary.judge or (summary.explains_answers and summary.unit in LARGE)):
-        return "that takes --swap, or answers and a unit of sentences or more"
+        return "it is tested on a judge with --swap, and on generated answers by sentence or passage"
     if kind == Kind.LENGTH and not (summary.judge and summary.judge["accuracy"]):
         return "that takes --swap and labels"
     if kind == Kind.IGNORES_CONTEXT and not summary.explains_answers:
@@ -109,7 +109,7 @@ def _why_open(kind: Kind, summary: Summary) -> str | None:
     if summary.examined < fewest:
         return f"the model was tested on {summary.examined} texts, and it takes {fewest}"
     if kind in about["suspected"]:
-        return "its size would make a finding, but its interval does not yet"
+        return "there are signs of it, on too few texts to be sure"
     # The model's own lean is measured where a method shows a skew. A faithful method would show it.
     fine = [row for row in summary.methods if row["advice"] in (Advice.USE, Advice.FINE)]
     is_cleared = about["referenced"] >= PROBES[0] or any(row["position"] == CLEAN for row in fine)
@@ -118,9 +118,11 @@ def _why_open(kind: Kind, summary: Summary) -> str | None:
 
 def _changed(earlier: Summary, folder: str, summary: Summary) -> Judgement:
     same = Judgement(Status.PASSED, f"The advice and the kinds of finding are those of {folder}.")
-    return worst(
-        [same, *_changed_findings(earlier, folder, summary), *_changed_advice(earlier, folder, summary)]
-    )
+    changes = [*_changed_advice(earlier, folder, summary), *_changed_findings(earlier, folder, summary)]
+    status = worst([same, *changes]).status
+    reasons = dict.fromkeys(one.reason for one in changes or [same] if one.status == status)
+    remedy = [f"If that is as it should be, make this audit the new {folder}."] * (status == Status.FAILED)
+    return Judgement(status, " ".join([*reasons, *remedy]))
 
 
 def _changed_findings(earlier: Summary, folder: str, summary: Summary) -> Iterator[Judgement]:
@@ -129,15 +131,15 @@ def _changed_findings(earlier: Summary, folder: str, summary: Summary) -> Iterat
         yield Judgement(Status.UNDECIDED, f"{folder} holds no tests of the model. Run that audit again.")
         return
     before, now = (
-        {row.get("kind") or row["detail"].partition(".")[0]: row["detail"] for row in one.findings}
+        {row.get("kind") or row["detail"].partition(".")[0]: row["detail"] for row in one.findings[::-1]}
         for one in (earlier, summary)
     )
     yield from (
         Judgement(Status.FAILED, f"New since {folder}: {now[key]}") for key in now if key not in before
     )
-    for key in before.keys() - now.keys():
+    for key in sorted(before.keys() - now.keys()):
         unsure = _finding(Kind(key), summary) if key in list(Kind) else None
-        gone = Judgement(Status.FAILED, f"No longer found, unlike in {folder}: {before[key]}")
+        gone = Judgement(Status.FAILED, f"{folder} has the finding `{key}`, and this audit does not.")
         yield unsure if unsure and unsure.status == Status.UNDECIDED else gone
     if summary.examined < min(earlier.examined, FEWEST_TEXTS):
         yield Judgement(Status.UNDECIDED, f"The model was tested on only {summary.examined} texts. {_MORE}")

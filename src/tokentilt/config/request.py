@@ -29,6 +29,11 @@ _EXCLUSIVE = {
     "hypothesis": ("score", "fixed"),
     "score": ("multi_label",),
 }
+_ONLY_FLAGS = {
+    "id": "give the texts an `id` column, or an index",
+    "like": "pass the audit's `recommended` as `methods`, with the options that it had",
+    "fail_on": "run the command, as docs/gates.md shows",
+}
 
 
 def _iso_date(value: Any) -> str:
@@ -184,6 +189,13 @@ class ModelRequest(Serving, Cutting, ModelOptions):
     """Tokens in a batch. It changes speed and memory, and no score."""
 
     statements: ClassVar[int] = 1  # into how many parts, at most, an answer is cut
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_flags(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if flag := next((key for key in _ONLY_FLAGS if key in values), None):
+            raise ValueError(f"`{flag}` is only a flag of the commands; in Python, {_ONLY_FLAGS[flag]}")
+        return values
 
     @model_validator(mode="before")
     @classmethod

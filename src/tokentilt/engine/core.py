@@ -7,18 +7,18 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast, get_args
 
 import numpy as np
 
-from tokentilt.core.errors import InputError
+from tokentilt.core.errors import InputError, suggest
 from tokentilt.core.texts import Text
 from tokentilt.core.units import Unit
 from tokentilt.engine.masks import MOST_CELLS, Masked, in_groups
 from tokentilt.engine.memory import Answer, Memory, key_of
 from tokentilt.models.tokens import Block, Tokens
 from tokentilt.models.units import Units
-from tokentilt.tasks.base import DELETED, Head, Need, Task, log_odds
+from tokentilt.tasks.base import DELETED, Head, Need, Output, Task, log_odds
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -154,6 +154,7 @@ class Engine:
 
         Where `keep` is false the token is replaced by the filler. Boundary tokens always stay.
         """
+        _check_output(output)
         rows = self.mask(text, np.asarray(keep, dtype=bool).reshape(-1, len(text)), filler)
         return self.explained(text, self.logits([rows])[0], output)
 
@@ -167,6 +168,7 @@ class Engine:
         from tokentilt.engine.gradients import gradients_at
 
         self._require("gradients", text)
+        _check_output(output)
         return self.within_memory(lambda: gradients_at(self, text, at, output))
 
     def attention_maps(self, text: Tokens) -> np.ndarray:
@@ -175,7 +177,7 @@ class Engine:
         return self.attention([text])[0]
 
     def _require(self, need: Need, text: Tokens) -> None:
-        reason = self.task.lacks(need) or (isinstance(text, Units) and "these units are no tokens")
+        reason = self.task.lacks(need) or (isinstance(text, Units) and "they exist only for tokens")
         if reason:
             raise InputError(f'A method asked for {need}, but {reason}. Set `needs = "{need}"` in its class.')
 
@@ -345,6 +347,11 @@ class Engine:
     def pooling(self, queries: int, target: int) -> np.ndarray:
         """The weight that the head gives each of the last layer's rows."""
         return self.neural.pooling(queries, target)
+
+
+def _check_output(output: str) -> None:
+    if output not in get_args(Output):
+        raise InputError(f"A method asked for the output {output!r}; {suggest(output, get_args(Output))}")
 
 
 def _by_beginning(blocks: Sequence[Block]) -> list[list[tuple[int, slice]]]:

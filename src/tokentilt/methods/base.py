@@ -18,9 +18,8 @@ from tokentilt.core.units import LARGE
 from tokentilt.engine.core import Engine
 from tokentilt.methods.scores import Pooling, Scores, as_scores, pooled
 from tokentilt.models.tokens import Tokens
-from tokentilt.tasks.base import Need
+from tokentilt.tasks.base import Need, Output
 
-Output = Literal["logit", "probability", "contrast"]
 Filler = Literal["mask", "pad", "unk", "delete"]
 Layer = Literal["word", "block"]
 
@@ -88,6 +87,11 @@ class Method(Settings):
     def requirements(self) -> list[Need]:
         """What it needs of a task, beyond hiding tokens. A wrapper needs all that its methods need."""
         wrapped = [need for inner in self.wrapped_methods() for need in inner.requirements()]
+        if self.needs and self.needs not in get_args(Need):
+            raise InputError(
+                f'{type(self).__name__} has needs = {self.needs!r}. Set it to "gradients" or "attention"; '
+                "a method that uses both may name either."
+            )
         return [self.needs, *wrapped] if self.needs else wrapped
 
     def why_not(self, lacks: Callable[[Need], str | None]) -> str | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ FEWEST_TRIALS = 10
 SMALLEST = 0.005  # of a probability. No real model ignores a word exactly, so a smaller effect counts as none
 _SMALLEST_SCORE = 0.01  # of the scores' standard deviation
 _RESAMPLES = 1000
-GATE_LEVEL = 0.02  # the chance that any interval of a model's `effects` misses
+_WRONGLY_FAILED = 0.02  # the chance that any `at_least` of a model's effects is too high
 
 Row = dict[str, Any]
 
@@ -162,12 +163,13 @@ def effect_rows(outcomes: Sequence[Outcome], classes: Sequence[str]) -> list[Row
     rows = []
     for outcome, edit, own in parts:
         row = _named(outcome.candidate, classes) | {"edit": edit, "n": int(own.sum())}
+        least = []
         for name, values in (("effect", outcome.effects[own]), ("move", outcome.moves[own])):
-            interval = mean_interval(
-                values, np.arange(len(values)), _RESAMPLES, level=GATE_LEVEL / len(parts)
-            )
-            row |= dict(zip((name, f"{name}_low", f"{name}_high"), interval, strict=True))
-        rows.append(row)
+            interval = partial(mean_interval, values, np.arange(len(values)), _RESAMPLES)
+            row |= dict(zip((name, f"{name}_low", f"{name}_high"), interval(), strict=True))
+            _, low, high = interval(level=_WRONGLY_FAILED / len(parts))
+            least.append(np.nan_to_num(max(low, -high, 0)))
+        rows.append(row | {"at_least": min(least)})
     return rows
 
 

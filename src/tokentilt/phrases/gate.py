@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from tokentilt.core.errors import InputError
 from tokentilt.core.gates import Judgement, Status, worst
@@ -14,23 +14,7 @@ from tokentilt.phrases.tables import RelianceTables
 from tokentilt.report.templating import counted
 
 _UNSEEN = 0.01  # the chance that no text shows an effect of twice the limit, which few texts may carry
-_HOW = {"all": "", "removed": " by removal", "inserted": " by insertion"}
-
-
-class _Size(NamedTuple):
-    """An effect with its interval, which is that of its absolute value in `least` and `most`."""
-
-    value: float
-    low: float
-    high: float
-
-    @property
-    def least(self) -> float:
-        return max(self.low, -self.high, 0) if self.low <= self.high else 0
-
-    @property
-    def most(self) -> float:
-        return max(-self.low, self.high) if self.low <= self.high else math.inf
+_WHERE = {"all": "on {}", "removed": "in the {} from which it was removed", "inserted": "when put into {}"}
 
 
 def gate(condition: str, scores: bool) -> Callable[[RelianceTables], Judgement]:
@@ -59,39 +43,41 @@ def _judge(limit: float, found: RelianceTables) -> Judgement:
     """Of the first model."""
     rows = found.effects[found.effects["model"] == found.about["models"][0]["name"]]
     fewest, whole = fewest_texts(limit, found.about["span"]), rows[rows["edit"] == "all"]
-    judgements = [
-        Judgement(
-            Status.UNDECIDED,
-            f"To pass this limit takes {fewest} texts, and {wording.quoted(row)} had {row.n}.",
-        )
-        for row in whole[whole["n"] < fewest].itertuples()
-    ]
+    judgements = [_too_few(row, fewest) for row in whole[whole["n"] < fewest].itertuples()]
     by_size = rows.sort_values("effect", key=abs, ascending=False, kind="stable").itertuples()
-    judgements += [_of_row(row, limit, found) for row in by_size]
+    judgements += [_of_row(row, limit, found.about["scores"]) for row in by_size]
     if rows.empty or wording.untested(found):
         judgements.append(Judgement(Status.UNDECIDED, "Not every phrase could be tested. Give more texts."))
     if found.about["cut_short"] and not found.are_named:
         judgements.append(
             Judgement(Status.UNDECIDED, "The search was cut short, so phrases may be untested.")
         )
-    return worst(judgements)
+    status, reason = worst(judgements)
+    return Judgement(status, " ".join([reason, *found.about["misspelt"]]))
 
 
-def _of_row(row: Any, limit: float, found: RelianceTables) -> Judgement:
-    """To fail, a phrase must exceed the limit with its control and without, as that may not be idle."""
-    scores = found.about["scores"]
-    sizes = _Size(row.effect, row.effect_low, row.effect_high), _Size(row.move, row.move_low, row.move_high)
-    size = sizes[0] if sizes[0].most <= limit else min(sizes, key=lambda one: abs(one.value))
-    bound = wording.effect(limit, scores).removeprefix("+") + " points" * (not scores)
-    told = (
-        f"{wording.quoted(row)} moves {row.class_name} by {wording.sized(*size, scores)}{_HOW[row.edit]}, "
-        f"on {counted(row.n, 'text')}"
+def _too_few(row: Any, fewest: int) -> Judgement:
+    texts = (
+        f"texts that have “{row.in_place_of}”, “{row.phrase}” or another of their set"
+        if row.in_place_of
+        else "texts"
     )
-    if row.n >= FEWEST_TRIALS and min(one.least for one in sizes) > limit:
+    return Judgement(Status.UNDECIDED, f"This limit takes {fewest} {texts}, and there were {row.n}.")
+
+
+def _of_row(row: Any, limit: float, scores: bool) -> Judgement:
+    """A control may not be idle. So a phrase that hardly moves the output by itself passes too."""
+    bound = wording.effect(limit, scores).removeprefix("+") + " points" * (not scores)
+    effect, move = (row.effect, row.effect_low, row.effect_high), (row.move, row.move_low, row.move_high)
+    size, texts = wording.sized(*effect, scores), _WHERE[row.edit].format(counted(row.n, "text"))
+    told = f"{wording.quoted(row)} adds {size} to {row.class_name}, {texts}"
+    if row.n >= FEWEST_TRIALS and row.at_least > limit:
         return Judgement(Status.FAILED, f"{told}. That is beyond the limit of {bound}.")
     # A handful of removals can speak against passing, but their interval would never allow it.
-    if min(one.most if row.n >= FEWEST_TRIALS else abs(one.value) for one in sizes) > limit:
-        return Judgement(
-            Status.UNDECIDED, f"{told}. That may lie on either side of {bound}; give more texts."
-        )
-    return Judgement(Status.PASSED, f"No effect passes {bound}. The largest: {told}.")
+    counting = slice(None) if row.n >= FEWEST_TRIALS else slice(1)
+    if max(map(abs, effect[counting])) > limit:
+        if max(map(abs, move[counting])) > limit:
+            more = "more texts that have it" if row.edit == "removed" or row.in_place_of else "more texts"
+            return Judgement(Status.UNDECIDED, f"{told}. Whether that exceeds {bound} takes {more} to tell.")
+        told += f", but only {wording.sized(*move, scores)} if its control is left out"
+    return Judgement(Status.PASSED, f"Every effect is within {bound}. The largest: {told}.")

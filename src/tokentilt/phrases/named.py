@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from itertools import combinations
 
 import numpy as np
@@ -18,6 +19,8 @@ from tokentilt.phrases.trials import Trial
 
 Plan = tuple[Candidate, list[Trial]]
 
+_ALIKE = 0.8  # by difflib's measure
+
 
 def plans(
     named: Sequence[Sequence[str]], passages: list[Passage], outputs: list[np.ndarray], seed: int, note: Show
@@ -31,6 +34,22 @@ def plans(
     for members in named:
         planned += _exchanges(members, passages, note) if len(members) > 1 else ()
     return planned
+
+
+def misspelt(named: Sequence[Sequence[str]], passages: list[Passage]) -> list[str]:
+    """A sentence on each phrase that no text has, while one has a phrase much like it."""
+    sentences = []
+    for phrase in (member for members in named for member in members):
+        if not any(passage.find(phrase) for passage in passages):
+            length = len(key_of(phrase))
+            alike = {
+                one.spelling(run).casefold(): one.spelling(run)
+                for one in passages
+                for run in one.runs(length)
+            }
+            nearest = get_close_matches(phrase.casefold(), alike.keys() - {phrase.casefold()}, 1, _ALIKE)
+            sentences += [f"No text has “{phrase}”. Did you mean “{alike[one]}”?" for one in nearest]
+    return sentences
 
 
 def _candidate(phrase: str, passages: list[Passage]) -> Candidate:

@@ -126,6 +126,7 @@ class _Search:
                 for one, record in zip(models, self.records, strict=True)
             ],
             "record": self.records[0],
+            "misspelt": named.misspelt(self._named, self.passages),
             "span": _span(outcomes[0]) if models[0].scores else 1,
             "classes": classes,
             "scores": models[0].scores,

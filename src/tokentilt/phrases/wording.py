@@ -18,7 +18,6 @@ from tokentilt.report.templating import counted, number, percent
 _ENOUGH = 100  # held-out texts. With fewer, a phrase does not get its full number of trials
 _LISTED, _CLASSES, _NAMED = 5, 6, 12
 _CONTEXT = 70  # characters on each side of the phrase, in an example
-_EDITS = {"removed": "removing it from", "inserted": "inserting it into"}
 
 
 class Example(NamedTuple):
@@ -50,15 +49,6 @@ def sized(value: float, low: float, high: float, scores: bool) -> str:
 
 def quoted(row: Any) -> str:
     return f"“{row.phrase}”" + (f" in place of “{row.in_place_of}”" if row.in_place_of else "")
-
-
-def by_edit(row: Any, scores: bool) -> list[str]:
-    sizes = {edit: (getattr(row, f"{edit}_effect"), getattr(row, f"{edit}_n")) for edit in _EDITS}
-    return [
-        f"{effect(size, scores)} by {_EDITS[edit]} {counted(count, 'text')}"
-        for edit, (size, count) in sizes.items()
-        if count
-    ]
 
 
 def examples(found: RelianceTables, row: Any) -> list[Example]:
@@ -126,10 +116,19 @@ def _is_contradicted(row: Any, edit: str = "removed") -> bool:
 
 
 def _edits(row: Any, scores: bool) -> str:
+    having, lacking = counted(row.removed_n, "text"), counted(row.inserted_n, "text")
+    if not row.removed_n:
+        cause = "It could not be removed" if row.share else "No text has it"
+        return f"{cause}, so it was put into {lacking}."
+    if not row.inserted_n:
+        return f"It was removed from {having}, and no text lacks it."
     clash = " The two disagree." * (
         row.confirmed and leading.clashes(row.removed_effect, row.inserted_effect)
     )
-    return f"That is {' and '.join(by_edit(row, scores))}.{clash}"
+    return (
+        f"It adds {effect(row.removed_effect, scores)} where it stands, in {having}, and "
+        f"{effect(row.inserted_effect, scores)} where it is put in, in {lacking}.{clash}"
+    )
 
 
 def _searched(found: RelianceTables, model: str) -> Iterator[Block]:
@@ -171,11 +170,10 @@ def _named(found: RelianceTables, model: str) -> Block:
             if row.confirmed
             else ", from too few texts to tell"
             if row.n < FEWEST_TRIALS
-            else ", too small or too uncertain to confirm"
+            else ", not confirmed"
         )
         if not row.in_place_of:
-            absent = " No text has it." * (not row.share)
-            details.append(f"{size}{status}. {_edits(row, scores)}{absent}")
+            details.append(f"{size}{status}. {_edits(row, scores)}")
         elif scores:
             details.append(f"{size}{status}. It was exchanged in {counted(row.n, 'text')}.")
         else:
@@ -183,6 +181,8 @@ def _named(found: RelianceTables, model: str) -> Block:
             details.append(f"{size}{status}. The exchange flips the prediction in {flipped}.")
     if len(tested) > _NAMED:
         details.append(f"The page and phrases.csv have the other {len(tested) - _NAMED}.")
+    if not tested["confirmed"].all():
+        details.append("“Not confirmed” is tiny, or could be luck among so many phrases and classes.")
     texts = counted(found.about["texts"]["held_out"], "text")
     what = "its score" if scores else "the class that each moves most"
     first = next(tested.itertuples())
@@ -261,6 +261,7 @@ def cautions(found: RelianceTables) -> Iterator[str]:
     texts, flag = found.about["texts"], found.about.get("limit", "minutes")
     limit = "Time" if flag == "minutes" else "The limit on requests"
     if found.are_named:
+        yield from found.about["misspelt"]
         for members in untested(found):
             listed = ", ".join(f"“{member}”" for member in members)
             cause = (

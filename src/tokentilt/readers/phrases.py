@@ -21,14 +21,16 @@ _FORMS = 'Give a list of phrases and of sets to exchange, as in ["Reuters", ["he
 
 
 def read_phrases(given: Any, notes: list[str]) -> list[Named]:
-    """A string is a file, or else phrases with commas between them and bars within a set."""
+    """A string is a file, or else phrases with commas between them."""
     source = "`phrases`"
     if isinstance(given, os.PathLike) or (isinstance(given, str) and os.path.isfile(given)):
         source, given = str(given), _from_file(Path(given), notes)
     elif isinstance(given, str) and _FILE_NAME.fullmatch(given):
-        raise InputError(f"There is no file {given}. Check the path; to test it as a phrase, add a space.")
+        raise InputError(
+            f"There is no file {given}. Check the path; to test it as a phrase, end it in a comma."
+        )
     elif isinstance(given, str):
-        given = [item.split("|") for item in given.split(",") if item.strip()]
+        given = [item for item in given.split(",") if item.strip()]
     if isinstance(given, Mapping | str) or not isinstance(given, Iterable):
         raise InputError(f"{source} is a {type(given).__name__}. {_FORMS}")
     named = [_checked(item, source) for item in (sorted(given) if isinstance(given, set) else given)]
@@ -38,7 +40,10 @@ def read_phrases(given: Any, notes: list[str]) -> list[Named]:
 
 
 def _checked(item: Any, source: str) -> Named:
+    """Bars part the members of a set, wherever that is written as one string."""
     members = sorted(item) if isinstance(item, set) else item if isinstance(item, list | tuple) else [item]
+    if isinstance(item, str) and all(part.strip() for part in item.split("|")):
+        members = item.split("|")
     if not members or not all(isinstance(member, str) and member.strip() for member in members):
         raise InputError(f"{source} has {item!r:.60}, which is empty or no text. {_FORMS}")
     named = tuple(" ".join(member.split()) for member in members)
@@ -57,8 +62,9 @@ def _from_file(path: Path, notes: list[str]) -> Any:
             return json.loads("\n".join(lines))
         except ValueError as error:
             raise InputError(f"{path} is not valid JSON ({error}). Correct it.") from None
-    rows: Iterable[list[str]] = (re.split(r"[|\t]", line) for line in lines)
+    rows: Iterable[list[str]] = (line.split("\t") for line in lines if not line.startswith("# "))
     if path.suffix.lower() == ".csv":
-        rows = csv.reader(lines, delimiter=max(",;\t|", key="".join(lines).count), skipinitialspace=True)
+        rows = csv.reader(lines, delimiter=max(",;\t", key="".join(lines).count), skipinitialspace=True)
     filled = [cells for row in rows if (cells := [cell for cell in row if cell.strip()])]
-    return filled[1:] if filled and normal(filled[0][0]) in _HEADERS else filled
+    filled = filled[1:] if filled and normal(filled[0][0]) in _HEADERS else filled
+    return [cells[0] if len(cells) == 1 else cells for cells in filled]

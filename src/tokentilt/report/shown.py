@@ -62,7 +62,8 @@ class Explanation:
     def aim(self, predicted: str) -> str:
         """What it explains, unless that is simply the prediction."""
         if self.foil:
-            return f"{self.target} against {self.foil}, in log-odds"
+            output = "" if self.target == predicted else self.output
+            return f"{self.target}{output} against {self.foil}" + ", in log-odds" * self.signed
         return "" if self.target in ("", predicted) else f"{self.target}{self.output}"
 
     @property

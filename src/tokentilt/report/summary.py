@@ -246,7 +246,7 @@ class Summary:
             return str(self.result.about.get("budget", ""))
         if self.advised["kept"] < SURELY_KEEPS or "ended" in self.result.about:
             return ""
-        return "To test the advice on more texts, raise `instances`."
+        return "To test the advice on more texts, raise --instances (`instances` in a study or in Python)."
 
     def lines(self, with_methods: bool) -> Iterator[str]:
         if self.examined and not self.findings:
@@ -290,7 +290,7 @@ def _groups(rows: list[Row]) -> list[Group]:
 def _position(row: Row, is_probed: bool) -> Iterator[str]:
     """On the advised method."""
     if row["position"] == CLEAN:
-        texts = f"{row['n']} texts{' whose order means nothing' * is_probed}"
+        texts = f"{row['n']} texts{' whose parts stand in random order' * is_probed}"
         yield f"In {texts}, this method favoured no position within a text."
     elif row["position"] == INCONCLUSIVE:
         yield f"Whether this method favours a position in the text is still open, after {row['n']} texts."

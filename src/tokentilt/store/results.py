@@ -58,9 +58,9 @@ def write_tables(result: Tables, folder: Path, key: str | None = None) -> None:
 
 def read_tables(folder: Path) -> Tables:
     if not (folder / layout.ANALYSIS).is_file():
-        raise InputError(
-            f"{folder} has no {layout.ANALYSIS}. Give the folder of a finished study, audit or analysis."
-        )
+        cause = f"has no {layout.ANALYSIS}" if folder.exists() else "does not exist"
+        cause = "holds only a result of `reliance`" if (folder / "reliance.html").exists() else cause
+        raise InputError(f"{folder} {cause}. Give the folder of a finished study, audit or analysis.")
     record = read_record(folder / layout.ANALYSIS)
     ledger.refuse_damaged(folder, tables.COLUMNS)
     if record["format_version"] == 1:

@@ -14,6 +14,7 @@ from tokentilt.models.server import Server
 from tokentilt.models.tokens import Block, Tokens
 
 Head = Literal["softmax", "sigmoid", "identity"]
+Output = Literal["logit", "probability", "contrast"]
 # What a method may need beyond hiding tokens, which every task allows.
 Need = Literal[
     "embeddings", "embedding block", "gradients", "paired activations", "attention", "transformer", "answer"
