@@ -12,6 +12,7 @@ dependencies:
       - greenlet==3.5.6
       - huggingface_hub==2.8.0
       - Jinja2==3.1.6
+      - joblib==1.6.0
       - lime==0.2.0.1
       - matplotlib==3.11.2
       - numpy==2.4.6

@@ -111,7 +111,7 @@ def test_the_examples_run(page, workplace, monkeypatch, server):
     monkeypatch.chdir(workplace)
     names, default = {}, yaml.safe_load((ROOT / "config.yaml").read_text())
     for language, code in blocks(page):
-        assert language in ("python", "yaml", "sh", "text")
+        assert language in ("python", "yaml", "sh", "text", "snakemake")  # study/test_module.py runs the last
         if language == "python" and (file := re.match(r"# (\w+\.py)\n", code)):
             (workplace / file[1]).write_text(code)
         elif language == "python":

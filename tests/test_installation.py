@@ -94,6 +94,14 @@ def test_the_wheel_keeps_another_torch_and_works_outside_the_checkout(
     assert "attribution files" in tokentilt("run", "default", "-n")
     tokentilt("run", "study.yaml")
     assert "vanilla_grad" in (tmp_path / "my work/results/report.html").read_text()
+    module = (
+        "module tt:\n    snakefile: tokentilt.snakefile()\n    config: config\nuse rule * from tt as tt_*\n"
+    )
+    write_study(elsewhere["cwd"] / "own", small_study(), "config.yaml")
+    (elsewhere["cwd"] / "own/Snakefile").write_text(f'import tokentilt\nconfigfile: "config.yaml"\n{module}')
+    as_module = installed / "python", "-m", "snakemake", "-c1", "--until", "tt_prepare"
+    run(*as_module, cwd=elsewhere["cwd"] / "own", env=elsewhere["env"])
+    assert (elsewhere["cwd"] / "own/results/datasets/cue.parquet").exists()
     assert "soup" in tokentilt("explain", bert_folder, "the soup was good", "--methods", "occlusion")
     texts = "default/data/causal/sentences.csv"
     tokentilt("audit", bert_folder, texts, "--out", "audit", "--instances", "3")

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tokentilt.methods.base import Method  # noqa: F401
     from tokentilt.report.highlights import show  # noqa: F401
     from tokentilt.result import Result, load  # noqa: F401
+    from tokentilt.study.launch import snakefile  # noqa: F401
 
 _HOMES = {
     "InputError": "core.errors",
@@ -29,6 +30,7 @@ _HOMES = {
     "load": "result",
     "reliance": "api",
     "show": "report.highlights",
+    "snakefile": "study.launch",
 }
 __all__ = list(_HOMES)
 

@@ -1,17 +1,24 @@
 """What jobs ask of a machine or a cluster. test_deployment.py submits them to a real SLURM."""
 
+import json
 import os
 import re
+import subprocess
+from itertools import accumulate
 
+import pandas as pd
 import pytest
 import yaml
-from running import ROOT, small_study, tokentilt, write_study
+from running import BIN, ENVIRONMENT, ROOT, assert_same_tables, small_study, tokentilt, write_study
 
+import tokentilt as package
 from tokentilt import InputError
 from tokentilt.core.progress import bar
-from tokentilt.study import machine
+from tokentilt.store.files import write_record
+from tokentilt.study import estimates, machine
 from tokentilt.study.plan import Plan
 from tokentilt.study.sharing import steps_ahead
+from tokentilt.study.sizes import model_size
 from tokentilt.study.steps import steps_of
 
 
@@ -49,8 +56,9 @@ def see_gpus(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
 
-    def see(uuids, visible):
+    def see(uuids, visible, slices=0):
         lines = [f"echo 'GPU {index}: Card (UUID: {uuid})'" for index, uuid in enumerate(uuids)]
+        lines[1:1] = [f"echo '  MIG 1g.10gb     Device  {n}: (UUID: MIG-{n})'" for n in range(slices)]
         (tmp_path / "nvidia-smi").write_text("\n".join(["#!/bin/sh", *lines, ""]))
         (tmp_path / "nvidia-smi").chmod(0o755)
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
@@ -83,6 +91,140 @@ def test_each_local_job_gets_its_own_gpu_and_fails_loudly_if_it_cannot_use_it(se
     assert sorted(re.findall(r"using GPU (\d+)", logs)) == ["97", "98"]
     assert done.returncode and done.stdout.count("This job was given a GPU") == 1
     assert "Failed jobs: 2." in done.stdout
+
+
+def test_each_slice_of_a_mig_card_is_a_gpu(see_gpus):
+    see_gpus(["GPU-aa11", "GPU-bb22"], "0,1", slices=3)
+    assert [gpu.id for gpu in machine.local_gpus()] == ["MIG-0", "MIG-1", "MIG-2", "1"]
+    see_gpus(["GPU-aa11", "GPU-bb22"], "MIG-1", slices=3)
+    assert [gpu.id for gpu in machine.local_gpus()] == ["MIG-1"]
+
+
+def test_jobs_fill_the_cards_evenly_and_none_shares_a_card_that_another_wants_whole(see_gpus, monkeypatch):
+    def full(_):
+        raise TimeoutError
+
+    monkeypatch.setattr("time.sleep", full)
+    monkeypatch.delattr("os.getuid")  # as on Windows
+    see_gpus(["GPU-aa11", "GPU-bb22", "GPU-cc33"], "0,1,2")
+    held = [machine.claim_gpu(3, cards=2) for _ in range(6)] + [machine.claim_gpu()]
+    assert [gpu.id for gpu, _ in held] == list("0101012")
+    held[0][1].close()
+    with pytest.raises(TimeoutError):
+        machine.claim_gpu()
+    held.append(machine.claim_gpu(3))
+    assert held[-1][0].id == "0"
+    with pytest.raises(TimeoutError):
+        machine.claim_gpu(3)
+
+
+def test_a_container_s_quota_limits_the_cores(monkeypatch):
+    monkeypatch.setattr("joblib.externals.loky.backend.context._cpu_count_cgroup", lambda _: 1)
+    assert machine.cores.__wrapped__() == 1
+
+
+WAITING = """
+import os, time
+from pathlib import Path
+
+import tokentilt
+
+
+class Waiting(tokentilt.Method):
+    \"\"\"It holds its job's card until four are on it, and notes the most that ever were.\"\"\"
+
+    def explain(self, engine, text, rng):
+        if (folder := Path("on-card")).is_dir() and not (own := folder / str(os.getpid())).exists():
+            own.touch()
+            deadline = time.monotonic() + 120
+            while len(list(folder.iterdir())) < 4 and time.monotonic() < deadline:
+                time.sleep(0.1)
+            time.sleep(2)
+        return engine.gradients(text) * rng.random()
+"""
+
+
+@pytest.mark.slow
+def test_four_jobs_share_a_card_and_no_fifth_starts_and_they_give_what_they_give_alone(see_gpus, tmp_path):
+    see_gpus(["GPU-aa11"], "0")
+    logs = {}
+    for jobs in (4, 1):
+        study = small_study(
+            seeds=[0, 1, 2, 3, 4], methods=["waiting.py:Waiting"], explain={"instances": 4, "stability": 0}
+        )
+        study |= {"compute": {"jobs_per_gpu": jobs, "allow_cpu": True}}
+        study["analysis"]["faithfulness"] = {"instances": 0}
+        file = write_study(tmp_path / str(jobs), study)
+        (file.parent / "waiting.py").write_text(WAITING)
+        (file.parent / ("on-card" if jobs > 1 else "alone")).mkdir()
+        options = [
+            "--snakefile",
+            ROOT / "Snakefile",
+            "--configfile",
+            file,
+            "--cores",
+            "6",
+            "--resources",
+            "gpu=1",
+        ]
+        environment = os.environ | {"PATH": f"{tmp_path}{os.pathsep}{ENVIRONMENT['PATH']}"}
+        done = subprocess.run(
+            [BIN / "snakemake", *options], cwd=file.parent, env=environment, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr[-3000:]
+        assert done.stdout.count("using GPU 0") == 5
+        logs[jobs] = re.findall(
+            r"^localrule train:|^Finished jobid: \d+ \(Rule: train\)", done.stderr, re.MULTILINE
+        )
+    for jobs, events in logs.items():
+        assert max(accumulate(1 if event.startswith("localrule") else -1 for event in events)) == jobs
+    assert_same_tables(tmp_path / "1/results", tmp_path / "4/results")
+    pd.testing.assert_frame_equal(
+        *(package.load(tmp_path / f"{jobs}/results").attributions for jobs in (1, 4))
+    )
+
+
+def test_a_gpu_type_with_a_hyphen_gets_the_partition_that_has_it(tmp_path):
+    partitions = {"plain": {"max_runtime": 600}, "old": {"max_gpu": 4, "available_gpu_models": ["v100"]}}
+    partitions["new"] = {"max_gpu": 4, "available_gpu_models": ["a100-80"]}
+    file = write_study(tmp_path, {"partitions": partitions}, "partitions.yaml")
+    study = write_study(tmp_path, small_study(compute={"gpu_type": "a100-80"}))
+    output = tokentilt(
+        "run", study, "-n", "--profile", "slurm", env={"SNAKEMAKE_SLURM_PARTITIONS": str(file)}
+    ).stdout
+    (job,) = resources(output, "train")
+    assert (job["slurm_partition"], job["slurm_extra"]) == ("new", "--gpus-per-node=a100-80:1")
+
+
+@pytest.mark.parametrize("kind", ["bert", "qwen2", "mixtral", "gpt2", "t5", "modernbert", "gemma2"])
+def test_a_downloaded_model_is_sized_by_its_config_whatever_its_name(kind, tmp_path):
+    import torch
+    import transformers as hf
+
+    config = hf.AutoConfig.for_model(kind)
+    with torch.device("meta"):
+        model = (hf.AutoModel if "bert" in kind or kind == "t5" else hf.AutoModelForCausalLM).from_config(
+            config
+        )
+    (tmp_path / "config.json").write_text(json.dumps(config.to_dict()))
+    plan = Plan(
+        small_study(models={"m": {"checkpoint": "lab/tiny-model", "train": False}}), tmp_path / "study.yaml"
+    )
+    write_record(plan.study.results / plan.checkpoint_file("m"), {"folder": str(tmp_path)})
+    assert model_size(plan, "m").weights == pytest.approx(model.num_parameters(), rel=0.15)
+    step = next(step for step in steps_of(plan).values() if step.rule == "attribute")
+    assert estimates.memory_mb(plan, step) > 4 * model.num_parameters() / 1e6
+
+
+def test_until_then_it_is_sized_by_its_name_and_a_key_sets_the_memory(tmp_path):
+    models = {name: {"checkpoint": "Qwen/Qwen2.5-7B-Instruct", "train": False} for name in "ab"}
+    plan = Plan(small_study(models=models, compute={"memory_mb": {"b": 90_000}}), tmp_path / "study.yaml")
+    first, second = (
+        estimates.memory_mb(plan, step) for step in steps_of(plan).values() if step.rule == "attribute"
+    )
+    assert 28_000 < first < second == 90_000
+    with pytest.raises(InputError, match="memory_mb: 'c' is no model"):
+        Plan(small_study(compute={"memory_mb": {"c": 1}}), tmp_path / "study.yaml")
 
 
 def test_only_cheap_work_is_done_ahead_and_on_a_cluster_only_by_a_job_that_all_others_wait_for(tmp_path):

@@ -11,21 +11,17 @@ rule faithfulness:
         study.path("logs/faithfulness/{dataset}/{model}/{seed}.log"),
     conda:
         "../../envs/tokentilt.yaml"
-    threads: needs.threads
+    threads: study.needs("faithfulness").threads
     resources:
-        **needs.slurm,
-        gpu=needs.gpu,
-        mem_mb=needs.mem_mb,
-        runtime=needs.runtime,
-        real_cores=needs.real_cores,
+        **study.needs("faithfulness").with_model,
     params:
-        script=study.command("faithfulness.py"),
+        job=study.job,
         study=study.settings,
-        gpu=needs.gpu_source,
+        gpu=study.needs("faithfulness").gpu_source,
     shell:
-        "{params.script} --study {params.study:q} --threads {threads} --gpu {params.gpu}"
-        " --dataset {input.dataset:q} --probe {input.probe:q} --model {input.model:q}"
-        " --attributions {input.attributions:q} --output {output:q} 2>&1 | tee {log:q}"
+        "{params.job} --study {params.study:q} --threads {threads} --gpu {params.gpu}"
+        " --input dataset {input.dataset:q} --input probe {input.probe:q} --input model {input.model:q}"
+        " --input attributions {input.attributions:q} --output {output:q} 2>&1 | tee {log:q}"
 
 
 rule analyse:
@@ -44,14 +40,12 @@ rule analyse:
         "../../envs/tokentilt.yaml"
     threads: 1
     resources:
-        **needs.slurm,
-        mem_mb=needs.mem_mb,
-        runtime=needs.runtime,
+        **study.needs("analyse").without_model,
     params:
-        script=study.command("analyse.py"),
+        job=study.job,
         study=study.settings,
     shell:
-        "{params.script} --study {params.study:q}"
-        " --datasets {input.datasets:q} --models {input.models:q}"
-        " --attributions {input.attributions:q} --deletions {input.deletions:q} --phrases {input.phrases:q}"
-        " --output {output.record:q} 2>&1 | tee {log:q}"
+        "{params.job} --study {params.study:q}"
+        " --input datasets {input.datasets:q} --input models {input.models:q}"
+        " --input attributions {input.attributions:q} --input deletions {input.deletions:q}"
+        " --input phrases {input.phrases:q} --output {output.record:q} 2>&1 | tee {log:q}"

@@ -15,18 +15,14 @@ rule attribute:
         study.path("logs/attribute/{dataset}/{model}/{seed}/{method}.log"),
     conda:
         "../../envs/tokentilt.yaml"
-    threads: needs.threads
+    threads: study.needs("attribute").threads
     resources:
-        **needs.slurm,
-        gpu=needs.gpu,
-        mem_mb=needs.mem_mb,
-        runtime=needs.runtime,
-        real_cores=needs.real_cores,
+        **study.needs("attribute").with_model,
     params:
-        script=study.command("attribute.py"),
+        job=study.job,
         study=study.settings,
-        gpu=needs.gpu_source,
+        gpu=study.needs("attribute").gpu_source,
     shell:
-        "{params.script} --study {params.study:q} --threads {threads} --gpu {params.gpu}"
-        " --dataset {input.dataset:q} --model {input.model:q} --same-as {input.same_as:q}"
+        "{params.job} --study {params.study:q} --threads {threads} --gpu {params.gpu}"
+        " --input dataset {input.dataset:q} --input model {input.model:q} --input same_as {input.same_as:q}"
         " --output {output:q} 2>&1 | tee {log:q} || test -e {output:q}"

@@ -15,17 +15,19 @@ rule download:
     resources:
         mem_mb=1000,
         runtime=120,
-        real_cores=needs.real_cores,
+        real_cores=study.needs("download").real_cores,
     params:
-        script=study.command("download.py"),
+        job=study.job,
         study=study.settings,
     shell:
-        "{params.script} --study {params.study:q}" " --output {output:q} 2>&1 | tee {log:q}"
+        "{params.job} --study {params.study:q}" " --output {output:q} 2>&1 | tee {log:q}"
 
 
 rule prepare:
     input:
         downloads=study.input("prepare", "downloads"),
+        # In a module: the files that a rule of the user's makes.
+        made=study.users_files("prepare"),
     output:
         study.path(layout.DATASET),
     log:
@@ -37,9 +39,9 @@ rule prepare:
     resources:
         mem_mb=4000,
         runtime=60,
-        real_cores=needs.real_cores,
+        real_cores=study.needs("prepare").real_cores,
     params:
-        script=study.command("prepare.py"),
+        job=study.job,
         study=study.settings,
     shell:
-        "{params.script} --study {params.study:q}" " --output {output:q} 2>&1 | tee {log:q}"
+        "{params.job} --study {params.study:q}" " --output {output:q} 2>&1 | tee {log:q}"

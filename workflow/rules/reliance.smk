@@ -9,17 +9,13 @@ rule reliance:
         study.path("logs/reliance/{dataset}/{model}/{seed}.log"),
     conda:
         "../../envs/tokentilt.yaml"
-    threads: needs.threads
+    threads: study.needs("reliance").threads
     resources:
-        **needs.slurm,
-        gpu=needs.gpu,
-        mem_mb=needs.mem_mb,
-        runtime=needs.runtime,
-        real_cores=needs.real_cores,
+        **study.needs("reliance").with_model,
     params:
-        script=study.command("reliance.py"),
+        job=study.job,
         study=study.settings,
-        gpu=needs.gpu_source,
+        gpu=study.needs("reliance").gpu_source,
     shell:
-        "{params.script} --study {params.study:q} --threads {threads} --gpu {params.gpu}"
-        " --dataset {input.dataset:q} --model {input.model:q} --output {output:q} 2>&1 | tee {log:q}"
+        "{params.job} --study {params.study:q} --threads {threads} --gpu {params.gpu}"
+        " --input dataset {input.dataset:q} --input model {input.model:q} --output {output:q} 2>&1 | tee {log:q}"

@@ -12,13 +12,11 @@ rule report:
         "../../envs/tokentilt.yaml"
     threads: 1
     resources:
-        **needs.slurm,
-        mem_mb=needs.mem_mb,
-        runtime=needs.runtime,
+        **study.needs("report").without_model,
     params:
-        script=study.command("report.py"),
+        job=study.job,
         study=study.settings,
     shell:
-        "{params.script} --study {params.study:q}"
-        " --analysis {input.analysis:q}"
+        "{params.job} --study {params.study:q}"
+        " --input analysis {input.analysis:q}"
         " --output {output.record:q} 2>&1 | tee {log:q}"

@@ -14,18 +14,14 @@ rule train:
         study.path("logs/train/{dataset}/{model}/{seed}.log"),
     conda:
         "../../envs/tokentilt.yaml"
-    threads: needs.threads
+    threads: study.needs("train").threads
     resources:
-        **needs.slurm,
-        gpu=needs.gpu,
-        mem_mb=needs.mem_mb,
-        runtime=needs.runtime,
-        real_cores=needs.real_cores,
+        **study.needs("train").with_model,
     params:
-        script=study.command("train.py"),
+        job=study.job,
         study=study.settings,
-        gpu=needs.gpu_source,
+        gpu=study.needs("train").gpu_source,
     shell:
-        "{params.script} --study {params.study:q} --threads {threads} --gpu {params.gpu}"
-        " --dataset {input.dataset:q} --same-as {input.same_as:q}"
+        "{params.job} --study {params.study:q} --threads {threads} --gpu {params.gpu}"
+        " --input dataset {input.dataset:q} --input same_as {input.same_as:q}"
         " --output {output:q} 2>&1 | tee {log:q} || test -e {output:q}"

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 _FULL_OUTPUT = "--full-output"
-_ASK_FOR_MORE = {_FULL_OUTPUT, "--verbose", "--printshellcmds", "-p", "--debug-dag"}
+_ASK_FOR_MORE = {_FULL_OUTPUT, "--verbose", "--printshellcmds", "-p", "--debug-dag", "--logger"}
 
 
 def run(

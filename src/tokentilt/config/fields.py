@@ -1,6 +1,7 @@
 """Kinds of value that several sections of a study file use."""
 
 import re
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +12,8 @@ from tokentilt.core.errors import suggest
 from tokentilt.core.settings import Settings
 
 NAME = r"[A-Za-z0-9_][A-Za-z0-9_.+-]*"
+# Set while the study of a module is read, whose files a rule of the user's may have yet to make.
+MAY_BE_MADE = ContextVar("MAY_BE_MADE", default=False)
 
 
 def _name(name: str) -> str:
@@ -24,7 +27,7 @@ def beside_study(path: Path, info: ValidationInfo) -> Path:
 
 
 def _existing(path: Path) -> Path:
-    if not path.is_file():
+    if not path.is_file() and not (MAY_BE_MADE.get() and not path.exists()):
         raise ValueError(f"there is no file {path}; paths are relative to the study file")
     return path
 

@@ -23,6 +23,8 @@ from tokentilt.core.errors import InputError
 from tokentilt.core.settings import Settings
 from tokentilt.core.units import LARGE
 
+MOST_JOBS_PER_GPU = 16
+
 
 class Explain(Cutting):
     """What is explained."""
@@ -102,6 +104,10 @@ class Compute(Settings):
     """Let a job that was given a GPU, and cannot use it, go on without."""
     threads: PositiveInt | None = None
     """Threads of a job that trains or explains. Default: 1 for small models, 4 for others."""
+    jobs_per_gpu: Annotated[int, Field(ge=1, le=MOST_JOBS_PER_GPU)] = 1
+    """Jobs that share a card of this machine, each with one thread by default. Not used on a cluster."""
+    memory_mb: PositiveInt | dict[Name, PositiveInt] | None = None
+    """What a job on a model first asks of a cluster: one number, or one by model. Default: estimated."""
     partition: str | None = None
     """The SLURM partition."""
     gpu_partition: str | None = None

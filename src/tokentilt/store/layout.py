@@ -14,17 +14,6 @@ RELIANCE = "reliance/{dataset}/{model}/{seed}.parquet"
 ANALYSIS = "tables/analysis.json"
 REPORT = "summary.json"
 TABLES = ("bias", "agreement", "faithfulness", "checks", "models", "scorecard")  # the main ones
-# The file by which each rule of the workflow is known.
-OUTPUTS = {
-    "download": DOWNLOAD,
-    "prepare": DATASET,
-    "train": MODEL,
-    "attribute": ATTRIBUTIONS,
-    "faithfulness": DELETIONS,
-    "reliance": RELIANCE,
-    "analyse": ANALYSIS,
-    "report": REPORT,
-}
 
 WORK = ".work"  # saved shards, epochs and a server's answers; safe to delete between runs
 LOCK = WORK + "/lock"

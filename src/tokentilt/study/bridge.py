@@ -3,20 +3,20 @@
 Snakemake judges a file by its date, and a study judges it by its key. The trick that joins them has
 two halves: `force` tells Snakemake what is due, and `only_orders` keeps it from finding more.
 
-A run is watched through Snakemake's log events, since `--no-hooks` turns off `onstart`.
+Each use of an internal says why no public means would do.
 """
 
 import logging
 import os
 import shlex
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Protocol
 
-from snakemake.common import NOTHING_TO_BE_DONE_MSG
-from snakemake.io import ancient
+from snakemake.io import IOFile, ancient, local, strip_wildcard_constraints
 from snakemake.logging import logger
 from snakemake_interface_logger_plugins.common import LogEvent
 
@@ -26,7 +26,9 @@ _INTERNALS = (
     "dag",
     "dryrun",
     "is_main_process",
+    "modifier",
     "non_local_exec",
+    "persistence",
     "register_resource",
     "remote_exec",
     "touch",
@@ -54,7 +56,7 @@ class Bridge:
             )
         self._workflow = workflow
         self.root = Path(workflow.basedir)
-        self.study_file = Path((workflow.overwrite_configfiles or [self.root / "config.yaml"])[0])
+        self.given_config = next(iter(workflow.overwrite_configfiles or ()), None)
         # Snakemake reads the Snakefile again on a cluster's nodes, for one job each time.
         self.is_main = bool(workflow.is_main_process)
         self.uses_conda = any(way.name == "CONDA" for way in workflow.deployment_settings.deployment_method)
@@ -79,15 +81,31 @@ class Bridge:
 
     @property
     def log_file(self) -> str:
-        return str(next(iter(self._workflow.logger_manager.get_logfile()), ""))
+        files = (
+            handler.baseFilename for handler in logger.handlers if isinstance(handler, logging.FileHandler)
+        )
+        return next(files, "")
+
+    def is_made_by_a_rule(self, file: str) -> bool:
+        return any(rule.is_producer(file) for rule in self._workflow.rules)
+
+    # What is due
 
     def forced(self) -> set[str]:
-        """The rules and files that the command line forces."""
+        """The files that the command line forces. No job is told that, and a forced one must not resume.
+
+        A rule is given by the patterns of its outputs, since a module may rename it.
+        """
         dag = self._workflow.dag
-        return {rule.name for rule in dag.forcerules} | set(map(str, dag.forcefiles))
+        patterns = (strip_wildcard_constraints(output) for rule in dag.forcerules for output in rule.output)
+        return {*map(str, patterns), *map(str, dag.forcefiles)}
 
     def force(self, files: Iterable[str]) -> None:
-        """Call this from an input function: by then the graph exists, and is not yet judged."""
+        """Call this from an input function: by then the graph exists, and is not yet judged.
+
+        A key in `params` would not do. Snakemake compares that with its own records, so a stale file would
+        pass wherever .snakemake/ is gone. Nor would --forcerun, as plain `snakemake` has no launcher.
+        """
         self._workflow.dag.forcefiles.update(files)
 
     @staticmethod
@@ -95,15 +113,49 @@ class Bridge:
         """An input whose date makes nothing due. It must not be missing, which would do so after all."""
         return ancient(file)
 
+    def forget(self, files: Iterable[str]) -> None:
+        """Drop Snakemake's records of these, by which adding a dataset would train every model again.
+
+        Our profile turns such triggers off. A module runs under its user's profile, and no rule can opt out.
+        """
+        for file in files:
+            self._workflow.persistence.cleanup_metadata(IOFile(file, next(iter(self._workflow.rules))))
+
+    # A module's `prefix`
+
+    def with_prefix(self, path: str) -> str:
+        """Where a rule's output of this name would lie. The keys are needed before any rule is defined."""
+        return str(self._workflow.modifier.modify_path(path, "output"))
+
+    @staticmethod
+    def without_prefix(file: str) -> Any:
+        """An input that is the user's own, and so gets no prefix."""
+        return local(file)
+
     # Resources
 
+    def pool(self, resource: str) -> int | None:
+        """What --resources gives."""
+        return self._workflow.global_resources.get(resource).value  # type: ignore[no-any-return]
+
     def add_pool(self, resource: str, size: int) -> None:
+        """As --resources would, which a user of plain `snakemake` does not know to give."""
         self._workflow.register_resource(resource, size)
 
     def from_profile(self, resource: str, wildcards: Any, context: dict[str, Any]) -> Any:
         """The value under a profile's `default-resources`, which a rule hides by naming the resource."""
         default = self._workflow.resource_settings._parsed_default_resources.get(resource)
         return None if default is None else default.evaluate(wildcards, **context).value
+
+    def partition_for(self, threads: int, resources: dict[str, Any]) -> str | None:
+        """What the SLURM plug-in would choose for such a job, where a site describes its partitions to it."""
+        file = getattr(self._workflow.executor_settings, "partition_config", None)
+        if not (file := file or os.environ.get("SNAKEMAKE_SLURM_PARTITIONS")):
+            return None
+        from snakemake_executor_plugin_slurm.partitions import get_best_partition, read_partition_file
+
+        job: Any = SimpleNamespace(name="on a GPU", threads=threads, resources=resources)
+        return get_best_partition(read_partition_file(Path(file)), job, logger)
 
     # Snakemake's own lock
 
@@ -114,17 +166,23 @@ class Bridge:
         if "--unlock" in sys.argv or locked.isdisjoint(files):
             return None
         snakemake = [sys.executable, "-m", "snakemake", "--snakefile", str(self._workflow.main_snakefile)]
-        study = ["--directory", os.getcwd(), "--configfile", str(self.study_file.absolute())]
-        return shlex.join([*snakemake, *study, "--unlock"])
+        study = ["--configfile", str(Path(self.given_config).absolute())] if self.given_config else []
+        return shlex.join([*snakemake, "--directory", os.getcwd(), *study, "--unlock"])
 
     # Log events
 
     def watch(self, watcher: Watcher) -> None:
+        """Follow the run by the events that Snakemake publishes for logger plug-ins.
+
+        A plug-in gets them later, on another thread, and the results folder must be locked before a job
+        starts. `onstart` is turned off by --no-hooks, and in a module it would replace the user's own.
+        """
+
         def pass_on(record: Any) -> bool:
-            event = getattr(record, "event", None)
+            event, text = getattr(record, "event", None), str(record.msg)
             if record.levelno >= logging.ERROR:
                 self.errors.append(record.getMessage())
-            self.found_nothing_to_do |= record.msg is NOTHING_TO_BE_DONE_MSG
+            self.found_nothing_to_do |= text.startswith("Nothing to be done")
             if event == LogEvent.JOB_INFO:
                 record.reason = watcher.reason(record.output) or record.reason
                 self._jobs[record.jobid] = record.output, next(iter(record.log), "")
@@ -134,11 +192,12 @@ class Bridge:
                 watcher.job_finished(*self._jobs[record.job_id])
             elif event == LogEvent.JOB_ERROR:
                 watcher.job_failed(record.output, next(iter(record.log), ""), record.rule_msg or "")
-            return bool(record.funcName != "print_reasons")  # that summary calls all due jobs "forced"
+            return not text.startswith("Reasons:")  # that summary calls all due jobs "forced"
 
         logger.addFilter(pass_on)
 
     def _begin(self, watcher: Watcher) -> None:
+        """The event counts the jobs, and only the graph names their files."""
         dag = self._workflow.dag
         # --until has cut the graph by now. Left in place, it would also drop, in silence, each job that
         # waits for another of the same rule.
@@ -151,20 +210,3 @@ class Bridge:
                 watcher.begin(outputs)
         except InputError as error:
             sys.exit(f"Error: {error}")
-
-    def hush(self, has_begun: Callable[[], bool], warn: Callable[[str], None]) -> None:
-        """Keep all but warnings off the terminal in a run of jobs. The log file still gets everything."""
-
-        def shown(record: logging.LogRecord) -> bool:
-            if record.levelno >= logging.WARNING and has_begun():
-                if record.levelno == logging.WARNING:
-                    warn(record.getMessage())
-                return False
-            if record.levelno >= logging.WARNING or self._workflow.output_settings.dryrun:
-                return True
-            # A few lines come before Snakemake has noted its executor.
-            return not self.runs_jobs and record.funcName not in ("execute_workflow", "execute")
-
-        for handler in logger.handlers:
-            if handler.name == "DefaultStreamHandler":
-                handler.addFilter(shown)

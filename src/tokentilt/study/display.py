@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tokentilt.core.progress import Progress, say
 from tokentilt.study.board import Board
-from tokentilt.study.staleness import NEW, REDUCTIONS, explained
+from tokentilt.study.staleness import NEW, explained
 from tokentilt.study.steps import Step
 
 _MOST_REASONS, _MOST_FAILURES, _MOST_WARNINGS = 3, 3, 5
@@ -31,7 +31,7 @@ class Display:
         counts = Counter(step.rule for step in steps)
         say(f"To do: {', '.join(f'{count} {rule}' for rule, count in counts.items())}.")
         changed = [step for step in steps if step.key and due.get(step.file, NEW) != NEW]
-        causes = [step for step in changed if step.rule not in REDUCTIONS] or changed[:1]
+        causes = [step for step in changed if not step.is_reduction] or changed[:1]
         reasons = list(dict.fromkeys(explained(step, due[step.file]) for step in causes))
         for reason in reasons[:_MOST_REASONS]:
             say(f"  {reason}")

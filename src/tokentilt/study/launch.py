@@ -18,6 +18,11 @@ def workflow_root() -> Path:
     return package / "_workflow" if (package / "_workflow").is_dir() else package.parents[1]
 
 
+def snakefile() -> str:
+    """The path of the workflow's Snakefile, for a `module` of your own workflow."""
+    return str(workflow_root() / "Snakefile")
+
+
 def write_default_study(folder: Path) -> Path:
     root = workflow_root()
     names = [Path("config.yaml"), *(path.relative_to(root) for path in (root / "data" / "causal").iterdir())]
@@ -61,6 +66,8 @@ def snakemake_command(study: Path, options: list[str]) -> list[str]:
             command += ["--resources", f"gpu={len(local_gpus())}"]
         if not given("--cores", "-c", "--jobs", "-j"):
             command += ["--cores", str(cores())]
+    if BRIEF in os.environ:
+        command += ["--logger", "tokentilt"]
     if not given("--workflow-profile"):
         command += ["--workflow-profile", str(root / "profiles" / "default")]
-    return [*command, "--snakefile", str(root / "Snakefile"), "--directory", str(study.parent), *options]
+    return [*command, "--snakefile", snakefile(), "--directory", str(study.parent), *options]

@@ -2,18 +2,19 @@
 
 import re
 from collections.abc import Hashable, Iterator
+from contextvars import copy_context
 from difflib import get_close_matches
 from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 from urllib.parse import urlparse
 
 import pydantic
 
 from tokentilt import methods
 from tokentilt.config.datasets import Corpus, Table
-from tokentilt.config.fields import Download
+from tokentilt.config.fields import MAY_BE_MADE, Download
 from tokentilt.config.models import BiLSTM, Function, Served, Transformer
 from tokentilt.config.reliance import FINDERS
 from tokentilt.config.request import KINDS_OF_TARGET, RUNNER_UP, Question
@@ -34,10 +35,15 @@ from tokentilt.study import capabilities
 
 
 class Plan:
-    def __init__(self, config: Any, file: Path, digests: dict[str, str] | None = None) -> None:
-        self.config, self.file = config, file.absolute()
+    def __init__(
+        self, config: Any, file: Path, digests: dict[str, str] | None = None, is_module: bool = False
+    ) -> None:
+        """In a module, the study's files need not be there yet."""
+        self.config, self.file, self.is_module = config, file.absolute(), is_module
         self.digests = digests or {}
-        self.study = study = Study.parse(config, context=self.file.parent)
+        reading = copy_context()
+        reading.run(MAY_BE_MADE.set, is_module)
+        self.study = study = reading.run(Study.parse, config, context=self.file.parent)
         self.methods = methods.resolve(study.methods, study.explain.target, self.file.parent)
         self.unit = study.explain.chosen_unit
         self.method_keys = {
@@ -52,6 +58,23 @@ class Plan:
         self.datasets = _with_variants("datasets", study.datasets, "shuffle", PROBE)
         self.models = _with_variants("models", study.models, "twin", TWIN)
         self._check()
+
+    def to_hand_on(self) -> dict[str, Any]:
+        """For the run's jobs. A module's data may be made during the run, so they digest it themselves."""
+        data = (
+            {str(file) for name in self.datasets for file in self.local_files(name)} if self.is_module else ()
+        )
+        digests = {path: content for path, content in self.digests.items() if path not in data}
+        return {
+            "file": str(self.file),
+            "config": self.config,
+            "digests": digests,
+            "is_module": self.is_module,
+        }
+
+    @classmethod
+    def handed_on(cls, study: dict[str, Any]) -> Self:
+        return cls(study["config"], Path(study["file"]), study["digests"], study.get("is_module", False))
 
     def _finders(self) -> dict[str, Method]:
         """The methods that may find a model's phrases."""
@@ -74,6 +97,11 @@ class Plan:
         self._check_targets()
         if self.study.reliance and self.study.reliance.phrases is not None:
             read_phrases(self.study.reliance.phrases, [])
+        if isinstance(memory := self.study.compute.memory_mb, dict):
+            for name in memory.keys() - self.study.models.keys():
+                raise InputError(
+                    f"compute.memory_mb: '{name}' is no model; {suggest(name, self.study.models)}"
+                )
         self.study.analysis.check_unit(self.unit)
         training = [name for name, model in self.study.models.items() if model.train]
         for name, dataset in self.study.datasets.items():
@@ -217,6 +245,9 @@ class Plan:
 
     def downloads(self, spec: pydantic.BaseModel) -> dict[str, Download]:
         return {download_file(part): part for part in _parts(spec) if isinstance(part, Download)}
+
+    def local_files(self, dataset: str) -> list[Path]:
+        return list(dict.fromkeys(part for part in _parts(self.dataset(dataset)) if isinstance(part, Path)))
 
     def locate(self, file: Path | Download) -> Path:
         return self.study.results / download_file(file) if isinstance(file, Download) else file

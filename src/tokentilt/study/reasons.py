@@ -10,14 +10,11 @@ from typing import Any, NamedTuple
 
 import pydantic
 
-from tokentilt import methods
 from tokentilt.store import layout
-from tokentilt.store.files import FORMAT_VERSION, digest, if_sound, read_record, write_record
-from tokentilt.store.keys import REVISIONS, settings_of_tests
+from tokentilt.store.files import FORMAT_VERSION, if_sound, read_record, write_record
 from tokentilt.study.plan import Plan
-from tokentilt.study.steps import Step
 
-_CORRECTED = "this release corrects its numbers"
+CORRECTED = "this release corrects its numbers"
 _MOST_CHANGES = 4
 
 
@@ -26,54 +23,7 @@ class Recipe(NamedTuple):
     sources: dict[str, Any]  # a digest or a revision, under the words for its change; causes before effects
 
 
-def recipe(plan: Plan, step: Step) -> Recipe:
-    analysis = plan.study.analysis
-    sources: dict[str, Any]
-    match step.rule:
-        case "prepare":
-            settings, files = _flat(plan, plan.dataset(step.subject), "instances")
-            return Recipe(settings, {**files, _CORRECTED: [REVISIONS["data"], REVISIONS["probe"]]})
-        case "train":
-            settings, files = _flat(plan, plan.model(step.subject.model), "twin", "explain")
-            data = {"its dataset changed": plan.data_key(step.subject.dataset)}
-            return Recipe(settings, {**files, **data, _CORRECTED: REVISIONS["train"]})
-        case "attribute":
-            cell, explain = step.subject, plan.study.explain
-            method = plan.methods[cell.method]
-            settings = {"method": methods.algorithm(method), **method.options()}
-            settings |= {"instances": plan.instances(cell), "precision": explain.precision}
-            settings |= {"stability": explain.stability} if method.sampling else {}
-            sources = {
-                "its dataset changed": plan.data_key(cell.dataset),
-                "its model changed": plan.train_key(cell.run),
-                _CORRECTED: [REVISIONS["attribute"], method.revision],
-                "the method's code changed": plan.method_keys[cell.method],
-            }
-            return Recipe(settings, sources)
-        case "faithfulness":
-            settings = settings_of_tests(analysis)
-            settings |= settings.pop("faithfulness")
-            corrected = {_CORRECTED: [REVISIONS["faithfulness"], REVISIONS["examine"]]}
-            return Recipe(settings, _reduction(step, "its attributions changed") | corrected)
-        case "reliance" if plan.study.reliance:
-            sources = {"its model changed": plan.train_key(step.subject), _CORRECTED: REVISIONS["reliance"]}
-            return Recipe(_flat(plan, plan.study.reliance)[0], sources)
-        case "analyse":
-            return Recipe(_flat(plan, analysis)[0], _reduction(step, "its cells changed"))
-        case "report":
-            return Recipe({}, _reduction(step, "its tables changed"))
-    return Recipe({}, {})
-
-
-def _reduction(step: Step, otherwise: str) -> dict[str, Any]:
-    return {
-        _CORRECTED: REVISIONS[step.rule],
-        "inputs were added or removed": digest(step.needs),
-        otherwise: step.key,
-    }
-
-
-def _flat(plan: Plan, section: pydantic.BaseModel, *ignored: str) -> tuple[dict[str, Any], dict[str, str]]:
+def flat(plan: Plan, section: pydantic.BaseModel, *ignored: str) -> tuple[dict[str, Any], dict[str, str]]:
     """A section's settings, and the digests of its files."""
     settings: dict[str, Any] = {}
     files: dict[str, str] = {}
@@ -83,7 +33,7 @@ def _flat(plan: Plan, section: pydantic.BaseModel, *ignored: str) -> tuple[dict[
         if isinstance(value, Path):
             files[f"the content of {value.name} changed"] = plan.content(value)
         elif isinstance(value, pydantic.BaseModel):
-            inner, inner_files = _flat(plan, value)
+            inner, inner_files = flat(plan, value)
             settings |= {f"{name}.{key}": part for key, part in inner.items()}
             files |= inner_files
         else:
@@ -121,8 +71,7 @@ def read_recipes(results: Path) -> dict[str, Recipe]:
     return {key: Recipe(*parts) for key, parts in record.get("keys", {}).items()}
 
 
-def write_recipes(plan: Plan, steps: dict[str, Step], stored_keys: set[str]) -> None:
+def write_recipes(plan: Plan, current: dict[str, Recipe], stored_keys: set[str]) -> None:
     """Note the study's recipes, beside those of the files that are still on disk."""
     kept = {key: old for key, old in read_recipes(plan.study.results).items() if key in stored_keys}
-    current = {step.key: recipe(plan, step) for step in steps.values() if step.key}
     write_record(plan.study.results / layout.RECIPES, {"keys": kept | current})

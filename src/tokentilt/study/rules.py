@@ -12,82 +12,151 @@ from typing import Any
 from tokentilt.config.fields import NAME
 from tokentilt.core.errors import InputError
 from tokentilt.store import layout, ledger, ownership
+from tokentilt.store.files import digest
 from tokentilt.study.board import Board
 from tokentilt.study.bridge import Bridge
-from tokentilt.study.machine import cores
+from tokentilt.study.launch import workflow_root
+from tokentilt.study.machine import cores, local_gpus
 from tokentilt.study.plan import Plan
 from tokentilt.study.resources import Resources
 from tokentilt.study.session import Session
-from tokentilt.study.staleness import REDUCTIONS
-from tokentilt.study.steps import steps_of
+from tokentilt.study.steps import RULES, Step, steps_of
 from tokentilt.study.studyfile import check_yaml, short
 
 # A cluster's nodes read the Snakefile again. They take the study from here, as it was when the run
 # began, so that editing its file meanwhile changes no job, and no node digests its data again.
 _HANDED_ON = "TOKENTILT_STUDY"
+_ONLY_ORDER = ("after", "downloads")
+_LOADED: dict[tuple[int, str | None], "Rules"] = {}  # Snakemake reads a module again for each `use rule`
 
 
-def load(workflow: Any, config: dict[str, Any]) -> "Rules":
-    """Bad input ends the run with one line."""
-    bridge = Bridge(workflow)
-    try:
-        if not bridge.is_main and _HANDED_ON in os.environ:
-            study = json.loads(os.environ[_HANDED_ON])
-            return Rules(Plan(study["config"], Path(study["file"]), study["digests"]), bridge, study["run"])
+def load(workflow: Any, config: dict[str, Any], module: str | None = None) -> "Rules":
+    """`module` is the workflow's name within a user's own. Bad input ends the run with one line."""
+    if (id(workflow), module) not in _LOADED:
         try:
-            check_yaml(bridge.study_file)
-            plan = Plan(config, bridge.study_file)
+            _LOADED[id(workflow), module] = _load(Bridge(workflow), config, module)
         except InputError as error:
-            raise InputError(f"{short(bridge.study_file)}: {error}") from None
-        ownership.check(plan.study.results, plan.file)
-        return Rules(plan, bridge, run=os.urandom(4).hex())
+            sys.exit(f"Error: {error}")
+    return _LOADED[id(workflow), module]
+
+
+def _load(bridge: Bridge, config: dict[str, Any], module: str | None) -> "Rules":
+    variable = f"{_HANDED_ON}_{digest(module)}"
+    if not bridge.is_main and variable in os.environ:
+        study = json.loads(os.environ[variable])
+        return Rules(Plan.handed_on(study), bridge, study["run"], study["declared"])
+    if module:
+        plan, declared = _of_module(bridge, config, module)
+    else:
+        file = Path(bridge.given_config or bridge.root / "config.yaml")
+        try:
+            check_yaml(file)
+            plan = Plan(config, file)
+        except InputError as error:
+            raise InputError(f"{short(file)}: {error}") from None
+        declared = str(short(plan.study.results))
+    ownership.check(plan.study.results, plan.file)
+    rules = Rules(plan, bridge, os.urandom(4).hex(), declared)
+    os.environ[variable] = json.dumps(rules.handed_on, default=str)
+    return rules
+
+
+def _of_module(bridge: Bridge, config: dict[str, Any], module: str) -> tuple[Plan, str]:
+    """The plan, and the results folder as the rules must name it, which is without the module's `prefix`.
+
+    The study has no file of its own. It goes by the module's name, and its paths start at the working folder.
+    """
+    try:
+        declared = str(short(Plan(config, Path(module), is_module=True).study.results))
+        return Plan(
+            {**config, "results": bridge.with_prefix(declared)}, Path(module), is_module=True
+        ), declared
     except InputError as error:
-        sys.exit(f"Error: {error}")
+        raise InputError(
+            f"module {module}: {error}\nIts `config` must hold a study and nothing else, as in "
+            f'`config: config["{module}"]`.'
+        ) from None
 
 
 class Rules:
     name = NAME
 
-    def __init__(self, plan: Plan, bridge: Bridge, run: str) -> None:
-        self._plan, self._bridge, self._run = plan, bridge, run
+    def __init__(self, plan: Plan, bridge: Bridge, run: str, declared: str) -> None:
+        self._plan, self._bridge, self._declared = plan, bridge, Path(declared)
         self._steps, self._results = steps_of(plan), short(plan.study.results)
-        board = Board(plan.study.results / layout.BOARDS / run)
-        self.resources = Resources(plan, self._steps, board, bridge)
-        self._session = None
+        self._board = Board(plan.study.results / layout.BOARDS / run)
+        self.handed_on = {**plan.to_hand_on(), "run": run, "declared": declared}
+        self._session, self._cards = None, bridge.pool("gpu") or len(local_gpus()) or 1
         if bridge.is_main:
-            self._session = Session(plan, self._steps, board, bridge, self.resources)
+            self._session = Session(plan, self._steps, self._board, bridge)
             bridge.add_pool("real_cores", cores())
-            os.environ[_HANDED_ON] = json.dumps(self._study, default=str)
+            if plan.study.compute.jobs_per_gpu > 1:
+                bridge.add_pool("gpu_slots", self._cards * plan.study.compute.jobs_per_gpu)
 
     def path(self, template: str) -> str:
         """A file under the results folder, or a pattern with wildcards."""
-        return str(self._results / template)
+        return str(self._declared / template)
+
+    def _step(self, rule: str, wildcards: Any) -> Step:
+        file = RULES[rule].output.format(**wildcards)
+        if file not in self._steps:
+            raise InputError(f"{self._results / file} is no file of this study. Run without naming it.")
+        return self._steps[file]
+
+    def needs(self, rule: str) -> Resources:
+        return Resources(self._plan, lambda wildcards: self._step(rule, wildcards), self._board, self._bridge)
 
     def input(self, rule: str, name: str) -> Callable[[Any], list[str]]:
         """The input function for one of the inputs that steps.py gives a rule."""
 
         def files(wildcards: Any) -> list[str]:
-            file = layout.OUTPUTS[rule].format(**wildcards)
-            if file not in self._steps:
-                raise InputError(f"{self.path(file)} is no file of this study. Run without naming it.")
-            needed = self._steps[file].inputs.get(name, [])
+            step = self._step(rule, wildcards)
+            needed = step.inputs.get(name, [])
             if self._session is None:
                 return [self.path(need) for need in needed]
             due = self._session.staleness.due
-            if file in due or (rule in REDUCTIONS and name != "downloads"):
+            if step.file in due or (step.is_reduction and name != "downloads"):
                 return [self.path(need) for need in needed]
-            return [self._bridge.only_orders(self.path(need)) for need in needed if need not in due]
+            followed = self._fed if name not in _ONLY_ORDER else ()
+            return [
+                self.path(need) if need in followed else self._bridge.only_orders(self.path(need))
+                for need in needed
+                if need in followed or need not in due
+            ]
 
         return files
+
+    def users_files(self, rule: str) -> Callable[[Any], list[str]]:
+        """The input function for those files of a step that a rule of the user's makes."""
+        return lambda wildcards: [*map(self._bridge.without_prefix, self._made(self._step(rule, wildcards)))]
+
+    def _made(self, step: Step) -> list[str]:
+        files = [str(short(file)) for file in step.users_files(self._plan)] if self._plan.is_module else []
+        return [file for file in files if not os.path.exists(file) or self._bridge.is_made_by_a_rule(file)]
+
+    @cached_property
+    def _fed(self) -> set[str]:
+        """The steps that rest on such a file. They follow it, as no key tells whether it will change."""
+        fed = set[str]()
+        for file, step in self._steps.items():
+            sources = (
+                need for name, needs in step.inputs.items() if name not in _ONLY_ORDER for need in needs
+            )
+            if self._made(step) or not fed.isdisjoint(sources):
+                fed.add(file)
+        return fed
 
     def figures(self) -> list[str]:
         """Those that exist, for Snakemake's own report. They are no output: it would delete their folder."""
         names = [] if self._bridge.schedules_jobs else ledger.checksums(self._results, ledger.REPORT)
-        return [self.path(name) for name in names if name.endswith(".png") and Path(self.path(name)).exists()]
+        return [
+            self.path(name) for name in names if name.endswith(".png") and (self._results / name).exists()
+        ]
 
-    def command(self, script: str) -> str:
-        """Under conda, the environment's Python runs this package."""
-        file = str(self._bridge.root / "workflow" / "scripts" / script)
+    @property
+    def job(self) -> str:
+        """The command of every job. Under conda, the environment's Python runs this package."""
+        file = str(workflow_root() / "workflow" / "scripts" / "job.py")
         if self._bridge.uses_conda:
             package = str((self._results / layout.PACKAGE).absolute())
             return f"PYTHONPATH={shlex.quote(package)} python {shlex.quote(file)}"
@@ -95,10 +164,5 @@ class Rules:
 
     def settings(self, wildcards: Any, output: Any) -> str:
         """The study, as a job gets it. Taking `output` tells Snakemake not to compare this between runs."""
-        place = {"results": str(self._results), "on_cluster": self._bridge.on_cluster}
-        return json.dumps(self._study | place, default=str)
-
-    @cached_property
-    def _study(self) -> dict[str, Any]:
-        plan = self._plan
-        return {"file": str(plan.file), "config": plan.config, "digests": plan.digests, "run": self._run}
+        place = {"results": str(self._results), "on_cluster": self._bridge.on_cluster, "cards": self._cards}
+        return json.dumps(self.handed_on | place, default=str)

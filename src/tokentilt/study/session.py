@@ -7,7 +7,6 @@ from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 
-from tokentilt.core.cells import Cell
 from tokentilt.core.progress import say
 from tokentilt.store import layout, ledger, ownership
 from tokentilt.store.files import read_record
@@ -18,30 +17,26 @@ from tokentilt.study.display import Display
 from tokentilt.study.launch import BRIEF
 from tokentilt.study.pins import pin
 from tokentilt.study.plan import Plan
-from tokentilt.study.resources import Resources
+from tokentilt.study.resources import uses_gpus
 from tokentilt.study.staleness import Staleness, explained, find_stale
-from tokentilt.study.steps import Step
+from tokentilt.study.steps import RULES, Step
 from tokentilt.study.studyfile import short
 
 
 class Session:
     """It is the `Watcher` of the bridge."""
 
-    def __init__(
-        self, plan: Plan, steps: dict[str, Step], board: Board, bridge: Bridge, resources: Resources
-    ) -> None:
-        self._plan, self._steps, self._board = plan, steps, board
-        self._bridge, self._resources = bridge, resources
+    def __init__(self, plan: Plan, steps: dict[str, Step], board: Board, bridge: Bridge) -> None:
+        self._plan, self._steps, self._board, self._bridge = plan, steps, board, bridge
         self._results = short(plan.study.results)
         self._by_path = {str(self._results / file): step for file, step in steps.items()}
         self._held = ExitStack()
         self._scheduled: set[str] = set()  # the files of this run's jobs
         self._unfinished: set[str] = set()
+        self._log_file = ""
         self._display = Display(board) if os.environ.pop(BRIEF, None) else None
         self._introduce()
         bridge.watch(self)
-        if self._display:
-            bridge.hush(lambda: bool(self._scheduled), self._display.once)
         atexit.register(self._end)
 
     def _introduce(self) -> None:
@@ -66,9 +61,13 @@ class Session:
     @cached_property
     def staleness(self) -> Staleness:
         """Made for the first input function, since only then does Snakemake know what is forced."""
-        forced = {self._by_path[one].file if one in self._by_path else one for one in self._bridge.forced()}
+        ours = {str(self._results / kind.output): rule for rule, kind in RULES.items()}
+        ours |= {path: step.file for path, step in self._by_path.items() if step.subject or not step.key}
+        forced = {ours[one] for one in self._bridge.forced() if one in ours}
         found = find_stale(self._plan, self._steps, forced)
         self._bridge.force(str(self._results / file) for file in found.due)
+        if self._plan.is_module and self._bridge.schedules_jobs:
+            self._bridge.forget(path for path, step in self._by_path.items() if step.file not in found.due)
         if not self._bridge.runs_jobs:
             for file in (file for files in found.damaged.values() for file in files):
                 say(f"{self._results / file} is damaged, or was edited. A run would make it again.")
@@ -88,13 +87,15 @@ class Session:
     def begin(self, outputs: list[str]) -> None:
         wanted = set(outputs)
         steps = [step for path, step in self._by_path.items() if path in wanted]
+        if not steps:  # all are the user's own
+            return
         self._held.enter_context(ownership.held(self._results, self._plan.file))
         with ownership.room_in(self._results):
             self._set_up(steps)
         self._scheduled = {step.file for step in steps}
-        self._unfinished = set(self._scheduled)
+        self._unfinished, self._log_file = set(self._scheduled), self._bridge.log_file
         if self._display:
-            gpu = self._resources.gpus_in_use
+            gpu = uses_gpus(self._plan, self._bridge)
             weights = {step.file: estimates.effort(self._plan, step, gpu) for step in steps}
             self._display.begin(steps, self.staleness.due, weights)
 
@@ -108,9 +109,10 @@ class Session:
                 kept = ledger.set_aside(results / file)
                 say(f"{results / file} is damaged, or was edited. It is kept as {kept.name}, and made again.")
             if step.file in found.forced:
-                for folder in self._saved_work(step):
+                for folder in step.saved_work():
                     shutil.rmtree(results / folder, ignore_errors=True)
-        reasons.write_recipes(self._plan, self._steps, {one.get("key", "") for one in found.records.values()})
+        recipes = {step.key: step.recipe(self._plan) for step in self._steps.values() if step.key}
+        reasons.write_recipes(self._plan, recipes, {one.get("key", "") for one in found.records.values()})
         shutil.rmtree(results / layout.BOARDS, ignore_errors=True)  # of runs that were killed
         self._board.post(step.file for step in steps)
         self._held.callback(shutil.rmtree, self._board.folder, ignore_errors=True)
@@ -119,24 +121,6 @@ class Session:
             link.parent.mkdir(exist_ok=True)
             link.unlink(missing_ok=True)
             link.symlink_to(Path(__file__).parents[1])
-
-    @staticmethod
-    def _saved_work(step: Step) -> list[str]:
-        """The folders from which a step would resume. Forcing it empties them once, so a retry can resume."""
-        match step.rule:
-            case "train":
-                return [layout.of(layout.EPOCHS, step.subject)]
-            case "attribute":
-                return [
-                    layout.of(layout.SHARDS, step.subject),
-                    layout.of(layout.DELETION_PARTS, step.subject),
-                ]
-            case "faithfulness":
-                parts = layout.of(layout.DELETION_PARTS, Cell(**step.subject._asdict(), method=""))
-                return [parts, layout.of(layout.REFERENCE, step.subject)]
-            case "reliance":
-                return [layout.of(layout.RELIANCE_PARTS, step.subject)]
-        return []
 
     def job_finished(self, outputs: list[str], log: str) -> None:
         if step := self._step(outputs):
@@ -154,7 +138,7 @@ class Session:
         self._held.close()
         if self._unfinished:
             if self._display:
-                self._display.broke_off(len(self._unfinished), self._bridge.errors, self._bridge.log_file)
+                self._display.broke_off(len(self._unfinished), self._bridge.errors, self._log_file)
         elif self._scheduled:
             self._show_verdict()
         elif self._bridge.found_nothing_to_do and self._bridge.runs_jobs:
@@ -163,7 +147,10 @@ class Session:
             self._show_verdict()
 
     def _show_verdict(self) -> None:
-        if layout.REPORT in self.staleness.due and layout.REPORT not in self._scheduled:
+        was_asked_for = "staleness" in vars(self)  # a user's workflow may have needed none of our files
+        if not was_asked_for or (
+            layout.REPORT in self.staleness.due and layout.REPORT not in self._scheduled
+        ):
             return
         results = self._plan.study.results  # by now, Snakemake is back in the folder that it was started in
         summary = read_record(results / layout.REPORT)["summary"]

@@ -10,9 +10,6 @@ from tokentilt.study import reasons
 from tokentilt.study.plan import Plan
 from tokentilt.study.steps import Step
 
-# These cost little, so they follow their inputs, also by date. All others are due by their key alone.
-REDUCTIONS = ("faithfulness", "analyse", "report")
-_LEDGER_PARTS = {"analyse": ledger.TABLES, "report": ledger.REPORT}
 NEW, FORCED = "not computed yet", "forced from the command line"
 
 
@@ -41,7 +38,7 @@ def find_stale(plan: Plan, steps: dict[str, Step], forced: set[str]) -> Stalenes
             found.due[file] = damage if file in found.damaged else NEW
         elif record.get("key") != step.key:
             old = recipes.get(record.get("key", ""))
-            found.due[file] = reasons.what_changed(reasons.recipe(plan, step), old, record)
+            found.due[file] = reasons.what_changed(step.recipe(plan), old, record)
         elif reason := damage or _outdated_by_inputs(step, found):
             found.due[file] = reason
     return found
@@ -56,7 +53,7 @@ def _read(step: Step, results: Path, found: Staleness) -> str:
             found.records[step.file] = read(path)
         except DamagedFileError:
             damaged = [step.file]
-    if part := _LEDGER_PARTS.get(step.rule):
+    if part := step.ledger_part:
         edited, missing = ledger.verify(results, part)
         damaged = sorted({*damaged, *edited})
         if not ledger.checksums(results, part):
@@ -72,13 +69,13 @@ def _some(files: list[str]) -> str:
 
 
 def _outdated_by_inputs(step: Step, found: Staleness) -> str:
-    if step.rule in ("attribute", "reliance"):
+    if step.records_weights:
         (model,) = step.inputs["model"]
         if model in found.due:
             return "its model is made again"
         if found.records[step.file].get("weights") != digest(found.records[model]["files"]):
             return "it explains other weights than the stored model has"
-    elif step.rule in REDUCTIONS:
+    elif step.is_reduction:
         made_again = [file for name, files in step.inputs.items() if name != "downloads" for file in files]
         if made_again := [file for file in made_again if file in found.due]:
             return f"{_some(made_again)} made again"
@@ -95,11 +92,4 @@ def _is_downloaded(plan: Plan, file: str) -> bool:
 
 def explained(step: Step, reason: str) -> str:
     """Such as "lime: samples 500 → 200"."""
-    match step.rule:
-        case "attribute":
-            return f"{step.subject.method}: {reason}"
-        case "train":
-            return f"{step.subject.model}: {reason}"
-        case "prepare":
-            return f"{step.subject}: {reason}"
-    return f"{step.rule}: {reason}"
+    return f"{step.topic}: {reason}"

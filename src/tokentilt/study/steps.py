@@ -1,27 +1,73 @@
-"""A study as a list of steps: each file that it makes, with that file's rule, key and inputs."""
+"""The table of the workflow's rules, a class for each, and a study as a list of their steps.
+
+A new rule takes a class here, a function under `jobs/`, and its text under `workflow/rules/`.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
+from tokentilt import methods
 from tokentilt.core.cells import Cell, Run
-from tokentilt.store import layout
+from tokentilt.methods.reference import reference_method
+from tokentilt.store import layout, ledger
+from tokentilt.store.files import digest
+from tokentilt.store.keys import REVISIONS, settings_of_tests
 from tokentilt.study.plan import Plan
+from tokentilt.study.reasons import CORRECTED, Recipe, flat
+
+Inputs = dict[str, list[str]]
+
+RULES: dict[str, type["Step"]] = {}  # by name, each after those that it needs
 
 
 @dataclass(frozen=True)
 class Step:
-    """Files are named as under the results folder. Two inputs mean the same in every rule.
+    """One file of a study. Files are named as under the results folder.
 
-    `after` only has to be finished first. `same_as` is the first seed's file, which is copied if the
-    model turns out to have no randomly drawn weights.
+    Three inputs mean the same in every rule. `after` only has to be finished first, and `downloads` to be
+    there. `same_as` is the first seed's file, which is copied if the model has no randomly drawn weights.
     """
 
-    rule: str
     file: str
     key: str | None  # a download has none
     subject: Any = None  # a dataset's name, a Run or a Cell
-    inputs: dict[str, list[str]] = field(default_factory=dict)
+    inputs: Inputs = field(default_factory=dict)
+
+    rule: ClassVar[str]  # the class's name in lower case
+    output: ClassVar[str]  # the pattern of its files
+    module: ClassVar[str]  # under jobs/. Its function of the rule's name does the work
+    resumes_from: ClassVar[tuple[str, ...]] = ()  # folders of saved work, which forcing it empties
+    # It costs little, so it follows its inputs, also by date. Any other step is due by its key alone.
+    is_reduction: ClassVar[bool] = False
+    records_weights: ClassVar[bool] = False  # then it is due once its model has others
+    ledger_part: ClassVar[str | None] = None  # where it writes more files than its output
+
+    def __init_subclass__(cls) -> None:
+        cls.rule = cls.__name__.lower()
+        RULES[cls.rule] = cls
+
+    @classmethod
+    def of(cls, plan: Plan) -> Iterator[Self]:
+        """This rule's steps in a study."""
+        raise NotImplementedError
+
+    def recipe(self, plan: Plan) -> Recipe:
+        """What its key is made from, so that a change can be told in words."""
+        return Recipe({}, {})
+
+    def passes(self, plan: Plan, training_texts: float, tokens: int) -> float:
+        """Its work, in forward passes of one text each."""
+        return 0
+
+    def users_files(self, plan: Plan) -> list[Path]:
+        """Those that it reads, and that a rule of the user's may make."""
+        return []
+
+    def saved_work(self) -> list[str]:
+        """A folder that has one for each method stands for them all."""
+        return [pattern.format_map({"method": "", **self.subject._asdict()}) for pattern in self.resumes_from]
 
     @property
     def needs(self) -> list[str]:
@@ -38,65 +84,200 @@ class Step:
         parts = self.subject if self.run else [self.subject] if self.subject else []
         return " ".join(map(str, [self.rule, *parts]))
 
+    @property
+    def topic(self) -> str:
+        """What a reason for it is about."""
+        return self.rule
+
+    def _as_reduction(self, otherwise: str) -> dict[str, Any]:
+        return {
+            CORRECTED: REVISIONS[self.rule],
+            "inputs were added or removed": digest(self.needs),
+            otherwise: self.key,
+        }
+
+
+class Download(Step):
+    output, module = layout.DOWNLOAD, "fetching"
+
+    @classmethod
+    def of(cls, plan: Plan) -> Iterator[Self]:
+        for name in plan.datasets:
+            yield from (cls(file, None) for file in plan.downloads(plan.dataset(name)))
+        for name in plan.models:
+            yield from (cls(file, None) for file in _model_downloads(plan, name))
+
+
+class Prepare(Step):
+    output, module = layout.DATASET, "fetching"
+
+    @classmethod
+    def of(cls, plan: Plan) -> Iterator[Self]:
+        for name in plan.datasets:
+            downloads = list(plan.downloads(plan.dataset(name)))
+            yield cls(_dataset(name), plan.data_key(name), name, {"downloads": downloads})
+
+    def recipe(self, plan: Plan) -> Recipe:
+        settings, files = flat(plan, plan.dataset(self.subject), "instances")
+        return Recipe(settings, {**files, CORRECTED: [REVISIONS["data"], REVISIONS["probe"]]})
+
+    def users_files(self, plan: Plan) -> list[Path]:
+        return plan.local_files(self.subject)
+
+    @property
+    def topic(self) -> str:
+        return str(self.subject)
+
+
+class Train(Step):
+    output, module, resumes_from = layout.MODEL, "training", (layout.EPOCHS,)
+
+    @classmethod
+    def of(cls, plan: Plan) -> Iterator[Self]:
+        for run in plan.trainings:
+            inputs = {
+                "dataset": [_dataset(run.dataset)],
+                "downloads": _model_downloads(plan, run.model),
+                "same_as": _of_first_seed(plan, cls.output, run),
+                "after": [_dataset(name) for name in plan.datasets if name != run.dataset],
+            }
+            yield cls(layout.of(cls.output, run), plan.train_key(run), run, inputs)
+
+    def recipe(self, plan: Plan) -> Recipe:
+        settings, files = flat(plan, plan.model(self.subject.model), "twin", "explain")
+        data = {"its dataset changed": plan.data_key(self.subject.dataset)}
+        return Recipe(settings, {**files, **data, CORRECTED: REVISIONS["train"]})
+
+    def passes(self, plan: Plan, training_texts: float, tokens: int) -> float:
+        training = plan.model(self.subject.model).train
+        return 3 * training_texts * training.epochs if training else training_texts / 10
+
+    @property
+    def topic(self) -> str:
+        return str(self.subject.model)
+
+
+class Attribute(Step):
+    output, module, records_weights = layout.ATTRIBUTIONS, "explaining", True
+    resumes_from = (layout.SHARDS, layout.DELETION_PARTS)
+
+    @classmethod
+    def of(cls, plan: Plan) -> Iterator[Self]:
+        for cell in plan.cells:
+            first, sampling = plan.sharers(cell)[0], plan.methods[cell.method].sampling
+            inputs = {
+                **_model_and_texts(plan, cell.run),
+                "same_as": [] if sampling else _of_first_seed(plan, cls.output, cell),
+                "after": [] if cell == first else [layout.of(cls.output, first)],
+            }
+            yield cls(layout.of(cls.output, cell), plan.attribute_key(cell), cell, inputs)
+
+    def recipe(self, plan: Plan) -> Recipe:
+        cell, explain = self.subject, plan.study.explain
+        method = plan.methods[cell.method]
+        settings = {
+            "method": methods.algorithm(method),
+            **method.options(),
+            "instances": plan.instances(cell),
+        }
+        settings |= explain.model_dump(include={"precision", "unit", "windows", "foil"})
+        settings |= {"stability": explain.stability} if method.sampling else {}
+        sources = {
+            "its dataset changed": plan.data_key(cell.dataset),
+            "its model changed": plan.train_key(cell.run),
+            CORRECTED: [REVISIONS["attribute"], method.revision],
+            "the method's code changed": plan.method_keys[cell.method],
+        }
+        return Recipe(settings, sources)
+
+    def passes(self, plan: Plan, training_texts: float, tokens: int) -> float:
+        return plan.instances(self.subject) * plan.methods[self.subject.method].passes(tokens)
+
+    @property
+    def topic(self) -> str:
+        return str(self.subject.method)
+
+
+class Faithfulness(Step):
+    output, module, is_reduction = layout.DELETIONS, "explaining", True
+    resumes_from = (layout.DELETION_PARTS, layout.REFERENCE)
+
+    @classmethod
+    def of(cls, plan: Plan) -> Iterator[Self]:
+        for run in plan.deletions:
+            cells = [Cell(*run, method) for method in plan.methods_of(run.dataset, run.model)]
+            inputs = {**_model_and_texts(plan, run), "attributions": _files(layout.ATTRIBUTIONS, cells)}
+            inputs["probe"] = [_dataset(probe)] if (probe := plan.roles.probe_of(run.dataset)) else []
+            yield cls(layout.of(cls.output, run), plan.faithfulness_key(run), run, inputs)
+
+    def recipe(self, plan: Plan) -> Recipe:
+        settings = settings_of_tests(plan.study.analysis)
+        settings |= settings.pop("faithfulness")
+        corrected = {CORRECTED: [REVISIONS["faithfulness"], REVISIONS["examine"]]}
+        return Recipe(settings, self._as_reduction("its attributions changed") | corrected)
+
+    def passes(self, plan: Plan, training_texts: float, tokens: int) -> float:
+        tests = len(plan.methods) * 3 * (len(plan.study.analysis.faithfulness.cutoffs) + 1)
+        return plan.referenced(self.subject)[1] * (tests + reference_method(None).passes(tokens))
+
+
+class Reliance(Step):
+    output, module, resumes_from, records_weights = layout.RELIANCE, "relying", (layout.RELIANCE_PARTS,), True
+
+    @classmethod
+    def of(cls, plan: Plan) -> Iterator[Self]:
+        for run in plan.reliances:
+            yield cls(layout.of(cls.output, run), plan.reliance_key(run), run, _model_and_texts(plan, run))
+
+    def recipe(self, plan: Plan) -> Recipe:
+        assert plan.study.reliance
+        settings, files = flat(plan, plan.study.reliance)
+        sources = {"its model changed": plan.train_key(self.subject), CORRECTED: REVISIONS["reliance"]}
+        return Recipe(settings, files | sources)
+
+    def passes(self, plan: Plan, training_texts: float, tokens: int) -> float:
+        search = plan.study.reliance
+        assert search
+        finding = max(method.passes(tokens) for method in plan.finders.values())
+        return search.explained * finding + search.candidates * search.trials * 2.5  # a removal takes three
+
+
+class Analyse(Step):
+    output, module, is_reduction, ledger_part = layout.ANALYSIS, "reducing", True, ledger.TABLES
+
+    @classmethod
+    def of(cls, plan: Plan) -> Iterator[Self]:
+        inputs = {
+            "datasets": [*map(_dataset, plan.datasets)],
+            "models": _files(layout.MODEL, plan.trainings),
+            "attributions": _files(layout.ATTRIBUTIONS, plan.cells),
+            "deletions": _files(layout.DELETIONS, plan.deletions),
+            "phrases": _files(layout.RELIANCE, plan.reliances),
+        }
+        yield cls(cls.output, plan.analyse_key(), None, inputs)
+
+    def recipe(self, plan: Plan) -> Recipe:
+        return Recipe(flat(plan, plan.study.analysis)[0], self._as_reduction("its cells changed"))
+
+
+class Report(Step):
+    output, module, is_reduction, ledger_part = layout.REPORT, "reducing", True, ledger.REPORT
+
+    @classmethod
+    def of(cls, plan: Plan) -> Iterator[Self]:
+        yield cls(cls.output, plan.report_key(), None, {"analysis": [layout.ANALYSIS]})
+
+    def recipe(self, plan: Plan) -> Recipe:
+        return Recipe({}, self._as_reduction("its tables changed"))
+
 
 def steps_of(plan: Plan) -> dict[str, Step]:
     """By file, each after those that it is made from."""
-    return {step.file: step for step in _steps(plan)}
+    return {step.file: step for rule in RULES.values() for step in rule.of(plan)}
 
 
-def _steps(plan: Plan) -> Iterator[Step]:
-    datasets = {name: layout.DATASET.format(dataset=name) for name in plan.datasets}
-    data_downloads = {name: list(plan.downloads(plan.dataset(name))) for name in plan.datasets}
-    model_downloads = {name: _model_downloads(plan, name) for name in plan.models}
-    for files in (*data_downloads.values(), *model_downloads.values()):
-        yield from (Step("download", file, None) for file in files)
-    for name, file in datasets.items():
-        yield Step("prepare", file, plan.data_key(name), name, {"downloads": data_downloads[name]})
-
-    for run in plan.trainings:
-        inputs = {
-            "dataset": [datasets[run.dataset]],
-            "downloads": model_downloads[run.model],
-            "same_as": _of_first_seed(plan, layout.MODEL, run),
-            "after": [file for name, file in datasets.items() if name != run.dataset],
-        }
-        yield Step("train", layout.of(layout.MODEL, run), plan.train_key(run), run, inputs)
-
-    def model_and_texts(run: Run) -> dict[str, list[str]]:
-        return {
-            "dataset": [datasets[run.dataset]],
-            "model": [layout.of(layout.MODEL, plan.trained(run))],
-            # A model that is not trained here has its weights where they were downloaded to.
-            "downloads": [] if plan.model(run.model).train else model_downloads[run.model],
-        }
-
-    for cell in plan.cells:
-        first, sampling = plan.sharers(cell)[0], plan.methods[cell.method].sampling
-        inputs = {
-            **model_and_texts(cell.run),
-            "same_as": [] if sampling else _of_first_seed(plan, layout.ATTRIBUTIONS, cell),
-            "after": [] if cell == first else [layout.of(layout.ATTRIBUTIONS, first)],
-        }
-        yield Step("attribute", layout.of(layout.ATTRIBUTIONS, cell), plan.attribute_key(cell), cell, inputs)
-    for run in plan.deletions:
-        cells = [Cell(*run, method) for method in plan.methods_of(run.dataset, run.model)]
-        inputs = {**model_and_texts(run), "attributions": _files(layout.ATTRIBUTIONS, cells)}
-        inputs["probe"] = [datasets[probe]] if (probe := plan.roles.probe_of(run.dataset)) else []
-        yield Step("faithfulness", layout.of(layout.DELETIONS, run), plan.faithfulness_key(run), run, inputs)
-    for run in plan.reliances:
-        yield Step(
-            "reliance", layout.of(layout.RELIANCE, run), plan.reliance_key(run), run, model_and_texts(run)
-        )
-
-    inputs = {
-        "datasets": list(datasets.values()),
-        "models": _files(layout.MODEL, plan.trainings),
-        "attributions": _files(layout.ATTRIBUTIONS, plan.cells),
-        "deletions": _files(layout.DELETIONS, plan.deletions),
-        "phrases": _files(layout.RELIANCE, plan.reliances),
-    }
-    yield Step("analyse", layout.ANALYSIS, plan.analyse_key(), None, inputs)
-    yield Step("report", layout.REPORT, plan.report_key(), None, {"analysis": [layout.ANALYSIS]})
+def _dataset(name: str) -> str:
+    return layout.DATASET.format(dataset=name)
 
 
 def _files(template: str, subjects: list[Run] | list[Cell]) -> list[str]:
@@ -105,6 +286,15 @@ def _files(template: str, subjects: list[Run] | list[Cell]) -> list[str]:
 
 def _model_downloads(plan: Plan, model: str) -> list[str]:
     return [file for file in (*plan.downloads(plan.model(model)), plan.checkpoint_file(model)) if file]
+
+
+def _model_and_texts(plan: Plan, run: Run) -> Inputs:
+    return {
+        "dataset": [_dataset(run.dataset)],
+        "model": [layout.of(layout.MODEL, plan.trained(run))],
+        # A model that is not trained here has its weights where they were downloaded to.
+        "downloads": [] if plan.model(run.model).train else _model_downloads(plan, run.model),
+    }
 
 
 def _of_first_seed(plan: Plan, template: str, subject: Run | Cell) -> list[str]:

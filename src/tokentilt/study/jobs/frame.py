@@ -22,17 +22,6 @@ from tokentilt.study.steps import Step, steps_of
 
 log = logging.getLogger(__name__)
 
-# Each rule's work is the function of the same name in this module, which is imported only for it.
-_MODULES = {
-    "download": "fetching",
-    "prepare": "fetching",
-    "train": "training",
-    "attribute": "explaining",
-    "faithfulness": "explaining",
-    "reliance": "relying",
-    "analyse": "reducing",
-    "report": "reducing",
-}
 _SECONDS_BETWEEN_NOTES = 2
 
 
@@ -43,8 +32,8 @@ class _OutOfTimeError(Exception):
 def run(
     study: dict[str, Any], gpu: str, board: Board, file: str, inputs: dict[str, list[Path]], output: Path
 ) -> None:
-    plan = Plan(study["config"], Path(study["file"]), study["digests"])
-    steps, process = steps_of(plan), Process(plan, gpu)
+    plan = Plan.handed_on(study)
+    steps, process = steps_of(plan), Process(plan, gpu, study.get("cards"))
     own = steps[file]
     with process.holding:
         with _locked(board, own, timeout=-1):
@@ -77,7 +66,7 @@ def _work_ahead(process: Process, step: Step, board: Board, clock: Clock) -> Non
 def _work(job: Job, board: Board) -> None:
     threading.current_thread().name = job.step.label  # which starts each line of the job's log
     work: Callable[[Job], None] = getattr(
-        import_module(f"tokentilt.study.jobs.{_MODULES[job.step.rule]}"), job.step.rule
+        import_module(f"tokentilt.study.jobs.{job.step.module}"), job.step.rule
     )
     if (model := job.process.model) and not model.may_change:
         # A network's rounding depends on the batch, and a file must not depend on which job computed it.

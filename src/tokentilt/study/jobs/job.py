@@ -26,6 +26,7 @@ class Process:
 
     plan: Plan
     gpu: str  # "none"; "given" by a scheduler; or "claim" one of this machine's
+    cards: int | None = None  # how many of this machine's the run may use
     model: Any = None  # they all explain one model, which is opened once
     holding: ExitStack = field(default_factory=ExitStack)  # what that model needs until it is dropped
     _gpu_lock: Any = field(default=None, init=False)
@@ -40,7 +41,7 @@ class Process:
         if self.gpu == "none":
             return "cpu"
         if self.gpu == "claim" and machine.local_gpus():
-            gpu, self._gpu_lock = machine.claim_gpu()
+            gpu, self._gpu_lock = machine.claim_gpu(self.plan.study.compute.jobs_per_gpu, self.cards)
             os.environ["CUDA_VISIBLE_DEVICES"] = gpu.id
             log.info("using GPU %s", gpu.id)
         from tokentilt.models import devices

@@ -20,15 +20,13 @@ from tokentilt.study.board import Board
 log = logging.getLogger(__name__)
 
 
-def main(*inputs: str) -> None:
-    """`inputs` are the rule's, each of which is a flag."""
+def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--study", type=json.loads, required=True, help="its settings, as JSON")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--gpu", choices=("none", "given", "claim"), default="none")
     parser.add_argument("--output", type=Path, required=True)
-    for name in inputs:
-        parser.add_argument(f"--{name.replace('_', '-')}", type=Path, nargs="*", default=[])
+    parser.add_argument("--input", nargs="+", action="append", default=[], metavar=("NAME", "FILE"))
     arguments = parser.parse_args()
     results = Path(arguments.study["results"])
     board = Board(results / layout.BOARDS / arguments.study["run"])
@@ -38,7 +36,7 @@ def main(*inputs: str) -> None:
         if not board.ready(file).exists():
             from tokentilt.study.jobs import frame
 
-            files = {name: getattr(arguments, name) for name in inputs}
+            files = {name: [*map(Path, paths)] for name, *paths in arguments.input}
             frame.run(arguments.study, arguments.gpu, board, file, files, arguments.output)
         if board.ready(file).exists():
             with atomic(arguments.output) as scratch:
@@ -62,7 +60,7 @@ def _set_up(threads: int) -> None:
         os.environ[variable] = str(threads)
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # needed for repeatable results on CUDA
     gc.set_threshold(200_000, 50, 100)  # collecting during imports costs a tenth of their time
-    threading.current_thread().name = Path(sys.argv[0]).stem
+    threading.current_thread().name = "job"
     handler = logging.StreamHandler()
     handler.setFormatter(_LogLines())
     logging.basicConfig(handlers=[handler])

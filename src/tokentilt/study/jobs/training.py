@@ -20,7 +20,6 @@ from tokentilt.run.lengths import lengths
 from tokentilt.run.serving import announce
 from tokentilt.store import layout
 from tokentilt.store.files import file_digest, if_sound, read_record, write_record
-from tokentilt.study.estimates import passes
 from tokentilt.study.jobs import opening
 from tokentilt.study.jobs.job import Job
 from tokentilt.study.steps import steps_of
@@ -119,7 +118,7 @@ def _requests(job: Job, engine: Engine, texts: list[Text]) -> float:
     engine = by_unit(engine, plan.unit, plan.study.explain.windows)
     size = round(fmean(length.units for length in lengths(engine, texts)))
     steps = [step for step in steps_of(plan).values() if step.run and plan.trained(step.run) == run]
-    return len(texts) + sum(passes(plan, step, 0, size) for step in steps if step.rule != "train")
+    return len(texts) + sum(step.passes(plan, 0, size) for step in steps if step.rule != "train")
 
 
 def _accuracy(engine: Engine, texts: list[Text]) -> float:

@@ -1,0 +1,76 @@
+"""The workflow as a module of a user's own, as docs/module.md shows it."""
+
+import re
+import subprocess
+
+import pandas as pd
+import pytest
+from reviews import reviews
+from running import BIN, ENVIRONMENT, ROOT, small_study, write_study
+
+SNAKEFILE = re.search(r"```snakemake\n(.*?)```", (ROOT / "docs/module.md").read_text(), re.DOTALL)[1]
+
+
+def snakemake(folder, *options, check=True):
+    """Its output, and how many jobs of each rule it had."""
+    command = [BIN / "snakemake", "--cores", "2", *options]
+    done = subprocess.run(command, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True, timeout=600)
+    output = done.stdout + done.stderr
+    assert not (check and done.returncode), output[-5000:]
+    return output, sorted(re.findall(r"^(?:local)?rule (\w+):", output, re.MULTILINE))
+
+
+def write_raw(folder, count):
+    texts, labels = reviews(count, seed=0)
+    (folder / "raw").mkdir(exist_ok=True)
+    pd.DataFrame({"text": texts, "label": labels}).to_csv(folder / "raw/reviews.csv", index=False)
+
+
+def set_up(folder, snakefile=SNAKEFILE, **datasets):
+    study = small_study(
+        explain={"instances": 6}, analysis={"resamples": 100, "faithfulness": {"instances": 0}}
+    )
+    study["datasets"] = {"reviews": {"kind": "table", "train": "data/reviews.csv"}, **datasets}
+    write_study(folder, {"tokentilt": study, "mine": 1}, "config.yaml")
+    (folder / "Snakefile").write_text(snakefile)
+
+
+@pytest.mark.slow
+def test_a_study_runs_under_a_prefix_between_two_rules_of_the_user_s(tmp_path):
+    cue = small_study()["datasets"]["cue"]
+    set_up(tmp_path, cue=cue)
+    write_raw(tmp_path, 80)
+    ours, around = ["tt_attribute", "tt_prepare", "tt_train"], ["accuracy", "all", "clean", "tt_analyse"]
+    assert snakemake(tmp_path)[1] == sorted([*around, *ours, *ours])
+    assert pd.read_csv(tmp_path / "accuracy.csv")["dataset"].tolist() == ["cue", "reviews"]
+    output, jobs = snakemake(tmp_path)
+    assert not jobs and "Nothing to be done" in output
+
+    write_raw(tmp_path, 120)  # one run carries the change through, and leaves the other dataset alone
+    assert snakemake(tmp_path)[1] == sorted([*around, *ours]) and not snakemake(tmp_path)[1]
+    assert pd.read_csv(tmp_path / "results/tables/models.csv").set_index("dataset")["n"]["reviews"] == 12
+
+    assert snakemake(tmp_path, "-n", "--forcerun", "tt_train")[0].count("forced from the command line") == 2
+    set_up(tmp_path, cue=cue, more=cue | {"seed": 1})
+    assert snakemake(tmp_path, "-n")[1] == sorted([*ours, "accuracy", "all", "tt_analyse"])
+
+
+@pytest.mark.slow
+def test_a_prefix_of_paths_and_a_rule_that_the_user_changes(tmp_path):
+    snakefile = SNAKEFILE.replace('config["tokentilt"]', 'config["tokentilt"]\n    prefix: "sub"')
+    snakefile = snakefile.replace('"results/', '"sub/results/')
+    set_up(tmp_path, snakefile + "\nuse rule train from tokentilt as tt_train with:\n    priority: 7\n")
+    write_raw(tmp_path, 80)
+    output, _ = snakemake(tmp_path)
+    assert output.count("Study: 1 models") == 1 and "priority: 7" in output
+    assert not (tmp_path / "results").exists() and not snakemake(tmp_path)[1]
+
+
+def test_without_a_prefix_from_a_checkout_and_with_a_config_that_is_no_study(tmp_path):
+    module = f'module tokentilt:\n    snakefile: "{ROOT}/Snakefile"\n    config: config\n'
+    (tmp_path / "Snakefile").write_text(f'configfile: "config.yaml"\n{module}use rule * from tokentilt\n')
+    write_study(tmp_path, small_study(), "config.yaml")
+    assert " ".join(snakemake(tmp_path, "-n")[1]) == "all analyse attribute faithfulness prepare report train"
+    write_study(tmp_path, small_study(mine=1), "config.yaml")
+    output, _ = snakemake(tmp_path, "-n", check=False)
+    assert "module tokentilt: mine: unknown key" in output and "Traceback" not in output

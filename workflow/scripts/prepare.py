@@ -1,3 +1,0 @@
-from tokentilt.study.jobs import start
-
-start.main()
