@@ -20,8 +20,8 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 import tokentilt
 from tokentilt.analysis.recommending import options_of
 from tokentilt.auditing.audit import AUDIT_METHODS, within_reach
+from tokentilt.auditing.costs import seconds_per_token
 from tokentilt.auditing.forecast import seconds_to_judge
-from tokentilt.auditing.state import seconds_per_token
 from tokentilt.config.request import ModelRequest
 from tokentilt.core.progress import Progress
 from tokentilt.run.inputs import prepare

@@ -1,6 +1,7 @@
 """Set the reduced studies beside the published tables: python scripts/compare_with_papers.py
 
-Reads the finished studies under results/, and writes each paper's cells and a plot to results/comparison/.
+Reads those studies under results/ that are finished, and writes each paper's cells and a plot to
+results/comparison/.
 """
 
 import argparse
@@ -17,7 +18,6 @@ from tokentilt.analysis.agreement import relation
 
 ROOT = Path(__file__).parents[1]
 PUBLISHED = ROOT / "studies" / "published"
-STUDIES = ("kamp2026-base", "neely2021-bilstm", "neely2021-distilbert")
 
 
 def kamp_cells(bias: pd.DataFrame) -> pd.DataFrame:
@@ -59,41 +59,49 @@ def closeness(cells: pd.DataFrame) -> pd.Series:
     )
 
 
-def plot(kamp: pd.DataFrame, neely: pd.DataFrame, file: Path) -> None:
-    figure = Figure((10, 4.8), dpi=100, layout="constrained")
-    left, right = figure.subplots(1, 2)
-    kamp = kamp.assign(method=kamp["method"] + np.where(kamp["failed_checks"] != "", " †", ""))
-    sns.scatterplot(kamp, x="published", y="value", hue="method", style="axis", palette="colorblind", ax=left)
-    sns.scatterplot(
-        neely, x="published", y="value", hue="model", style="pair", palette="colorblind", ax=right
-    )
-    titles = (
-        "Kamp et al., Table 1: Bias-agg († failed a check)",
-        "Neely et al., Table 2: Kendall tau on SST-2",
-    )
-    for panel, title in zip((left, right), titles, strict=True):
-        panel.axline((0, 0), slope=1, color="grey", linewidth=0.8, zorder=0)
-        panel.set(title=title, ylabel="tokentilt", xlim=(-0.05, 1), ylim=(-0.05, 1))
-        panel.legend(fontsize=8, loc="lower right")
-    sns.despine(figure)
-    figure.savefig(file)
-
-
-def main(results: Path) -> None:
-    base, *disagreement = (tokentilt.load(results / name) for name in STUDIES)
-    kamp, neely = kamp_cells(base.bias), neely_cells(pd.concat(one.agreement for one in disagreement))
-    out = results / "comparison"
+def report(name: str, cells: pd.DataFrame, groups: list[str], out: Path, title: str, **marks: str) -> None:
     out.mkdir(exist_ok=True)
-    for name, cells, groups in (("kamp", kamp, ["method"]), ("neely", neely, ["model", "pair"])):
-        cells.to_csv(out / f"{name}.csv", index=False)
-        print(cells.drop(columns="failed_checks").round(2).to_string(index=False), end="\n\n")
-        print(cells.groupby(groups).apply(closeness).round(3).to_string(), end="\n\n")
-    vanilla = kamp[kamp["method"] == "vanilla_grad"]
+    cells.to_csv(out / f"{name}.csv", index=False)
+    print(cells.drop(columns="failed_checks").round(2).to_string(index=False), end="\n\n")
+    print(cells.groupby(groups).apply(closeness).round(3).to_string(), end="\n\n")
+    figure = Figure((5, 4.8), dpi=100, layout="constrained")
+    panel = sns.scatterplot(
+        cells, x="published", y="value", palette="colorblind", ax=figure.subplots(), **marks
+    )
+    panel.axline((0, 0), slope=1, color="grey", linewidth=0.8, zorder=0)
+    panel.set(title=title, ylabel="tokentilt", xlim=(-0.05, 1), ylim=(-0.05, 1))
+    panel.legend(fontsize=8, loc="lower right")
+    sns.despine(figure)
+    figure.savefig(out / f"{name}.png")
+
+
+def compare_with_kamp(results: Path) -> None:
+    cells = kamp_cells(tokentilt.load(results / "kamp2026-base").bias)
+    marked = cells.assign(method=cells["method"] + np.where(cells["failed_checks"] != "", " †", ""))
+    title = "Kamp et al., Table 1: Bias-agg († failed a check)"
+    report("kamp", marked, ["method"], results / "comparison", title, hue="method", style="axis")
+    vanilla = cells[cells["method"] == "vanilla_grad"]
     for name, scale in (("natural log", 1), ("base 2", 1 / np.sqrt(np.log(2)))):
         found = closeness(vanilla.assign(value=vanilla["value"] * scale))
         print(f"vanilla_grad in {name}: mean {found['ours']:.3f}, mean gap {found['mean gap']:.3f}")
-    plot(kamp, neely, out / "comparison.png")
-    print(f"Cells and plot: {out}")
+
+
+def compare_with_neely(results: Path, studies: list[Path]) -> None:
+    cells = neely_cells(pd.concat(tokentilt.load(study).agreement for study in studies))
+    title, groups = "Neely et al., Table 2: Kendall tau", ["model", "pair", "dataset"]
+    report("neely", cells, groups, results / "comparison", title, hue="dataset", style="model")
+
+
+def main(results: Path) -> None:
+    finished = {file.parents[1].name: file.parents[1] for file in results.glob("*/tables/analysis.json")}
+    neely = [finished[name] for name in ("neely2021-bilstm", "neely2021-distilbert") if name in finished]
+    if not (neely or "kamp2026-base" in finished):
+        raise tokentilt.InputError(f"{results} holds no finished study of either paper.")
+    if "kamp2026-base" in finished:
+        compare_with_kamp(results)
+    if neely:
+        compare_with_neely(results, neely)
+    print(f"Cells and plots: {results / 'comparison'}")
 
 
 if __name__ == "__main__":

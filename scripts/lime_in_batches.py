@@ -75,6 +75,7 @@ def main(results: Path, batch: int) -> None:
         )
         for protocol, scores in protocols.items()
         for rival in RIVALS
+        if rival in set(rows["method"])
     }
     print(f"Kendall tau of LIME with each method, on {batch} texts of up to {max(map(len, ids))} tokens:")
     print(pd.Series(taus).unstack(sort=False).round(2).to_string())

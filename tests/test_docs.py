@@ -94,6 +94,10 @@ def reduced(line):
             return [*words, "-n"]
         case ["python", "scripts/compare_with_papers.py"]:
             return [*words, "results/planted"]
+        case ["python", "scripts/lime_in_batches.py"]:  # tests/study/test_real_studies.py runs it
+            return [*words, "--help"]
+        case ["python", "benchmarks/gpu.py"]:  # tests/test_gpu_script.py runs it
+            return [*words, "--help"]
         case ["python", "-m", "benchmarks.known_truth.replay"]:
             return words
         case ["python", "-m", "benchmarks.known_truth.collect", *_]:  # tests/analysis/test_advice.py runs it

@@ -18,8 +18,9 @@ from tokentilt.core.errors import InputError
 from tokentilt.core.progress import Progress
 from tokentilt.core.slots import other_slots
 from tokentilt.methods import resolve
+from tokentilt.phrases.options import USUAL_MINUTES, finders, search_options
 from tokentilt.phrases.result import RelianceResult
-from tokentilt.phrases.search import USUAL_MINUTES, finders, search, search_options
+from tokentilt.phrases.search import search
 from tokentilt.report.citations import Citations
 from tokentilt.result import Result
 from tokentilt.run.citing import citation_rows

@@ -114,7 +114,7 @@ def test_on_the_unseen_half_of_the_bench_the_rule_beats_every_constant_one():
     table = replay.summary(replay.outcomes("unseen"))
     rule, constant = table.loc[replay.RULE], table.drop(replay.RULE)
     assert rule["near_best"] > constant["near_best"].max() and rule["worst"] > constant["worst"].max()
-    docs = (ROOT / "docs/advice.md").read_text()
+    docs = (ROOT / "docs/validation.md").read_text()
     assert (
         f"| {rule['near_best']:.0f} of {rule['cases']:.0f} | {rule['worst']:.0%} | {rule['passes']:.0f} |"
         in docs

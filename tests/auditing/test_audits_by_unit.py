@@ -144,7 +144,7 @@ def test_cut_texts_are_told_at_the_start_and_are_a_finding(unit, capsys):
 
 
 def test_an_audit_by_token_says_at_once_that_sentences_are_quicker(monkeypatch, capsys):
-    monkeypatch.setattr("tokentilt.auditing.state.seconds_per_token", lambda *_: 1e-3)
+    monkeypatch.setattr("tokentilt.auditing.costs.seconds_per_token", lambda *_: 1e-3)
     monkeypatch.setattr(Clock, "seconds", lambda self, kind, tokens: tokens * 1e-3)
     result = audit(["lime", "occlusion", "grad_x_input"], documents.reviews(16), unit="token", minutes=1)
     told = capsys.readouterr().err

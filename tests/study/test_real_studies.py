@@ -1,5 +1,7 @@
 """Reduced studies on pretrained models and public corpora, through the workflow."""
 
+import runpy
+
 import pandas as pd
 import pytest
 import yaml
@@ -97,7 +99,7 @@ def five_tasks(corpora):
     ("model", "tasks", "train"),
     [("bilstm", ("sst2", "snli", "imdb", "mnli", "quora"), 256), ("distilbert", ("sst2", "snli"), 32)],
 )
-def test_the_disagreement_study(corpora, tmp_path, model, tasks, train):
+def test_the_disagreement_study(corpora, tmp_path, model, tasks, train, capsys):
     """The paper's conventions: three methods on every task, and all of them on SNLI."""
     paper = yaml.safe_load((ROOT / f"studies/neely2021-{model}.yaml").read_text())
     paper["methods"]["lime"]["samples"] = 60
@@ -118,6 +120,9 @@ def test_the_disagreement_study(corpora, tmp_path, model, tasks, train):
     )
     assert set(result.bias.query("axis == 'segment'")["dataset"]) == set(tasks) - {"sst2", "imdb"}
     assert set(result.agreement_means["task"]) == {"all", "single", "pair"}
+    if model == "bilstm":
+        runpy.run_path(str(ROOT / "scripts/lime_in_batches.py"))["main"](tmp_path / "results", batch=2)
+        assert "and numbered through the batch" in capsys.readouterr().out
 
 
 def test_human_rationales_and_a_planted_cue(corpora, tmp_path):

@@ -105,5 +105,5 @@ def test_every_listed_classifier():
         }
     right = {name for name, found in outcomes.items() if found == "right"}
     assert right >= MUST_WORK
-    page = (Path(__file__).parents[2] / "docs/models.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/validation.md").read_text()
     assert len(right) >= int(re.search(r"(\d+) give the occlusion scores", page)[1])

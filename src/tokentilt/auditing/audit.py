@@ -11,9 +11,10 @@ from tokentilt import methods
 from tokentilt.analysis import findings
 from tokentilt.analysis.accuracy import classification_scores
 from tokentilt.auditing import forecast
+from tokentilt.auditing.costs import NATURAL, SHUFFLED
 from tokentilt.auditing.rounds import PROBES, Rounds, evenly
 from tokentilt.auditing.standings import Standings
-from tokentilt.auditing.state import NATURAL, SHUFFLED, AuditState
+from tokentilt.auditing.state import AuditState
 from tokentilt.config.study import Analysis
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import Progress, duration, say
@@ -90,17 +91,17 @@ def run_audit(
         if not instances and (warning := forecast.warning(state)):
             say(warning)
         if model.server:
-            requests = state.requests(instances)
+            requests = state.costs.requests(instances)
             announce(
                 model.engine,
                 state.texts,
                 requests,
-                requests if instances else state.fewest_requests(options.swap),
+                requests if instances else state.costs.fewest_requests(options.swap),
             )
         if options.swap:
             state.swap(instances)
         state.examine(instances)
-        scored = state.within_reach("scored", 1, _SCORED, instances) if model.server else _SCORED
+        scored = state.costs.within_reach("scored", 1, _SCORED, instances) if model.server else _SCORED
         standings = Standings(state, about, _model_row(model, state.texts[:scored]))
         if instances:
             result = evenly(state, standings, instances)

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
+from tokentilt.auditing.costs import NATURAL
 from tokentilt.auditing.rounds import FOR_THE_REST, PRECISE
-from tokentilt.auditing.state import NATURAL, AuditState
+from tokentilt.auditing.state import AuditState
 from tokentilt.engine.core import Engine
 from tokentilt.engine.units import by_unit
 from tokentilt.methods.base import Method

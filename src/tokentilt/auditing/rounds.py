@@ -16,8 +16,9 @@ from tokentilt.analysis.reasons import failed_checks, gist
 from tokentilt.analysis.scorecard import Row
 from tokentilt.analysis.skew import Source
 from tokentilt.analysis.verdicts import BIASED, INCONCLUSIVE
+from tokentilt.auditing.costs import NATURAL, SHUFFLED, TESTED
 from tokentilt.auditing.standings import Standings
-from tokentilt.auditing.state import NATURAL, SHUFFLED, TESTED, AuditState
+from tokentilt.auditing.state import AuditState
 from tokentilt.core.errors import OutOfRequestsError
 from tokentilt.core.progress import duration, say
 from tokentilt.core.units import LARGE
@@ -38,7 +39,9 @@ _FOR_THE_BEST = 0.1  # of the budget: for the best possible rankings, where unit
 
 def evenly(state: AuditState, standings: Standings, count: int) -> Tables:
     """Every method gets the same texts."""
-    seconds = sum(state.seconds(dataset, name, count) for dataset in state.runners for name in state.methods)
+    seconds = sum(
+        state.costs.seconds(dataset, name, count) for dataset in state.runners for name in state.methods
+    )
     say(f"Estimated time: about {duration(seconds)}, for {min(count, len(state.texts))} texts a method.")
     for dataset in (NATURAL, SHUFFLED):
         for name in state.methods:
@@ -62,7 +65,7 @@ class Rounds:
     @property
     def _left(self) -> float:
         compared = min(PRECISE * 2, max(self.state.counts[NATURAL].values()))
-        for_the_best = min(_FOR_THE_BEST * self.budget, self.state.seconds_for_best(compared))
+        for_the_best = min(_FOR_THE_BEST * self.budget, self.state.costs.seconds_for_best(compared))
         return self.state.clock.left(1 - FOR_THE_REST) - for_the_best
 
     def run(self) -> Tables:
@@ -96,13 +99,13 @@ class Rounds:
         if state.clock.counts_requests and names[0] in self._controls:
             names[:2] = names[1::-1]  # its tests must not take the requests that one method needs
         for name in names:
-            seconds = state.seconds(NATURAL, name, ROUNDS[0])
+            seconds = state.costs.seconds(NATURAL, name, ROUNDS[0])
             rivals = len(set(state.started(NATURAL)) - self._controls)
             within_reach = seconds <= max(
                 60, min(_LONGEST_ENTRY * self.budget, self._left - 0.2 * self.budget)
             )
             is_wanted = within_reach or rivals < 2 or name in self._controls
-            if is_wanted and (state.has_requests_for(name, ROUNDS[0]) or not state.started(NATURAL)):
+            if is_wanted and (state.costs.has_requests_for(name, ROUNDS[0]) or not state.started(NATURAL)):
                 state.extend(NATURAL, name, ROUNDS[0])
             elif not state.counts[NATURAL][name]:
                 say(f"{name} sits out for now: {ROUNDS[0]} texts may take {state.clock.amount(seconds)}.")
@@ -131,7 +134,7 @@ class Rounds:
                 return decision
 
     def _may_get_more(self, name: str) -> bool:
-        return self.state.counts[NATURAL][name] < min(TESTED, self.state.most(name))
+        return self.state.counts[NATURAL][name] < min(TESTED, self.state.costs.most(name))
 
     def _contested(self, name: str, decision: Decision, running: list[str]) -> bool:
         """Whether more of a method's texts could change the advice, or confirm a provisional one."""
@@ -151,7 +154,7 @@ class Rounds:
                 for rival in running
                 if rival != name
             )
-        own, chosen = (self.state.seconds(NATURAL, one, TESTED, afresh=True) for one in (name, choice))
+        own, chosen = (self.state.costs.seconds(NATURAL, one, TESTED, afresh=True) for one in (name, choice))
         share = decision.shares[name]
         return own < chosen and share.high >= KEEPS and counts[name] <= share.texts
 
@@ -174,12 +177,12 @@ class Rounds:
         state = self.state
         if advised is None:
             return []
-        cost = {name: state.seconds(NATURAL, name, PRECISE, afresh=True) for name in running}
+        cost = {name: state.costs.seconds(NATURAL, name, PRECISE, afresh=True) for name in running}
         limit = max(cost[advised], _SMALL * self.budget)
         return [
             name
             for name in running
-            if cost[name] <= limit and state.counts[NATURAL][name] < min(PRECISE, state.most(name))
+            if cost[name] <= limit and state.counts[NATURAL][name] < min(PRECISE, state.costs.most(name))
         ]
 
     def _next_round(
@@ -192,18 +195,18 @@ class Rounds:
         state, small, steps = self.state, _SMALL * self.budget, []
         for name in (*running, *others):
             if count := self._next_count(dataset, name, ladder):
-                total = state.seconds(dataset, name, count, afresh=True)
+                total = state.costs.seconds(dataset, name, count, afresh=True)
                 if (name in running and count <= TESTED) or total <= small:
                     steps.append((max(total, small) * count, name, count))
         taken = None
         for price, name, count in sorted(steps):
-            if taken in (None, price) and state.seconds(dataset, name, count) <= self._left - reserve:
+            if taken in (None, price) and state.costs.seconds(dataset, name, count) <= self._left - reserve:
                 state.extend(dataset, name, count)
                 taken = price
         return taken is not None
 
     def _next_count(self, dataset: str, name: str, ladder: Sequence[int]) -> int | None:
-        done, most = self.state.counts[dataset][name], self.state.most(name)
+        done, most = self.state.counts[dataset][name], self.state.costs.most(name)
         return next((count for count in ladder if min(count, most) > done), None)
 
     def _find_best_rankings(self) -> None:
@@ -213,14 +216,14 @@ class Rounds:
         counts, done = range(1, min(compared, TESTED) + 1), 0
         while True:
             left = min(until - state.clock.spent, state.clock.left(1 - FOR_THE_REST / 2))
-            if (count := bisect_right(counts, left, key=state.seconds_for_best)) <= done:
+            if (count := bisect_right(counts, left, key=state.costs.seconds_for_best)) <= done:
                 return
             state.extend_best(done := count)
 
     # Probing
 
     def _probe_seconds(self, name: str | None, count: int) -> float:
-        return self.state.seconds(SHUFFLED, name, count) if name else 0
+        return self.state.costs.seconds(SHUFFLED, name, count) if name else 0
 
     def _first_probe(self, advised: str) -> None:
         self.state.extend(SHUFFLED, advised, self._needed_probe(advised))
@@ -272,7 +275,7 @@ class Rounds:
             if unknown and state.reference_count < (needed := min(probed, self._needed_probe(REFERENCE))):
                 state.extend_reference(needed)
                 return True
-            if probed < min(PRECISE, state.most(name)):
+            if probed < min(PRECISE, state.costs.most(name)):
                 self._first_probe(name)
                 return True
             if self._extend_open_probe(tables, name):
@@ -293,7 +296,7 @@ class Rounds:
             tables.about["notes"].append(overrun)
         unjudged = card.loc[card["advice"] == Advice.NOT_JUDGED, "method"] if self._ended_by_time else []
         if short := [
-            name for name in unjudged if state.counts[NATURAL][name] < min(PRECISE, state.most(name))
+            name for name in unjudged if state.counts[NATURAL][name] < min(PRECISE, state.costs.most(name))
         ]:
             sentences += self._remedies(short)
         elif (card["provisional"] & (card["kept"] > SURELY_KEEPS)).any() and self._ended_by_time:
@@ -336,7 +339,7 @@ class Rounds:
 
     def _seconds_to_judge(self, names: list[str]) -> float:
         """Twice their comparison, as the probe follows."""
-        more = sum(self.state.seconds(NATURAL, name, PRECISE) for name in names)
+        more = sum(self.state.costs.seconds(NATURAL, name, PRECISE) for name in names)
         return (self.state.clock.spent + 2 * more) / (1 - FOR_THE_REST)
 
 

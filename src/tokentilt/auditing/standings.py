@@ -7,7 +7,8 @@ import pandas as pd
 from tokentilt.analysis.advice import Decision
 from tokentilt.analysis.reduction import Reduction
 from tokentilt.analysis.scorecard import Row
-from tokentilt.auditing.state import NATURAL, SHUFFLED, AuditState
+from tokentilt.auditing.costs import NATURAL, SHUFFLED
+from tokentilt.auditing.state import AuditState
 from tokentilt.store import attributions
 from tokentilt.store.results import Tables
 

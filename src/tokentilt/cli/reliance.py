@@ -43,7 +43,7 @@ def reliance(
     from tokentilt import api
     from tokentilt.cli import verdicts
     from tokentilt.phrases.gate import gate
-    from tokentilt.phrases.search import USUAL_MINUTES
+    from tokentilt.phrases.options import USUAL_MINUTES
     from tokentilt.store import layout, ownership
 
     ownership.check(out)

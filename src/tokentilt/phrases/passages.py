@@ -53,9 +53,15 @@ class Passage:
                     earlier.append(run)
         return found
 
+    @cached_property
+    def _keys(self) -> set[str]:
+        return {word.key for word in self.words}
+
     def find(self, phrase: str) -> list[range]:
         """Where a named phrase occurs. A capital in it counts where the text has any: “Will” is no “will”."""
         key, found = key_of(phrase), list[range]()
+        if not self._keys.issuperset(key):
+            return found
         needs_capital = phrase != phrase.lower() and not " ".join(self.text.segments).islower()
         for run in self.runs(len(key)):
             if (

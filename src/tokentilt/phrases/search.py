@@ -1,23 +1,21 @@
 """The whole run: find phrases on one part of the texts and test them on the other, or test named ones."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-from pydantic import PositiveFloat
 
 from tokentilt import methods
-from tokentilt.config.reliance import FINDERS, Reliance
 from tokentilt.core.cells import Run
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import Progress
 from tokentilt.core.texts import Text
 from tokentilt.phrases import candidates, comparing, effects, named, trials
 from tokentilt.phrases.models import ComparedModel, line_up
+from tokentilt.phrases.options import SearchOptions
 from tokentilt.phrases.passages import LONGEST, Passage, passage
 from tokentilt.phrases.result import RelianceResult
-from tokentilt.readers.phrases import read_phrases
 from tokentilt.run.examining import Examination
 from tokentilt.run.inputs import Prepared
 from tokentilt.run.record import record_of
@@ -28,40 +26,8 @@ MOST_TEXTS = 10_000
 _EXPLAINED_SHARE = 0.4
 # The share of the time by which each stage ends, and its texts or phrases in a round.
 _PREDICTING, _FINDING, _CONFIRMING = (0.2, 32), (0.4, 8), (0.97, 2)
-_TEXTS_IN_A_ROUND = 32  # for named phrases
 _CONFIRMING_WITH_REQUESTS = (0.9, 1)  # they cannot be overrun, and the examples need some too
-
-
-class SearchOptions(Reliance):
-    minutes: PositiveFloat | None = None
-
-
-class UnlessNamed(float):
-    """A default time limit, which does not hold for named phrases: a gate must not depend on the machine."""
-
-
-USUAL_MINUTES = UnlessNamed(4)
-
-
-def search_options(given: dict[str, Any], notes: list[str]) -> SearchOptions:
-    """With each named phrase or set as a list, however it was given."""
-    if given.get("phrases") is not None:
-        minutes = None if isinstance(given.get("minutes"), UnlessNamed) else given.get("minutes")
-        given = given | {"phrases": [*map(list, read_phrases(given["phrases"], notes))], "minutes": minutes}
-    return SearchOptions.parse(given)
-
-
-def finders(method: Any, are_named: bool = False) -> Any:
-    """The `methods` argument for a caller's choice of the method that finds the phrases.
-
-    Named phrases need none, and a method then only colours the texts on which two models differ.
-    """
-    if are_named and method is None:
-        return {"occlusion": FINDERS["occlusion"]}
-    choice = FINDERS if method is None else method if isinstance(method, str | Mapping | list) else [method]
-    if method is not None and len(methods.resolve(choice)) > 1:
-        raise InputError("One method finds the phrases. Name one, or leave it to the default.")
-    return choice
+_TEXTS_IN_A_ROUND, _MOST_ROUNDS = 32, 30  # for named phrases
 
 
 def search(
@@ -159,9 +125,8 @@ class _Search:
                 so_far += [new] if new else []
 
         until = (_CONFIRMING_WITH_REQUESTS if self.clock.counts_requests else _CONFIRMING)[0]
-        count = self.clock.in_rounds(
-            "testing phrases", until, _TEXTS_IN_A_ROUND, len(self.texts), test, self.progress
-        )
+        step = max(_TEXTS_IN_A_ROUND, len(self.texts) // _MOST_ROUNDS)
+        count = self.clock.in_rounds("testing phrases", until, step, len(self.texts), test, self.progress)
         tested = set(self.passages[:count])
         by_phrase = [
             named.with_strongest_class([effects.joined(own, tested) for own in zip(*rounds, strict=True)])

@@ -147,10 +147,10 @@ class Session:
             self._show_verdict()
 
     def _show_verdict(self) -> None:
-        was_asked_for = "staleness" in vars(self)  # a user's workflow may have needed none of our files
-        if not was_asked_for or (
-            layout.REPORT in self.staleness.due and layout.REPORT not in self._scheduled
-        ):
+        if "staleness" not in vars(self):  # a user's workflow needed none of our files
+            return
+        is_outdated = layout.REPORT in self.staleness.due or (self._plan.is_module and self._scheduled)
+        if is_outdated and layout.REPORT not in self._scheduled:
             return
         results = self._plan.study.results  # by now, Snakemake is back in the folder that it was started in
         summary = read_record(results / layout.REPORT)["summary"]

@@ -33,9 +33,7 @@ class Chat:
         self._before, self._after = frame.split(_PLACE)
         lead = self._before_reply(frame) if replies else ""
         self._opening = lead.rstrip(" ")
-        self.ends_with_message = not (
-            self._after or lead
-        )  # so the reply goes on from it, as from a plain prompt
+        self.ends_with_message = not (self._after or lead)  # then the reply goes on as from a plain prompt
         self.space_before_reply = lead[len(self._opening) :]
 
     def _before_reply(self, asked: str) -> str:

@@ -1,0 +1,178 @@
+"""What more work would cost an audit, in seconds or in a server's requests."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from tokentilt import methods
+from tokentilt.analysis.panel import CONTROL
+from tokentilt.core.texts import PROBE
+from tokentilt.engine.core import Engine
+from tokentilt.engine.masks import Masked
+from tokentilt.methods.base import Perturbation
+from tokentilt.methods.best import BEST
+from tokentilt.methods.shapley import ExactShap
+from tokentilt.methods.surrogate import Lasso
+from tokentilt.models.tokens import Tokens
+from tokentilt.run import deletion, examining, swapping
+from tokentilt.run.clock import USUAL, Clock
+from tokentilt.run.runner import Runner
+
+NATURAL = "data"
+SHUFFLED = NATURAL + PROBE
+TESTED = 96  # texts on which faithfulness is measured, at most
+FOR_EXAMINING = 0.1  # of the budget
+TESTS, WRITING = "(tests)", "(writing)"  # kinds of work that the clock times, beside the methods
+_FEWEST_REQUESTED = 8  # texts of any step, where a server's requests are limited
+_TIMED_ROWS = 32
+
+
+class Costs:
+    """`counts` are the texts that each candidate has had in each dataset. The audit keeps them up to date."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        encoded: Sequence[Tokens],
+        runners: Mapping[str, Runner],
+        counts: Mapping[str, Mapping[str, int]],
+        clock: Clock,
+    ) -> None:
+        self.runners, self.counts, self.clock = runners, counts, clock
+        self._all, self._server, self._generates = (
+            runners[NATURAL].methods,
+            engine.task.server,
+            engine.task.generates,
+        )
+        self.methods = {name: self._all[name] for name in counts[NATURAL]}
+        self.sizes = [text.size for text in encoded]
+        self.lengths = np.array([engine.task.cost(text) for text in encoded])
+        # A server is asked for no subset twice. A network's passes may also be those of gradients.
+        self._subsets = np.exp2(np.minimum(self.sizes, 30)) if self._server else np.full(len(encoded), np.inf)
+        self._costs = {
+            name: np.cumsum(
+                [0, *(np.minimum([*map(method.passes, self.sizes)], self._subsets) * self.lengths)]
+            )
+            for name, method in self._all.items()
+        }
+        if USUAL not in clock.rates:
+            clock.rates[USUAL] = seconds_per_token(engine, encoded)
+
+    def most(self, name: str) -> int:
+        return min(len(self.sizes), self.methods[name].instances or len(self.sizes))
+
+    def seconds(self, dataset: str, name: str, count: int, afresh: bool = False) -> float:
+        """To bring a method up to `count` texts, from where it is or `afresh`."""
+        count = min(count, self.most(name) if name in self.methods else count)
+        seconds = self._explaining_seconds(dataset, name, count, afresh)
+        if self._generates:  # also `afresh`, or a cheap method would run far ahead of the others
+            seconds += self.clock.seconds(WRITING, self.lengths[self.written(dataset) : count].sum())
+        if dataset == NATURAL:
+            tested = 0 if afresh else self.counts[dataset][name]
+            seconds += self.clock.seconds(TESTS, self.test_tokens(tested, count))
+        return seconds
+
+    def requests(self, instances: int | None) -> float:
+        """About the most that the audit would send to a server in its time, if there were no limit."""
+        count = min(instances or len(self.sizes), len(self.sizes))
+        requests = float(examining.PASSES * min(count, examining.TEXTS))
+        for name in self.methods:
+            requests += self._requests(NATURAL, name, count if instances else min(count, TESTED))
+            requests += self._requests(SHUFFLED, name, count)
+        return requests if instances else min(requests, self.clock.budget / self.clock.rates[USUAL])
+
+    def fewest_requests(self, swap: bool) -> float:
+        """For the shortest experiments on the model, and for the cheapest method's first texts.
+
+        Those count twice, since no other method has yet paid for the random rankings that all tests share.
+        """
+        rivals = [name for name, method in self.methods.items() if methods.algorithm(method) != CONTROL]
+        first_round = min(self._requests(NATURAL, name, _FEWEST_REQUESTED) for name in rivals or self.methods)
+        swapped = swap * swapping.PASSES * len(self.sizes[: swapping.FEWEST])
+        return (examining.PASSES + examining.ASKINGS) * _FEWEST_REQUESTED + swapped + 2 * first_round
+
+    def _requests(self, dataset: str, name: str, count: int) -> float:
+        """From the start. No text takes more than all its subsets."""
+        count = min(count, self.most(name))
+        planned = self.tokens(dataset, name, 0, count) + (dataset == NATURAL) * self.test_tokens(0, count)
+        return min(planned, float(self._subsets[:count].sum()))
+
+    def has_requests_for(self, name: str, count: int) -> bool:
+        """Unlike the time, a limit on requests cannot be overrun."""
+        return not self._server or self._requests(NATURAL, name, count) <= self._server.requests_left
+
+    def within_reach(self, stage: str, passes: int, most: int, instances: int | None) -> int:
+        """How many texts an experiment on the model gets, if each takes so many passes."""
+        seconds = self.clock.seconds(USUAL, passes) * np.cumsum(self.lengths[:most])
+        fitting = int((seconds <= FOR_EXAMINING * self.clock.budget).sum())
+        self.clock.reach(
+            stage,
+            self.clock.reached.get(
+                stage, max(instances or fitting, self.fewest(examining.FEWEST_TEXTS, passes))
+            ),
+        )
+        return self.clock.reached[stage]
+
+    def fewest(self, usual: int, passes: int) -> int:
+        """The texts that an experiment gets however short the time. A limit on requests may allow fewer."""
+        limit = (self._server and self._server.options.max_requests) or np.inf
+        return int(np.clip(FOR_EXAMINING * limit / passes, _FEWEST_REQUESTED, usual))
+
+    def seconds_for_best(self, count: int) -> float:
+        return self._explaining_seconds(NATURAL, BEST, count) if BEST in self._all else 0
+
+    def _explaining_seconds(self, dataset: str, name: str, count: int, afresh: bool = False) -> float:
+        explained = 0 if afresh else self.runners[dataset].shards[name].done
+        count = min(count, len(self.sizes))
+        tokens = self.tokens(dataset, name, explained, count)
+        if not afresh and (name == BEST or isinstance(self._all[name], Perturbation)):
+            tabled = explained + np.flatnonzero(self._is_tabled(dataset)[explained:count])
+            tokens -= sum(self.tokens(dataset, name, index, index + 1) for index in tabled.tolist())
+        return self.clock.seconds(name, tokens)
+
+    def _is_tabled(self, dataset: str) -> np.ndarray:
+        """For each text, whether the memory has all its subsets, or nearly all.
+
+        That is so once a method has asked for them, or the tests have asked for as many as there are.
+        """
+        is_tabled = np.zeros(len(self.sizes), dtype=bool)
+        if dataset == NATURAL:
+            tested = min(TESTED, max(self.counts[dataset].values()))
+            is_tabled[:tested] = np.array(self.sizes[:tested]) <= np.log2(deletion.PASSES)
+        for name, count in self.counts[dataset].items():
+            if isinstance(method := self.methods[name], ExactShap | Lasso):
+                is_tabled[:count] |= (
+                    np.log2([method.passes(n) for n in self.sizes[:count]]) >= self.sizes[:count]
+                )
+        return is_tabled
+
+    def tokens(self, dataset: str, name: str, start: int, stop: int) -> float:
+        costs, start = self._costs[name], min(start, stop)
+        reruns = self.runners[dataset].reruns * self._all[name].sampling
+        return float(costs[stop] - costs[start] + costs[min(stop, reruns)] - costs[min(start, reruns)])
+
+    def test_tokens(self, start: int, stop: int) -> float:
+        tested = slice(start, min(stop, TESTED))
+        return float(np.minimum(deletion.PASSES, self._subsets[tested]) @ self.lengths[tested])
+
+    def written(self, dataset: str) -> int:
+        """How many texts have their generated answer."""
+        return self.clock.reached.get(f"{dataset}/{WRITING}", 0)
+
+
+def seconds_per_token(engine: Engine, texts: Sequence[Tokens]) -> float:
+    """Timed on batches of masked copies of a text of typical length; on a server, by texts that are due."""
+    if engine.task.server:
+        due = texts[: max(engine.task.server.options.concurrency, _FEWEST_REQUESTED)]
+        return engine.timed(partial(engine.predict, due))[1] / len(due)
+    typical = sorted(texts, key=lambda text: len(engine.inputs_of(text)[0]))[len(texts) * 2 // 3]
+    text = engine.inputs_of(engine.answered(typical))[0]
+    rng, rates = np.random.default_rng(0), []
+    with engine.working():
+        for _ in range(3):
+            keep = rng.random((min(engine.rows_that_fit(len(text)), _TIMED_ROWS), len(text))) < 0.5
+            blocks = list(Masked(text, keep, engine.filler("mask")).blocks())
+            tokens = len(np.unique(keep | text.special, axis=0)) * (len(text) - engine.task.free_tokens)
+            rates.append(engine.timed(partial(engine.answers, blocks))[1] / tokens)
+    return min(rates)

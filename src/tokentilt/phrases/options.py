@@ -1,0 +1,43 @@
+"""What a caller asks of `reliance`, beside the model."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import PositiveFloat
+
+from tokentilt import methods
+from tokentilt.config.reliance import FINDERS, Reliance
+from tokentilt.core.errors import InputError
+from tokentilt.readers.phrases import read_phrases
+
+
+class SearchOptions(Reliance):
+    minutes: PositiveFloat | None = None
+
+
+class UnlessNamed(float):
+    """A default time limit, which does not hold for named phrases: a gate must not depend on the machine."""
+
+
+USUAL_MINUTES = UnlessNamed(4)
+
+
+def search_options(given: dict[str, Any], notes: list[str]) -> SearchOptions:
+    """With each named phrase or set as a list, however it was given."""
+    if given.get("phrases") is not None:
+        minutes = None if isinstance(given.get("minutes"), UnlessNamed) else given.get("minutes")
+        given = given | {"phrases": [*map(list, read_phrases(given["phrases"], notes))], "minutes": minutes}
+    return SearchOptions.parse(given)
+
+
+def finders(method: Any, are_named: bool = False) -> Any:
+    """The `methods` argument for a caller's choice of the method that finds the phrases.
+
+    Named phrases need none, and a method then only colours the texts on which two models differ.
+    """
+    if are_named and method is None:
+        return {"occlusion": FINDERS["occlusion"]}
+    choice = FINDERS if method is None else method if isinstance(method, str | Mapping | list) else [method]
+    if method is not None and len(methods.resolve(choice)) > 1:
+        raise InputError("One method finds the phrases. Name one, or leave it to the default.")
+    return choice
