@@ -1,5 +1,8 @@
 """Why A and not B: each method's scores with a foil, against closed forms and the plain model."""
 
+import html
+import re
+
 import numpy as np
 import pytest
 import tiny
@@ -81,9 +84,8 @@ def test_an_audit_tests_the_log_odds_and_passes_the_foil_on(tmp_path):
     tested = result.faithfulness.query("dataset == 'data' and method == 'occlusion'").set_index("metric")
     assert tested["value"]["comprehensiveness"] == pytest.approx(2)  # of "talks"
     assert "log-odds against “Sports”" in result.verdict and "foil='Sports'" in result.verdict
-    assert "explains <bdi>World against Sports" in tokentilt.load(
-        result.save(tmp_path)
-    )._repr_html_().replace("&lt;", "<").replace("&gt;", ">")
+    page = html.unescape(tokentilt.load(result.save(tmp_path))._repr_html_())
+    assert re.search(r"explains <bdi>World[^<]* against Sports, in log-odds", page)
 
 
 def test_work_with_a_foil_is_kept_apart_from_work_without(bert_folder, tmp_path):

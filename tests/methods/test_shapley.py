@@ -89,8 +89,8 @@ class Planted:
         self.batches += [len(new)] if new else []
         return [(keep @ self.weights + keep[:, 1] * keep[:, -2])[:, None] for keep, _ in blocks]
 
-    def outputs(self, logits, output):
-        return logits
+    def explained(self, text, logits, output):
+        return logits[..., 0]
 
 
 class Words:

@@ -1,12 +1,15 @@
 """The workflow as a module of a user's own, as docs/module.md shows it."""
 
 import re
+import shutil
 import subprocess
 
 import pandas as pd
 import pytest
 from reviews import reviews
 from running import BIN, ENVIRONMENT, ROOT, small_study, write_study
+
+import tokentilt
 
 SNAKEFILE = re.search(r"```snakemake\n(.*?)```", (ROOT / "docs/module.md").read_text(), re.DOTALL)[1]
 
@@ -40,11 +43,16 @@ def test_a_study_runs_under_a_prefix_between_two_rules_of_the_user_s(tmp_path):
     cue = small_study()["datasets"]["cue"]
     set_up(tmp_path, cue=cue)
     write_raw(tmp_path, 80)
-    ours, around = ["tt_attribute", "tt_prepare", "tt_train"], ["accuracy", "all", "clean", "tt_analyse"]
+    ours, around = (
+        ["tt_attribute", "tt_prepare", "tt_train"],
+        ["accuracy", "all", "clean", "tt_analyse", "tt_report"],
+    )
     assert snakemake(tmp_path)[1] == sorted([*around, *ours, *ours])
     assert pd.read_csv(tmp_path / "accuracy.csv")["dataset"].tolist() == ["cue", "reviews"]
     output, jobs = snakemake(tmp_path)
     assert not jobs and "Nothing to be done" in output
+    longer = snakemake(tmp_path, "-n", "--config", "tokentilt={explain: {instances: 7}}")[0]
+    assert longer.count("vanilla_grad: instances 6 → 7") == 2
 
     write_raw(tmp_path, 120)  # one run carries the change through, and leaves the other dataset alone
     assert snakemake(tmp_path)[1] == sorted([*around, *ours]) and not snakemake(tmp_path)[1]
@@ -52,7 +60,15 @@ def test_a_study_runs_under_a_prefix_between_two_rules_of_the_user_s(tmp_path):
 
     assert snakemake(tmp_path, "-n", "--forcerun", "tt_train")[0].count("forced from the command line") == 2
     set_up(tmp_path, cue=cue, more=cue | {"seed": 1})
-    assert snakemake(tmp_path, "-n")[1] == sorted([*ours, "accuracy", "all", "tt_analyse"])
+    assert snakemake(tmp_path, "-n")[1] == sorted([*ours, "accuracy", "all", "tt_analyse", "tt_report"])
+
+    set_up(tmp_path, cue=cue)  # neither a wrong path nor lost data may cost what is stored
+    shutil.rmtree(tmp_path / "raw")
+    (tmp_path / "data/reviews.csv").unlink()
+    assert "data/reviews.csv is missing, and cannot be made" in snakemake(tmp_path, check=False)[0]
+    set_up(tmp_path, reviews={"kind": "table", "train": "data/reveiws.csv"})
+    assert "no file data/reveiws.csv, and no rule makes it" in snakemake(tmp_path, check=False)[0]
+    assert len(tokentilt.load(tmp_path / "results").models) == 2
 
 
 @pytest.mark.slow
@@ -62,7 +78,7 @@ def test_a_prefix_of_paths_and_a_rule_that_the_user_changes(tmp_path):
     set_up(tmp_path, snakefile + "\nuse rule train from tokentilt as tt_train with:\n    priority: 7\n")
     write_raw(tmp_path, 80)
     output, _ = snakemake(tmp_path)
-    assert output.count("Study: 1 models") == 1 and "priority: 7" in output
+    assert output.count("Study: 1 model,") == 1 and "priority: 7" in output
     assert not (tmp_path / "results").exists() and not snakemake(tmp_path)[1]
 
 
@@ -74,3 +90,7 @@ def test_without_a_prefix_from_a_checkout_and_with_a_config_that_is_no_study(tmp
     write_study(tmp_path, small_study(mine=1), "config.yaml")
     output, _ = snakemake(tmp_path, "-n", check=False)
     assert "module tokentilt: mine: unknown key" in output and "Traceback" not in output
+    write_study(tmp_path, small_study(), "config.yaml")
+    with (tmp_path / "Snakefile").open("a") as file:
+        file.write(module.replace("tokentilt:", "second:") + "use rule * from second as second_*\n")
+    assert "tokentilt and second both write to results" in snakemake(tmp_path, "-n", check=False)[0]

@@ -95,6 +95,13 @@ def _gpu_type(name: str) -> str:
     return name
 
 
+def _megabytes(given: Any) -> Any:
+    amounts = given.values() if isinstance(given, dict) else [given]
+    if given is not None and not all(isinstance(amount, int) and amount > 0 for amount in amounts):
+        raise ValueError("give megabytes as a whole number, such as 8000")
+    return given
+
+
 class Compute(Settings):
     """Where jobs run. Changing these recomputes nothing."""
 
@@ -106,7 +113,7 @@ class Compute(Settings):
     """Threads of a job that trains or explains. Default: 1 for small models, 4 for others."""
     jobs_per_gpu: Annotated[int, Field(ge=1, le=MOST_JOBS_PER_GPU)] = 1
     """Jobs that share a card of this machine, each with one thread by default. Not used on a cluster."""
-    memory_mb: PositiveInt | dict[Name, PositiveInt] | None = None
+    memory_mb: Annotated[PositiveInt | dict[Name, PositiveInt] | None, BeforeValidator(_megabytes)] = None
     """What a job on a model first asks of a cluster: one number, or one by model. Default: estimated."""
     partition: str | None = None
     """The SLURM partition."""

@@ -13,7 +13,9 @@ DELETIONS = "deletions/{dataset}/{model}/{seed}.parquet"
 RELIANCE = "reliance/{dataset}/{model}/{seed}.parquet"
 ANALYSIS = "tables/analysis.json"
 REPORT = "summary.json"
-TABLES = ("bias", "agreement", "faithfulness", "checks", "models", "scorecard")  # the main ones
+# Those that every study writes.
+TABLES: tuple[str, ...] = ("findings", "scorecard", "bias", "agreement", "faithfulness", "checks", "models")
+TABLES += ("gains", "skew", "comparisons", "agreement_means", "causes", "cues", "distributions", "examples")
 
 WORK = ".work"  # saved shards, epochs and a server's answers; safe to delete between runs
 LOCK = WORK + "/lock"

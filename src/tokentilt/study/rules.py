@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tokentilt.config.fields import NAME
+from tokentilt.config.study import Study
 from tokentilt.core.errors import InputError
 from tokentilt.store import layout, ledger, ownership
 from tokentilt.store.files import digest
@@ -47,6 +48,11 @@ def _load(bridge: Bridge, config: dict[str, Any], module: str | None) -> "Rules"
         return Rules(Plan.handed_on(study), bridge, study["run"], study["declared"])
     if module:
         plan, declared = _of_module(bridge, config, module)
+        for (_, other), earlier in _LOADED.items():
+            if earlier.results == (results := short(plan.study.results)):
+                raise InputError(
+                    f"The modules {other} and {module} both write to {results}. Set `results` in one."
+                )
     else:
         file = Path(bridge.given_config or bridge.root / "config.yaml")
         try:
@@ -72,10 +78,9 @@ def _of_module(bridge: Bridge, config: dict[str, Any], module: str) -> tuple[Pla
             {**config, "results": bridge.with_prefix(declared)}, Path(module), is_module=True
         ), declared
     except InputError as error:
-        raise InputError(
-            f"module {module}: {error}\nIts `config` must hold a study and nothing else, as in "
-            f'`config: config["{module}"]`.'
-        ) from None
+        hint = f'\nIts `config` must hold a study and nothing else, as in `config: config["{module}"]`.'
+        is_more = not config or not config.keys() <= Study.model_fields.keys()
+        raise InputError(f"module {module}: {error}{hint * is_more}") from None
 
 
 class Rules:
@@ -83,7 +88,7 @@ class Rules:
 
     def __init__(self, plan: Plan, bridge: Bridge, run: str, declared: str) -> None:
         self._plan, self._bridge, self._declared = plan, bridge, Path(declared)
-        self._steps, self._results = steps_of(plan), short(plan.study.results)
+        self._steps, self.results = steps_of(plan), short(plan.study.results)
         self._board = Board(plan.study.results / layout.BOARDS / run)
         self.handed_on = {**plan.to_hand_on(), "run": run, "declared": declared}
         self._session, self._cards = None, bridge.pool("gpu") or len(local_gpus()) or 1
@@ -100,7 +105,7 @@ class Rules:
     def _step(self, rule: str, wildcards: Any) -> Step:
         file = RULES[rule].output.format(**wildcards)
         if file not in self._steps:
-            raise InputError(f"{self._results / file} is no file of this study. Run without naming it.")
+            raise InputError(f"{self.results / file} is no file of this study. Run without naming it.")
         return self._steps[file]
 
     def needs(self, rule: str) -> Resources:
@@ -114,10 +119,10 @@ class Rules:
             needed = step.inputs.get(name, [])
             if self._session is None:
                 return [self.path(need) for need in needed]
-            due = self._session.staleness.due
+            fed, due = self._fed, self._session.staleness.due
             if step.file in due or (step.is_reduction and name != "downloads"):
                 return [self.path(need) for need in needed]
-            followed = self._fed if name not in _ONLY_ORDER else ()
+            followed = fed if name not in _ONLY_ORDER else ()
             return [
                 self.path(need) if need in followed else self._bridge.only_orders(self.path(need))
                 for need in needed
@@ -132,7 +137,10 @@ class Rules:
 
     def _made(self, step: Step) -> list[str]:
         files = [str(short(file)) for file in step.users_files(self._plan)] if self._plan.is_module else []
-        return [file for file in files if not os.path.exists(file) or self._bridge.is_made_by_a_rule(file)]
+        made = [*filter(self._bridge.is_made_by_a_rule, files)]
+        if missing := [file for file in files if file not in made and not os.path.exists(file)]:
+            sys.exit(f"Error: datasets.{step.subject}: there is no file {missing[0]}, and no rule makes it.")
+        return made
 
     @cached_property
     def _fed(self) -> set[str]:
@@ -148,21 +156,19 @@ class Rules:
 
     def figures(self) -> list[str]:
         """Those that exist, for Snakemake's own report. They are no output: it would delete their folder."""
-        names = [] if self._bridge.schedules_jobs else ledger.checksums(self._results, ledger.REPORT)
-        return [
-            self.path(name) for name in names if name.endswith(".png") and (self._results / name).exists()
-        ]
+        names = [] if self._bridge.schedules_jobs else ledger.checksums(self.results, ledger.REPORT)
+        return [self.path(name) for name in names if name.endswith(".png") and (self.results / name).exists()]
 
     @property
     def job(self) -> str:
         """The command of every job. Under conda, the environment's Python runs this package."""
         file = str(workflow_root() / "workflow" / "scripts" / "job.py")
         if self._bridge.uses_conda:
-            package = str((self._results / layout.PACKAGE).absolute())
+            package = str((self.results / layout.PACKAGE).absolute())
             return f"PYTHONPATH={shlex.quote(package)} python {shlex.quote(file)}"
         return shlex.join([sys.executable, file])
 
     def settings(self, wildcards: Any, output: Any) -> str:
         """The study, as a job gets it. Taking `output` tells Snakemake not to compare this between runs."""
-        place = {"results": str(self._results), "on_cluster": self._bridge.on_cluster, "cards": self._cards}
+        place = {"results": str(self.results), "on_cluster": self._bridge.on_cluster, "cards": self._cards}
         return json.dumps(self.handed_on | place, default=str)

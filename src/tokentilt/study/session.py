@@ -7,7 +7,9 @@ from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 
+from tokentilt.core.errors import InputError
 from tokentilt.core.progress import say
+from tokentilt.report.templating import counted
 from tokentilt.store import layout, ledger, ownership
 from tokentilt.store.files import read_record
 from tokentilt.study import estimates, reasons
@@ -19,7 +21,7 @@ from tokentilt.study.pins import pin
 from tokentilt.study.plan import Plan
 from tokentilt.study.resources import uses_gpus
 from tokentilt.study.staleness import Staleness, explained, find_stale
-from tokentilt.study.steps import RULES, Step
+from tokentilt.study.steps import RULES, Step, steps_of
 from tokentilt.study.studyfile import short
 
 
@@ -44,9 +46,9 @@ class Session:
         for line in plan.left_out():
             say(line)
         gigabytes = estimates.checkpoint_bytes(plan) / 1e9
+        models, files = counted(len(plan.trainings), "model"), counted(len(plan.cells), "attribution file")
         say(
-            f"Study: {len(plan.trainings)} models, {len(plan.cells)} attribution files. "
-            f"Checkpoints take about {gigabytes:.2g} GB of disk in {self._results}."
+            f"Study: {models}, {files}. Checkpoints take about {gigabytes:.2g} GB of disk in {self._results}."
         )
         if self._display and self._bridge.uses_conda:
             say("Jobs run under conda. The first run takes some minutes to create their environment.")
@@ -89,6 +91,7 @@ class Session:
         steps = [step for path, step in self._by_path.items() if path in wanted]
         if not steps:  # all are the user's own
             return
+        self._check_datasets(steps)
         self._held.enter_context(ownership.held(self._results, self._plan.file))
         with ownership.room_in(self._results):
             self._set_up(steps)
@@ -98,6 +101,19 @@ class Session:
             gpu = uses_gpus(self._plan, self._bridge)
             weights = {step.file: estimates.effort(self._plan, step, gpu) for step in steps}
             self._display.begin(steps, self.staleness.due, weights)
+
+    def _check_datasets(self, steps: list[Step]) -> None:
+        """Snakemake passes over a rule whose input cannot be made, if that rule has an old output."""
+        needed = {need for step in steps for need in step.needs} - {step.file for step in steps}
+        for step in (self._steps[file] for file in sorted(needed & self.staleness.due.keys())):
+            if missing := [file for file in step.users_files(self._plan) if not file.exists()]:
+                raise InputError(
+                    f"datasets.{step.subject}: {short(missing[0])} is missing, and cannot be made."
+                )
+
+    def _note_recipes(self, plan: Plan, steps: dict[str, Step]) -> None:
+        recipes = {step.key: step.recipe(plan) for step in steps.values() if step.key}
+        reasons.write_recipes(plan, recipes, {one.get("key", "") for one in self.staleness.records.values()})
 
     def _set_up(self, steps: list[Step]) -> None:
         results, found = self._results, self.staleness
@@ -111,8 +127,7 @@ class Session:
             if step.file in found.forced:
                 for folder in step.saved_work():
                     shutil.rmtree(results / folder, ignore_errors=True)
-        recipes = {step.key: step.recipe(self._plan) for step in self._steps.values() if step.key}
-        reasons.write_recipes(self._plan, recipes, {one.get("key", "") for one in found.records.values()})
+        self._note_recipes(self._plan, self._steps)
         shutil.rmtree(results / layout.BOARDS, ignore_errors=True)  # of runs that were killed
         self._board.post(step.file for step in steps)
         self._held.callback(shutil.rmtree, self._board.folder, ignore_errors=True)
@@ -135,6 +150,9 @@ class Session:
     def _end(self) -> None:
         if self._display:
             self._display.stop()
+        if self._plan.is_module and self._scheduled:  # its data may have been made since the run began
+            plan = Plan.handed_on(self._plan.to_hand_on())
+            self._note_recipes(plan, steps_of(plan))
         self._held.close()
         if self._unfinished:
             if self._display:

@@ -65,7 +65,7 @@ def _read(step: Step, results: Path, found: Staleness) -> str:
 
 
 def _some(files: list[str]) -> str:
-    return f"{files[0]} is" if len(files) == 1 else f"{files[0]} and {len(files) - 1} more files are"
+    return f"{files[0]} is" if len(files) == 1 else f"{files[0]} and {len(files) - 1} more are"
 
 
 def _outdated_by_inputs(step: Step, found: Staleness) -> str:
