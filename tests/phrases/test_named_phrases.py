@@ -109,9 +109,10 @@ NAMED = [("Reuters",), ("Très bien, merci",), ("he", "she")]
     ("name", "content"),
     [
         ("a.txt", "# agencies\nReuters\n\nTrès bien, merci \nhe | she\n".encode()),
-        ("a.txt", "Reuters\r\nTrès bien, merci\r\nhe\tshe".encode("utf-16")),
-        ("a.csv", 'Phrase,\nReuters,\n"Très bien, merci",\nhe,she\n'.encode("utf-8-sig")),
-        ("a.csv", "Reuters;\nTrès bien, merci;\nhe;she\n".encode()),
+        ("a.txt", "Reuters\r\nTrès bien, merci\r\nhe|she".encode("utf-16")),
+        ("a.csv", 'Phrase,\nReuters,\n"Très bien, merci",\nhe|she,\n'.encode("utf-8-sig")),
+        ("a.csv", 'Leaks\n\nwhy,phrase\nagency,Reuters\n,"Très bien,\nmerci"\nopen\n,he|she'.encode()),
+        ("a.csv", "Reuters;\nTrès bien, merci;\nhe|she;\n".encode()),
         ("a.json", json.dumps(["Reuters", "Très bien, merci", ["he", "she"]]).encode()),
         ("a.json", json.dumps(["Reuters", "Très bien, merci", "he|she"]).encode()),
     ],
@@ -119,6 +120,13 @@ NAMED = [("Reuters",), ("Très bien, merci",), ("he", "she")]
 def test_a_file_as_people_save_it(name, content, tmp_path):
     (tmp_path / name).write_bytes(content)
     assert read_phrases(tmp_path / name, []) == read_phrases(str(tmp_path / name), []) == NAMED
+
+
+@pytest.mark.parametrize("content", ["Reuters,checked\n", "phrase\nwell, then\n"])
+def test_a_second_cell_is_neither_dropped_nor_taken_for_a_member_of_a_set(content, tmp_path):
+    (tmp_path / "a.csv").write_text(content)
+    with pytest.raises(tokentilt.InputError, match="a column without a heading"):
+        read_phrases(tmp_path / "a.csv", [])
 
 
 @given(

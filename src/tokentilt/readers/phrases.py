@@ -53,7 +53,7 @@ def _checked(item: Any, source: str) -> Named:
 
 
 def _from_file(path: Path, notes: list[str]) -> Any:
-    """A line is a phrase, or a set with bars or tabs between its members. In a CSV file, each row is."""
+    """A line or a row is a phrase, or a set with bars between its members."""
     if path.suffix.lower() not in ("", ".txt", ".csv", ".tsv", ".json"):
         raise InputError(f"{path}: save the phrases as .txt with one on each line, or as .csv or .json.")
     lines = read_lines(path, Format(), notes)
@@ -62,9 +62,24 @@ def _from_file(path: Path, notes: list[str]) -> Any:
             return json.loads("\n".join(lines))
         except ValueError as error:
             raise InputError(f"{path} is not valid JSON ({error}). Correct it.") from None
-    rows: Iterable[list[str]] = (line.split("\t") for line in lines if not line.startswith("# "))
+    lines = [line + "\n" for line in lines if not line.startswith("# ")]
+    rows: Iterable[list[str]] = (line.split("\t") for line in lines)
     if path.suffix.lower() == ".csv":
         rows = csv.reader(lines, delimiter=max(",;\t", key="".join(lines).count), skipinitialspace=True)
-    filled = [cells for row in rows if (cells := [cell for cell in row if cell.strip()])]
-    filled = filled[1:] if filled and normal(filled[0][0]) in _HEADERS else filled
-    return [cells[0] if len(cells) == 1 else cells for cells in filled]
+    return _column([[cell.strip() for cell in row] for row in rows], path)
+
+
+def _column(rows: list[list[str]], path: Path) -> list[str]:
+    """The cells under the heading `phrase`, or else the only column. Another cell may be a mere remark."""
+    heading, column = [""], 0
+    for number, row in enumerate(rows):
+        if columns := [place for place, cell in enumerate(row) if normal(cell) in _HEADERS]:
+            heading, column, rows = row, columns[0], rows[number + 1 :]
+            break
+    for row in rows:
+        if any(row[len(heading) :]):
+            raise InputError(
+                f"{path}: the row {[*filter(None, row)]!r:.60} has a cell in a column without a heading. "
+                "Head the phrases `phrase`, quote one that has a comma, and write a set as he|she."
+            )
+    return [row[column] for row in rows if any(row[column : column + 1])]

@@ -22,7 +22,7 @@ from tokentilt.store.results import Tables
 from tokentilt.store.tables import COLUMNS, write_csv
 
 _FAILED_NOTE = f"{FAILED} marks a method that failed a check; see checks.csv."
-_COUNT_NOTE = "The count after a number is of texts."
+_COUNT_NOTE = "After each value stands the number of texts that it rests on."
 
 
 @dataclass(frozen=True)
@@ -115,8 +115,8 @@ def _bias(result: Tables) -> PaperTable:
     bias = pd.concat([bias, means.reset_index().assign(method="(mean)")]).sort_values(keys[:2], kind="stable")
     caption = (
         f"Bias-agg and Bias-attr of the top-{settings['top_k'][0]} {unit_name(result.about)}s, in log base "
-        f"{settings['js_base']}, with the chance level in brackets. {_COUNT_NOTE} A mean has its methods' "
-        f"fewest. Bias-attr needs two methods. {_FAILED_NOTE}"
+        f"{settings['js_base']}, with the chance level in brackets. {_COUNT_NOTE} For a mean, that is the "
+        f"smallest number among its methods. Bias-attr needs two methods. {_FAILED_NOTE}"
     )
     title = "Bias-agg and Bias-attr (Kamp et al., table 1)"
     return PaperTable("kamp_table1", title, caption, bias, keys[:3], keys[3:], _beside_chance(2))
@@ -164,7 +164,7 @@ def _agreement(result: Tables) -> Iterator[PaperTable]:
         (result.agreement["measure"] == "kendall_tau") & (result.agreement["pair"] != "stability")
     ]
     caption = (
-        "Mean Kendall tau; chance is 0. The count after a number is of explanations: texts times seeds. "
+        "Mean Kendall tau; chance is 0. After each value stands its number of texts times seeds. "
         f"Related pairs and the control are grey or in italics, and in no mean. {_FAILED_NOTE} {CAVEAT}"
     )
     flow = taus["pair"] == "against_flow"
