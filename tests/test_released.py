@@ -202,9 +202,8 @@ def test_a_reliance_result_of_version_2_goes_on_from_its_work(copy, monkeypatch,
     (copy / "asked.txt").touch()
     run_again(out)
     for table in (SECOND / out / "tables").glob("phrase*.csv"):
-        pd.testing.assert_frame_equal(
-            pd.read_csv(copy / out / "tables" / table.name), pd.read_csv(table), atol=1e-4
-        )
+        stored, now = pd.read_csv(table), pd.read_csv(copy / out / "tables" / table.name)
+        pd.testing.assert_frame_equal(now.iloc[:, : stored.shape[1]], stored, atol=1e-4)  # new ones follow
     answers = sum(len(pd.read_parquet(file)) for file in (SECOND / out).glob(".work/*/answers-*/*"))
     assert len((copy / "asked.txt").read_text().splitlines()) < answers / 3
 

@@ -184,18 +184,6 @@ def test_four_jobs_share_a_card_and_no_fifth_starts_and_they_give_what_they_give
     )
 
 
-def test_a_gpu_type_with_a_hyphen_gets_the_partition_that_has_it(tmp_path):
-    partitions = {"plain": {"max_runtime": 600}, "old": {"max_gpu": 4, "available_gpu_models": ["v100"]}}
-    partitions["new"] = {"max_gpu": 4, "available_gpu_models": ["a100-80"]}
-    file = write_study(tmp_path, {"partitions": partitions}, "partitions.yaml")
-    study = write_study(tmp_path, small_study(compute={"gpu_type": "a100-80"}))
-    output = tokentilt(
-        "run", study, "-n", "--profile", "slurm", env={"SNAKEMAKE_SLURM_PARTITIONS": str(file)}
-    ).stdout
-    (job,) = resources(output, "train")
-    assert (job["slurm_partition"], job["slurm_extra"]) == ("new", "--gpus-per-node=a100-80:1")
-
-
 @pytest.mark.parametrize("kind", ["bert", "qwen2", "mixtral", "gpt2", "t5", "modernbert", "gemma2"])
 def test_a_downloaded_model_is_sized_by_its_config_whatever_its_name(kind, tmp_path):
     import torch

@@ -47,14 +47,16 @@ def cluster():
 
 @pytest.mark.slurm
 def test_slurm_gets_the_sites_profile_and_gives_gpus_only_to_the_jobs_that_use_one(local, cluster, tmp_path):
-    compute = {"allow_cpu": True, "gpu_partition": "gpu", "gpu_type": "fake-80", "max_minutes": 12}
+    """No partition is named. The site describes them, and one has the GPU, whose type has a hyphen."""
+    compute = {"allow_cpu": True, "gpu_type": "fake-80", "max_minutes": 12}
+    partitions = {"site": {"max_runtime": 600}, "gpu": {"max_gpu": 2, "available_gpu_models": ["fake-80"]}}
     study = write_study(tmp_path, small_study(compute=compute))
     site = yaml.safe_load((ROOT / "profiles/slurm/config.yaml").read_text()) | {
         "default-resources": {
             "slurm_account": "site-lab",
-            "slurm_partition": "site",
             "slurm_extra": "--nice=7",
         },
+        "slurm-partition-config": str(write_study(tmp_path, {"partitions": partitions}, "partitions.yaml")),
         "slurm-status-command": "squeue",
         "slurm-init-seconds-before-status-checks": 1,
         "seconds-between-status-checks": 1,
