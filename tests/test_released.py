@@ -219,4 +219,8 @@ def test_the_work_of_version_2_is_dropped_where_the_function_now_answers_otherwi
     shutil.rmtree(copy / out)
     run_again(out)
     assert resumed == {table.name: table.read_text() for table in (copy / out / "tables").glob("*.csv")}
-    assert any(text != (SECOND / out / "tables" / name).read_text() for name, text in resumed.items())
+    name, column = ("phrases.csv", "effect") if out == "reliance" else ("faithfulness.csv", "value")
+    now, stored = (
+        pd.read_csv(folder / out / "tables" / name)[column].abs().max() for folder in (copy, SECOND)
+    )
+    assert now != pytest.approx(stored, abs=1e-3)
