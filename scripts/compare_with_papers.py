@@ -69,7 +69,8 @@ def report(name: str, cells: pd.DataFrame, groups: list[str], out: Path, title: 
         cells, x="published", y="value", palette="colorblind", ax=figure.subplots(), **marks
     )
     panel.axline((0, 0), slope=1, color="grey", linewidth=0.8, zorder=0)
-    panel.set(title=title, ylabel="tokentilt", xlim=(-0.05, 1), ylim=(-0.05, 1))
+    limits = (min(0, *cells["value"], *cells["published"]) - 0.05, 1)
+    panel.set(title=title, ylabel="tokentilt", xlim=limits, ylim=limits)
     panel.legend(fontsize=8, loc="lower right")
     sns.despine(figure)
     figure.savefig(out / f"{name}.png")

@@ -1,8 +1,8 @@
-"""Why LIME agrees less in Neely et al. than here: python scripts/lime_in_batches.py
+"""Does batching make LIME agree less, as it does in Neely et al.? python scripts/lime_in_batches.py
 
 It takes the first BiLSTM of studies/neely2021-bilstm.yaml, and changes one part of the protocol at a time.
-The authors' code hands captum a batch of texts, and numbers the features through the whole batch. captum then
-fits each text on the features of all texts, nearly all of which do nothing to it.
+One version of the authors' code hands captum a batch of texts, and numbers the features through the whole
+batch. captum then fits each text on the features of all texts, nearly all of which do nothing to it.
 """
 
 import argparse
