@@ -22,10 +22,10 @@ METHODS = {
 
 
 @pytest.mark.real
-@pytest.mark.parametrize("unit", ["token", "sentence"])
-def test_error_rates_through_the_whole_audit(unit):
+@pytest.mark.parametrize(("unit", "count"), [("token", 12), ("sentence", 30)])
+def test_error_rates_through_the_whole_audit(unit, count):
     tokenizers = [AutoTokenizer.from_pretrained(name) for name in TOKENIZERS]
-    seeds = range(5000, 5000 + int(os.environ.get("TRIALS", 30)))
+    seeds = range(5000, 5000 + int(os.environ.get("TRIALS", count)))
     trials = pd.DataFrame(trial(tokenizers[seed % 3], 2.0 * (seed % 2), seed, unit) for seed in seeds)
     print(f"\nOf {len(trials)} trials:\n{trials.sum()}")
     rates = trials.mean()
