@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,11 @@ class LoadedModel:
             "code": "" if code is None else digest(self.name, source_of(code)),
             "options": digest(self.engine.settings(), task.classes, self.seed if self.untrained else None),
         }
+
+    @cached_property
+    def weights_digest(self) -> str | None:
+        """It reads every weight, and both --like and the record need it."""
+        return self.engine.task.weights_digest()
 
     def code_digest(self) -> str | None:
         """Of the user's function, and of the file that it was taken from."""

@@ -37,7 +37,7 @@ class Advised(dict[str, Any]):
 
 
 def of_model(model: LoadedModel) -> Record:
-    weights, code = model.engine.task.weights_digest(), model.code_digest()
+    weights, code = model.weights_digest, model.code_digest()
     return {"model": model.title, "revision": model.revision, "weights": weights, "code": code}
 
 

@@ -3,6 +3,7 @@
 import logging
 
 from tokentilt.config.models import Transformer
+from tokentilt.config.request import KINDS_OF_TARGET
 from tokentilt.core.errors import InputError, suggest
 from tokentilt.readers import labels
 from tokentilt.store.files import write_record
@@ -51,7 +52,7 @@ def prepare(job: Job) -> None:
         try:
             labels.match([target], splits.classes, set(), ["target"])
         except InputError:
-            hint = suggest(target, ["predicted", "gold", *splits.classes])
+            hint = suggest(target, [*KINDS_OF_TARGET, *splits.classes])
             key = "foil" if target == plan.study.explain.foil else "target"
             raise InputError(f"{key}: '{target}' is no class of datasets.{dataset}; {hint}") from None
     if dataset not in plan.study.datasets:
