@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from tokentilt.analysis.reduction import Reduction
 from tokentilt.config.study import Analysis
+from tokentilt.reduction import Reduction
 from tokentilt.report.page import write_report
 from tokentilt.store import attributions, parquet
 from tokentilt.store.results import write_tables

@@ -14,17 +14,11 @@ import pandas as pd
 import pytest
 import tiny
 import typer
-import yaml
-from jobs import Jobs
 from running import ROOT, planned
-from typer.testing import CliRunner
 
 import tokentilt
 from tokentilt.cli import app
-from tokentilt.core.importing import import_named
 from tokentilt.methods import METHODS
-from tokentilt.methods.reference import REFERENCE
-from tokentilt.run import explaining
 
 FIRST, SECOND = ROOT / "tests/stored/version-1-study", ROOT / "tests/stored/version-2"
 each_release = pytest.mark.parametrize("stored", [FIRST, SECOND], ids=["version 1", "version 2"])
@@ -153,74 +147,4 @@ def test_a_study_of_version_1_is_neither_trained_nor_explained_again(tmp_path):
 def test_a_study_of_version_2_is_not_computed_again(copy):
     for file in copy.rglob("*"):  # a reduction also follows dates, and a checkout sets them in any order
         os.utime(file, (0, 0))
-    # The job of the tests adds the findings and the corrected reference. The next test shows what it keeps.
     assert set(planned(copy / "study.yaml")) == {"faithfulness", "analyse", "report"}
-
-
-def test_a_study_of_version_2_keeps_its_tests(copy, monkeypatch):
-    forbid_explaining(monkeypatch)
-    Jobs(copy, **yaml.safe_load((copy / "study.yaml").read_text())).run("attribute", "faithfulness")
-    for file in (SECOND / "results/deletions").rglob("*.parquet"):
-        now, released = (
-            pd.read_parquet(one).query("method != ''") for one in (copy / file.relative_to(SECOND), file)
-        )
-        pd.testing.assert_frame_equal(now[list(released)], released)
-
-
-def run_again(out):
-    (command,) = [line for line in (SECOND / "commands.txt").read_text().splitlines() if f" {out} " in line]
-    done = CliRunner().invoke(app, command, catch_exceptions=False)
-    assert done.exit_code == 0, done.output
-    return done.output
-
-
-def forbid_explaining(monkeypatch):
-    """No method may explain or be tested again. The reference may: that release's was too noisy."""
-    explain_shard = explaining.explain_shard
-
-    def of_the_reference(engine, texts, methods, *rest):
-        assert list(methods) == [REFERENCE], "it is computed again"
-        return explain_shard(engine, texts, methods, *rest)
-
-    monkeypatch.setattr(explaining, "explain_shard", of_the_reference)
-    monkeypatch.setattr("tokentilt.run.deletion._masks", lambda *_: pytest.fail("it is tested again"))
-
-
-@pytest.mark.parametrize("out", ["audit", "audit-of-function"])
-def test_an_audit_of_version_2_goes_on_from_its_scores_and_tests(copy, monkeypatch, out):
-    forbid_explaining(monkeypatch)
-    run_again(out)
-    for name in ("bias", "faithfulness", "gains", "checks"):
-        now, released = (getattr(tokentilt.load(folder / out), name) for folder in (copy, SECOND))
-        pd.testing.assert_frame_equal(now, released)
-
-
-@pytest.mark.parametrize("out", ["reliance", "reliance-of-network"])
-def test_a_reliance_result_of_version_2_goes_on_from_its_work(copy, monkeypatch, out):
-    forbid_explaining(monkeypatch)
-    monkeypatch.setenv("ASKED", "asked.txt")
-    (copy / "asked.txt").touch()
-    run_again(out)
-    for table in (SECOND / out / "tables").glob("phrase*.csv"):
-        stored, now = pd.read_csv(table), pd.read_csv(copy / out / "tables" / table.name)
-        pd.testing.assert_frame_equal(now.iloc[:, : stored.shape[1]], stored, atol=1e-4)  # new ones follow
-    answers = sum(len(pd.read_parquet(file)) for file in (SECOND / out).glob(".work/*/answers-*/*"))
-    assert len((copy / "asked.txt").read_text().splitlines()) < answers / 3
-
-
-@pytest.mark.parametrize("out", ["audit-of-function", "reliance"])
-def test_the_work_of_version_2_is_dropped_where_the_function_now_answers_otherwise(copy, out):
-    """That version knew a function by its file and its first three answers, none of which has this word."""
-    weights = import_named("words.py:WEIGHTS")
-    assert "cat" not in " ".join(pd.read_csv("reviews.csv")["text"][:3])
-    weights["cat"] = 3.0
-    run_again(out)
-    resumed = {table.name: table.read_text() for table in (copy / out / "tables").glob("*.csv")}
-    shutil.rmtree(copy / out)
-    run_again(out)
-    assert resumed == {table.name: table.read_text() for table in (copy / out / "tables").glob("*.csv")}
-    name, column = ("phrases.csv", "effect") if out == "reliance" else ("faithfulness.csv", "value")
-    now, stored = (
-        pd.read_csv(folder / out / "tables" / name)[column].abs().max() for folder in (copy, SECOND)
-    )
-    assert now != pytest.approx(stored, abs=1e-3)

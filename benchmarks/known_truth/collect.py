@@ -14,12 +14,12 @@ from typing import Any
 import pandas as pd
 
 import tokentilt
-from tokentilt.analysis.reduction import Reduction
 from tokentilt.analysis.shortcuts import shortcut_rows
 from tokentilt.auditing.audit import AUDIT_METHODS
 from tokentilt.config.request import ModelRequest
 from tokentilt.config.study import Analysis
 from tokentilt.core.progress import Progress
+from tokentilt.reduction import Reduction
 from tokentilt.run.evidence import Evidence
 from tokentilt.run.inputs import prepare
 from tokentilt.store import attributions, evidence

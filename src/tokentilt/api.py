@@ -4,13 +4,11 @@ import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from tokentilt.analysis.caveats import caveat_notes
-from tokentilt.analysis.reduction import analyse_rows
 from tokentilt.auditing.audit import ANSWER_METHODS, AUDIT_METHODS, AUDIT_MINUTES, AuditOptions, run_audit
 from tokentilt.config.request import CitingRequest, ModelRequest
 from tokentilt.config.study import Analysis
@@ -19,8 +17,9 @@ from tokentilt.core.progress import Progress
 from tokentilt.core.slots import other_slots
 from tokentilt.methods import resolve
 from tokentilt.phrases.options import USUAL_MINUTES, finders, search_options
-from tokentilt.phrases.result import RelianceResult
-from tokentilt.phrases.search import search
+from tokentilt.reduction import analyse_rows
+from tokentilt.relying.result import RelianceResult
+from tokentilt.relying.search import search
 from tokentilt.report.citations import Citations
 from tokentilt.result import Result
 from tokentilt.run.citing import citation_rows
@@ -28,7 +27,7 @@ from tokentilt.run.explaining import describe
 from tokentilt.run.inputs import prepare
 from tokentilt.run.lengths import check_lengths
 from tokentilt.run.record import record_of
-from tokentilt.run.resuming import resuming
+from tokentilt.run.resuming import WorkFolder, resuming
 from tokentilt.run.serving import announce, requests_to_explain
 from tokentilt.store import attributions
 
@@ -44,7 +43,7 @@ def explain(
     seed: int = 0,
     *,
     target: str = "predicted",
-    work_folder: str | Path | None = None,
+    work_folder: WorkFolder = None,
     **options: Any,
 ) -> pd.DataFrame:
     """Score every token of every text under each method. Returns one row for each token and method.
@@ -96,7 +95,7 @@ def cite(
     tokenizer: Any = None,
     *,
     seed: int = 0,
-    work_folder: str | Path | None = None,
+    work_folder: WorkFolder = None,
     **options: Any,
 ) -> Citations:
     """For each sentence of an answer, the sources that it rests on, each confirmed by removing it.
@@ -159,7 +158,7 @@ def audit(
     target: str = "predicted",
     swap: bool = False,
     analysis: Mapping[str, Any] | None = None,
-    work_folder: str | Path | None = None,
+    work_folder: WorkFolder = None,
     **options: Any,
 ) -> Result:
     """Which explainer can be trusted on this model and these texts?
@@ -199,7 +198,7 @@ def reliance(
     minutes: float | None = USUAL_MINUTES,
     phrases: Any = None,
     seed: int = 0,
-    work_folder: str | Path | None = None,
+    work_folder: WorkFolder = None,
     **options: Any,
 ) -> RelianceResult:
     """Which words and short phrases does this model rely on?

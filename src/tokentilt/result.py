@@ -6,8 +6,8 @@ from typing import Any, Self
 from matplotlib.figure import Figure
 
 from tokentilt.analysis.recommending import recommended
-from tokentilt.phrases.result import RelianceResult
-from tokentilt.phrases.tables import PAGE, RECORD
+from tokentilt.relying.result import RelianceResult
+from tokentilt.relying.tables import PAGE, RECORD
 from tokentilt.report import page, saving
 from tokentilt.report.figures.catalogue import pictures
 from tokentilt.report.summary import as_text, summaries

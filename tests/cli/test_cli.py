@@ -26,7 +26,7 @@ def test_help_and_the_analysis_import_nothing_heavy():
     code = """
 import sys, tokentilt.cli
 assert not {"pandas", "numpy", "pydantic"} & set(sys.modules)
-import tokentilt.analysis.reduction, tokentilt.report.page, tokentilt.study.rules, tokentilt.api
+import tokentilt.reduction, tokentilt.report.page, tokentilt.study.rules, tokentilt.api
 assert not {"torch", "transformers", "shap", "captum"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 import tokentilt
 from tokentilt import InputError
 from tokentilt.cli import app
-from tokentilt.phrases.gate import gate
+from tokentilt.relying.gate import gate
 
 MODEL = """
 import pickle

@@ -12,8 +12,8 @@ from reviews import CLASSES, WEIGHTS, counting, reviews
 
 import tokentilt
 from tokentilt import InputError
-from tokentilt.phrases.gate import gate
 from tokentilt.readers.phrases import read_phrases
+from tokentilt.relying.gate import gate
 
 TEXTS, _ = reviews(150, seed=0)
 

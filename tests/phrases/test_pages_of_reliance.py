@@ -11,8 +11,8 @@ from scipy.special import expit
 
 import tokentilt
 from tokentilt import InputError
-from tokentilt.phrases import wording
-from tokentilt.phrases.page import render
+from tokentilt.relying import wording
+from tokentilt.relying.page import render
 
 TEXTS, LABELS = reviews(200, seed=0)
 

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from planted import rows_from
 
-from tokentilt.analysis.reduction import Reduction
 from tokentilt.config.study import Analysis
+from tokentilt.reduction import Reduction
 from tokentilt.result import Result
 from tokentilt.store import evidence
 

@@ -12,8 +12,8 @@ from running import ROOT
 
 import tokentilt
 from tokentilt import InputError
-from tokentilt.analysis.reduction import Reduction
 from tokentilt.config.study import Analysis
+from tokentilt.reduction import Reduction
 from tokentilt.report.summary import summaries
 from tokentilt.store import tables
 

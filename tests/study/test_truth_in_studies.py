@@ -44,8 +44,8 @@ def test_methods_are_scored_only_on_a_model_that_follows_the_shortcut(study):
 
 
 def test_the_advice_is_the_same_without_the_truth(study):
-    from tokentilt.analysis.reduction import Reduction
     from tokentilt.config.study import Analysis
+    from tokentilt.reduction import Reduction
     from tokentilt.store import attributions
 
     folder, settings, result = study

@@ -1,6 +1,5 @@
 """The audit of one classifier: which method to use, within a time budget."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from tokentilt import methods
 from tokentilt.analysis import findings
 from tokentilt.analysis.accuracy import classification_scores
 from tokentilt.auditing import forecast
-from tokentilt.auditing.costs import NATURAL, SHUFFLED
+from tokentilt.auditing.costs import NATURAL
 from tokentilt.auditing.rounds import PROBES, Rounds, evenly
 from tokentilt.auditing.standings import Standings
 from tokentilt.auditing.state import AuditState
@@ -23,12 +22,12 @@ from tokentilt.core.texts import Text
 from tokentilt.datasets.splits import sampling_order
 from tokentilt.methods.base import Method
 from tokentilt.methods.surrogate import Lime
-from tokentilt.run import explaining, swapping, version_2
+from tokentilt.run import explaining, swapping
 from tokentilt.run.inputs import Prepared
 from tokentilt.run.lengths import check_lengths
 from tokentilt.run.model import LoadedModel
 from tokentilt.run.record import record_of
-from tokentilt.run.resuming import resuming
+from tokentilt.run.resuming import WorkFolder, resuming
 from tokentilt.run.serving import announce
 from tokentilt.store.results import Tables
 
@@ -53,7 +52,7 @@ class AuditOptions(Settings):
 
 
 def run_audit(
-    prepared: Prepared, options: AuditOptions, progress: Progress, work_folder: str | Path | None
+    prepared: Prepared, options: AuditOptions, progress: Progress, work_folder: WorkFolder
 ) -> Tables:
     model, given, chosen = prepared.model, prepared.texts, within_reach(prepared.methods)
     settings, instances = options.analysis, options.instances
@@ -85,7 +84,6 @@ def run_audit(
             options.minutes, given, scope, settings.model_dump(exclude={"reference"}), instances
         )
         state = AuditState(model, given, encoded, chosen, settings, clock, progress)
-        version_2.take_audit(model, given, state.runners[SHUFFLED], state.tests)
         if resumed := state.resume():
             say(f"{resumed} explanations are already done.")
         if not instances and (warning := forecast.warning(state)):

@@ -5,10 +5,10 @@ from typing import Any
 import pandas as pd
 
 from tokentilt.analysis.advice import Decision
-from tokentilt.analysis.reduction import Reduction
 from tokentilt.analysis.scorecard import Row
 from tokentilt.auditing.costs import NATURAL, SHUFFLED
 from tokentilt.auditing.state import AuditState
+from tokentilt.reduction import Reduction
 from tokentilt.store import attributions
 from tokentilt.store.results import Tables
 

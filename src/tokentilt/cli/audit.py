@@ -43,6 +43,7 @@ def audit(
     from tokentilt import api
     from tokentilt.auditing.gate import gate
     from tokentilt.cli import verdicts
+    from tokentilt.run.resuming import ForVerdict
     from tokentilt.store import layout, ownership
 
     ownership.check(out)
@@ -60,7 +61,7 @@ def audit(
             target=target,
             swap=swap,
             analysis=analysis,
-            work_folder=out / layout.WORK,
+            work_folder=ForVerdict(out / layout.WORK) if gates else out / layout.WORK,
             **model_options(context),
         )
         result.about |= {"title": f"{model} on {table.name}", "file": table.name, "model": model}

@@ -42,8 +42,9 @@ def reliance(
     """Find the phrases that a model relies on, and test them. Run it again to resume."""
     from tokentilt import api
     from tokentilt.cli import verdicts
-    from tokentilt.phrases.gate import gate
     from tokentilt.phrases.options import USUAL_MINUTES
+    from tokentilt.relying.gate import gate
+    from tokentilt.run.resuming import ForVerdict
     from tokentilt.store import layout, ownership
 
     ownership.check(out)
@@ -60,7 +61,7 @@ def reliance(
             candidates=candidates,
             minutes=USUAL_MINUTES if minutes is None else minutes,
             phrases=phrases,
-            work_folder=out / layout.WORK,
+            work_folder=ForVerdict(out / layout.WORK) if gates else out / layout.WORK,
             **model_options(context),
         )
         result.about["title"] = f"{model} on {table.name}"

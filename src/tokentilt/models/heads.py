@@ -15,7 +15,7 @@ def warn_if_untrained(model: Any, missing: Sequence[str] = ()) -> bool:
             "explanations of random weights. Use a fine-tuned checkpoint.",
             stacklevel=2,
         )
-    elif _looks_new(model):
+    elif looks_new(model):
         warnings.warn(
             "The classification head looks untrained: its weights are spread as new ones are. "
             "If it was never fine-tuned, these are explanations of random weights.",
@@ -24,7 +24,8 @@ def warn_if_untrained(model: Any, missing: Sequence[str] = ()) -> bool:
     return bool(missing)
 
 
-def _looks_new(model: Any) -> bool:
+def looks_new(model: Any) -> bool:
+    """Return whether the weights of the head are spread as newly drawn ones are."""
     layers = [layer for layer in model.modules() if isinstance(layer, nn.Linear)]
     if not layers or not layers[-1].weight.is_floating_point():
         return False

@@ -1,1 +1,1 @@
-"""What a model relies on: phrases found from attributions, and confirmed by experiment."""
+"""Measuring a word or a phrase: finding it from attributions, and confirming it by experiment."""

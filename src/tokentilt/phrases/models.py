@@ -8,11 +8,13 @@ import pandas as pd
 
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import Progress
-from tokentilt.core.texts import Segments, Text
+from tokentilt.core.texts import Text
 from tokentilt.engine.core import Engine
 from tokentilt.methods.base import Method
+from tokentilt.phrases.candidates import Candidate
+from tokentilt.phrases.effects import Outcome
+from tokentilt.phrases.trials import Trial
 from tokentilt.readers import labels
-from tokentilt.run import version_2
 from tokentilt.run.inputs import Prepared
 from tokentilt.run.model import LoadedModel
 from tokentilt.run.runner import Runner
@@ -38,18 +40,27 @@ class ComparedModel:
         """Whether the outputs are scores, and no probabilities."""
         return self.engine.task.head == "identity"
 
-    def outputs(self, texts: Sequence[Segments]) -> np.ndarray:
+    def outputs(self, texts: Sequence[Text]) -> np.ndarray:
         """[texts, classes], in the shared order."""
         with self.engine.working():
-            outputs = self.engine.outputs(self.engine.predict(self.engine.encode([*map(Text, texts)])))
+            outputs = self.engine.outputs(self.engine.predict(self.engine.encode(texts)))
         if not (finite := np.isfinite(outputs).all(1)).all():
             raise InputError(
-                f"The model's output is NaN or infinite for {' | '.join(texts[finite.argmin()])!r:.80}. "
+                "The model's output is NaN or infinite for "
+                f"{' | '.join(texts[finite.argmin()].segments)!r:.80}. "
                 "Check its weights, or use --precision float32."
             )
         if len(self.order) == 1:
             return np.hstack([-outputs if self.scores else 1 - outputs, outputs])
         return outputs[:, self.order]
+
+    def outcome(self, candidate: Candidate, trials: list[Trial]) -> Outcome:
+        """Run one phrase's trials: each text as it is, with the edit, and with the control's edit."""
+        outputs = self.outputs([text for trial in trials for text in trial.texts()])
+        outcome = Outcome(candidate, trials, outputs[0::3], outputs[1::3], outputs[2::3], self.scores)
+        original, edited, _ = trials[int(np.abs(outcome.effects).argmax())].texts()
+        self.engine.memory.cite(self.engine.whole_inputs([original, edited]))
+        return outcome
 
     def own_output(self, target: int) -> int:
         """The model's output for a class in the shared order."""
@@ -57,9 +68,7 @@ class ComparedModel:
 
     def runner(self, texts: Sequence[Text], target: str = "predicted") -> Runner:
         method = self.method.model_copy(update={"target": target})
-        runner = self.loaded.runner(texts, {self.method_name: method})
-        version_2.take_search(self.loaded, runner)
-        return runner
+        return self.loaded.runner(texts, {self.method_name: method})
 
     def rows(self, runner: Runner, count: int) -> pd.DataFrame:
         """The rows of the texts' own tokens, with `target` in the shared order."""

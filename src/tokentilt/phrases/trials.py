@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from tokentilt.core.texts import Segments
+from tokentilt.core.texts import Segments, Text
 from tokentilt.datasets import edits
 from tokentilt.phrases.candidates import Candidate, Idle
 from tokentilt.phrases.passages import LONGEST, Passage
@@ -23,6 +23,11 @@ class Trial:
     edited: Segments
     control: Segments
     span: tuple[int, int, int]  # segment, start and end of the phrase, in the text that has it
+    fields: tuple[tuple[str, str], ...] = ()  # what fills a prompt's other slots
+
+    def texts(self) -> list[Text]:
+        """Return the original, the edited text and the control, as the model is asked them."""
+        return [Text(one, fields=self.fields) for one in (self.original, self.edited, self.control)]
 
     @property
     def sign(self) -> int:
@@ -66,7 +71,8 @@ def _removals(candidate: Candidate, idle: Idle, seed: int) -> Iterator[Trial]:
         edited, control = _without(passage, runs), _without(passage, controls)
         if controls and all(segment.strip() for segment in (*edited, *control)):
             text = passage.text
-            yield Trial("removed", text.instance, text.segments, edited, control, passage.span(runs[0]))
+            span = passage.span(runs[0])
+            yield Trial("removed", text.instance, text.segments, edited, control, span, text.fields)
 
 
 def _idle_runs(passage: Passage, runs: list[range], idle: Idle, rng: np.random.Generator) -> list[range]:
@@ -119,4 +125,5 @@ def _insertions(
                 (*text[:segment], edited, *text[segment + 1 :]),
                 (*text[:segment], slot.controls[len(candidate.key) - 1], *text[segment + 1 :]),
                 (segment, start, start + len(candidate.spelling)),
+                passage.text.fields,
             )

@@ -46,15 +46,10 @@ class Evidence:
         """A method ranks a noisy model's tokens partly by the noise, so the tests must get other answers."""
         return Examination(self.runner.engine, self.runner.texts, self.runner.run).is_noisy
 
-    def _file(self, name: str) -> Path | None:
-        """The tests of a noisy model have a file of their own, as an earlier release's do not count."""
-        file = self.files.get(name)
-        return file.with_stem(f"{file.stem}-afresh") if file and self._is_noisy else file
-
     def tested(self, name: str) -> set[int]:
         """The texts that a method has deletion tests for. A new method first gets its sanity tests."""
         if name not in self._tables:
-            stored = if_sound(parquet.read, self._file(name))
+            stored = if_sound(parquet.read, self.files.get(name))
             self._tables[name] = (
                 self._sanity_tests(name) if stored is None else stored.replace_schema_metadata()
             )
@@ -68,7 +63,7 @@ class Evidence:
             with runner.engine.afresh("tests" if self._is_noisy else ""):
                 new = deletion_tests(runner.engine, texts, rows, self.settings, Cell(*runner.run, name))
             self._tables[name] = evidence.joined([self._tables[name], new])
-            if file := self._file(name):
+            if file := self.files.get(name):
                 parquet.write(file, self._tables[name], {})
 
     def of(self, name: str, count: int) -> pa.Table:

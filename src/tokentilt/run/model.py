@@ -30,6 +30,7 @@ class LoadedModel:
     is_named: bool = True  # False for an object in memory, which no later process can recognise
     made_by_code: Any = None  # the user's function, or the network that their file builds
     options: dict[str, Any] = field(default_factory=dict)  # those given that move a score
+    looks_untrained: bool = False  # the weights of its head are spread as new ones are
     work_folder: Path | None = None  # `resuming` sets it. Without one, all work stays in memory
 
     def identity(self) -> dict[str, Any]:

@@ -105,7 +105,9 @@ def _open_network(model: Any, request: ModelRequest, texts: Sequence[Text]) -> L
     engine = Engine(task, request.batch_tokens)
     if request.tokenizer is None and not (request.prompt or request.hypothesis):
         holding.hold_to_wrapper(inner, engine, first_texts)
-    return LoadedModel(engine, name, request.seed, first_texts, untrained, folders)
+    loaded = LoadedModel(engine, name, request.seed, first_texts, untrained, folders)
+    loaded.looks_untrained = not _generates(model) and heads.looks_new(model)
+    return loaded
 
 
 def _load(folders: list[Path], request: ModelRequest) -> tuple[Any, list[str]]:

@@ -8,12 +8,13 @@ import shutil
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from os import PathLike, fspath
 from pathlib import Path
 
 from tokentilt.core.errors import InputError, ModelError
 from tokentilt.core.progress import Show, say
 from tokentilt.engine.memory import Memory
-from tokentilt.run import version_2
 from tokentilt.run.model import LoadedModel
 from tokentilt.run.recheck import recheck
 from tokentilt.run.serving import try_server
@@ -26,8 +27,21 @@ _RECORD, _ANSWERS = "model.json", "answers.sqlite"
 _interrupted: list[LoadedModel] = []
 
 
+WorkFolder = str | PathLike[str] | None
+
+
+@dataclass(frozen=True)
+class ForVerdict:
+    """The work folder of a gate, or of a test of named phrases."""
+
+    folder: str | PathLike[str]
+
+    def __fspath__(self) -> str:
+        return fspath(self.folder)
+
+
 @contextmanager
-def resuming(models: Sequence[LoadedModel], work_folder: str | Path | None, note: Show) -> Iterator[None]:
+def resuming(models: Sequence[LoadedModel], work_folder: WorkFolder, note: Show) -> Iterator[None]:
     """Give each model its work under `work_folder`, as far as that counts. No other run may write there.
 
     A server is first asked here, and `note` gets what a reader must know of its answers.
@@ -45,7 +59,7 @@ def resuming(models: Sequence[LoadedModel], work_folder: str | Path | None, note
                 if root:
                     model.server.tally = tally_in(root, model.server.model, model.server.options)
                 try_server(model.engine, model.first_texts, note)
-            memory = _from_folder(model, root, models) if root else _from_failed_call(model)
+            memory = _from_folder(model, root) if root else _from_failed_call(model)
             if root:  # the file is closed before the lock ends
                 stack.callback(setattr, model.engine, "memory", model.engine.memory)
                 stack.callback(memory.close)
@@ -75,7 +89,7 @@ def _from_failed_call(model: LoadedModel) -> Memory:
     return Memory()
 
 
-def _from_folder(model: LoadedModel, root: Path, rivals: Sequence[LoadedModel]) -> Memory:
+def _from_folder(model: LoadedModel, root: Path) -> Memory:
     identity = model.identity()
     folder = model.work_folder = root / digest(identity)
     records = [if_sound(read_record, file) for file in root.glob(f"*/{_RECORD}")]
@@ -83,7 +97,6 @@ def _from_folder(model: LoadedModel, root: Path, rivals: Sequence[LoadedModel]) 
         changed = next((part for part in identity if others[0][part] != identity[part]), "options")
         say(f"Starting afresh: the work in {root} is that of {model.name} with other {changed}.")
     memory = open_memory(folder)
-    version_2.take_answers(model, rivals, memory)
     if not _still_counts(model, memory):
         memory.close()
         (folder / _ANSWERS).unlink()  # first, so that a kill leaves nothing that could pass the check

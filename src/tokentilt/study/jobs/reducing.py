@@ -30,7 +30,7 @@ def _current(path: Path, key: str) -> dict[str, Any]:
 
 def analyse(job: Job) -> None:
     from tokentilt.analysis import shortcuts
-    from tokentilt.analysis.reduction import Reduction
+    from tokentilt.reduction import Reduction
 
     plan = job.plan
     runs = zip(plan.trainings, job.inputs["models"], strict=True)

@@ -4,9 +4,9 @@ import dataclasses
 
 import pyarrow as pa
 
-from tokentilt.phrases import wording
 from tokentilt.phrases.options import search_options
-from tokentilt.phrases.search import search
+from tokentilt.relying import wording
+from tokentilt.relying.search import search
 from tokentilt.run.inputs import Prepared, applicable
 from tokentilt.store import layout, parquet
 from tokentilt.study.jobs import opening

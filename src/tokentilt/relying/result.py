@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from tokentilt.phrases import page, wording
-from tokentilt.phrases.tables import PAGE, PART, RelianceTables
+from tokentilt.relying import page, wording
+from tokentilt.relying.tables import PAGE, PART, RelianceTables
 from tokentilt.report.templating import framed
 from tokentilt.store import ledger, ownership
 from tokentilt.store.files import write_text

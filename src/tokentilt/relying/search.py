@@ -1,7 +1,6 @@
 """The whole run: find phrases on one part of the texts and test them on the other, or test named ones."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -11,15 +10,16 @@ from tokentilt.core.cells import Run
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import Progress
 from tokentilt.core.texts import Text
-from tokentilt.phrases import candidates, comparing, effects, named, trials
+from tokentilt.phrases import candidates, effects, named, trials
 from tokentilt.phrases.models import ComparedModel, line_up
 from tokentilt.phrases.options import SearchOptions
 from tokentilt.phrases.passages import LONGEST, Passage, passage
-from tokentilt.phrases.result import RelianceResult
+from tokentilt.relying import comparing
+from tokentilt.relying.result import RelianceResult
 from tokentilt.run.examining import Examination
 from tokentilt.run.inputs import Prepared
 from tokentilt.run.record import record_of
-from tokentilt.run.resuming import resuming
+from tokentilt.run.resuming import ForVerdict, WorkFolder, resuming
 from tokentilt.run.serving import announce, requests_to_explain
 
 MOST_TEXTS = 10_000
@@ -31,9 +31,11 @@ _TEXTS_IN_A_ROUND, _MOST_ROUNDS = 32, 30  # for named phrases
 
 
 def search(
-    prepared: Sequence[Prepared], options: SearchOptions, progress: Progress, work_folder: str | Path | None
+    prepared: Sequence[Prepared], options: SearchOptions, progress: Progress, work_folder: WorkFolder
 ) -> RelianceResult:
     """For one model, or for two side by side on the first one's texts."""
+    if options.phrases and work_folder:
+        work_folder = ForVerdict(work_folder)
     with resuming([one.model for one in prepared], work_folder, progress.note):
         return _Search(prepared, options, progress).result()
 
@@ -120,7 +122,7 @@ class _Search:
         def test(items: slice) -> None:
             instances = {text.instance for text in self.texts[items]}
             due = [(one, [t for t in planned if t.instance in instances]) for one, planned in plans]
-            of_round = [[_outcome(one, *plan) for one in self.models] if plan[1] else [] for plan in due]
+            of_round = [[one.outcome(*plan) for one in self.models] if plan[1] else [] for plan in due]
             for so_far, new in zip(parts, of_round, strict=True):
                 so_far += [new] if new else []
 
@@ -148,7 +150,7 @@ class _Search:
 
         def predict(items: slice) -> None:
             for one, outputs in zip(self.models, parts, strict=True):
-                outputs.append(one.outputs([text.segments for text in self.texts[items]]))
+                outputs.append(one.outputs(self.texts[items]))
 
         is_compared = len(parts) > 1 or any(text.label is not None for text in self.texts)
         if self._named or (is_compared and not self.models[0].scores):
@@ -188,25 +190,13 @@ class _Search:
 
         def test(items: slice) -> None:
             due = [(candidate, planned) for candidate, planned in plans[items] if planned]
-            of_round = [[_outcome(one, *plan) for plan in due] for one in self.models]
+            of_round = [[one.outcome(*plan) for plan in due] for one in self.models]
             for so_far, new in zip(outcomes, of_round, strict=True):
                 so_far += new
 
         share = _CONFIRMING_WITH_REQUESTS if self.clock.counts_requests else _CONFIRMING
         self.clock.in_rounds("testing phrases", *share, len(chosen), test, self.progress)
         return outcomes
-
-
-def _outcome(
-    model: ComparedModel, candidate: candidates.Candidate, planned: list[trials.Trial]
-) -> effects.Outcome:
-    outputs = model.outputs(
-        [text for trial in planned for text in (trial.original, trial.edited, trial.control)]
-    )
-    outcome = effects.Outcome(candidate, planned, outputs[0::3], outputs[1::3], outputs[2::3], model.scores)
-    clearest = planned[int(np.abs(outcome.effects).argmax())]
-    model.engine.memory.cite(model.engine.whole_inputs([Text(clearest.original), Text(clearest.edited)]))
-    return outcome
 
 
 def _passages(

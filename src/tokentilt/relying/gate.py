@@ -8,9 +8,9 @@ from typing import Any
 
 from tokentilt.core.errors import InputError
 from tokentilt.core.gates import Judgement, Status, worst
-from tokentilt.phrases import wording
 from tokentilt.phrases.effects import FEWEST_TRIALS
-from tokentilt.phrases.tables import RelianceTables
+from tokentilt.relying import wording
+from tokentilt.relying.tables import RelianceTables
 from tokentilt.report.templating import counted
 
 _UNSEEN = 0.01  # the chance that no text shows an effect of twice the limit, which few texts may carry

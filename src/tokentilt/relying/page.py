@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from tokentilt.phrases import effects, leading, wording
-from tokentilt.phrases.tables import RelianceTables
+from tokentilt.phrases import effects, leading
+from tokentilt.relying import wording
+from tokentilt.relying.tables import RelianceTables
 from tokentilt.report import templating
 
 
@@ -35,7 +36,7 @@ def render(found: RelianceTables) -> str:
     phrases, changes, models = found.phrases, found.changes, found.about["models"]
     return templating.render(
         "reliance.html",
-        package="tokentilt.phrases",
+        package="tokentilt.relying",
         about=found.about,
         are_named=found.are_named,
         ranked={model["name"]: wording.ranked(found, model["name"]) for model in models},

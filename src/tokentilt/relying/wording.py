@@ -11,7 +11,7 @@ from tokentilt.core.escaping import inert
 from tokentilt.phrases import leading
 from tokentilt.phrases.candidates import FEWEST_TEXTS
 from tokentilt.phrases.effects import FEWEST_TRIALS
-from tokentilt.phrases.tables import RelianceTables
+from tokentilt.relying.tables import RelianceTables
 from tokentilt.report.shown import title_of
 from tokentilt.report.templating import counted, number, percent
 
