@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tokentilt.cli import analyse, audit, cite, doctor, explain, init, reliance, run
-from tokentilt.cli.flags import MODEL, TABLE, with_flags
+from tokentilt.cli.flags import MODEL, TABLE, StrictCommand, with_flags
 from tokentilt.core.errors import InputError
 from tokentilt.core.escaping import spelled_out
 from tokentilt.core.version import __version__
@@ -21,8 +21,8 @@ app.command(cls=with_flags(TABLE, MODEL))(cite.cite)
 app.command(cls=with_flags(TABLE, MODEL))(audit.audit)
 app.command(cls=with_flags(TABLE, MODEL))(reliance.reliance)
 app.command(cls=with_flags(TABLE))(analyse.analyse)
-app.command()(doctor.doctor)
-app.command()(init.init)
+app.command(cls=StrictCommand)(doctor.doctor)
+app.command(cls=StrictCommand)(init.init)
 app.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})(run.run)
 
 

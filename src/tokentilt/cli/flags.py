@@ -1,5 +1,6 @@
 """Flags that are made from the fields of the settings that Python and a study file use."""
 
+import copy
 import inspect
 import os
 from functools import cache
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, get_args
 
 import typer
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperOption
 
 from tokentilt.core.errors import InputError
 
@@ -16,10 +17,38 @@ from tokentilt.core.errors import InputError
 TABLE, MODEL = "datasets.Format", "request.ModelRequest"
 
 
+class StrictCommand(TyperCommand):
+    """A command that refuses two values for a flag that takes one. Typer would keep the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        singles = [flag for flag in self.params if isinstance(flag, TyperOption) and not flag.multiple]
+        collecting = [_repeatable(flag) if flag in singles else flag for flag in self.params]
+        parser = TyperCommand(self.name, params=collecting).make_parser(ctx)
+        given, _, _ = parser.parse_args(list(args))
+        for flag in singles:
+            values = list(dict.fromkeys(given.get(str(flag.name), ())))
+            if len(values) > 1:
+                ctx.fail(_conflict(flag, values))
+        return super().parse_args(ctx, args)
+
+
+def _repeatable(flag: Any) -> Any:
+    repeatable = copy.copy(flag)
+    repeatable.multiple = True
+    return repeatable
+
+
+def _conflict(flag: TyperOption, values: list[Any]) -> str:
+    if flag.secondary_opts:
+        return f"{flag.opts[0]} and {flag.secondary_opts[0]} were both given. Remove one."
+    remedy = "Give it once, with commas between the values." if flag.metavar == "A,B" else "Give it once."
+    return f"{flag.opts[0]} takes one value, and got {values[0]!r} and {values[1]!r}. {remedy}"
+
+
 def with_flags(*settings: str) -> type[TyperCommand]:
     """A kind of command that has these flags after its own. `context.meta` gets the values of each class."""
 
-    class Command(TyperCommand):
+    class Command(StrictCommand):
         @property
         def params(self) -> list[Any]:
             self._params += [flag for one in settings for flag in _flags(one) if flag not in self._params]
