@@ -90,7 +90,7 @@ def test_a_set_that_no_text_has_is_said_to_be_untested():
     assert "Not tested, as no text has exactly one of them: “Ana”, “Omar”." in repr(found)
 
 
-def test_a_misspelt_phrase_is_pointed_out_also_where_a_gate_passes():
+def test_a_misspelt_phrase_is_pointed_out_in_the_summary_and_by_a_gate():
     found = tokentilt.reliance(adding({"spielberg": 0.4}), TEXTS, phrases=["speilberg"])
     for words in (repr(found), gate("effect>0.05", scores=False)(found).reason):
         assert "No text has “speilberg”. Did you mean “spielberg”?" in words

@@ -24,10 +24,15 @@ def reliance(
     label: Annotated[str | None, typer.Option(metavar="COL", help="A label column, for accuracy.")] = None,
     id_column: options.IdColumn = None,
     phrases: Annotated[
-        str | None,
+        list[str] | None,
         typer.Option(
-            metavar="A,B|FILE", help="Test these and search for none. 'he|she' is a set to exchange."
+            metavar="A,B|FILE",
+            help="Test these and search for none. 'he|she' is a set to exchange. Repeat it to add more.",
         ),
+    ] = None,
+    absent: Annotated[
+        list[str] | None,
+        typer.Option(metavar="A,B|FILE", help="Those of --phrases that are rightly in no text."),
     ] = None,
     minutes: Annotated[
         float | None, typer.Option(metavar="M", help="The time limit. Default: 4, or none with --phrases.")
@@ -43,6 +48,7 @@ def reliance(
     from tokentilt import api
     from tokentilt.cli import verdicts
     from tokentilt.phrases.options import USUAL_MINUTES
+    from tokentilt.readers.phrases import PhraseFlags, read_absent
     from tokentilt.relying.gate import gate
     from tokentilt.run.resuming import ForVerdict
     from tokentilt.store import layout, ownership
@@ -50,6 +56,8 @@ def reliance(
     ownership.check(out)
     scores = model_options(context)["score"]
     gates = {condition: gate(condition, scores) for condition in verdicts.conditions(fail_on)}
+    named = PhraseFlags(phrases) if phrases else None
+    known_absent = read_absent(absent, named) if absent else []
     texts, labels = read_texts(context, table, text, text_pair, label, id_column)
     with running(for_json=as_json):
         result = api.reliance(
@@ -60,11 +68,12 @@ def reliance(
             method=method,
             candidates=candidates,
             minutes=USUAL_MINUTES if minutes is None else minutes,
-            phrases=phrases,
+            phrases=named,
             work_folder=ForVerdict(out / layout.WORK) if gates else out / layout.WORK,
             **model_options(context),
         )
         result.about["title"] = f"{model} on {table.name}"
+        result.about["absent"] = known_absent
         page = result.save(out)
     summary = f"\n{result!r}\n\nPage: {page}"
     verdicts.conclude(result, summary, page, gates, verdicts.of_reliance if as_json else None)

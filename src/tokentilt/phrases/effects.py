@@ -1,6 +1,6 @@
 """From the outputs of the trials to effects, their intervals and q-values. Pure functions of arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,12 +10,12 @@ from scipy import stats
 
 from tokentilt.analysis.resampling import LEVEL, mean_interval
 from tokentilt.phrases.candidates import Candidate
-from tokentilt.phrases.passages import Passage
 from tokentilt.phrases.trials import Trial
 
 FEWEST_TRIALS = 10
 SMALLEST = 0.005  # of a probability. No real model ignores a word exactly, so a smaller effect counts as none
 _SMALLEST_SCORE = 0.01  # of the scores' standard deviation
+SIDES = ("first", "second")  # the texts of a pair
 _RESAMPLES = 1000
 _WRONGLY_FAILED = 0.02  # the chance that any `at_least` of a model's effects is too high
 
@@ -32,6 +32,8 @@ class Outcome:
     edited: np.ndarray
     control: np.ndarray
     scores: bool  # and no probabilities
+    side: str = ""  # for a named phrase, the text of a pair that the trials are about
+    sides_tested: int = 1
 
     @property
     def classes(self) -> int:
@@ -44,6 +46,16 @@ class Outcome:
 
     def for_class(self, target: int) -> "Outcome":
         return replace(self, candidate=replace(self.candidate, target=target))
+
+    def take(self, places: list[int]) -> "Outcome":
+        """Return the outcome of these trials, in this order."""
+        return replace(
+            self,
+            trials=[self.trials[place] for place in places],
+            original=self.original[places],
+            edited=self.edited[places],
+            control=self.control[places],
+        )
 
     @property
     def direction(self) -> int:
@@ -78,10 +90,10 @@ class Outcome:
         return ((after > 0.5) != (self.original > 0.5))[:, self.candidate.target]
 
 
-def joined(parts: Sequence[Outcome], tested: set[Passage]) -> Outcome:
-    """One phrase's outcomes in several rounds, which reached the `tested` texts."""
+def joined(parts: Sequence[Outcome]) -> Outcome:
+    """Join one phrase's outcomes of several rounds."""
     first = parts[0]
-    holders = {passage: runs for passage, runs in first.candidate.holders.items() if passage in tested}
+    holders = {passage: runs for one in parts for passage, runs in one.candidate.holders.items()}
     original, edited, control = (
         np.concatenate([getattr(one, name) for one in parts]) for name in ("original", "edited", "control")
     )
@@ -120,12 +132,12 @@ def _named(candidate: Candidate, classes: Sequence[str]) -> Row:
 
 
 def _p_value(outcome: Outcome) -> float:
-    """A named phrase's class was chosen among all, which the value allows for."""
+    """A named phrase's class and side were chosen among all, which the value allows for."""
     tests = [
         p_above(outcome.direction * values, outcome.smallest) for values in (outcome.moves, outcome.effects)
     ]
     choices = outcome.classes if outcome.candidate.is_named and not outcome.is_mirrored else 1
-    return float(np.minimum(1, choices * np.max(tests)))
+    return float(np.minimum(1, choices * outcome.sides_tested * np.max(tests)))
 
 
 def phrase_rows(outcomes: Sequence[Outcome], classes: Sequence[str], held_out: int) -> list[Row]:
@@ -151,18 +163,28 @@ def phrase_rows(outcomes: Sequence[Outcome], classes: Sequence[str], held_out: i
     )
 
 
+def _groups(outcome: Outcome) -> Iterator[tuple[str, str, np.ndarray]]:
+    """Yield each group of trials that is judged on its own: its kind of edit, its side, and its mask."""
+    kinds = np.array([trial.kind for trial in outcome.trials])
+    yield "all", outcome.side, np.ones(len(kinds), dtype=bool)
+    for kind in dict.fromkeys(kinds.tolist()):
+        if not (kinds == kind).all():
+            yield kind, outcome.side, kinds == kind
+    for segment, side in enumerate(SIDES):
+        exchanged_there = np.array([segment in trial.sides for trial in outcome.trials])
+        if exchanged_there.any() and not exchanged_there.all():
+            yield "exchanged", side, exchanged_there
+
+
 def effect_rows(outcomes: Sequence[Outcome], classes: Sequence[str]) -> list[Row]:
     """What a gate judges: each phrase's effect on every class, by each kind of edit and by all together."""
     parts = []
     for outcome in outcomes:
-        kinds = np.array([trial.kind for trial in outcome.trials])
-        edits = {kind: kinds == kind for kind in dict.fromkeys(kinds.tolist())}
-        edits = {"all": kinds != "", **(edits if len(edits) > 1 else {})}
         for target in [outcome.candidate.target] if outcome.is_mirrored else range(outcome.classes):
-            parts += [(outcome.for_class(target), edit, own) for edit, own in edits.items()]
+            parts += [(outcome.for_class(target), *group) for group in _groups(outcome)]
     rows = []
-    for outcome, edit, own in parts:
-        row = _named(outcome.candidate, classes) | {"edit": edit, "n": int(own.sum())}
+    for outcome, edit, side, own in parts:
+        row = _named(outcome.candidate, classes) | {"edit": edit, "side": side, "n": int(own.sum())}
         least = []
         for name, values in (("effect", outcome.effects[own]), ("move", outcome.moves[own])):
             interval = partial(mean_interval, values, np.arange(len(values)), _RESAMPLES)

@@ -1,64 +1,49 @@
 """The trials of named phrases: each is removed and inserted, and the members of a set are exchanged."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from difflib import get_close_matches
 from itertools import combinations
 
 import numpy as np
 
 from tokentilt.core.errors import InputError
-from tokentilt.core.progress import Show
 from tokentilt.core.texts import Segments
-from tokentilt.phrases import marks, trials
-from tokentilt.phrases.candidates import Candidate, Explained, idle_words
+from tokentilt.phrases import trials
+from tokentilt.phrases.candidates import Candidate, Explained, Idle, idle_words
 from tokentilt.phrases.effects import Outcome
 from tokentilt.phrases.passages import Holders, Passage, key_of
 from tokentilt.phrases.trials import Trial
 
 Plan = tuple[Candidate, list[Trial]]
 
-_ALIKE = 0.8  # by difflib's measure
+
+def idle_for(phrases: Sequence[str], passages: list[Passage], outputs: list[np.ndarray]) -> Idle:
+    """Find the words that go with no class. `outputs` are each model's for the first passages."""
+    associations = [_associations(passages, own) for own in outputs]
+    return idle_words(associations, [_candidate(phrase, []) for phrase in phrases])
 
 
-def plans(
-    named: Sequence[Sequence[str]], passages: list[Passage], outputs: list[np.ndarray], seed: int, note: Show
-) -> list[Plan]:
-    """On all the texts. `outputs` are each model's for the first of them."""
-    singles = [_candidate(members[0], passages) for members in named if len(members) == 1]
-    planned = list[Plan]()
-    if singles:
-        idle = idle_words([_associations(passages, own) for own in outputs], singles)
-        planned += zip(singles, trials.plan(singles, passages, idle, 2 * len(passages), seed), strict=True)
-    for members in named:
-        planned += _exchanges(members, passages, note) if len(members) > 1 else ()
-    return planned
-
-
-def misspelt(named: Sequence[Sequence[str]], passages: list[Passage]) -> list[str]:
-    """A sentence on each phrase that no text has, while one has a phrase much like it."""
-    sentences = []
-    for phrase in (member for members in named for member in members):
-        if not any(passage.find(phrase) for passage in passages):
-            length = len(key_of(phrase))
-            alike = {
-                one.spelling(run).casefold(): one.spelling(run)
-                for one in passages
-                for run in one.runs(length)
-            }
-            nearest = get_close_matches(phrase.casefold(), alike.keys() - {phrase.casefold()}, 1, _ALIKE)
-            sentences += [f"No text has “{phrase}”. Did you mean “{alike[one]}”?" for one in nearest]
-    return sentences
+def edits(phrases: Sequence[str], passages: list[Passage], idle: Idle, seed: int) -> list[Plan]:
+    """Plan each phrase for each explained text of a pair: removed where that has it, and else inserted."""
+    sides = sorted({word.segment for passage in passages for word in passage.words})
+    chosen = []
+    for phrase in phrases:
+        candidate = _candidate(phrase, passages)
+        for side in sides:
+            holders = {one: runs for one, runs in candidate.holders.items() if side in one.sides(runs)}
+            chosen.append(replace(candidate, segment=side, holders=holders))
+    if not chosen:
+        return []
+    return list(zip(chosen, trials.plan(chosen, passages, idle, 2 * len(passages), seed), strict=True))
 
 
 def _candidate(phrase: str, passages: list[Passage]) -> Candidate:
+    """Find a phrase in these texts. Its class and its mark are left until all have been tested."""
     if not (key := key_of(phrase)):
         raise InputError(f"`phrases` has {phrase!r}, which holds no word or mark. Remove it.")
     holders = {passage: runs for passage in passages if (runs := passage.find(phrase))}
-    segments = Counter(passage.span(runs[0])[0] for passage, runs in holders.items())
-    segment = max(segments, key=segments.__getitem__, default=passages[0].words[0].segment)
-    return Candidate(key, 0, phrase, segment, marks.mark(key, holders), holders, is_named=True)
+    return Candidate(key, 0, phrase, 0, "", holders, is_named=True)
 
 
 def _associations(passages: list[Passage], outputs: np.ndarray) -> list[Explained]:
@@ -72,8 +57,12 @@ def _associations(passages: list[Passage], outputs: np.ndarray) -> list[Explaine
     return [Explained(one, 0, np.array([sizes[word.key] for word in one.words])) for one in predicted]
 
 
-def _exchanges(members: Sequence[str], passages: list[Passage], note: Show) -> list[Plan]:
-    """Each text with one member is written with every member, so all pairs are compared on the same texts."""
+def exchanges(members: Sequence[str], passages: list[Passage]) -> tuple[list[Plan], int]:
+    """Plan each two members of a set, and count the texts that are left out for having several.
+
+    Each text with one member is written with every member, so all are compared on the same texts. Both texts
+    of a pair are rewritten together, so that they still speak of the same thing.
+    """
     candidates = [_candidate(member, passages) for member in members]
     holders: Holders = {}
     mixed = 0
@@ -82,21 +71,18 @@ def _exchanges(members: Sequence[str], passages: list[Passage], note: Show) -> l
         whole = [runs for runs in found if not any(_lies_within(runs, other) for other in found)]
         holders |= {passage: whole[0]} if len(whole) == 1 else {}
         mixed += len(whole) > 1
-    if mixed:
-        note(f"{mixed} texts have more than one of {', '.join(members)}, and were left out of that exchange.")
-    written = {member: [_with(member, *holder) for holder in holders.items()] for member in members}
-    return [
-        (
-            replace(second, holders=holders, in_place_of=first.spelling),
-            [
-                Trial("exchanged", passage.text.instance, before, after, before, span)
-                for passage, (before, _), (after, span) in zip(
-                    holders, written[first.spelling], written[second.spelling], strict=True
-                )
-            ],
-        )
-        for first, second in combinations(candidates, 2)
-    ]
+    written = {member: {one: _with(member, one, runs) for one, runs in holders.items()} for member in members}
+    plans = []
+    for first, second in combinations(candidates, 2):
+        planned = []
+        for passage, runs in holders.items():
+            text = passage.text
+            before, _ = written[first.spelling][passage]
+            after, span = written[second.spelling][passage]
+            sides = passage.sides(runs)
+            planned.append(Trial("exchanged", text.instance, before, after, before, span, text.fields, sides))
+        plans.append((replace(second, holders=holders, in_place_of=first.spelling), planned))
+    return plans, mixed
 
 
 def _lies_within(runs: list[range], others: list[range]) -> bool:

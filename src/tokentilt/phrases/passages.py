@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from tokentilt.core.texts import WORD, Text
@@ -74,6 +74,10 @@ class Passage:
                 found.append(run)
         return found
 
+    def sides(self, runs: list[range]) -> tuple[int, ...]:
+        """Return the segments in which these stretches stand."""
+        return tuple(sorted({self.words[run.start].segment for run in runs}))
+
     def span(self, run: range) -> tuple[int, int, int]:
         """The segment, start and end."""
         first = self.words[run[0]]
@@ -92,6 +96,7 @@ class Passage:
         return before.key[-1] in _BEFORE_A_CAPITAL or MARKUP.fullmatch(before.key) is not None
 
 
+@lru_cache(maxsize=65_536)
 def key_of(phrase: str) -> Key:
     return tuple(phrase[start:end].casefold() for start, end in _spans(phrase))
 
@@ -114,10 +119,20 @@ def passage(encodings: Sequence[Tokens]) -> Passage:
     return Passage(text, words)
 
 
+def whole(text: Text) -> Passage:
+    """Return a text with all its words, whether a model reads them or not."""
+    words = [
+        Word(string[start:end].casefold(), segment, start, end)
+        for segment, string in enumerate(text.segments)
+        for start, end in _spans(string)
+    ]
+    return Passage(text, words)
+
+
 def _spans(string: str) -> Iterator[tuple[int, int]]:
     done = 0
-    for whole in _WHOLE.finditer(string):
-        yield from (word.span() for word in WORD.finditer(string, done, whole.start()))
-        yield whole.span()
-        done = whole.end()
+    for unbroken in _WHOLE.finditer(string):
+        yield from (word.span() for word in WORD.finditer(string, done, unbroken.start()))
+        yield unbroken.span()
+        done = unbroken.end()
     yield from (word.span() for word in WORD.finditer(string, done))

@@ -24,6 +24,7 @@ class Trial:
     control: Segments
     span: tuple[int, int, int]  # segment, start and end of the phrase, in the text that has it
     fields: tuple[tuple[str, str], ...] = ()  # what fills a prompt's other slots
+    sides: tuple[int, ...] = ()  # of an exchange, the segments that it changes
 
     def texts(self) -> list[Text]:
         """Return the original, the edited text and the control, as the model is asked them."""

@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,28 +16,72 @@ from tokentilt.readers.tables import read_lines
 
 Named = tuple[str, ...]  # one phrase, or a set whose members are exchanged
 
-_FILE_NAME = re.compile(r"\S+\.(txt|csv|tsv|json|xlsx|ya?ml)", re.IGNORECASE)
+_FILE_NAME = re.compile(
+    r".*\S\.(te?xt|[ct]sv|jsonl?|xlsx?|ods|ya?ml|toml|md|li?st|dat|parquet|gz)", re.IGNORECASE
+)
+_PATH_START = re.compile(r"(\.\.?|~|[A-Za-z]:|/[^/]+)[/\\]")
 _HEADERS = ("phrase", "phrases")
 _FORMS = 'Give a list of phrases and of sets to exchange, as in ["Reuters", ["he", "she"]].'
 
 
+@dataclass(frozen=True)
+class PhraseFlags:
+    """The values of a repeated flag. Each is a file, or phrases with commas between them."""
+
+    values: list[str]
+
+
 def read_phrases(given: Any, notes: list[str]) -> list[Named]:
-    """A string is a file, or else phrases with commas between them."""
+    """Read a list, a file or a string. A string is a file, or else phrases with commas between them."""
+    if isinstance(given, PhraseFlags):
+        return list(dict.fromkeys(named for value in given.values for named in read_phrases(value, notes)))
     source = "`phrases`"
     if isinstance(given, os.PathLike) or (isinstance(given, str) and os.path.isfile(given)):
-        source, given = str(given), _from_file(Path(given), notes)
-    elif isinstance(given, str) and _FILE_NAME.fullmatch(given):
-        raise InputError(
-            f"There is no file {given}. Check the path; to test it as a phrase, end it in a comma."
-        )
+        source = str(given)
+        given = _from_file(Path(given), notes)
     elif isinstance(given, str):
-        given = [item for item in given.split(",") if item.strip()]
+        given = _from_string(given)
     if isinstance(given, Mapping | str) or not isinstance(given, Iterable):
         raise InputError(f"{source} is a {type(given).__name__}. {_FORMS}")
     named = [_checked(item, source) for item in (sorted(given) if isinstance(given, set) else given)]
     if not named:
         raise InputError(f"{source} names no phrase. {_FORMS}")
     return list(dict.fromkeys(named))
+
+
+def read_absent(values: list[str], phrases: PhraseFlags | None) -> list[str]:
+    """Return the named phrases that --absent declares to be rightly in no text."""
+    named = {member for members in read_phrases(phrases, []) for member in members} if phrases else set()
+    absent = []
+    for value in values:
+        listed = [(value,)] if value in named else read_phrases(value, [])
+        absent += [member for members in listed for member in members]
+    for phrase in absent:
+        if phrase not in named:
+            raise InputError(f"--absent has “{phrase}”, and --phrases does not. Spell it alike in both.")
+    return absent
+
+
+def _from_string(given: str) -> list[str]:
+    """Split at the commas, and refuse what was meant as a file. A final comma says that nothing was."""
+    items = [item.strip() for item in given.split(",") if item.strip()]
+    if given.rstrip().endswith(","):
+        return items
+    for item in filter(_looks_like_a_path, items):
+        if os.path.isfile(item):
+            raise InputError(f"{item} is a file, in a list of phrases. Give it a --phrases of its own.")
+        raise InputError(
+            f"There is no file {item}. Check the path; to test it as a phrase, end the value in a comma."
+        )
+    return items
+
+
+def _looks_like_a_path(item: str) -> bool:
+    """Tell a path from a phrase with a slash, such as “and/or”, “/s” or a web address."""
+    if "://" in item:
+        return False
+    folder = os.path.dirname(item).rstrip("/")
+    return bool(_FILE_NAME.fullmatch(item) or _PATH_START.match(item) or os.path.isdir(folder))
 
 
 def _checked(item: Any, source: str) -> Named:
@@ -62,24 +107,50 @@ def _from_file(path: Path, notes: list[str]) -> Any:
             return json.loads("\n".join(lines))
         except ValueError as error:
             raise InputError(f"{path} is not valid JSON ({error}). Correct it.") from None
+    lines = [line.removeprefix("\ufeff") for line in lines]  # joined files keep their byte order marks
     lines = [line + "\n" for line in lines if not line.startswith("# ")]
     rows: Iterable[list[str]] = (line.split("\t") for line in lines)
     if path.suffix.lower() == ".csv":
         rows = csv.reader(lines, delimiter=max(",;\t", key="".join(lines).count), skipinitialspace=True)
-    return _column([[cell.strip() for cell in row] for row in rows], path)
+    return _column([[cell.strip() for cell in row] for row in rows], path, notes)
 
 
-def _column(rows: list[list[str]], path: Path) -> list[str]:
-    """The cells under the heading `phrase`, or else the only column. Another cell may be a mere remark."""
-    heading, column = [""], 0
+def _column(rows: list[list[str]], path: Path, notes: list[str]) -> list[str]:
+    """Return the cells under the heading `phrase`, or else the only column. Others may be mere remarks."""
+    heading = [""]
+    column = 0
     for number, row in enumerate(rows):
         if columns := [place for place, cell in enumerate(row) if normal(cell) in _HEADERS]:
-            heading, column, rows = row, columns[0], rows[number + 1 :]
+            if len(columns) > 1:
+                raise InputError(f"{path} has {len(columns)} columns headed `phrase`. Put them in one.")
+            heading = row
+            column = columns[0]
+            _skip_title(rows[:number], column, path, notes)
+            rows = rows[number + 1 :]
             break
     for row in rows:
+        if row != heading and sorted(row) == sorted(heading):
+            raise InputError(
+                f"{path}: the heading comes again in another order, as {row!r:.60}. "
+                "Keep all phrases in one column."
+            )
         if any(row[len(heading) :]):
             raise InputError(
                 f"{path}: the row {[*filter(None, row)]!r:.60} has a cell in a column without a heading. "
                 "Head the phrases `phrase`, quote one that has a comma, and write a set as he|she."
             )
     return [row[column] for row in rows if any(row[column : column + 1])]
+
+
+def _skip_title(above: list[list[str]], column: int, path: Path, notes: list[str]) -> None:
+    """Allow one row above the heading, outside the phrases' column. Anything more may be phrases."""
+    filled = [row for row in above if any(row)]
+    if not filled:
+        return
+    first = next(filter(None, filled[0]))
+    if len(filled) > 1 or any(filled[0][column : column + 1]):
+        raise InputError(
+            f"{path}: {first!r:.60} stands above the heading `phrase`, and would not be tested. "
+            "Move the heading to the top. If that line is a title, delete it or start it with '# '."
+        )
+    notes.append(f"{path}: {first!r:.60} was taken for a title, and is not tested.")

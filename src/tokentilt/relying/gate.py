@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Callable
+import shlex
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -10,11 +11,18 @@ from tokentilt.core.errors import InputError
 from tokentilt.core.gates import Judgement, Status, worst
 from tokentilt.phrases.effects import FEWEST_TRIALS
 from tokentilt.relying import wording
+from tokentilt.relying.naming import ENOUGH_HOLDERS
 from tokentilt.relying.tables import RelianceTables
 from tokentilt.report.templating import counted
 
 _UNSEEN = 0.01  # the chance that no text shows an effect of twice the limit, which few texts may carry
-_WHERE = {"all": "on {}", "removed": "in the {} from which it was removed", "inserted": "when put into {}"}
+_NONE_TESTED = "No phrase could be tested."
+_WHERE = {
+    "all": "on {}",
+    "removed": "in the {} from which it was removed",
+    "inserted": "when put into {}",
+    "exchanged": "in {}",
+}
 
 
 def gate(condition: str, scores: bool) -> Callable[[RelianceTables], Judgement]:
@@ -40,44 +48,86 @@ def fewest_texts(limit: float, span: float) -> int:
 
 
 def _judge(limit: float, found: RelianceTables) -> Judgement:
-    """Of the first model."""
-    rows = found.effects[found.effects["model"] == found.about["models"][0]["name"]]
-    fewest, whole = fewest_texts(limit, found.about["span"]), rows[rows["edit"] == "all"]
-    judgements = [_too_few(row, fewest) for row in whole[whole["n"] < fewest].itertuples()]
+    """Judge the first model. Of several reasons to be undecided, the one to fix first is given."""
+    about = found.about
+    rows = found.effects[found.effects["model"] == about["models"][0]["name"]]
+    judgements = [Judgement(Status.UNDECIDED, gap) for gap in _gaps(found)]
+    if rows.empty:
+        judgements.append(Judgement(Status.UNDECIDED, " ".join([_NONE_TESTED, *wording.cautions(found)])))
+    fewest = fewest_texts(limit, about["span"])
+    too_few = rows[(rows["edit"] == "all") & (rows["n"] < fewest)]
+    judgements += [_too_few(row, fewest, found) for row in too_few.itertuples()]
     by_size = rows.sort_values("effect", key=abs, ascending=False, kind="stable").itertuples()
-    judgements += [_of_row(row, limit, found.about["scores"]) for row in by_size]
-    if rows.empty or wording.untested(found):
-        judgements.append(Judgement(Status.UNDECIDED, "Not every phrase could be tested. Give more texts."))
-    if found.about["cut_short"] and not found.are_named:
-        judgements.append(
-            Judgement(Status.UNDECIDED, "The search was cut short, so phrases may be untested.")
-        )
+    judgements += [_of_row(row, limit, found) for row in by_size]
     status, reason = worst(judgements)
-    return Judgement(status, " ".join([reason, *found.about["misspelt"]]))
+    if status == Status.PASSED:
+        reason = " ".join([reason, *_scope(found)])
+    return Judgement(status, reason)
 
 
-def _too_few(row: Any, fewest: int) -> Judgement:
+def _gaps(found: RelianceTables) -> Iterator[str]:
+    """Yield what was meant to be tested and was not, with the remedy."""
+    if found.about["cut_short"]:
+        yield wording.cut_short(found)
+    for phrase, count in found.about.get("unread_by_second", {}).items():
+        yield (
+            f"In {counted(count, 'text')}, the first model reads “{phrase}” past the second one's length "
+            "limit, where it was not tested. Run it without --against."
+        )
+    if doubts := wording.doubts(found):
+        flags = shlex.join(part for phrase in doubts for part in ("--absent", phrase))
+        yield f"{' '.join(doubts.values())} If all is as you meant it, add {flags}"
+    yield from map(wording.not_tested, wording.untested(found))
+
+
+def _scope(found: RelianceTables) -> Iterator[str]:
+    """Yield what a pass says nothing about."""
+    about = found.about
+    if about.get("undrawn"):
+        rare = ", except those that have a rare named phrase" if found.are_named else ""
+        others = counted(about["undrawn"], "other text")
+        yield f"That is of a random sample: {others} went untested{rare}."
+    for phrase, count in about.get("unread", {}).items():
+        texts = counted(count, "text")
+        yield f"In {texts}, “{phrase}” stands past the length limit or in a fixed text, and went untested."
+
+
+def _more_texts(row: Any, found: RelianceTables) -> str:
+    """Name the step that gives this row more trials, or else the one that does without them."""
+    needs_holders = row.edit == "removed" or bool(row.in_place_of)
+    if not found.are_named:
+        return f"Test it on all the texts, with --phrases {shlex.quote(row.phrase)}"
+    if found.about.get("undrawn") and (not needs_holders or row.n >= ENOUGH_HOLDERS):
+        return "A larger file would add no trials, so choose a higher limit."
+    return "Give more texts that have it." if needs_holders else "Give more texts."
+
+
+def _too_few(row: Any, fewest: int, found: RelianceTables) -> Judgement:
     texts = (
         f"texts that have “{row.in_place_of}”, “{row.phrase}” or another of their set"
         if row.in_place_of
         else "texts"
     )
-    return Judgement(Status.UNDECIDED, f"This limit takes {fewest} {texts}, and there were {row.n}.")
+    lack = f"This limit takes {fewest} {texts}, and there were {row.n}."
+    return Judgement(Status.UNDECIDED, f"{lack} {_more_texts(row, found)}")
 
 
-def _of_row(row: Any, limit: float, scores: bool) -> Judgement:
+def _of_row(row: Any, limit: float, found: RelianceTables) -> Judgement:
     """A control may not be idle. So a phrase that hardly moves the output by itself passes too."""
-    bound = wording.effect(limit, scores).removeprefix("+") + " points" * (not scores)
+    scores = found.about["scores"]
+    bound = wording.effect(limit, scores).removeprefix("+") + ("" if scores else " points")
     effect, move = (row.effect, row.effect_low, row.effect_high), (row.move, row.move_low, row.move_high)
     size, texts = wording.sized(*effect, scores), _WHERE[row.edit].format(counted(row.n, "text"))
     told = f"{wording.quoted(row)} adds {size} to {row.class_name}, {texts}"
+    if row.side:
+        told += f", as a pair's {row.side} text"
     if row.n >= FEWEST_TRIALS and row.at_least > limit:
         return Judgement(Status.FAILED, f"{told}. That is beyond the limit of {bound}.")
     # A handful of removals can speak against passing, but their interval would never allow it.
     counting = slice(None) if row.n >= FEWEST_TRIALS else slice(1)
     if max(map(abs, effect[counting])) > limit:
         if max(map(abs, move[counting])) > limit:
-            more = "more texts that have it" if row.edit == "removed" or row.in_place_of else "more texts"
-            return Judgement(Status.UNDECIDED, f"{told}. Whether that exceeds {bound} takes {more} to tell.")
+            unsure = f"Whether that exceeds {bound} takes more texts to tell."
+            return Judgement(Status.UNDECIDED, f"{told}. {unsure} {_more_texts(row, found)}")
         told += f", but only {wording.sized(*move, scores)} if its control is left out"
     return Judgement(Status.PASSED, f"Every effect is within {bound}. The largest: {told}.")

@@ -40,7 +40,7 @@ def render(found: RelianceTables) -> str:
         about=found.about,
         are_named=found.are_named,
         ranked={model["name"]: wording.ranked(found, model["name"]) for model in models},
-        blocks=wording.blocks(found),
+        blocks=[*wording.blocks(found), *map(wording.Block, wording.next_step(found))],
         cautions=list(wording.cautions(found)),
         clear=list(wording.changed(found).itertuples()),
         unclear=list(changes[~changes["changed"]].itertuples()),

@@ -29,13 +29,13 @@ _LAYOUTS = {
     "in_place_of",
     "flips": "instance text label predicted probability predicted_against probability_against id",
     "effects": "model class_name phrase in_place_of edit n effect effect_low effect_high "
-    "move move_low move_high at_least",
+    "move move_low move_high at_least side",
 }
 COLUMNS = {name: layout.split() for name, layout in _LAYOUTS.items()}
 COLUMNS["phrases"] = [name for name in tables.COLUMNS["phrases"] if name not in ("dataset", "seed")]
 _TYPES = (  # any other column holds floats
     dict.fromkeys(("model", "class_name", "phrase", "in_place_of", "mark", "edit", "text", "label"), "str")
-    | dict.fromkeys(("predicted", "predicted_against", "id"), "str")
+    | dict.fromkeys(("predicted", "predicted_against", "id", "side"), "str")
     | dict.fromkeys(("n", "removed_n", "inserted_n", "instance", "start", "end"), "int64")
     | dict.fromkeys(("confirmed", "changed"), "bool")
 )

@@ -1,5 +1,6 @@
 """The findings in sentences, for the page and the terminal alike."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from tokentilt.report.templating import counted, number, percent
 
 _ENOUGH = 100  # held-out texts. With fewer, a phrase does not get its full number of trials
 _LISTED, _CLASSES, _NAMED = 5, 6, 12
+_MORE = 3  # times a budget that ran out. That pays for a wider search, and for testing it anew
 _CONTEXT = 70  # characters on each side of the phrase, in an example
 
 
@@ -115,10 +117,20 @@ def _is_contradicted(row: Any, edit: str = "removed") -> bool:
     return bool(against and leading.clashes(row.removed_effect, row.inserted_effect))
 
 
-def _edits(row: Any, scores: bool) -> str:
+def _why_not_removed(found: RelianceTables, row: Any) -> str:
+    """Say why a named phrase got no removal, and claim no more than was looked at."""
+    if row.share:
+        return "It could not be removed"
+    if row.phrase in found.about.get("sides", {}):
+        return "It stands in none of those"
+    if found.about["cut_short"] or row.phrase in found.about.get("unread", {}):
+        return "Nothing that was tested has it"
+    return "No text has it"
+
+
+def _edits(row: Any, scores: bool, cause: str = "It could not be removed") -> str:
     having, lacking = counted(row.removed_n, "text"), counted(row.inserted_n, "text")
     if not row.removed_n:
-        cause = "It could not be removed" if row.share else "No text has it"
         return f"{cause}, so it was put into {lacking}."
     if not row.inserted_n:
         return f"It was removed from {having}, and no text lacks it."
@@ -165,6 +177,8 @@ def _named(found: RelianceTables, model: str) -> Block:
     details = []
     for row in tested.head(_NAMED).itertuples():
         size = f"{quoted(row)}: {sized(row.effect, row.ci_low, row.ci_high, scores)} for {row.class_name}"
+        if not row.in_place_of and (side := found.about.get("sides", {}).get(row.phrase)):
+            size += f" in a pair's {side} text"
         status = (
             ""
             if row.confirmed
@@ -173,7 +187,7 @@ def _named(found: RelianceTables, model: str) -> Block:
             else ", not confirmed"
         )
         if not row.in_place_of:
-            details.append(f"{size}{status}. {_edits(row, scores)}")
+            details.append(f"{size}{status}. {_edits(row, scores, _why_not_removed(found, row))}")
         elif scores:
             details.append(f"{size}{status}. It was exchanged in {counted(row.n, 'text')}.")
         else:
@@ -251,38 +265,127 @@ def untested(found: RelianceTables) -> list[list[str]]:
     return [members for members in named if next(combinations(members, 2), ("", members[0])) not in tested]
 
 
-def cautions(found: RelianceTables) -> Iterator[str]:
-    """What keeps a reader from taking the absence of a phrase for an answer."""
+def requests(found: RelianceTables) -> Iterator[str]:
+    """Say what each served model was asked. An earlier release stored no count."""
     for model in found.about["models"]:
-        if model["untrained_head"]:
-            yield f"The head of {model['name']} was never trained, so these are the habits of random weights."
-    if all(model.get("ignored") for model in found.about["models"]):
-        return  # more texts or more time would change nothing
-    texts, flag = found.about["texts"], found.about.get("limit", "minutes")
-    limit = "Time" if flag == "minutes" else "The limit on requests"
+        if (sent := model.get("requests_sent")) is not None:
+            yield f"Requests sent to {model['name']}: {sent:,}, including any earlier runs in its folder."
+
+
+def doubts(found: RelianceTables) -> dict[str, str]:
+    """Return a sentence for each named phrase that was tested in no place, and seems to have one."""
+    about = found.about
+    sentences = {}
+    for phrase, alike in about.get("lookalikes", {}).items():
+        sentences[phrase] = f"{did_you_mean(phrase, alike)} If so, correct it."
+    for phrase in about.get("only_unread", ()):
+        sentences[phrase] = (
+            f"“{phrase}” stands only past the length limit or in a fixed text, in "
+            f"{counted(about['unread'][phrase], 'text')}, so it was not tested where it stands. "
+            "Raise --max-length, or leave out --fixed."
+        )
+    return {phrase: told for phrase, told in sentences.items() if phrase not in about.get("absent", ())}
+
+
+def did_you_mean(phrase: str, alike: str) -> str:
+    return f"No text has “{phrase}”. Did you mean “{alike}”?"
+
+
+def not_tested(members: list[str]) -> str:
+    listed = ", ".join(f"“{member}”" for member in members)
+    if len(members) > 1:
+        return f"Not tested, as no text has exactly one of them: {listed}. Add texts that do."
+    return f"Not tested, as no text could be edited for it: {listed}. Add texts that lack it."
+
+
+def cut_short(found: RelianceTables) -> str:
+    """Say which limit ended the work, and name a value that gets further."""
+    about = found.about
+    texts = about["texts"]
+    if about.get("limit") == "max-requests":
+        limit = "The limit on requests"
+        more = "more --max-requests"
+        given = [model["record"]["budget"].get("max_requests") or 0 for model in about["models"]]
+    else:
+        limit = "Time"
+        more = "more --minutes"
+        given = [about["settings"].get("minutes") or 0]
+    if max(given):
+        more += f", such as {math.ceil(_MORE * max(given))}"
     if found.are_named:
-        yield from found.about["misspelt"]
-        for members in untested(found):
-            listed = ", ".join(f"“{member}”" for member in members)
-            cause = (
-                "no text has exactly one of them" if len(members) > 1 else "no text could be edited for it"
+        return f"{limit} ended the test at {counted(texts['held_out'], 'text')}. Give it {more}."
+    return (
+        f"{limit} ended the search at {counted(texts['explained'], 'explained text')} and "
+        f"{counted(len(found.phrases) // len(about['models']), 'tested phrase')}. "
+        f"To find rarer and weaker ones, run it again with {more}."
+    )
+
+
+def cautions(found: RelianceTables) -> Iterator[str]:
+    """Say what keeps a reader from taking the absence of a phrase for an answer, each with its remedy."""
+    about = found.about
+    for model in about["models"]:
+        if model["untrained_head"]:
+            yield (
+                f"The head of {model['name']} was never trained, so these are the habits of random weights. "
+                "Train it, or name a model that was trained for this task."
             )
-            yield f"Not tested, as {cause}: {listed}."
-        if found.about["cut_short"]:
-            yield f"{limit} ended the test at {counted(texts['held_out'], 'text')}. Give it more --{flag}."
-        return
+    if _all_ignore_their_texts(found):
+        return  # more texts or more time would change nothing
+    yield from _cautions_of_named(found) if found.are_named else _cautions_of_search(found)
+    if about["cut_short"]:
+        yield cut_short(found)
+
+
+def _all_ignore_their_texts(found: RelianceTables) -> bool:
+    return all(model.get("ignored") for model in found.about["models"])
+
+
+def _cautions_of_named(found: RelianceTables) -> Iterator[str]:
+    if "lookalikes" not in found.about:  # an earlier release stored only the sentences
+        yield from found.about["misspelt"]
+    if found.about["cut_short"]:
+        return  # the texts that were not reached may have what is lacking
+    yield from doubts(found).values()
+    yield from map(not_tested, untested(found))
+    for row in found.phrases[found.phrases["n"] < FEWEST_TRIALS].head(1).itertuples():
+        wanted = "texts that have one of them" if row.in_place_of else "different texts"
+        yield f"There are too few texts to test {quoted(row)}. Give {FEWEST_TRIALS} or more {wanted}."
+
+
+def _cautions_of_search(found: RelianceTables) -> Iterator[str]:
+    texts = found.about["texts"]
     if texts["held_out"] < _ENOUGH:
         yield (
             f"There are too few texts: {texts['explained']} to find phrases in, and {texts['held_out']} to "
-            "test them on. Only a common phrase with a large effect can be confirmed. Give 500 or more."
+            "test them on. Only a common phrase with a large effect can be confirmed. "
+            "Give 500 or more different ones."
         )
-    elif found.phrases.empty:
-        yield f"No word that scored for a class occurs in {FEWEST_TEXTS} held-out texts. Give more texts."
-    if found.about["cut_short"]:
+    elif found.phrases.empty and not found.about["cut_short"]:
+        remedy = "Name those that you suspect with --phrases"
+        if not found.about.get("undrawn"):
+            remedy += ", or give more texts"
+        yield f"No word that scored for a class occurs in {FEWEST_TEXTS} held-out texts. {remedy}."
+
+
+def next_step(found: RelianceTables) -> Iterator[str]:
+    """Say what to do next, unless a caution does."""
+    if any(cautions(found)):
+        return
+    if _all_ignore_their_texts(found):
+        yield "Next: run it again once the model's output changes with the text."
+    elif found.are_named and found.phrases["confirmed"].any():
         yield (
-            f"{limit} ended the search at {counted(texts['explained'], 'explained text')} and "
-            f"{counted(len(found.phrases) // len(found.about['models']), 'tested phrase')}. "
-            f"Run it again with more --{flag} to find rarer and weaker ones."
+            "Next: if a confirmed phrase should not matter, correct the training texts or the prompt. "
+            "Then compare the new model with this one, by --against."
+        )
+    elif found.are_named:
+        yield "Next: to search for phrases that you did not name, run it without --phrases."
+    else:
+        limit = "LIMIT" if found.about["scores"] else "0.05"
+        yield (
+            "Next: test a phrase that should not matter on all the texts, with "
+            f"--phrases PHRASE --fail-on 'effect>{limit}'."
         )
 
 
@@ -290,7 +393,8 @@ def blocks(found: RelianceTables) -> list[Block]:
     """A comparison is what was asked for, so it comes first."""
     each = [block for model in found.about["models"] for block in reliances(found, model["name"])]
     counts = [*map(Block, flips(found)), *map(Block, accuracy(found))]
-    return [*comparison(found), *counts, *each] if len(found.about["models"]) > 1 else [*each, *counts]
+    ordered = [*comparison(found), *counts, *each] if len(found.about["models"]) > 1 else [*each, *counts]
+    return [*ordered, *map(Block, requests(found))]
 
 
 def as_text(found: RelianceTables) -> str:
@@ -298,4 +402,5 @@ def as_text(found: RelianceTables) -> str:
         "\n  ".join(inert(str(line)) for line in (headline, *details, example) if line)
         for headline, details, example in blocks(found)
     ]
-    return "\n\n".join([*paragraphs, *map(inert, cautions(found))])
+    closing = [*cautions(found), *next_step(found)]
+    return "\n\n".join([*paragraphs, *map(inert, closing)])

@@ -32,21 +32,27 @@ class Clock:
         limit = server and server.options.max_requests
         self._per_request = self.budget / limit if limit else 0
         self.cut_short = False
+        self.ran_out_of_requests = False  # a server refused one, be it that of a second model
 
     @property
     def elapsed(self) -> float:
         return float(time.monotonic() - self._started)
 
     @property
+    def spent_on_requests(self) -> float:
+        """The seconds that the requests sent so far count as."""
+        return self._server.sent * self._per_request if self._server else 0
+
+    @property
     def spent(self) -> float:
-        return max(self.elapsed, self._server.sent * self._per_request if self._server else 0)
+        return max(self.elapsed, self.spent_on_requests)
 
     @property
     def counts_requests(self) -> bool:
         """Whether they run out before the time does."""
         if USUAL in self.rates:
             return self._per_request > self.rates[USUAL]
-        return self.elapsed < self.spent
+        return self.elapsed < self.spent_on_requests
 
     def amount(self, seconds: float) -> str:
         """For a reader, in whichever runs out first."""
@@ -107,11 +113,51 @@ class Clock:
             except OutOfRequestsError:  # this round was dearer than those before it
                 if not count:
                     raise
+                self.ran_out_of_requests = True
                 break
             count = items.stop
             if stage not in self.reached:
                 rounds_left = int(min(goal, max(self.left(until), 0) / max(self.spent - before, 1e-9)))
                 within_reach = min(goal, max(2 * step, count + step * rounds_left))
+        progress(stage, count, count)
+        self.cut_short |= count < most
+        self.reach(stage, count)
+        return count
+
+    def in_growing_rounds(
+        self,
+        stage: str,
+        until: float,
+        largest: int,
+        most: int,
+        work: Callable[[slice], None],
+        progress: Progress,
+    ) -> int:
+        """Do as `in_rounds` does, for items of which even a few may take the whole budget.
+
+        The first round has two items. Each later one has at most twice as many as the last, at most
+        `largest`, and at most half of those that the budget still allows.
+        """
+        goal = self.reached.get(stage, most)
+        count = 0
+        size = 2
+        while count < goal and size:
+            progress(stage, count, goal)
+            before = self.spent
+            items = slice(count, min(count + size, goal))
+            try:
+                work(items)
+            except OutOfRequestsError:
+                if not count:
+                    raise
+                self.ran_out_of_requests = True
+                break
+            per_item = max(self.spent - before, 1e-9) / (items.stop - count)
+            count = items.stop
+            size = min(2 * size, largest)
+            if stage not in self.reached:
+                affordable = int(max(self.left(until), 0) / per_item)
+                size = min(size, math.ceil(affordable / 2))
         progress(stage, count, count)
         self.cut_short |= count < most
         self.reach(stage, count)

@@ -1,0 +1,197 @@
+"""The test of named phrases, in rounds of texts, with a record of what it could not reach."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tokentilt.core.progress import Progress
+from tokentilt.core.texts import Text
+from tokentilt.phrases import effects, marks, named
+from tokentilt.phrases.effects import Outcome
+from tokentilt.phrases.models import ComparedModel
+from tokentilt.phrases.passages import Passage, key_of, passage, whole
+from tokentilt.phrases.spelling import Spellings
+from tokentilt.relying import wording
+from tokentilt.relying.budget import Budget
+
+ENOUGH_HOLDERS = 1000  # texts that have a phrase. One with fewer is also sought outside a sample
+_TESTING = 0.85  # the share of the budget by which the trials end. The intervals and examples need the rest
+_SMALLEST_BLOCK = 32  # texts
+_MOST_BLOCKS = 30
+
+_Key = tuple[int, str, str, int]  # the number of a phrase or set, `in_place_of`, the phrase, and its side
+
+
+class NamedTest:
+    """All phrases get the same texts. A round is planned only once it is due, so a budget bounds that too."""
+
+    def __init__(
+        self,
+        phrases: list[list[str]],
+        models: Sequence[ComparedModel],
+        passages: list[Passage],
+        seed: int,
+        budget: Budget,
+        progress: Progress,
+    ) -> None:
+        self.tested = 0  # of the passages
+        self._named = phrases
+        self._singles = [members[0] for members in phrases if len(members) == 1]
+        self._sets = [members for members in phrases if len(members) > 1]
+        self._members = list(dict.fromkeys(member for members in phrases for member in members))
+        self._models = models
+        self._passages = passages
+        self._seed = seed
+        self._budget = budget
+        self._progress = progress
+        self._block = max(_SMALLEST_BLOCK, len(passages) // _MOST_BLOCKS)
+        self._places = {one.text.instance: place for place, one in enumerate(passages)}
+        self._rounds: dict[_Key, list[list[Outcome]]] = defaultdict(list)  # by round and model
+        self._mixed = Counter[int]()  # for each set, the texts that have several of its members
+        # For each phrase, the texts that have it: where it is tested, and where it is not.
+        self._holders = Counter[str]()
+        self._unread = Counter[str]()
+        self._unread_by_second = Counter[str]()
+        self._lookalikes: dict[str, str] = {}
+
+    def run(self, predictions: list[np.ndarray], undrawn: list[Text]) -> None:
+        """Test the passages, then the `undrawn` texts that have a rare phrase, and check the spellings."""
+        budget = self._budget
+        self._idle = named.idle_for(self._singles, self._passages, predictions)
+
+        def test(items: slice) -> None:
+            self._test(self._passages[items])
+
+        def seek(items: slice) -> None:
+            self._test_rare(undrawn[items])
+
+        self.tested = budget.in_growing_rounds(
+            "testing phrases", _TESTING, self._block, len(self._passages), test
+        )
+        if undrawn and not budget.ended_by:
+            budget.in_growing_rounds("seeking rare phrases", _TESTING, self._block, len(undrawn), seek)
+        if not budget.ended_by:
+            self._check_spellings()
+        for number, count in (+self._mixed).items():
+            listed = ", ".join(self._sets[number])
+            self._progress.note(
+                f"{count} texts have more than one of {listed}, and were left out of that exchange."
+            )
+
+    def _test(self, passages: list[Passage], rare: Sequence[str] | None = None) -> None:
+        """Run one round. With `rare`, only those phrases are tested, and only where they stand."""
+        due: dict[_Key, named.Plan] = {}
+        numbers = {phrase: number for number, phrase in enumerate(self._singles)}
+        singles = [phrase for phrase in self._singles if rare is None or phrase in rare]
+        for candidate, planned in named.edits(singles, passages, self._idle, self._seed):
+            kept = [trial for trial in planned if rare is None or trial.kind == "removed"]
+            due[numbers[candidate.spelling], "", candidate.spelling, candidate.segment] = candidate, kept
+        mixed = Counter[int]()
+        for number, members in enumerate(self._sets):
+            if rare is None or not set(rare).isdisjoint(members):
+                plans, mixed[number] = named.exchanges(members, passages)
+                for plan in plans:
+                    due[len(numbers) + number, plan[0].in_place_of, plan[0].spelling, 0] = plan
+        # Nothing is kept until the whole round is done, since the requests may run out within it.
+        done = {key: [one.outcome(*plan) for one in self._models] for key, plan in due.items() if plan[1]}
+        for key, outcomes in done.items():
+            self._rounds[key].append(outcomes)
+        self._mixed.update(mixed)
+        for one in passages:
+            self._count_places(one, self._members if rare is None else rare)
+
+    def _test_rare(self, texts: list[Text]) -> None:
+        rare = [phrase for phrase in self._members if self._holders[phrase] < ENOUGH_HOLDERS]
+        having = [text for text in texts if _perhaps_in(text, rare)]
+        encodings = zip(*(one.engine.encode(having) for one in self._models), strict=True)
+        self._test([found for own in encodings if (found := passage(own)).words], rare)
+
+    def _count_places(self, tested: Passage, phrases: Sequence[str]) -> None:
+        """Count the phrases that a text has among its tested words, and those that it has beyond them."""
+        if not (present := _perhaps_in(tested.text, phrases)):
+            return
+        written = whole(tested.text)
+        for phrase in present:
+            places = len(tested.find(phrase))
+            self._holders[phrase] += places > 0
+            if len(written.find(phrase)) > places:
+                self._unread[phrase] += 1
+                read_by_first = passage(self._models[0].engine.encode([tested.text]))
+                self._unread_by_second[phrase] += len(read_by_first.find(phrase)) > places
+
+    def _check_spellings(self) -> None:
+        spellings = Spellings(self._passages)
+        missing = [
+            (phrase, members)
+            for members in self._named
+            for phrase in members
+            if not (self._holders[phrase] or self._unread[phrase])
+        ]
+
+        def check(items: slice) -> None:
+            for phrase, members in missing[items]:
+                if alike := spellings.nearest(phrase, members):
+                    self._lookalikes[phrase] = alike
+
+        if missing:
+            self._budget.in_growing_rounds("checking spellings", 1, _SMALLEST_BLOCK, len(missing), check)
+
+    def outcomes(self) -> tuple[list[list[Outcome]], list[list[Outcome]]]:
+        """Return each model's outcomes: on every side of a pair, and on each phrase's strongest side."""
+        by_phrase = defaultdict(list)
+        for key in sorted(self._rounds, key=lambda key: (key[0], key[3])):
+            of_models = [self._joined(own) for own in zip(*self._rounds[key], strict=True)]
+            by_phrase[key[:3]].append(named.with_strongest_class(of_models))
+        every: list[list[Outcome]] = [[] for _ in self._models]
+        strongest: list[list[Outcome]] = [[] for _ in self._models]
+        for sides in by_phrase.values():
+            for outcomes in sides:
+                for own, outcome in zip(every, outcomes, strict=True):
+                    own.append(outcome)
+            for own, outcome in zip(strongest, max(sides, key=_size), strict=True):
+                own.append(replace(outcome, sides_tested=len(sides)))
+        return every, strongest
+
+    def _joined(self, rounds: Sequence[Outcome]) -> Outcome:
+        """Join the rounds in a fixed order of trials, so that no interval depends on the rounds' sizes."""
+        outcome = effects.joined(rounds)
+
+        def rank(index: int) -> tuple[int, bool, int]:
+            trial = outcome.trials[index]
+            place = self._places.get(trial.instance, len(self._places))
+            return place // self._block, trial.kind != "removed", place
+
+        candidate = outcome.candidate
+        drawn = {one: runs for one, runs in candidate.holders.items() if one.text.instance in self._places}
+        candidate = replace(candidate, mark=marks.mark(candidate.key, candidate.holders), holders=drawn)
+        if candidate.in_place_of:  # the holders of a set have any of its members
+            own = {one: runs for one in drawn if (runs := one.find(candidate.spelling))}
+            candidate = replace(candidate, mark=marks.mark(candidate.key, own))
+        has_sides = len(outcome.trials[0].original) > 1 and not candidate.in_place_of
+        side = effects.SIDES[candidate.segment] if has_sides else ""
+        ordered = outcome.take(sorted(range(len(outcome.trials)), key=rank))
+        return replace(ordered, candidate=candidate, side=side)
+
+    def coverage(self, reported: list[Outcome]) -> dict[str, Any]:
+        """Return the entries of `about` that say what was not tested, and which side is `reported`."""
+        return {
+            "misspelt": [wording.did_you_mean(phrase, alike) for phrase, alike in self._lookalikes.items()],
+            "lookalikes": self._lookalikes,
+            "unread": dict(self._unread),
+            "only_unread": [phrase for phrase in self._unread if not self._holders[phrase]],
+            "unread_by_second": dict(+self._unread_by_second),
+            "sides": {one.candidate.spelling: one.side for one in reported if one.side},
+        }
+
+
+def _perhaps_in(text: Text, phrases: Sequence[str]) -> list[str]:
+    """Return the phrases whose words all occur in the string. That is quicker than cutting it into words."""
+    string = " ".join(text.segments).casefold()
+    return [phrase for phrase in phrases if all(word in string for word in key_of(phrase))]
+
+
+def _size(outcomes: list[Outcome]) -> float:
+    return max(abs(float(one.effects.mean())) for one in outcomes)
