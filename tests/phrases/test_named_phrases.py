@@ -114,6 +114,7 @@ NAMED = [("Reuters",), ("Très bien, merci",), ("he", "she")]
         ("a.csv", 'Leaks\n\nwhy,phrase\nagency,Reuters\n,"Très bien,\nmerci"\nopen\n,he|she'.encode()),
         ("a.csv", "Reuters;\nTrès bien, merci;\nhe|she;\n".encode()),
         ("a.json", json.dumps(["Reuters", "Très bien, merci", ["he", "she"]]).encode()),
+        ("a.csv", "sep=;\nphrase;why\nReuters;\nTrès bien, merci;\nhe|she;\n".encode()),
         ("a.json", json.dumps(["Reuters", "Très bien, merci", "he|she"]).encode()),
     ],
 )

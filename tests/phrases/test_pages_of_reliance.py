@@ -100,6 +100,7 @@ def test_a_result_opens_again_whole(tmp_path):
 def test_a_released_result_opens(name, tmp_path):
     folder = shutil.copytree(ROOT / "tests/stored/version-2" / name, tmp_path / name)
     loaded = tokentilt.load(folder)
+    assert "Requests" not in repr(loaded) and set(loaded.effects["side"]) <= {""}
     np.testing.assert_allclose(loaded.phrases["effect"], pd.read_csv(folder / "tables/phrases.csv")["effect"])
     assert loaded.phrases["phrase"][0] in loaded.save(tmp_path / "again").read_text() and "tested" in repr(
         loaded

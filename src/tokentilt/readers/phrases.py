@@ -108,6 +108,8 @@ def _from_file(path: Path, notes: list[str]) -> Any:
         except ValueError as error:
             raise InputError(f"{path} is not valid JSON ({error}). Correct it.") from None
     lines = [line.removeprefix("\ufeff") for line in lines]  # joined files keep their byte order marks
+    if re.match(r"sep=[,;\t]", lines[0]):  # a hint for spreadsheets
+        lines = lines[1:]
     lines = [line + "\n" for line in lines if not line.startswith("# ")]
     rows: Iterable[list[str]] = (line.split("\t") for line in lines)
     if path.suffix.lower() == ".csv":

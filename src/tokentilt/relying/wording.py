@@ -305,12 +305,13 @@ def cut_short(found: RelianceTables) -> str:
     if about.get("limit") == "max-requests":
         limit = "The limit on requests"
         more = "more --max-requests"
-        given = [model["record"]["budget"].get("max_requests") or 0 for model in about["models"]]
+        records = [model["record"] for model in about["models"] if "record" in model]
+        given = [record["budget"].get("max_requests") or 0 for record in records]
     else:
         limit = "Time"
         more = "more --minutes"
         given = [about["settings"].get("minutes") or 0]
-    if max(given):
+    if any(given):
         more += f", such as {math.ceil(_MORE * max(given))}"
     if found.are_named:
         return f"{limit} ended the test at {counted(texts['held_out'], 'text')}. Give it {more}."
