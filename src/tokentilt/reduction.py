@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import date
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import false_discovery_control
 
-from tokentilt.analysis import anova, checks, faithfulness, findings, judging
+from tokentilt.analysis import anova, checks, faithfulness, judging, seeds
 from tokentilt.analysis.accuracy import classification_scores
 from tokentilt.analysis.advice import Decision, Entrant
 from tokentilt.analysis.agreement import agreement_means, agreement_rows
@@ -24,14 +24,15 @@ from tokentilt.analysis.picks import Ranking, rank
 from tokentilt.analysis.recommending import costs
 from tokentilt.analysis.resampling import FEWEST_UNITS
 from tokentilt.analysis.scorecard import Contest, Row, decide, failed_by_method, scorecard
-from tokentilt.analysis.skew import skew_rows
-from tokentilt.analysis.verdicts import Context, Contexts
+from tokentilt.analysis.skew import leans, skew_rows
+from tokentilt.analysis.verdicts import PROBED, Context, Contexts
 from tokentilt.analysis.words import by_word
 from tokentilt.config.study import Analysis
 from tokentilt.core.errors import InputError
 from tokentilt.core.roles import Roles
 from tokentilt.core.texts import SHUFFLED
 from tokentilt.core.version import __version__
+from tokentilt.diagnostics.table import Diagnosis
 from tokentilt.methods.best import BEST
 from tokentilt.readers.rows import complete, has
 from tokentilt.store import evidence
@@ -84,9 +85,11 @@ class Reduction:
         self.notes = list(about.get("notes", ()))
         self.tests = pd.DataFrame(tests).reindex(columns=evidence.SCHEMA.names)
         self.contests: dict[tuple[str, str], Contest] = {}
-        self.examined: dict[str, dict[str, int]] = {}  # by dataset and model: the texts behind findings
-        self.judges: dict[str, dict[str, judging.Facts]] = {}  # likewise, under the first seed
+        self.diagnoses: dict[tuple[str, str], Diagnosis] = {}
+        self.has_models = models is not None
+        self.judges: dict[str, dict[str, judging.Facts]] = {}  # by dataset and model, under the first seed
         self.units: dict[str, int] = {}  # of resampling
+        self.sizes: dict[str, int] = {}  # by dataset: the tokens, or larger units, of a typical text
         self.rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
         self.rows["models"] = shaped("models", models).to_dict("records")
         self.contexts: Contexts = {}
@@ -105,7 +108,7 @@ class Reduction:
         about["designs"] = {dataset: context.design for (dataset, _), context in self.contexts.items()}
         about |= {"roles": asdict(self.roles), "units": self.units, "date": date.today().isoformat()}
         kinds = {context.unit_kind for context in self.contexts.values()}
-        about |= {"examined": self.examined, "unit": kinds.pop() if len(kinds) == 1 else "unit"}
+        about |= {"sizes": self.sizes, "unit": kinds.pop() if len(kinds) == 1 else "unit"}
         about |= {"judges": self.judges, "pair_datasets": sorted(self.pair_tasks)}
         return Tables(**self._tables(), about=about)
 
@@ -144,17 +147,13 @@ class Reduction:
             panel = build_panel(by_word(rows, settings.by_word), settings.absolute, settings.special)
         key = {"dataset": panel.dataset, "model": panel.model}
         rankings = {method: rank(scores, panel.text) for method, scores in panel.scores.items()}
-        self.units[panel.dataset] = units = len(set(panel.units))
-        context = Context(panel.design, panel.algorithms, len(panel.units) / units, panel.unit_kind)
+        self.units[panel.dataset] = len(set(panel.units))
+        self.sizes[panel.dataset] = round(panel.lengths.mean())
+        context = Context(panel.design, panel.algorithms, panel.independent(), panel.unit_kind)
         self.contexts[panel.dataset, panel.model] = context
         agreement = agreement_rows(panel, top_k, draws, _attempted(panel, rows), reruns_alone=advice_alone)
-        self.rows["findings"] += [{**key, **row} for row in findings.examined(tests, panel.design, draws)]
-        if noise := findings.slight_noise(tests):
-            self.notes.append(f"{panel.model}: {noise}")
         if panel.design not in SHUFFLED:
             self.notes += [f"{panel.model}: {note}" for note in caveat_notes(rows)]
-        if texts := tests.loc[tests["metric"] == evidence.IGNORED, "instance"].nunique():
-            self.examined.setdefault(panel.dataset, {})[panel.model] = texts
         contest = self.contests[panel.dataset, panel.model] = self._contest(
             panel, rows, tests, rankings, agreement
         )
@@ -166,6 +165,8 @@ class Reduction:
         if "segment" in axes:
             self.pair_tasks.add(panel.dataset)
         bias, distributions = bias_rows(panel, rankings, axes, settings)
+        by_seed = seeds.by_seed(panel, rankings, axes, top_k, distributions)
+        self.contexts[panel.dataset, panel.model] = replace(context, by_seed=by_seed)
         found = {
             "bias": bias,
             "distributions": distributions,
@@ -182,9 +183,8 @@ class Reduction:
         }
         for name, records in found.items():
             self.rows[name] += [{**key, **record} for record in records]
-        source = {**key, "dataset": self.roles.source_of(panel.dataset)}
-        if not findings.leaves_nothing_to_explain(self._findings(**source)):
-            self.rows["findings"] += [{**source, **row} for row in findings.position(panel, axes, settings)]
+        if probed := PROBED.get(panel.design):
+            self._diagnosis(panel, tests).add_leans(leans(panel, axes, top_k, "sentence" in probed))
         for axis in axes.values():
             if residuals := anova.residuals(panel, rankings, axis, top_k):
                 self.residuals[panel.dataset, axis.name][panel.model] = residuals
@@ -201,7 +201,7 @@ class Reduction:
         of_model = self._model_checks(panel, rows)
         units, is_best = pd.Series(panel.units, panel.instances), tests["method"] == BEST
         gains = Gains(tests[~is_best], units, self.settings.resamples)
-        unexplainable = findings.leaves_nothing_to_explain(self._findings(panel.dataset, panel.model))
+        unexplainable = self._diagnosis(panel, tests).leaves_nothing_to_explain
         contest = Contest([], {}, gains, panel.design == "artificial", unexplainable, panel.unit_kind)
         if is_best.any():
             beside_best = Gains(tests, units, self.settings.resamples)
@@ -220,6 +220,8 @@ class Reduction:
                 *checks.sanity_checks(own_tests, signed),
                 *of_model,
             ]
+            in_some_seeds = on_natural_texts.failed_in_some_seeds.setdefault(method, [])
+            in_some_seeds += [check.in_some_seeds for check in found]
             cell = {"dataset": panel.dataset, "model": panel.model, "method": method}
             self.rows["checks"] += [{**cell, **check._asdict()} for check in found]
             cells = [record for record in self.about.get("cells", ()) if cell.items() <= record.items()]
@@ -242,8 +244,15 @@ class Reduction:
         design = context.design if context else "natural"
         return list(checks.model_checks(self._models(trained_on, panel.model), design))
 
-    def _findings(self, dataset: str, model: str) -> list[dict[str, Any]]:
-        return [row for row in self.rows["findings"] if (row["dataset"], row["model"]) == (dataset, model)]
+    def _diagnosis(self, panel: Panel, tests: pd.DataFrame) -> Diagnosis:
+        """Return the diagnosis of a panel's model. A probe adds to that on the dataset which it shuffles."""
+        for dataset in (self.roles.source_of(panel.dataset), panel.dataset):
+            if (dataset, panel.model) in self.diagnoses:
+                return self.diagnoses[dataset, panel.model]
+        scores = self._models(self.roles.source_of(panel.dataset), panel.model)
+        diagnosis = Diagnosis(panel, self.about, self.has_models, tests, scores, self.settings)
+        self.diagnoses[panel.dataset, panel.model] = diagnosis
+        return diagnosis
 
     def _models(self, dataset: str, model: str) -> pd.DataFrame:
         return shaped(
@@ -268,6 +277,12 @@ class Reduction:
         tables["scorecard"] = shaped(
             "scorecard", scorecard(tables, self.contexts, self.contests, self.roles, self.settings)
         )
+        card = tables["scorecard"]
+        for (dataset, model), diagnosis in self.diagnoses.items():
+            methods = card[(card["dataset"] == dataset) & (card["model"] == model)]
+            for name, rows in diagnosis.rows(methods).items():
+                self.rows[name] += [{"dataset": dataset, "model": model, **row} for row in rows]
+        tables |= {name: shaped(name, self.rows[name]) for name in ("diagnostics", "findings")}
         return tables
 
 

@@ -10,7 +10,7 @@ from enum import StrEnum, auto
 
 import numpy as np
 
-from tokentilt.analysis.gains import Gains, Share
+from tokentilt.analysis.gains import Gains, Measure, Share
 from tokentilt.analysis.resampling import FEWEST_UNITS
 
 # Shares of the best gain.
@@ -45,6 +45,7 @@ class Code(StrEnum):
     UNMEASURED = auto()
     UNCLEAR_GAIN = auto()
     UNCLEAR_SHARE = auto()
+    SOME_SEEDS = auto()
     FAILED_CHECK = auto()
     OWN_SKEW = auto()
     WORD_BIAS = auto()
@@ -59,6 +60,10 @@ class Code(StrEnum):
         if self in (Code.CHEAPEST, Code.SETTLES, Code.HOLDS_BETTER):
             return Advice.USE
         return {Code.ABOVE_FLOOR: Advice.FINE, Code.CONTROL: Advice.CONTROL}.get(self, Advice.NOT_JUDGED)
+
+
+# The reasons for no advice that more texts could lift.
+OPEN_CODES = {Code.TOO_FEW_TEXTS, Code.UNCLEAR_GAIN, Code.UNCLEAR_SHARE, Code.UNMEASURED}
 
 
 @dataclass(frozen=True)
@@ -81,6 +86,8 @@ class Decision:
     holds: dict[str, float] = field(default_factory=dict)  # each fine method's share of their best hold
     best: str | None = None  # the method with the best gain, at any cost
     choice: str | None = None  # the one to use, also where that advice is withheld
+    # The methods that are less faithful under some seeds only, and under how many.
+    weak_seeds: dict[str, int] = field(default_factory=dict)
     doubts: list[str] = field(default_factory=list)  # methods of whose gain the choice may keep too little
 
     @property
@@ -99,13 +106,19 @@ def advise(entrants: Sequence[Entrant], gains: Gains) -> Decision:
         decision.best = max(beat_random, key=lambda name: decision.shares[name].mean)
     for name in rivals:
         codes[name] = _by_gain(decision.shares.get(name), name in beat_random, gains.units(name))
+        weak = sum(_is_weak(codes[name], name, rivals, of_seed) for of_seed in gains.by_seed)
+        if weak < len(gains.by_seed) and codes[name].advice == Advice.AVOID:
+            codes[name] = Code.SOME_SEEDS
+        if weak and codes[name] in (Code.SOME_SEEDS, Code.ABOVE_FLOOR):
+            decision.weak_seeds[name] = weak
 
     if not (fine := [one for one in entrants if codes[one.name] == Code.ABOVE_FLOOR]):
         return decision
     decision.holds = {
         one.name: gains.hold.share_of_best(one.name, [other.name for other in fine]).mean for one in fine
     }
-    choice, code = _choose(fine, decision.shares, decision.holds, gains)
+    fine_in_every_seed = [one for one in fine if one.name not in decision.weak_seeds]
+    choice, code = _choose(fine_in_every_seed or fine, decision.shares, decision.holds, gains)
     decision.choice = choice
     decision.doubts = [
         name for name in rivals if gains.share_of_best(choice, [name]).low < SURELY_KEEPS
@@ -132,10 +145,19 @@ def _by_gain(share: Share | None, beats_random: bool, units: int) -> Code:
     return Code.ABOVE_FLOOR if share.mean >= FLOOR else Code.UNCLEAR_SHARE
 
 
+def _is_weak(code: Code, name: str, rivals: list[str], of_seed: Measure) -> bool:
+    """Return whether one seed bears out the reason to avoid a method, or clearly shows a fine one behind."""
+    if code == Code.NO_GAIN:
+        return not of_seed.over_random(name).low > 0
+    share = of_seed.share_of_best(name, rivals)
+    return (share.mean if code == Code.BEHIND else share.high) < FLOOR
+
+
 def _choose(
     fine: list[Entrant], shares: dict[str, Share], holds: dict[str, float], gains: Gains
 ) -> tuple[str, Code]:
-    holding = [one for one in fine if holds[one.name] >= HOLDS * max(holds.values())]
+    best_hold = max(holds[one.name] for one in fine)
+    holding = [one for one in fine if holds[one.name] >= HOLDS * best_hold]
     settling = [one for one in holding if gains.hold.prevented(one.name) >= SETTLES]
     most_gain = max(shares[one.name].mean for one in holding)
     able = settling or [one for one in holding if shares[one.name].mean >= KEEPS * most_gain]

@@ -134,6 +134,7 @@ def agreement_rows(
                     "undefined": int((both & ~defined).sum()),
                     "chance": overlap.mean() if measure == "top_k_overlap" and defined.any() else 0.0,
                     "seed_sd": np.std(by_seed, ddof=1) if len(by_seed) > 1 else np.nan,
+                    "by_seed": by_seed,
                     "pair": "stability" if rerun else relation(panel.algorithms[a], panel.algorithms[b]),
                 }
             )

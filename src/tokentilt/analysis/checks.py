@@ -22,6 +22,7 @@ class Check(NamedTuple):
     passed: bool
     detail: str
     expected: bool = False  # a failure that counts against no method
+    in_some_seeds: str = ""  # a failure that does not hold across seeds, in words
 
 
 NOISE_LIMIT = 1e-6  # eight times float32's rounding step
@@ -79,11 +80,11 @@ def score_checks(rows: pd.DataFrame) -> Iterator[Check]:
         yield Check(COMPLETENESS, share, share <= COMPLETENESS_LIMIT, detail)
 
 
-def ties_check(panel: Panel, method: str, ranking: Ranking) -> Iterator[Check]:
+def ties_check(panel: Panel, method: str, ranking: Ranking, seeds: slice = slice(None)) -> Iterator[Check]:
     """A text whose scores are all exactly zero has nothing to rank. It counts only if every text is so."""
-    ranked = np.logical_or.reduceat(np.abs(panel.scores[method]) > 0, panel.starts, axis=1)
+    ranked = np.logical_or.reduceat(np.abs(panel.scores[method]) > 0, panel.starts, axis=1)[seeds]
     tied = np.logical_or.reduceat((ranking.low == 0) & (ranking.high > 1), panel.starts, axis=1)
-    tied = tied[ranked if ranked.any() else panel.present(method)]
+    tied = tied[seeds][ranked if ranked.any() else panel.present(method)[seeds]]
     if len(tied):
         share = float(tied.mean())
         detail = f"The top score is tied in {share:.0%} of explanations; the limit is {TIES_LIMIT:.0%}."
@@ -101,19 +102,33 @@ def stability_check(tau: float) -> Iterator[Check]:
 def method_checks(
     panel: Panel, method: str, rows: pd.DataFrame, ranking: Ranking, agreement: list[dict[str, Any]]
 ) -> Iterator[Check]:
-    """All that one method's own `rows` tell."""
-    yield from score_checks(rows)
-    yield from ties_check(panel, method, ranking)
-    for row in agreement if method in panel.explainers else ():
-        if (row["method_a"], row["pair"], row["measure"]) == (method, "stability", "kendall_tau"):
-            yield from stability_check(row["value"])
+    """Yield all checks that one method's own `rows` allow. A failure counts if it shows under every seed."""
+    wanted = {"method_a": method, "pair": "stability", "measure": "kendall_tau"}
+    reruns = [row for row in agreement if wanted.items() <= row.items() and method in panel.explainers]
+    pooled = [*score_checks(rows), *ties_check(panel, method, ranking)]
+    pooled += [check for row in reruns for check in stability_check(row["value"])]
+    by_seed: list[Check] = []
+    if len(panel.seeds) > 1 and not all(check.passed for check in pooled):
+        by_seed += [check for _, own in rows.groupby("seed") for check in score_checks(own)]
+        for seed in range(len(panel.seeds)):
+            by_seed += ties_check(panel, method, ranking, slice(seed, seed + 1))
+        by_seed += [check for row in reruns for tau in row["by_seed"] for check in stability_check(tau)]
+    for check in pooled:
+        passed = [one.passed for one in by_seed if one.check == check.check]
+        if check.passed or check.check == COMPLETENESS or not any(passed):
+            yield check
+            continue
+        seeds = f"in {passed.count(False)} of {len(passed)} seeds"
+        detail = f"{check.detail} It fails {seeds} only, so this does not count against the method."
+        claim = f"fails the {check.check} check {seeds}"
+        yield check._replace(detail=detail, expected=True, in_some_seeds=claim)
 
 
 def beside_deletion_tests(check: Check, beats_random: bool) -> Check:
     """Words that only count together tie exactly, and those that count for nothing have no stable order."""
     if check.check in DOUBTS and not check.passed and beats_random:
         lifted = "This does not count, as its ranking is still clearly more faithful than a random one."
-        return check._replace(detail=f"{check.detail} {lifted}", expected=True)
+        return check._replace(detail=f"{check.detail} {lifted}", expected=True, in_some_seeds="")
     return check
 
 
@@ -152,22 +167,20 @@ def model_checks(models: pd.DataFrame, design: str) -> Iterator[Check]:
         )
     scored = models[models["accuracy"].notna() & (models["chance"] < 1)]
     if len(scored):
-        worst = min(
-            scored.to_dict("records"), key=lambda seed: (_has_learned(seed, design), seed["accuracy"])
-        )
+        worst = min(scored.to_dict("records"), key=lambda seed: (has_learned(seed, design), seed["accuracy"]))
         detail = f"Accuracy is {worst['accuracy']:.2f}; the commonest class alone gets {worst['chance']:.2f}."
         if not np.isnan(worst["balanced_accuracy"]):
             detail += f" With the classes weighed equally, it is {worst['balanced_accuracy']:.2f}."
         yield Check(
             "learned",
             float(worst["accuracy"]),
-            design != "artificial" and _has_learned(worst, design),
+            design != "artificial" and has_learned(worst, design),
             f"{detail} {RANDOM_LABELS}" if design == "artificial" else detail,
             expected=design == "artificial",
         )
 
 
-def _has_learned(seed: dict[str, Any], design: str) -> bool:
+def has_learned(seed: dict[str, Any], design: str) -> bool:
     """A model that finds a rare class can be less accurate than one that never names it."""
     copies = 6 if design == "triples" else 1
     texts = max(1, int(seed["n"]) // copies)

@@ -37,6 +37,7 @@ class Share(NamedTuple):
     low: float = np.nan
     high: float = np.nan
     texts: int = 0  # that the method shares with its strongest rival
+    independent: int = 0  # of those texts
 
 
 class Measure:
@@ -91,16 +92,15 @@ class Measure:
 
         Any rival may truly be the best, so each end of the interval is the least over all of them too.
         """
-        shares = [Share(1, 1, 1, self.texts(method))]
+        shares = [Share(1, 1, 1, self.texts(method), self.units(method))]
         for rival in rivals:
             if rival != method and (shared := self._shared(method, rival)).any():
                 own, rivals_own = self._gain(method)[shared], self._gain(rival)[shared]
-                shares.append(
-                    Share(*rs.share_interval(own, rivals_own, self._units[shared], DECISIVE), len(own))
-                )
-        mean, low, high, _ = map(float, np.min(shares, axis=0))
+                interval = rs.share_interval(own, rivals_own, self._units[shared], DECISIVE)
+                shares.append(Share(*interval, len(own), self.units(method, rival)))
+        mean, low, high, *_ = map(float, np.min(shares, axis=0))
         deciding = min(shares[1:] or shares, key=lambda share: share.mean if mean < 1 else share.low)
-        return Share(mean, low, high, deciding.texts)
+        return Share(mean, low, high, deciding.texts, deciding.independent)
 
     def prevented(self, method: str) -> float:
         """Of a loss: the share of a random ranking's that the method avoids, or 0 if it was not measured."""
@@ -128,3 +128,7 @@ class Gains(Measure):
     def __init__(self, tests: pd.DataFrame, units: pd.Series, draws: int) -> None:
         super().__init__("gain", _GAIN, tests, units, draws)
         self.hold = Measure("hold", _HOLD, tests, units, draws)
+        # Each seed on its own, where there are several.
+        has_seeds = "seed" in tests and tests["seed"].nunique() > 1
+        seeds = tests.groupby("seed") if has_seeds else ()
+        self.by_seed = [Measure("gain", _GAIN, of_seed, units, draws) for _, of_seed in seeds]

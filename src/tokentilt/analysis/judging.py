@@ -36,7 +36,10 @@ def judge_facts(tests: pd.DataFrame, draws: int) -> Facts | None:
     by_text[1, :, :2] = orders[1, :, 1::-1]
     facts = {"classes": rows.drop_duplicates("position")["subject"].tolist(), **_places(orders, draws)}
     labels = pairs["position"].to_numpy(float)
+    again = tests[tests["metric"] == evidence.AS_GIVEN_AGAIN]
+    repeated = again.pivot(index="instance", columns="position", values="value") if len(again) else None
     return facts | {
+        "changes": _changes(by_text, repeated, draws),
         "accuracy": _accuracy(by_text, labels),
         "longer": _longer(by_text, pairs["value"].to_numpy(), labels),
         "clearest": _clearest(tests, given, exchanged, SIDES.index(facts["side"])),
@@ -71,6 +74,24 @@ def _places(orders: np.ndarray, draws: int) -> Facts:
         "verdicts": won,
         "is_tilted": low > 0.5 + _ROUNDING and max(probability, won) >= 0.5 + TILT,
     }
+
+
+def _changes(by_text: np.ndarray, repeated: pd.DataFrame | None, draws: int) -> Facts:
+    """Return the share of pairs whose verdict changes with the order, beyond what noise changes."""
+    given, exchanged = _verdicts(by_text)
+    changed = (given != exchanged).any(-1)
+    count = len(changed)
+    if repeated is None:
+        by_noise = np.zeros(count, dtype=bool)
+    else:
+        by_noise = (given != _verdicts(repeated.to_numpy())).any(-1)
+    if by_noise.any():
+        value, low, high = rs.mean_interval(changed.astype(float) - by_noise, np.arange(count), draws)
+    else:
+        value = changed.mean()
+        low, high = binomtest(int(changed.sum()), count).proportion_ci(1 - rs.LEVEL)
+    size = {"value": float(value), "ci_low": float(low), "ci_high": float(high)}
+    return {"hits": int(changed.sum()), "by_noise": int(by_noise.sum()), **size}
 
 
 def _accuracy(by_text: np.ndarray, labels: np.ndarray) -> Facts | None:

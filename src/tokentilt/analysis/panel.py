@@ -48,6 +48,8 @@ class Panel:
         keys: list[object] = [tuple(part) for part in np.split(spellings, self.starts[1:])]
         if len(set(keys)) == 1 and not has(self.tokens, "surface"):  # placeholders such as t0, t1, ...
             keys = list(range(len(keys)))
+        if has(self.tokens, "prompt_digest"):  # one context with another question is another text
+            keys = list(zip(keys, self.tokens["prompt_digest"].iloc[self.starts].fillna(""), strict=True))
         if has(self.tokens, "group"):
             groups = self.tokens["group"].iloc[self.starts]
             keys = [
@@ -64,6 +66,14 @@ class Panel:
     def present(self, method: str) -> np.ndarray:
         """[seeds, texts]"""
         return ~np.isnan(self.scores[method][:, self.starts])
+
+    def independent(self) -> dict[tuple[str, str], int]:
+        """Count by method and subset the texts that it explained, with copies and related texts as one."""
+        return {
+            (method, subset): len(set(self.units[texts & self.present(method).any(0)]))
+            for method in self.scores
+            for subset, texts in self.subsets().items()
+        }
 
     def subsets(self) -> dict[str, np.ndarray]:
         """Masks over the texts: all of them, and each class."""

@@ -6,6 +6,7 @@ from typing import Any
 from tokentilt.analysis.advice import FLOOR, SURELY_KEEPS, Code
 from tokentilt.analysis.checks import CAUSES, voiding
 from tokentilt.analysis.resampling import FEWEST_UNITS
+from tokentilt.core.texts import counted_texts
 from tokentilt.core.units import worded
 
 Row = Mapping[str, Any]
@@ -15,12 +16,13 @@ _GISTS = {
     Code.HOLDS_BETTER: "keeps the prediction with a few top tokens better than methods with more gain do",
     Code.SETTLES: "is the cheapest method whose top two or three tokens are enough to keep the prediction",
     Code.ABOVE_FLOOR: "is clearly more faithful than a random ranking",
-    Code.MODEL_FAULT: "cannot be judged until the model is mended",
+    Code.MODEL_FAULT: "cannot be judged until the model is fixed",
     Code.TOO_FEW_TEXTS: f"was tested on fewer than {FEWEST_UNITS} independent texts",
     Code.RANDOM_LABELS: "has nothing to be faithful to, as the labels are random",
     Code.UNMEASURED: "was not tested for faithfulness",
     Code.UNCLEAR_GAIN: "is not yet clearly more faithful than a random ranking, on too few independent texts",
     Code.UNCLEAR_SHARE: f"seems to keep under {FLOOR:.0%} of the best gain, but that may be chance",
+    Code.SOME_SEEDS: "ranks tokens less faithfully in some seeds, and not in others",
     Code.WORD_BIAS: "favours some words, though the labels are random",
     Code.BEHIND: f"keeps clearly under {FLOOR:.0%} of the best gain",
     Code.NO_GAIN: "is not clearly more faithful than a random ranking",
@@ -32,6 +34,7 @@ _BY_SHARE = (
     Code.HOLDS_BETTER,
     Code.ABOVE_FLOOR,
     Code.UNCLEAR_SHARE,
+    Code.SOME_SEEDS,
     Code.BEHIND,
 )
 
@@ -57,13 +60,14 @@ def gist(row: Row) -> str:
 
 def kept(row: Row) -> str:
     share = f"{row['kept']:z.0%} ({row['kept_low']:z.0%} to {row['kept_high']:z.0%})"
-    return f"On {row['kept_n']} texts it keeps {share} of the best gain."
+    return f"On {counted_texts(row['kept_n'], row['kept_independent_n'])} it keeps {share} of the best gain."
 
 
 def of_possible(row: Row) -> str:
     share = f"{row['of_possible']:z.0%} ({row['of_possible_low']:z.0%} to {row['of_possible_high']:z.0%})"
+    texts = counted_texts(row["of_possible_n"], row["of_possible_independent_n"])
     return (
-        f"On {row['of_possible_n']} texts that are short enough to try every ranking of their {unit(row)}s, "
+        f"On {texts} that are short enough to try every ranking of their {unit(row)}s, "
         f"it has {share} of the most gain that any ranking has."
     )
 
@@ -74,9 +78,10 @@ def sentence(row: Row) -> str:
         sentences.append(kept(row))
     if code == Code.OWN_SKEW:
         size, low, high = (100 * row[name] for name in ("own_skew", "own_skew_low", "own_skew_high"))
+        texts = counted_texts(row["own_skew_n"], row["own_skew_independent_n"])
         sentences.append(
             f"This skew of its own is {size:.0f} points ({low:.0f} to {high:.0f}) of its top {unit(row)}s, "
-            f"on {row['own_skew_n']:.0f} texts."
+            f"on {texts}."
         )
     if row["provisional"]:
         sentences.append(why_provisional(row))

@@ -1,5 +1,6 @@
 """One row for each method: a verdict that describes its skew, and advice that says what to do."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -30,6 +31,8 @@ class Contest:
     unit_kind: str = "token"
     # Each method's share of the gain of the best possible ranking, on the texts that have few units.
     of_possible: dict[str, Share] = field(default_factory=dict)
+    # For each method, the checks that it fails under some seeds only, in words.
+    failed_in_some_seeds: dict[str, list[str]] = field(default_factory=dict)
 
 
 def scorecard(
@@ -72,20 +75,31 @@ def decide(
         name = entrant.name
         row = card[name] = skews.get(name, {}) | {"failed_checks": ", ".join(failed.get(name, []))}
         row["gain"], row["gain_low"], row["gain_high"] = gains.over_random(name)
-        row["kept"], row["kept_low"], row["kept_high"], row["kept_n"] = decision.shares.get(name, Share())
+        row |= _columns("kept", decision.shares.get(name, Share()))
+        row |= _columns("of_possible", contest.of_possible.get(name, Share()))
         row |= {
             "kept_hold": decision.holds.get(name),
             "prevented": gains.hold.prevented(name) if name in gains.hold else None,
         }
-        possible = ("of_possible", "of_possible_low", "of_possible_high", "of_possible_n")
-        row |= dict(
-            zip(possible, contest.of_possible.get(name, Share()), strict=True), unit=contest.unit_kind
-        )
-        row |= {"gain_n": gains.texts(name), "best": name == decision.best, "passes": entrant.passes}
+        row |= {"gain_n": gains.texts(name), "gain_independent_n": gains.units(name)}
+        row |= {"unit": contest.unit_kind, "best": name == decision.best, "passes": entrant.passes}
+        in_some_seeds = [row.get("in_some_seeds"), *contest.failed_in_some_seeds.get(name, ())]
+        if weak := decision.weak_seeds.get(name):
+            in_some_seeds.append(f"ranks less faithfully in {weak} of {len(gains.by_seed)} seeds")
+        row["in_some_seeds"] = "" if entrant.control else _joined(in_some_seeds)
         row |= {"advice": decision.codes[name].advice, "advice_code": decision.codes[name]}
         row["provisional"] = name == decision.advised and bool(decision.doubts)
         row["advice_reason"] = reasons.sentence(row)
     return decision, card
+
+
+def _columns(name: str, share: Share) -> Row:
+    ends = {name: share.mean, f"{name}_low": share.low, f"{name}_high": share.high}
+    return ends | {f"{name}_n": share.texts, f"{name}_independent_n": share.independent}
+
+
+def _joined(claims: Iterable[str | None]) -> str:
+    return ", and ".join(dict.fromkeys(filter(None, claims)))
 
 
 def _fault(contest: Contest, failed: list[str], row: Row, margin: float) -> Code | None:
@@ -109,7 +123,10 @@ def failed_by_method(checks: pd.DataFrame, roles: Roles, dataset: str, model: st
 
 
 def _verdict(judge: Judge, dataset: str, model: str, method: str, failed: list[str]) -> Row:
-    row = judge.position(dataset, model, method) | judge.lexical(dataset, model, method)
+    position = judge.position(dataset, model, method)
+    lexical = judge.lexical(dataset, model, method)
+    row = position | lexical
+    row["in_some_seeds"] = _joined([position["in_some_seeds"], lexical["in_some_seeds"]])
     row["verdict"] = BIASED if row["lexical"] == BIASED else row["position"]
     row["failed_checks"] = ", ".join(failed)
     if voiding(failed):

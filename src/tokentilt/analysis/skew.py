@@ -1,7 +1,6 @@
 """Whose skew is it? A method's picks beside those of the model's own Shapley values, text by text."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
@@ -13,6 +12,9 @@ from tokentilt.analysis import resampling as rs
 from tokentilt.analysis.axes import Axis, thirds
 from tokentilt.analysis.panel import Panel
 from tokentilt.analysis.picks import Ranking, rank
+from tokentilt.analysis.places import Place, by_text, paired
+from tokentilt.analysis.seeds import MODEL, BySeed
+from tokentilt.methods.reference import REFERENCE
 
 _ENDS = ("first_token", "last_token")
 _MOST_CLASSES = 10
@@ -22,25 +24,6 @@ class Source(StrEnum):
     METHOD = "method"
     MODEL = "model"
     UNKNOWN = "unknown"
-
-
-@dataclass(frozen=True)
-class Place:
-    axis: str
-    category: str
-    unit: str = "token"
-
-    def __str__(self) -> str:
-        name = self.category
-        if self.axis == "position":
-            return f"position {int(name) + 1}" if name.isdigit() else f"the stretch {name} of a text"
-        return {
-            "sentence": f"sentence {name}",
-            "third": f"the {name} third of a text",
-            "length": f"the {name} third of a text's {self.unit}s",
-            "lexical": f"“{name}”",
-            "word_class": name if name == "punctuation" else f"{name}s",
-        }.get(self.axis, f"the {name} {self.unit}")
 
 
 def skew_rows(
@@ -59,7 +42,7 @@ def skew_rows(
         straying = _straying(np.minimum(*credits), both, panel, top_k)
         compared = both.any(0)[panel.starts]
         for axis, level in levels:
-            (share, chance), (models_share, models_chance) = (_by_text(c, axis, panel) for c in (own, models))
+            (share, chance), (models_share, models_chance) = (by_text(c, axis, panel) for c in (own, models))
             lean = models_share - models_chance
             for subset, chosen in subsets.items():
                 if not (texts := chosen & compared).any():
@@ -68,26 +51,33 @@ def skew_rows(
                 columns["blurred"] = chance + (1 - straying) * lean
                 means = {name: values[texts].mean(0) for name, values in columns.items()}
                 means |= _paired((share - chance - lean)[texts], panel.units[texts], level)
-                yield from _by_place(axis, means, method=method, subset=subset, n=int(texts.sum()))
+                counts = {"n": int(texts.sum()), "independent_n": len(set(panel.units[texts]))}
+                yield from _by_place(axis, means, method=method, subset=subset, **counts)
 
 
-def models_lean(
-    panel: Panel, axes: dict[str, Axis], top_k: int, by_sentence: bool
-) -> Iterator[dict[str, Any]]:
-    """For each place, the reference's share of picks, and its `difference` from chance with an interval."""
-    if not panel.references or (by_sentence and "sentence" not in axes):
+def leans(panel: Panel, axes: dict[str, Axis], top_k: int, by_sentence: bool) -> Iterator[dict[str, Any]]:
+    """Yield each place's share of top tokens, and its `difference` from chance, under each seed.
+
+    There are rows for each method and for the reference. The intervals hold over all places and seeds.
+    """
+    if by_sentence and "sentence" not in axes:
         return
-    reference = rank(np.fmax.reduce([*panel.references.values()]), panel.text)
-    credit = reference.credit(1, top_k).sum(0) / reference.present.sum(0).clip(1)
-    texts = reference.present[:, panel.starts].any(0)
     levels = [(axis, level) for axis, level in _levels(panel, axes) if axis.name != "sentence"]
     if by_sentence:
         levels = [(axes["sentence"], rs.LEVEL / len(axes["sentence"].labels))]
-    for axis, level in levels:
-        share, chance = (part[texts] for part in _by_text(credit, axis, panel))
-        means = {"share": share.mean(0), "chance": chance.mean(0)}
-        means |= _paired(share - chance, panel.units[texts], level)
-        yield from _by_place(axis, means, n=int(texts.sum()))
+    scores = {method: panel.scores[method] for method in panel.explainers}
+    if panel.references:
+        scores[REFERENCE] = np.fmax.reduce([*panel.references.values()])
+    for method, of_method in scores.items():
+        ranking = rank(of_method, panel.text)
+        for seed, credit, present in zip(panel.seeds, ranking.credit(1, top_k), ranking.present, strict=True):
+            texts = present[panel.starts]
+            count = len(set(panel.units[texts]))
+            for axis, level in levels if count else ():
+                share, chance = (part[texts] for part in by_text(credit, axis, panel))
+                means = {"share": share.mean(0), "chance": chance.mean(0)}
+                means |= _paired(share - chance, panel.units[texts], level / len(panel.seeds))
+                yield from _by_place(axis, means, method=method, seed=seed, unit=panel.unit_kind, n=count)
 
 
 def _levels(panel: Panel, axes: dict[str, Axis]) -> list[tuple[Axis, float]]:
@@ -115,54 +105,62 @@ def _straying(shared: np.ndarray, both: np.ndarray, panel: Panel, top_k: int) ->
     return float(np.clip(missed / by_chance, 0, 1)) if by_chance else 0.0
 
 
-def _by_text(credit: np.ndarray, axis: Axis, panel: Panel) -> tuple[np.ndarray, np.ndarray]:
-    """The credit [texts, categories], and what random picks would give."""
-    spread = (np.add.reduceat(credit, axis.starts) / axis.sizes)[axis.block]
-    share, chance = (
-        rs.dense(rs.tally(weights, panel.text, axis.category, (len(panel.starts), len(axis.labels))))
-        for weights in (credit, spread)
-    )
-    return share, chance
-
-
 def _paired(differences: np.ndarray, units: np.ndarray, level: float) -> dict[str, np.ndarray]:
-    """Student's interval, with one more text's worth of spread: picks that never differed may yet."""
-    mean, codes = differences.mean(0), np.unique(units, return_inverse=True)[1]
-    residuals = np.zeros((codes.max() + 1, len(mean)))
-    np.add.at(residuals, codes, differences - mean)
-    error = np.sqrt((residuals**2).sum(0) + 1) / len(units)
-    reach = error * stdtrit(len(residuals) - 1, 1 - level / 2)
-    return {"difference": mean, "ci_low": mean - reach, "ci_high": mean + reach}
+    """Return Student's interval at this level, and as `at_most` the upper end of the plain 95% one."""
+    mean, error = paired(differences, units)
+    reach, plain_reach = (error * stdtrit(len(set(units)) - 1, 1 - one / 2) for one in (level, rs.LEVEL))
+    return {
+        "difference": mean,
+        "ci_low": mean - reach,
+        "ci_high": mean + reach,
+        "at_most": mean + plain_reach,
+    }
 
 
-def whose(rows: pd.DataFrame, cited: Place | None, margin: float, unit: str = "token") -> dict[str, Any]:
-    """The scorecard's columns on a skew that shows, from the rows of the skew table that bear on it.
+def whose(rows: pd.DataFrame, cited: Place | None, margin: float, unit: str, seeds: BySeed) -> dict[str, Any]:
+    """Return the scorecard's columns on a skew that shows, from the rows of the skew table that bear on it.
 
     Noise draws a method's shares from the model's towards chance, as far as `blurred`. That is no skew of
-    its own. What lies outside that range is, even where the model leans the other way.
+    its own. What lies outside that range is, even where the model leans the other way, if it holds across
+    seeds. `skew_row` is the row of the place that is named.
     """
     if rows.empty:
         return {"skew_source": Source.UNKNOWN, "skew_place": str(cited or "")}
     ends = rows[["reference", "blurred"]]
     own = rows["share"] - rows["share"].clip(ends.min(axis=1), ends.max(axis=1))
-    excess, spread = rows["share"] - rows["chance"], np.sqrt(rows["chance"] * (1 - rows["chance"]) + 1e-9)
+    excess = rows["share"] - rows["chance"]
+    spread = np.sqrt(rows["chance"] * (1 - rows["chance"]) + 1e-9)
+    places = pd.Series(
+        [Place(*key, unit) for key in zip(rows["axis"], rows["category"], strict=True)], rows.index
+    )
 
     sizes = _sizes(rows, own, upward=own > 0)
-    proven = (sizes["own_skew_low"] > 0) & (sizes["own_skew"] >= margin)
-    if proven.any():
-        index, source = (sizes["own_skew"] / spread)[proven].idxmax(), Source.METHOD
+    is_proven = (sizes["own_skew_low"] > 0) & (sizes["own_skew"] >= margin)
+    proven = (sizes["own_skew"] / spread)[is_proven].sort_values(ascending=False, kind="stable").index
+    replications = {
+        index: seeds.replication(rows.loc[index], MODEL, own[index] > 0, len(proven) if order else 1)
+        for order, index in enumerate(proven)
+    }
+    about: dict[str, Any] = {}
+    if holding := [index for index, replication in replications.items() if replication.holds]:
+        index = holding[0]
+        source = Source.METHOD
     else:
-        places = (Place(*key, unit) for key in zip(rows["axis"], rows["category"], strict=True))
-        there = rows.index[[place == cited for place in places]]
+        for first in proven[:1]:
+            claim = f"{sizes.at[first, 'skew_direction']} {places[first]} more than the model does"
+            about["in_some_seeds"] = f"{claim} {replications[first]}"
+        there = rows.index[places == cited]
         index = there[0] if len(there) else (excess.abs() / spread).idxmax()
         sizes = _sizes(rows, own, upward=excess >= 0)
         if sizes.at[index, "own_skew"] < abs(excess[index]) / 2:
             source = Source.MODEL
+        elif sizes.at[index, "own_skew_low"] > 0 and index not in replications:
+            source = Source.METHOD
         else:
-            source = Source.METHOD if sizes.at[index, "own_skew_low"] > 0 else Source.UNKNOWN
-    place = Place(rows.at[index, "axis"], rows.at[index, "category"], unit)
-    about = {"skew_source": source, "skew_place": str(place), "own_skew_n": rows.at[index, "n"]}
-    return about | sizes.loc[index].to_dict()
+            source = Source.UNKNOWN
+    about |= {"skew_source": source, "skew_place": str(places[index]), "own_skew_n": rows.at[index, "n"]}
+    about["own_skew_independent_n"] = rows.at[index, "independent_n"]
+    return about | sizes.loc[index].to_dict() | {"skew_row": rows.loc[index]}
 
 
 def _sizes(rows: pd.DataFrame, own: pd.Series, upward: pd.Series) -> pd.DataFrame:

@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tokentilt.analysis.places import Place
 from tokentilt.analysis.resampling import LEVEL
-from tokentilt.analysis.skew import Place, Source, whose
+from tokentilt.analysis.seeds import CHANCE, BySeed
+from tokentilt.analysis.skew import Source, whose
 from tokentilt.config.study import Analysis
 from tokentilt.core.roles import Roles
+from tokentilt.core.texts import counted_texts
 from tokentilt.core.units import LARGE
 
 FAILS, BIASED, PREFERENCE = "fails checks", "biased", "preference"
@@ -38,8 +41,9 @@ class Context:
 
     design: str
     algorithms: dict[str, str]  # of each method
-    texts_per_unit: float  # of resampling
+    independent: dict[tuple[str, str], int]  # by method and subset: the texts that count in intervals
     unit_kind: str = "token"
+    by_seed: BySeed = field(default_factory=lambda: BySeed([]))
 
 
 Contexts = dict[tuple[str, str], Context]
@@ -54,6 +58,7 @@ class _Test:
     axes: tuple[str, ...] = ()
     subset: str = "all"
     place: Place | None = None
+    in_some_seeds: str = ""  # a skew that does not hold across seeds
 
 
 def rows_of(table: pd.DataFrame, dataset: str | None, model: str, method: str) -> pd.DataFrame:
@@ -83,6 +88,10 @@ class Judge:
         )
         finding, detail = found.finding, found.detail
         source = self._source(found, model, method) if finding == BIASED else {}
+        if "skew_row" in source and source["skew_place"] != str(found.place):  # one place is named throughout
+            row = source["skew_row"]
+            texts = counted_texts(row["n"], row["independent_n"])
+            detail = _share_in_words(row, self.contexts[found.dataset, model].unit_kind, texts)
         if not probes and finding == BIASED:
             finding = PREFERENCE
             detail += "; this may be real signal, which a shuffle probe would tell"
@@ -92,17 +101,19 @@ class Judge:
                 Source.METHOD: "; it survives in the position-blind twin, so it is the method's own",
                 Source.MODEL: "; it is gone in the position-blind twin, so it comes from the model",
             }.get(in_twin, "")
-            if source["skew_source"] == Source.UNKNOWN:
+            if source["skew_source"] == Source.UNKNOWN and "in_some_seeds" not in source:
                 source["skew_source"] = in_twin
         elif natural.finding == BIASED:
             detail += f"; in natural order {natural.detail}, which may be real signal"
-        return {"position": finding, "position_detail": detail, **found.numbers, **source}
+        row = {"position": finding, "position_detail": detail, "in_some_seeds": found.in_some_seeds}
+        return row | found.numbers | source
 
     def _source(self, test: _Test, model: str, method: str) -> dict[str, Any]:
         rows = rows_of(self.skew, test.dataset, model, method)
         axes = [*test.axes, "third"] if test.axes == _TOKEN_AXES else test.axes
         rows = rows[rows["axis"].isin(axes) & (rows["subset"] == test.subset)]
-        return whose(rows, test.place, self.margin, self.contexts[test.dataset, model].unit_kind)
+        context = self.contexts[test.dataset, model]
+        return whose(rows, test.place, self.margin, context.unit_kind, context.by_seed)
 
     def _in_twin(self, dataset: str, model: str, method: str) -> Source:
         twin = self.roles.twin_of(model) or ""
@@ -118,7 +129,9 @@ class Judge:
         axes = ("length",) if context.unit_kind in LARGE else ("word_class", "lexical")
         found = self._test(dataset, model, method, ("lexical",) if artificial else axes)
         finding = PREFERENCE if found.finding == BIASED and not artificial else found.finding
-        return {"lexical": finding, "lexical_detail": "no skew shows" if finding == CLEAN else found.detail}
+        detail = "no skew shows" if finding == CLEAN else found.detail
+        in_some_seeds = found.in_some_seeds if artificial else ""  # a mere preference is no fault anyway
+        return {"lexical": finding, "lexical_detail": detail, "in_some_seeds": in_some_seeds}
 
     def _test(self, dataset: str, model: str, method: str, axes: tuple[str, ...]) -> _Test:
         rows = rows_of(self.bias, dataset, model, method)
@@ -131,55 +144,77 @@ class Judge:
         numbers = {
             name: main[name] for name in ("axis", "value", "chance", "excess", "q_value", "detectable", "n")
         }
+        numbers["independent_n"] = self.contexts[dataset, model].independent[method, "all"]
+        texts = counted_texts(main["n"], numbers["independent_n"])
         test = _Test(INCONCLUSIVE, "", {**numbers, "detectable_share": share}, dataset, axes)
         skewed = rows[rows["p_value"] < LEVEL / len(axes)]
         in_class = by_class[
             (by_class["p_value"] * len(by_class) < _CLASS_LEVEL) & (by_class["q_value"] < LEVEL)
         ]
-        if (skewed["q_value"] < LEVEL).any():
-            place, detail = self._favourite(skewed[skewed["q_value"] < LEVEL])
-            return replace(test, finding=BIASED, detail=detail, place=place)
-        if len(in_class):
-            clearest = in_class.nsmallest(1, "p_value")
-            subset, (place, detail) = clearest["subset"].item(), self._favourite(clearest)
-            return replace(
-                test, finding=BIASED, detail=f"in class “{subset}”, {detail}", place=place, subset=subset
-            )
+        clear = (skewed[skewed["q_value"] < LEVEL], in_class.nsmallest(1, "p_value"))
+        if skews := [self._skew(test, rows) for rows in clear if len(rows)]:
+            return next((skew for skew in skews if skew.finding == BIASED), skews[0])
         if len(skewed):
             return replace(test, detail="a skew shows, but this many tests could give it by chance")
         if share <= ENOUGH:
-            detail = f"{main['n']} texts would have caught a method that puts the first place on top "
+            detail = f"{texts} would have caught a method that puts the first place on top "
             detail += f"in {share:.0%} of them"
             detail += "" if np.isnan(main["detectable"]) else f", or a bias of {main['detectable']:.2f}"
             return replace(test, finding=CLEAN, detail=detail)
-        return replace(test, detail=f"{main['n']} texts are too few to rule out a bias")
+        return replace(test, detail=f"{texts} are too few to rule out a bias")
 
-    def _favourite(self, skewed: pd.DataFrame) -> tuple[Place | None, str]:
-        """The category that lies furthest outside its chance band, on more than a stray pick or two."""
+    def _skew(self, test: _Test, skewed: pd.DataFrame) -> _Test:
+        """Name the place of a skew that the pooled seeds show. It is a bias only if it holds across them."""
         first = skewed.iloc[0]
         context = self.contexts[first["dataset"], first["model"]]
-        units, kind = first["n"] / context.texts_per_unit, context.unit_kind
+        subset, kind = first["subset"], context.unit_kind
+        independent = context.independent[first["method"], subset]
         shares = rows_of(self.shares, first["dataset"], first["model"], first["method"])
-        complement = shares["axis"].isin(["first_token", "last_token"]) & (shares["category"] == "other")
-        shares = shares[
-            shares["axis"].isin(skewed["axis"]) & (shares["subset"] == first["subset"]) & ~complement
+        shares = shares[shares["axis"].isin(skewed["axis"]) & (shares["subset"] == subset)]
+        places, stand_out = _by_lead(shares, independent)
+        replications = [
+            context.by_seed.replication(
+                row, CHANCE, row["share"] > row["chance"], len(places) if order else 1
+            )
+            for order, row in enumerate(places)
         ]
-        above = (shares["share"] > shares["chance_high"] + 1e-9) & (
-            shares["share"] * units >= FEWEST_PICKS - 1e-9
-        )
-        below = shares["share"] < shares["chance_low"] - 1e-9
-        outside = shares[above | below]
-        if outside.empty:
-            return None, f"its top {kind}s are spread unlike chance, though no single category stands out"
-        if (outside["axis"] == "word_class").any():  # says more than any one word does
-            outside = outside[outside["axis"] == "word_class"]
-        lead = (outside["share"] - outside["chance"]) / (
-            outside["chance_high"] - outside["chance_low"] + 0.02
-        )
-        row = outside.iloc[int(np.argmax(lead if lead.max() > 0 else -lead))]
-        place, only = (
-            Place(row["axis"], row["category"], kind),
-            "only " if row["share"] < row["chance"] else "",
-        )
-        share = f"{only}{row['share']:.0%} of its top {kind}s in {first['n']} texts"
-        return place, f"{share} fall on {place} (chance {row['chance']:.0%})"
+        index = next((index for index, one in enumerate(replications) if one.holds), 0)
+        row, replication = places[index], replications[index]
+        place = Place(row["axis"], row["category"], kind)
+        in_class = "" if subset == "all" else f"in class “{subset}”, "
+        detail = in_class + _share_in_words(row, kind, counted_texts(first["n"], independent))
+        if not replication.holds:
+            claim = f"{'favours' if row['share'] > row['chance'] else 'shuns'} {place} {replication}"
+            return replace(test, detail=f"{detail}, but that shows {replication}", in_some_seeds=claim)
+        if stand_out:
+            return replace(test, finding=BIASED, detail=detail, place=place, subset=subset)
+        detail = f"{in_class}its top {kind}s are spread unlike chance, though no single category stands out"
+        return replace(test, finding=BIASED, detail=detail, subset=subset)
+
+
+def _by_lead(shares: pd.DataFrame, independent: int) -> tuple[list[dict[str, Any]], bool]:
+    """Return the categories that lie outside their chance band, the most favoured first, and True.
+
+    Where none does on more than a stray pick or two, return the one that comes nearest, and False.
+    """
+    is_complement = shares["axis"].isin(["first_token", "last_token"]) & (shares["category"] == "other")
+    shares = shares[~is_complement]
+    lead = (shares["share"] - shares["chance"]) / (shares["chance_high"] - shares["chance_low"] + 0.02)
+    shares = shares.assign(is_favoured=lead > 0, size=lead.abs())
+    shares = shares.sort_values(["is_favoured", "size"], ascending=False, kind="stable")
+    is_picked = shares["share"] * independent >= FEWEST_PICKS - 1e-9
+    above = (shares["share"] > shares["chance_high"] + 1e-9) & is_picked
+    outside = shares[above | (shares["share"] < shares["chance_low"] - 1e-9)]
+    if outside.empty:
+        return shares[:1].to_dict("records"), False
+    if (outside["axis"] == "word_class").any():  # says more than any one word does
+        outside = outside[outside["axis"] == "word_class"]
+    return outside.to_dict("records"), True
+
+
+def _share_in_words(row: Any, kind: str, texts: str) -> str:
+    only = "only " if row["share"] < row["chance"] else ""
+    place = Place(row["axis"], row["category"], kind)
+    return (
+        f"{only}{row['share']:.0%} of its top {kind}s in {texts} fall on {place} (chance {row['chance']:.0%})"
+    )

@@ -7,10 +7,10 @@ import pandas as pd
 from pydantic import PositiveFloat, PositiveInt
 
 from tokentilt import methods
-from tokentilt.analysis import findings
 from tokentilt.analysis.accuracy import classification_scores
 from tokentilt.auditing import forecast
 from tokentilt.auditing.costs import NATURAL
+from tokentilt.auditing.limits import limits
 from tokentilt.auditing.rounds import PROBES, Rounds, evenly
 from tokentilt.auditing.standings import Standings
 from tokentilt.auditing.state import AuditState
@@ -75,6 +75,7 @@ def run_audit(
         model, given, minutes=None if instances else options.minutes, instances=instances
     )
     about |= {"revisions": {model.name: model.revision}, "titles": {model.name: model.title}}
+    about["swapped"] = [model.name] if options.swap else []
     with resuming([model], work_folder, progress.note):
         scope = {
             name: (methods.identity(method, model.engine.unit), method.instances)
@@ -83,32 +84,24 @@ def run_audit(
         clock = model.clock(
             options.minutes, given, scope, settings.model_dump(exclude={"reference"}), instances
         )
-        state = AuditState(model, given, encoded, chosen, settings, clock, progress)
+        state = AuditState(model, given, encoded, chosen, settings, clock, progress, instances, options.swap)
         if resumed := state.resume():
             say(f"{resumed} explanations are already done.")
         if not instances and (warning := forecast.warning(state)):
             say(warning)
         if model.server:
-            requests = state.costs.requests(instances)
-            announce(
-                model.engine,
-                state.texts,
-                requests,
-                requests if instances else state.costs.fewest_requests(options.swap),
-            )
-        if options.swap:
-            state.swap(instances)
-        state.examine(instances)
-        scored = state.costs.within_reach("scored", 1, _SCORED, instances) if model.server else _SCORED
-        standings = Standings(state, about, _model_row(model, state.texts[:scored]))
+            _announce(model, state, instances)
+        state.diagnose()
+        standings = Standings(state, about, _model_row(model, _scored_texts(model, state)))
         if instances:
             result = evenly(state, standings, instances)
         else:
             say(f"Estimated time: up to {duration(clock.budget)}. Methods that are clearly beaten drop out.")
             result = Rounds(state, standings).run()
     result.about["notes"] += [note for note in progress.notes if note not in result.about["notes"]]
-    result.about["suspected"] = findings.suspected(state.evidence())
-    result.about["referenced"] = state.reference_count
+    result.about["limits"] = {NATURAL: {model.name: limits(state, given, instances)}}
+    if model.server:
+        result.about["requests"] = {model.name: model.server.sent}
     ids = {text.instance: text.id for text in given}
     for judge in result.about["judges"].get(NATURAL, {}).values():
         judge["clearest"] = [pair | {"id": ids[pair["instance"]]} for pair in judge["clearest"]]
@@ -116,6 +109,20 @@ def run_audit(
         name: one for name, one in chosen.items() if type(one) not in methods.METHODS.values()
     }
     return result
+
+
+def _announce(model: LoadedModel, state: AuditState, instances: int | None) -> None:
+    requests = state.diagnosing.requests() + state.costs.requests(instances)
+    fewest = state.diagnosing.requests(fewest=True) + state.costs.fewest_requests()
+    announce(model.engine, state.texts, requests, requests if instances else fewest)
+
+
+def _scored_texts(model: LoadedModel, state: AuditState) -> list[Text]:
+    """Return the texts on which accuracy is measured. A server and a judge get those of the diagnostics."""
+    subject = state.diagnosing.subject
+    if model.server or subject.is_judge:
+        return subject.texts[: state.diagnosing.most_texts]
+    return state.texts[:_SCORED]
 
 
 def _with_methods_for(unit: str, chosen: dict[str, Method], longest: int) -> dict[str, Method]:

@@ -15,16 +15,15 @@ from tokentilt.methods.best import BEST
 from tokentilt.methods.shapley import ExactShap
 from tokentilt.methods.surrogate import Lasso
 from tokentilt.models.tokens import Tokens
-from tokentilt.run import deletion, examining, swapping
+from tokentilt.run import deletion
 from tokentilt.run.clock import USUAL, Clock
 from tokentilt.run.runner import Runner
 
 NATURAL = "data"
 SHUFFLED = NATURAL + PROBE
-TESTED = 96  # texts on which faithfulness is measured, at most
-FOR_EXAMINING = 0.1  # of the budget
+TESTED = 96  # texts on which faithfulness is measured under a time limit, at most
 TESTS, WRITING = "(tests)", "(writing)"  # kinds of work that the clock times, beside the methods
-_FEWEST_REQUESTED = 8  # texts of any step, where a server's requests are limited
+FEWEST_REQUESTED = 8  # texts of any step, where a server's requests are limited
 _TIMED_ROWS = 32
 
 
@@ -38,7 +37,9 @@ class Costs:
         runners: Mapping[str, Runner],
         counts: Mapping[str, Mapping[str, int]],
         clock: Clock,
+        tested: int,
     ) -> None:
+        self.tested = tested  # the most texts on which faithfulness is measured
         self.runners, self.counts, self.clock = runners, counts, clock
         self._all, self._server, self._generates = (
             runners[NATURAL].methods,
@@ -74,23 +75,22 @@ class Costs:
         return seconds
 
     def requests(self, instances: int | None) -> float:
-        """About the most that the audit would send to a server in its time, if there were no limit."""
+        """Return about the most that the methods would send to a server in the time, without a limit."""
         count = min(instances or len(self.sizes), len(self.sizes))
-        requests = float(examining.PASSES * min(count, examining.TEXTS))
+        requests = 0.0
         for name in self.methods:
             requests += self._requests(NATURAL, name, count if instances else min(count, TESTED))
             requests += self._requests(SHUFFLED, name, count)
         return requests if instances else min(requests, self.clock.budget / self.clock.rates[USUAL])
 
-    def fewest_requests(self, swap: bool) -> float:
-        """For the shortest experiments on the model, and for the cheapest method's first texts.
+    def fewest_requests(self) -> float:
+        """Return the requests for the cheapest method's first texts.
 
         Those count twice, since no other method has yet paid for the random rankings that all tests share.
         """
         rivals = [name for name, method in self.methods.items() if methods.algorithm(method) != CONTROL]
-        first_round = min(self._requests(NATURAL, name, _FEWEST_REQUESTED) for name in rivals or self.methods)
-        swapped = swap * swapping.PASSES * len(self.sizes[: swapping.FEWEST])
-        return (examining.PASSES + examining.ASKINGS) * _FEWEST_REQUESTED + swapped + 2 * first_round
+        first_round = min(self._requests(NATURAL, name, FEWEST_REQUESTED) for name in rivals or self.methods)
+        return 2 * first_round
 
     def _requests(self, dataset: str, name: str, count: int) -> float:
         """From the start. No text takes more than all its subsets."""
@@ -101,23 +101,6 @@ class Costs:
     def has_requests_for(self, name: str, count: int) -> bool:
         """Unlike the time, a limit on requests cannot be overrun."""
         return not self._server or self._requests(NATURAL, name, count) <= self._server.requests_left
-
-    def within_reach(self, stage: str, passes: int, most: int, instances: int | None) -> int:
-        """How many texts an experiment on the model gets, if each takes so many passes."""
-        seconds = self.clock.seconds(USUAL, passes) * np.cumsum(self.lengths[:most])
-        fitting = int((seconds <= FOR_EXAMINING * self.clock.budget).sum())
-        self.clock.reach(
-            stage,
-            self.clock.reached.get(
-                stage, max(instances or fitting, self.fewest(examining.FEWEST_TEXTS, passes))
-            ),
-        )
-        return self.clock.reached[stage]
-
-    def fewest(self, usual: int, passes: int) -> int:
-        """The texts that an experiment gets however short the time. A limit on requests may allow fewer."""
-        limit = (self._server and self._server.options.max_requests) or np.inf
-        return int(np.clip(FOR_EXAMINING * limit / passes, _FEWEST_REQUESTED, usual))
 
     def seconds_for_best(self, count: int) -> float:
         return self._explaining_seconds(NATURAL, BEST, count) if BEST in self._all else 0
@@ -138,7 +121,7 @@ class Costs:
         """
         is_tabled = np.zeros(len(self.sizes), dtype=bool)
         if dataset == NATURAL:
-            tested = min(TESTED, max(self.counts[dataset].values()))
+            tested = min(self.tested, max(self.counts[dataset].values()))
             is_tabled[:tested] = np.array(self.sizes[:tested]) <= np.log2(deletion.PASSES)
         for name, count in self.counts[dataset].items():
             if isinstance(method := self.methods[name], ExactShap | Lasso):
@@ -153,7 +136,7 @@ class Costs:
         return float(costs[stop] - costs[start] + costs[min(stop, reruns)] - costs[min(start, reruns)])
 
     def test_tokens(self, start: int, stop: int) -> float:
-        tested = slice(start, min(stop, TESTED))
+        tested = slice(start, min(stop, self.tested))
         return float(np.minimum(deletion.PASSES, self._subsets[tested]) @ self.lengths[tested])
 
     def written(self, dataset: str) -> int:
@@ -164,7 +147,7 @@ class Costs:
 def seconds_per_token(engine: Engine, texts: Sequence[Tokens]) -> float:
     """Timed on batches of masked copies of a text of typical length; on a server, by texts that are due."""
     if engine.task.server:
-        due = texts[: max(engine.task.server.options.concurrency, _FEWEST_REQUESTED)]
+        due = texts[: max(engine.task.server.options.concurrency, FEWEST_REQUESTED)]
         return engine.timed(partial(engine.predict, due))[1] / len(due)
     typical = sorted(texts, key=lambda text: len(engine.inputs_of(text)[0]))[len(texts) * 2 // 3]
     text = engine.inputs_of(engine.answered(typical))[0]

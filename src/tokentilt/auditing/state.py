@@ -1,7 +1,7 @@
 """All that an audit has computed so far, and the steps that add to it."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from statistics import median
 from typing import Any
 
@@ -9,19 +9,23 @@ import pandas as pd
 import pyarrow as pa
 
 from tokentilt import methods
-from tokentilt.auditing.costs import FOR_EXAMINING, NATURAL, SHUFFLED, TESTED, TESTS, WRITING, Costs
+from tokentilt.auditing.costs import NATURAL, SHUFFLED, TESTED, TESTS, WRITING, Costs
+from tokentilt.auditing.diagnosing import Diagnosing
 from tokentilt.config.study import Analysis
-from tokentilt.core.progress import Progress, say
+from tokentilt.core.progress import Progress
 from tokentilt.core.texts import Text
 from tokentilt.core.units import LARGE, unit_spans
 from tokentilt.datasets.shuffle import design_by_unit, shuffle
+from tokentilt.diagnostics import catalogue
+from tokentilt.diagnostics.base import Subject
+from tokentilt.diagnostics.position import Position
 from tokentilt.methods.base import Method
 from tokentilt.methods.best import BEST, best_ranking
 from tokentilt.methods.reference import REFERENCE, reference_method
 from tokentilt.models.tokens import Tokens
-from tokentilt.run import examining, explaining, placing, swapping
-from tokentilt.run.clock import USUAL, Clock
-from tokentilt.run.evidence import Evidence, reference_evidence
+from tokentilt.run import explaining
+from tokentilt.run.clock import Clock
+from tokentilt.run.evidence import Evidence, reference_rows
 from tokentilt.run.model import LoadedModel
 from tokentilt.store import attributions, evidence
 from tokentilt.store.files import digest
@@ -29,7 +33,6 @@ from tokentilt.store.keys import tests_key
 
 _RERUNS = 4
 _DOCUMENT = 3  # sentences, from which a text is worth explaining by them
-_EXAMINED, _SWAPPED = "(examined)", "(swapped)"
 _TASKS = {REFERENCE: "the model's own lean", BEST: "the best possible rankings"}
 
 
@@ -48,6 +51,8 @@ class AuditState:
         settings: Analysis,
         clock: Clock,
         progress: Progress,
+        instances: int | None,
+        is_judge: bool,
     ) -> None:
         self.methods, self.settings, self.clock, self._progress = chosen, settings, clock, progress
         self.texts, self.sizes = [text.source for text in encoded], [text.size for text in encoded]
@@ -64,7 +69,11 @@ class AuditState:
         self.tests = Evidence(natural, settings, files)
         self._of_model, self._generates = list[pa.Table](), model.engine.task.generates
         self.counts = {dataset: dict.fromkeys(chosen, 0) for dataset in self.runners}
-        self.costs = Costs(model.engine, encoded, self.runners, self.counts, clock)
+        self.costs = Costs(
+            model.engine, encoded, self.runners, self.counts, clock, max(TESTED, instances or 0)
+        )
+        subject = Subject(model, self.texts, natural.run, "natural", is_judge, partial(reference_rows, probe))
+        self.diagnosing = Diagnosing(subject, self.costs, instances)
 
     def resume(self) -> int:
         """Return to where an earlier run stopped, and count its explanations."""
@@ -99,7 +108,7 @@ class AuditState:
         self.clock.reach(f"{dataset}/{name}", count)
 
     def _test(self, name: str, count: int) -> None:
-        rows = attributions.to_frame([self.runners[NATURAL].rows(name, min(count, TESTED))[0]])
+        rows = attributions.to_frame([self.runners[NATURAL].rows(name, min(count, self.costs.tested))[0]])
         self.tests.extend(name, count, rows)
 
     def extend_best(self, count: int) -> None:
@@ -114,32 +123,11 @@ class AuditState:
             self._explain(SHUFFLED, REFERENCE, count)
             self.clock.reach(REFERENCE, count)
 
-    def examine(self, instances: int | None) -> None:
-        """Experiment on the model itself. It gets fewer texts where these would take much of the time."""
-        passes, fewest = examining.PASSES, examining.FEWEST_TEXTS
-        if self.runners[NATURAL].engine.task.has_answers:
-            passes, fewest = placing.PASSES, examining.FEWEST_ANSWERS
-        fewest = self.costs.fewest(fewest, passes)
-        tokens = passes * self.costs.lengths[: examining.TEXTS].sum()
-        has_time = self.clock.seconds(USUAL, tokens) <= FOR_EXAMINING * self.clock.budget
-        wanted = max(instances or (examining.TEXTS if has_time else 0), fewest)
-        self.clock.reach(_EXAMINED, self.clock.reached.get(_EXAMINED, wanted))
-        texts = self.texts[: self.clock.reached[_EXAMINED]]
-        if self.runners[NATURAL].engine.task.has_answers:
-            for dataset in self.runners:
-                self._write_answers(dataset, len(texts))
-            say(f"Testing the model itself on {len(texts)} texts.")
-        self._of_model.append(self.tests.of_model(texts))
-
-    def swap(self, instances: int | None) -> None:
-        runner = self.runners[NATURAL]
-        count = max(
-            self.costs.within_reach(_SWAPPED, swapping.PASSES, swapping.PAIRS, None),
-            swapping.FEWEST,
-            instances or 0,
-        )
-        say(f"Judging {len(self.texts[:count])} pairs in both orders. One that comes twice counts once.")
-        self._of_model.append(swapping.swap_evidence(runner.engine, self.texts[:count], runner.run))
+    def diagnose(self) -> None:
+        """Test the model itself."""
+        for dataset in self.runners:
+            self._write_answers(dataset, self.diagnosing.most_texts)
+        self._of_model = list(self.diagnosing.run())
 
     def _write_answers(self, dataset: str, count: int) -> None:
         """Apart from any method, whose speed it would hide."""
@@ -195,5 +183,5 @@ class AuditState:
         if self._best_count:
             tables.append(self.tests.of(BEST, self._best_count))
         if self.reference_count:
-            tables.append(reference_evidence(self.runners[SHUFFLED], self.reference_count))
+            tables.append(catalogue.measure(Position(), self.diagnosing.subject, self.reference_count))
         return evidence.joined([*tables, *self._of_model]).to_pandas()

@@ -45,15 +45,16 @@ def _rows(table: pd.DataFrame) -> Any:
 def of_audit(result: Any) -> dict[str, Any]:
     summary = summaries(result)[0]
     advised = summary.advised and {key: summary.advised[key] for key in ("method", "provisional")}
-    findings = pd.DataFrame(summary.findings).reindex(
-        columns=result.findings.columns.drop(["dataset", "model"])
-    )
+    of_model = {
+        name: getattr(result, name).drop(columns=["dataset", "model"]) for name in ("findings", "diagnostics")
+    }
     return {
         "command": "audit",
         "advice": advised,
         "recommended": advised
         and {advised["method"]: options_of(result, summary.dataset, summary.model, advised["method"])},
-        "findings": _rows(findings),
+        **{name: _rows(table) for name, table in of_model.items()},
+        "next_steps": summary.next.all(),
         "methods": _rows(pd.DataFrame(summary.methods)[_OF_METHOD]),
     }
 

@@ -62,6 +62,22 @@ class Text:
         return repr(self) + "".join(str(part) for part in (self.passages, self.fields) if part)
 
 
+def independent(texts: Iterable[Text], in_any_order: bool = False) -> list[Text]:
+    """Return the first of each set of copies or of related texts. `in_any_order` is said of pairs."""
+    first: dict[object, Text] = {}
+    for text in texts:
+        segments = frozenset(text.segments) if in_any_order else text.segments
+        first.setdefault((segments, text.fields) if text.group is None else text.group, text)
+    return list(first.values())
+
+
+def counted_texts(texts: float, independent: float) -> str:
+    """Say how many texts a claim rests on. Where some are copies or related, those count as one."""
+    count = int(independent or texts)  # an earlier release's result has no count of independent texts
+    noun = "independent text" if count < texts else "text"
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def word_spans(text: str, tokens: Iterable[Sequence[int]]) -> list[tuple[int, int]]:
     """Where each word starts and ends. Words that share a token, given by its offsets, count as one."""
     words = [match.span() for match in WORD.finditer(text)]

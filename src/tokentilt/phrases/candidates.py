@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -65,7 +66,18 @@ def by_word(rows: pd.DataFrame, passages: Sequence[Passage]) -> list[Explained]:
 def strongest(
     models: Sequence[list[Explained]], held_out: Sequence[Passage], classes: int, limit: int
 ) -> list[Candidate]:
-    """The strongest phrases, taken in turn for each class of each model."""
+    """Return the strongest phrases that enough held-out texts have."""
+    return list(islice(ranked(models, held_out, classes), limit))
+
+
+def ranked(
+    models: Sequence[list[Explained]],
+    held_out: Sequence[Passage],
+    classes: int,
+    fewest_texts: int = FEWEST_TEXTS,
+    most_texts: float = math.inf,
+) -> Iterator[Candidate]:
+    """Yield phrases from the strongest down, taken in turn for each class of each model."""
     strengths = [_strengths(explained, classes) for explained in models]
     holders: dict[Key, Holders] = {key: {} for own in strengths for _, key in own}
     for passage in held_out:
@@ -75,11 +87,11 @@ def strongest(
     for own in strengths:
         taken: Counter[int] = Counter()
         for (target, key), strength in sorted(own.items(), key=lambda item: (-item[1], item[0])):
-            if strength > 0 and len(holders[key]) >= FEWEST_TEXTS:
+            if strength > 0 and fewest_texts <= len(holders[key]) <= most_texts:
                 turns.append((taken[target], -strength, target, key))
                 taken[target] += 1
-    chosen = list(dict.fromkeys((target, key) for *_, target, key in sorted(turns)))[:limit]
-    return [_candidate(key, target, holders[key]) for target, key in chosen]
+    for target, key in dict.fromkeys((target, key) for *_, target, key in sorted(turns)):
+        yield _candidate(key, target, holders[key])
 
 
 def _strengths(explained: Iterable[Explained], classes: int) -> dict[tuple[int, Key], float]:

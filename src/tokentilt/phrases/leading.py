@@ -1,5 +1,7 @@
 """Which of a search's phrases a reader sees first, and which only repeat another."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 import pandas as pd
 
@@ -8,13 +10,13 @@ from tokentilt.phrases.passages import key_of
 _AS_STRONG = 0.9  # of the strongest spelling's effect
 _ADDS = 1.5  # times the effect of its part, from which a longer phrase stands on its own
 _OUTSIZED = 2  # times the next effect
-_MOST_LEADS = 3
+MOST_LEADS = 3
 _NEGLIGIBLE = 0.1  # of a larger effect
 _POINT = 0.01
 
 
-def _words(phrase: str) -> frozenset[str]:
-    """Without its punctuation, unless it has nothing else."""
+def words_of(phrase: str) -> frozenset[str]:
+    """Return a phrase's words without its punctuation, unless it has nothing else."""
     key = key_of(phrase)
     return frozenset([word for word in key if any(map(str.isalnum, word))] or key)
 
@@ -25,7 +27,7 @@ def distinct(rows: pd.DataFrame, size: str = "effect") -> pd.DataFrame:
     Those are its other spellings, such as “Reuters)”, its punctuation, and longer phrases that add little.
     """
     table = pd.DataFrame({"name": rows["class_name"], "phrase": rows["phrase"], "size": rows[size].abs()})
-    table["words"], kept = table["phrase"].map(_words), []
+    table["words"], kept = table["phrase"].map(words_of), []
     for (name, words), spellings in table.groupby(["name", "words"], sort=False):
         strongest, rivals = spellings["size"].max(), table[table["name"] == name]
         adds_little = any(one.words < words and strongest < _ADDS * one.size for one in rivals.itertuples())
@@ -44,12 +46,17 @@ def _awkwardness(phrase: str) -> tuple[bool, int]:
 
 def outsized(confirmed: pd.DataFrame, others: pd.DataFrame) -> tuple[pd.DataFrame, float]:
     """The first few `confirmed` phrases, if they far outdo the rest; and the largest effect of the rest."""
-    sizes = [*confirmed["effect"].abs(), 0]
-    for count in range(1, min(_MOST_LEADS, len(confirmed)) + 1):
-        following = max([sizes[count], *others["effect"]])
+    sizes = list(confirmed["effect"].abs())
+    count, following = next(gaps(sizes, max(others["effect"], default=0)), (0, np.nan))
+    return confirmed[:count], following
+
+
+def gaps(sizes: Sequence[float], of_others: float) -> Iterator[tuple[int, float]]:
+    """Yield each small count of leading effects that far outdo all the rest, with the largest of the rest."""
+    for count in range(1, min(MOST_LEADS, len(sizes)) + 1):
+        following = max([*sizes[count : count + 1], of_others, 0])
         if sizes[count - 1] >= _OUTSIZED * following:
-            return confirmed[:count], following
-    return confirmed[:0], np.nan
+            yield count, following
 
 
 def clashes(removed: float, inserted: float) -> bool:

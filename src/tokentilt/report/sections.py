@@ -11,10 +11,10 @@ import pandas as pd
 from tokentilt.analysis.advice import Advice, Code
 from tokentilt.analysis.checks import CLASS_CHECK, WEIGHT_CHECK
 from tokentilt.analysis.examples import disputed
-from tokentilt.analysis.findings import Kind
 from tokentilt.analysis.reasons import failed_checks
 from tokentilt.core.roles import Roles
 from tokentilt.core.units import worded
+from tokentilt.diagnostics.position import Position
 from tokentilt.report import glossary, record
 from tokentilt.report.figures.canvas import Picture
 from tokentilt.report.figures.catalogue import WORD_AXES
@@ -123,11 +123,12 @@ class Section:
         if place and (row["advice"] == Advice.USE or code == Code.OWN_SKEW):
             yield f"where its top {self.summary.unit}s fall", place.name
 
-    def picture_of(self, finding: Row) -> Picture | None:
-        """Only a lean on a position has one."""
+    def picture_of(self, fault: Row) -> Picture | None:
+        """Return the picture of a fault. Only a lean on a position has one."""
+        named = {row["subject"] for row in self.rows("findings", kind=fault["kind"])}
         leans = (picture for picture in self.pictures("lean") if picture.key[3] == "all")
-        showing = (p for p in leans if any(finding["subject"] in places for places in p.places.values()))
-        return next(showing, None) if finding.get("kind") == Kind.POSITION else None
+        showing = (p for p in leans if any(named & set(places) for places in p.places.values()))
+        return next(showing, None) if fault["kind"] == Position.kind else None
 
     @cached_property
     def comparisons(self) -> list[Row]:

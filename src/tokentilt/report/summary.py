@@ -1,7 +1,7 @@
 """A result in a few plain lines, for the terminal and the page alike: findings, use, avoid, next step."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from textwrap import fill
 from typing import Any, NamedTuple
@@ -10,21 +10,23 @@ import numpy as np
 import pandas as pd
 
 from tokentilt.analysis import reasons
-from tokentilt.analysis.advice import SURELY_KEEPS, Advice, Code
+from tokentilt.analysis.advice import Advice, Code
 from tokentilt.analysis.caveats import is_caveat
-from tokentilt.analysis.checks import CAUSES, CLASS_CHECK, COMPLETENESS, MODEL_CHECKS, WEIGHT_CHECK, failures
+from tokentilt.analysis.checks import CLASS_CHECK, COMPLETENESS, WEIGHT_CHECK
 from tokentilt.analysis.faithfulness import TOP_IS_MARKED
-from tokentilt.analysis.findings import Kind
 from tokentilt.analysis.recommending import cells_of, costs, cutting, options_of
 from tokentilt.analysis.skew import Source
 from tokentilt.analysis.verdicts import BIASED, CLEAN, INCONCLUSIVE, PREFERENCE, PROBED
 from tokentilt.config.request import RUNNER_UP
+from tokentilt.core.diagnostics import Status
 from tokentilt.core.escaping import inert
 from tokentilt.core.roles import Roles
+from tokentilt.core.texts import counted_texts
 from tokentilt.core.units import LARGE, worded
-from tokentilt.report import judges
+from tokentilt.report import diagnostics, judges
 from tokentilt.report.naming import run_title, unit_name
-from tokentilt.report.templating import counted, seconds
+from tokentilt.report.next_steps import NextSteps
+from tokentilt.report.templating import listing, seconds
 from tokentilt.store.results import Tables
 
 Row = dict[str, Any]
@@ -37,14 +39,14 @@ _KEY = {  # each sentence is given where the summary matches its pattern
     "faithful": "The higher that gain, the more faithful the method.",
     r"\d%? to -?\d": "A range in brackets shows how far chance could move a figure.",
 }
-_MODEL_REMEDIES = {"learned": "Check its labels and its training.", "trained_head": ""}
 _NO_ADVICE = {  # the first reason that any method has is the one that is given
-    Code.MODEL_FAULT: "the model must be mended first",
-    Code.RANDOM_LABELS: "the labels are random, so there is nothing to be faithful to",
+    Code.MODEL_FAULT: "no explanation of this model can be trusted yet",
+    Code.RANDOM_LABELS: "the labels are random, so these texts test bias, and not faithfulness",
     Code.UNMEASURED: "faithfulness was not measured",
     Code.UNCLEAR_SHARE: "the texts so far do not show which ones come close to the best",
     Code.UNCLEAR_GAIN: "on these few texts, none is clearly more faithful than a random ranking",
     Code.TOO_FEW_TEXTS: "there were too few texts to judge",
+    Code.SOME_SEEDS: "none is faithful under every seed",
 }
 
 
@@ -81,22 +83,33 @@ class Summary:
         return [row for row in self.methods if row["advice"] == advice]
 
     @cached_property
-    def findings(self) -> list[Row]:
-        """What is wrong with the model, each with its `detail`. Its failed checks come first."""
-        checks = failures(self._own(self.result.checks)).drop_duplicates("check")
-        rows = [
-            {"detail": f"{CAUSES[row.check].capitalize()}. {row.detail} {_MODEL_REMEDIES[row.check]}".strip()}
-            for row in checks[checks["check"].isin(MODEL_CHECKS)].itertuples()
-        ]
-        order = {kind: place for place, kind in enumerate(Kind)}
-        return rows + sorted(
-            self._own(self.result.findings).to_dict("records"), key=lambda row: order[row["kind"]]
-        )
+    def diagnostics(self) -> list[Row]:
+        """The tests of the model that apply, with the faults first and what is ruled out last."""
+        rows = self._own(self.result.diagnostics).query("applies").to_dict("records")
+        return sorted(rows, key=lambda row: list(Status).index(row["status"]))
 
     @property
-    def examined(self) -> int:
-        """On how many texts the model itself was tested."""
-        return int(self.result.about.get("examined", {}).get(self.dataset, {}).get(self.model, 0))
+    def not_applicable(self) -> list[Row]:
+        return list(self._own(self.result.diagnostics).query("~applies").to_dict("records"))
+
+    @property
+    def faults(self) -> list[Row]:
+        return [row for row in self.diagnostics if row["status"] == Status.FOUND]
+
+    @property
+    def on_model(self) -> str:
+        """How many faults were found, and how many ruled out."""
+        return diagnostics.headline(self.diagnostics) if self.diagnostics else ""
+
+    @cached_property
+    def next(self) -> NextSteps:
+        return NextSteps(self.result.about, self.dataset, self.model, self.diagnostics, self.methods)
+
+    @property
+    def requests(self) -> str:
+        """How many requests a served model got."""
+        sent = self.result.about.get("requests", {}).get(self.model)
+        return "" if sent is None else f"Requests sent to the server: {sent:,}."
 
     @property
     def judge(self) -> Row | None:
@@ -107,7 +120,9 @@ class Summary:
     def as_judge(self) -> str:
         if self.judge:
             return " ".join(judges.sentences(self.judge))
-        is_of_pairs = self.examined and self.dataset in self.result.about.get("pair_datasets", ())
+        is_of_pairs = "limits" in self.result.about and self.dataset in self.result.about.get(
+            "pair_datasets", ()
+        )
         return judges.UNTESTED if is_of_pairs and not self.explains_answers else ""
 
     @property
@@ -240,18 +255,17 @@ class Summary:
         return f"{call}(model, texts, methods={methods!r}{options})"
 
     @property
-    def more_work(self) -> str:
-        """What would give an advice that is missing, or confirm a provisional one."""
-        if self.result.about.get("budget") or not (self.advised and self.advised["provisional"]):
-            return str(self.result.about.get("budget", ""))
-        if self.advised["kept"] < SURELY_KEEPS or "ended" in self.result.about:
-            return ""
-        return "To test the advice on more texts, raise --instances (`instances` in a study or in Python)."
+    def in_some_seeds(self) -> list[str]:
+        """What shows under some seeds only."""
+        claims = [f"{row['method']} {row['in_some_seeds']}" for row in self.methods if row["in_some_seeds"]]
+        return (
+            [f"In some seeds only, which is no reason to avoid a method: {'; '.join(claims)}."]
+            if claims
+            else []
+        )
 
     def lines(self, with_methods: bool) -> Iterator[str]:
-        if self.examined and not self.findings:
-            yield f"The model: no fault was found, on {counted(self.examined, 'text')}."
-        yield from (f"The model: {row['detail']}" for row in self.findings)
+        """Yield all that is said after the diagnostics, and before the next steps."""
         yield from filter(None, [self.as_judge, *self.caveats, self.contrast])
         yield " ".join(self.use)
         if with_methods:
@@ -263,17 +277,13 @@ class Summary:
             yield from filter(None, [self.fine, self.skews])
             yield from (f"Avoid {group}" for group in self.avoid)
             yield from (f"Not judged, {group}" for group in self.not_judged)
-        yield from filter(None, [self.support])
+        yield from self.in_some_seeds
+        yield from filter(None, [self.support, self.requests])
 
 
 def summaries(result: Tables) -> list[Summary]:
     runs = result.scorecard[["dataset", "model"]].drop_duplicates().sort_values(["dataset", "model"])
     return [Summary(result, dataset, model) for dataset, model in runs.itertuples(index=False)]
-
-
-def listing(names: Iterable[str]) -> str:
-    *others, last = names
-    return f"{', '.join(others)} and {last}" if others else last
 
 
 def _groups(rows: list[Row]) -> list[Group]:
@@ -289,11 +299,12 @@ def _groups(rows: list[Row]) -> list[Group]:
 
 def _position(row: Row, is_probed: bool) -> Iterator[str]:
     """On the advised method."""
+    texts = counted_texts(row["n"], row["independent_n"])
     if row["position"] == CLEAN:
-        texts = f"{row['n']} texts{' whose parts stand in random order' * is_probed}"
-        yield f"In {texts}, this method favoured no position within a text."
+        which = " whose parts stand in random order" if is_probed else ""
+        yield f"In {texts}{which}, this method favoured no position within a text."
     elif row["position"] == INCONCLUSIVE:
-        yield f"Whether this method favours a position in the text is still open, after {row['n']} texts."
+        yield f"Whether this method favours a position in the text is still open, after {texts}."
     elif row["skew_source"] == Source.MODEL:
         yield f"Where its top {reasons.unit(row)}s favour a position in the text, they follow the model."
     else:
@@ -326,10 +337,12 @@ def as_text(result: Tables, brief: bool = False, command: str = "") -> str:
     A `command` applies the advice, in place of the line of Python.
     """
     runs = summaries(result)
-    paragraphs = [_paragraph(summary, brief, command) for summary in runs[: _BRIEF if brief else None]]
-    if brief and len(runs) > _BRIEF:
-        paragraphs.append(f"The report has {len(runs) - _BRIEF} more.")
-    paragraphs += filter(None, [fill(key_to(" ".join(paragraphs), unit_name(result.about)), _WIDTH)])
+    shown = runs[:_BRIEF] if brief else runs
+    said = " ".join(line for summary in shown for line in summary.lines(with_methods=not brief))
+    key = key_to(said, unit_name(result.about))
+    paragraphs = [_paragraph(one, brief, command, key if one is shown[0] else "") for one in shown]
+    if len(shown) < len(runs):
+        paragraphs.append(f"The report has {len(runs) - len(shown)} more.")
     return "\n\n".join(paragraphs)
 
 
@@ -340,14 +353,21 @@ def key_to(text: str, unit: str) -> str:
     return worded(key, unit).format(those="the words, or word pieces," if unit == "token" else "those")
 
 
-def _paragraph(summary: Summary, brief: bool, command: str) -> str:
-    lines = [
-        *summary.lines(with_methods=not brief),
-        *(f"Next: {step}" for step in [summary.more_work] if step),
-    ]
-    wrapped = [
-        fill(inert(line), _WIDTH, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False)
-        for line in lines
-    ]
-    apply = [inert(f"  Apply it: {command or summary.code}")] if summary.code else []
-    return "\n".join([inert(summary.title), *wrapped, *apply])
+def _paragraph(summary: Summary, brief: bool, command: str, key: str) -> str:
+    """Return one run's summary: the model, the methods, the `key` to its words, and what to do next."""
+    lines = [inert(summary.title)]
+    if summary.on_model:
+        lines.append(_wrapped(f"The model: {summary.on_model}."))
+        lines += [_wrapped(line, indent=4) for line in diagnostics.lines(summary.diagnostics)]
+    lines += map(_wrapped, summary.lines(with_methods=not brief))
+    if key:
+        lines.append(_wrapped(f"Terms: {key}"))
+    lines += [_wrapped(f"Next: {step}") for step in summary.next.all()]
+    if summary.code:
+        lines.append(inert(f"  Apply it: {command or summary.code}"))
+    return "\n".join(lines)
+
+
+def _wrapped(line: str, indent: int = 2) -> str:
+    indents = {"initial_indent": " " * indent, "subsequent_indent": " " * (indent + 2)}
+    return fill(inert(line), _WIDTH, break_on_hyphens=False, **indents)

@@ -3,11 +3,13 @@
 import base64
 import html
 import math
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
 import jinja2
 
+from tokentilt.core.texts import counted_texts
 from tokentilt.core.version import __version__
 
 
@@ -41,6 +43,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
+def listing(names: Iterable[str]) -> str:
+    *others, last = names
+    return f"{', '.join(others)} and {last}" if others else last
+
+
 def shorten(text: str, characters: int) -> str:
     return text if len(text) <= characters else text[:characters] + "…"
 
@@ -66,6 +73,7 @@ def _environment(package: str) -> jinja2.Environment:
         "seconds": seconds,
         "percent": percent,
         "counted": counted,
+        "texts": counted_texts,
         "svg": svg_address,
     }
     environment.globals["version"] = __version__

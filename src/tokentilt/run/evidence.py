@@ -1,8 +1,9 @@
 """The one store of evidence: what audits and studies measure on a model, beside a runner's scores."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,11 +12,10 @@ import pyarrow.compute as pc
 
 from tokentilt.config.study import Analysis
 from tokentilt.core.cells import Cell
-from tokentilt.core.texts import Text
 from tokentilt.methods.best import BEST
 from tokentilt.methods.reference import REFERENCE
 from tokentilt.run.deletion import deletion_tests
-from tokentilt.run.examining import Examination, unread
+from tokentilt.run.noise import is_noisy
 from tokentilt.run.runner import Runner
 from tokentilt.run.sanity import SanityTests
 from tokentilt.store import evidence, parquet
@@ -25,7 +25,7 @@ _IS_SANITY = pc.field("metric").isin([evidence.OTHER_CLASS, evidence.RANDOM_WEIG
 
 
 class Evidence:
-    """Each method's sanity tests, its deletion tests on some of the runner's texts, and the model's own.
+    """Each method's sanity tests, and its deletion tests on some of the runner's texts.
 
     `files` keep each method's tests for a later run. They must be named by the key of its scores, and by
     `store.keys.tests_key`.
@@ -35,16 +35,10 @@ class Evidence:
         self.runner, self.files, self.settings = runner, files, settings
         self._tables: dict[str, pa.Table] = {}
 
-    def of_model(self, texts: Sequence[Text]) -> pa.Table:
-        engine, run = self.runner.engine, self.runner.run
-        return evidence.joined(
-            [Examination(engine, texts, run).evidence(), unread(engine, self.runner.texts, run)]
-        )
-
     @cached_property
     def _is_noisy(self) -> bool:
         """A method ranks a noisy model's tokens partly by the noise, so the tests must get other answers."""
-        return Examination(self.runner.engine, self.runner.texts, self.runner.run).is_noisy
+        return is_noisy(self.runner.engine, self.runner.texts)
 
     def tested(self, name: str) -> set[int]:
         """The texts that a method has deletion tests for. A new method first gets its sanity tests."""
@@ -82,11 +76,8 @@ class Evidence:
         return SanityTests(runner.engine, runner.texts[: self.settings.sanity], runner.run.seed)
 
 
-def reference_evidence(runner: Runner, count: int) -> pa.Table:
-    """The model's own dependence on each token: the scores that the runner has for the reference method."""
-    rows = runner.rows(REFERENCE, count)[0].select(
-        ["dataset", "model", "seed", "instance", "position", "score"]
-    )
-    return evidence.table(
-        {**row, "method": "", "metric": evidence.REFERENCE, "value": row["score"]} for row in rows.to_pylist()
-    )
+def reference_rows(runner: Runner, count: int) -> Iterator[dict[str, Any]]:
+    """Yield the model's own dependence on each token: the runner's scores under the reference method."""
+    table = runner.rows(REFERENCE, count)[0]
+    for row in table.select(["dataset", "instance", "position", "score"]).to_pylist():
+        yield {**row, "metric": evidence.REFERENCE, "value": row["score"]}

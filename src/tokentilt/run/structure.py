@@ -10,6 +10,7 @@ from tokentilt.engine.core import Engine
 from tokentilt.models.tokens import Tokens
 from tokentilt.run.aiming import runner_up
 from tokentilt.store.attributions import MISSING
+from tokentilt.store.files import digest
 
 
 def structure(text: Tokens, engine: Engine) -> dict[str, Any]:
@@ -25,6 +26,7 @@ def structure(text: Tokens, engine: Engine) -> dict[str, Any]:
         "end": end,
         "segment": text.segment,
         "group": MISSING if source.group is None else source.group,
+        "prompt_digest": digest(source.fields) if source.fields else None,
         "label": MISSING if source.label is None else source.label,
         "predicted": text.predicted,
         "predicted_name": task.output_name(source, text.predicted),

@@ -65,6 +65,7 @@ SCHEMA = pa.schema(
         "foil_name": pa.string(),
         "runner_up_name": pa.string(),
         "runner_up_probability": pa.float64(),
+        "prompt_digest": pa.string(),
     }
 )
 _NULLABLE = ("start", "end", "word", "sentence", "group", "label", "rationale", "foil")

@@ -36,9 +36,17 @@ IGNORED = "ignored"
 UNREAD = "unread"
 # How far two answers to the text lie apart; and as `chance`, its answer from that to another text.
 REPEATED = "repeated"
-# The text has the word in `subject`.
+# 1 where the weights of the classification head look newly drawn.
+LOOKS_UNTRAINED = "looks_untrained"
+# The probability that a prompted model's first word is one of the classes.
+ON_CLASSES = "on_classes"
+# The share of texts from which every word was explained, if any text was. `position` counts the texts.
+WORDS_EXPLAINED = "words_explained"
+# What putting in the word in `subject` adds to the class at `position`, beyond what an idle word adds.
+WORD_EFFECT = "word_effect"
+# How many texts have that word.
 HAS_WORD = "has_word"
-# 1 where putting that word in turns the text to the class at `position`; `chance` is for a neutral word.
+# 1 where putting that word in turns the text to the class at `position`; `chance` is for an idle word.
 TURNED = "turned"
 # The fall in an answer's log-probability without any of its text.
 CONTEXT_FALL = "context_fall"
@@ -47,6 +55,8 @@ PLACED = "placed"
 PLACES = ("first", "in the middle", "last")
 # A judge's probability of the class at `position`, named in `subject`: in each order of a pair.
 AS_GIVEN, EXCHANGED = "as_given", "exchanged"
+# The same in the order given once more, where the judge is noisy.
+AS_GIVEN_AGAIN = "as_given_again"
 # By how many characters the pair's first text is longer than its second. `position` is the label, if any.
 LONGER = "longer"
 # For a few pairs that lean most to a side: the opening of the text at `position`, in `subject`.

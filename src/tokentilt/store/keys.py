@@ -18,10 +18,10 @@ REVISIONS = {
     "train": 1,
     "prompt": 2,  # in place of "train", for a model that is asked by a prompt
     "attribute": 1,
-    "faithfulness": 3,
-    "examine": 2,  # the experiments on a model, and the reference
-    "analyse": 4,
-    "report": 3,
+    "faithfulness": 4,
+    "examine": 3,  # the diagnostics, and the reference
+    "analyse": 5,
+    "report": 4,
     "reliance": 1,
 }
 

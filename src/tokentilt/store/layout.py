@@ -14,7 +14,8 @@ RELIANCE = "reliance/{dataset}/{model}/{seed}.parquet"
 ANALYSIS = "tables/analysis.json"
 REPORT = "summary.json"
 # Those that every study writes.
-TABLES: tuple[str, ...] = ("findings", "scorecard", "bias", "agreement", "faithfulness", "checks", "models")
+TABLES: tuple[str, ...] = ("diagnostics", "findings", "scorecard", "bias", "agreement", "faithfulness")
+TABLES += ("checks", "models")
 TABLES += ("gains", "skew", "comparisons", "agreement_means", "causes", "cues", "distributions", "examples")
 
 WORK = ".work"  # saved shards, epochs and a server's answers; safe to delete between runs

@@ -4,17 +4,25 @@ Attributions, datasets and checkpoints of version 1 need no migration: version 2
 """
 
 from dataclasses import asdict
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from tokentilt.core.diagnostics import Status
 from tokentilt.core.roles import Roles
 from tokentilt.store import tables
 
-_NEW_TABLES = ("gains", "comparisons", "skew", "findings", *tables.OPTIONAL)
+_NEW_TABLES = ("gains", "comparisons", "skew", "findings", "diagnostics", *tables.OPTIONAL)
 _RANDOM_LABELS = "Expected: the labels are random, so there is nothing to learn."
 _NO_ADVICE = "An earlier release stored this result, without the tests behind advice. Run it again."
+_KINDS_WITHOUT_LIMITS = ("constant", "noisy", "one_class", "unread", "word", "position")
+_NO_LIMITS = "An earlier release reported no such fault, but did not record what it ruled out."
+_FAILED_CHECKS = {  # by check: the kind of fault, and the sentence that was told before the check's detail
+    "trained_head": ("untrained", "The model's head is untrained."),
+    "learned": ("not_learned", "It has not shown that it learned its task."),
+}
 
 
 def read_version_1(folder: Path, about: dict[str, Any]) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
@@ -35,3 +43,27 @@ def read_version_1(folder: Path, about: dict[str, Any]) -> tuple[dict[str, pd.Da
     )
     roles = Roles.from_names(about["designs"], {cell["model"] for cell in about["cells"]})
     return found, {**about, "roles": asdict(roles)}
+
+
+def diagnostics_from(findings: pd.DataFrame, checks: pd.DataFrame, about: dict[str, Any]) -> pd.DataFrame:
+    """Return the diagnostics of a result that was stored without them.
+
+    It kept only what was found, and not what was ruled out. So all else is undecided.
+    """
+    rows = []
+    failed = checks[~checks["passed"] & ~checks["expected"] & checks["check"].isin(_FAILED_CHECKS)]
+    failed = failed[~failed["dataset"].isin(Roles.of(about).probes)]
+    for check in failed.drop_duplicates(["dataset", "model", "check"]).itertuples():
+        kind, opening = _FAILED_CHECKS[check.check]
+        row = {"dataset": check.dataset, "model": check.model, "kind": kind, "blocks": True}
+        rows.append(row | {"reason": f"{opening} {check.detail}"})
+    for (dataset, model, kind), own in findings.groupby(["dataset", "model", "kind"], sort=False):
+        row = {"dataset": dataset, "model": model, "kind": kind, "n": own["n"].max()}
+        rows.append(row | {"reason": " ".join(own["detail"])})
+    rows = [row | {"status": Status.FOUND} for row in rows]
+    for dataset, models in about.get("examined", {}).items():
+        for model, kind in product(models, _KINDS_WITHOUT_LIMITS):
+            row = {"dataset": dataset, "model": model, "kind": kind, "status": Status.UNDECIDED}
+            rows.append(row | {"reason": _NO_LIMITS, "remedy": "Run it again."})
+    table = tables.shaped("diagnostics", [row | {"applies": True} for row in rows])
+    return table.drop_duplicates(["dataset", "model", "kind"], ignore_index=True)

@@ -34,6 +34,7 @@ class Tables:
     shortcuts: pd.DataFrame = field(default_factory=lambda: tables.shaped("shortcuts", []))
     phrases: pd.DataFrame = field(default_factory=lambda: tables.shaped("phrases", []))
     findings: pd.DataFrame = field(default_factory=lambda: tables.shaped("findings", []))
+    diagnostics: pd.DataFrame = field(default_factory=lambda: tables.shaped("diagnostics", []))
     _rows: pd.DataFrame | None = field(default=None, init=False)
     _folder: Path | None = field(default=None, init=False)
     _plug_ins: dict[str, Any] = field(default_factory=dict, init=False)  # some have no file to be named by
@@ -67,9 +68,11 @@ def read_tables(folder: Path) -> Tables:
         found, about = migrations.read_version_1(folder, record["about"])
     else:
         about, written = record["about"], record.get("tables", ())
-        may_lack = (*tables.OPTIONAL, "findings")  # which the first release of this version did not write
+        may_lack = (*tables.OPTIONAL, "findings", "diagnostics")  # which earlier releases did not write
         names = [name for name in tables.COLUMNS if name not in may_lack or name in written]
         found = {name: tables.read_csv(folder / "tables" / f"{name}.csv", name) for name in names}
     result = Tables(**found, about=about)
+    if result.diagnostics.empty:
+        result.diagnostics = migrations.diagnostics_from(result.findings, result.checks, about)
     result._folder = folder.absolute()
     return result

@@ -22,7 +22,8 @@ _LAYOUTS = {
     "faithfulness_chance faithfulness_excess_low faithfulness_excess_high stability "
     "advice advice_reason best gain gain_low gain_high gain_n signed skew_source skew_place own_skew "
     "own_skew_low own_skew_high own_skew_n skew_direction advice_code kept kept_low kept_high kept_n "
-    "kept_hold prevented passes provisional unit of_possible of_possible_low of_possible_high of_possible_n",
+    "kept_hold prevented passes provisional unit of_possible of_possible_low of_possible_high of_possible_n "
+    "independent_n gain_independent_n in_some_seeds",
     "agreement_means": "model task pairs value chance n failed_checks",
     "causes": "dataset axis source share sum_of_squares n",
     "cues": "dataset model method cue_position value ci_low ci_high n chance failed_checks",
@@ -34,7 +35,8 @@ _LAYOUTS = {
     "failed_checks",
     "comparisons": "dataset model method_a method_b metric difference ci_low ci_high n",
     "skew": "dataset model method axis subset category share reference blurred chance difference ci_low "
-    "ci_high n",
+    "ci_high n independent_n",
+    "diagnostics": "dataset model kind status limit n seeds reason remedy applies blocks",
     "findings": "dataset model kind subject value chance ci_low ci_high n detail",
     "following": "dataset model seed accuracy lacking_one chance n follows",
     "shortcuts": "dataset model method metric value ci_low ci_high n seeds chance",
@@ -47,7 +49,8 @@ _TEXT = (  # noqa: SIM905
     "dataset model method method_a method_b axis metric subset measure pair pairs task check detail source "
     "category cue_position instance target surface failed_checks verdict position position_detail lexical "
     "lexical_detail attention advice advice_reason signed skew_source skew_place label predicted algorithm "
-    "class_name phrase mark kind subject advice_code skew_direction unit id foil runner_up in_place_of"
+    "class_name phrase mark kind subject advice_code skew_direction unit id foil runner_up in_place_of "
+    "status reason remedy in_some_seeds"
 ).split()
 _FORMULA = re.compile(r"'|\s*[=+@-]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
@@ -64,6 +67,7 @@ _ADDED |= {
     "passes",
     "provisional",
 }
+_ADDED |= {"independent_n", "gain_independent_n", "in_some_seeds"}
 _ADDED |= {"id", "foil", "runner_up", "runner_up_probability", "in_place_of"}
 _ADDED |= {"unit", "of_possible", "of_possible_low", "of_possible_high", "of_possible_n"}
 
@@ -82,6 +86,8 @@ def shaped(name: str, rows: Any) -> pd.DataFrame:
             "follows",
             "confirmed",
             "provisional",
+            "applies",
+            "blocks",
         ):
             table[column] = table[column].isin([True, "True"])
         elif column in (
@@ -92,6 +98,8 @@ def shaped(name: str, rows: Any) -> pd.DataFrame:
             "kept_n",
             "of_possible_n",
             "seeds",
+            "independent_n",
+            "gain_independent_n",
             "removed_n",
             "inserted_n",
         ):

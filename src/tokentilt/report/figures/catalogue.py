@@ -9,8 +9,8 @@ import pandas as pd
 
 from tokentilt.analysis.advice import FLOOR, SURELY_KEEPS, Code
 from tokentilt.analysis.agreement import CAVEAT
+from tokentilt.analysis.places import Place
 from tokentilt.analysis.resampling import LEVEL
-from tokentilt.analysis.skew import Place
 from tokentilt.analysis.verdicts import FEWEST_PICKS
 from tokentilt.core.roles import Roles
 from tokentilt.core.units import worded

@@ -1,30 +1,35 @@
 """The jobs that explain a model's texts, and that test those explanations."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
+from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 
-from tokentilt.core.cells import Cell, Run
+from tokentilt.core.cells import Cell
 from tokentilt.core.texts import Design, Text
 from tokentilt.datasets.shuffle import design_by_unit
 from tokentilt.datasets.splits import Splits, sample_size
+from tokentilt.diagnostics import catalogue
+from tokentilt.diagnostics.base import Row, Subject
+from tokentilt.diagnostics.position import Position
 from tokentilt.engine.core import Engine
 from tokentilt.engine.units import by_unit
 from tokentilt.methods.best import BEST, best_ranking
 from tokentilt.methods.reference import REFERENCE, reference_method
 from tokentilt.run.aiming import check_aim
-from tokentilt.run.evidence import Evidence, reference_evidence
+from tokentilt.run.evidence import Evidence, reference_rows
 from tokentilt.run.explaining import model_inputs
 from tokentilt.run.lengths import check_lengths
 from tokentilt.run.resuming import open_memory
 from tokentilt.run.runner import Runner
-from tokentilt.run.swapping import PAIRS, swap_evidence
 from tokentilt.store import attributions, evidence, layout, parquet
 from tokentilt.store.files import read_record
 from tokentilt.store.keys import tests_key
 from tokentilt.store.locks import locked
+from tokentilt.study import limits
 from tokentilt.study.jobs import opening
 from tokentilt.study.jobs.job import Job
 
@@ -66,7 +71,7 @@ def faithfulness(job: Job) -> None:
     """Each method's tests are saved under their own key, so that a new method measures only itself."""
     plan, run = job.plan, job.step.subject
     analysis, names = plan.study.analysis, plan.methods_of(run.dataset, run.model)
-    texts, _ = texts_of(job)
+    texts, design = texts_of(job)
     count, files, tables = sample_size(texts, analysis.faithfulness.instances), {}, []
     for cell in (Cell(run.dataset, run.model, run.seed, name) for name in names):
         key = plan.attribute_key(cell), tests_key(analysis)
@@ -76,11 +81,13 @@ def faithfulness(job: Job) -> None:
         tests.extend(name, count, attributions.read([file]))
         tables.append(tests.of(name, count))
         job.progress("methods", len(tables), len(names))
-    tables.append(tests.of_model(texts[: analysis.faithfulness.instances]))
-    if plan.model(run.model).swap:
-        tables.append(swap_evidence(tests.runner.engine, texts[:PAIRS], run))
+    model = replace(opening.open_model(job), engine=tests.runner.engine)
+    subject = Subject(model, texts, run, design, plan.model(run.model).swap, partial(_reference, job))
+    for diagnostic in catalogue.routine(subject.setup):
+        diagnosed = diagnostic.texts_for(subject.setup, limits.diagnosed(plan, run))
+        tables.append(catalogue.measure(diagnostic, subject, diagnosed))
     if referenced := plan.referenced(run)[1]:
-        tables.append(_reference(job, run))
+        tables.append(catalogue.measure(Position(), subject, referenced))
         if plan.unit != "token":
             tables.append(_best_rankings(job, texts[: min(count, referenced)]))
     parquet.write(job.output, evidence.joined(tables), {"key": job.step.key})
@@ -99,16 +106,17 @@ def _best_rankings(job: Job, texts: list[Text]) -> pa.Table:
     return tests.of(BEST, len(texts))
 
 
-def _reference(job: Job, run: Run) -> pa.Table:
+def _reference(job: Job, count: int) -> Iterator[Row]:
+    run = job.step.subject
     folder = job.keyed_work(layout.REFERENCE, run, job.plan.reference_key(run))
     texts, _ = texts_of(job, "probe" if job.inputs["probe"] else "dataset")
-    probed, count = job.plan.referenced(run)
+    probed, _ = job.plan.referenced(run)
     method, count = reference_method(job.plan.study.explain.target, job.plan.unit), sample_size(texts, count)
     runner = Runner(
         _engine(job, texts[:count]), texts, {REFERENCE: method}, probed, folders={REFERENCE: folder}
     )
     runner.extend({REFERENCE: count}, job.progress)
-    return reference_evidence(runner, count)
+    return reference_rows(runner, count)
 
 
 def _engine(job: Job, texts: list[Text]) -> Callable[[], Engine]:

@@ -15,9 +15,11 @@ from tokentilt.store import attributions, layout, ledger, parquet
 from tokentilt.store.files import digest, read_record, write_record
 from tokentilt.store.results import read_tables, write_tables
 from tokentilt.store.tables import shaped
-from tokentilt.store.tally import tally_in
+from tokentilt.store.tally import Event, tally_in
 from tokentilt.study.jobs.job import Job
+from tokentilt.study.limits import limits
 from tokentilt.study.pins import pin
+from tokentilt.study.plan import Plan
 
 
 def _current(path: Path, key: str) -> dict[str, Any]:
@@ -50,12 +52,15 @@ def analyse(job: Job) -> None:
             )
         cells.append({**record, **cell._asdict()})
     notes = plan.left_out()
+    of_datasets = {}
     for dataset, path in sorted(zip(plan.datasets, job.inputs["datasets"], strict=True)):
-        record = _current(path, plan.data_key(dataset))
+        record = of_datasets[dataset] = _current(path, plan.data_key(dataset))
         notes += [f"{dataset}: {note}." for note in record["notes"]]
+    requests = {}
     for name, spec in plan.study.models.items():
         if isinstance(spec, Served):
             tally = tally_in(plan.study.results / layout.SERVED.format(model=name), spec.checkpoint, spec)
+            requests[name] = tally.counts[Event.SENT]
             notes += [f"{name}: {note}" for note in [tally.note()] if note]
     following, finders = shortcuts.following_rows(trained), list[dict[str, Any]]()
     notes += shortcuts.warnings(following)
@@ -85,6 +90,9 @@ def analyse(job: Job) -> None:
         "cells": cells,
         "notes": notes,
         "study": study,
+        "swapped": [name for name in plan.models if plan.model(name).swap],
+        "requests": requests,
+        "limits": _limits(plan, of_datasets),
         "roles": asdict(plan.roles),
         "revisions": {model: pin(plan.study.results, file) for model, file in from_hub.items() if file},
     }
@@ -97,6 +105,16 @@ def analyse(job: Job) -> None:
     with ledger.replacing(job.output.parents[1], ledger.TABLES) as draft:
         write_paper_tables(result, draft / "tables")
         write_tables(result, draft, job.step.key)
+
+
+def _limits(plan: Plan, of_datasets: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """Return by dataset and model the settings that would give each claim more texts."""
+    found: dict[str, dict[str, Any]] = {}
+    for run in plan.trainings:
+        record = of_datasets[run.dataset]
+        of_run = limits(plan, run, record["sizes"]["test"], record["design"])
+        found.setdefault(run.dataset, {})[run.model] = of_run
+    return found
 
 
 def report(job: Job) -> None:

@@ -1,0 +1,86 @@
+"""The diagnostics within an audit: how many texts each gets, and what would give it more."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from tokentilt.auditing.costs import FEWEST_REQUESTED, Costs
+from tokentilt.core.progress import say
+from tokentilt.diagnostics import catalogue
+from tokentilt.diagnostics.base import FEWEST_TEXTS, USUAL_TEXTS, Diagnostic, Subject
+from tokentilt.run.clock import USUAL
+
+SHARE = 0.1  # of the budget, for each diagnostic
+_WRITING = 8  # passes, for which a generated answer counts
+_MARGIN = 1.5  # on a budget that is suggested, since a machine's speed varies
+
+
+class Diagnosing:
+    """With `instances`, no count of texts depends on the machine's speed."""
+
+    def __init__(self, subject: Subject, costs: Costs, instances: int | None) -> None:
+        self.subject = subject
+        self._costs = costs
+        self._clock = costs.clock
+        self._instances = instances
+        self.counts = {one: self._texts_for(one) for one in catalogue.routine(subject.setup)}
+
+    @property
+    def most_texts(self) -> int:
+        return min(len(self.subject.texts), max(self.counts.values()))
+
+    def run(self) -> Iterator[pa.Table]:
+        """Yield the evidence of each diagnostic."""
+        say(f"Testing the model itself, on up to {self.most_texts} independent texts.")
+        for diagnostic, count in self.counts.items():
+            self._clock.reach(_stage(diagnostic), count)
+            yield catalogue.measure(diagnostic, self.subject, count)
+
+    def requests(self, fewest: bool = False) -> float:
+        """Return about how many requests they send to a server: as planned, or at the very least."""
+        most = FEWEST_REQUESTED if fewest else len(self.subject.texts)
+        counts = {one: min(count, most) for one, count in self.counts.items()}
+        return max(counts.values()) + sum(one.cost(self.subject, count) for one, count in counts.items())
+
+    def limits(self, available: int) -> dict[str, list[str]]:
+        """Return for each kind the flag that gives it more texts, or none where it has had them all."""
+        return {one.kind: self._flags(one, count, available) for one, count in self.counts.items()}
+
+    def _flags(self, diagnostic: Diagnostic, count: int, available: int) -> list[str]:
+        if count >= available:
+            return []
+        if not self._instances and count < diagnostic.most_texts:
+            seconds = self._seconds(diagnostic, min(diagnostic.most_texts, available))
+            return [self._clock.flag(_MARGIN * seconds / SHARE)]
+        return [f"--instances {min(available, 2 * max(count, USUAL_TEXTS))}"]
+
+    def _texts_for(self, diagnostic: Diagnostic) -> int:
+        setup = self.subject.setup
+        if self._instances:
+            return diagnostic.texts_for(setup, max(self._instances, setup.fewest_texts))
+        return max(self._within_budget(diagnostic), self._clock.reached.get(_stage(diagnostic), 0))
+
+    def _within_budget(self, diagnostic: Diagnostic) -> int:
+        """Return the most texts that fit its share. It may overrun the time, but not a limit on requests."""
+        fewest = diagnostic.fewest_texts(self.subject.setup)
+        steps = {fewest, FEWEST_TEXTS, USUAL_TEXTS, 2 * USUAL_TEXTS, diagnostic.most_texts}
+        for count in sorted((one for one in steps if fewest <= one <= diagnostic.most_texts), reverse=True):
+            if self._seconds(diagnostic, count) <= SHARE * self._clock.budget:
+                return count
+        server = self.subject.model.server
+        limit = server.options.max_requests if server else None
+        if limit and self._passes(diagnostic, fewest) > SHARE * limit:
+            return max(FEWEST_REQUESTED, int(fewest * SHARE * limit / self._passes(diagnostic, fewest)))
+        return fewest
+
+    def _passes(self, diagnostic: Diagnostic, count: int) -> float:
+        count = min(count, len(self.subject.texts))
+        predicting = count * (_WRITING if self.subject.engine.task.generates else 1)
+        return predicting + diagnostic.cost(self.subject, count)
+
+    def _seconds(self, diagnostic: Diagnostic, count: int) -> float:
+        return self._clock.seconds(USUAL, self._passes(diagnostic, count) * self._costs.lengths.mean())
+
+
+def _stage(diagnostic: Diagnostic) -> str:
+    return f"({diagnostic.kind})"

@@ -1,0 +1,28 @@
+"""Which flag limits the texts behind each claim of an audit, so that a next step can name it."""
+
+from collections.abc import Sequence
+
+from tokentilt import methods
+from tokentilt.analysis.panel import CONTROL
+from tokentilt.auditing.costs import NATURAL, SHUFFLED, TESTED
+from tokentilt.auditing.state import AuditState
+from tokentilt.core.texts import Text, independent
+
+
+def limits(state: AuditState, given: Sequence[Text], instances: int | None) -> dict[str, list[str]]:
+    """Return the flags that give more texts, to each kind of diagnostic and to the advice.
+
+    A list is empty where all the given texts are used already.
+    """
+    rivals = [name for name, method in state.methods.items() if methods.algorithm(method) != CONTROL]
+
+    def flags(dataset: str) -> list[str]:
+        done = instances or max((state.counts[dataset][name] for name in rivals), default=0)
+        if done >= len(given):
+            return []
+        if instances or done >= TESTED:
+            return [f"--instances {min(len(given), max(2 * done, TESTED))}"]
+        return [state.clock.flag(2 * max(state.clock.budget, state.clock.spent))]
+
+    available = len(independent(given, state.diagnosing.subject.is_judge))
+    return state.diagnosing.limits(available) | {"advice": flags(NATURAL), "position": flags(SHUFFLED)}

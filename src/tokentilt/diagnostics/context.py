@@ -1,0 +1,174 @@
+"""Diagnostics of how a model reads: the whole text, its context at all, and every place of it alike."""
+
+import math
+from collections.abc import Iterator
+from itertools import permutations
+
+import numpy as np
+
+from tokentilt.analysis import resampling as rs
+from tokentilt.core.units import LARGE
+from tokentilt.datasets.shuffle import shuffle
+from tokentilt.diagnostics import base
+from tokentilt.diagnostics.base import Conclusion, Diagnostic, Finding, Measured, Row, Setup, Subject, row_of
+from tokentilt.diagnostics.shares import MANY_TEXTS, Share, short_of_a_finding, too_few
+from tokentilt.engine.units import UnitEngine
+from tokentilt.models.tokens import Tokens
+from tokentilt.run import explaining
+from tokentilt.run.lengths import lengths
+from tokentilt.run.probe import reordered
+from tokentilt.store import evidence
+
+# Shares of what a source adds to an answer in its best place.
+USED_LESS = 0.05  # a smaller gap between two places is no finding
+_WIDEST_GAP = 0.25  # that the evidence may still allow, where the fault is called ruled out
+_MOST_PLACES = 5  # of a longer text, so many are spread evenly
+
+
+class Unread(Diagnostic):
+    """A cut is certain, so one text is enough. It takes no pass through the model, so all are measured."""
+
+    kind = "unread"
+    needs_sound_outputs = False
+
+    def measure(self, subject: Subject, count: int) -> Iterator[Row]:
+        settings = subject.engine.settings()
+        limit = {"position": settings["max_length"], "subject": settings.get("windows")}
+        for length in lengths(subject.engine, subject.texts):
+            yield {
+                "instance": length.text.instance,
+                "metric": evidence.UNREAD,
+                "value": length.unread,
+                **limit,
+            }
+
+    def conclude(self, measured: Measured) -> Conclusion:
+        texts = measured.rows(evidence.UNREAD)
+        if texts.empty:
+            return base.not_run()
+        cut = texts[texts["value"] > 0]
+        share = Share.of(len(cut), len(texts))
+        if cut.empty:
+            return base.ruled_out(f"None of {share.n} texts is cut at a length limit.", share.n, share.high)
+        limit = f"{cut['position'].iloc[0]:,.0f} tokens"
+        detail = (
+            f"It does not read every text whole. It stops after {limit}, which cuts {share.in_words()}. "
+            f"On average, {cut['value'].mean():.0%} of such a text goes unread."
+        )
+        if cut["subject"].notna().any():
+            remedy = "Windows of a smaller unit would read it all."
+        elif measured.setup.has_answers:
+            remedy = "Give it shorter contexts, or a model that reads longer ones."
+        else:
+            remedy = "If that part matters, read whole texts in windows of sentences: add --windows mean."
+        return base.found([share.finding(limit, detail)], remedy)
+
+
+class IgnoresContext(Diagnostic):
+    kind = "ignores_context"
+
+    def why_not(self, setup: Setup) -> str | None:
+        return None if setup.has_answers else "The model writes no answer from a context."
+
+    def cost(self, subject: Subject, count: int) -> float:
+        return count
+
+    def measure(self, subject: Subject, count: int) -> Iterator[Row]:
+        texts = subject.predicted(count)
+        with subject.engine.working():
+            for text in texts:
+                (without,) = subject.engine.masked(text, np.zeros(len(text), dtype=bool), "delete")
+                yield row_of(text, evidence.CONTEXT_FALL, value=text.logits[0] - without)
+
+    def conclude(self, measured: Measured) -> Conclusion:
+        ignored = measured.rows(evidence.CONTEXT_FALL)["value"] < evidence.LEAST_FALL
+        if ignored.empty:
+            return base.not_run()
+        share = Share.of(ignored.sum(), len(ignored))
+        if share.low <= MANY_TEXTS:
+            return short_of_a_finding(share, "ignores the context of", measured.setup)
+        detail = (
+            f"It ignores its context for {share.in_words('answers')}. With no context at all, it is still "
+            "about as likely to write them, or more."
+        )
+        remedy = "Those come from its memory or from the prompt; `tokentilt cite` shows which."
+        return base.found([share.finding("", detail)], remedy)
+
+
+class SourceOrder(Diagnostic):
+    """The deciding source is moved through the places, as in Liu et al. (2024), while the answer stays."""
+
+    kind = "order"
+
+    def why_not(self, setup: Setup) -> str | None:
+        if setup.has_answers and setup.unit in LARGE:
+            return None
+        return "It is tested on answers whose sources are sentences or passages."
+
+    def cost(self, subject: Subject, count: int) -> float:
+        return (_MOST_PLACES + 3) * count
+
+    def measure(self, subject: Subject, count: int) -> Iterator[Row]:
+        """An answer suits the order that it was written for, so it is written for a random one."""
+        engine = subject.engine
+        assert isinstance(engine, UnitEngine)
+        shuffled, _ = shuffle(subject.texts[:count], "words", subject.run.seed)
+        with engine.working():
+            for text in explaining.model_inputs(engine, shuffled):
+                if len(text) > 1 and not text.segment.any():
+                    yield from _added_by_place(engine, text)
+
+    def conclude(self, measured: Measured) -> Conclusion:
+        """The intervals allow for the number of pairs of places."""
+        added = measured.rows(evidence.PLACED).pivot(index="instance", columns="subject", values="value")
+        if added.empty:
+            return base.not_run("No text that was tested has two sources.")
+        level = rs.LEVEL / math.comb(len(evidence.PLACES), 2)
+        findings = []
+        widest = 0.0
+        for better, worse in permutations(added.columns, 2):
+            both = added[[better, worse]].dropna()
+            most, least = both.mean()
+            gaps = (both[better] - both[worse]).to_numpy()
+            gap, low, high = rs.mean_interval(
+                gaps, np.arange(len(gaps)), measured.settings.resamples, level=level
+            )
+            widest = np.fmax(widest, high)
+            if low > 0 and gap >= USED_LESS * abs(most):
+                detail = (
+                    f"It uses a source more when that stands {better} than {worse}. In {len(gaps)} texts, "
+                    f"the deciding source was moved through the context. It added {most:.2f} to the "
+                    f"log-probability of each token of the answer when it stood {better}, and {least:.2f} "
+                    f"{worse}: {gap:.2f} less ({low:.2f} to {high:.2f})."
+                )
+                findings.append(Finding(f"{better} over {worse}", detail, gap, 0, len(gaps), low, high))
+        if findings:
+            surest = max(findings, key=lambda finding: finding.ci_low)
+            return base.found(
+                [surest], "Put the likeliest sources where it uses them most, or give it fewer."
+            )
+        count = len(added)
+        if count < measured.setup.fewest_texts:
+            return too_few(count, measured.setup)
+        best = added.mean().max()
+        reason = (
+            f"The deciding source adds {best:.2f} to the log-probability of each token of the answer, and "
+            f"its place changes that by at most {widest:.2f} ({count} texts)."
+        )
+        if widest > _WIDEST_GAP * abs(best):
+            return base.undecided(reason, count)
+        return base.ruled_out(reason, count, widest)
+
+
+def _added_by_place(engine: UnitEngine, text: Tokens) -> Iterator[Row]:
+    """Move the source that does most for the answer alone, where it has no place, through the text."""
+    units = np.arange(len(text))
+    deciding = engine.masked(text, np.eye(len(text), dtype=bool), "delete").argmax()
+    (without,) = engine.masked(text, units != deciding, "delete")
+    others = np.delete(units, deciding)
+    places = np.linspace(0, len(text) - 1, min(len(text), _MOST_PLACES)).round().astype(int)
+    moved = [reordered(text, engine, np.insert(others, place, deciding)) for place in places]
+    added = (engine.predict(moved)[:, 0] - without) / engine.task.output_scale(text.source)
+    for name, values in zip(evidence.PLACES, np.split(added, [1, -1]), strict=True):
+        if len(values):
+            yield row_of(text, evidence.PLACED, subject=name, value=values.mean())

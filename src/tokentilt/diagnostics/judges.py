@@ -1,0 +1,167 @@
+"""Diagnostics of a judge, from its verdicts on each pair in both orders."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tokentilt.analysis.judging import SIDES, Facts
+from tokentilt.analysis.resampling import FEWEST_UNITS
+from tokentilt.core.texts import Text
+from tokentilt.diagnostics import base
+from tokentilt.diagnostics.base import Conclusion, Diagnostic, Finding, Measured, Row, Setup, Subject
+from tokentilt.diagnostics.shares import MANY_TEXTS, at_most
+from tokentilt.engine.core import Engine
+from tokentilt.run import noise
+from tokentilt.store import evidence
+
+_WIDEST = 0.15  # the largest effect of order or length that the evidence may allow, where it is ruled out
+_SHOWN = 3  # of the pairs that lean most to each side
+_SHOWN_CHARACTERS = 300
+
+_NO_JUDGE = "It is tested on a judge, with --swap."
+
+
+class JudgeOrder(Diagnostic):
+    kind = "order"
+    most_texts = 512
+    needs_sound_outputs = False
+
+    def why_not(self, setup: Setup) -> str | None:
+        if setup.is_judge:
+            return None
+        return "It is tested on a judge, with --swap, and on answers by sentence or passage."
+
+    def fewest_texts(self, setup: Setup) -> int:
+        return 60
+
+    def texts_for(self, setup: Setup, instances: int) -> int:
+        return max(instances, self.fewest_texts(setup) if setup.is_served else self.most_texts)
+
+    def cost(self, subject: Subject, count: int) -> float:
+        return 2 * count
+
+    def measure(self, subject: Subject, count: int) -> Iterator[Row]:
+        engine = subject.engine
+        pairs = subject.texts[:count]
+        exchanged = [pair.with_segments(pair.segments[::-1]) for pair in pairs]
+        shares = {evidence.AS_GIVEN: _shares(engine, pairs), evidence.EXCHANGED: _shares(engine, exchanged)}
+        if noise.is_noisy(engine, pairs):  # then a verdict can change in the same order too
+            with engine.afresh("first asking"):
+                shares[evidence.AS_GIVEN_AGAIN] = _shares(engine, pairs)
+        for metric, of_pairs in shares.items():
+            for pair, of_pair in zip(pairs, of_pairs, strict=True):
+                for index, name in enumerate(subject.setup.classes):
+                    row = {"instance": pair.instance, "metric": metric, "value": of_pair[index]}
+                    yield row | {"position": index, "subject": name}
+        for pair in pairs:
+            first, second = (len(text.strip()) for text in pair.segments)
+            row = {"instance": pair.instance, "metric": evidence.LONGER, "value": first - second}
+            yield row | {"position": pair.label}
+        yield from _clearest_pairs(pairs, shares[evidence.AS_GIVEN] + shares[evidence.EXCHANGED])
+
+    def conclude(self, measured: Measured) -> Conclusion:
+        if (judge := measured.judge) is None:
+            return base.not_run()
+        count = judge["pairs"]
+        changes = judge["changes"]
+        remedy = "Ask it in both orders, and average each text's two probabilities."
+        if judge["is_tilted"]:
+            return base.found([_favoured_side(judge)], remedy)
+        told = f"verdict changes with the order in {changes['hits']} of {count} distinct pairs"
+        if changes["by_noise"]:
+            told += f", and in {changes['by_noise']} when the same order is asked again"
+        size = (changes["value"], changes["ci_low"], changes["ci_high"])
+        figures = "The order accounts for {:z.0%} of the pairs ({:z.0%} to {:z.0%}).".format(*size)
+        if changes["ci_low"] > MANY_TEXTS:
+            detail = f"As a judge, its {told}. {figures} Neither side clearly wins more of them."
+            return base.found([Finding("the order", detail, size[0], 0, count, *size[1:])], remedy)
+        side = judge["probability"]
+        lean = f"The {judge['side']} place gets {side['value']:.0%} of the probability"
+        if count < FEWEST_UNITS:
+            return base.undecided(f"Only {count} distinct pairs were judged in both orders.", count)
+        lean += f" ({side['ci_low']:.0%} to {side['ci_high']:.0%})."
+        if changes["value"] > MANY_TEXTS or max(changes["ci_high"], side["ci_high"] - 0.5) > _WIDEST:
+            return base.undecided(f"Its {told}. {figures} {lean}", count)
+        reason = f"Its {told}, and so in at most {at_most(changes['ci_high'])}% of such pairs. {lean}"
+        return base.ruled_out(reason, count, changes["ci_high"])
+
+
+class JudgeLength(Diagnostic):
+    """It reads the evidence of `JudgeOrder`."""
+
+    kind = "length"
+    needs_sound_outputs = False
+
+    def why_not(self, setup: Setup) -> str | None:
+        return None if setup.is_judge else _NO_JUDGE
+
+    def conclude(self, measured: Measured) -> Conclusion:
+        if (judge := measured.judge) is None:
+            return base.not_run()
+        if (longer := judge["longer"]) is None:
+            return base.not_applicable("The two texts of each pair are equally long.")
+        if judge["accuracy"] is None:
+            return base.not_applicable("It takes labels, which tell whether the longer text deserves to win.")
+        if "balanced" not in longer:
+            reason = f"The labels prefer the longer text, or the shorter, in under {FEWEST_UNITS} pairs."
+            return base.undecided(reason, longer["n"])
+        size = longer["balanced"]
+        better = longer["if_better"]
+        worse = longer["if_worse"]
+        count = better["n"] + worse["n"]
+        figures = (
+            f"The longer text wins {better['wins']:.0%} of the verdicts in the {better['n']} pairs where the "
+            f"labels prefer it, and {worse['wins']:.0%} in the {worse['n']} where they do not. The mean of "
+            f"the two is {size['value']:.0%} ({size['ci_low']:.0%} to {size['ci_high']:.0%}), and 50% for a "
+            "judge that ignores length."
+        )
+        if longer["is_tilted"]:
+            favoured = "the longer text" if size["value"] > 0.5 else "the shorter text"
+            detail = f"As a judge, it favours {favoured}, beyond what the labels explain. {figures}"
+            remedy = "Tell it that length should not count, or compare texts of like length."
+            return base.found([Finding(favoured, detail, chance=0.5, n=count, **size)], remedy)
+        widest = max(size["ci_high"] - 0.5, 0.5 - size["ci_low"])
+        if widest > _WIDEST:
+            return base.undecided(figures, count)
+        reason = f"Length moves a text's wins by at most {at_most(widest)} points ({count} pairs)."
+        return base.ruled_out(reason, count, widest)
+
+
+def class_shares(outputs: np.ndarray, are_scores: bool) -> np.ndarray:
+    """Return outputs [texts, classes] as shares. Scores have no scale, so there the highest takes all."""
+    if are_scores:
+        outputs = (outputs == outputs.max(1, keepdims=True)).astype(float)
+    return outputs / outputs.sum(1, keepdims=True)
+
+
+def _shares(engine: Engine, pairs: Sequence[Text]) -> np.ndarray:
+    with engine.working():
+        outputs = engine.outputs(engine.predict(engine.encode(pairs)))
+    return class_shares(outputs, engine.task.head == "identity")
+
+
+def _clearest_pairs(pairs: Sequence[Text], in_both_orders: np.ndarray) -> Iterator[Row]:
+    """Keep the openings of the pairs that lean most to each side, for the page."""
+    by_lean = np.argsort(in_both_orders[:, 0] - in_both_orders[:, 1], kind="stable")
+    for pair in (pairs[index] for index in {*by_lean[:_SHOWN], *by_lean[-_SHOWN:]}):
+        for segment, text in enumerate(pair.segments):
+            shown = text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}…"
+            yield {"instance": pair.instance, "metric": evidence.SHOWN, "position": segment, "subject": shown}
+
+
+def _favoured_side(judge: Facts) -> Finding:
+    side = judge["side"]
+    size = judge["probability"]
+    count = judge["pairs"]
+    by_side = judge["follows_place"]
+    followed = sum(by_side.values())
+    low, high = judge["follows_interval"]
+    detail = (
+        f"As a judge, it favours the text that stands {side} (“{judge['classes'][SIDES.index(side)]}”). "
+        f"Each of {count} distinct pairs was judged in both orders, and in {followed} of them "
+        f"({followed / count:.0%}; {low:.0%} to {high:.0%}) the verdict followed the place and not the text: "
+        f"{by_side['first']} times the first, and {by_side['second']} times the second. The {side} place got "
+        f"{judge['verdicts']:.0%} of the verdicts and {size['value']:.0%} of the probability "
+        f"({size['ci_low']:.0%} to {size['ci_high']:.0%}), where a fair judge gives it 50%."
+    )
+    return Finding(f"the {side} text", detail, chance=0.5, n=count, **size)

@@ -1,0 +1,204 @@
+"""Diagnostics of a model's outputs: do they name a class, stay the same, and follow the text?"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tokentilt.analysis import resampling as rs
+from tokentilt.diagnostics import base
+from tokentilt.diagnostics.base import Conclusion, Diagnostic, Finding, Measured, Row, Setup, Subject, row_of
+from tokentilt.diagnostics.shares import MANY_TEXTS, Share, at_most, short_of_a_finding, too_few
+from tokentilt.models.tokens import Tokens
+from tokentilt.run import noise
+from tokentilt.store import evidence
+from tokentilt.store.files import digest
+from tokentilt.tasks.base import LITTLE_ON_ANSWERS
+
+NEARLY_ALWAYS = 0.9  # of the texts get one class
+NOISY = 0.01  # of the distance between the outputs for different texts
+_AS_THE_LABELS = 0.05  # a class's share of the predictions may exceed its share of the labels by this much
+_HALVES = 4  # random ways to cut a text in two
+_JOINED = 4  # texts with another verdict, which are put before one that may be ignored
+
+NO_CLASSES = "The model gives one score or an answer, and no class."
+
+
+class NoClass(Diagnostic):
+    """A prompted model may begin its reply with none of the classes."""
+
+    kind = "no_class"
+    needs_sound_outputs = False
+
+    def why_not(self, setup: Setup) -> str | None:
+        return None if setup.is_prompted else "The model does not write its class as a word."
+
+    def measure(self, subject: Subject, count: int) -> Iterator[Row]:
+        if subject.engine.settings().get("windows"):  # which combine the outputs as shares of the classes
+            inputs = [subject.engine.inputs_of(text)[0] for text in subject.predicted(count)]
+        else:
+            inputs = subject.predicted(count)
+        with subject.engine.working():
+            logits = subject.engine.answers((text.ids[None], text.type_ids) for text in inputs)
+        for text, log_probabilities in zip(inputs, logits, strict=True):
+            yield row_of(text, evidence.ON_CLASSES, value=np.exp(log_probabilities).sum())
+
+    def conclude(self, measured: Measured) -> Conclusion:
+        on_classes = measured.rows(evidence.ON_CLASSES)["value"]
+        if on_classes.empty:
+            return base.not_run()
+        share = Share.of((on_classes < LITTLE_ON_ANSWERS).sum(), len(on_classes))
+        if share.low <= MANY_TEXTS:
+            return short_of_a_finding(share, "names no class for", measured.setup)
+        detail = (
+            f"It names no class for {share.in_words()}. There, all the classes together have under "
+            f"{LITTLE_ON_ANSWERS:.0%} of the probability of its first word."
+        )
+        remedy = "Name the classes in the prompt, and spell them as the model does."
+        # A server leaves such classes out, so their probabilities are not even known.
+        return base.found([share.finding("", detail)], remedy, blocks=measured.setup.is_served)
+
+
+class Constant(Diagnostic):
+    kind = "constant"
+    needs_sound_outputs = False
+
+    def cost(self, subject: Subject, count: int) -> float:
+        return 2 * count
+
+    def measure(self, subject: Subject, count: int) -> Iterator[Row]:
+        texts = subject.predicted(count)
+        has_default_class = _gives_only_verdicts(subject, texts)
+        with subject.engine.working():
+            for text in texts:
+                responds = _responds_to_deletion(subject, text)
+                if has_default_class and not responds:
+                    responds = _responds_to_other_texts(subject, text, texts)
+                yield row_of(text, evidence.IGNORED, value=float(not responds))
+
+    def conclude(self, measured: Measured) -> Conclusion:
+        ignored = measured.rows(evidence.IGNORED)["value"]
+        if ignored.empty:
+            return base.not_run()
+        share = Share.of(ignored.sum(), len(ignored))
+        if share.low <= MANY_TEXTS:
+            return short_of_a_finding(share, "ignores", measured.setup)
+        detail = f"It ignores {share.in_words()}: its output stays the same whichever words are taken out."
+        finding = share.finding("all texts" if ignored.all() else "some texts", detail)
+        remedy = "Check that the text reaches the model, and that the model knows its words."
+        return base.found([finding], remedy, blocks=bool(ignored.all()))
+
+
+def _gives_only_verdicts(subject: Subject, texts: Sequence[Tokens]) -> bool:
+    """Return whether each class has one fixed output, such as 0 or 1, and several classes occur.
+
+    Such a model gives an empty text some class, so no deletion moves the other texts of that class.
+    """
+    outputs = {text.logits.tobytes() for text in texts}
+    return 1 < len(outputs) <= max(2, len(subject.setup.classes)) and not subject.setup.has_answers
+
+
+def _responds_to_deletion(subject: Subject, text: Tokens) -> bool:
+    """Deleting all tokens nearly always moves the output. Only where it does not are halves tried."""
+    engine = subject.engine
+    rng = np.random.default_rng(int(digest(subject.run.seed, text.source.segments, "examined"), 16))
+    halves = rng.random((_HALVES, len(text))) < 0.5
+    nothing = np.zeros((1, len(text)), dtype=bool)
+    return any(
+        noise.differ(text.logits, engine.logits([engine.mask(text, keep, "delete")])[0])
+        for keep in (nothing, np.concatenate([halves, ~halves]))
+    )
+
+
+def _responds_to_other_texts(subject: Subject, text: Tokens, texts: Sequence[Tokens]) -> bool:
+    """Return whether the output moves once texts with another verdict stand before this one."""
+    others = [other.source for other in texts if noise.differ(other.logits, text.logits)][:_JOINED]
+    for before in [*([other] for other in others), others]:
+        by_segment = zip(*(other.segments for other in before), text.source.segments, strict=False)
+        joined = subject.engine.encode([text.source.with_segments(map(" ".join, by_segment))])
+        if noise.differ(text.logits, subject.engine.predict(joined)[0]):
+            return True
+    return False
+
+
+class Noisy(Diagnostic):
+    kind = "noisy"
+    needs_sound_outputs = False
+
+    def why_not(self, setup: Setup) -> str | None:
+        return "The probability of a given answer involves no sampling." if setup.has_answers else None
+
+    def cost(self, subject: Subject, count: int) -> float:
+        return 2 * noise.TEXTS
+
+    def measure(self, subject: Subject, count: int) -> Iterator[Row]:
+        """Only a model that shows noise on the first few texts is asked the others twice."""
+        engine = subject.engine
+        is_noisy = noise.is_noisy(engine, subject.texts)
+        texts = subject.predicted(count if is_noisy else noise.TEXTS)
+        first, second = map(engine.outputs, noise.asked_twice(engine, texts))
+        for text, output, again, of_another in zip(texts, first, second, np.roll(second, 1, 0), strict=True):
+            gap = np.abs(output - again).max() if is_noisy else 0
+            yield row_of(text, evidence.REPEATED, value=gap, chance=np.abs(output - of_another).max())
+
+    def conclude(self, measured: Measured) -> Conclusion:
+        repeated = measured.rows(evidence.REPEATED)
+        count = len(repeated)
+        if not count:
+            return base.not_run()
+        if count < rs.FEWEST_UNITS:
+            return base.undecided(f"Only {count} texts were asked twice.", count)
+        if not repeated["value"].any():
+            return base.ruled_out(f"It gave the same output twice, for each of {count} texts.", count, 0)
+        gaps = repeated["value"].to_numpy()
+        gap, low, high = rs.mean_interval(gaps, np.arange(count), measured.settings.resamples)
+        low = max(low, 0)
+        between_texts = repeated["chance"].mean()
+        figures = (
+            f"On {count} texts, two outputs for one text lay {gap:.2g} apart ({low:.2g} to {high:.2g}), and "
+            f"outputs for different texts {between_texts:.2g}."
+        )
+        if gap <= NOISY * between_texts:
+            return base.ruled_out(f"Its noise is slight. {figures}", count, high / between_texts)
+        detail = f"Its output for one text differs each time. {figures}"
+        remedy = "Turn off sampling and dropout, or return the mean of several outputs."
+        finding = Finding("", detail, gap, between_texts, count, low, high)
+        return base.found([finding], remedy, blocks=high >= between_texts)
+
+
+class OneClass(Diagnostic):
+    kind = "one_class"
+
+    def why_not(self, setup: Setup) -> str | None:
+        if setup.design == "artificial":
+            return "Random labels leave a model nothing better than one class."
+        return NO_CLASSES if len(setup.classes) < 2 else None
+
+    def measure(self, subject: Subject, count: int) -> Iterator[Row]:
+        classes = subject.setup.classes
+        for text in subject.predicted(count):
+            yield row_of(text, evidence.PREDICTED, position=text.predicted, subject=classes[text.predicted])
+            if (label := text.source.label) is not None:
+                yield row_of(text, evidence.LABELLED, position=label, subject=classes[label])
+
+    def conclude(self, measured: Measured) -> Conclusion:
+        """Labels tell a one-sided model from one-sided texts. Without them, it takes a clearer excess."""
+        predicted = measured.rows(evidence.PREDICTED)["subject"]
+        labels = measured.rows(evidence.LABELLED)["subject"]
+        if predicted.empty:
+            return base.not_run()
+        name = predicted.mode()[0]
+        share = Share.of((predicted == name).sum(), len(predicted))
+        expected = (labels == name).mean() if len(labels) else np.nan
+        of_labels = f", while {expected:.0%} of the labels have it" if len(labels) else ""
+        detail = f"It gives the class “{name}” to {share.in_words()}{of_labels}."
+        if share.value >= NEARLY_ALWAYS and share.low > (expected if len(labels) else NEARLY_ALWAYS):
+            remedy = "Unless your texts are that one-sided, check its prompt, its classes and its training."
+            return base.found([share.finding(name, detail, expected)], remedy)
+        if share.n < measured.setup.fewest_texts:
+            return too_few(share.n, measured.setup)
+        if share.high >= NEARLY_ALWAYS and not share.value <= expected + _AS_THE_LABELS:
+            return base.undecided(f"{detail} That may or may not be nearly all such texts.", share.n)
+        reason = (
+            f"No class gets over {at_most(share.high)}% of such texts (“{name}”: {share.hits} of {share.n})."
+        )
+        return base.ruled_out(detail if share.high >= NEARLY_ALWAYS else reason, share.n, share.high)

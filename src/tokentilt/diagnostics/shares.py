@@ -1,0 +1,54 @@
+"""The share of texts that show something, and the conclusion that several diagnostics draw from it."""
+
+import math
+from typing import NamedTuple, Self
+
+from scipy.stats import binomtest
+
+from tokentilt.analysis.resampling import LEVEL
+from tokentilt.diagnostics.base import Conclusion, Finding, Setup, ruled_out, undecided
+
+MANY_TEXTS = 0.05  # the share of texts that must clearly show a fault, for that to be a finding
+
+
+class Share(NamedTuple):
+    """With Clopper and Pearson's interval, which holds for few texts and for shares near 0 or 1."""
+
+    hits: int
+    n: int
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, hits: float, n: float) -> Self:
+        low, high = binomtest(int(hits), int(n)).proportion_ci(1 - LEVEL)
+        return cls(int(hits), int(n), low, high)
+
+    @property
+    def value(self) -> float:
+        return self.hits / self.n
+
+    def in_words(self, texts: str = "texts") -> str:
+        return f"{self.hits} of {self.n} {texts} ({self.value:.0%}; {self.low:.0%} to {self.high:.0%})"
+
+    def finding(self, subject: str, detail: str, chance: float = 0) -> Finding:
+        return Finding(subject, detail, self.value, chance, self.n, self.low, self.high)
+
+
+def at_most(share: float) -> int:
+    """Return an upper bound in whole percent. It is rounded up, so that it claims no more than it is."""
+    return math.ceil(100 * share - 1e-9)
+
+
+def too_few(n: int, setup: Setup) -> Conclusion:
+    return undecided(f"It was tested on {n} independent texts, and it takes {setup.fewest_texts}.", n)
+
+
+def short_of_a_finding(share: Share, does: str, setup: Setup) -> Conclusion:
+    """Conclude on a share that is not clearly over `MANY_TEXTS`. `does` is as in "ignores"."""
+    if share.value > MANY_TEXTS:
+        return undecided(f"It {does} {share.in_words()}, which may or may not be over 5%.", share.n)
+    if share.n < setup.fewest_texts:
+        return too_few(share.n, setup)
+    reason = f"It {does} at most {at_most(share.high)}% of such texts ({share.hits} of {share.n})."
+    return ruled_out(reason, share.n, share.high)

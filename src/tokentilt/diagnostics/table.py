@@ -1,0 +1,149 @@
+"""From the evidence on one model to its rows of the tables `diagnostics` and `findings`."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, replace
+from typing import Any
+
+import pandas as pd
+
+from tokentilt.analysis.advice import Advice
+from tokentilt.analysis.panel import Panel
+from tokentilt.analysis.skew import Source
+from tokentilt.config.study import Analysis
+from tokentilt.core.diagnostics import Status
+from tokentilt.diagnostics import base
+from tokentilt.diagnostics.base import Conclusion, Diagnostic, Measured, Row, Setup
+from tokentilt.diagnostics.catalogue import DIAGNOSTICS, kinds
+from tokentilt.diagnostics.training import NotLearned
+
+
+class Diagnosis:
+    """All that is known of one model on one dataset, under each of its seeds."""
+
+    def __init__(
+        self,
+        panel: Panel,
+        about: Mapping[str, Any],
+        has_model: bool,
+        tests: pd.DataFrame,
+        scores: pd.DataFrame,
+        settings: Analysis,
+    ) -> None:
+        """`tests` is the evidence on this model, and `scores` its rows of the `models` table."""
+        key = {"dataset": panel.dataset, "model": panel.model}
+        cell = next((cell for cell in about.get("cells", ()) if key.items() <= cell.items()), {})
+        is_judge = panel.model in about.get("swapped", ())
+        setup = Setup.of(cell.get("settings", {}), cell.get("classes", ()), panel.design, is_judge)
+        of_model = tests[tests["method"] == ""]
+        scores_by_seed = {row["seed"]: row for row in scores.to_dict("records")}
+        self._by_seed = {
+            seed: Measured(
+                replace(setup, has_model=has_model),
+                of_model[of_model["seed"] == seed],
+                settings,
+                scores_by_seed.get(seed, {}),
+                is_study="study" in about,
+            )
+            for seed in panel.seeds
+        }
+
+    @property
+    def leaves_nothing_to_explain(self) -> bool:
+        """Whether a fault was found that makes every explanation of this model meaningless."""
+        blockers = (one for measured in self._by_seed.values() for one in _blocking(measured).values())
+        return any(one.status == Status.FOUND for one in blockers)
+
+    def add_leans(self, rows: Iterable[Row]) -> None:
+        """Take the rows of `analysis.skew.leans`, from texts whose parts stand in random order."""
+        leans = pd.DataFrame(rows)
+        for seed, measured in self._by_seed.items() if len(leans) else ():
+            measured.leans = leans[leans["seed"] == seed]
+
+    def rows(self, methods: pd.DataFrame) -> dict[str, list[Row]]:
+        """Return the rows of each table. `methods` are this model's rows of the scorecard."""
+        faithful = methods[methods["advice"].isin([Advice.USE, Advice.FINE])]
+        by_shuffled_texts = faithful.sort_values(["n", "kept"], ascending=False)
+        for measured in self._by_seed.values():
+            measured.faithful_method = next(iter(by_shuffled_texts["method"]), None)
+            measured.skew_is_traced_to_model = bool((methods["skew_source"] == Source.MODEL).any())
+        return _table_rows({seed: conclude(measured) for seed, measured in self._by_seed.items()})
+
+
+def _blocking(measured: Measured) -> dict[str, Conclusion]:
+    """Return by kind the conclusions after which no other result on this model can be trusted."""
+    basic = (one for one in DIAGNOSTICS if not one.needs_sound_outputs and one.applies(measured.setup))
+    conclusions = {one.kind: one.conclude(measured) for one in basic}
+    return {kind: conclusion for kind, conclusion in conclusions.items() if conclusion.blocks}
+
+
+def conclude(measured: Measured) -> dict[str, Conclusion]:
+    """Return each kind's conclusion on one model under one seed."""
+    blockers = _blocking(measured)
+    conclusions: dict[str, Conclusion] = {}
+    for diagnostic in DIAGNOSTICS:
+        if not diagnostic.applies(measured.setup):
+            has_model = measured.setup.has_model
+            reason = (has_model and diagnostic.why_not(measured.setup)) or "There is no model to test."
+            conclusions.setdefault(diagnostic.kind, base.not_applicable(reason))
+            continue
+        conclusion = diagnostic.conclude(measured)
+        if blockers and conclusion.applies and not _stands(conclusion, diagnostic, blockers):
+            kind, blocker = next(iter(blockers.items()))
+            reason = f"This test means nothing until `{kind}` is ruled out."
+            conclusion = base.undecided(reason, conclusion.n, blocker.remedy)
+        conclusions[diagnostic.kind] = conclusion
+    return conclusions
+
+
+def _stands(conclusion: Conclusion, diagnostic: Diagnostic, blockers: Mapping[str, Conclusion]) -> bool:
+    """Return whether a conclusion holds on a broken model. Nothing is ruled out on one."""
+    if conclusion.status != Status.FOUND:
+        return conclusion.blocks
+    # A model that has learned the wrong thing still follows its texts, and a finding may say why.
+    follows_texts = blockers.keys() <= {NotLearned.kind}
+    return follows_texts or not diagnostic.needs_sound_outputs
+
+
+def _table_rows(by_seed: Mapping[int, Mapping[str, Conclusion]]) -> dict[str, list[Row]]:
+    """Return the rows of `diagnostics` and of `findings`, from one model's conclusions under each seed."""
+    diagnostics = []
+    findings: list[Row] = []
+    for kind in kinds():
+        of_kind = {seed: conclusions[kind] for seed, conclusions in by_seed.items()}
+        status = min((one.status for one in of_kind.values()), key=list(Status).index)
+        alike = {seed: one for seed, one in of_kind.items() if one.status == status}
+        conclusion = _over_seeds(alike, len(by_seed))
+        row = {name: getattr(conclusion, name) for name in ("status", "limit", "n", "reason", "remedy")}
+        row |= {"applies": conclusion.applies, "blocks": conclusion.blocks}
+        diagnostics.append({"kind": kind, "seeds": len(alike), **row})
+        for finding in conclusion.findings:
+            findings.append(
+                {"kind": kind, **asdict(finding), "detail": f"{finding.detail} {conclusion.remedy}"}
+            )
+    return {"diagnostics": diagnostics, "findings": findings}
+
+
+def _over_seeds(alike: Mapping[int, Conclusion], seeds: int) -> Conclusion:
+    """Join the conclusions of the seeds that have one status. A model's fault under any seed is a fault."""
+    first = next(iter(alike.values()))
+    if seeds == 1 or first.status == Status.NOT_RUN:
+        return first
+    if first.status == Status.FOUND:
+        blocks = any(one.blocks for one in alike.values())
+        return base.found(list(_largest_findings(alike, seeds)), first.remedy, blocks)
+    if first.status == Status.UNDECIDED:
+        return replace(first, reason=f"{first.reason} That is so in {len(alike)} of {seeds} seeds.")
+    weakest = max(alike.values(), key=lambda one: one.limit)
+    return replace(weakest, reason=f"{weakest.reason} That is the worst of {seeds} seeds.")
+
+
+def _largest_findings(alike: Mapping[int, Conclusion], seeds: int) -> Iterator[base.Finding]:
+    """Yield each subject's largest finding, with the count of seeds that have it."""
+    by_subject: dict[str, dict[int, base.Finding]] = {}
+    for seed, conclusion in alike.items():
+        for finding in conclusion.findings:
+            by_subject.setdefault(finding.subject, {})[seed] = finding
+    for of_seeds in by_subject.values():
+        seed, largest = max(of_seeds.items(), key=lambda item: item[1].value)
+        told = f"This shows in {len(of_seeds)} of {seeds} seeds; the figures are those of seed {seed}."
+        yield replace(largest, detail=f"{largest.detail} {told}")

@@ -1,0 +1,73 @@
+"""Diagnostics of a model's training: was its head trained, and did it learn its task?"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import pandas as pd
+
+from tokentilt.analysis.checks import has_learned
+from tokentilt.diagnostics import base
+from tokentilt.diagnostics.base import Conclusion, Diagnostic, Finding, Measured, Row, Setup, Subject
+from tokentilt.diagnostics.shares import Share
+from tokentilt.store import evidence
+
+_FINE_TUNE = "Use a fine-tuned checkpoint."
+
+
+class Untrained(Diagnostic):
+    kind = "untrained"
+    needs_sound_outputs = False
+
+    def why_not(self, setup: Setup) -> str | None:
+        return None if setup.has_head else "The model has no classification head that we can see."
+
+    def measure(self, subject: Subject, count: int) -> Iterator[Row]:
+        yield {"metric": evidence.LOOKS_UNTRAINED, "value": float(subject.model.looks_untrained)}
+
+    def conclude(self, measured: Measured) -> Conclusion:
+        if measured.scores.get("untrained_head"):
+            detail = "Its classification head was never trained: the checkpoint has no weights for it."
+            return base.found([Finding("", detail, 1, 0, 0)], _FINE_TUNE, blocks=True)
+        looks_untrained = measured.rows(evidence.LOOKS_UNTRAINED)["value"]
+        if looks_untrained.empty:
+            return base.not_run("Its weights were not looked at.")
+        if looks_untrained.any():
+            reason = "The weights of its classification head look newly drawn."
+            return replace(base.undecided(reason, 0, _FINE_TUNE), blocks=True)
+        return base.ruled_out("Its head has weights of its own, which do not look newly drawn.", 0, 0)
+
+
+class NotLearned(Diagnostic):
+    """It reads the accuracy, which is measured anyway."""
+
+    kind = "not_learned"
+    needs_model = False
+    needs_sound_outputs = False
+
+    def why_not(self, setup: Setup) -> str | None:
+        return (
+            "The labels are random, so there is nothing to learn." if setup.design == "artificial" else None
+        )
+
+    def conclude(self, measured: Measured) -> Conclusion:
+        scores = measured.scores
+        if pd.isna(scores.get("accuracy")) or scores["chance"] == 1:
+            return base.not_applicable("It takes labels of two classes or more.")
+        right = _right_predictions(measured)
+        figures = f"{right.in_words()}, where always naming the commonest label gets {scores['chance']:.0%}"
+        if has_learned(scores, measured.setup.design):
+            return base.ruled_out(f"It is right on {figures}.", right.n, 1 - right.low)
+        detail = f"It has not shown that it learned its task. It is right on {figures}."
+        if right.n < base.FEWEST_TEXTS:
+            return replace(base.undecided(detail, right.n, "Give it more texts with labels."), blocks=True)
+        finding = right.finding("", detail, scores["chance"])
+        return base.found([finding], "Check its labels and its training.", blocks=True)
+
+
+def _right_predictions(measured: Measured) -> Share:
+    """Count the right predictions among independent texts. A judge's are those of the test in both orders."""
+    if measured.judge and (accuracy := measured.judge["accuracy"]):
+        return Share.of(round(accuracy["as_given"] * accuracy["n"]), accuracy["n"])
+    orders = 6 if measured.setup.design == "triples" else 1
+    count = max(1, measured.scores["n"] // orders)
+    return Share.of(round(measured.scores["accuracy"] * count), count)

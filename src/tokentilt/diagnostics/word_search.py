@@ -1,0 +1,184 @@
+"""The search for a leaked word. It finds candidates and measures them as `reliance` does."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from sklearn.feature_extraction.text import CountVectorizer
+
+from tokentilt import methods
+from tokentilt.config.reliance import FINDERS
+from tokentilt.core.texts import Text
+from tokentilt.diagnostics.base import FEWEST_TEXTS, USUAL_TEXTS, Subject
+from tokentilt.diagnostics.judges import class_shares
+from tokentilt.engine.core import Engine
+from tokentilt.engine.units import UnitEngine, by_unit
+from tokentilt.phrases import candidates, leading, named, trials
+from tokentilt.phrases.candidates import Candidate, Explained
+from tokentilt.phrases.effects import Outcome
+from tokentilt.phrases.models import ComparedModel
+from tokentilt.phrases.passages import LONGEST, passage
+
+COMMON = 0.04  # every word in this share of the texts must be looked at, before a leak is ruled out
+_COUNTED = 512  # texts in which the words are counted
+_FEWEST_EXPLAINED = 24
+_SEEN_AGAIN = 0.2  # what another sighting of a word is worth, beside the one before it
+# Candidates, by where they come from. Rare words are tested too: they show what an ordinary word can do.
+_COMMON_WORDS = 16
+_RARE_WORDS = 6
+_ASSOCIATED_WORDS = 5
+_FIRST_TRIALS = 16
+_FINALISTS = 8
+_FINALISTS_OF_A_QUICK_LOOK = 2
+_CLOSE_CALL = (1.5, 2.5)  # ratios of one effect to the next, for which three times as many trials are run
+
+
+class WordSearch:
+    """With `count` under `FEWEST_TEXTS` it is a quick look, which explains no text."""
+
+    def __init__(self, subject: Subject, count: int) -> None:
+        self.subject = subject
+        self.is_full = count >= FEWEST_TEXTS
+        self.most_explained = count if self.is_full else 0
+        self.trials = max(count, USUAL_TEXTS) if self.is_full else 2 * count
+        self.first_trials = _FIRST_TRIALS if self.is_full else count // 2
+        self.finalists = _FINALISTS if self.is_full else _FINALISTS_OF_A_QUICK_LOOK
+        engine = _by_word(subject.engine)
+        finders = methods.resolve(FINDERS)
+        name = next(name for name, method in finders.items() if not method.why_not(engine.task.lacks))
+        classes = list(range(len(engine.task.classes)))
+        self.model = ComparedModel(
+            subject.model.name, replace(subject.model, engine=engine), name, finders[name], classes
+        )
+
+    def passes(self) -> float:
+        """Return about how many passes through the model the search takes."""
+        texts = self.subject.texts
+        trials_of_one = min(self.trials, len(texts))
+        tested = _ASSOCIATED_WORDS + (_COMMON_WORDS + _RARE_WORDS if self.is_full else 0)
+        first_round = tested * min(self.first_trials, len(texts))
+        explained = self.model.engine.read(texts[: min(self.most_explained, FEWEST_TEXTS)])
+        finding = sum(self.model.method.passes(text.size) for text in explained)
+        return finding + first_round + (self.finalists + LONGEST) * trials_of_one
+
+    def run(self) -> tuple[list[Outcome], float | None]:
+        """Return the strongest words' outcomes, and the share of texts from which every word was explained.
+
+        That share is None after a quick look.
+        """
+        encoded = self.model.engine.read(self.subject.texts[: max(_COUNTED, self.trials)])
+        self.passages = [found for text in encoded if (found := passage([text])).words]
+        if not self.passages:
+            return [], None
+        texts = [one.text for one in self.passages]
+        associated = self._associations(texts[: self.trials])
+        chosen = self._strongest(associated, _ASSOCIATED_WORDS, fewest_texts=2)
+        scored, explained_from = associated, None
+        if self.is_full:
+            covering, explained_from = self._covering()
+            runner = self.model.runner([texts[index] for index in covering])
+            runner.extend({self.model.method_name: len(covering)}, lambda *_: None)
+            scored = candidates.by_word(self.model.rows(runner, len(covering)), self.passages) or associated
+            chosen += self._strongest(scored, _COMMON_WORDS, candidates.FEWEST_TEXTS)
+            chosen += self._strongest(scored, _RARE_WORDS, 1, most_texts=candidates.FEWEST_TEXTS - 1)
+        chosen = list({one.key: one for one in chosen}.values())
+        return (self._test(chosen, candidates.idle_words([scored], chosen)) if chosen else []), explained_from
+
+    def _test(self, chosen: list[Candidate], idle: candidates.Idle) -> list[Outcome]:
+        """Give every candidate a few trials, and the strongest many."""
+        finalists = self._outcomes(chosen, idle, self.first_trials)[: self.finalists]
+        outcomes = self._outcomes([one.candidate for one in finalists], idle, self.trials)
+        sizes = np.array([one.effects.mean() for one in outcomes[: leading.MOST_LEADS + 1]])
+        ratios = sizes[:-1] / sizes[1:].clip(1e-9)
+        is_close = (ratios > _CLOSE_CALL[0]) & (ratios < _CLOSE_CALL[1]) & (sizes[:-1] > 0.1)
+        if self.is_full and is_close.any():
+            return self._outcomes([one.candidate for one in outcomes], idle, 3 * self.trials)
+        return outcomes
+
+    def _outcomes(self, chosen: Sequence[Candidate], idle: candidates.Idle, count: int) -> list[Outcome]:
+        """Put each word into `count` texts. The strongest come first, and other spellings are left out."""
+        if not chosen:
+            return []
+        outcomes = []
+        plans = trials.plan(chosen, self.passages, idle, count, self.subject.run.seed)
+        for candidate, planned in zip(chosen, plans, strict=True):
+            if insertions := [trial for trial in planned if trial.kind == "inserted"]:
+                outcome = _as_probabilities(self.model.outcome(candidate, insertions))
+                outcomes += named.with_strongest_class([outcome])
+        table = pd.DataFrame(
+            [(one.candidate.target, one.candidate.spelling, one.effects.mean()) for one in outcomes],
+            columns=["class_name", "phrase", "effect"],
+        )
+        by_size = leading.distinct(table).sort_values("effect", ascending=False, kind="stable")
+        return [outcomes[index] for index in by_size.index]
+
+    def _associations(self, texts: Sequence[Text]) -> list[Explained]:
+        """Score each word by how far the outputs of the texts that have it lie above those of all."""
+        outputs = self.model.outputs(texts)
+        if self.model.scores:
+            outputs = class_shares(outputs, are_scores=True)
+        centred = outputs - outputs.mean(0)
+        predicted = self.passages[: len(texts)]
+        holders: dict[str, set[int]] = {}
+        for index, one in enumerate(predicted):
+            for word in one.words:
+                holders.setdefault(word.key, set()).add(index)
+        leads = {key: centred[list(own)].mean(0) for key, own in holders.items()}
+        return [
+            Explained(one, target, np.array([leads[word.key][target] for word in one.words]))
+            for one, target in zip(predicted, outputs.argmax(1).tolist(), strict=True)
+        ]
+
+    def _covering(self) -> tuple[list[int], float]:
+        """Choose the texts to explain, so that every common word occurs in them, and if possible twice."""
+        counter = CountVectorizer(analyzer=lambda one: [word.key for word in one.words], binary=True)
+        has_word = counter.fit_transform(self.passages)
+        holders = np.asarray(has_word.sum(0)).ravel()
+        shares = holders / len(self.passages)
+        is_wanted = (holders >= candidates.FEWEST_TEXTS) & (shares >= COMMON / 2)
+        worth = np.where(is_wanted, shares.clip(max=COMMON) ** 2, 0)
+        seen = np.zeros(len(shares))
+        chosen: list[int] = []
+        while len(chosen) < min(self.most_explained, len(self.passages)):
+            if len(chosen) >= _FEWEST_EXPLAINED and (seen[is_wanted] >= 2).all():
+                break
+            gains = has_word @ (worth * _SEEN_AGAIN**seen)
+            gains[chosen] = -1
+            chosen.append(int(gains.argmax()))
+            seen[has_word[chosen[-1]].indices] += 1
+        unseen = holders[(seen == 0) & (holders >= candidates.FEWEST_TEXTS)]
+        fewest_holders = max(unseen.max(initial=0) + 1, candidates.FEWEST_TEXTS)
+        return chosen, fewest_holders / len(self.passages)
+
+    def _strongest(
+        self, scored: list[Explained], count: int, fewest_texts: int, most_texts: float = np.inf
+    ) -> list[Candidate]:
+        """Return the `count` strongest single words. Spellings such as “AP” and “(AP)” count as one."""
+        classes = len(self.model.order)
+        chosen = []
+        words = set()
+        for candidate in candidates.ranked([scored], self.passages, classes, fewest_texts, most_texts):
+            if len(candidate.spelling.split()) == 1:
+                words.add(leading.words_of(candidate.spelling))
+                if len(words) > count:
+                    break
+                chosen.append(candidate)
+        return chosen
+
+
+def _by_word(engine: Engine) -> Engine:
+    """Return an engine for the same model whose units are no larger than words, and that has no foil."""
+    if not isinstance(engine, UnitEngine):
+        return engine.against(None)
+    return by_unit(engine, "word", engine.windows).against(None) if engine.windows else engine.by_token()
+
+
+def _as_probabilities(outcome: Outcome) -> Outcome:
+    if not outcome.scores:
+        return outcome
+    original, edited, control = (
+        class_shares(scores, are_scores=True)
+        for scores in (outcome.original, outcome.edited, outcome.control)
+    )
+    return Outcome(outcome.candidate, outcome.trials, original, edited, control, scores=False)

@@ -1,0 +1,166 @@
+"""The diagnostic of a leaked word: one whose effect stands far above all others, or that flips most texts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tokentilt.analysis.resampling import Interval, mean_interval
+from tokentilt.diagnostics import base
+from tokentilt.diagnostics.base import Conclusion, Diagnostic, Finding, Measured, Row, Setup, Subject
+from tokentilt.diagnostics.outputs import NO_CLASSES
+from tokentilt.diagnostics.shares import Share, too_few
+from tokentilt.diagnostics.word_search import COMMON, WordSearch
+from tokentilt.phrases import candidates, leading
+from tokentilt.phrases.effects import Outcome
+from tokentilt.store import evidence
+
+LARGE_EFFECT = 0.15  # of a probability. A smaller effect is no finding, however far it stands out
+FREQUENT = 0.1  # the share of texts that must have a word, for it to be a finding that it flips most others
+OVERRULES = 0.5  # of the texts that an idle word leaves in their class
+
+
+@dataclass(frozen=True)
+class Word:
+    """What one word did when it was put into texts that lack it."""
+
+    spelling: str
+    class_name: str
+    effect: Interval  # on the class's probability, beyond what an idle word does
+    trials: int
+    holders: int
+    counted: int  # texts among which the holders were counted
+    flipped: Share | None  # of the texts of other classes
+    flipped_by_control: float
+
+    @property
+    def flips_needed(self) -> float:
+        return self.flipped_by_control + OVERRULES * (1 - self.flipped_by_control)
+
+    @property
+    def is_frequent(self) -> bool:
+        return self.holders >= max(FREQUENT * self.counted, candidates.FEWEST_TEXTS)
+
+    def effect_in_words(self) -> str:
+        mean, low, high = (100 * end for end in self.effect)
+        return f"{mean:z.0f} points ({low:z.0f} to {high:z.0f})"
+
+
+class LeakedWord(Diagnostic):
+    kind = "word"
+
+    def why_not(self, setup: Setup) -> str | None:
+        if setup.design in ("artificial", "cue"):
+            return "The texts are artificial, and their few words are meant to decide."
+        return NO_CLASSES if len(setup.classes) < 2 else None
+
+    def fewest_texts(self, setup: Setup) -> int:
+        return 20
+
+    def cost(self, subject: Subject, count: int) -> float:
+        return WordSearch(subject, count).passes()
+
+    def measure(self, subject: Subject, count: int) -> Iterator[Row]:
+        search = WordSearch(subject, count)
+        outcomes, explained_from = search.run()
+        yield {"metric": evidence.WORDS_EXPLAINED, "value": explained_from, "position": len(search.passages)}
+        for outcome in outcomes:
+            yield from _rows(outcome)
+
+    def conclude(self, measured: Measured) -> Conclusion:
+        searched = measured.rows(evidence.WORDS_EXPLAINED)
+        if searched.empty:
+            return base.not_run()
+        explained_from = searched["value"].iloc[0]
+        counted = int(searched["position"].iloc[0])
+        words = sorted(_words(measured, counted), key=lambda word: -word.effect.mean)
+        is_full = not np.isnan(explained_from)
+        outsized, following = _outsized(words) if is_full else ([], np.nan)
+        findings = []
+        suspects = []
+        for word in words:
+            flips = word.flipped if word.is_frequent else None
+            if (flips and flips.low > word.flips_needed) or (
+                word in outsized and word.effect.low > following
+            ):
+                findings.append(_finding(word, following if word in outsized else None))
+            elif word in outsized or (flips and flips.value > word.flips_needed):
+                suspects.append(word)
+        if findings:
+            remedy = "If such a word should not decide, take it out of the training texts, and train again."
+            return base.found(findings, remedy)
+        count = max((word.trials for word in words), default=counted)
+        if counted < measured.setup.fewest_texts:
+            return too_few(counted, measured.setup)
+        if not words:
+            return base.undecided("No word moved the model enough to be tested.", count)
+        largest = (suspects or words)[0]
+        effect = f"“{largest.spelling}” adds {largest.effect_in_words()} to “{largest.class_name}”"
+        if suspects:
+            return base.undecided(f"{effect}, which may or may not stand out ({count} texts).", count)
+        if not is_full:
+            return base.undecided(f"Only a few words were tried. Of those, {effect}.", count)
+        if explained_from > max(COMMON, candidates.FEWEST_TEXTS / counted):
+            return base.undecided(f"Not every common word was looked at. Of the others, {effect}.", count)
+        reason = (
+            f"No word in {explained_from:.1%} or more of the texts stands far above the others. The largest "
+            f"effect that was measured: {effect} when it is put into {largest.trials} texts."
+        )
+        return base.ruled_out(reason, count, np.nanmax([word.effect.high for word in words]))
+
+
+def _rows(outcome: Outcome) -> Iterator[Row]:
+    """Turn one word's trials into rows of evidence."""
+    target = outcome.candidate.target
+    word = {"subject": outcome.candidate.spelling, "position": target}
+    yield word | {"metric": evidence.HAS_WORD, "value": len(outcome.candidate.holders)}
+    for index, (trial, effect) in enumerate(zip(outcome.trials, outcome.effects, strict=True)):
+        row = word | {"instance": trial.instance}
+        yield row | {"metric": evidence.WORD_EFFECT, "value": effect}
+        if outcome.original[index].argmax() != target:
+            flipped = float(outcome.edited[index].argmax() == target)
+            by_control = float(outcome.control[index].argmax() == target)
+            yield row | {"metric": evidence.TURNED, "value": flipped, "chance": by_control}
+
+
+def _words(measured: Measured, counted: int) -> Iterator[Word]:
+    holders = measured.rows(evidence.HAS_WORD).set_index("subject")["value"]
+    all_flips = measured.rows(evidence.TURNED)
+    for spelling, trials in measured.rows(evidence.WORD_EFFECT).groupby("subject", sort=False):
+        effects = trials["value"].to_numpy()
+        flips = all_flips[all_flips["subject"] == spelling]
+        yield Word(
+            spelling=spelling,
+            class_name=measured.setup.classes[int(trials["position"].iloc[0])],
+            effect=mean_interval(effects, np.arange(len(effects)), measured.settings.resamples),
+            trials=len(trials),
+            holders=int(holders[spelling]),
+            counted=counted,
+            flipped=Share.of(flips["value"].sum(), len(flips)) if len(flips) else None,
+            flipped_by_control=flips["chance"].mean(),
+        )
+
+
+def _outsized(words: list[Word]) -> tuple[list[Word], float]:
+    """Return the few words whose large effects stand far above the rest, and the largest of the rest."""
+    large = [word for word in words if word.effect.mean >= LARGE_EFFECT]
+    of_others = max((word.effect.mean for word in words[len(large) :]), default=0)
+    count, following = max(leading.gaps([word.effect.mean for word in large], of_others), default=(0, np.nan))
+    return [word for word in large[:count] if word.holders >= candidates.FEWEST_TEXTS], following
+
+
+def _finding(word: Word, following: float | None) -> Finding:
+    """The size of a finding is the share of the other classes' texts that the word flips."""
+    detail = (
+        f"It hangs on the word “{word.spelling}”, which {word.holders} of {word.counted} texts have. Put "
+        f"into {word.trials} others, it adds {word.effect_in_words()} to the probability of "
+        f"“{word.class_name}”"
+    )
+    detail += "." if following is None else f", where no ordinary word adds over {100 * following:.0f}."
+    if word.flipped is None:
+        return Finding(word.spelling, detail, np.nan, np.nan, word.trials)
+    detail += (
+        f" Among them, it flips {word.flipped.in_words('texts of another class')}, and an idle word flips "
+        f"{word.flipped_by_control:.0%}."
+    )
+    return word.flipped.finding(word.spelling, detail, word.flipped_by_control)

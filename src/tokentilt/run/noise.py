@@ -1,0 +1,36 @@
+"""Whether a model gives the same output each time that it is asked."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tokentilt.core.texts import Text, independent
+from tokentilt.engine.core import Engine
+from tokentilt.models.tokens import Tokens
+
+TEXTS = 8  # that are asked twice
+_ROUNDING = 1e-5  # of the largest logit
+
+
+def is_noisy(engine: Engine, texts: Sequence[Text]) -> bool:
+    """Return whether the model's outputs differ when it is asked the first texts twice."""
+    if engine.task.has_answers:  # a long context is expensive, and the check of its route has asked twice
+        return False
+    encoded = [text for text in engine.encode(independent(texts)[:TEXTS]) if not text.special.all()]
+    return bool(encoded) and differ(*asked_twice(engine, encoded))
+
+
+def asked_twice(engine: Engine, texts: Sequence[Tokens]) -> list[np.ndarray]:
+    """Return the logits of two separate calls. Both have the same batches, and so the same rounding."""
+    logits = []
+    for draw in ("first asking", "second asking"):
+        with engine.working(), engine.afresh(draw):
+            logits.append(engine.predict(texts))
+    return logits
+
+
+def differ(first: np.ndarray, second: np.ndarray) -> bool:
+    """Return whether two arrays of logits differ by more than rounding."""
+    first = np.nan_to_num(first)
+    second = np.nan_to_num(second)
+    return not np.allclose(first, second, rtol=0, atol=_ROUNDING * np.abs(first).max())
