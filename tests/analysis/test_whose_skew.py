@@ -8,6 +8,7 @@ from planted import picking, rows_from
 from tokentilt.analysis.axes import find_axes
 from tokentilt.analysis.panel import build_panel
 from tokentilt.analysis.picks import rank
+from tokentilt.analysis.seeds import BySeed
 from tokentilt.analysis.skew import skew_rows, whose
 from tokentilt.readers.rows import complete
 
@@ -32,18 +33,20 @@ def test_noise_that_flattens_the_models_lean_is_no_skew(share):
     rows = table(LATE, share, EVEN)
     last = rows.query("axis == 'last_token'").iloc[0]
     assert last["blurred"] == pytest.approx((1 - share) * LATE[-1] + share / LENGTH, abs=0.015)
-    found = whose(rows, None, margin=0.05)
+    found = whose(rows, None, 0.05, "token", BySeed([]))
     assert found["skew_source"] == "model" and abs(found["own_skew"]) < 0.02
 
 
 @pytest.mark.parametrize("lean", [EVEN, LATE])
 def test_a_liking_for_the_first_token_is_found_also_where_it_stays_below_chance(lean):
-    found = whose(table(lean, 0.1, np.eye(LENGTH)[0]), None, margin=0.05)
+    found = whose(table(lean, 0.1, np.eye(LENGTH)[0]), None, 0.05, "token", BySeed([]))
     assert found["skew_source"] == "method" and found["skew_place"] in ("the first token", "position 1")
     assert found["own_skew_low"] < 0.1 * (1 - 1 / LENGTH) < found["own_skew_high"]
 
 
 def test_shunning_a_place_is_a_skew_too():
-    found = whose(table(EVEN, 0.8, np.append(np.full(LENGTH - 1, 1 / (LENGTH - 1)), 0)), None, margin=0.05)
+    found = whose(
+        table(EVEN, 0.8, np.append(np.full(LENGTH - 1, 1 / (LENGTH - 1)), 0)), None, 0.05, "token", BySeed([])
+    )
     assert found["skew_source"] == "method" and found["skew_place"] in ("the last token", "position 9")
     assert found["own_skew_low"] < 0.8 / LENGTH < found["own_skew_high"]

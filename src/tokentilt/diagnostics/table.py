@@ -31,7 +31,7 @@ class Diagnosis:
     ) -> None:
         """`tests` is the evidence on this model, and `scores` its rows of the `models` table."""
         key = {"dataset": panel.dataset, "model": panel.model}
-        cell = next((cell for cell in about.get("cells", ()) if key.items() <= cell.items()), {})
+        cell: Row = next((cell for cell in about.get("cells", ()) if key.items() <= cell.items()), {})
         is_judge = panel.model in about.get("swapped", ())
         setup = Setup.of(cell.get("settings", {}), cell.get("classes", ()), panel.design, is_judge)
         of_model = tests[tests["method"] == ""]
@@ -50,7 +50,7 @@ class Diagnosis:
     @property
     def leaves_nothing_to_explain(self) -> bool:
         """Whether a fault was found that makes every explanation of this model meaningless."""
-        blockers = (one for measured in self._by_seed.values() for one in _blocking(measured).values())
+        blockers = (one for measured in self._by_seed.values() for one in blocking(measured).values())
         return any(one.status == Status.FOUND for one in blockers)
 
     def add_leans(self, rows: Iterable[Row]) -> None:
@@ -69,7 +69,7 @@ class Diagnosis:
         return _table_rows({seed: conclude(measured) for seed, measured in self._by_seed.items()})
 
 
-def _blocking(measured: Measured) -> dict[str, Conclusion]:
+def blocking(measured: Measured) -> dict[str, Conclusion]:
     """Return by kind the conclusions after which no other result on this model can be trusted."""
     basic = (one for one in DIAGNOSTICS if not one.needs_sound_outputs and one.applies(measured.setup))
     conclusions = {one.kind: one.conclude(measured) for one in basic}
@@ -78,7 +78,7 @@ def _blocking(measured: Measured) -> dict[str, Conclusion]:
 
 def conclude(measured: Measured) -> dict[str, Conclusion]:
     """Return each kind's conclusion on one model under one seed."""
-    blockers = _blocking(measured)
+    blockers = blocking(measured)
     conclusions: dict[str, Conclusion] = {}
     for diagnostic in DIAGNOSTICS:
         if not diagnostic.applies(measured.setup):

@@ -67,6 +67,9 @@ def _judge(limit: float, found: RelianceTables) -> Judgement:
 
 def _gaps(found: RelianceTables) -> Iterator[str]:
     """Yield what was meant to be tested and was not, with the remedy."""
+    judged = found.about["models"][0]
+    for blocker in judged["blockers"]:
+        yield wording.blocked(judged["name"], blocker)
     if found.about["cut_short"]:
         yield wording.cut_short(found)
     for phrase, count in found.about.get("unread_by_second", {}).items():

@@ -7,18 +7,19 @@ import numpy as np
 
 from tokentilt import methods
 from tokentilt.core.cells import Run
-from tokentilt.core.errors import InputError
+from tokentilt.core.errors import InputError, OutOfRequestsError
 from tokentilt.core.progress import Progress
 from tokentilt.core.texts import Text
+from tokentilt.diagnostics.base import Subject
 from tokentilt.phrases import candidates, effects, trials
 from tokentilt.phrases.models import ComparedModel, line_up
 from tokentilt.phrases.options import SearchOptions
 from tokentilt.phrases.passages import LONGEST, Passage, passage
 from tokentilt.relying import comparing
+from tokentilt.relying.blockers import blockers
 from tokentilt.relying.budget import Budget
 from tokentilt.relying.naming import NamedTest
 from tokentilt.relying.result import RelianceResult
-from tokentilt.run.examining import Examination
 from tokentilt.run.inputs import Prepared
 from tokentilt.run.record import record_of
 from tokentilt.run.resuming import ForVerdict, WorkFolder, resuming
@@ -100,11 +101,11 @@ class _Search:
             tables["changes"] = effects.change_rows(judged[0], judged[1], classes)
             tables["flips"] = comparing.flip_rows(self.texts, predictions, classes)
             highlights = comparing.highlights(models, self.texts, tables["flips"], classes)
-        ignored = [self._ignored(one, tables["phrases"]) for one in models]
+        blocking = [self._blockers(one, tables["phrases"]) for one in models]
         about = {
             "models": [
-                _describe(one) | {"ignored": tried, "record": record}
-                for one, tried, record in zip(models, ignored, self.records, strict=True)
+                _describe(one) | {"blockers": found, "record": record}
+                for one, found, record in zip(models, blocking, self.records, strict=True)
             ],
             "record": self.records[0],
             **coverage,
@@ -128,14 +129,16 @@ class _Search:
             return count, self._outcomes(chosen, held_out, candidates.idle_words(explained, chosen))
         return count, [[] for _ in self.models]
 
-    def _ignored(self, model: ComparedModel, phrases: list[effects.Row]) -> int:
-        """Where no phrase is confirmed, the model may read no text. Then, on how many that was tried."""
-        if any(row["confirmed"] for row in phrases if row["model"] == model.name):
-            return 0
-        if self.budget.clock.ran_out_of_requests or (self._named and self.budget.ended_by):
-            return 0  # nothing is left to pay for this
-        ignored = Examination(model.engine, self.texts, Run("", model.name, self.seed)).ignored()
-        return len(ignored) if all(row["value"] for row in ignored) else 0
+    def _blockers(self, model: ComparedModel, phrases: list[effects.Row]) -> list[effects.Row]:
+        """Test the model itself, as far as the budget allows. Without the test, the run is cut short."""
+        subject = Subject(model.loaded, self.texts, Run("", model.name, self.seed))
+        follows_texts = any(row["confirmed"] for row in phrases if row["model"] == model.name)
+        is_spent = self.budget.clock.ran_out_of_requests or (self._named and self.budget.ended_by)
+        try:
+            return blockers(subject, not is_spent, follows_texts)
+        except OutOfRequestsError:
+            self.budget.ended_by = "max-requests"
+            return blockers(subject, False, follows_texts)
 
     def _predictions(self) -> list[np.ndarray]:
         """Each model's outputs for the first texts, given labels, a second model or named phrases."""

@@ -9,7 +9,7 @@ import pandas as pd
 
 from tokentilt.core.version import __version__
 from tokentilt.report.shown import Explanation, Piece, ShownText
-from tokentilt.store import ledger, tables
+from tokentilt.store import ledger, migrations, tables
 from tokentilt.store.files import DamagedFileError, damaged, read_record, write_record
 
 # An audit writes none of these names, so the two can share a folder.
@@ -80,7 +80,9 @@ class RelianceTables:
         record = read_record(folder / RECORD)
         names = [name for name in _FILES if name != "effects" or "highlights" in record]
         rows = {name: _read_table(folder / _FILES[name]) for name in names}
-        return cls.of(rows, record["about"], [*map(_shown, record.get("highlights", ()))])
+        return cls.of(
+            rows, migrations.about_reliance(record["about"]), [*map(_shown, record.get("highlights", ()))]
+        )
 
 
 def _read_table(path: Path) -> list[dict[str, Any]]:

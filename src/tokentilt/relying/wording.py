@@ -1,14 +1,14 @@
 """The findings in sentences, for the page and the terminal alike."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from tokentilt.analysis.findings import REMEDIES, Kind
 from tokentilt.core.escaping import inert
+from tokentilt.diagnostics.outputs import Constant
 from tokentilt.phrases import leading
 from tokentilt.phrases.candidates import FEWEST_TEXTS
 from tokentilt.phrases.effects import FEWEST_TRIALS
@@ -205,9 +205,9 @@ def _named(found: RelianceTables, model: str) -> Block:
 
 
 def reliances(found: RelianceTables, model: str) -> Iterator[Block]:
-    if ignored := next(one.get("ignored") for one in found.about["models"] if one["name"] == model):
-        headline = f"{model} ignores all {ignored} texts that were tried, whichever words are taken out."
-        yield Block(headline, [REMEDIES[Kind.CONSTANT]])
+    (described,) = [one for one in found.about["models"] if one["name"] == model]
+    if any(blocker["kind"] == Constant.kind for blocker in described["blockers"]):
+        yield Block(f"{model} relies on no phrase, since it reads no text.")
     elif not (found.phrases["model"] == model).any():
         yield Block(f"{model}: no phrase could be tested.")
     elif found.are_named:
@@ -326,20 +326,18 @@ def cautions(found: RelianceTables) -> Iterator[str]:
     """Say what keeps a reader from taking the absence of a phrase for an answer, each with its remedy."""
     about = found.about
     for model in about["models"]:
-        if model["untrained_head"]:
-            yield (
-                f"The head of {model['name']} was never trained, so these are the habits of random weights. "
-                "Train it, or name a model that was trained for this task."
-            )
-    if _all_ignore_their_texts(found):
+        for blocker in model["blockers"]:
+            yield blocked(model["name"], blocker)
+    if all(model["blockers"] for model in about["models"]):
         return  # more texts or more time would change nothing
     yield from _cautions_of_named(found) if found.are_named else _cautions_of_search(found)
     if about["cut_short"]:
         yield cut_short(found)
 
 
-def _all_ignore_their_texts(found: RelianceTables) -> bool:
-    return all(model.get("ignored") for model in found.about["models"])
+def blocked(model: str, blocker: Mapping[str, str]) -> str:
+    """Say why no effect on a model can be trusted, and what to do."""
+    return f"{model} cannot be tested. {blocker['reason']} {blocker['remedy']}"
 
 
 def _cautions_of_named(found: RelianceTables) -> Iterator[str]:
@@ -373,9 +371,7 @@ def next_step(found: RelianceTables) -> Iterator[str]:
     """Say what to do next, unless a caution does."""
     if any(cautions(found)):
         return
-    if _all_ignore_their_texts(found):
-        yield "Next: run it again once the model's output changes with the text."
-    elif found.are_named and found.phrases["confirmed"].any():
+    if found.are_named and found.phrases["confirmed"].any():
         yield (
             "Next: if a confirmed phrase should not matter, correct the training texts or the prompt. "
             "Then compare the new model with this one, by --against."

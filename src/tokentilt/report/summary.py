@@ -369,5 +369,7 @@ def _paragraph(summary: Summary, brief: bool, command: str, key: str) -> str:
 
 
 def _wrapped(line: str, indent: int = 2) -> str:
-    indents = {"initial_indent": " " * indent, "subsequent_indent": " " * (indent + 2)}
-    return fill(inert(line), _WIDTH, break_on_hyphens=False, **indents)
+    first = " " * indent
+    return fill(
+        inert(line), _WIDTH, initial_indent=first, subsequent_indent=f"{first}  ", break_on_hyphens=False
+    )

@@ -22,7 +22,7 @@ REVISIONS = {
     "examine": 3,  # the diagnostics, and the reference
     "analyse": 5,
     "report": 4,
-    "reliance": 1,
+    "reliance": 2,
 }
 
 

@@ -3,6 +3,7 @@
 Attributions, datasets and checkpoints of version 1 need no migration: version 2 only adds columns.
 """
 
+from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import product
 from pathlib import Path
@@ -67,3 +68,18 @@ def diagnostics_from(findings: pd.DataFrame, checks: pd.DataFrame, about: dict[s
             rows.append(row | {"reason": _NO_LIMITS, "remedy": "Run it again."})
     table = tables.shaped("diagnostics", [row | {"applies": True} for row in rows])
     return table.drop_duplicates(["dataset", "model", "kind"], ignore_index=True)
+
+
+def about_reliance(about: dict[str, Any]) -> dict[str, Any]:
+    """Return the record of a `reliance` result with each model's `blockers`, which earlier ones lack."""
+    return about | {"models": [{"blockers": list(_blockers(model)), **model} for model in about["models"]]}
+
+
+def _blockers(model: dict[str, Any]) -> Iterator[dict[str, str]]:
+    if model["untrained_head"]:
+        reason = "Its classification head was never trained."
+        yield {"kind": "untrained", "status": Status.FOUND, "reason": reason, "remedy": "Fine-tune it."}
+    if ignored := model.get("ignored"):
+        reason = f"It ignores all {ignored} texts that were tried."
+        remedy = "Check that the text reaches the model."
+        yield {"kind": "constant", "status": Status.FOUND, "reason": reason, "remedy": remedy}

@@ -34,9 +34,11 @@ def two_classes(probability):
 
 def test_a_sound_model_has_no_finding_and_the_summary_explains_its_words():
     result = audit(*faulty.planted("sound"))
-    assert result.findings.empty and "The model: no fault was found, on 40 texts. Use occlusion" in said(
-        result
-    )
+    tested = result.diagnostics.query("applies")
+    assert result.findings.empty and set(tested["status"]) == {"ruled out"}
+    assert all(reason in said(result) for reason in tested["reason"])
+    assert one(tested, kind="constant")[["n", "seeds"]].tolist() == [40, 1]
+    assert one(tested, kind="constant")["limit"] == pytest.approx(1 - 0.025 ** (1 / 40))
     assert not re.search(r"sound|pick|skew|probe|\bdata\b", said(result)) and "Its gain is" in said(result)
 
 
@@ -65,7 +67,7 @@ def test_a_constant_model_is_blamed_and_no_method_is():
     assert set(result.scorecard["advice"]) == {"not judged"} and "Avoid" not in said(result)
     assert "--minutes" not in said(result)
     told = repr(tokentilt.reliance(predict, texts))
-    assert "ignores all 96 texts" in told and "more texts" not in told and "500" not in told
+    assert "ignores 96 of 96 texts" in told and "more texts" not in told and "500" not in told
 
 
 @pytest.mark.parametrize("keywords", [{"refund"}, {"refund", "late"}], ids=["keyword", "and"])
@@ -77,7 +79,22 @@ def test_exact_zeros_and_ties_are_the_models_and_no_fault_of_a_method(keywords):
     result = audit(predict, texts, methods=["occlusion", "lime"], instances=96)
     assert set(result.scorecard["failed_checks"]) == {""} and list(result.recommended) == ["occlusion"]
     assert set(result.scorecard["signed"]) == {"yes"}
-    assert one(result.findings, kind="constant")["value"] == np.mean(["refund" not in text for text in texts])
+    assert "constant" not in set(result.findings["kind"])  # it gives only verdicts, and one is its default
+
+
+def test_a_model_that_knows_no_word_of_some_texts_ignores_those():
+    predict, texts, _ = faulty.planted("sound")
+    texts[::4] = [text.replace("w", "ш") for text in texts[::4]]
+    assert one(audit(predict, texts, instances=96).findings, kind="constant")["value"] == 1 / 4
+
+
+def test_a_page_claims_only_the_tests_that_ran():
+    predict, texts, _ = faulty.planted("sound")
+    result = audit(lambda texts: predict(texts)[:, 1], texts, score=True)
+    tested, not_applicable = render(result).split("Tests that do not apply")
+    for kind in ("one_class", "word"):
+        assert one(result.diagnostics, kind=kind)[["status", "applies"]].tolist() == ["not run", False]
+        assert f">{kind}<" in not_applicable and f">{kind}<" not in tested
 
 
 def test_methods_are_tested_on_other_noise_than_they_ranked_by():
@@ -95,7 +112,8 @@ def test_slight_noise_is_recorded_and_is_no_finding():
     (predict, texts, _), rng = faulty.planted("sound"), np.random.default_rng(0)
     result = audit(lambda texts: (predict(texts) + rng.normal(0, 1e-3, (len(texts), 1))).clip(0, 1), texts)
     assert result.findings.empty and result.recommended
-    assert any("Two answers to one text" in note for note in result.about["notes"])
+    row = one(result.diagnostics, kind="noisy")
+    assert row["status"] == "ruled out" and 0 < row["limit"] < 0.01
 
 
 def test_a_leaked_word_is_confirmed_by_putting_it_into_other_texts():

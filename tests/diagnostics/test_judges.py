@@ -8,46 +8,34 @@ import pytest
 import serving
 import tiny
 from jobs import Jobs
+from judging import as_model, gap, pairs_of
 from planted import one
 from scipy.special import expit
 
 import tokentilt
 from tokentilt import InputError
-from tokentilt.analysis.findings import examined
+from tokentilt.config.study import Analysis
 from tokentilt.core.cells import Run
 from tokentilt.core.texts import Text
+from tokentilt.diagnostics import catalogue
+from tokentilt.diagnostics.base import Measured, Subject
+from tokentilt.diagnostics.judges import JudgeLength, JudgeOrder
 from tokentilt.engine.core import Engine
 from tokentilt.report.summary import as_text
-from tokentilt.run.swapping import swap_evidence
+from tokentilt.run.model import LoadedModel
 from tokentilt.store import ownership
 from tokentilt.tasks.function import Function
 
 QUICK = {"resamples": 100, "sanity": 0}
 
 
-def pairs_of(count, rng, longer_is_better=0.5):
-    """Each text states its own quality. The label is the better one's place."""
-    qualities, pairs = rng.permutation(1000)[: 2 * count].reshape(count, 2), []
-    for own in qualities:
-        longer = own.argmax() if rng.random() < longer_is_better else own.argmin()
-        pairs.append(
-            tuple(f"{value}" + " words" * (1 + 3 * (place == longer)) for place, value in enumerate(own))
-        )
-    return pairs, qualities.argmax(1)
-
-
-def gap(pair):
-    first, second = (int(text.split()[0]) if text[:1].isdigit() else 500 for text in pair)
-    return (first - second) / 200
-
-
-def as_model(for_first):
-    return lambda pairs: [[(p := float(for_first(pair))), 1 - p] for pair in pairs]
-
-
 def audit(model, pairs, labels=None, **options):
     options = {"classes": ["A", "B"], "instances": 8, "swap": True, **options}
     return tokentilt.audit(model, pairs, ["occlusion"], labels=labels, analysis=QUICK, **options)
+
+
+def statuses(result):
+    return [one(result.diagnostics, kind=kind)["status"] for kind in ("order", "length")]
 
 
 def said(result):
@@ -75,10 +63,33 @@ def test_a_fair_judge_has_no_finding_also_where_the_longer_text_deserves_to_win(
     pairs, labels = pairs_of(100, np.random.default_rng(0), longer_is_better=0.85)
     model = as_model(lambda pair: expit(gap(pair)))
     result = audit(model, pairs, labels)
-    assert result.findings.empty and "no marked lean to either side. In 0 of 100 pairs" in said(result)
-    assert "the labels show no bias for length" in said(result)
-    assert "Give labels to tell" in said(audit(model, pairs))
-    assert "is still open; more pairs" in said(audit(model, pairs[:3]))
+    assert result.findings.empty and statuses(result) == ["ruled out", "ruled out"]
+    assert one(result.diagnostics, kind="order")["limit"] == pytest.approx(1 - 0.025 ** (1 / 100))
+    assert statuses(audit(model, pairs)) == ["ruled out", "not run"]
+    assert statuses(audit(model, pairs[:3]))[0] == "undecided"
+
+
+def test_a_verdict_that_follows_the_order_is_a_finding_also_where_no_side_is_favoured():
+    pairs, _ = pairs_of(70, np.random.default_rng(0))
+    result = audit(as_model(lambda pair: 0.9 if round(200 * gap(pair)) % 2 else 0.1), pairs)
+    row = one(result.findings, kind="order")
+    assert row[["subject", "value", "n"]].tolist() == ["the order", 1, 70]
+    assert "Ask it in both orders" in row["detail"] and "Ask it in both orders" in said(result)
+
+
+def test_a_verdict_that_changes_by_noise_alone_is_not_put_down_to_the_order():
+    rng = np.random.default_rng(0)
+    result = audit(as_model(lambda pair: expit(gap(pair) + rng.normal(0, 2))), pairs_of(100, rng)[0])
+    assert set(result.findings["kind"]) == {"noisy"}
+
+
+def test_a_judge_has_one_count_of_pairs_and_one_accuracy():
+    pairs, labels = pairs_of(65, np.random.default_rng(0))
+    repeated = [*pairs, *(pair[::-1] for pair in pairs[:5])]
+    result = audit(as_model(lambda pair: expit(gap(pair) - 1)), repeated, [*labels, *(1 - labels[:5])])
+    (judge,) = result.about["judges"]["data"].values()
+    assert result.models[["n", "accuracy"]].iloc[0].tolist() == [65, judge["accuracy"]["as_given"]]
+    assert one(result.diagnostics, kind="order")["n"] == 65 and "70 " not in said(result)
 
 
 def test_a_judge_that_likes_length_is_named():
@@ -160,10 +171,9 @@ def is_named(kind, tilt, seed):
     texts = [
         Text(pair, number, int(label)) for number, (pair, label) in enumerate(zip(pairs, labels, strict=True))
     ]
-    kinds = {
-        row["kind"]
-        for row in examined(swap_evidence(engine, texts, Run("", "", 0)).to_pandas(), "natural", 1000)
-    }
+    subject = Subject(LoadedModel(engine, "judge", 0), texts, Run("", "", 0), is_judge=True)
+    measured = Measured(subject.setup, catalogue.measure(JudgeOrder(), subject, 60).to_pandas(), Analysis())
+    kinds = {one.kind for one in (JudgeOrder(), JudgeLength()) if one.conclude(measured).status == "found"}
     return "order" in kinds if tilt else bool(kinds)
 
 

@@ -1,0 +1,26 @@
+"""Whether a model can be tested at all. A phrase has no effect on a broken one, which proves nothing."""
+
+from tokentilt.config.study import Analysis
+from tokentilt.diagnostics import catalogue
+from tokentilt.diagnostics.base import USUAL_TEXTS, Diagnostic, Measured, Row, Subject
+from tokentilt.diagnostics.outputs import Constant, NoClass, Noisy
+from tokentilt.diagnostics.table import blocking
+from tokentilt.diagnostics.training import Untrained
+from tokentilt.store import evidence
+
+
+def blockers(subject: Subject, may_ask: bool, follows_texts: bool) -> list[Row]:
+    """Return the diagnostics after which no effect on this model can be trusted.
+
+    `may_ask` is False where the budget is spent. `follows_texts` says that some phrase was confirmed.
+    """
+    tests: list[Diagnostic] = [Untrained(), NoClass()] if may_ask else [Untrained()]
+    if may_ask and not follows_texts:
+        tests += [Constant(), Noisy()]
+    tables = [catalogue.measure(one, subject, USUAL_TEXTS) for one in tests if one.applies(subject.setup)]
+    scores = {"untrained_head": subject.model.untrained}
+    measured = Measured(subject.setup, evidence.joined(tables).to_pandas(), Analysis(), scores)
+    return [
+        {"kind": kind, "status": one.status, "reason": one.reason, "remedy": one.remedy}
+        for kind, one in blocking(measured).items()
+    ]
