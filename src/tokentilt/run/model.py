@@ -89,7 +89,8 @@ class LoadedModel:
         """Where `texts` are a sample that a later run may extend, `drawn_from` is what stays the same."""
         folders = {}
         if self.work_folder:
-            data = digest(drawn_from or texts, self.seed, design, REVISIONS["probe"])
+            sequence = texts if drawn_from is None else {"sample of": drawn_from}  # which has another order
+            data = digest(sequence, self.seed, design, REVISIONS["probe"])
             for name, method in chosen.items():
                 scoring, foil = methods.identity(method, self.engine.unit), self.engine.foil or ""
                 key = scores_key("", data, scoring, foil, method.sampling and reruns)

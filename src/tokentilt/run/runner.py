@@ -44,7 +44,7 @@ class Runner:
 
     @cached_property
     def shards(self) -> dict[str, Shards]:
-        return {name: Shards(self.folders.get(name)) for name in self.methods}
+        return {name: Shards(self.folders.get(name), self.texts) for name in self.methods}
 
     @cached_property
     def engine(self) -> Engine:

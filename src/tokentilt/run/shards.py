@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from tokentilt.core.texts import Text
 from tokentilt.store import attributions, parquet
-from tokentilt.store.files import DamagedFileError
+from tokentilt.store.files import DamagedFileError, damaged, digest
 
 log = logging.getLogger(__name__)
 
@@ -19,35 +19,64 @@ class Shards:
     """One method's scores for the first `done` texts.
 
     `folder` keeps the pieces, each named by the range of texts that it holds. Its name must change
-    with anything that moves a score. Without a folder the pieces stay in memory.
+    with anything that moves a score. A piece counts only for the very texts that it was made from.
+    Without a folder the pieces stay in memory.
     """
 
-    def __init__(self, folder: Path | None) -> None:
-        self.folder, self.done, self.seconds = folder, 0, 0.0
+    def __init__(self, folder: Path | None, texts: Sequence[Text]) -> None:
+        self.folder = folder
+        self.done = 0
+        self.seconds = 0.0
         self.record: dict[str, Any] = {}
+        self._texts = texts
+        self._digests: list[str] = []  # of each text whose scores are saved
         self._pieces: list[pa.Table] = []
         while folder and (files := sorted(folder.glob(f"{self.done:08d}-*.parquet"))):
             try:
-                table, record = parquet.read(files[-1]), parquet.read_record(files[-1])
-                self._hold(
-                    table.replace_schema_metadata(), record["stop"], record["seconds"], record["about"]
-                )
+                is_loaded = self._load(files[-1])
             except DamagedFileError:
                 log.warning("%s is damaged, so its texts are explained again.", files[-1])
+                is_loaded = False
+            if not is_loaded:
                 files[-1].unlink()
+
+    def _load(self, file: Path) -> bool:
+        """Hold a saved piece if it is of the next texts, and return whether it is."""
+        record = parquet.read_record(file)
+        if "texts" not in record:
+            return False
+        table = parquet.read(file).replace_schema_metadata()
+        if record.get("checksum") != _checksum(table, record):
+            raise damaged(file, "its record does not match its checksum")
+        wanted = self._digests_up_to(record["stop"])  # a piece may go on past this run's texts
+        if record["texts"][: len(wanted)] != wanted:
+            return False
+        self._digests += record["texts"]
+        self._hold(table, record["stop"], record["seconds"], record["about"])
+        return True
+
+    def _digests_up_to(self, stop: int) -> list[str]:
+        return [digest(text) for text in self._texts[self.done : stop]]
 
     def add(self, table: pa.Table, stop: int, seconds: float, record: dict[str, Any]) -> None:
         start = self.done
+        if self.folder:
+            self._digests += self._digests_up_to(stop)
         self._hold(table, stop, seconds, record)
         self._save(table, start, seconds)
 
     def _hold(self, table: pa.Table, stop: int, seconds: float, record: dict[str, Any]) -> None:
         self._pieces.append(table)
-        self.done, self.seconds, self.record = stop, self.seconds + seconds, record
+        self.done = stop
+        self.seconds += seconds
+        self.record = record
 
     def _save(self, table: pa.Table, start: int, seconds: float) -> Path | None:
-        if path := self.folder and self.folder / f"{start:08d}-{self.done:08d}.parquet":
-            parquet.write(path, table, {"stop": self.done, "seconds": seconds, "about": self.record})
+        if self.folder is None:
+            return None
+        path = self.folder / f"{start:08d}-{self.done:08d}.parquet"
+        record = {"stop": self.done, "seconds": seconds, "about": self.record, "texts": self._digests[start:]}
+        parquet.write(path, table, record | {"checksum": _checksum(table, record)})
         return path
 
     def rows(self, texts: Sequence[Text], **constants: Any) -> tuple[pa.Table, dict[str, Any]]:
@@ -69,3 +98,10 @@ class Shards:
             "truncated": pc.count_distinct(table.filter(table["truncated"])["instance"]).as_py(),
             "seconds_per_text": self.seconds / self.done,
         }
+
+
+def _checksum(table: pa.Table, record: dict[str, Any]) -> str:
+    """Digest what lies in a piece's footer, since Parquet's own checksums cover only its pages."""
+    return digest(
+        table.column_names, len(table), [record.get(key) for key in ("stop", "seconds", "about", "texts")]
+    )
