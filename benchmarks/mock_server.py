@@ -24,6 +24,7 @@ class MockServer(ThreadingHTTPServer):
         self.fault: Callable[[int, Handler], Any] = lambda number, handler: False
         self.requests: list[dict[str, Any]] = []
         self.keys: set[str] = set()
+        self.headers: set[tuple[str, str]] = set()
         self.lock, self.at_once, self.most_at_once = threading.Lock(), 0, 0
 
     @property
@@ -47,6 +48,7 @@ class Handler(BaseHTTPRequestHandler):
         with server.lock:
             server.requests.append(request)
             server.keys.add(self.headers["Authorization"])
+            server.headers.update(self.headers.items())
             number, server.at_once = len(server.requests), server.at_once + 1
             server.most_at_once = max(server.most_at_once, server.at_once)
         time.sleep(server.delay)

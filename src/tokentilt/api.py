@@ -28,7 +28,7 @@ from tokentilt.run.inputs import prepare
 from tokentilt.run.lengths import check_lengths
 from tokentilt.run.record import record_of
 from tokentilt.run.resuming import WorkFolder, resuming
-from tokentilt.run.serving import announce, requests_to_explain
+from tokentilt.run.serving import announce, requests_to_explain, say_requests_sent
 from tokentilt.store import attributions
 
 Methods = Sequence[Any] | Mapping[str, Any] | None
@@ -50,7 +50,7 @@ def explain(
 
     `model` is a Hub id, a folder, a loaded Hugging Face model or pipeline, which is left as it was, or
     a function from texts to probabilities, or an object with `predict_proba`. `openai:NAME` is a model
-    behind the server at `base_url`.
+    behind the server at `base_url`, whose key is in the environment variable that `api_key_env` names.
     With `unit="word"`, "sentence" or "paragraph", a row is one of those; `windows="mean"` or "max" reads
     texts past the model's limit. A text is a string, a pair of strings, or a mapping whose `text` may be a
     list of passages. `methods` is a list of names, or a mapping of names to
@@ -75,6 +75,8 @@ def explain(
             runner = loaded.runner(kept, chosen)
             runner.extend(counts, progress)
             cells = {name: runner.rows(name, count) for name, count in counts.items()}
+    if loaded.server:
+        say_requests_sent(loaded.server)
     records = {name: record for name, (_, record) in cells.items()}
     for name, record in records.items():
         if record["skipped"]:

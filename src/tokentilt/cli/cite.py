@@ -1,6 +1,5 @@
 """tokentilt cite"""
 
-import shutil
 from pathlib import Path
 from typing import Annotated
 
@@ -30,6 +29,7 @@ def cite(
     """Show which sources each sentence of an answer rests on. Without --answer, the model writes it."""
     from tokentilt import api
     from tokentilt.report import exporting
+    from tokentilt.run.resuming import remove_unless_paid_for
     from tokentilt.store import layout, ownership
 
     if out:
@@ -44,7 +44,7 @@ def cite(
             with ownership.room_in(out.absolute().parent):
                 citations.save(out)
     if work_folder:
-        shutil.rmtree(work_folder, ignore_errors=True)
+        remove_unless_paid_for(work_folder)
     if out:
         tell(f"Wrote {out}")
     else:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from pathlib import Path
 from typing import Annotated
 
@@ -48,10 +47,12 @@ def explain(
     from tokentilt import api
     from tokentilt.analysis import words
     from tokentilt.config.request import Cutting
+    from tokentilt.config.serving import is_served
     from tokentilt.config.study import Analysis
     from tokentilt.readers.texts import TextFile
     from tokentilt.report import exporting
     from tokentilt.report.highlights import show
+    from tokentilt.run.resuming import remove_unless_paid_for
     from tokentilt.store import layout, ownership
 
     settings = Analysis.parse({"by_word": by_word})
@@ -67,7 +68,9 @@ def explain(
     labels = None if label is None else [label]
     if is_file := _names_a_file(source, text or id_column):
         texts, labels = read_texts(context, Path(source), text, text_pair, label, id_column)
-    work_folder = out.with_name(f".{out.name}{layout.WORK}") if out and is_file else None
+    work_folder = (
+        out.with_name(f".{out.name}{layout.WORK}") if out and (is_file or is_served(model)) else None
+    )
     with running(resumes=work_folder is not None, quiet=not is_file):
         keywords = {"labels": labels, "target": target, "work_folder": work_folder, **model_options(context)}
         rows = api.explain(model, texts, chosen, **keywords)
@@ -79,7 +82,7 @@ def explain(
             with ownership.room_in(out.absolute().parent):
                 exporting.write(rows, out)
     if work_folder:
-        shutil.rmtree(work_folder, ignore_errors=True)
+        remove_unless_paid_for(work_folder)
     if not (out and is_file):
         print(show(rows))
     if out:

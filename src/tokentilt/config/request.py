@@ -11,7 +11,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
-from tokentilt.config.serving import PACING, Serving, is_served
+from tokentilt.config.serving import ACCESS, Serving, is_served
 from tokentilt.core.errors import InputError
 from tokentilt.core.settings import Settings
 from tokentilt.core.slots import other_slots
@@ -232,15 +232,15 @@ class ModelRequest(Serving, Cutting, ModelOptions):
     def scoring_options(self) -> dict[str, Any]:
         """The options that were given and that `explain` needs too, to give the same scores."""
         others = {"model", "tokenizer", "seed", "device", "batch_tokens", "allow_pickle", "trust_remote_code"}
-        return self.model_dump(exclude={*others, *PACING}, exclude_defaults=True)
+        return self.model_dump(exclude={*others, *ACCESS}, exclude_defaults=True)
 
 
 def with_audited(given: dict[str, Any], audited: dict[str, Any]) -> dict[str, Any]:
     """The options of an audit that go with the `given` ones, which stand.
 
-    Texts go only to an address that the user gives. A revision is of one model, and `support` of one file.
+    Texts and keys go only where the user says. A revision is of one model, and `support` of one file.
     """
-    clashing = {"base_url", "revision", "support", *given}
+    clashing = {"base_url", *ACCESS, "revision", "support", *given}
     for key, others in _EXCLUSIVE.items():
         clashing |= set(others) if given.get(key) else {key} if any(map(given.get, others)) else set()
     if given.get("unit") not in (None, audited.get("unit")):

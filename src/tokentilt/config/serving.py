@@ -1,5 +1,7 @@
 """The options of a model behind a server with OpenAI's chat API."""
 
+import re
+from ipaddress import ip_address
 from itertools import pairwise
 from typing import Annotated, Any
 from urllib.parse import urlsplit
@@ -9,14 +11,29 @@ from pydantic import AfterValidator, NonNegativeInt, PositiveFloat, PositiveInt
 from tokentilt.core.settings import Settings
 
 PREFIX = "openai:"
-KEY_VARIABLE = "OPENAI_API_KEY"
-# These decide how fast and how long a server is asked, and move no score.
-PACING = ("max_requests", "concurrency", "timeout", "max_retries")
+# These decide how fast, how long and with which key a server is asked. They move no score.
+ACCESS = ("api_key_env", "max_requests", "concurrency", "timeout", "max_retries")
+MOST_WITHOUT_LIMIT = 2000  # requests. Beyond loopback, a higher estimate needs `max_requests`
 _OF_A_QUESTION = ("prompt", "system", "classes", "max_length")
 
 
 def is_served(model: Any) -> bool:
     return isinstance(model, str) and model.startswith(PREFIX)
+
+
+def is_loopback(url: str) -> bool:
+    """Whether the address is this machine's own. No name is looked up."""
+    host = urlsplit(url).hostname or ""
+    try:
+        address = ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return address.is_loopback or address.is_unspecified  # servers print 0.0.0.0 as their own address
+
+
+def base_of(url: str) -> str:
+    """Return a server's address without the endings that do not change which server is meant."""
+    return url.rstrip("/").removesuffix("/chat/completions")
 
 
 def _address(url: str) -> str:
@@ -25,8 +42,15 @@ def _address(url: str) -> str:
     if parts.scheme not in ("http", "https") or not parts.hostname:
         raise ValueError("give the server's whole address, as in http://localhost:8080/v1")
     if "@" in parts.netloc or parts.query or parts.fragment:
-        raise ValueError(f"an address is stored, so remove its password or query; set {KEY_VARIABLE} instead")
-    return url.rstrip("/").removesuffix("/chat/completions")
+        raise ValueError("an address is stored, so remove its password or query; use `api_key_env` instead")
+    return base_of(url)
+
+
+def _variable(name: str) -> str:
+    """Refuse what is no variable's name. It may be the key itself, so no message repeats it."""
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError("give the name of the environment variable that holds the key, such as MY_KEY")
+    return name
 
 
 class Serving(Settings):
@@ -34,8 +58,10 @@ class Serving(Settings):
 
     base_url: Annotated[str, AfterValidator(_address)] | None = None
     """The address of the server of `openai:NAME`, such as `http://localhost:8080/v1`."""
+    api_key_env: Annotated[str, AfterValidator(_variable)] | None = None
+    """The environment variable that holds that server's key. Without it, only OpenAI's own gets a key."""
     max_requests: PositiveInt | None = None
-    """The most requests to that server, with retries, and with those of a run that is resumed."""
+    """The most requests, with retries and resumed runs. Beyond loopback, work of over 2,000 needs it."""
     concurrency: PositiveInt = 8
     """Requests that run side by side."""
     timeout: PositiveFloat = 120

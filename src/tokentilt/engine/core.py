@@ -258,6 +258,8 @@ class Engine:
             if rows := {key: row for row, key in enumerate(keys_of_block) if key not in seen}:
                 new.append((ids[list(rows.values())], type_ids))
                 seen.update(rows)
+        if new and not self._draw:
+            self.memory.begin_step(one for block in new for one in self.task.inputs(block))
         if self.task.shares_beginnings:
             plans, step = _by_beginning(new), 1
         else:

@@ -1,25 +1,25 @@
 """A server with OpenAI's chat API, which is asked for the likeliest first tokens of its reply."""
 
 import math
-import os
-import threading
 from collections.abc import Iterator, Sequence
 from multiprocessing.pool import ThreadPool
+from queue import SimpleQueue
 from typing import Any, NamedTuple
 
-from tokentilt.config.serving import KEY_VARIABLE, PREFIX, Serving
+from tokentilt.config.serving import MOST_WITHOUT_LIMIT, PREFIX, Serving, is_loopback
 from tokentilt.core.errors import InputError, ModelError, OutOfRequestsError
 from tokentilt.core.progress import waiting
+from tokentilt.models.credentials import credentials_for
 from tokentilt.store.tally import Event, Tally
 
 Conversation = list[dict[str, str]]
 
+_NO_KEY = "none"  # the client insists on one
 _NOT_RETURNED = -9999  # the log-probability by which OpenAI marks a token outside the likeliest ones
+_FAR_BEYOND_ESTIMATE = 2 * MOST_WITHOUT_LIMIT  # requests, at which a run that needed no limit is stopped
 _REMEDIES = {
     400: "If it is the text's length, set `max_length`; if it is the log-probabilities, lower "
     "`top_logprobs`, or choose a model that returns them.",
-    401: f"Set {KEY_VARIABLE} to a key that this server accepts.",
-    403: f"Set {KEY_VARIABLE} to a key that may use this model.",
     404: "Check the model's name, and `base_url`, which mostly ends in /v1.",
     429: "Lower `concurrency`, or check your quota.",
 }
@@ -36,9 +36,13 @@ class Server:
             import openai
         except ImportError:
             raise InputError(f"{model} needs the openai package. Run `pip install openai`.") from None
-        self.model, self.name, self.options = model, model.removeprefix(PREFIX), options
-        self.address, self.tally = str(options.base_url), Tally()
-        self._openai, self._key = openai, os.environ.get(KEY_VARIABLE, "").strip()
+        self._openai = openai
+        self.model = model
+        self.name = model.removeprefix(PREFIX)
+        self.options = options
+        self.address = str(options.base_url)
+        self.tally = Tally()
+        self._credentials = credentials_for(options)
         # Texts go to no other address: no redirect is followed, and no proxy gets what it could read.
         connection = openai.DefaultHttpxClient(
             follow_redirects=False,
@@ -47,11 +51,27 @@ class Server:
         )
         self._client = openai.OpenAI(
             base_url=self.address,
-            api_key=self._key or "none",
+            api_key=self._credentials.key or _NO_KEY,
+            default_headers=self._headers(),
             timeout=options.timeout,
             max_retries=options.max_retries,
             http_client=connection,
         )
+
+    def _headers(self) -> dict[str, Any]:
+        """Return the headers that overrule those which the client takes from the environment."""
+        withheld = self._credentials.withheld_headers
+        headers: dict[str, Any] = {
+            name: self._openai.omit for name in withheld if name.lower() != "authorization"
+        }
+        if withheld or self.options.api_key_env:
+            headers["Authorization"] = f"Bearer {self._credentials.key or _NO_KEY}"
+        return headers
+
+    @property
+    def needs_limit(self) -> bool:
+        """Whether its requests may cost money, and the user has set no limit on them."""
+        return self.options.max_requests is None and not is_loopback(self.address)
 
     @property
     def sent(self) -> int:
@@ -63,32 +83,39 @@ class Server:
 
     def _count(self, _: Any) -> None:
         """It is called before every try. The client passes its own kind of error on, and tries no more."""
-        if not self.tally.add(Event.SENT, self.options.max_requests):
+        most = self.options.max_requests
+        if self.needs_limit:  # an estimate can be too low, as that of a plug-in method
+            most = self.tally.sent_by_earlier_runs + _FAR_BEYOND_ESTIMATE
+        if not self.tally.add(Event.SENT, most):
             raise self._openai.OpenAIError("no request is left")
 
     def replies(self, conversations: Sequence[Conversation]) -> Iterator[tuple[int, Reply]]:
-        """Each reply as it arrives, with its index. After a failure, those under way are still given."""
-        errors: list[Exception] = []
-        has_ended = threading.Event()
+        """Yield each reply as it arrives, with its index. After a failure, those under way are still given.
 
-        def ask(index: int) -> tuple[int, Reply] | None:
-            try:
-                return None if errors or has_ended.is_set() else (index, self._reply(conversations[index]))
-            except Exception as error:
-                errors.append(error)
-                return None
+        A request starts only once the caller has stored the reply whose place it takes. So a kill loses no
+        more replies than `concurrency`.
+        """
+        arrived: SimpleQueue[tuple[int, Reply] | BaseException] = SimpleQueue()
+        errors: list[BaseException] = []
 
+        def ask(index: int) -> tuple[int, Reply]:
+            return index, self._reply(conversations[index])
+
+        at_once = min(self.options.concurrency, len(conversations))
+        started = ended = 0
         # Unlike an executor's, this pool's threads do not hold up Ctrl-C until their requests have ended.
-        with (
-            ThreadPool(min(self.options.concurrency, len(conversations))) as pool,
-            waiting(f"the server at {self.address}") as heard,
-        ):
-            try:
-                for answered in filter(None, pool.imap_unordered(ask, range(len(conversations)))):
+        with ThreadPool(at_once) as pool, waiting(f"the server at {self.address}") as heard:
+            while ended < (started if errors else len(conversations)):
+                while not errors and started < min(ended + at_once, len(conversations)):
+                    pool.apply_async(ask, [started], callback=arrived.put, error_callback=arrived.put)
+                    started += 1
+                outcome = arrived.get()
+                ended += 1
+                if isinstance(outcome, BaseException):
+                    errors.append(outcome)
+                else:
                     heard()
-                    yield answered
-            finally:
-                has_ended.set()
+                    yield outcome
         if errors:
             raise errors[0]
 
@@ -120,6 +147,11 @@ class Server:
             cause = self._quoted(str(error.__cause__ or error))
             return ModelError(f"{where} cannot be reached, or broke off ({cause}). Check that it runs.")
         if not isinstance(error, self._openai.APIStatusError):
+            if self.options.max_requests is None:
+                return ModelError(
+                    f"{_FAR_BEYOND_ESTIMATE:,} requests have been sent to {self.address}, far more than were "
+                    "estimated. To go on, give --max-requests (`max_requests` in a study or in Python)."
+                )
             return OutOfRequestsError(
                 f"The {self.options.max_requests:,} requests that `max_requests` allows have been sent to "
                 f"{self.address}. Raise it to go on."
@@ -129,7 +161,10 @@ class Server:
             return ModelError(
                 f"{where} sends requests on to another address. If you trust it, give that one."
             )
-        return ModelError(f"{where} answered {status} ({said}). {_REMEDIES.get(status, 'Check its log.')}")
+        remedy = (
+            self._credentials.remedy() if status in (401, 403) else _REMEDIES.get(status, "Check its log.")
+        )
+        return ModelError(f"{where} answered {status} ({said}). {remedy}")
 
     def _read(self, response: Any, message: str) -> Reply:
         try:
@@ -158,6 +193,6 @@ class Server:
 
     def _quoted(self, words: str) -> str:
         """A server may repeat the key that it refuses."""
-        if self._key:
-            words = words.replace(self._key, "[the key]")
+        if self._credentials.key:
+            words = words.replace(self._credentials.key, "[the key]")
         return f"{' '.join(words.split())!r:.240}"

@@ -2,12 +2,12 @@
 
 It counts if it is of a model with the same identity. The user's own code can change its answers with no
 change that we can see, and so can a server. There a sample of the stored answers must also come out the same.
+No sample can show that nothing changed, so a verdict on such a model rests on no finished run at all.
 """
 
 import shutil
-import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from os import PathLike, fspath
 from pathlib import Path
@@ -16,13 +16,15 @@ from tokentilt.core.errors import InputError, ModelError
 from tokentilt.core.progress import Show, say
 from tokentilt.engine.memory import Memory
 from tokentilt.run.model import LoadedModel
-from tokentilt.run.recheck import recheck
+from tokentilt.run.recheck import OF_LATEST_STEP, recheck
 from tokentilt.run.serving import try_server
 from tokentilt.store import ownership
 from tokentilt.store.files import digest, if_sound, read_record, write_record
-from tokentilt.store.tally import tally_in
+from tokentilt.store.tally import has_tally, move_tallies, tally_in
 
-_RECORD, _ANSWERS = "model.json", "answers.sqlite"
+_RECORD = "model.json"
+_ANSWERS = "answers.sqlite"
+_UNFINISHED = "unfinished"  # a file in a verdict's folder, from the start of its work to the end
 # The functions and servers of the last call, if it failed and had no folder.
 _interrupted: list[LoadedModel] = []
 
@@ -32,7 +34,11 @@ WorkFolder = str | PathLike[str] | None
 
 @dataclass(frozen=True)
 class ForVerdict:
-    """The work folder of a gate, or of a test of named phrases."""
+    """The work folder of a gate, or of a test of named phrases.
+
+    A server or a user's code then works apart from the folder's other runs, with its own count of requests.
+    Only a verdict that was interrupted is resumed.
+    """
 
     folder: str | PathLike[str]
 
@@ -41,10 +47,13 @@ class ForVerdict:
 
 
 @contextmanager
-def resuming(models: Sequence[LoadedModel], work_folder: WorkFolder, note: Show) -> Iterator[None]:
+def resuming(
+    models: Sequence[LoadedModel], work_folder: WorkFolder, note: Show, check_briefly: bool = False
+) -> Iterator[None]:
     """Give each model its work under `work_folder`, as far as that counts. No other run may write there.
 
     A server is first asked here, and `note` gets what a reader must know of its answers.
+    `check_briefly` is for a study, each of whose jobs resumes the same work.
     """
     models = [model for model in models if not model.work_folder]  # a study gives a served one its own
     root = None if work_folder is None else Path(work_folder)
@@ -55,86 +64,169 @@ def resuming(models: Sequence[LoadedModel], work_folder: WorkFolder, note: Show)
         if root:
             stack.enter_context(ownership.writing_to(root, root / "lock"))
         for model in models:
-            if model.server:
-                if root:
-                    model.server.tally = tally_in(root, model.server.model, model.server.options)
-                try_server(model.engine, model.first_texts, note)
-            memory = _from_folder(model, root) if root else _from_failed_call(model)
-            if root:  # the file is closed before the lock ends
+            if root is None:
+                memory = _from_failed_call(model, note)
+            else:
                 stack.callback(setattr, model.engine, "memory", model.engine.memory)
-                stack.callback(memory.close)
+                if model.may_change and isinstance(work_folder, ForVerdict):
+                    memory = _for_verdict(model, root, stack, note)
+                else:
+                    memory = _from_folder(model, root, stack, note, check_briefly)
             memory.take_over(model.engine.memory)
             model.engine.memory = memory
         _interrupted[:] = [model for model in models if not root and model.may_change]
         try:
             yield
         except ModelError as error:
-            kept = "Its answers end with this process; --out (`work_folder` in Python) stores them."
-            if root:
-                kept = f"The finished work is kept in {root}."
-                if any(model.made_by_code is not None for model in models):
-                    kept += " If you edit the model's file, it starts afresh."
-            raise ModelError(f"{error} {kept}") from error.__cause__
+            raise ModelError(f"{error} {_what_is_kept(models, root)}") from error.__cause__
         _interrupted.clear()
         for model in models:
+            if model.work_folder:
+                (model.work_folder / _UNFINISHED).unlink(missing_ok=True)
             if model.server and (incomplete := model.server.tally.note()):
                 note(f"{model.name}: {incomplete}")
 
 
-def _from_failed_call(model: LoadedModel) -> Memory:
+def open_memory(folder: Path, keeps_all: bool = False) -> Memory:
+    folder.mkdir(parents=True, exist_ok=True)
+    return Memory(folder / _ANSWERS, keeps_all)
+
+
+def remove_unless_paid_for(work_folder: Path) -> None:
+    """Remove the folder of a finished run, unless a server's replies are in it, of this run or another."""
+    if not has_tally(work_folder):
+        shutil.rmtree(work_folder, ignore_errors=True)
+
+
+def _what_is_kept(models: Sequence[LoadedModel], root: Path | None) -> str:
+    if root is None:
+        return "Its answers end with this process; --out (`work_folder` in Python) stores them."
+    if any(model.made_by_code is not None for model in models):
+        return f"The finished work is kept in {root}. If you edit the model's file, it starts afresh."
+    return f"The finished work is kept in {root}."
+
+
+def _from_failed_call(model: LoadedModel, note: Show) -> Memory:
+    """Return the answers of the last call, if it failed on this model and they still count."""
+    if model.server:
+        try_server(model.engine, model.first_texts, note)
     for earlier in _interrupted:
         same = earlier.made_by_code == model.made_by_code and earlier.identity() == model.identity()
         if same and _still_counts(model, earlier.engine.memory):
             return earlier.engine.memory
-    return Memory()
+    return Memory(keeps_all=model.server is not None)
 
 
-def _from_folder(model: LoadedModel, root: Path) -> Memory:
+def _from_folder(model: LoadedModel, root: Path, stack: ExitStack, note: Show, briefly: bool) -> Memory:
+    """Open the work that all runs of this model share, but for verdicts on one that may change."""
     identity = model.identity()
     folder = model.work_folder = root / digest(identity)
-    records = [if_sound(read_record, file) for file in root.glob(f"*/{_RECORD}")]
-    if not folder.exists() and (others := [one for one in records if one and one["name"] == model.name]):
-        changed = next((part for part in identity if others[0][part] != identity[part]), "options")
-        say(f"Starting afresh: the work in {root} is that of {model.name} with other {changed}.")
-    memory = open_memory(folder)
-    if not _still_counts(model, memory):
-        memory.close()
-        (folder / _ANSWERS).unlink()  # first, so that a kill leaves nothing that could pass the check
-        shutil.rmtree(folder)
-        memory = open_memory(folder)
+    if not folder.exists():
+        _take_over_verdict(_verdict_folder(root, identity), folder)
+    if not folder.exists():
+        _say_what_changed(model.name, identity, root)
+    memory = open_memory(folder, keeps_all=model.server is not None)
+    stack.callback(memory.close)  # before the lock ends
+    if model.may_change and memory.was_damaged:
+        _remove_scores(folder)
+    if model.server:
+        model.server.tally = tally_in(root, model.server.model, model.server.options)
+        model.server.tally.repair(len(memory))
+        try_server(model.engine, model.first_texts, note)
+    if not _still_counts(model, memory, briefly, refuses_change=model.server is not None):
+        _discard(folder, memory)
     write_record(folder / _RECORD, {"name": model.name, **identity})
     return memory
 
 
-def open_memory(folder: Path) -> Memory:
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        return Memory(folder / _ANSWERS)
-    except sqlite3.OperationalError:  # the disk failed, and the file may be sound
-        raise
-    except sqlite3.DatabaseError:
-        say(f"{folder / _ANSWERS} is damaged, so what rests on it is computed again.")
-    (folder / _ANSWERS).unlink()
-    return Memory(folder / _ANSWERS)
-
-
-def _still_counts(model: LoadedModel, memory: Memory) -> bool:
-    """It says what is reused, or why nothing is."""
-    if not (stored := len(memory)):
-        return model.made_by_code is None
-    reused = f"Resuming {model.name} from {stored:,} stored answers."
-    if model.may_change:
-        asked, change = recheck(model.engine, model.first_texts, memory)
-        why = f"now answers stored texts differently, by up to {change:.2g}"
-        if change and model.server and model.work_folder:  # what was paid for is never thrown away
-            memory.close()
-            raise InputError(
-                f"{model.title} {why}. If the server has another model now, delete {model.work_folder} or "
-                "choose another folder. If it is only noisy, run this again."
+def _for_verdict(model: LoadedModel, root: Path, stack: ExitStack, note: Show) -> Memory:
+    """Open the work of an interrupted verdict on a model that may change, or else start anew."""
+    identity = model.identity()
+    folder = model.work_folder = _verdict_folder(root, identity)
+    if not (folder / _UNFINISHED).exists():
+        if folder.exists() or (root / digest(identity)).exists():
+            say(
+                f"Starting afresh: {model.name} may have changed unseen, so a verdict reuses no finished run."
             )
-        if change or not (asked or model.server):
-            say(f"Starting afresh: {model.name} {why if asked else 'has too few stored answers to check'}.")
-            return False
-        reused += f" {asked} of them were asked again, and agree." if asked else ""
-    say(reused)
-    return True
+        with suppress(FileNotFoundError):
+            shutil.rmtree(folder)
+    memory = open_memory(folder, keeps_all=True)
+    stack.callback(memory.close)  # before the lock ends
+    (folder / _UNFINISHED).touch()
+    is_whole = not memory.was_damaged  # or the check could miss a phrase
+    own_tally = None
+    if model.server:
+        if model.server.tally.file is None:  # a study has one count for all its jobs
+            own_tally = model.server.tally = tally_in(folder, model.server.model, model.server.options)
+            is_whole &= not own_tally.repair(len(memory))
+        try_server(model.engine, model.first_texts, note)
+    if not (is_whole and _still_counts(model, memory)):
+        _discard(folder, memory)
+        if own_tally:
+            own_tally.forget_earlier_runs()
+    memory.cite(memory.latest(OF_LATEST_STEP))  # this run too may end before that step's phrase is cited
+    write_record(folder / _RECORD, {"name": model.name, **identity})
+    return memory
+
+
+def _verdict_folder(root: Path, identity: dict[str, object]) -> Path:
+    return root / f"verdict-{digest(identity)}"
+
+
+def _take_over_verdict(verdict: Path, folder: Path) -> None:
+    """Let a run that gives no verdict go on from a finished one, and not pay for its replies again."""
+    if verdict.exists() and not (verdict / _UNFINISHED).exists():
+        move_tallies(verdict, folder.parent)
+        verdict.rename(folder)
+
+
+def _say_what_changed(name: str, identity: dict[str, object], root: Path) -> None:
+    for file in root.glob(f"*/{_RECORD}"):
+        record = if_sound(read_record, file) or {}
+        changed = [part for part in identity if record.get(part) != identity[part]]
+        if record.get("name") == name and changed:
+            say(f"Starting afresh: the work in {root} is that of {name} with other {changed[0]}.")
+            return
+
+
+def _remove_scores(folder: Path) -> None:
+    """Remove each method's scores and tests. They are computed again from the answers that are left."""
+    for of_method in filter(Path.is_dir, list(folder.iterdir())):
+        shutil.rmtree(of_method)
+
+
+def _discard(folder: Path, memory: Memory) -> None:
+    """Remove the answers, and all that rests on them."""
+    memory.clear()  # first, so that a kill leaves nothing that could pass the check
+    _remove_scores(folder)
+    for clock in list(folder.glob("clock-*.json")):
+        clock.unlink()
+
+
+def _still_counts(
+    model: LoadedModel, memory: Memory, briefly: bool = False, refuses_change: bool = False
+) -> bool:
+    """Check the stored answers, and say what is reused or why nothing is.
+
+    With `refuses_change`, a model that has changed is an error, so that paid replies are not thrown away.
+    """
+    if not (stored := len(memory)):
+        return not model.may_change
+    reused = f"Resuming {model.name} from {stored:,} stored answers."
+    if not model.may_change:
+        say(reused)
+        return True
+    asked, change = recheck(model.engine, model.first_texts, memory, briefly)
+    why = f"now answers stored texts differently, by up to {change:.2g}"
+    if change and refuses_change:
+        raise InputError(
+            f"{model.title} {why}. If the server has another model now, delete {model.work_folder} or "
+            "choose another folder. If it is only noisy, run this again."
+        )
+    if change:
+        say(f"Starting afresh: {model.name} {why}.")
+    elif not asked:
+        say(f"Starting afresh: {model.name} has too few stored answers to check.")
+    else:
+        say(f"{reused} {asked} of them were asked again, and agree.")
+    return bool(asked) and not change

@@ -9,7 +9,10 @@ from enum import IntEnum
 from pathlib import Path
 
 from tokentilt.config.serving import Serving
-from tokentilt.store.files import digest
+from tokentilt.core.progress import say
+from tokentilt.store.files import atomic, digest
+
+_PREFIX = "requests-"
 
 
 class Event(IntEnum):
@@ -21,16 +24,52 @@ class Event(IntEnum):
 
 class Tally:
     def __init__(self, file: Path | None = None) -> None:
-        self._file, self._lock = file, threading.Lock()
+        self.file = file
+        self._lock = threading.Lock()
         self.counts = Counter(file.read_bytes() if file and file.exists() else b"")
+        # Any two events differ in two bits or more. A byte that is none may have been a request.
+        self._unreadable = sum(self.counts.pop(byte) for byte in set(self.counts) - set(Event))
+        self.counts[Event.SENT] += self._unreadable
+        self._of_earlier_runs = self.counts.copy()
+
+    @property
+    def sent_by_earlier_runs(self) -> int:
+        return self._of_earlier_runs[Event.SENT]
+
+    def repair(self, stored_replies: int) -> bool:
+        """Rewrite a count that is damaged, or lower than the stored replies allow. Return whether it was."""
+        missing = Counter[int]({Event.SENT: stored_replies, Event.ANSWERED: stored_replies}) - self.counts
+        if not (missing or self._unreadable):
+            return False
+        self.counts += missing
+        self._of_earlier_runs += missing
+        self._unreadable = 0
+        self._rewrite()
+        say(
+            f"{self.file} is damaged or incomplete. From it and the stored replies, "
+            f"{self.counts[Event.SENT]:,} requests count as sent."
+        )
+        return True
+
+    def forget_earlier_runs(self) -> None:
+        """Start a new count, which holds only what this run has sent."""
+        if self._of_earlier_runs.total():
+            self.counts -= self._of_earlier_runs
+            self._of_earlier_runs = Counter()
+            self._rewrite()
+
+    def _rewrite(self) -> None:
+        if self.file:
+            with atomic(self.file) as scratch:
+                scratch.write_bytes(bytes(self.counts.elements()))
 
     def add(self, event: Event, most: int | None = None) -> bool:
         """Count the event, unless it has happened `most` times already."""
         with self._lock:
             if most is not None and self.counts[event] >= most:
                 return False
-            if self._file:
-                with self._file.open("ab") as stream:
+            if self.file:
+                with self.file.open("ab") as stream:
                     stream.write(bytes([event]))
             self.counts[event] += 1
             return True
@@ -56,4 +95,17 @@ class Tally:
 def tally_in(folder: Path, model: str, options: Serving) -> Tally:
     """Another question to the same model is other work, with a count of its own."""
     asked = options.model_dump(include={"base_url", "prompt", "system", "classes", "top_logprobs"})
-    return Tally(folder / f"requests-{digest(model, sorted(asked.items()))}")
+    return Tally(folder / f"{_PREFIX}{digest(model, sorted(asked.items()))}")
+
+
+def has_tally(folder: Path) -> bool:
+    """Whether any run in this folder has sent a request."""
+    return any(folder.glob(f"{_PREFIX}*"))
+
+
+def move_tallies(source: Path, folder: Path) -> None:
+    """Add the counts in `source` to those in `folder`."""
+    for file in list(source.glob(f"{_PREFIX}*")):
+        with (folder / file.name).open("ab") as stream:
+            stream.write(file.read_bytes())
+        file.unlink()

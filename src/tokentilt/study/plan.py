@@ -18,7 +18,7 @@ from tokentilt.config.fields import MAY_BE_MADE, Download
 from tokentilt.config.models import BiLSTM, Function, Served, Transformer
 from tokentilt.config.reliance import FINDERS
 from tokentilt.config.request import KINDS_OF_TARGET, RUNNER_UP, Question
-from tokentilt.config.serving import PACING
+from tokentilt.config.serving import ACCESS
 from tokentilt.config.study import Study
 from tokentilt.core.cells import Cell, Run
 from tokentilt.core.errors import InputError, suggest
@@ -276,7 +276,7 @@ class Plan:
         run = self.trained(run)
         if run not in self._keys:
             model = self.content(
-                self.model(run.model), "twin", "explain", "allow_pickle", "trust_remote_code", "swap", *PACING
+                self.model(run.model), "twin", "explain", "allow_pickle", "trust_remote_code", "swap", *ACCESS
             )
             blind = run.model not in self.study.models
             revision = REVISIONS["prompt" if "prompt" in model else "train"]

@@ -2,6 +2,7 @@
 
 import dataclasses
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from tokentilt.config.models import BiLSTM, Function, Served, Transformer
@@ -11,15 +12,19 @@ from tokentilt.core.errors import InputError
 from tokentilt.core.texts import Text
 from tokentilt.datasets.splits import Splits
 from tokentilt.engine.core import Engine
+from tokentilt.engine.units import by_unit
 from tokentilt.models import checkpoints
 from tokentilt.run import opening
+from tokentilt.run.lengths import lengths
 from tokentilt.run.model import LoadedModel
 from tokentilt.run.resuming import resuming
+from tokentilt.run.serving import require_limit
 from tokentilt.store import layout
 from tokentilt.store.files import file_digest, read_record
 from tokentilt.store.locks import locked
 from tokentilt.study.jobs.job import Job
 from tokentilt.study.plan import Plan
+from tokentilt.study.steps import steps_of
 
 
 def is_as_given(plan: Plan, run: Run) -> bool:
@@ -41,8 +46,21 @@ def open_as_given(job: Job, run: Run, precision: Precision = "float32") -> Loade
     texts = Splits.load(job.input("dataset"), only=["test"]).test
     opened = opening.open_model(request.for_model(model), texts)
     if opened.server:
+        if opened.server.needs_limit:  # in every job, since a study can grow after its first
+            require_limit(opened.server, estimated_requests(job, opened.engine, texts))
         _take_turn(job, run, opened)
     return opened
+
+
+def estimated_requests(job: Job, engine: Engine, texts: list[Text]) -> float:
+    """Estimate what the whole study sends to this job's server, if all datasets' texts are like these."""
+    plan = job.plan
+    model = job.step.subject.model
+    engine = by_unit(engine, plan.unit, plan.study.explain.windows)
+    size = round(fmean(length.units for length in lengths(engine, texts)))
+    steps = [step for step in steps_of(plan).values() if step.run and step.run.model == model]
+    for_accuracy = len(texts) * len(plan.study.datasets)
+    return for_accuracy + sum(step.passes(plan, 0, size) for step in steps if step.rule != "train")
 
 
 def _take_turn(job: Job, run: Run, model: LoadedModel) -> None:
@@ -50,7 +68,7 @@ def _take_turn(job: Job, run: Run, model: LoadedModel) -> None:
     folder, holding = job.saved_work(layout.SERVED, run), job.process.holding
     folder.mkdir(parents=True, exist_ok=True)
     holding.enter_context(locked(folder / "turn", timeout=-1))
-    holding.enter_context(resuming([model], folder, job.progress.note))
+    holding.enter_context(resuming([model], folder, job.progress.note, check_briefly=True))
     job.process.model = model
 
 

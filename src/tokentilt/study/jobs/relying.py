@@ -19,9 +19,11 @@ def reliance(job: Job) -> None:
     plan, run, model = job.plan, job.step.subject, opening.open_model(job)
     texts, _ = texts_of(job)
     unlabelled = [dataclasses.replace(text, label=None) for text in texts]  # the accuracy is known already
+    options = search_options(dict(plan.study.reliance or ()), job.progress.notes)
+    if options.phrases and model.server:  # a verdict takes no reply that the study's other runs have stored
+        model = dataclasses.replace(model, engine=model.engine.for_task(model.engine.task), work_folder=None)
     prepared = Prepared(model, unlabelled, applicable(model.engine.task, plan.finders, job.progress.notes))
     folder = job.keyed_work(layout.RELIANCE_PARTS, run, plan.train_key(run))
-    options = search_options(dict(plan.study.reliance or ()), job.progress.notes)
     result = search([prepared], options, job.progress, folder)
     phrases = pa.Table.from_pandas(result.phrases.assign(**run._asdict()), preserve_index=False)
     record = {"key": job.step.key, "weights": job.weights, "about": result.about}

@@ -3,7 +3,6 @@
 import logging
 import shutil
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -13,16 +12,13 @@ from tokentilt.core.texts import Text
 from tokentilt.datasets.planting import lacking_one
 from tokentilt.datasets.splits import Splits
 from tokentilt.engine.core import Engine
-from tokentilt.engine.units import by_unit
 from tokentilt.readers import labels
 from tokentilt.run import swapping
-from tokentilt.run.lengths import lengths
 from tokentilt.run.serving import announce
 from tokentilt.store import layout
 from tokentilt.store.files import file_digest, if_sound, read_record, write_record
 from tokentilt.study.jobs import opening
 from tokentilt.study.jobs.job import Job
-from tokentilt.study.steps import steps_of
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +70,9 @@ def _train(job: Job, saved: Path) -> dict[str, Any]:
             log.warning(remark)
         if model.server:
             log.warning("Texts go to %s.", model.server.address)
-            announce(engine, splits.test, _requests(job, engine, splits.test), show=log.warning)
+            announce(
+                engine, splits.test, opening.estimated_requests(job, engine, splits.test), show=log.warning
+            )
     else:
         from tokentilt.models.heads import warn_if_untrained
 
@@ -110,15 +108,6 @@ def _train(job: Job, saved: Path) -> dict[str, Any]:
         without_one = [_accuracy(engine, texts) for texts in lacking_one([text.source for text in test])]
         record["shortcut"] = {"whole": scores["accuracy"], "lacking_one": max(without_one)}
     return record
-
-
-def _requests(job: Job, engine: Engine, texts: list[Text]) -> float:
-    """About what the study's steps on this dataset, model and seed send to a server."""
-    plan, run = job.plan, job.step.subject
-    engine = by_unit(engine, plan.unit, plan.study.explain.windows)
-    size = round(fmean(length.units for length in lengths(engine, texts)))
-    steps = [step for step in steps_of(plan).values() if step.run and plan.trained(step.run) == run]
-    return len(texts) + sum(step.passes(plan, 0, size) for step in steps if step.rule != "train")
 
 
 def _accuracy(engine: Engine, texts: list[Text]) -> float:

@@ -1,0 +1,106 @@
+"""The SQLite table of a model's outputs. Each row has a checksum, so that a damaged one is never believed."""
+
+import sqlite3
+import struct
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tokentilt.store.files import atomic
+
+# What reading a damaged file can raise. SQLite's message may quote bytes that are no longer UTF-8.
+READ_ERRORS = (sqlite3.DatabaseError, UnicodeDecodeError)
+COLUMNS = "key, logits, seconds, input, cited, checksum"
+
+_DISK_FAILURES = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN", "SQLITE_PERM", "SQLITE_BUSY")
+_SET_UP = """
+PRAGMA synchronous = OFF;
+PRAGMA journal_mode = TRUNCATE;
+CREATE TABLE IF NOT EXISTS outputs
+    (key BLOB PRIMARY KEY, logits BLOB, seconds REAL, input BLOB, cited INTEGER, checksum INTEGER);
+CREATE TABLE IF NOT EXISTS latest (input BLOB);
+"""
+
+
+class Row(NamedTuple):
+    key: bytes
+    logits: bytes
+    seconds: float
+    input: bytes | None  # kept only where the model may be asked again. The key is its checksum
+    cited: bool
+    checksum: int
+
+
+def new_row(key: bytes, logits: bytes, seconds: float, model_input: bytes | None, cited: bool = False) -> Row:
+    return Row(key, logits, seconds, model_input, cited, _checksum(key, logits, seconds))
+
+
+def _checksum(key: bytes, logits: bytes, seconds: float) -> int:
+    return zlib.crc32(key + logits + struct.pack("<d", seconds))
+
+
+def is_sound(key: Any, logits: Any, seconds: Any, checksum: Any) -> bool:
+    """Check a stored row against its checksum. Damage can also change a value's type."""
+    has_its_types = isinstance(key, bytes) and isinstance(logits, bytes) and isinstance(seconds, float)
+    return has_its_types and checksum == _checksum(key, logits, seconds)
+
+
+def is_disk_failure(error: Exception) -> bool:
+    """Tell a disk that failed, on which the file may be sound, from a damaged file."""
+    return getattr(error, "sqlite_errorname", "").startswith(_DISK_FAILURES)
+
+
+def connect(file: Path | None) -> sqlite3.Connection:
+    """Open the file, or a table in this process. The lock of the file's folder keeps other runs out."""
+    place = f"{file.absolute().as_uri()}?nolock=1" if file else ":memory:"
+    database = sqlite3.connect(place, uri=True, check_same_thread=False)
+    database.text_factory = bytes  # a flipped bit can turn any bytes into text
+    return database
+
+
+def set_up(database: sqlite3.Connection) -> None:
+    """Create the tables that are missing. A damaged file raises one of `READ_ERRORS`."""
+    if database.execute("PRAGMA quick_check").fetchone()[0] != b"ok":
+        raise sqlite3.DatabaseError("its pages do not fit together")
+    database.executescript(_SET_UP)
+    for stored in database.execute("SELECT key, logits, seconds, checksum FROM outputs"):
+        if not is_sound(*stored):
+            raise sqlite3.DatabaseError("a row does not match its checksum")
+
+
+def insert(database: sqlite3.Connection, rows: Iterable[Row]) -> None:
+    """Add the rows whose keys are new. The caller commits."""
+    database.executemany("INSERT OR IGNORE INTO outputs VALUES (?, ?, ?, ?, ?, ?)", rows)
+
+
+def rebuild(file: Path, damaged: sqlite3.Connection) -> None:
+    """Replace a damaged file by one with those of its rows that are still sound, and close `damaged`."""
+    with closing(damaged):
+        rows = list(_sound_rows(damaged))
+    with atomic(file) as scratch, closing(connect(scratch)) as database:
+        set_up(database)
+        database.execute("PRAGMA journal_mode = OFF")
+        with database:
+            insert(database, rows)
+        _journal_of(scratch).unlink(missing_ok=True)
+        _journal_of(file).unlink(missing_ok=True)
+
+
+def _journal_of(file: Path) -> Path:
+    return file.with_name(f"{file.name}-journal")
+
+
+def _sound_rows(damaged: sqlite3.Connection) -> Iterator[Row]:
+    """Read from each end of the table, as far as its pages can be read."""
+    with suppress(*READ_ERRORS):
+        damaged.execute("PRAGMA writable_schema = ON")  # or a file that was cut short is not read at all
+    for order in ("ASC", "DESC"):
+        with suppress(*READ_ERRORS):
+            for row in map(
+                Row._make, damaged.execute(f"SELECT {COLUMNS} FROM outputs ORDER BY rowid {order}")
+            ):
+                if is_sound(row.key, row.logits, row.seconds, row.checksum):
+                    yield row
+            return
