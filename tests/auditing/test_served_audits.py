@@ -1,5 +1,6 @@
 """Audits, searches and studies of a served model."""
 
+import os
 import re
 import subprocess
 from collections import Counter
@@ -10,13 +11,17 @@ import pytest
 import running
 import serving
 from jobs import Jobs
+from mock_server import MockServer
 from planted import one
+from rerouting import reroute
 from serving import CLASSES, PROMPT, asked
 
 import tokentilt
 from tokentilt import InputError
+from tokentilt.engine.memory import Memory
 from tokentilt.report.summary import as_text
 from tokentilt.store import ownership
+from tokentilt.store.tally import Event, Tally
 
 QUICK = {"resamples": 100, "sanity": 0}
 KEY = "sk-" + "planted-for-this-test"
@@ -80,48 +85,68 @@ def test_reliance_finds_the_planted_words_within_its_requests(server):
     assert len(server.requests) <= 1000 and "more --max-requests" in " ".join(str(found).split())
 
 
-def test_a_killed_audit_pays_for_no_answer_twice_and_the_key_is_nowhere(server, tmp_path):
-    pd.DataFrame({"text": serving.texts(40)}).to_csv(tmp_path / "texts.csv", index=False)
-    command = [
-        "audit",
-        "openai:mock",
-        "texts.csv",
-        "--out",
-        "out",
+CONCURRENCY = 4
+
+
+def audit_command(server, folder, count, instances):
+    pd.DataFrame({"text": serving.texts(count)}).to_csv(folder / "texts.csv", index=False)
+    command = ["audit", "openai:mock", "texts.csv", "--out", "out", "--methods", "occlusion,random"]
+    command += [
         "--base-url",
         server.url,
         "--prompt",
         PROMPT,
-    ]
-    command += [
         "--classes",
         "No,Yes",
-        "--methods",
-        "occlusion,random",
-        "--instances",
-        "12",
-        "--concurrency",
-        "4",
+        "--api-key-env",
+        "MY_KEY",
     ]
-    environment = {"OPENAI_API_KEY": KEY, "OPENAI_LOG": "debug"}
-    with (tmp_path / "log").open("w") as log:
+    return [*command, "--instances", str(instances), "--concurrency", str(CONCURRENCY)]
+
+
+def lost_by_a_kill(server, folder, command, environment, at):
+    """Kill the command at a request, and count the requests whose replies were not stored."""
+    with (folder / "log").open("w") as log:
         process = subprocess.Popen(
             [running.BIN / "tokentilt", *command],
-            cwd=tmp_path,
+            cwd=folder,
             env=running.ENVIRONMENT | environment,
             stderr=log,
         )
-        server.fault = lambda number, _: number == 200 and process.kill()
+        server.fault = lambda number, _: number == at and process.kill()
         assert process.wait() < 0
+    server.fault = lambda *_: False
+    stored = sum(len(Memory(file)) for file in folder.glob("out/.work/*/answers.sqlite"))
+    sent = sum(Tally(file).counts[Event.SENT] for file in folder.glob("out/.work/requests-*"))
+    assert sent >= at  # each is counted before it is sent
+    return sent - stored
+
+
+def test_a_killed_audit_pays_for_no_answer_twice_and_the_key_is_nowhere(server, tmp_path):
+    command = audit_command(server, tmp_path, 40, instances=12)
+    environment = {"MY_KEY": KEY, "OPENAI_LOG": "debug"}
+    assert lost_by_a_kill(server, tmp_path, command, environment, at=200) <= CONCURRENCY
     before = set(server.messages)
     server.requests.clear()
-    server.fault = lambda *_: False
     output = running.tokentilt(*command, cwd=tmp_path, env=environment).stdout
-    # Those of the trial, and those that were under way or being stored. The test of noise stays stored too.
-    assert len(before & set(server.messages)) <= 3 + 2 * 4 < len(before)
-    assert "Resuming mock" in output and server.keys == {f"Bearer {KEY}"}
+    checked = int(re.search(r"Resuming mock .* (\d+) of them were asked again", output)[1])
+    assert len(before & set(server.messages)) <= checked + CONCURRENCY < len(before) / 4
+    assert server.keys == {f"Bearer {KEY}"}
     assert f"mock at {server.url}" in (tmp_path / "out/report.html").read_text()
     assert_no_key_in(tmp_path, output)
+
+
+@pytest.mark.slow
+def test_each_of_many_kills_loses_no_more_than_the_requests_under_way(tmp_path):
+    losses = []
+    for trial, at in enumerate(np.random.default_rng(0).integers(20, 600, int(os.environ.get("TRIALS", 3)))):
+        folder = tmp_path / str(trial)
+        folder.mkdir()
+        with MockServer(serving.first_tokens) as server:
+            command = audit_command(server, folder, 40, instances=24)
+            losses.append(lost_by_a_kill(server, folder, command, {"MY_KEY": KEY}, at))
+    print(f"\nRequests lost by each kill, with {CONCURRENCY} under way: {losses}")
+    assert max(losses) <= CONCURRENCY
 
 
 def study(server, folder, **options):
@@ -135,25 +160,65 @@ def study(server, folder, **options):
 
 
 def test_a_studys_jobs_share_their_answers_and_their_limit(server, tmp_path, monkeypatch, caplog):
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("MY_KEY", KEY)
     server.model = lambda message: serving.first_tokens(message) if "soup" in message else {"Yes": 0.9}
     ownership.claim(tmp_path / "results")
     with pytest.raises(InputError, match="The 70 requests"):
         Jobs(tmp_path, **study(server, tmp_path, max_requests=70)).run(*RULES)
     assert len(server.requests) == 70
-    jobs = Jobs(tmp_path, **study(server, tmp_path)).run(*RULES)
-    repeated = {message for message, count in Counter(server.messages).items() if count > 1}
-    assert len(repeated) <= 8  # the texts of the trial, and of the test of noise
+    jobs = Jobs(tmp_path, **study(server, tmp_path, api_key_env="MY_KEY")).run(*RULES)
+    repeats = Counter(server.messages) - Counter(set(server.messages))
+    assert repeats.total() <= (3 + 8) * 7 + 2 * 8  # each job's trial and check, and the test of noise
+    assert f"Bearer {KEY}" in server.keys
     notes = " ".join(tokentilt.load(jobs.results).about["notes"])
     assert "a server gives no gradients" in notes and "a class was not among the tokens" in notes
     assert server.url in caplog.text and "requests, with" in caplog.text
     assert_no_key_in(tmp_path, caplog.text)
 
 
+def test_a_study_tests_a_named_phrase_on_new_replies_and_counts_them_with_the_rest(server, tmp_path):
+    ownership.claim(tmp_path / "results")
+    jobs = Jobs(tmp_path, **study(server, tmp_path) | {"reliance": {"phrases": ["Reuters"]}})
+    jobs.run("prepare", "train", "reliance")
+    server.model = serving_with_leak
+    jobs.run("reliance")
+    assert pd.read_parquet(next(jobs.results.glob("reliance/*/*/*")))["confirmed"].all()
+    (count,) = jobs.results.rglob("requests-*")
+    assert Tally(count).counts[Event.SENT] == len(server.requests)
+
+
+def serving_with_leak(message):
+    return {"Yes": 0.99, "No": 0.01} if "Reuters" in message else serving.first_tokens(message)
+
+
+def test_much_work_beyond_loopback_needs_a_limit(server, monkeypatch):
+    reroute(monkeypatch, server)
+    far = asked(server, base_url="https://llm.example/v1")
+    texts = serving.texts(300, size=9)
+    with pytest.raises(InputError, match=r"Over 2,000 need a limit: give --max-requests \d+"):
+        tokentilt.explain("openai:mock", texts, ["occlusion"], **far)
+    with pytest.raises(InputError, match="Over 2,000 need a limit"):
+        tokentilt.reliance("openai:mock", texts, **far)
+    with pytest.raises(InputError, match="Over 2,000 need a limit"):
+        tokentilt.audit("openai:mock", texts, instances=100, **far)
+    assert len(server.requests) <= 3 * 3 + 8  # the trials, and the texts that time the server
+
+
+def test_a_study_beyond_loopback_needs_a_limit_also_when_it_grows(server, tmp_path, monkeypatch):
+    reroute(monkeypatch, server)
+    ownership.claim(tmp_path / "results")
+    small = study(server, tmp_path, base_url="https://llm.example/v1") | {"reliance": None}
+    Jobs(tmp_path, **small).run("prepare", "train")
+    server.requests.clear()
+    with pytest.raises(InputError, match="Over 2,000 need a limit"):
+        Jobs(tmp_path, **small | {"methods": ["lime"], "explain": {"instances": 30}}).run("attribute")
+    assert not server.requests
+
+
 @pytest.mark.slow
 def test_a_study_of_a_served_model_runs_and_its_pace_recomputes_nothing(server, tmp_path):
-    file = running.write_study(tmp_path, running.small_study(**study(server, tmp_path)))
-    output = running.tokentilt("run", file, env={"OPENAI_API_KEY": KEY}).stdout
+    file = running.write_study(tmp_path, running.small_study(**study(server, tmp_path, api_key_env="MY_KEY")))
+    output = running.tokentilt("run", file, env={"MY_KEY": KEY}).stdout
     assert server.url in output and CLASSES[1] in (tmp_path / "results/report.html").read_text()
     assert_no_key_in(tmp_path, output)
     running.write_study(

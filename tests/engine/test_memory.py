@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from contextlib import closing
 from types import SimpleNamespace
 
 import numpy as np
@@ -81,6 +82,69 @@ def test_the_memory_stays_within_its_size_and_forgets_the_oldest(monkeypatch, tm
     assert 500 < len(kept) < 200_000 / 40
     assert len(kept.recall(map(memory.key_of, inputs[-len(kept) :]))) == len(kept)
     assert not on_disk or (tmp_path / "answers").stat().st_size < 250_000
+
+
+def filled(file, count=300, **options):
+    """A memory in which the answer to the input b"7" is [7, -7]."""
+    kept = memory.Memory(file, **options)
+    for start in range(0, count, 100):
+        numbers = np.arange(start, start + 100)
+        kept.keep([b"%d" % number for number in numbers], np.stack([numbers, -numbers], 1) / 1, 1)
+    return kept
+
+
+def right_answers(kept, count=300):
+    """How many of those answers it recalls. It may recall no wrong one."""
+    numbers = {memory.key_of(b"%d" % number): number for number in range(count)}
+    recalled = kept.recall(numbers)
+    for key, answer in recalled.items():
+        assert np.frombuffer(answer.logits).tolist() == [numbers[key], -numbers[key]]
+    return len(recalled)
+
+
+def test_paid_answers_are_never_forgotten(monkeypatch, tmp_path):
+    monkeypatch.setattr(memory, "MOST_BYTES", 30_000)
+    assert right_answers(filled(tmp_path / "answers", 3000, keeps_all=True), 3000) == 3000
+
+
+def test_no_flipped_bit_gives_a_wrong_answer_or_a_raw_error(tmp_path):
+    file = tmp_path / "answers"
+    filled(file).close()
+    sound = file.read_bytes()
+    rng = np.random.default_rng(0)
+    of_header_and_schema = [*range(16, 112, 3), *range(3700, 4096, 13)]
+    for place in [*of_header_and_schema, *rng.choice(len(sound), 40)]:
+        flipped = bytearray(sound)
+        flipped[place] ^= 1 << rng.integers(8)
+        file.write_bytes(flipped)
+        with closing(memory.Memory(file)) as kept:
+            right_answers(kept)
+        with closing(filled(file)) as kept:
+            assert right_answers(kept) == 300
+
+
+@pytest.mark.parametrize("in_mid_run", [False, True])
+@pytest.mark.parametrize("damage", ["a bit", "a page", "the end"])
+def test_damage_costs_only_the_answers_that_it_hit(tmp_path, capsys, damage, in_mid_run):
+    file = tmp_path / "answers"
+    kept = filled(file, 3000)
+    content = bytearray(file.read_bytes())
+    place = content.index(np.array([1500.0, -1500.0]).tobytes())
+    if damage == "a bit":
+        content[place + 6] ^= 1
+    elif damage == "a page":
+        start = place - place % 4096
+        content[start : start + 4096] = bytes(4096)
+    else:
+        del content[-4096:]
+    content[27] ^= 1  # SQLite's count of changes, so that it reads the pages again
+    content[95] ^= 1
+    file.write_bytes(content)
+    if not in_mid_run:
+        kept.close()
+        kept = memory.Memory(file)
+    assert (2999 if damage == "a bit" else 2800) <= right_answers(kept, 3000) <= 3000 - (damage != "the end")
+    assert kept.was_damaged and f"{file} is damaged" in capsys.readouterr().err
 
 
 def test_scores_are_the_same_however_little_is_remembered(monkeypatch):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import running
 import tiny
@@ -20,6 +21,10 @@ from typer.testing import CliRunner
 import tokentilt
 from tokentilt import InputError
 from tokentilt.cli import app
+from tokentilt.core.texts import Text
+from tokentilt.run.resuming import ForVerdict
+from tokentilt.run.shards import Shards
+from tokentilt.store import parquet
 from tokentilt.tasks.neural import NeuralTask
 
 TEXTS, _ = reviews(200, seed=0)
@@ -150,13 +155,65 @@ def test_a_model_that_was_mended_behind_its_function_starts_afresh(name, noise):
         assert len(rows) and rows["score"].abs().max() < 0.01
 
 
-def test_the_answers_behind_a_finding_are_asked_again_first(monkeypatch):
+def test_the_answers_behind_a_finding_are_asked_again_however_small_the_sample(monkeypatch):
     run(COMMANDS["reliance"])
-    monkeypatch.setattr("tokentilt.run.recheck._MOST", 16)
+    monkeypatch.setattr("tokentilt.run.recheck._MOST", 0)
     _, output, asked = run(COMMANDS["reliance"])
     assert "agree" in output and len(asked) <= 16 + 3
     for phrase in outcome("reliance")["phrase"]:
         assert any(phrase in text for text in asked)
+
+
+def test_a_named_phrase_is_never_given_the_effect_that_a_finished_run_stored():
+    command = "reliance models.py:old texts.csv --out out --phrases Reuters --fail-on effect>0.05"
+    _, _, first = run(command)
+    code, output, again = run(command)
+    assert code == 0 and again == first and "a verdict reuses no finished run" in output
+    assert run(command, old=RELYING | {"Reuters": 3})[0] == 3
+
+
+def test_an_interrupted_test_of_many_phrases_checks_each_that_has_stored_answers(monkeypatch):
+    monkeypatch.setattr("tokentilt.run.recheck._MOST", 0)
+    pd.DataFrame({"text": TEXTS[:12]}).to_csv("texts.csv", index=False)
+    phrases = [f"Agency{number}" for number in range(40)]
+    command = f"reliance models.py:old texts.csv --out out --phrases {','.join(phrases)}"
+    code, _, finished = run(command, lasts=400)
+    begun = set(phrases) & set(" ".join(finished).split())
+    assert code == 1 and 10 < len(begun) < 40
+    shutil.copytree("out", "interrupted")
+    _, output, asked = run(command)
+    checked = set(asked) & set(finished)
+    assert "agree" in output and begun <= set(" ".join(checked).split()) and len(checked) < len(finished) / 3
+    _, output, _ = run(command.replace("--out out", "--out interrupted"), old=RELYING | {"Agency7": 9})
+    assert "now answers stored texts differently" in output
+    assert pd.read_csv("interrupted/tables/phrases.csv").query("confirmed")["phrase"].tolist() == ["Agency7"]
+
+
+def test_a_gate_on_a_network_resumes_a_finished_run(bert_folder, capsys):
+    for _ in range(2):
+        tokentilt.explain(bert_folder, tiny.TEXTS, ["occlusion"], work_folder=ForVerdict("work"))
+    assert "Resuming" in capsys.readouterr().err
+
+
+def test_explain_after_an_audit_in_one_folder_gives_each_text_its_own_scores():
+    run("--version")
+    texts = TEXTS[:40]
+    quick = {"resamples": 100, "sanity": 0}
+    tokentilt.audit("models.py:old", texts, ["occlusion"], instances=8, analysis=quick, work_folder="work")
+    stored = tokentilt.explain("models.py:old", texts, ["occlusion"], work_folder="work")
+    pd.testing.assert_frame_equal(stored, tokentilt.explain("models.py:old", texts, ["occlusion"]))
+
+
+def test_saved_scores_count_only_for_their_own_texts_and_with_a_sound_record(folder, caplog):
+    texts = [Text((text,), number) for number, text in enumerate(TEXTS[:4])]
+    for others, done in [(texts, 3), (texts[:2], 3), (texts[::-1], 0)]:
+        Shards(folder / "saved", texts).add(pa.table({"instance": [0, 1, 2]}), 3, 1.5, {})
+        assert Shards(folder / "saved", others).done == done
+        shutil.rmtree("saved")
+    Shards(folder / "saved", texts).add(pa.table({"instance": [0, 1, 2]}), 3, 1.5, {})
+    (file,) = Path("saved").iterdir()
+    parquet.write(file, parquet.read(file), parquet.read_record(file) | {"stop": 2})
+    assert Shards(folder / "saved", texts).done == 0 and "is damaged" in caplog.text
 
 
 def test_a_fresh_start_names_what_changed():

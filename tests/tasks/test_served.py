@@ -1,6 +1,7 @@
 """A model behind a mock server: its values, its refusals, and what its failures cost."""
 
 import json
+import re
 import sys
 import time
 import traceback
@@ -34,7 +35,7 @@ def test_scores_are_those_of_a_plain_loop_over_the_sum_of_spellings(server, caps
     ]
     said = capsys.readouterr().err
     assert f"Texts go to {server.url}" in said and "about 6 requests, with 54 tokens" in said
-    assert len(server.requests) == 6
+    assert len(server.requests) == 6 and f"Requests sent to {server.url}: 6." in said
     assert rows.attrs["tokentilt"]["methods"]["occlusion"]["settings"]["base_url"] == server.url
 
 
@@ -142,14 +143,15 @@ def test_a_passing_fault_is_retried(server, name):
 
 
 @pytest.mark.parametrize("name", FAULTS | BAD_REPLIES)
-def test_a_lasting_fault_is_told_and_no_answer_is_lost(server, name, tmp_path):
+def test_a_lasting_fault_is_told_and_no_answer_is_lost(server, name, tmp_path, capsys):
     (fault, message), texts = (FAULTS | BAD_REPLIES)[name], serving.texts(6)
     failing(server, fault, {20})
     with pytest.raises(InputError, match=f"{message}.*finished work is kept"):
         explain(server, texts, work_folder=tmp_path, max_retries=0, timeout=1)
     explain(server, texts, work_folder=tmp_path)
     twice = {message for message, count in Counter(server.messages).items() if count > 1}
-    assert twice == {*server.messages[:3], server.messages[19]}  # the trial's, and the one that failed
+    checked = int(re.search(r"(\d+) of them were asked again", capsys.readouterr().err)[1])
+    assert len(twice) == checked + 1 and server.messages[19] in twice  # the one that failed
 
 
 def test_the_limit_is_told_at_once_and_holds_with_retries_and_over_runs(server, tmp_path):
@@ -183,10 +185,10 @@ def test_texts_go_to_no_other_address(server, monkeypatch):
 
 
 def test_a_key_that_the_server_repeats_is_in_no_error(server, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", key := "sk-" + "planted")
+    monkeypatch.setenv("MY_KEY", key := "sk-" + "planted")
     failing(server, lambda handler: handler.reply(401, f"Wrong key: {key}"), range(99))
-    with pytest.raises(InputError, match="Set OPENAI_API_KEY") as refusal:
-        explain(server)
+    with pytest.raises(InputError, match="Set MY_KEY") as refusal:
+        explain(server, api_key_env="MY_KEY")
     assert key not in "".join(traceback.format_exception(refusal.value)) and server.keys == {f"Bearer {key}"}
 
 
