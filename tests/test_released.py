@@ -1,7 +1,7 @@
-"""What each release promised: its calls, flags, keys and scores, and the work that it stored.
+"""What each release promised: its calls, flags, keys and scores, and the results that it stored.
 
-The results under stored/version-1-study and stored/version-2 were written by those releases, and are never
-made again. stored/version-2/commands.txt has the commands behind its audits and its reliance results.
+The files under stored/ were written by those releases, and are never made again. A folder's commands.txt
+has the commands behind them, and its interface.json the documented names.
 """
 
 import inspect
@@ -12,16 +12,34 @@ from importlib import import_module
 
 import pandas as pd
 import pytest
+import running
 import tiny
 import typer
 from running import ROOT, planned
+from study_keys import study_keys
+from typer.testing import CliRunner
 
 import tokentilt
 from tokentilt.cli import app
 from tokentilt.methods import METHODS
 
-FIRST, SECOND = ROOT / "tests/stored/version-1-study", ROOT / "tests/stored/version-2"
-each_release = pytest.mark.parametrize("stored", [FIRST, SECOND], ids=["version 1", "version 2"])
+FIRST = ROOT / "tests/stored/version-1-study"
+SECOND = ROOT / "tests/stored/version-2"
+THIRD = ROOT / "tests/stored/0567889"
+RELEASES = [FIRST, SECOND, THIRD]
+
+RELIANCE_TABLES = {
+    "phrases.csv": "phrases",
+    "phrase_examples.csv": "examples",
+    "phrase_changes.csv": "changes",
+    "phrase_effects.csv": "effects",
+    "flips.csv": "flips",
+    "accuracy.csv": "models",
+}
+
+
+def name_of(folder):
+    return str(folder.relative_to(ROOT / "tests/stored"))
 
 
 def interface(stored):
@@ -29,32 +47,49 @@ def interface(stored):
 
 
 def of_each_release(part):
-    released = [item for stored in (FIRST, SECOND) for item in interface(stored)[part].items()]
+    released = [item for stored in RELEASES for item in interface(stored)[part].items()]
     return pytest.mark.parametrize(("name", "released"), released, ids=[name for name, _ in released])
 
 
+def copy_of(stored, tmp_path):
+    """Copy what a release stored, with the model that all releases were run on."""
+    folder = shutil.copytree(stored, tmp_path / "copy")
+    shutil.copytree(FIRST / "model", folder / "model")
+    return folder
+
+
 @pytest.fixture
-def copy(tmp_path, monkeypatch):
-    """A copy of what the second release stored, as the working directory."""
-    shutil.copytree(FIRST / "model", tmp_path / "copy/model")
-    monkeypatch.chdir(shutil.copytree(SECOND, tmp_path / "copy", dirs_exist_ok=True))
-    return tmp_path / "copy"
+def run(tmp_path, monkeypatch):
+    """Run a command in a copy of what 0567889 stored."""
+    monkeypatch.chdir(copy_of(THIRD, tmp_path))
+    return lambda command: CliRunner().invoke(app, command, catch_exceptions=False)
+
+
+def command_that_wrote(out):
+    commands = (THIRD / "commands.txt").read_text().splitlines()
+    return next(command for command in commands if f" --out {out} " in f"{command} ")
+
+
+# Names
 
 
 @of_each_release("calls")
 def test_each_call_keeps_its_arguments_in_their_places(name, released):
-    now = list(inspect.signature(getattr(tokentilt, name)).parameters.values())
-    by_name = {parameter.name: parameter for parameter in now}
+    now = inspect.signature(getattr(tokentilt, name)).parameters
     for place, (argument, kind, default) in enumerate(released):
-        parameter = by_name[argument]
-        assert parameter.kind.name == kind
-        assert kind != "POSITIONAL_OR_KEYWORD" or now[place] is parameter
-        assert default is None or repr(parameter.default) == default
+        if kind == "VAR_KEYWORD":  # a caller never writes its name
+            continue
+        assert now[argument].kind.name in (kind, "POSITIONAL_OR_KEYWORD")
+        if kind == "POSITIONAL_OR_KEYWORD":
+            assert list(now)[place] == argument
+        if default is not None:
+            assert repr(now[argument].default) == default
     known = {argument for argument, _, _ in released}
-    assert all(new.default is not new.empty for new in now if new.name not in known)
+    added = [new for new in now.values() if new.name not in known and new.kind.name != "VAR_KEYWORD"]
+    assert all(new.default is not new.empty for new in added)
 
 
-@each_release
+@pytest.mark.parametrize("stored", RELEASES, ids=name_of)
 def test_the_public_names_stay_what_they_are_once_every_module_is_loaded(stored):
     """A folder of the package named like one of its functions would take that function's place."""
     for module in (ROOT / "src/tokentilt").iterdir():
@@ -71,23 +106,47 @@ def test_each_command_keeps_its_flags(name, released):
     assert set(released) <= flags
 
 
-@each_release
-def test_a_study_file_keeps_its_keys_and_each_method_its_defaults(stored):
-    for place, keys in interface(stored)["keys"].items():
-        module, section = place.split(".")
-        assert set(keys) <= set(getattr(import_module(f"tokentilt.config.{module}"), section).model_fields)
+@pytest.mark.parametrize("stored", RELEASES, ids=name_of)
+def test_each_method_keeps_its_defaults(stored):
     for name, defaults in interface(stored)["methods"].items():
         assert {key: METHODS[name].model_fields[key].default for key in defaults} == defaults
 
 
-@each_release
-def test_the_options_of_a_model_are_still_taken(stored):
-    options = {"max_length": 9, "device": "cpu", "precision": "float32", "batch_tokens": 64}
-    options |= {"classes": ["a", "b"], "allow_pickle": False, "trust_remote_code": False}
-    options |= {"prompt": None, "chat_template": True, "hypothesis": None}
-    options |= {"multi_label": True, "score": False, "fixed": None}
-    released = {name: options[name] for name in interface(stored)["options"]}
-    assert len(tokentilt.explain(FIRST / "model", tiny.TEXTS[:1], ["random"], **released)) == 9
+def test_the_options_of_a_model_are_still_taken():
+    """0567889 has every option of the releases before it."""
+    options = interface(THIRD)["options"] | {"max_length": 9}
+    assert len(tokentilt.explain(FIRST / "model", tiny.TEXTS[:1], ["random"], **options)) == 9
+
+
+def test_a_study_file_keeps_its_keys():
+    """0567889 has every key of the releases before it."""
+    assert set(interface(THIRD)["study_keys"]) - study_keys() == set()
+
+
+def test_the_workflow_keeps_the_names_of_its_rules(tmp_path):
+    listed = running.tokentilt("run", copy_of(THIRD, tmp_path) / "study.yaml", "--list-rules").stdout
+    assert set(interface(THIRD)["rules"]) <= set(listed.split())
+
+
+def json_keys(value, path=""):
+    """Yield every key by its path, such as `gates.status`."""
+    if isinstance(value, list):
+        for item in value:
+            yield from json_keys(item, path)
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield f"{path}{key}"
+            yield from json_keys(item, f"{path}{key}.")
+
+
+@pytest.mark.parametrize(("command", "exit_code"), [("audit", 0), ("reliance", 3)])
+def test_a_command_runs_again_in_its_stored_folder_and_keeps_the_keys_of_its_json(run, command, exit_code):
+    done = run(command_that_wrote(command))
+    assert done.exit_code == exit_code
+    assert set(interface(THIRD)["json"][command]) - set(json_keys(json.loads(done.stdout))) == set()
+
+
+# Scores
 
 
 def assert_same_rows(rows, pinned, tolerance):
@@ -97,7 +156,7 @@ def assert_same_rows(rows, pinned, tolerance):
         tiny.assert_close(tiny.scores(rows, method, instance), expected["score"].to_numpy(), tolerance)
 
 
-@each_release
+@pytest.mark.parametrize("stored", [FIRST, SECOND], ids=name_of)
 @pytest.mark.parametrize(("texts", "first"), [(tiny.TEXTS[:2], 0), (tiny.PAIRS[:1], 2)])
 def test_every_method_keeps_its_scores_and_columns(stored, texts, first):
     rows = tokentilt.explain(FIRST / "model", texts, list(interface(stored)["methods"]))
@@ -113,27 +172,101 @@ def test_a_function_keeps_its_scores():
 
 
 @pytest.mark.parametrize(
+    "file", ["scores-by-token.parquet", "scores-by-sentence.parquet", "scores-with-foil.parquet"]
+)
+def test_explain_replaces_its_stored_file_with_the_same_scores(run, file):
+    pinned = pd.read_parquet(file)
+    assert "soup" in tokentilt.show(pinned).html
+    assert run(command_that_wrote(file)).exit_code == 0
+    rows = pd.read_parquet(file)
+    assert set(pinned) <= set(rows)
+    assert_same_rows(rows, pinned, 1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:The model finds 1 of 1 given answers unlikely")
+def test_cite_replaces_its_stored_file_with_the_same_citations(run):
+    pinned = pd.read_parquet("citations.parquet")
+    assert pinned["cited"].any()
+    assert run(command_that_wrote("citations.parquet")).exit_code == 0
+    pd.testing.assert_frame_equal(pd.read_parquet("citations.parquet")[list(pinned)], pinned, atol=1e-3)
+
+
+# Stored results
+
+
+def assert_holds_file(table, file, skipped=()):
+    """Check that a loaded table has every cell of its CSV file, be it a number or text."""
+    stored = pd.read_csv(file, dtype="str", keep_default_na=False).drop(columns=list(skipped))
+    assert len(table) == len(stored), file
+    for column, cells in stored.items():
+        loaded = table[column]
+        if pd.api.types.is_numeric_dtype(loaded) and not pd.api.types.is_bool_dtype(loaded):
+            expected = pytest.approx([float(cell or "nan") for cell in cells], nan_ok=True)
+            assert loaded.astype(float).tolist() == expected, (file, column)
+        else:
+            expected = [cell.removeprefix("'") for cell in cells]  # the guard against formulas
+            assert ["" if pd.isna(cell) else str(cell) for cell in loaded] == expected, (file, column)
+
+
+@pytest.mark.parametrize(
     "folder",
-    [FIRST / "results", FIRST / "audit", SECOND / "results", SECOND / "audit", SECOND / "audit-of-function"],
-    ids=lambda folder: f"{folder.parent.name}/{folder.name}",
+    [
+        *(stored / name for stored in RELEASES for name in ("results", "audit")),
+        SECOND / "audit-of-function",
+        THIRD / "audit-of-judge",
+    ],
+    ids=name_of,
 )
 def test_a_stored_study_and_audit_open_whole(folder, tmp_path):
     result = tokentilt.load(folder)
-    names = ["bias", "agreement", "faithfulness", "checks", "models", "scorecard"]
-    if folder.parent == SECOND:
+    if folder.parent == FIRST:
+        names = [file.stem for file in folder.glob("tables/*.csv")]
+    else:
         names = json.loads((folder / "tables/analysis.json").read_text())["tables"]
     for name in names:
-        stored = pd.read_csv(folder / "tables" / f"{name}.csv")
-        assert len(stored) == len(getattr(result, name)) and set(stored) <= set(getattr(result, name))
-        numbers = stored.dropna(axis=1, how="all").select_dtypes("number")
-        pd.testing.assert_frame_equal(
-            getattr(result, name)[list(numbers)].astype(float), numbers.astype(float)
-        )
+        is_reworded = folder.parent == FIRST and name == "scorecard"  # it counted positions from 0
+        skipped = ["position_detail"] if is_reworded else []
+        assert_holds_file(getattr(result, name), folder / f"tables/{name}.csv", skipped)
     assert len(result.bias) and len(result.faithfulness)
     files = (folder / "attributions").rglob("*.parquet")
     assert len(result.attributions) == sum(len(pd.read_parquet(file)) for file in files)
     assert all(method in result.verdict for method in result.scorecard["method"])
     assert result.save(tmp_path).is_file()
+
+
+def test_a_stored_audit_still_tells_its_findings():
+    assert "“meh”" in tokentilt.load(THIRD / "audit").verdict
+    judge = tokentilt.load(THIRD / "audit-of-judge")
+    assert "order" in judge.findings["kind"].tolist()
+    assert "68%" in judge.verdict  # its accuracy in the order given
+
+
+@pytest.mark.parametrize(
+    "folder", [SECOND / "reliance", SECOND / "reliance-of-network", THIRD / "reliance"], ids=name_of
+)
+def test_a_stored_reliance_result_opens_whole(folder, tmp_path):
+    result = tokentilt.load(folder)
+    for file in folder.glob("tables/*.csv"):
+        assert_holds_file(getattr(result, RELIANCE_TABLES[file.name]), file)
+    strongest = result.phrases["phrase"].iloc[0]
+    assert strongest in repr(result)
+    assert strongest in result.save(tmp_path).read_text(encoding="utf-8")
+
+
+def test_a_stored_audit_gives_its_method_and_options_to_like(run):
+    assert run("explain functions.py:leaky texts.txt --like audit --out like.parquet").exit_code == 0
+    rows = pd.read_parquet("like.parquet")
+    assert set(rows["method"]) == {"occlusion"}
+    assert set(rows["predicted_name"]) == {"negative", "positive"}
+
+
+@pytest.mark.parametrize("folder", ["audit", "audit-of-judge"])
+def test_a_stored_audit_serves_as_the_baseline_of_a_gate(run, folder):
+    """Whether the gate passes may change, as a later release may test the model for more."""
+    command = command_that_wrote(folder).replace(f"--out {folder}", "--out again").removesuffix(" --json")
+    done = run(f"{command} --fail-on changed:{folder} --json")
+    assert done.exit_code in (0, 3, 4)
+    assert [gate["condition"] for gate in json.loads(done.stdout)["gates"]] == [f"changed:{folder}"]
 
 
 def test_a_study_of_version_1_is_neither_trained_nor_explained_again(tmp_path):
@@ -144,7 +277,11 @@ def test_a_study_of_version_1_is_neither_trained_nor_explained_again(tmp_path):
     assert not {"prepare", "train", "attribute"} & set(planned(study))
 
 
-def test_a_study_of_version_2_is_not_computed_again(copy):
-    for file in copy.rglob("*"):  # a reduction also follows dates, and a checkout sets them in any order
+@pytest.mark.parametrize("stored", [SECOND, THIRD], ids=name_of)
+def test_a_later_study_is_neither_trained_nor_explained_again(stored, tmp_path):
+    folder = copy_of(stored, tmp_path)
+    for file in folder.rglob("*"):  # a reduction also follows dates, and a checkout sets them in any order
         os.utime(file, (0, 0))
-    assert set(planned(copy / "study.yaml")) == {"faithfulness", "analyse", "report"}
+    jobs = set(planned(folder / "study.yaml"))
+    assert "report" in jobs  # its page is not stored
+    assert jobs <= {"faithfulness", "analyse", "report"}
