@@ -56,10 +56,13 @@ def labelled_texts(
     unlabelled = labels.unlabelled_values(everything, spec.unlabelled, spec.classes)
     first = next(iter(sheets))
     classes = spec.classes or labels.find_classes(cells.get(first, []), unlabelled, sheets[first].source)
+    first_number = labels.first_number(everything, classes, unlabelled, sheets[first].source)
     texts, notes = {}, []
     for split, sheet in sheets.items():
         places = [f"{sheet.source}, row {number}" for number in sheet.rows]
-        found = labels.match(cells[split], classes, unlabelled, places) if split in cells else None
+        found = (
+            labels.match(cells[split], classes, unlabelled, places, first_number) if split in cells else None
+        )
         if found is not None and all(label is None for label in found):
             raise InputError(
                 f"{sheet.source}: the labels of the {split} split are hidden (all blank or -1). Point "

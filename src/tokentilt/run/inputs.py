@@ -67,7 +67,9 @@ def prepare(
     if isinstance(choice, Advised):
         choice.check(model, notes.append)
     task = model.engine.task
-    texts = [text for text in with_labels(texts, given_labels, task, places, notes) if text.instance in kept]
+    are_places = are_swapped and not request.classes
+    labelled = with_labels(texts, given_labels, task, places, notes, are_places)
+    texts = [text for text in labelled if text.instance in kept]
     for method in chosen.values():
         check_aim(model.engine, method.target)
     if gold and (unlabelled := sum(text.label is None for text in texts)):

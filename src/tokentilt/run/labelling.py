@@ -16,9 +16,17 @@ from tokentilt.tasks.base import Task
 
 
 def with_labels(
-    texts: list[Text], given: Any, task: Task, places: Sequence[str] | None, notes: list[str]
+    texts: list[Text],
+    given: Any,
+    task: Task,
+    places: Sequence[str] | None,
+    notes: list[str],
+    are_places: bool = False,
 ) -> list[Text]:
-    """Each text with its class. A gold score, or several classes at once, is accepted and names none."""
+    """Return each text with its class. A gold score, or several classes at once, is accepted and names none.
+
+    `are_places` says that the classes are a judge's outputs, and that the caller did not name them.
+    """
     if given is None:
         return texts
     values = given.to_numpy() if isinstance(given, pd.DataFrame) else given
@@ -34,15 +42,17 @@ def with_labels(
             "The model gives a score, as in regression, so the labels name no class and are not used."
         )
         return texts
-    if task.head == "sigmoid":
-        named = [_named_classes(cell, classes) for cell in cells]
-        for place, names in zip(places, named, strict=True):
-            if len(names) > 1:  # to refuse a name that is no class
-                labels.match(names, classes, set(), [place] * len(names))
-        if several := sum(len(names) > 1 for names in named):
-            notes.append(f"{several} texts have several labels, and do not count towards accuracy.")
-        cells = [names[0] if len(names) == 1 else "" for names in named]
-    found = labels.match(cells, classes, labels.unlabelled_values(cells, None, classes), places)
+    named = [_named_classes(cell, classes) if task.head == "sigmoid" else [cell] for cell in cells]
+    all_names = [name for names in named for name in names]
+    unlabelled = labels.unlabelled_values(all_names, None, classes)
+    first = labels.first_number(all_names, classes, unlabelled, "--label (`labels` in Python)", are_places)
+    for place, names in zip(places, named, strict=True):
+        if len(names) > 1:  # to refuse a name that is no class
+            labels.match(names, classes, set(), [place] * len(names), first)
+    if several := sum(len(names) > 1 for names in named):
+        notes.append(f"{several} texts have several labels, and do not count towards accuracy.")
+    cells = [names[0] if len(names) == 1 else "" for names in named]
+    found = labels.match(cells, classes, unlabelled, places, first)
     return [dataclasses.replace(text, label=label) for text, label in zip(texts, found, strict=True)]
 
 
@@ -61,7 +71,9 @@ def _parts(cell: str) -> list[str]:
 
 
 def _all_classes(cells: list[str], classes: list[str]) -> bool:
-    return {labels.canonical(cell) for cell in cells} <= {"", *map(str, range(len(classes)))}
+    """Return whether every label is the number of a class, counted from 0 or from 1."""
+    found = {labels.canonical(cell) for cell in cells} - {""}
+    return any(found <= set(map(str, range(first, first + len(classes)))) for first in (0, 1))
 
 
 def _named_classes(cell: str, classes: list[str]) -> list[str]:
