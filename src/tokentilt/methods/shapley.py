@@ -18,6 +18,8 @@ from tokentilt.models.tokens import Tokens
 
 _TREE_PASSES = 4  # the tree's time grows as a pass's does, and is about that of a few on a small model
 _SIDE_BY_SIDE = 2**21  # masks times tokens. shap holds all of a text's masks for as long as it runs
+# Masks come in complementary pairs. Two for each token give as many equations as scores, and none to spare.
+_FEWEST_PER_TOKEN = 3
 
 
 class Shap(Perturbation):
@@ -79,9 +81,10 @@ class KernelShap(Shap):
     """Shapley values by weighted regression on sampled masks (Lundberg and Lee 2017)."""
 
     samples: int = Field(500, ge=4)
-    """Masks. A long text gets at least twice as many as it has tokens, or the regression has no solution."""
+    """Masks. A text gets at least three for each token, as the regression is mostly noise with fewer."""
 
     shard: ClassVar[int] = 8
+    revision: ClassVar[int] = 2
 
     def values(self, engine: Engine, text: Tokens, ask: Ask) -> Scores:
         import shap
@@ -111,7 +114,7 @@ class KernelShap(Shap):
         return int(self.passes(text.size))
 
     def passes(self, tokens: int) -> float:
-        return max(self.samples, 2 * tokens)
+        return max(self.samples, _FEWEST_PER_TOKEN * tokens)
 
 
 class QuickShap(KernelShap):
@@ -121,10 +124,11 @@ class QuickShap(KernelShap):
     """What is explained: the logit less the mean of all classes' logits."""
     samples: int = Field(64, ge=4)
     """The fewest masks. With much fewer, two tokens of a short text may never be hidden apart."""
-    per_token: int = Field(4, ge=3)
+    per_token: int = Field(4, ge=_FEWEST_PER_TOKEN)
     """Masks for each token."""
 
     shard: ClassVar[int] = 16
+    revision: ClassVar[int] = 1  # it always had enough masks
 
     def masks(self, text: Tokens) -> int:
         return max(self.samples, self.per_token * int((~text.special).sum()))
