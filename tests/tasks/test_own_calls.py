@@ -67,7 +67,7 @@ def test_setfits_columns_are_named_as_its_predict_names_them(learned):
     assert firsts(model, SOUPS[:2]) == model.predict(SOUPS[:2])
 
 
-def test_names_that_contradict_predict_are_refused_and_a_threshold_is_told():
+def test_names_that_contradict_predict_are_refused():
     model = LikeSetFit(["positive", "negative"], None)
     model.classes_ = ["positive", "negative"]
     with pytest.raises(InputError, match="says 'positive', and the largest output is that of 'negative'"):
@@ -75,9 +75,24 @@ def test_names_that_contradict_predict_are_refused_and_a_threshold_is_told():
     with pytest.warns(UserWarning, match="Check the order of `classes`"):
         firsts(model, SOUPS[:2], classes=["positive", "negative"])
     assert firsts(model, SOUPS[:2], classes=["negative", "positive"]) == ["positive", "negative"]
-    model.classes_, model.predict = ["negative", "positive"], lambda texts: ["negative"] * len(texts)
-    with pytest.warns(UserWarning, match="a threshold of its own"):
+
+
+def test_classes_in_another_order_than_the_objects_own_are_refused():
+    model = fitted(LogisticRegression(C=100), ["positive", "negative"])
+    with pytest.raises(InputError, match="Its outputs are in the order negative, positive"):
+        firsts(model, SOUPS[:2], classes=["positive", "negative"])
+    assert firsts(model, SOUPS[:2], classes=["negative", "positive"]) == list(model.predict(SOUPS[:2]))
+
+
+def test_a_threshold_of_predict_stops_the_run_until_the_user_says_what_to_explain():
+    model = LikeSetFit(["positive", "negative"], None)
+    model.predict = lambda texts: ["negative"] * len(texts)
+    with pytest.raises(InputError, match=r"a threshold of its own.*--classes"):
         firsts(model, SOUPS[:2])
+    with pytest.warns(UserWarning, match="counts as predicted"):
+        assert firsts(model, SOUPS[:2], "target_name", target="negative") == ["negative", "negative"]
+    with pytest.warns(UserWarning, match="counts as predicted"):
+        assert firsts(model, SOUPS[:2], classes=["negative", "positive"]) == ["positive", "negative"]
 
 
 @pytest.fixture(scope="module")

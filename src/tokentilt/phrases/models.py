@@ -1,10 +1,13 @@
 """One model, or two side by side, with their outputs in one order of classes."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import linear_sum_assignment
+from scipy.stats import binomtest
 
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import Progress
@@ -19,6 +22,9 @@ from tokentilt.run.inputs import Prepared
 from tokentilt.run.model import LoadedModel
 from tokentilt.run.runner import Runner
 from tokentilt.store import attributions
+
+_COMPARED = 64  # texts on which the order of unnamed classes is checked
+_LEVEL = 0.01
 
 
 @dataclass
@@ -81,7 +87,8 @@ def line_up(prepared: Sequence[Prepared], progress: Progress) -> tuple[list[Comp
     """Each model with the first of its methods, and the names of the classes."""
     first, *others = (one.model for one in prepared)
     classes = first.engine.task.classes
-    orders = [list(range(len(classes))), *(_matching(first, other, progress) for other in others)]
+    texts = prepared[0].texts
+    orders = [list(range(len(classes))), *(_matching(first, other, texts, progress) for other in others)]
     names = [first.name, *(f"{one.name}-against" if one.name == first.name else one.name for one in others)]
     models = [
         ComparedModel(name, one.model, *next(iter(one.methods.items())), order)
@@ -92,7 +99,9 @@ def line_up(prepared: Sequence[Prepared], progress: Progress) -> tuple[list[Comp
     return models, classes
 
 
-def _matching(first: LoadedModel, second: LoadedModel, progress: Progress) -> list[int]:
+def _matching(
+    first: LoadedModel, second: LoadedModel, texts: Sequence[Text], progress: Progress
+) -> list[int]:
     """For each of the first model's classes, the second model's output."""
     own, other = first.engine.task.classes, second.engine.task.classes
     both = f"{first.name} has the classes {', '.join(own)}, and {second.name} has {', '.join(other)}"
@@ -109,5 +118,35 @@ def _matching(first: LoadedModel, second: LoadedModel, progress: Progress) -> li
                 f"{both}. If they mean the same in the same order, name them with --classes "
                 "(`classes` in Python)."
             )
+        if better := _better_order(first, second, texts):
+            pairs = ", ".join(f"{name} with {other[index]}" for name, index in zip(own, better, strict=True))
+            raise InputError(
+                f"{both}. Their predictions agree better in another order: {pairs:.200}. Name the numbered "
+                "classes, in `id2label` of that model's config or in `classes_` of its object. If the order "
+                "is the same after all, say so with --classes (`classes` in Python)."
+            )
         progress.note(f"{both}; they are matched in that order.")
     return list(range(len(own)))
+
+
+def _better_order(first: LoadedModel, second: LoadedModel, texts: Sequence[Text]) -> list[int] | None:
+    """Return an order of the second model's outputs that clearly agrees better with the first, if any."""
+    sample = texts[:: math.ceil(len(texts) / _COMPARED)]  # spread out, as a file may be sorted by class
+    ours = _predicted(first.engine, sample)
+    theirs = _predicted(second.engine, sample)
+    count = len(first.engine.task.classes)
+    confusion = np.zeros((count, count))
+    np.add.at(confusion, (ours, theirs), 1)
+    _, order = linear_sum_assignment(confusion, maximize=True)
+
+    agree_as_given = ours == theirs
+    agree_reordered = order[ours] == theirs
+    gained = int((agree_reordered & ~agree_as_given).sum())
+    lost = int((agree_as_given & ~agree_reordered).sum())
+    is_clear = gained > lost and binomtest(gained, gained + lost).pvalue < _LEVEL  # McNemar's exact test
+    return order.tolist() if is_clear else None
+
+
+def _predicted(engine: Engine, texts: Sequence[Text]) -> np.ndarray:
+    with engine.working():
+        return engine.predict(engine.encode(texts)).argmax(1)

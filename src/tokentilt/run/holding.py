@@ -15,38 +15,55 @@ from tokentilt.models.wrappers import REMEDY, Unwrapped
 _ROUNDING = {True: 1e-3, False: 0.05}  # by whether both sides compute in float32
 
 
-def hold_to_predict(model: Any, engine: Engine, texts: Sequence[Text], are_named: bool) -> None:
-    """The columns' names must be those of the object's `predict`. `are_named`: the user chose them.
+def hold_to_predict(
+    model: Any, engine: Engine, texts: Sequence[Text], are_named: bool, explains_prediction: bool
+) -> None:
+    """Check that the class with the largest output is the one that the object's own `predict` gives.
 
-    A threshold of its own or a calibration also makes `predict` differ, but only for some texts.
+    They differ if the classes are in the wrong order, or if `predict` has a threshold or a calibration.
+    `are_named` says that the user named the classes, and so accepts a difference of the second kind.
     """
-    encoded, names = [text for text in engine.encode(texts) if not text.truncated], engine.task.classes
+    encoded = [text for text in engine.encode(texts) if not text.truncated]
+    names = engine.task.classes
     if len(names) < 2 or not encoded:
         return
     said = functions.own_predictions(model, [_as_input(text.source) for text in encoded]) or []
-    by_name = next((one for one in (names, functions.own_classes(model) or []) if {*said} <= {*one}), [])
+    own_names = functions.own_classes(model) or []
+    by_name = next((one for one in (names, own_names) if {*said} <= {*one}), [])
     if not said or len(by_name) != len(names):
         return
-    differing = [
-        (text, name, names[logits.argmax()])
-        for text, name, logits in zip(encoded, said, engine.predict(encoded), strict=True)
-        if logits[by_name.index(name)] < logits.max()
-    ]
-    for text, name, ours in differing[:1]:
-        clash = (
-            f"For {_as_input(text.source)!r:.60}, the `predict` of {functions.name_of(model)} says {name!r}, "
-            f"and the largest output is that of {ours!r}."
+    logits = engine.predict(encoded)
+    differing = _differing(said, by_name, logits)
+    if not differing:
+        return
+
+    first = differing[0]
+    clash = (
+        f"For {_as_input(encoded[first].source)!r:.60}, the `predict` of {functions.name_of(model)} says "
+        f"{said[first]!r}, and the largest output is that of {names[logits[first].argmax()]!r}."
+    )
+    is_reordered = sorted(own_names) == sorted(by_name)
+    if is_reordered and len(_differing(said, own_names, logits)) < len(differing):
+        raise InputError(
+            f"{clash} Its outputs are in the order {', '.join(own_names):.80}. List --classes (`classes` in "
+            "a study or in Python) in that order, or leave them out."
         )
-        if len(differing) == len(encoded) and not are_named:
-            raise InputError(
-                f"{clash} The outputs may be in another order than {', '.join(names):.80}. Name them in "
-                "their order, with --classes (`classes` in a study or in Python)."
-            )
-        warnings.warn(
-            f"{clash} The class with the largest output is explained. Check the order of `classes`; if "
-            "`predict` has a threshold of its own, name the class to explain as `target`.",
-            stacklevel=2,
+    if not are_named and (explains_prediction or len(differing) == len(encoded)):
+        raise InputError(
+            f"{clash} The outputs may be in another order than {', '.join(names):.80}, or `predict` may have "
+            "a threshold of its own. Name them in their order, with --classes (`classes` in a study or in "
+            "Python). The class with the largest output then counts as predicted, and `target` names another."
         )
+    warnings.warn(
+        f"{clash} The class with the largest output counts as predicted. Check the order of `classes`; if "
+        "`predict` has a threshold of its own, name the class to explain as `target`.",
+        stacklevel=2,
+    )
+
+
+def _differing(said: list[str], names: list[str], logits: np.ndarray) -> list[int]:
+    """Return the rows in which the class that `predict` said does not have the largest output."""
+    return [row for row, name in enumerate(said) if logits[row, names.index(name)] < logits[row].max()]
 
 
 def hold_to_wrapper(inner: Unwrapped, engine: Engine, texts: Sequence[Text]) -> None:

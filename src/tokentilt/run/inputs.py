@@ -63,7 +63,8 @@ def prepare(
         )
 
     request = _with_unit(request, [text for text in texts if text.instance in kept])
-    model = open_model(request, [text for text in texts if text.instance in kept])
+    explains_prediction = any(method.target == "predicted" for method in chosen.values())
+    model = open_model(request, [text for text in texts if text.instance in kept], explains_prediction)
     if isinstance(choice, Advised):
         choice.check(model, notes.append)
     task = model.engine.task

@@ -13,6 +13,7 @@ from tokentilt.engine.units import by_unit
 from tokentilt.methods.base import Method
 
 _AT_ONCE = 256  # texts
+_LEAST_RANKABLE = 0.25  # the share of an audit's texts that must have several units
 _ASCENDING: tuple[Unit, ...] = ("token", "word", "sentence", "paragraph")
 
 
@@ -42,6 +43,18 @@ def check_lengths(engine: Engine, texts: Sequence[Text], methods: Mapping[str, M
         note(_cut(engine, len(shares), len(measured), fmean(shares)))
     if unit in LARGE and median(length.units for length in measured) < 2:
         note(f"Most texts are a single {unit}, which leaves nothing to rank. Choose a smaller `unit`.")
+
+
+def check_rankable(engine: Engine, texts: Sequence[Text]) -> None:
+    """Refuse to compare methods on texts of one unit each, where none can do better than chance."""
+    if engine.unit not in LARGE:
+        return
+    rankable = sum(length.units > 1 for length in lengths(engine, texts))
+    if rankable < _LEAST_RANKABLE * len(texts):
+        raise InputError(
+            f"{rankable:,} of {len(texts):,} texts have more than one {engine.unit}, so the methods have "
+            "nothing to rank. Choose a smaller unit, such as --unit word (`unit` in Python)."
+        )
 
 
 def _cut(engine: Engine, cut: int, total: int, share: float) -> str:

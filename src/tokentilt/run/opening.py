@@ -18,7 +18,7 @@ from tokentilt.engine.units import by_unit
 from tokentilt.models import checkpoints, functions, hub, wrappers
 from tokentilt.run import holding
 from tokentilt.run.model import LoadedModel
-from tokentilt.tasks.base import Head, Task
+from tokentilt.tasks.base import Task
 from tokentilt.tasks.function import Function
 from tokentilt.tasks.served import Served
 
@@ -28,20 +28,23 @@ _FOR_NETWORKS = ("generate", "answer", "prompt", "hypothesis", "multi_label")
 _TOKENIZERS: WeakKeyDictionary[Any, dict[str | None, Any]] = WeakKeyDictionary()
 
 
-def open_model(request: ModelRequest, texts: Sequence[Text]) -> LoadedModel:
-    """The model is tried on the first few of the user's `texts`, and a language model on the longest too."""
+def open_model(request: ModelRequest, texts: Sequence[Text], explains_prediction: bool = True) -> LoadedModel:
+    """Open the model, and try it on the first few of the user's `texts`; a language model on the longest too.
+
+    Without `explains_prediction`, the user chose the classes to explain, whichever the model predicts.
+    """
     if is_served(request.model):  # `resuming` tries it, once it knows how many requests are left
         name, task = _file_name(request.model.removeprefix(PREFIX)), Served(request)
         loaded = LoadedModel(Engine(task, request.batch_tokens), name, request.seed, texts[:_FIRST_TEXTS])
     else:
-        loaded = _open_here(request, texts)
+        loaded = _open_here(request, texts, explains_prediction)
     loaded.is_named = _is_named(request.model) and (request.tokenizer is None or _is_named(request.tokenizer))
     loaded.engine = by_unit(loaded.engine, request.chosen_unit, request.windows).against(request.foil)
     loaded.options = request.scoring_options()
     return loaded
 
 
-def _open_here(request: ModelRequest, texts: Sequence[Text]) -> LoadedModel:
+def _open_here(request: ModelRequest, texts: Sequence[Text], explains_prediction: bool) -> LoadedModel:
     first_texts = texts[:_FIRST_TEXTS]
     model, name = request.model, functions.name_of(request.model)
     file = functions.file_of(str(model)) if _is_named(model) else None
@@ -56,7 +59,7 @@ def _open_here(request: ModelRequest, texts: Sequence[Text]) -> LoadedModel:
         task = Function(predict, name, request.classes, *reading, functions.own_classes(model))
         engine = Engine(task, request.batch_tokens)
         engine.predict(engine.encode(first_texts))
-        holding.hold_to_predict(model, engine, first_texts, are_named=bool(request.classes))
+        holding.hold_to_predict(model, engine, first_texts, bool(request.classes), explains_prediction)
         loaded = LoadedModel(engine, _file_name(name), request.seed, first_texts, made_by_code=model)
     else:
         loaded = _open_network(model, request, texts)
@@ -99,7 +102,7 @@ def _open_network(model: Any, request: ModelRequest, texts: Sequence[Text]) -> L
     if device and not device.startswith("mps"):  # the task moves that to the CPU
         devices.require(device)
     running = {"max_length": request.max_length, "precision": request.precision, "device": device}
-    task = _task(model, tokenizer, request, inner.head, texts, running | {"first_texts": first_texts})
+    task = _task(model, tokenizer, request, inner, texts, running | {"first_texts": first_texts})
     untrained = not _generates(model) and heads.warn_if_untrained(model, missing)
     name = _file_name(f"{Path(source).absolute().name if source else ''} {request.revision or ''}")
     engine = Engine(task, request.batch_tokens)
@@ -179,14 +182,14 @@ def _task(
     model: Any,
     tokenizer: Any,
     request: ModelRequest,
-    head: Head | None,
+    inner: wrappers.Unwrapped,
     texts: Sequence[Text],
     running: dict[str, Any],
 ) -> Task:
     from tokentilt.models.loading import refuse_other_task
     from tokentilt.tasks.classification import SequenceClassification
     from tokentilt.tasks.prompts import Prompt
-    from tokentilt.tasks.zero_shot import ZeroShot
+    from tokentilt.tasks.zero_shot import ZeroShot, require_entailment
 
     refuse_other_task(type(model).__name__, f"A {type(model).__name__}")
     if _generates(model):
@@ -197,10 +200,13 @@ def _task(
             "AutoModelForCausalLM or AutoModelForSeq2SeqLM."
         )
     if request.hypothesis:
+        is_zero_shot_pipeline = "hypothesis" in inner.options
+        if not is_zero_shot_pipeline:  # a pipeline's own guess is the call that the user really makes
+            require_entailment(model.config)
         return ZeroShot(
             model, tokenizer, request.hypothesis, request.asked_classes(), request.multi_label, **running
         )
-    head = "identity" if request.score else "sigmoid" if request.multi_label else head
+    head = "identity" if request.score else "sigmoid" if request.multi_label else inner.head
     prompt = Prompt(request, tokenizer, "classifier") if request.prompt else None
     return SequenceClassification(
         model, tokenizer, head, request.classes, request.fixed_segment, prompt, **running

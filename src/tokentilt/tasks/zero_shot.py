@@ -124,6 +124,16 @@ def _after_text(pair: Tokens) -> np.ndarray:
     return np.arange(len(pair)) > np.flatnonzero(~pair.special & (pair.segment == 0))[-1]
 
 
+def require_entailment(config: Any) -> None:
+    """Refuse a model that does not say which of its outputs means entailment."""
+    if _entailment(config) == -1:
+        raise InputError(
+            "`hypothesis` needs an NLI model, and no class of this one is named entailment: it has "
+            f"{', '.join(config.label2id or config.id2label.values()):.80}. Name that class in `label2id` of "
+            "its config. Or pass a zero-shot pipeline in Python, which takes the last class for it."
+        )
+
+
 def _entailment(config: Any) -> int:
     if config.num_labels < 2:
         raise InputError("`hypothesis` needs an NLI model, and this one has a single output.")
