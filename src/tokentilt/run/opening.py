@@ -18,7 +18,7 @@ from tokentilt.engine.units import by_unit
 from tokentilt.models import checkpoints, functions, hub, wrappers
 from tokentilt.run import holding
 from tokentilt.run.model import LoadedModel
-from tokentilt.tasks.base import Task
+from tokentilt.tasks.base import Head, Task
 from tokentilt.tasks.function import Function
 from tokentilt.tasks.served import Served
 
@@ -206,7 +206,7 @@ def _task(
         return ZeroShot(
             model, tokenizer, request.hypothesis, request.asked_classes(), request.multi_label, **running
         )
-    head = "identity" if request.score else "sigmoid" if request.multi_label else inner.head
+    head: Head | None = "identity" if request.score else "sigmoid" if request.multi_label else inner.head
     prompt = Prompt(request, tokenizer, "classifier") if request.prompt else None
     return SequenceClassification(
         model, tokenizer, head, request.classes, request.fixed_segment, prompt, **running
