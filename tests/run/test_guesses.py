@@ -8,10 +8,6 @@ from scipy.special import expit
 
 import tokentilt
 from tokentilt import InputError
-from tokentilt.config.request import ModelRequest
-from tokentilt.core.texts import Text
-from tokentilt.run.lengths import check_rankable
-from tokentilt.run.opening import open_model
 
 REVIEWS = [f"The soup {n} was {'good' if n < 20 else 'bad'}." for n in range(40)]
 
@@ -68,9 +64,7 @@ def test_unnamed_classes_are_matched_by_order_unless_the_predictions_show_anothe
 
 
 def test_methods_are_not_compared_on_texts_of_one_sentence():
-    single = [Text((review,)) for review in REVIEWS]
-    double = [Text((f"{review} We left.",)) for review in REVIEWS]
-    engine = open_model(ModelRequest(model=Sentiment(["bad", "good"]), unit="sentence"), single).engine
-    with pytest.raises(InputError, match=r"2 of 42 texts have more than one sentence.*--unit word"):
-        check_rankable(engine, single + double[:2])
-    check_rankable(engine, single + double[:20])
+    model = Sentiment(["bad", "good"])
+    with pytest.raises(InputError, match=r"0 of 40 texts have more than one sentence.*--unit word"):
+        tokentilt.audit(model, REVIEWS, ["occlusion"], unit="sentence", instances=24)
+    assert tokentilt.audit(model, REVIEWS, ["occlusion"], unit="word", instances=24).recommended

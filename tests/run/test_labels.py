@@ -1,7 +1,11 @@
 """Labels that are numbers: counted from 0, counted from 1, or refused. All texts are model-written."""
 
+import inspect
+import json
+
 import pandas as pd
 import pytest
+import running
 from typer.testing import CliRunner
 
 import tokentilt
@@ -116,3 +120,31 @@ def test_a_dataset_that_can_be_read_in_two_ways_is_refused_and_the_remedy_works(
         dataset(tmp_path, ["A", "B", "tie"], test=[1, 2])
     splits = dataset(tmp_path, [1, 2, 3], test=[1, 2])
     assert {text.segments[0]: text.label for text in splits.test} == {"test text 0": 0, "test text 1": 1}
+
+
+def test_a_study_reads_labels_from_one_and_refuses_those_that_may_be(tmp_path):
+    pd.DataFrame(PAIRS, columns=["a", "b"]).assign(label=BETTER).to_csv(tmp_path / "pairs.csv", index=False)
+    (tmp_path / "judges.py").write_text(inspect.getsource(judge) + inspect.getsource(judge_with_ties))
+    pairs = {"kind": "table", "test": "pairs.csv", "text": "a", "text_pair": "b"}
+    models = {
+        "two": {"kind": "function", "function": "judges.py:judge", "classes": ["A", "B"]},
+        "three": {
+            "kind": "function",
+            "function": "judges.py:judge_with_ties",
+            "classes": ["A", "B", "tie"],
+        },
+    }
+    study = {"seeds": [0], "datasets": {"pairs": pairs}, "models": models, "methods": ["random"]}
+
+    def accuracy(model):
+        record = tmp_path / f"results/models/pairs/{model}/0/tokentilt.json"
+        return json.loads(record.read_text())["scores"]["accuracy"]
+
+    done = running.tokentilt("run", running.write_study(tmp_path, study), "--until", "train", check=False)
+    assert done.returncode == 1 and "can be read in two ways" in " ".join(done.stdout.split())
+    assert accuracy("two") == 1
+
+    pairs["classes"] = [1, 2, 3]
+    del models["two"]
+    running.tokentilt("run", running.write_study(tmp_path, study), "--until", "train")
+    assert accuracy("three") == 1

@@ -24,7 +24,7 @@ from tokentilt.methods.base import Method
 from tokentilt.methods.surrogate import Lime
 from tokentilt.run import explaining, swapping
 from tokentilt.run.inputs import Prepared
-from tokentilt.run.lengths import check_lengths
+from tokentilt.run.lengths import check_lengths, check_rankable
 from tokentilt.run.model import LoadedModel
 from tokentilt.run.record import record_of
 from tokentilt.run.resuming import WorkFolder, resuming
@@ -69,6 +69,7 @@ def run_audit(
     settings.check_unit(model.engine.unit)
     if options.swap:
         swapping.check_classes(model.engine.task)
+    check_rankable(model.engine, [text.source for text in encoded])
     check_lengths(model.engine, [text.source for text in encoded], chosen, progress.note)
     about = {"notes": progress.notes, "texts": {"given": len(given)}, "options": list(model.options)}
     about["record"] = record_of(

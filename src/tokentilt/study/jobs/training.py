@@ -89,7 +89,10 @@ def _train(job: Job, saved: Path) -> dict[str, Any]:
         swapping.check_classes(engine.task)
     dataset, where = plan.dataset(run.dataset), f"datasets.{run.dataset} for models.{run.model}"
     gives_score = engine.task.head == "identity" and len(engine.task.classes) == 1
-    order = [] if gives_score else _class_order(splits.classes, engine.task.classes, dataset, where)
+    are_places = spec.swap and not getattr(spec, "classes", None)
+    order = (
+        [] if gives_score else _class_order(splits.classes, engine.task.classes, dataset, where, are_places)
+    )
     test = [text for text in engine.read(opening.relabel(splits.test, order)) if len(text)]
     gold = np.array([text.source.label for text in test])
     scores = classification_scores(gold, engine.predict(test).argmax(1)) if order else {}
@@ -147,8 +150,9 @@ def _save(network: Any, tokenizer: Any, folder: Path) -> dict[str, str]:
     return {file.name: file_digest(file) for file in files}
 
 
-def _class_order(names: list[str], classes: list[str], spec: Any, where: str) -> list[int]:
+def _class_order(names: list[str], classes: list[str], spec: Any, where: str, are_places: bool) -> list[int]:
     """The model's output for each of the dataset's classes."""
     if names == classes or (getattr(spec, "classes", None) and len(names) == len(classes)):
         return list(range(len(names)))
-    return [int(index or 0) for index in labels.match(names, classes, set(), [where] * len(names))]
+    first = labels.first_number(names, classes, set(), where, are_places)
+    return [int(index or 0) for index in labels.match(names, classes, set(), [where] * len(names), first)]
