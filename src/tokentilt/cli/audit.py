@@ -68,7 +68,7 @@ def audit(
         has_answers = {"generate", "answer"} & set(result.about["options"])
         command = ["cite", model, "TABLE"] if has_answers else ["explain", model, "TEXT_OR_FILE"]
         apply = shlex.join(["tokentilt", *command, "--like", str(out)])
-        same = [name for name in ("base_url", "tokenizer") if model_options(context)[name]]
+        same = [name for name in ("base_url", "api_key_env", "tokenizer") if model_options(context)[name]]
         flags = ", ".join(
             f"--{name.replace('_', '-')}" for name in [*same, *["text", "text_pair"] * bool(text_pair)]
         )

@@ -65,7 +65,9 @@ class ComparedModel:
         outputs = self.outputs([text for trial in trials for text in trial.texts()])
         outcome = Outcome(candidate, trials, outputs[0::3], outputs[1::3], outputs[2::3], self.scores)
         original, edited, _ = trials[int(np.abs(outcome.effects).argmax())].texts()
-        self.engine.memory.cite(self.engine.whole_inputs([original, edited]))
+        # A phrase that comes to speak for a class shows most in the text that is furthest from that class.
+        least_sure = [trials[index].texts()[1] for index in outcome.edited.argmin(0)]
+        self.engine.memory.cite(self.engine.whole_inputs([original, edited, *least_sure]))
         return outcome
 
     def own_output(self, target: int) -> int:
