@@ -284,4 +284,4 @@ def test_a_later_study_is_neither_trained_nor_explained_again(stored, tmp_path):
         os.utime(file, (0, 0))
     jobs = set(planned(folder / "study.yaml"))
     assert "report" in jobs  # its page is not stored
-    assert jobs <= {"faithfulness", "analyse", "report"}
+    assert jobs <= {"faithfulness", "reliance", "analyse", "report"}

@@ -106,17 +106,19 @@ def test_more_minutes_widen_a_search(slow):
 
 
 @pytest.mark.parametrize("work", ["--candidates 8", "--phrases good,soup"])
-def test_more_requests_add_to_the_work_in_the_folder(slow, server, work):
-    """Time stands still, so only the requests can end it."""
+def test_more_requests_get_further(slow, server, work):
+    """Time stands still, so only the requests can end it. A search adds to its work, and a verdict starts anew."""
+    named = work.startswith("--phrases")
     flags = shlex.join(["--base-url", server.url, "--prompt", serving.PROMPT, "--classes", "No,Yes"])
 
     def within(limit):
+        if named:
+            server.requests.clear()
         _, found = run(f"{flags} {work} --max-requests {limit}", serving.texts(120, size=4), "openai:mock")
         assert found.about["models"][0]["requests_sent"] == len(server.requests) <= int(limit)
         assert f"Requests sent to mock: {len(server.requests):,}," in repr(found)
         return found
 
-    named = work.startswith("--phrases")
     first = within(200 if named else 500)
     a_little_more = within(280 if named else 700)
     much_more = within(suggested(a_little_more, "--max-requests"))

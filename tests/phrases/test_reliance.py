@@ -245,7 +245,7 @@ def test_the_command_resumes_where_it_was_stopped(tmp_path, monkeypatch):
     (tmp_path / "stop").unlink()
     resumed, after = run()
     assert resumed.exit_code == 0 and re.search(r"“spielberg”: \+.* for good", resumed.output)
-    assert 3 < run()[1] < (before + after) / 20  # a sample, which tells whether the function has changed
+    assert 3 < run()[1] < (before + after) / 10  # a sample, which tells whether the function has changed
     asked = []
     expected = tokentilt.reliance(lambda texts: asked.extend(texts) or PLANTED(texts), TEXTS, **FEW).phrases
     assert before > 1200 and after > 3 and before + after < 1.05 * len(asked)

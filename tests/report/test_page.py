@@ -18,6 +18,7 @@ from test_highlights import colours, explain, words
 
 import tokentilt
 from tokentilt import InputError
+from tokentilt.core.diagnostics import Status
 from tokentilt.report.cells import Cell
 from tokentilt.report.figures.catalogue import pictures
 from tokentilt.report.latex import latex
@@ -46,6 +47,7 @@ def figures():
 
 def test_the_scorecard_is_in_the_order_of_the_advice(page):
     advice = re.findall(r'class="badge \w+">([\w ]+)<', page)
+    advice = [badge for badge in advice if badge not in list(Status)]
     assert list(dict.fromkeys(advice))[:2] == ["use", "fine"] and advice[-1] == "control"
     assert set(advice) == {"use", "fine", "avoid", "not judged", "control"}
 

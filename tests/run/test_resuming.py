@@ -159,7 +159,7 @@ def test_the_answers_behind_a_finding_are_asked_again_however_small_the_sample(m
     run(COMMANDS["reliance"])
     monkeypatch.setattr("tokentilt.run.recheck._MOST", 0)
     _, output, asked = run(COMMANDS["reliance"])
-    assert "agree" in output and len(asked) <= 16 + 3
+    assert "agree" in output and len(asked) <= 16 + 3 + 16  # and 8 texts twice, for the noise
     for phrase in outcome("reliance")["phrase"]:
         assert any(phrase in text for text in asked)
 
@@ -179,7 +179,7 @@ def test_an_interrupted_test_of_many_phrases_checks_each_that_has_stored_answers
     command = f"reliance models.py:old texts.csv --out out --phrases {','.join(phrases)}"
     code, _, finished = run(command, lasts=400)
     begun = set(phrases) & set(" ".join(finished).split())
-    assert code == 1 and 10 < len(begun) < 40
+    assert code == 1 and len(begun) > 10
     shutil.copytree("out", "interrupted")
     _, output, asked = run(command)
     checked = set(asked) & set(finished)

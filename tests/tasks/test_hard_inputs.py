@@ -210,7 +210,7 @@ def test_an_untrained_head_is_warned_about_and_fails_the_audit(bert, tmp_path):
         part.save_pretrained(tmp_path)
     with pytest.warns(UserWarning, match="head looks untrained"):
         result = tokentilt.audit(tmp_path, TEXTS, ["vanilla_grad"])
-    assert "head is untrained" in result.verdict and result.recommended is None
+    assert "head was never trained" in result.verdict and result.recommended is None
 
 
 def test_a_pickle_is_loaded_only_when_asked(bert, tmp_path):

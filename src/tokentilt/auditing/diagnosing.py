@@ -33,13 +33,15 @@ class Diagnosing:
         """Yield the evidence of each diagnostic."""
         say(f"Testing the model itself, on up to {self.most_texts} independent texts.")
         for diagnostic, count in self.counts.items():
-            self._clock.reach(_stage(diagnostic), count)
-            yield catalogue.measure(diagnostic, self.subject, count)
+            if count:
+                self._clock.reach(_stage(diagnostic), count)
+                yield catalogue.measure(diagnostic, self.subject, count)
 
     def requests(self, fewest: bool = False) -> float:
         """Return about how many requests they send to a server: as planned, or at the very least."""
-        most = FEWEST_REQUESTED if fewest else len(self.subject.texts)
-        counts = {one: min(count, most) for one, count in self.counts.items()}
+        counts = {one: min(count, len(self.subject.texts)) for one, count in self.counts.items() if count}
+        if fewest:
+            counts = {one: min(count, FEWEST_REQUESTED) for one, count in counts.items() if _is_vital(one)}
         return max(counts.values()) + sum(one.cost(self.subject, count) for one, count in counts.items())
 
     def limits(self, available: int) -> dict[str, list[str]]:
@@ -69,9 +71,11 @@ class Diagnosing:
                 return count
         server = self.subject.model.server
         limit = server.options.max_requests if server else None
-        if limit and self._passes(diagnostic, fewest) > SHARE * limit:
-            return max(FEWEST_REQUESTED, int(fewest * SHARE * limit / self._passes(diagnostic, fewest)))
-        return fewest
+        if not limit or self._passes(diagnostic, fewest) <= SHARE * limit:
+            return fewest
+        if self._passes(diagnostic, FEWEST_REQUESTED) > SHARE * limit and not _is_vital(diagnostic):
+            return 0
+        return max(FEWEST_REQUESTED, int(fewest * SHARE * limit / self._passes(diagnostic, fewest)))
 
     def _passes(self, diagnostic: Diagnostic, count: int) -> float:
         count = min(count, len(self.subject.texts))
@@ -80,6 +84,11 @@ class Diagnosing:
 
     def _seconds(self, diagnostic: Diagnostic, count: int) -> float:
         return self._clock.seconds(USUAL, self._passes(diagnostic, count) * self._costs.lengths.mean())
+
+
+def _is_vital(diagnostic: Diagnostic) -> bool:
+    """Tell whether it tests the outputs themselves. Such a test runs however few requests are allowed."""
+    return not diagnostic.needs_sound_outputs
 
 
 def _stage(diagnostic: Diagnostic) -> str:

@@ -56,7 +56,7 @@ class Unread(Diagnostic):
             f"On average, {cut['value'].mean():.0%} of such a text goes unread."
         )
         if cut["subject"].notna().any():
-            remedy = "Windows of a smaller unit would read it all."
+            remedy = "Some sentences are longer than that. To read them in windows too, add --unit word."
         elif measured.setup.has_answers:
             remedy = "Give it shorter contexts, or a model that reads longer ones."
         else:

@@ -14,8 +14,8 @@ from tokentilt.methods.reference import REFERENCE
 
 _IN_VARIED_ORDER = "If place should not matter, train it on texts in varied order."
 _ALREADY_VARIED = (
-    "Its training texts already stand in random order, so this is a trait of the model. To tell a method's "
-    "position bias from it, set `twin: true` for a transformer, which adds a model that cannot see order."
+    "Its training texts already stand in random order, so more such training would not remove it. When you "
+    "read its explanations, expect that place to be favoured, whatever the method."
 )
 
 

@@ -109,12 +109,14 @@ class Memory:
     def clear(self) -> None:
         self._repairing(lambda: self._db.executescript("DELETE FROM outputs; DELETE FROM latest"))
 
-    def cite(self, inputs: Iterable[bytes]) -> None:
+    def cite(self, inputs: Iterable[bytes], instead_of: Iterable[bytes] = ()) -> None:
         """Mark the answers that a result rests on, so that a resumed run asks for them again."""
         marked = [(model_input, key_of(model_input)) for model_input in inputs]
+        replaced = [(key_of(model_input),) for model_input in instead_of]
 
         def mark() -> None:
             with self._db:
+                self._db.executemany("UPDATE outputs SET input = NULL, cited = 0 WHERE key = ?", replaced)
                 self._db.executemany("UPDATE outputs SET input = ?, cited = 1 WHERE key = ?", marked)
 
         self._repairing(mark)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -36,6 +36,7 @@ class ComparedModel:
     method_name: str
     method: Method
     order: list[int]  # for each class, the model's own output
+    _cited: dict[tuple[str, str, int], tuple[int, list[bytes]]] = field(default_factory=dict, init=False)
 
     @property
     def engine(self) -> Engine:
@@ -64,11 +65,22 @@ class ComparedModel:
         """Run one phrase's trials: each text as it is, with the edit, and with the control's edit."""
         outputs = self.outputs([text for trial in trials for text in trial.texts()])
         outcome = Outcome(candidate, trials, outputs[0::3], outputs[1::3], outputs[2::3], self.scores)
+        self._cite(outcome)
+        return outcome
+
+    def _cite(self, outcome: Outcome) -> None:
+        """Mark a few answers of each phrase for the check of a resumed run, from its largest round."""
+        trials = outcome.trials
+        phrase = (outcome.candidate.spelling, outcome.candidate.in_place_of, outcome.candidate.segment)
+        most_trials, earlier = self._cited.get(phrase, (0, []))
+        if len(trials) <= most_trials:
+            return
         original, edited, _ = trials[int(np.abs(outcome.effects).argmax())].texts()
         # A phrase that comes to speak for a class shows most in the text that is furthest from that class.
         least_sure = [trials[index].texts()[1] for index in outcome.edited.argmin(0)]
-        self.engine.memory.cite(self.engine.whole_inputs([original, edited, *least_sure]))
-        return outcome
+        inputs = list(self.engine.whole_inputs([original, edited, *least_sure]))
+        self.engine.memory.cite(inputs, instead_of=earlier)
+        self._cited[phrase] = (len(trials), inputs)
 
     def own_output(self, target: int) -> int:
         """The model's output for a class in the shared order."""
