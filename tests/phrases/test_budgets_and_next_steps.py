@@ -107,7 +107,7 @@ def test_more_minutes_widen_a_search(slow):
 
 @pytest.mark.parametrize("work", ["--candidates 8", "--phrases good,soup"])
 def test_more_requests_get_further(slow, server, work):
-    """Time stands still, so only the requests can end it. A search adds to its work, and a verdict starts anew."""
+    """Time stands still, so only the requests end it. A search goes on, and a verdict starts anew."""
     named = work.startswith("--phrases")
     flags = shlex.join(["--base-url", server.url, "--prompt", serving.PROMPT, "--classes", "No,Yes"])
 

@@ -63,8 +63,9 @@ def test_more_instances_settle_the_position_and_give_advice():
 
 def test_more_instances_test_more_texts_than_a_time_limit_ever_does():
     predict, texts, _ = faulty.planted("sound", count=300)
+    numbered = [Text((text,), number) for number, text in enumerate(texts)]
     # It ignores 8% of the first hundred texts, which is near the line.
-    for text in sampling_order([Text((one,), number) for number, one in enumerate(texts)], 0)[:100:14]:
+    for text in sampling_order(numbered, 0)[:100:14]:
         texts[text.instance] = texts[text.instance].replace("w", "ш")
     audit = Audit(predict, texts, instances=100)
     again = audit.following("To settle `constant`")
