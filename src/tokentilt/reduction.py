@@ -178,7 +178,7 @@ class Reduction:
             "cues": list(faithfulness.cue_rows(panel, rankings, axes["position"], draws)),
             "gains": [*contest.gains.rows(), *contest.gains.hold.rows()],
             "comparisons": [*contest.gains.comparisons(), *contest.gains.hold.comparisons()],
-            "skew": list(skew_rows(panel, rankings, axes, top_k)),
+            "skew": list(skew_rows(panel, rankings, axes, top_k, distributions)),
             "examples": example_rows(panel, rows),
         }
         for name, records in found.items():

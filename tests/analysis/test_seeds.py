@@ -52,19 +52,25 @@ def test_the_papers_metric_still_pools_the_seeds():
     assert pooled["q_value"] < 0.001
 
 
-def test_a_liking_for_a_word_counts_only_across_seeds():
+def test_a_liking_for_a_word_counts_only_across_seeds_and_beyond_the_models_own():
     rng = np.random.default_rng(0)
     tokens = rng.choice([".", ","], (TEXTS, LENGTH))
+    is_comma = tokens == ","
 
-    def advice(biased_seeds):
-        scores = rng.random((SEEDS, TEXTS, LENGTH))
-        scores[biased_seeds] += tokens == ","
-        return one(
-            analysed(rows_from({"mine": scores}, list(tokens), design="artificial")).scorecard, method="mine"
-        )
+    def judged(biased_seeds, of_model=0):
+        truth = rng.random((SEEDS, TEXTS, LENGTH)) + of_model * is_comma
+        scores = truth.copy()
+        scores[biased_seeds] += is_comma
+        rows = rows_from({"mine": scores}, list(tokens), design="artificial")
+        reference = rows_from({"": truth}, list(tokens), dataset="data", model="model")
+        reference = reference.rename(columns={"score": "value"}).assign(metric=evidence.REFERENCE)
+        return one(analysed(rows, reference).scorecard, method="mine")
 
-    assert advice([0, 1, 2])["advice_code"] == "word_bias"
-    assert advice([2])[["advice", "in_some_seeds"]].tolist() == ["not judged", "favours “,” in 1 of 3 seeds"]
+    assert judged([0, 1, 2])[["advice_code", "lexical_source"]].tolist() == ["word_bias", "method"]
+    assert judged([2])[["advice", "in_some_seeds"]].tolist() == ["not judged", "favours “,” in 1 of 3 seeds"]
+    exact = judged([], of_model=1)
+    assert exact[["advice", "lexical", "lexical_source"]].tolist() == ["not judged", "biased", "model"]
+    assert exact["lexical_detail"].endswith("100% by the model's own Shapley values")
 
 
 @pytest.mark.parametrize(("tied_seeds", "advice"), [([0], "not judged"), ([0, 1, 2], "avoid")])

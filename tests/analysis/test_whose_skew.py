@@ -25,7 +25,7 @@ def table(lean, share, instead):
     rows = complete(rows_from({"method": picking([own], LENGTH)}), [])
     panel = build_panel(rows.assign(reference_score=picking(models, LENGTH).ravel()), False)
     rankings = {"method": rank(panel.scores["method"], panel.text)}
-    return pd.DataFrame(skew_rows(panel, rankings, find_axes(panel, 10), top_k=1))
+    return pd.DataFrame(skew_rows(panel, rankings, find_axes(panel, 10), top_k=1, shown=[]))
 
 
 @pytest.mark.parametrize("share", [0, 0.3, 0.9])

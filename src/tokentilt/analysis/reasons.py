@@ -23,7 +23,7 @@ _GISTS = {
     Code.UNCLEAR_GAIN: "is not yet clearly more faithful than a random ranking, on too few independent texts",
     Code.UNCLEAR_SHARE: f"seems to keep under {FLOOR:.0%} of the best gain, but that may be chance",
     Code.SOME_SEEDS: "ranks tokens less faithfully in some seeds, and not in others",
-    Code.WORD_BIAS: "favours some words, though the labels are random",
+    Code.WORD_BIAS: "favours some words more than the model does",
     Code.BEHIND: f"keeps clearly under {FLOOR:.0%} of the best gain",
     Code.NO_GAIN: "is not clearly more faithful than a random ranking",
     Code.CONTROL: "shows what chance looks like",

@@ -109,7 +109,7 @@ def _fault(contest: Contest, failed: list[str], row: Row, margin: float) -> Code
         return Code.FAILED_CHECK
     if row.get("skew_source") == Source.METHOD and row.get("own_skew", 0) >= margin:
         return Code.OWN_SKEW
-    if row.get("lexical") == BIASED:
+    if row.get("lexical_source") == Source.METHOD:
         return Code.WORD_BIAS
     return Code.RANDOM_LABELS if contest.random_labels else None
 

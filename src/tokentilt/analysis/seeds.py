@@ -62,9 +62,8 @@ def by_seed(
     rows: list[dict[str, Any]] = []
     if len(panel.seeds) < 2:
         return BySeed(rows)
-    words = {row["category"] for row in shown if row["axis"] == "lexical"}
     subsets = {name: texts for name, texts in panel.subsets().items() if name in {r["subset"] for r in shown}}
-    tested = [_with_only(axis, words) if axis.name == "lexical" else axis for axis in axes.values()]
+    tested = [shown_words(axis, shown) if axis.name == "lexical" else axis for axis in axes.values()]
     for method, ranking in rankings.items():
         credit = ranking.credit(1, top_k)
         comparisons = {CHANCE: (credit, ranking.present)}
@@ -95,8 +94,9 @@ def _excess_rows(
                 yield place | {"difference": mean, "error": error, "independent_n": count}
 
 
-def _with_only(axis: Axis, categories: set[str]) -> Axis:
-    """Return the axis with all other categories as one, since a vocabulary can be large."""
+def shown_words(axis: Axis, shown: list[dict[str, Any]]) -> Axis:
+    """Return the axis of words with all that are not `shown` as one, since a vocabulary can be large."""
+    categories = {row["category"] for row in shown if row["axis"] == axis.name}
     kept = [label for label in axis.labels if label in categories]
     number = {label: index for index, label in enumerate(kept)}
     renumbered = np.array([number.get(label, len(kept)) for label in axis.labels])

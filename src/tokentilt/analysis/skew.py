@@ -13,7 +13,7 @@ from tokentilt.analysis.axes import Axis, thirds
 from tokentilt.analysis.panel import Panel
 from tokentilt.analysis.picks import Ranking, rank
 from tokentilt.analysis.places import Place, by_text, paired
-from tokentilt.analysis.seeds import MODEL, BySeed
+from tokentilt.analysis.seeds import MODEL, BySeed, shown_words
 from tokentilt.methods.reference import REFERENCE
 
 _ENDS = ("first_token", "last_token")
@@ -27,11 +27,15 @@ class Source(StrEnum):
 
 
 def skew_rows(
-    panel: Panel, rankings: dict[str, Ranking], axes: dict[str, Axis], top_k: int
+    panel: Panel, rankings: dict[str, Ranking], axes: dict[str, Axis], top_k: int, shown: list[dict[str, Any]]
 ) -> Iterator[dict[str, Any]]:
+    """Yield a row for each method and place. With random labels, the `shown` words are places too."""
     if not panel.references:
         return
     levels, subsets = _levels(panel, axes), panel.subsets()
+    if panel.design == "artificial" and "lexical" in axes:
+        words = shown_words(axes["lexical"], shown)
+        levels.append((words, rs.LEVEL / len(words.labels)))
     if len(subsets) > 1 + _MOST_CLASSES:
         subsets = {"all": subsets["all"]}
     for method, scores in panel.references.items():

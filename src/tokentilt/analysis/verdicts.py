@@ -131,7 +131,24 @@ class Judge:
         finding = PREFERENCE if found.finding == BIASED and not artificial else found.finding
         detail = "no skew shows" if finding == CLEAN else found.detail
         in_some_seeds = found.in_some_seeds if artificial else ""  # a mere preference is no fault anyway
-        return {"lexical": finding, "lexical_detail": detail, "in_some_seeds": in_some_seeds}
+        row = {"lexical": finding, "lexical_detail": detail, "in_some_seeds": in_some_seeds}
+        return row | (self._source_of_words(found, model, method) if finding == BIASED else {})
+
+    def _source_of_words(self, test: _Test, model: str, method: str) -> dict[str, Any]:
+        """Compare a liking for some words with the model's own, which random labels do not prevent."""
+        found = self._source(test, model, method)
+        source = found["skew_source"]
+        if source == Source.METHOD and found["own_skew"] < self.margin:
+            source = Source.UNKNOWN
+        row = {"lexical_source": source, "in_some_seeds": found.get("in_some_seeds", "")}
+        if "skew_row" in found:
+            place = found["skew_row"]
+            texts = counted_texts(place["n"], place["independent_n"])
+            shares = _share_in_words(place, self.contexts[test.dataset, model].unit_kind, texts)
+            row["lexical_detail"] = (
+                f"{shares}, and {place['reference']:.0%} by the model's own Shapley values"
+            )
+        return row
 
     def _test(self, dataset: str, model: str, method: str, axes: tuple[str, ...]) -> _Test:
         rows = rows_of(self.bias, dataset, model, method)

@@ -15,7 +15,7 @@ from tokentilt.methods.reference import REFERENCE
 _IN_VARIED_ORDER = "If place should not matter, train it on texts in varied order."
 _ALREADY_VARIED = (
     "Its training texts already stand in random order, so more such training would not remove it. When you "
-    "read its explanations, expect that place to be favoured, whatever the method."
+    "read its explanations, expect such places to be favoured, whatever the method."
 )
 
 
@@ -52,7 +52,12 @@ class Position(Diagnostic):
                 "There are signs that it leans on a place, but they could be chance.", count
             )
         if not (limit := _upper_bound(places)) <= ENOUGH:
-            return base.undecided(f"{count} independent texts in random order are too few to tell.", count)
+            reason = (
+                f"On {count} independent texts in random order, a place may still hold its most important "
+                f"{unit} up to {at_most(limit)} points more often than chance. "
+                f"To rule the fault out, that must be {at_most(ENOUGH)} or less."
+            )
+            return base.undecided(reason, count)
         reason = (
             f"No place holds its most important {unit} over {at_most(limit)} points more often than chance "
             f"(by {source}, on {count} independent texts in random order)."

@@ -89,7 +89,7 @@ class NextSteps:
         biased = [row for row in self._methods if row["advice_code"] in (Code.OWN_SKEW, Code.WORD_BIAS)]
         measured = [row for row in usable or biased if pd.notna(row["excess"])]
         if measured and any(row["verdict"] == BIASED for row in self._methods):
-            least = min(measured, key=lambda row: (row["lexical"] == BIASED, row["excess"]))
+            least = min(measured, key=lambda row: (row["advice_code"] == Code.WORD_BIAS, row["excess"]))
             size = f"its position bias is {least['excess']:.2f} beyond chance, on a scale of 0 to 1"
             yield f"The least biased method here is {least['method']}: {size}."
 
