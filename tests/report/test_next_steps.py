@@ -56,8 +56,7 @@ def slow_machine(monkeypatch):
 def test_more_instances_settle_the_position_and_give_advice():
     audit = Audit(*leaks.leaky(0, markers=0, count=200), instances=4)
     assert status(audit.result, "position") != "ruled out" and not audit.result.recommended
-    assert step(audit.result, "To get advice").endswith(step(audit.result, "To settle").partition(": ")[2])
-    again = audit.following("To settle `position`")
+    again = audit.following("To settle `position`, and to get advice")
     assert status(again, "position") == "ruled out" and again.recommended
 
 
@@ -199,7 +198,7 @@ class Study:
 )
 def test_a_study_names_the_key_that_limits_its_advice(tmp_path, key, changes):
     study = Study(tmp_path, **changes)
-    named = step(study.run(), "To get advice")
+    named = step(study.run(), ".*[Tt]o get advice")
     assert re.findall(r"`([\w.]+):", named) == [key]
     assert study.set(named).run().recommended
 

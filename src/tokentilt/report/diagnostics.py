@@ -1,6 +1,5 @@
 """A model's rows of the `diagnostics` table, in words."""
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,13 +10,19 @@ Row = dict[str, Any]
 
 
 def headline(rows: list[Row]) -> str:
-    """Count the outcomes of the diagnostics that apply."""
-    counts = Counter(row["status"] for row in rows)
-    if counts[Status.RULED_OUT] == len(rows):
-        return f"{counted(len(rows), 'kind')} of fault tested, and each ruled out above the size given"
-    first, *others = (status for status in Status if counts[status])
-    outcomes = [f"{counted(counts[first], 'kind')} of fault {first}"]
-    return listing([*outcomes, *(f"{counts[status]} {status}" for status in others)])
+    """Name the kinds that are not ruled out, and count those that are."""
+    kinds = {status: [row["kind"] for row in rows if row["status"] == status] for status in Status}
+    ruled_out = kinds.pop(Status.RULED_OUT)
+    outcomes = [
+        f"{counted(len(names), 'kind')} of fault {status} ({', '.join(names)})"
+        for status, names in kinds.items()
+        if names
+    ]
+    if ruled_out:
+        count = str(len(ruled_out)) if outcomes else f"{counted(len(ruled_out), 'kind')} of fault"
+        outcomes.append(f"{count} ruled out above the size given")
+    seeds = max((row["seeds"] for row in rows if row["status"] == Status.RULED_OUT), default=1)
+    return "; ".join(outcomes) + (f", which is the worst of {seeds} seeds" if seeds > 1 else "")
 
 
 def lines(rows: list[Row]) -> Iterator[str]:

@@ -15,6 +15,8 @@ Row = dict[str, Any]
 
 # Methods to suggest, in order. They apply to every model, and their masks treat all places alike.
 _TO_ADD = ("quick_shap", "lime", "kernel_shap")
+_TO_GET_ADVICE = "To get advice"
+_TO_CONFIRM = "To confirm the advice"
 
 
 class NextSteps:
@@ -39,8 +41,15 @@ class NextSteps:
         for row in self._diagnostics:
             if row["status"] in (Status.UNDECIDED, Status.NOT_RUN):
                 kinds_by_step.setdefault(self.to_settle(row), []).append(f"`{row['kind']}`")
-        steps += [f"To settle {listing(kinds)}: {step}" for step, kinds in kinds_by_step.items()]
-        return [*steps, *self._on_methods()]
+        on_methods = list(self._on_methods())
+        for step, kinds in kinds_by_step.items():
+            purposes = [f"To settle {listing(kinds)}"]
+            for purpose in (_TO_GET_ADVICE, _TO_CONFIRM):
+                if f"{purpose}: {step}" in on_methods:
+                    on_methods.remove(f"{purpose}: {step}")
+                    purposes.append(purpose.lower())
+            steps.append(f"{', and '.join(purposes)}: {step}")
+        return [*steps, *on_methods]
 
     def to_settle(self, diagnostic: Row) -> str:
         """Return what would decide a diagnostic that is undecided, or that could not run."""
@@ -64,7 +73,7 @@ class NextSteps:
         elif advised:
             # Advice that rests on sufficiency, and not on the gain, stays provisional on any texts.
             if advised["provisional"] and advised["kept"] >= SURELY_KEEPS:
-                yield f"To confirm the advice: {self.more_texts('advice')}"
+                yield f"{_TO_CONFIRM}: {self.more_texts('advice')}"
         elif codes == {""}:
             yield "Run it again for advice, which the release that stored this result did not give."
         elif self._about["designs"][self._dataset] == "artificial":
@@ -75,7 +84,7 @@ class NextSteps:
         elif self._limits is None and Code.UNMEASURED in codes:
             yield "To learn which method is faithful, run `tokentilt audit` on the model and its texts."
         elif codes & OPEN_CODES:
-            yield f"To get advice: {self.more_texts('advice')}"
+            yield f"{_TO_GET_ADVICE}: {self.more_texts('advice')}"
         else:
             yield from self._least_biased()
             yield self._method_to_add()

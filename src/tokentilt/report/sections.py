@@ -123,6 +123,11 @@ class Section:
         if place and (row["advice"] == Advice.USE or code == Code.OWN_SKEW):
             yield f"where its top {self.summary.unit}s fall", place.name
 
+    def findings_of(self, fault: Row) -> list[str]:
+        """Return a fault's findings in words. Their remedy is left to the next steps."""
+        rows = self.rows("findings", kind=fault["kind"])
+        return [row["detail"].removesuffix(f" {fault['remedy']}") for row in rows] or [fault["reason"]]
+
     def picture_of(self, fault: Row) -> Picture | None:
         """Return the picture of a fault. Only a lean on a position has one."""
         named = {row["subject"] for row in self.rows("findings", kind=fault["kind"])}

@@ -23,7 +23,7 @@ _LAYOUTS = {
     "advice advice_reason best gain gain_low gain_high gain_n signed skew_source skew_place own_skew "
     "own_skew_low own_skew_high own_skew_n skew_direction advice_code kept kept_low kept_high kept_n "
     "kept_hold prevented passes provisional unit of_possible of_possible_low of_possible_high of_possible_n "
-    "independent_n gain_independent_n own_skew_independent_n in_some_seeds lexical_source",
+    "independent_n gain_independent_n kept_independent_n own_skew_independent_n in_some_seeds lexical_source",
     "agreement_means": "model task pairs value chance n failed_checks",
     "causes": "dataset axis source share sum_of_squares n",
     "cues": "dataset model method cue_position value ci_low ci_high n chance failed_checks",
@@ -67,7 +67,8 @@ _ADDED |= {
     "passes",
     "provisional",
 }
-_ADDED |= {"independent_n", "gain_independent_n", "own_skew_independent_n", "in_some_seeds", "lexical_source"}
+_ADDED |= {"independent_n", "gain_independent_n", "own_skew_independent_n", "in_some_seeds"}
+_ADDED |= {"kept_independent_n", "lexical_source"}
 _ADDED |= {"id", "foil", "runner_up", "runner_up_probability", "in_place_of"}
 _ADDED |= {"unit", "of_possible", "of_possible_low", "of_possible_high", "of_possible_n"}
 

@@ -49,7 +49,7 @@ _LEAN_READING = (
 )
 _GAIN_READING = (
     "A method's gain is how much more the prediction rests on its top tokens than on random ones. {measure} "
-    f"A line is a {GAIN_INTERVAL}. On the right are the seconds for a text, and the number of texts."
+    f"A line is a {GAIN_INTERVAL}. On the right are the seconds a text, and the count of independent texts."
 )
 _SHARES = (
     "Each point is a share of the best method's gain, on the texts that both explained. A method whose "
@@ -75,7 +75,8 @@ def _faithfulness(summary: Summary) -> Iterator[Picture]:
     rows = pd.DataFrame(summary.methods).query("advice != 'control'")
     column = "kept" if rows["kept"].notna().any() else "gain"
     points = rows.assign(value=rows[column], low=rows[f"{column}_low"], high=rows[f"{column}_high"])
-    points = points.assign(texts=rows[f"{column}_n"]).dropna(subset="value")
+    texts = rows[f"{column}_independent_n"].fillna(rows[f"{column}_n"])
+    points = points.assign(texts=texts).dropna(subset="value")
     if len(points) and summary.result.about["designs"][summary.dataset] != "artificial":
         measure, bars = (
             ("share of the best gain", (FLOOR, SURELY_KEEPS)) if column == "kept" else ("gain", ())

@@ -45,7 +45,7 @@ def faithfulness_and_cost(points: pd.DataFrame, measure: str, bars: Sequence[flo
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2.5, 5, 10]))
     axes.set(xlabel=measure, ylim=(-0.6, len(points) - 0.4))
     axes.set_yticks(np.arange(len(points)), [label(name, 22) for name in points["method"]])
-    costs = [f"{seconds(point.seconds_per_text)}, n={point.texts}" for point in points.itertuples()]
+    costs = [f"{seconds(point.seconds_per_text)}, n={point.texts:.0f}" for point in points.itertuples()]
     beside = axes.secondary_yaxis("right")
     beside.set_yticks(np.arange(len(points)), costs, size=7)
     beside.spines["right"].set_visible(False)
