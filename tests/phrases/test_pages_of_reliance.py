@@ -11,7 +11,7 @@ from scipy.special import expit
 
 import tokentilt
 from tokentilt import InputError
-from tokentilt.relying import wording
+from tokentilt.relying import summary, wording
 from tokentilt.relying.page import render
 
 TEXTS, LABELS = reviews(200, seed=0)
@@ -24,7 +24,7 @@ def scoring(score):
 def test_an_outsized_effect_leads_once_with_its_example():
     found = leaky_news()
     assert found.phrases.query("confirmed")["phrase"].str.contains("Reuters").sum() > 1
-    lead, *others = wording.blocks(found)
+    lead, *others = summary.blocks(found)
     assert "relies above all on “Reuters” (name)" in lead.headline and lead.example.phrase == "Reuters"
     assert repr(found).count("Reuters") == 2 and "Worth a look (name): “Google”" in repr(found)
     assert lead.example.caption.startswith("Text story-") and not any(block.example for block in others)

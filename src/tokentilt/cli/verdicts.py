@@ -15,7 +15,7 @@ from tokentilt.core.escaping import inert
 from tokentilt.core.gates import Judgement, worst
 from tokentilt.core.progress import say, tell
 from tokentilt.core.version import __version__
-from tokentilt.relying.wording import cautions
+from tokentilt.relying.cautions import cautions
 from tokentilt.report.summary import summaries
 
 SCHEMA_VERSION = 1  # docs/gates.md has the schema. A later release may add keys

@@ -10,7 +10,7 @@ from typing import Any
 from tokentilt.core.errors import InputError
 from tokentilt.core.gates import Judgement, Status, worst
 from tokentilt.phrases.effects import FEWEST_TRIALS
-from tokentilt.relying import wording
+from tokentilt.relying import cautions, wording
 from tokentilt.relying.naming import ENOUGH_HOLDERS
 from tokentilt.relying.tables import RelianceTables
 from tokentilt.report.templating import counted
@@ -53,7 +53,7 @@ def _judge(limit: float, found: RelianceTables) -> Judgement:
     rows = found.effects[found.effects["model"] == about["models"][0]["name"]]
     judgements = [Judgement(Status.UNDECIDED, gap) for gap in _gaps(found)]
     if rows.empty:
-        judgements.append(Judgement(Status.UNDECIDED, " ".join([_NONE_TESTED, *wording.cautions(found)])))
+        judgements.append(Judgement(Status.UNDECIDED, " ".join([_NONE_TESTED, *cautions.cautions(found)])))
     fewest = fewest_texts(limit, about["span"])
     too_few = rows[(rows["edit"] == "all") & (rows["n"] < fewest)]
     judgements += [_too_few(row, fewest, found) for row in too_few.itertuples()]
@@ -69,18 +69,18 @@ def _gaps(found: RelianceTables) -> Iterator[str]:
     """Yield what was meant to be tested and was not, with the remedy."""
     judged = found.about["models"][0]
     for blocker in judged["blockers"]:
-        yield wording.blocked(judged["name"], blocker)
+        yield cautions.blocked(judged["name"], blocker)
     if found.about["cut_short"]:
-        yield wording.cut_short(found)
+        yield cautions.cut_short(found)
     for phrase, count in found.about.get("unread_by_second", {}).items():
         yield (
             f"In {counted(count, 'text')}, the first model reads “{phrase}” past the second one's length "
             "limit, where it was not tested. Run it without --against."
         )
-    if doubts := wording.doubts(found):
+    if doubts := cautions.doubts(found):
         flags = shlex.join(part for phrase in doubts for part in ("--absent", phrase))
         yield f"{' '.join(doubts.values())} If all is as you meant it, add {flags}"
-    yield from map(wording.not_tested, wording.untested(found))
+    yield from map(cautions.not_tested, cautions.untested(found))
 
 
 def _scope(found: RelianceTables) -> Iterator[str]:

@@ -14,7 +14,7 @@ from tokentilt.phrases.effects import Outcome
 from tokentilt.phrases.models import ComparedModel
 from tokentilt.phrases.passages import Passage, key_of, passage, whole
 from tokentilt.phrases.spelling import Spellings
-from tokentilt.relying import wording
+from tokentilt.relying import cautions
 from tokentilt.relying.budget import Budget
 
 ENOUGH_HOLDERS = 1000  # texts that have a phrase. One with fewer is also sought outside a sample
@@ -178,7 +178,7 @@ class NamedTest:
     def coverage(self, reported: list[Outcome]) -> dict[str, Any]:
         """Return the entries of `about` that say what was not tested, and which side is `reported`."""
         return {
-            "misspelt": [wording.did_you_mean(phrase, alike) for phrase, alike in self._lookalikes.items()],
+            "misspelt": [cautions.did_you_mean(phrase, alike) for phrase, alike in self._lookalikes.items()],
             "lookalikes": self._lookalikes,
             "unread": dict(self._unread),
             "only_unread": [phrase for phrase in self._unread if not self._holders[phrase]],

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tokentilt.phrases import effects, leading
-from tokentilt.relying import wording
+from tokentilt.relying import cautions, summary, wording
 from tokentilt.relying.tables import RelianceTables
 from tokentilt.report import templating
 
@@ -40,8 +40,8 @@ def render(found: RelianceTables) -> str:
         about=found.about,
         are_named=found.are_named,
         ranked={model["name"]: wording.ranked(found, model["name"]) for model in models},
-        blocks=[*wording.blocks(found), *map(wording.Block, wording.next_step(found))],
-        cautions=list(wording.cautions(found)),
+        blocks=[*summary.blocks(found), *map(wording.Block, cautions.next_step(found))],
+        cautions=list(cautions.cautions(found)),
         clear=list(wording.changed(found).itertuples()),
         unclear=list(changes[~changes["changed"]].itertuples()),
         flips=len(found.flips),

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tokentilt.relying import page, wording
+from tokentilt.relying import page, summary
 from tokentilt.relying.tables import PAGE, PART, RelianceTables
 from tokentilt.report.templating import framed
 from tokentilt.store import ledger, ownership
@@ -21,7 +21,7 @@ class RelianceResult(RelianceTables):
         return folder / PAGE
 
     def __repr__(self) -> str:
-        return wording.as_text(self)
+        return summary.as_text(self)
 
     def _repr_html_(self) -> str:
         return framed(page.render(self), "tokentilt reliance")

@@ -5,7 +5,7 @@ import dataclasses
 import pyarrow as pa
 
 from tokentilt.phrases.options import search_options
-from tokentilt.relying import wording
+from tokentilt.relying import cautions
 from tokentilt.relying.search import search
 from tokentilt.run.inputs import Prepared, applicable
 from tokentilt.store import layout, parquet
@@ -27,4 +27,4 @@ def reliance(job: Job) -> None:
     result = search([prepared], options, job.progress, folder)
     phrases = pa.Table.from_pandas(result.phrases.assign(**run._asdict()), preserve_index=False)
     record = {"key": job.step.key, "weights": job.weights, "about": result.about}
-    parquet.write(job.output, phrases, record | {"cautions": list(wording.cautions(result))})
+    parquet.write(job.output, phrases, record | {"cautions": list(cautions.cautions(result))})
