@@ -26,7 +26,7 @@ from tokentilt.study.plan import Plan
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MODEL_NAMES = r"distilbert/distilbert-base-uncased-finetuned-sst-2-english|google/bert_uncased_L-2_H-128_A-2"
-MODEL_NAMES += r"|cross-encoder/[\w-]+"
+MODEL_NAMES += r"|cross-encoder/ms-marco-[\w-]+"
 
 
 def blocks(page):
@@ -59,12 +59,15 @@ def workplace(tmp_path_factory):
     folder = tmp_path_factory.mktemp("docs") / "checkout"
     shutil.copytree(ROOT, folder, ignore=shutil.ignore_patterns(".*", "results", "audit", "tests"))
     tiny.save(folder / "my-model", id2label={0: "negative", 1: "positive"})
+    tiny.save(folder / "cross-encoder/nli-MiniLM2-L6-H768", id2label={0: "contradiction", 1: "entailment"})
     for part in asking.language_model("t5"):  # a folder is preferred to a Hub id of the same name
         part.save_pretrained(folder / "google/flan-t5-small")
     for part in chats.build("qwen2"):
         part.save_pretrained(folder / "HuggingFaceTB/SmolLM2-135M-Instruct")
     pd.DataFrame([chats.CASE] * 2).to_json(folder / "questions.jsonl", orient="records", lines=True)
-    reviews = pd.DataFrame({"review": additive.texts(16), "mood": ["positive", "negative"] * 8})
+    sentences = iter(additive.texts(32, words=(3, 6)))
+    texts = [f"{first}. {next(sentences).capitalize()}." for first in sentences]
+    reviews = pd.DataFrame({"review": texts, "mood": ["positive", "negative"] * 8})
     reviews.to_csv(folder / "reviews.csv", index=False)
     pd.DataFrame(tiny.PAIRS, columns=["first", "second"]).to_csv(folder / "pairs.csv", index=False)
     rng = np.random.default_rng(0)

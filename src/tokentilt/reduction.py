@@ -86,7 +86,7 @@ class Reduction:
         self.tests = pd.DataFrame(tests).reindex(columns=evidence.SCHEMA.names)
         self.contests: dict[tuple[str, str], Contest] = {}
         self.diagnoses: dict[tuple[str, str], Diagnosis] = {}
-        self.has_models = models is not None
+        self.has_models = models is not None or tests is not None
         self.judges: dict[str, dict[str, judging.Facts]] = {}  # by dataset and model, under the first seed
         self.units: dict[str, int] = {}  # of resampling
         self.sizes: dict[str, int] = {}  # by dataset: the tokens, or larger units, of a typical text

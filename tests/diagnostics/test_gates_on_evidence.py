@@ -148,7 +148,7 @@ def with_random_labels():
 
 SOUND = {
     "function": (of_function("sound"), ["no-advice", "finding", "constant", "noisy", "not_learned"]),
-    "large vocabulary": (lambda: audit(*leaks.leaky(0, 0)), ["one_class", "unread", "word", "position"]),
+    "large vocabulary": (lambda: audit(*leaks.leaky(0, 0)), ["one_class", "word", "position"]),
     "judge": (of_judge(lambda pair: expit(gap(pair))), ["order", "length"]),
     "reader": (of_reader(), ["ignores_context", "order"]),
     "server": (of_server(serving.first_tokens), ["no_class"]),

@@ -104,7 +104,7 @@ def test_windows_read_what_was_cut():
     by_sentence = Audit(**audit.given | keywords(step(audit.result, "For `unread`")))
     cut = [one(each.result.findings, kind="unread")["value"] for each in (audit, by_sentence)]
     assert cut == [1, pytest.approx(2 / 24)]
-    assert status(by_sentence.following("For `unread`"), "unread") == "ruled out"
+    assert "unread" not in set(by_sentence.following("For `unread`").findings["kind"])
 
 
 def test_swap_tests_the_order_and_asking_in_both_orders_removes_its_effect():

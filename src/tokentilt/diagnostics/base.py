@@ -37,6 +37,7 @@ class Setup:
     has_head: bool = False  # a classification head, whose weights we can see
     is_prompted: bool = False  # a class is a word that the model may write
     is_served: bool = False
+    is_opaque: bool = False  # a function or a server, which may do to a text what we cannot see
     is_judge: bool = False
     has_model: bool = True  # False for scores that were computed elsewhere
 
@@ -52,6 +53,7 @@ class Setup:
             has_head=task in ("classifier", "zero-shot"),
             is_prompted=task in ("prompted", "served"),
             is_served=task == "served",
+            is_opaque=task in ("served", "function"),
             is_judge=is_judge,
         )
 

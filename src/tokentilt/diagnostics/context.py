@@ -48,6 +48,8 @@ class Unread(Diagnostic):
             return base.not_run()
         cut = texts[texts["value"] > 0]
         share = Share.of(len(cut), len(texts))
+        if cut.empty and measured.setup.is_opaque:
+            return base.not_applicable("We cannot see whether a function or a server cuts long texts.")
         if cut.empty:
             return base.ruled_out(f"None of {share.n} texts is cut at a length limit.", share.n, share.high)
         limit = f"{cut['position'].iloc[0]:,.0f} tokens"

@@ -50,5 +50,5 @@ def short_of_a_finding(share: Share, does: str, setup: Setup) -> Conclusion:
         return undecided(f"It {does} {share.in_words()}, which may or may not be over 5%.", share.n)
     if share.n < setup.fewest_texts:
         return too_few(share.n, setup)
-    reason = f"It {does} at most {at_most(share.high)}% of such texts ({share.hits} of {share.n})."
+    reason = f"It {does} at most {at_most(share.high)}% of texts like yours ({share.hits} of {share.n})."
     return ruled_out(reason, share.n, share.high)

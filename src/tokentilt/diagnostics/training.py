@@ -57,7 +57,7 @@ class NotLearned(Diagnostic):
         figures = f"{right.in_words()}, where always naming the commonest label gets {scores['chance']:.0%}"
         if has_learned(scores, measured.setup.design):
             return base.ruled_out(f"It is right on {figures}.", right.n, 1 - right.low)
-        detail = f"It has not shown that it learned its task. It is right on {figures}."
+        detail = f"It does not clearly beat guessing. It is right on {figures}."
         if right.n < base.FEWEST_TEXTS:
             return replace(base.undecided(detail, right.n, "Give it more texts with labels."), blocks=True)
         finding = right.finding("", detail, scores["chance"])

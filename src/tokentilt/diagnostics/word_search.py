@@ -1,7 +1,9 @@
 """The search for a leaked word. It finds candidates and measures them as `reliance` does."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -28,6 +30,10 @@ _SEEN_AGAIN = 0.2  # what another sighting of a word is worth, beside the one be
 _COMMON_WORDS = 16
 _RARE_WORDS = 6
 _ASSOCIATED_WORDS = 5
+_COMMON_PHRASES = 4
+_ALONGSIDE = (
+    0.8  # of a candidate's texts. Where so many have a stronger one too, both are parts of one marker
+)
 _FIRST_TRIALS = 16
 _FINALISTS = 8
 _FINALISTS_OF_A_QUICK_LOOK = 2
@@ -56,7 +62,7 @@ class WordSearch:
         """Return about how many passes through the model the search takes."""
         texts = self.subject.texts
         trials_of_one = min(self.trials, len(texts))
-        tested = _ASSOCIATED_WORDS + (_COMMON_WORDS + _RARE_WORDS if self.is_full else 0)
+        tested = _ASSOCIATED_WORDS + (_COMMON_WORDS + _RARE_WORDS + _COMMON_PHRASES if self.is_full else 0)
         first_round = tested * min(self.first_trials, len(texts))
         explained = self.model.engine.read(texts[: min(self.most_explained, FEWEST_TEXTS)])
         finding = sum(self.model.method.passes(text.size) for text in explained)
@@ -82,6 +88,7 @@ class WordSearch:
             scored = candidates.by_word(self.model.rows(runner, len(covering)), self.passages) or associated
             chosen += self._strongest(scored, _COMMON_WORDS, candidates.FEWEST_TEXTS)
             chosen += self._strongest(scored, _RARE_WORDS, 1, most_texts=candidates.FEWEST_TEXTS - 1)
+            chosen += self._common_phrases(scored)
         chosen = list({one.key: one for one in chosen}.values())
         return (self._test(chosen, candidates.idle_words([scored], chosen)) if chosen else []), explained_from
 
@@ -97,7 +104,7 @@ class WordSearch:
         return outcomes
 
     def _outcomes(self, chosen: Sequence[Candidate], idle: candidates.Idle, count: int) -> list[Outcome]:
-        """Put each word into `count` texts. The strongest come first, and other spellings are left out."""
+        """Put each word into `count` texts. The strongest come first, and each marker comes once."""
         if not chosen:
             return []
         outcomes = []
@@ -111,7 +118,11 @@ class WordSearch:
             columns=["class_name", "phrase", "effect"],
         )
         by_size = leading.distinct(table).sort_values("effect", ascending=False, kind="stable")
-        return [outcomes[index] for index in by_size.index]
+        kept: list[Outcome] = []
+        for outcome in (outcomes[index] for index in by_size.index):
+            if not any(_is_part_of(outcome.candidate, stronger.candidate) for stronger in kept):
+                kept.append(outcome)
+        return kept
 
     def _associations(self, texts: Sequence[Text]) -> list[Explained]:
         """Score each word by how far the outputs of the texts that have it lie above those of all."""
@@ -165,6 +176,20 @@ class WordSearch:
                     break
                 chosen.append(candidate)
         return chosen
+
+    def _common_phrases(self, scored: list[Explained]) -> list[Candidate]:
+        """Return the strongest phrases of several words that many texts have, as they have a footer."""
+        fewest_texts = max(math.ceil(COMMON / 2 * len(self.passages)), candidates.FEWEST_TEXTS)
+        ranked = candidates.ranked([scored], self.passages, len(self.model.order), fewest_texts)
+        phrases = (one for one in ranked if len(leading.words_of(one.spelling)) > 1)
+        return list(islice(phrases, _COMMON_PHRASES))
+
+
+def _is_part_of(weaker: Candidate, stronger: Candidate) -> bool:
+    """Tell whether two candidates speak for one class, and the weaker seldom occurs without the other."""
+    shared = len(weaker.holders.keys() & stronger.holders.keys())
+    is_alongside = shared >= max(_ALONGSIDE * len(weaker.holders), candidates.FEWEST_TEXTS)
+    return is_alongside and weaker.target == stronger.target
 
 
 def _by_word(engine: Engine) -> Engine:

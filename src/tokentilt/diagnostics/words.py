@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 
@@ -16,8 +17,9 @@ from tokentilt.phrases.effects import Outcome
 from tokentilt.store import evidence
 
 LARGE_EFFECT = 0.15  # of a probability. A smaller effect is no finding, however far it stands out
-FREQUENT = 0.1  # the share of texts that must have a word, for it to be a finding that it flips most others
-OVERRULES = 0.5  # of the texts that an idle word leaves in their class
+# By the share of texts that have a word: how many it must flip, of those that an idle word leaves alone.
+_OVERRULES = {0.1: 0.5, COMMON / 2: 0.75}
+_CLOSE = 1.5  # times the next effect. From here on, a word whose interval allows a finding is not ruled out
 
 
 @dataclass(frozen=True)
@@ -35,11 +37,15 @@ class Word:
 
     @property
     def flips_needed(self) -> float:
-        return self.flipped_by_control + OVERRULES * (1 - self.flipped_by_control)
+        """The share of flips beyond which it is a finding. No share makes a rare word one."""
+        for frequency, share in _OVERRULES.items():
+            if self.holders >= max(frequency * self.counted, candidates.FEWEST_TEXTS):
+                return self.flipped_by_control + share * (1 - self.flipped_by_control)
+        return np.inf
 
     @property
-    def is_frequent(self) -> bool:
-        return self.holders >= max(FREQUENT * self.counted, candidates.FEWEST_TEXTS)
+    def noun(self) -> str:
+        return "phrase" if len(leading.words_of(self.spelling)) > 1 else "word"
 
     def effect_in_words(self) -> str:
         mean, low, high = (100 * end for end in self.effect)
@@ -77,15 +83,22 @@ class LeakedWord(Diagnostic):
         is_full = not np.isnan(explained_from)
         outsized, following = _outsized(words) if is_full else ([], np.nan)
         findings = []
-        suspects = []
-        for word in words:
-            flips = word.flipped if word.is_frequent else None
+        doubts = {}
+        for word, weaker in zip_longest(words, words[1:]):
+            flips = word.flipped
             if (flips and flips.low > word.flips_needed) or (
                 word in outsized and word.effect.low > following
             ):
                 findings.append(_finding(word, following if word in outsized else None))
-            elif word in outsized or (flips and flips.value > word.flips_needed):
-                suspects.append(word)
+            elif flips and flips.value > word.flips_needed:
+                doubts[word] = (
+                    f"It flips {flips.in_words('texts of another class')}, which may or may not be over "
+                    f"{word.flips_needed:.0%}."
+                )
+            elif word in outsized or (word in words[: leading.MOST_LEADS] and _may_stand_out(word, weaker)):
+                doubts[word] = (
+                    f"On {word.trials} texts, that may or may not be twice what the next word adds."
+                )
         if findings:
             remedy = "If such a word should not decide, take it out of the training texts, and train again."
             return base.found(findings, remedy)
@@ -94,10 +107,10 @@ class LeakedWord(Diagnostic):
             return too_few(counted, measured.setup)
         if not words:
             return base.undecided("No word moved the model enough to be tested.", count)
-        largest = (suspects or words)[0]
+        largest = next(iter(doubts), words[0])
         effect = f"“{largest.spelling}” adds {largest.effect_in_words()} to “{largest.class_name}”"
-        if suspects:
-            return base.undecided(f"{effect}, which may or may not stand out ({count} texts).", count)
+        if doubts:
+            return base.undecided(f"{effect}. {doubts[largest]}", count)
         if not is_full:
             return base.undecided(f"Only a few words were tried. Of those, {effect}.", count)
         if explained_from > max(COMMON, candidates.FEWEST_TEXTS / counted):
@@ -149,11 +162,21 @@ def _outsized(words: list[Word]) -> tuple[list[Word], float]:
     return [word for word in large[:count] if word.holders >= candidates.FEWEST_TEXTS], following
 
 
+def _may_stand_out(word: Word, following: Word | None) -> bool:
+    """Tell whether only chance in the two estimates may keep a word from standing far above the next."""
+    if following is None or word.holders < candidates.FEWEST_TEXTS:
+        return False
+    own, other = word.effect, following.effect
+    reach = np.hypot(own.high - own.mean, leading.OUTSIZED * (other.mean - other.low))
+    is_close = own.mean >= max(LARGE_EFFECT, _CLOSE * other.mean)
+    return bool(is_close and own.mean + reach >= leading.OUTSIZED * other.mean)
+
+
 def _finding(word: Word, following: float | None) -> Finding:
     """The size of a finding is the share of the other classes' texts that the word flips."""
     detail = (
-        f"It hangs on the word “{word.spelling}”, which {word.holders} of {word.counted} texts have. Put "
-        f"into {word.trials} others, it adds {word.effect_in_words()} to the probability of "
+        f"It hangs on the {word.noun} “{word.spelling}”, which {word.holders} of {word.counted} texts have. "
+        f"Put into {word.trials} others, it adds {word.effect_in_words()} to the probability of "
         f"“{word.class_name}”"
     )
     detail += "." if following is None else f", where no ordinary word adds over {100 * following:.0f}."

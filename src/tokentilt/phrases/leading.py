@@ -9,7 +9,7 @@ from tokentilt.phrases.passages import key_of
 
 _AS_STRONG = 0.9  # of the strongest spelling's effect
 _ADDS = 1.5  # times the effect of its part, from which a longer phrase stands on its own
-_OUTSIZED = 2  # times the next effect
+OUTSIZED = 2  # times the next effect
 MOST_LEADS = 3
 _NEGLIGIBLE = 0.1  # of a larger effect
 _POINT = 0.01
@@ -55,7 +55,7 @@ def gaps(sizes: Sequence[float], of_others: float) -> Iterator[tuple[int, float]
     """Yield each small count of leading effects that far outdo all the rest, with the largest of the rest."""
     for count in range(1, min(MOST_LEADS, len(sizes)) + 1):
         following = max([*sizes[count : count + 1], of_others, 0])
-        if sizes[count - 1] >= _OUTSIZED * following:
+        if sizes[count - 1] >= OUTSIZED * following:
             yield count, following
 
 

@@ -256,4 +256,4 @@ def requests(found: RelianceTables) -> Iterator[str]:
     """Say what each served model was asked. An earlier release stored no count."""
     for model in found.about["models"]:
         if (sent := model.get("requests_sent")) is not None:
-            yield f"Requests sent to {model['name']}: {sent:,}, including any earlier runs in its folder."
+            yield f"Requests sent to {model['name']}: {sent:,}, in all runs that this result rests on."
