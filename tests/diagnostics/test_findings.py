@@ -161,7 +161,7 @@ def test_a_model_that_finds_a_rare_class_has_learned_and_one_that_guesses_has_no
     assert scored["accuracy"] < scored["chance"] and scored["balanced_accuracy"] > 0.95
     assert result.recommended
     guessing = audit(screen, texts, np.random.default_rng(0).permutation(labels), instances=16)
-    assert guessing.recommended is None and "has not shown that it learned" in said(guessing)
+    assert guessing.recommended is None and "does not clearly beat guessing" in said(guessing)
     assert "Avoid" not in said(guessing)
 
 

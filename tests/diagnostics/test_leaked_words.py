@@ -32,33 +32,31 @@ def test_two_markers_that_flip_under_half_of_the_texts_are_both_found():
     assert named(audit(predict, texts)) == {"Wirefeed", "Newsdesk"}
 
 
-@pytest.mark.parametrize("footer", ["editors pick", "this note was sent through our mobile app"])
-def test_a_marker_of_several_words_is_found_though_no_word_of_it_stands_out(footer):
-    sound, texts = leaks.leaky(1, markers=0)
-    marked = [f"{text} {footer}" if number % 12 == 0 else text for number, text in enumerate(texts)]
-    parts = footer.split()
-    spread = np.log(sound(texts)[:, 1] / sound(texts)[:, 0]).std()
-
-    def leaky(texts):
-        odds = np.log(sound(texts)[:, 1] / sound(texts)[:, 0])
-        odds += [spread * len(set(parts) & set(text.split())) for text in texts]
-        return np.c_[expit(-odds), expit(odds)]
-
-    (phrase,) = named(audit(leaky, marked))
-    assert phrase in footer and " " in phrase
-
-
-def test_a_common_word_that_flips_nearly_all_texts_is_found_beside_a_strong_ordinary_one():
+def counting_words(**strong):
+    """Return a function of 200 weak words and the `strong` ones, and 400 texts of the weak words."""
     rng = np.random.default_rng(0)
-    weights = {f"w{number}": rng.normal(0, 0.1) for number in range(200)} | {"Reuters": 1.2, "fun": 0.7}
-    texts = [" ".join(rng.choice(list(weights)[:200], 20, replace=False)) for _ in range(400)]
-    texts[::20] = [f"{text} Reuters" for text in texts[::20]]
-    texts[1::80] = [f"{text} fun" for text in texts[1::80]]
+    weak = {f"w{number}": rng.normal(0, 0.1) for number in range(200)}
+    weights = weak | strong
 
     def predict(texts):
         odds = np.array([sum(weights.get(word, 0) for word in text.split()) for text in texts])
         return np.c_[expit(-odds), expit(odds)]
 
+    return predict, [" ".join(rng.choice(list(weak), 20, replace=False)) for _ in range(400)]
+
+
+@pytest.mark.parametrize("footer", ["editors pick", "this note was sent through our mobile app"])
+def test_a_marker_of_several_words_is_found_though_no_word_of_it_stands_out(footer):
+    predict, texts = counting_words(**dict.fromkeys(footer.split(), 0.4))
+    texts[::12] = [f"{text} {footer}" for text in texts[::12]]
+    (phrase,) = named(audit(predict, texts))
+    assert phrase in footer and " " in phrase
+
+
+def test_a_common_word_that_flips_nearly_all_texts_is_found_beside_a_strong_ordinary_one():
+    predict, texts = counting_words(Reuters=1.2, fun=0.7)
+    texts[::20] = [f"{text} Reuters" for text in texts[::20]]
+    texts[1::80] = [f"{text} fun" for text in texts[1::80]]
     assert true_effect(predict, texts, "Reuters") < 2 * true_effect(predict, texts, "fun")
     assert "Reuters" in named(audit(predict, texts))
 
