@@ -15,7 +15,7 @@ pytestmark = pytest.mark.real
 
 
 def audit(model, texts):
-    result = tokentilt.audit(model, [text.segments[0] for text in texts], ["occlusion"])
+    result = tokentilt.audit(model, [text.segments[0] for text in texts], ["occlusion"], instances=40)
     print(f"\n{one(result.diagnostics, kind='word')['reason']}")
     return result
 

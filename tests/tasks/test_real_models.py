@@ -57,5 +57,5 @@ def test_an_audit_of_long_reviews_without_a_header(corpora, tmp_path):
 def test_an_audit_of_pairs_with_an_untrained_head(corpora, tmp_path):
     options = ("--instances", 24, "--methods", "occlusion", "--label", "is_duplicate")
     output = tokentilt("audit", TINY, corpora / "qqp/quora-dev.csv", "--out", tmp_path, *options).stdout
-    assert "pairs from the columns 'sentence1' and 'sentence2'" in output and "head is untrained" in output
+    assert "pairs from the columns 'sentence1' and 'sentence2'" in output and "untrained: found" in output
     assert "segment" in set(package.load(tmp_path).bias["axis"])

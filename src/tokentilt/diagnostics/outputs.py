@@ -198,5 +198,6 @@ class OneClass(Diagnostic):
             return too_few(share.n, measured.setup)
         if share.high >= NEARLY_ALWAYS and not share.value <= expected + _AS_THE_LABELS:
             return base.undecided(f"{detail} That may or may not be nearly all such texts.", share.n)
-        reason = f"No class gets over {at_most(share.high)}% of texts like yours (“{name}”: {share.hits} of {share.n})."
+        counts = f"“{name}”: {share.hits} of {share.n}"
+        reason = f"No class gets over {at_most(share.high)}% of texts like yours ({counts})."
         return base.ruled_out(detail if share.high >= NEARLY_ALWAYS else reason, share.n, share.high)

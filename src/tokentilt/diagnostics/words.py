@@ -18,7 +18,7 @@ from tokentilt.store import evidence
 
 LARGE_EFFECT = 0.15  # of a probability. A smaller effect is no finding, however far it stands out
 # By the share of texts that have a word: how many it must flip, of those that an idle word leaves alone.
-_OVERRULES = {0.1: 0.5, COMMON / 2: 0.75}
+_OVERRULES = {0.1: 0.5, COMMON: 0.75}
 _CLOSE = 1.5  # times the next effect. From here on, a word whose interval allows a finding is not ruled out
 
 
@@ -179,7 +179,9 @@ def _finding(word: Word, following: float | None) -> Finding:
         f"Put into {word.trials} others, it adds {word.effect_in_words()} to the probability of "
         f"“{word.class_name}”"
     )
-    detail += "." if following is None else f", where no ordinary word adds over {100 * following:.0f}."
+    if following is not None:
+        detail += f", where the strongest ordinary word that was tried adds {100 * following:.0f}"
+    detail += "."
     if word.flipped is None:
         return Finding(word.spelling, detail, np.nan, np.nan, word.trials)
     detail += (

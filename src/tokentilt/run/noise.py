@@ -9,6 +9,7 @@ from tokentilt.engine.core import Engine
 from tokentilt.models.tokens import Tokens
 
 TEXTS = 8  # that are asked twice
+_OF_VERDICTS = 32  # texts for a model that gives only verdicts, which often agree by chance
 _ROUNDING = 1e-5  # of the largest logit
 
 
@@ -16,8 +17,14 @@ def is_noisy(engine: Engine, texts: Sequence[Text]) -> bool:
     """Return whether the model's outputs differ when it is asked the first texts twice."""
     if engine.task.has_answers:  # a long context is expensive, and the check of its route has asked twice
         return False
-    encoded = [text for text in engine.encode(independent(texts)[:TEXTS]) if not text.special.all()]
-    return bool(encoded) and differ(*asked_twice(engine, encoded))
+    encoded = [text for text in engine.encode(independent(texts)[:_OF_VERDICTS]) if not text.special.all()]
+    if not encoded:
+        return False
+    first, second = asked_twice(engine, encoded[:TEXTS])
+    if differ(first, second):
+        return True
+    gives_verdicts = 1 < len(np.unique(first, axis=0)) <= max(2, first.shape[1]) < len(first)
+    return gives_verdicts and len(encoded) > TEXTS and differ(*asked_twice(engine, encoded[TEXTS:]))
 
 
 def asked_twice(engine: Engine, texts: Sequence[Tokens]) -> list[np.ndarray]:
