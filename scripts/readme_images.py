@@ -36,7 +36,7 @@ def photograph(html: str, first: str, last: str, width: int, path: Path) -> None
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    photograph(render(tokentilt.load(sys.argv[1])), ".advice", ".advice", 1100, IMAGES / "report.png")
+    photograph(render(tokentilt.load(sys.argv[1])), "p.aside", ".advice", 1100, IMAGES / "report.png")
     shown = tokentilt.show(tokentilt.explain(MODEL, [SENTENCE], METHODS))
     photograph(
         f"<body style='margin:0'>{shown._repr_html_()}", ".shown", ".legend", 760, IMAGES / "highlights.png"
