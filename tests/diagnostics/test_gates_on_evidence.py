@@ -152,7 +152,7 @@ SOUND = {
     "judge": (of_judge(lambda pair: expit(gap(pair))), ["order", "length"]),
     "reader": (of_reader(), ["ignores_context", "order"]),
     "server": (of_server(serving.first_tokens), ["no_class"]),
-    "network": (of_network(lambda *_: tiny.save(Path("model"))), ["untrained"]),
+    "network": (of_network(lambda *_: tiny.save(Path("model"))), ["untrained", "unread"]),
 }
 FAULTY = [
     *((kind, of_function(kind)) for kind in faulty.KINDS),
@@ -186,6 +186,12 @@ def test_each_gate_passes_a_sound_model(folder, name):
 @pytest.mark.parametrize(("condition", "audited"), FAULTY, ids=[condition for condition, _ in FAULTY])
 def test_each_gate_fails_on_the_fault_that_it_names(folder, condition, audited):
     assert gate(condition, Path("out"))(audited()).status == "failed"
+
+
+def test_a_function_that_cuts_its_texts_unseen_is_not_said_to_read_them_whole():
+    predict, texts, _ = faulty.planted("sound")
+    result = audit(lambda texts: predict([text[:20] for text in texts]), texts, instances=2)
+    assert gate("unread", Path("out"))(result).status == "undecided"
 
 
 def test_a_kind_that_could_not_run_leaves_the_gate_on_any_finding_undecided():
