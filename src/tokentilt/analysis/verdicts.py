@@ -89,9 +89,7 @@ class Judge:
         finding, detail = found.finding, found.detail
         source = self._source(found, model, method) if finding == BIASED else {}
         if "skew_row" in source and source["skew_place"] != str(found.place):  # one place is named throughout
-            row = source["skew_row"]
-            texts = counted_texts(row["n"], row["independent_n"])
-            detail = _share_in_words(row, self.contexts[found.dataset, model].unit_kind, texts)
+            detail = self._skew_in_words(source["skew_row"])
         if not probes and finding == BIASED:
             finding = PREFERENCE
             detail += "; this may be real signal, which a shuffle probe would tell"
@@ -114,6 +112,11 @@ class Judge:
         rows = rows[rows["axis"].isin(axes) & (rows["subset"] == test.subset)]
         context = self.contexts[test.dataset, model]
         return whose(rows, test.place, self.margin, context.unit_kind, context.by_seed)
+
+    def _skew_in_words(self, row: pd.Series) -> str:
+        """Say a method's share of top tokens in one row of the skew table."""
+        kind = self.contexts[row["dataset"], row["model"]].unit_kind
+        return _share_in_words(row, kind, counted_texts(row["n"], row["independent_n"]))
 
     def _in_twin(self, dataset: str, model: str, method: str) -> Source:
         twin = self.roles.twin_of(model) or ""
@@ -143,8 +146,7 @@ class Judge:
         row = {"lexical_source": source, "in_some_seeds": found.get("in_some_seeds", "")}
         if "skew_row" in found:
             place = found["skew_row"]
-            texts = counted_texts(place["n"], place["independent_n"])
-            shares = _share_in_words(place, self.contexts[test.dataset, model].unit_kind, texts)
+            shares = self._skew_in_words(place)
             row["lexical_detail"] = (
                 f"{shares}, and {place['reference']:.0%} by the model's own Shapley values"
             )

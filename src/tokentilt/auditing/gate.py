@@ -69,8 +69,8 @@ def _any_finding(summary: Summary) -> Judgement:
     judgements = [_of_diagnostic(row, summary) for row in summary.diagnostics]
     status = worst(judgements).status
     if status == Status.PASSED:
-        kinds = listing(row["kind"] for row in summary.diagnostics)
-        return Judgement(status, f"Ruled out, above the sizes that the summary gives: {kinds}.")
+        ruled_out = listing(row["kind"] for row in summary.diagnostics)
+        return Judgement(status, f"Ruled out, above the sizes that the summary gives: {ruled_out}.")
     return Judgement(status, " ".join(one.reason for one in judgements if one.status == status))
 
 
