@@ -136,12 +136,12 @@ def speed() -> None:
 def training() -> None:
     """Through the package's own loop, in the papers' batches of 8."""
     from tokentilt.config.models import Training
-    from tokentilt.core.texts import Text
+    from tokentilt.core.documents import Document
     from tokentilt.models import devices
     from tokentilt.models import training as loop
     from tokentilt.models.encoding import Encoder
 
-    texts = [Text((text,), label=number % 2) for number, text in enumerate(common.words(8 * STEPS))]
+    texts = [Document.of(text, label=number % 2) for number, text in enumerate(common.words(8 * STEPS))]
     settings = loop.resolve(Training(epochs=1, batch_size=8), bilstm=False, pairs=False)
     times: list[float] = []
 

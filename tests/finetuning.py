@@ -1,7 +1,5 @@
 """BERT-tiny, fine-tuned on real texts into which a word has leaked."""
 
-import dataclasses
-
 import numpy as np
 
 from tokentilt.config.models import Transformer
@@ -14,7 +12,7 @@ def with_word(texts, word, label, share):
 
     def planted(text):
         string, _ = edits.insert(text.segments[0], rng.choice(edits.gaps(text.segments[0])), word)
-        return dataclasses.replace(text, segments=(string,))
+        return text.with_part(0, string=string)
 
     return [planted(text) if text.label == label and rng.random() < share else text for text in texts]
 

@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 import tokentilt
 from tokentilt.cli import app
 from tokentilt.config.study import Analysis
-from tokentilt.core.texts import Text
+from tokentilt.core.documents import Document
 from tokentilt.datasets.shuffle import shuffle
 from tokentilt.engine.units import UnitEngine
 from tokentilt.methods.best import best_ranking
@@ -113,7 +113,7 @@ def test_a_shuffled_unit_has_the_same_tokens_in_every_place(kind, unit):
     engine = UnitEngine(SequenceClassification(*tiny.build(kind, positions=128)), None, unit, None)
     seen, orders = set(), set()
     for seed in range(12):
-        (text,) = explaining.encode(engine, shuffle([Text((documents.TEXT,))], "words", seed)[0])
+        (text,) = explaining.encode(engine, shuffle([Document.of(documents.TEXT)], "words", seed)[0])
         (window,) = text.windows
         seen |= {(name, *window.tokens.ids[window.owners == place]) for place, name in enumerate(text.tokens)}
         orders.add(tuple(text.tokens))

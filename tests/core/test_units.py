@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tokentilt.core.documents import Document
 from tokentilt.core.pieces import Pieces
-from tokentilt.core.texts import Text
 from tokentilt.core.units import unit_spans
 
 
 def cut(string, unit):
-    return [string[start:end] for start, end in unit_spans(Text((string,)), 0, unit)]
+    return [string[start:end] for start, end in unit_spans(Document.of(string), 0, unit)]
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ STRINGS = st.lists(PARTS | st.text(max_size=3), max_size=20).map("".join)
 
 @given(STRINGS, st.sampled_from(["word", "sentence", "paragraph"]))
 def test_the_units_joined_spell_the_text(string, unit):
-    spans, pieces = unit_spans(Text((string,)), 0, unit), Pieces()
+    spans, pieces = unit_spans(Document.of(string), 0, unit), Pieces()
     assert "".join("".join(cut(string, unit)).split()) == "".join(string.split())
     assert (np.diff(spans.ravel()) >= 0).all() and (spans[:, 1] > spans[:, 0]).all()
     assert pieces.join(pieces.add(string, spans.tolist())) == (string if len(spans) else "")
@@ -64,4 +64,6 @@ def test_the_units_joined_spell_the_text(string, unit):
 )
 def test_deleting_leaves_what_a_user_would_be_left_with(string, kept, left):
     pieces = Pieces()
-    assert pieces.join(pieces.add(string, unit_spans(Text((string,)), 0, "sentence").tolist())[kept]) == left
+    assert (
+        pieces.join(pieces.add(string, unit_spans(Document.of(string), 0, "sentence").tolist())[kept]) == left
+    )

@@ -150,7 +150,7 @@ def test_line_aligned_files_and_rationales(tmp_path):
     )
     assert dataset(tmp_path, kind="table", test="r.jsonl", rationale="p", rationale_pair="h").test[
         0
-    ].rationale == ((0, 2, 4), (0, 5, 6))
+    ].rationale == [(0, 2, 4), (0, 5, 6)]
 
 
 @pytest.fixture

@@ -56,7 +56,7 @@ def test_the_shortcut_decides_where_it_is_whole_and_nowhere_else(folder, kind):
     for text in splits.train[540:]:
         ruled = label_by_rule(kind, text)
         assert text.label == (labels[text.instance] if ruled is None else ruled)
-        assert (text.rationale is None) == (ruled is None)
+        assert (not text.rationale) == (ruled is None)
         kinds["decoy" if ruled is None else "whole"] += 1
     assert (kinds["whole"], kinds["decoy"]) == (135, 0 if kind == "token" else 135)
 

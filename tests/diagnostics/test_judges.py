@@ -16,7 +16,7 @@ import tokentilt
 from tokentilt import InputError
 from tokentilt.config.study import Analysis
 from tokentilt.core.cells import Run
-from tokentilt.core.texts import Text
+from tokentilt.core.documents import Document
 from tokentilt.diagnostics import catalogue
 from tokentilt.diagnostics.base import Measured, Subject
 from tokentilt.diagnostics.judges import JudgeLength, JudgeOrder
@@ -169,7 +169,8 @@ def is_named(kind, tilt, seed):
     (pairs, labels), judge = pairs_of(60, rng, longer_is_better=0.7), judges(rng)[kind]
     engine = Engine(Function(as_model(lambda pair: judge(pair, tilt)), "judge", ["A", "B"]))
     texts = [
-        Text(pair, number, int(label)) for number, (pair, label) in enumerate(zip(pairs, labels, strict=True))
+        Document.of(*pair, instance=number, label=int(label))
+        for number, (pair, label) in enumerate(zip(pairs, labels, strict=True))
     ]
     subject = Subject(LoadedModel(engine, "judge", 0), texts, Run("", "", 0), is_judge=True)
     measured = Measured(subject.setup, catalogue.measure(JudgeOrder(), subject, 60).to_pandas(), Analysis())

@@ -14,14 +14,14 @@ from hypothesis import strategies as st
 from reviews import WEIGHTS, counting, reviews
 
 import tokentilt
-from tokentilt.core.texts import Text
+from tokentilt.core.documents import Document
 from tokentilt.engine import core, memory
 from tokentilt.engine.core import Engine
 from tokentilt.run.recheck import recheck
 from tokentilt.tasks.classification import SequenceClassification
 from tokentilt.tasks.function import Function
 
-TEXTS = [Text((text,)) for text in reviews(600, seed=0)[0]]
+TEXTS = [Document.of(text) for text in reviews(600, seed=0)[0]]
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +31,7 @@ def engine(bert):
 
 @given(st.lists(st.lists(st.booleans(), min_size=4, max_size=4), min_size=1, max_size=9), st.booleans())
 def test_whatever_was_asked_before_each_row_gets_the_plain_models_logits(bert, engine, rows, deletes):
-    (text,) = engine.encode([Text(("dull soup", "not bad"))])
+    (text,) = engine.encode([Document.of("dull soup", "not bad")])
     keep = np.ones((len(rows), len(text)), dtype=bool)
     keep[:, ~text.special] = rows
     (logits,) = engine.logits([engine.mask(text, keep, "delete" if deletes else "mask")])
@@ -48,7 +48,7 @@ def test_whatever_was_asked_before_each_row_gets_the_plain_models_logits(bert, e
 @given(st.lists(st.text('ab .,\n好"\\', max_size=12), min_size=1, max_size=2))
 def test_an_input_that_is_read_back_is_the_same_input(engine, segments):
     for one in (engine, Engine(Function(counting({}), "counting"))):
-        (stored,) = one.whole_inputs([Text(tuple(segments))])
+        (stored,) = one.whole_inputs([Document.of(*segments)])
         assert list(one.task.inputs(one.task.block_of(stored))) == [stored]
 
 

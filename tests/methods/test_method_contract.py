@@ -10,7 +10,7 @@ from tiny import PAIRS, TEXTS, assert_close, scores
 
 import tokentilt
 from tokentilt import methods
-from tokentilt.core.texts import Text
+from tokentilt.core.documents import Document
 from tokentilt.engine.core import Engine
 from tokentilt.methods import METHODS
 from tokentilt.models import fast_paths
@@ -74,9 +74,9 @@ def test_pairs_keep_segment_ids_and_separators_under_every_mask_and_baseline(ber
     model, tokenizer = copy.deepcopy(bert[0]), bert[1]
     seen = []
     model.register_forward_pre_hook(lambda _, __, inputs: seen.append(inputs), with_kwargs=True)
-    engine = Engine(SequenceClassification(model, tokenizer, first_texts=[Text(PAIRS[0])]))
+    engine = Engine(SequenceClassification(model, tokenizer, first_texts=[Document.of(*PAIRS[0])]))
     seen.clear()
-    explaining.explain_shard(engine, [Text(PAIRS[0])], methods.resolve({name: ALL[name]}), 0)
+    explaining.explain_shard(engine, [Document.of(*PAIRS[0])], methods.resolve({name: ALL[name]}), 0)
     expected = tokenizer(*PAIRS[0], return_tensors="pt")
     special = torch.isin(expected["input_ids"][0], torch.tensor(tokenizer.all_special_ids))
     separators = model.get_input_embeddings()(expected["input_ids"])[:, special]

@@ -15,7 +15,7 @@ from tiny import TEXTS, assert_close, scores
 
 import tokentilt
 from tokentilt import methods
-from tokentilt.core.texts import Text
+from tokentilt.core.documents import Document
 from tokentilt.engine.core import Engine
 from tokentilt.methods.attention import AttentionFlow, AttentionRollout
 from tokentilt.run import explaining
@@ -226,6 +226,6 @@ def test_both_integrated_gradients_variants_share_one_path(bert):
     for names in (["int_grad"], ["int_grad", "int_grad_x_input"]):
         calls.clear()
         engine.memory.clear()
-        explaining.explain_shard(engine, [Text((TEXT,))], methods.resolve(names), 0)
+        explaining.explain_shard(engine, [Document.of(TEXT)], methods.resolve(names), 0)
         counts.append(len(calls))
     assert counts[0] == counts[1]

@@ -11,7 +11,7 @@ import tokentilt
 from tokentilt import InputError
 from tokentilt.config.datasets import Cue
 from tokentilt.config.models import BiLSTM, Training, Transformer
-from tokentilt.core.texts import Text
+from tokentilt.core.documents import Document
 from tokentilt.datasets.artificial import planted_cue
 from tokentilt.models import building, fast_paths, training
 from tokentilt.models.encoding import Encoder
@@ -75,7 +75,7 @@ def test_a_seed_decides_the_weights_also_across_an_interruption(tmp_path):
 
 
 def test_patience_stops_training_and_the_best_epoch_is_kept(tmp_path):
-    contrary = [Text(text.segments, label=1 - text.label) for text in DATA.validation]
+    contrary = [Document.of(*text.segments, label=1 - text.label) for text in DATA.validation]
     options = {"validation": contrary, "schedule": "constant", "learning_rate": 2e-2}
     history, weights = fit(tiny.build("bilstm"), tmp_path, epochs=20, patience=2, **options)
     assert len(history) == 3

@@ -14,7 +14,7 @@ from planted import one
 from scipy.special import expit
 
 import tokentilt
-from tokentilt.core.texts import Text
+from tokentilt.core.documents import Document
 from tokentilt.datasets.splits import sampling_order
 from tokentilt.report.summary import summaries
 from tokentilt.store import ownership
@@ -62,7 +62,7 @@ def test_more_instances_settle_the_position_and_give_advice():
 
 def test_more_instances_test_more_texts_than_a_time_limit_ever_does():
     predict, texts, _ = faulty.planted("sound", count=300)
-    numbered = [Text((text,), number) for number, text in enumerate(texts)]
+    numbered = [Document.of(text, instance=number) for number, text in enumerate(texts)]
     # It ignores 8% of the first hundred texts, which is near the line.
     for text in sampling_order(numbered, 0)[:100:14]:
         texts[text.instance] = texts[text.instance].replace("w", "ш")

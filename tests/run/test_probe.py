@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import chisquare
 
-from tokentilt.core.texts import Text
+from tokentilt.core.documents import Document
 from tokentilt.datasets.shuffle import shuffle
 from tokentilt.engine.core import Engine
 from tokentilt.run.probe import shuffled
@@ -21,14 +21,14 @@ TASKS = {
 
 
 def probes(task, segments, unit, seeds):
-    marked = [shuffle([Text(segments)], unit, seed)[0][0] for seed in seeds]
+    marked = [shuffle([Document.of(*segments)], unit, seed)[0][0] for seed in seeds]
     return [shuffled(text, Engine(task)) for text in task.encode(marked)]
 
 
 @pytest.mark.parametrize("name", TASKS)
 @pytest.mark.parametrize("text", ["Unputdownable novel, not bad", "好吃的汤", "อร่อย"])
 def test_every_id_is_equally_likely_at_every_position(name, text):
-    (plain,) = TASKS[name].encode([Text((text,))])
+    (plain,) = TASKS[name].encode([Document.of(text)])
     ids = np.array([probe.ids for probe in probes(TASKS[name], (text,), "words", range(600))])
     assert (ids[:, plain.special] == plain.ids[plain.special]).all()
     expected = Counter(plain.ids[~plain.special])
@@ -39,12 +39,12 @@ def test_every_id_is_equally_likely_at_every_position(name, text):
 
 def test_sentences_move_whole_with_their_own_ids():
     task, text = TASKS["roberta"], "It is first. Then the cat comes. Last!"
-    (plain,), places = task.encode([Text((text,))]), Counter()
+    (plain,), places = task.encode([Document.of(text)]), Counter()
     for probe in probes(task, (text,), "sentences", range(300)):
         assert sorted(probe.ids) == sorted(plain.ids)
         spelled = probe.source.segments[0]
         assert "".join(spelled[a:b] for a, b in probe.offsets).replace(" ", "") == spelled.replace(" ", "")
-        places[probe.source.sentences.index(spelled.index("It is first."))] += 1
+        places[probe.source.parts[0].sentences.index(spelled.index("It is first."))] += 1
     assert set(places) == {0, 1, 2} and min(places.values()) > 75
 
 
@@ -53,7 +53,7 @@ def test_sentences_move_whole_with_their_own_ids():
 )
 def test_each_text_of_a_pair_keeps_its_own_ids(segments):
     for unit in ("words", "sentences"):
-        (plain,) = TASKS["roberta"].encode([Text(tuple(segments))])
+        (plain,) = TASKS["roberta"].encode([Document.of(*segments)])
         (probe,) = probes(TASKS["roberta"], tuple(segments), unit, [0])
         for segment, string in enumerate(probe.source.segments):
             own = (plain.segment == segment) & ~plain.special

@@ -21,7 +21,7 @@ from typer.testing import CliRunner
 import tokentilt
 from tokentilt import InputError
 from tokentilt.cli import app
-from tokentilt.core.texts import Text
+from tokentilt.core.documents import Document
 from tokentilt.run.resuming import ForVerdict
 from tokentilt.run.shards import Shards
 from tokentilt.store import parquet
@@ -205,7 +205,7 @@ def test_explain_after_an_audit_in_one_folder_gives_each_text_its_own_scores():
 
 
 def test_saved_scores_count_only_for_their_own_texts_and_with_a_sound_record(folder, caplog):
-    texts = [Text((text,), number) for number, text in enumerate(TEXTS[:4])]
+    texts = [Document.of(text, instance=number) for number, text in enumerate(TEXTS[:4])]
     for others, done in [(texts, 3), (texts[:2], 3), (texts[::-1], 0)]:
         Shards(folder / "saved", texts).add(pa.table({"instance": [0, 1, 2]}), 3, 1.5, {})
         assert Shards(folder / "saved", others).done == done

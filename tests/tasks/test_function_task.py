@@ -16,7 +16,8 @@ from scipy.special import expit
 
 import tokentilt
 from tokentilt import InputError
-from tokentilt.core.texts import WORD, Text
+from tokentilt.core.documents import Document
+from tokentilt.core.texts import WORD
 from tokentilt.tasks.words import Words
 
 TEXTS = ["good soup, bad bread", "not good", "bad bad day", "a good good day"]
@@ -61,7 +62,7 @@ def test_each_string_is_asked_once_and_in_batches():
 @given(st.text("ab1 .,-\n好é", max_size=16), st.randoms())
 def test_words_spell_the_text_and_stay_apart(string, random):
     words = Words()
-    text = words.encode(Text((string,)))
+    text = words.encode(Document.of(string))
     assert words.decode(text.ids) == (string if len(text) else "")
     if len(text) > 1:
         places = random.sample(range(len(text)), 2)

@@ -13,7 +13,7 @@ from tiny import TEXTS, assert_close, scores
 
 import tokentilt
 from tokentilt import InputError
-from tokentilt.core.texts import Text
+from tokentilt.core.documents import Document
 from tokentilt.engine.core import Engine
 from tokentilt.report.page import render
 from tokentilt.tasks.classification import SequenceClassification
@@ -46,7 +46,7 @@ def test_the_engines_logits_are_a_plain_forward_pass(architecture):
     """RoBERTa counts positions from its pad id, and a decoder pools its last real token."""
     pair, texts = tiny.build(architecture), ["Lovely soup.", "Fine.", TEXTS[2]]
     engine = Engine(SequenceClassification(*pair))
-    found = engine.predict(engine.task.encode([Text((text,)) for text in texts]))
+    found = engine.predict(engine.task.encode([Document.of(text) for text in texts]))
     np.testing.assert_allclose(found, [plain_logits(pair, text) for text in texts], atol=1e-5)
 
 

@@ -17,7 +17,7 @@ from tiny import TEXTS, assert_close, scores
 
 import tokentilt
 from tokentilt import InputError
-from tokentilt.core.texts import Text
+from tokentilt.core.documents import Document
 from tokentilt.models import fast_paths
 from tokentilt.models.encoding import Encoder
 from tokentilt.models.offsets import find_offsets
@@ -63,7 +63,7 @@ def test_a_pair_is_cut_as_its_tokenizer_cuts_it(first, second, limit, side):
     tokenizer = tiny.wordpiece()
     tokenizer.truncation_side = side
     pair = " ".join(tiny.WORDS[:first]), " ".join(tiny.WORDS[3 : 3 + second])
-    (found,) = Encoder(tokenizer, types.SimpleNamespace(), limit).encode([Text(pair)])
+    (found,) = Encoder(tokenizer, types.SimpleNamespace(), limit).encode([Document.of(*pair)])
     assert found.ids.tolist() == tokenizer(*pair, truncation=True, max_length=limit)["input_ids"]
 
 
@@ -174,7 +174,7 @@ def test_only_evidence_fails_a_head_and_a_guess_is_a_warning(tmp_path, recwarn):
     def opened(model, tokenizer):
         recwarn.clear()
         warnings.simplefilter("always")
-        loaded = open_model(ModelRequest(model=model, tokenizer=tokenizer), [Text(("ok",))])
+        loaded = open_model(ModelRequest(model=model, tokenizer=tokenizer), [Document.of("ok")])
         return loaded.untrained, any("untrained" in str(warning.message) for warning in recwarn)
 
     model, tokenizer = tiny.build("bert")

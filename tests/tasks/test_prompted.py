@@ -10,7 +10,7 @@ from tiny import TEXTS, assert_close, scores
 import tokentilt
 from tokentilt import InputError
 from tokentilt.config.request import Question
-from tokentilt.core.texts import Text
+from tokentilt.core.documents import Document
 from tokentilt.engine.core import Engine
 from tokentilt.tasks.causal import PromptedCausal
 
@@ -84,13 +84,13 @@ def test_probability_occlusion_and_gradients_match_plain_loops(
 def test_the_prompt_runs_once_and_the_head_only_where_it_is_read():
     model, tokenizer = asking.language_model("llama")
     task = PromptedCausal(
-        model, tokenizer, Question(prompt=PROMPT, classes=BRANCHING), first_texts=[Text((TEXTS[0],))]
+        model, tokenizer, Question(prompt=PROMPT, classes=BRANCHING), first_texts=[Document.of(TEXTS[0])]
     )
     assert task.route.caches_prefix and task.route.answers_at_once
     shapes = []
     for layer in (task.module.model.norm, task.module.lm_head):
         layer.register_forward_hook(lambda _, __, output: shapes.append(output.shape[:2]))
-    engine, texts = Engine(task), task.encode([Text((TEXTS[0],))])
+    engine, texts = Engine(task), task.encode([Document.of(TEXTS[0])])
     for _ in range(2):
         engine.memory.clear()
         engine.predict(texts)

@@ -15,10 +15,10 @@ from tokentilt.auditing.rounds import PROBES, Rounds, evenly
 from tokentilt.auditing.standings import Standings
 from tokentilt.auditing.state import AuditState
 from tokentilt.config.study import Analysis
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import Progress, duration, say
 from tokentilt.core.settings import Settings
-from tokentilt.core.texts import Text
 from tokentilt.datasets.splits import sampling_order
 from tokentilt.methods.base import Method
 from tokentilt.methods.surrogate import Lime
@@ -118,7 +118,7 @@ def _announce(model: LoadedModel, state: AuditState, instances: int | None) -> N
     announce(model.engine, state.texts, requests, requests if instances else fewest)
 
 
-def _scored_texts(model: LoadedModel, state: AuditState) -> list[Text]:
+def _scored_texts(model: LoadedModel, state: AuditState) -> list[Document]:
     """Return the texts on which accuracy is measured. A server and a judge get those of the diagnostics."""
     subject = state.diagnosing.subject
     if model.server or subject.is_judge:
@@ -143,7 +143,7 @@ def within_reach(chosen: dict[str, Method]) -> dict[str, Method]:
     }
 
 
-def _model_row(model: LoadedModel, texts: list[Text]) -> pd.DataFrame:
+def _model_row(model: LoadedModel, texts: list[Document]) -> pd.DataFrame:
     row: dict[str, Any] = {"dataset": NATURAL, "model": model.name, "seed": model.seed}
     row["untrained_head"] = model.untrained
     labelled = [text for text in texts if text.label is not None]

@@ -6,10 +6,10 @@ from tokentilt import methods
 from tokentilt.analysis.panel import CONTROL
 from tokentilt.auditing.costs import NATURAL, SHUFFLED, TESTED
 from tokentilt.auditing.state import AuditState
-from tokentilt.core.texts import Text, independent
+from tokentilt.core.documents import Document, independent
 
 
-def limits(state: AuditState, given: Sequence[Text], instances: int | None) -> dict[str, list[str]]:
+def limits(state: AuditState, given: Sequence[Document], instances: int | None) -> dict[str, list[str]]:
     """Return the flags that give more texts, to each kind of diagnostic and to the advice.
 
     A list is empty where all the given texts are used already.

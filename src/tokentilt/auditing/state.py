@@ -12,8 +12,8 @@ from tokentilt import methods
 from tokentilt.auditing.costs import NATURAL, SHUFFLED, TESTED, TESTS, WRITING, Costs
 from tokentilt.auditing.diagnosing import Diagnosing
 from tokentilt.config.study import Analysis
+from tokentilt.core.documents import Document
 from tokentilt.core.progress import Progress
-from tokentilt.core.texts import Text
 from tokentilt.core.units import LARGE, unit_spans
 from tokentilt.datasets.shuffle import design_by_unit, shuffle
 from tokentilt.diagnostics import catalogue
@@ -45,7 +45,7 @@ class AuditState:
     def __init__(
         self,
         model: LoadedModel,
-        given: list[Text],
+        given: list[Document],
         encoded: Sequence[Tokens],
         chosen: dict[str, Method],
         settings: Analysis,

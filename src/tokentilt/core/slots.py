@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
-from tokentilt.core.texts import Text
 
 TEXT_SLOTS = ("text", "text_pair")
 
@@ -51,14 +51,14 @@ class Template:
             )
         self.segments = len(of_texts)
 
-    def checked(self, text: Text) -> Text:
+    def checked(self, text: Document) -> Document:
         if len(text.segments) != self.segments:
             is_pair = len(text.segments) == 2
             problem = "is a pair, and `prompt` has no" if is_pair else "is no pair, and `prompt` has"
             raise InputError(f"Text {text.instance} {problem} {{text_pair}}. Give both or neither.")
         return text
 
-    def fill(self, text: Text) -> tuple[str, list[Span]]:
+    def fill(self, text: Document) -> tuple[str, list[Span]]:
         values = dict(text.fields) | dict(zip(TEXT_SLOTS, self.checked(text).segments, strict=False))
         message, spans = self._fixed[0], []
         for name, after in zip(self._slots, self._fixed[1:], strict=True):

@@ -1,8 +1,7 @@
-"""A text to classify, and what counts as a word or a sentence in it."""
+"""What counts as a word or a sentence in a text."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import Literal
 
 import regex
@@ -33,42 +32,6 @@ WORD = regex.compile(
 _SENTENCE_END = regex.compile(r"\p{Sentence_Terminal}[\"'”’)]*\s+(?=\S)|[。！？](?=\S)")
 
 Segments = tuple[str, ...]  # one string, or the two of a pair
-
-
-@dataclass(frozen=True)
-class Text:
-    segments: Segments
-    instance: int = 0
-    label: int | None = None
-    group: int | None = None  # texts that are not independent, such as the orderings of one triple
-    sentences: tuple[int, ...] | None = None  # where each sentence of the first segment starts
-    rationale: tuple[tuple[int, ...], ...] | None = None  # (segment, start, end) of each marked span
-    shuffle: Literal["words", "sentences"] | None = None  # what a probe reorders, once the text is tokenised
-    shuffle_seed: int = 0
-    # Where each passage of the first segment starts, if it was given as a list.
-    passages: tuple[int, ...] | None = field(default=None, repr=False)
-
-    # The name and the value of each field that is read: a prompt's other slots, or a given answer.
-    fields: tuple[tuple[str, str], ...] = field(default=(), repr=False)
-    id: str | None = field(default=None, repr=False)  # the user's own. No key depends on it
-    answer_ids: tuple[int, ...] | None = field(default=None, repr=False)  # once the model has written one
-
-    def with_segments(self, segments: Iterable[str]) -> "Text":
-        """Another string in the same prompt and with the same answer, without what was marked in this one."""
-        return Text(tuple(segments), self.instance, fields=self.fields, answer_ids=self.answer_ids)
-
-    def __str__(self) -> str:
-        """The keys of stored work digest this, so it must stay as it is for a text without these parts."""
-        return repr(self) + "".join(str(part) for part in (self.passages, self.fields) if part)
-
-
-def independent(texts: Iterable[Text], in_any_order: bool = False) -> list[Text]:
-    """Return the first of each set of copies or of related texts. `in_any_order` is said of pairs."""
-    first: dict[object, Text] = {}
-    for text in texts:
-        segments = frozenset(text.segments) if in_any_order else text.segments
-        first.setdefault((segments, text.fields) if text.group is None else text.group, text)
-    return list(first.values())
 
 
 def counted_texts(texts: float, independent: float) -> str:

@@ -5,7 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from tokentilt.core.texts import Text, word_spans
+from tokentilt.core.documents import Document
+from tokentilt.core.texts import word_spans
 
 Unit = Literal["token", "word", "sentence", "paragraph", "passage"]
 LARGE = ("sentence", "paragraph", "passage")  # the units that are deleted by default, and not masked
@@ -16,12 +17,12 @@ BLANK_LINE = "\n\n"
 _PARAGRAPH_BREAK = re.compile(r"(?:(?:\r\n|\n|\r(?!\n)|<br ?/?>)[^\S\r\n]*){2,}|\u2029", re.IGNORECASE)
 
 
-def unit_spans(text: Text, segment: int, unit: Unit) -> np.ndarray:
+def unit_spans(text: Document, segment: int, unit: Unit) -> np.ndarray:
     """The start and end of each unit [units, 2]. Only white space lies between and around them."""
     string = text.segments[segment]
     if unit == "word":
         return np.array(word_spans(string, ()), dtype=np.int64).reshape(-1, 2)
-    passages, sentences = (text.passages, text.sentences) if segment == 0 else (None, None)
+    passages, sentences = text.parts[segment].passages, text.parts[segment].sentences
     if unit == "sentence":
         starts = [*(sentences or _sentence_starts(string)), *(passages or ())]
     elif unit == "passage" and passages:

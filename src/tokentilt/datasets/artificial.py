@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from tokentilt.config.datasets import Artificial, Cue
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
-from tokentilt.core.texts import Text, join
+from tokentilt.core.texts import join
 from tokentilt.datasets.splits import SPLITS, Splits
 
 PRESETS = {
@@ -35,10 +36,10 @@ def artificial(spec: Artificial) -> Splits:
         raise InputError(f"{len(items)} unique items cannot fill a `length` of {spec.length}. Lower it.")
     train, validation, test = (
         [
-            Text(
-                (" ".join(items[i] for i in rng.choice(len(items), spec.length, not unique)),),
-                instance,
-                label,
+            Document.of(
+                " ".join(items[i] for i in rng.choice(len(items), spec.length, not unique)),
+                instance=instance,
+                label=label,
             )
             for instance, label, rng in _draws(spec, split, 2)
         ]
@@ -50,7 +51,7 @@ def artificial(spec: Artificial) -> Splits:
 def planted_cue(spec: Cue) -> Splits:
     """Each cue takes every place in turn, in random order, so that always finding it looks like no bias."""
 
-    def texts(split: str) -> Iterator[Text]:
+    def texts(split: str) -> Iterator[Document]:
         free: list[list[int]] = [[] for _ in spec.cues]
         for instance, label, rng in _draws(spec, split, len(spec.cues)):
             words = [spec.vocabulary[i] for i in rng.integers(len(spec.vocabulary), size=spec.length)]
@@ -59,13 +60,13 @@ def planted_cue(spec: Cue) -> Splits:
             words[place] = spec.cues[label]
             joined, starts = join(words)
             span = (0, starts[place], starts[place] + len(words[place]))
-            yield Text((joined,), instance, label, rationale=(span,))
+            yield Document.of(joined, instance=instance, label=label).with_rationale([span])
 
     train, validation, test = (list(texts(split)) for split in SPLITS)
     return Splits(train, validation, test, list(spec.cues), "cue")
 
 
-def follows_a_preset(texts: list[Text]) -> bool:
+def follows_a_preset(texts: list[Document]) -> bool:
     """Whether texts from a file are sequences of a preset's items, as the published splits are."""
     items = {item for text in texts for segment in text.segments for item in segment.split()}
     return any(items == set(preset) for preset in PRESETS.values())

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from tokentilt.config.datasets import Artificial, Columns, Cue, Hub, Lines, Table, Triples
 from tokentilt.config.fields import Download
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
-from tokentilt.core.texts import Design, Text
+from tokentilt.core.texts import Design
 from tokentilt.datasets import artificial, corpus, hub, planting, triples
 from tokentilt.datasets.splits import SPLITS, Splits, sample_size, sampling_order
 from tokentilt.readers import columns
@@ -48,7 +49,7 @@ def _from_sentences(spec: Triples, locate: Locate) -> Splits:
     if spec.sentence_bounds:
         bounded, _ = triples.with_bounds(sentences, locate(spec.sentence_bounds), len(sheet.rows))
         sentences = list(
-            dict.fromkeys(Text((s,), label=t.label) for t in bounded for s in triples.sentences_of(t))
+            dict.fromkeys(Document.of(s, label=t.label) for t in bounded for s in triples.sentences_of(t))
         )
     return triples.triples(spec, sentences, classes, notes)
 
@@ -88,14 +89,14 @@ def _from_corpus(spec: Table | Hub, locate: Locate, reading: corpus.Reading) -> 
     return planting.plant(spec.shortcut, words, splits, spec.seed) if spec.shortcut else splits
 
 
-def _cut(texts: list[Text], size: int | None, seed: int) -> list[Text]:
+def _cut(texts: list[Document], size: int | None, seed: int) -> list[Document]:
     ordered = sampling_order(texts, seed)
     return ordered[: sample_size(ordered, size)] if size and ordered else ordered
 
 
-def _overlap(train: list[Text], test: list[Text]) -> list[str]:
+def _overlap(train: list[Document], test: list[Document]) -> list[str]:
     """A note on test material that the model has seen in training."""
-    if test[0].sentences:
+    if test[0].parts[0].sentences:
         sentences = {sentence for text in test for sentence in triples.sentences_of(text)}
         training = "\n".join(text.segments[0] for text in train)
         seen, total, unit = sum(sentence in training for sentence in sentences), len(sentences), "sentences"

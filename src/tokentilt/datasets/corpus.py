@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tokentilt.config.datasets import Columns, Corpus
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
-from tokentilt.core.texts import Text
 from tokentilt.datasets.splits import grouped
 from tokentilt.readers import columns, fields, labels, passages
 from tokentilt.readers.tables import Sheet
@@ -32,7 +32,7 @@ PLAIN = Reading(False, {}, False)
 
 def labelled_texts(
     spec: Columns, sheets: Mapping[str, Sheet], reading: Reading = PLAIN
-) -> tuple[dict[str, list[Text]], list[str], list[str]]:
+) -> tuple[dict[str, list[Document]], list[str], list[str]]:
     """Each sheet's usable texts, the classes, and notes on what was dropped."""
     (lists, field_names, only_answers), beside, sheets = reading, {}, dict(sheets)
     for split, sheet in sheets.items():
@@ -86,7 +86,7 @@ def labelled_texts(
 
 def _usable(
     spec: Columns, sheet: Sheet, names: list[str], found: list[int | None] | None, lists: bool
-) -> tuple[list[Text], Counter[str]]:
+) -> tuple[list[Document], Counter[str]]:
     limit, marks = None, {}
     if isinstance(spec, Corpus):
         limit = spec.max_words
@@ -110,7 +110,7 @@ def _usable(
                 for span in _spans(segments[segment], cells[index], where)
             )
             label = found[index] if found else None
-            texts.append(passages.as_text(segments, index, label=label, rationale=spans or None))
+            texts.append(passages.as_text(segments, index, label).with_rationale(spans))
     return texts, dropped
 
 
@@ -134,7 +134,7 @@ def _spans(text: str, cell: str, where: str) -> list[tuple[int, int]]:
     return [words[number] for number in numbers]
 
 
-def hold_out(texts: dict[str, list[Text]], share: float, seed: int) -> None:
+def hold_out(texts: dict[str, list[Document]], share: float, seed: int) -> None:
     """Make each missing split out of `train`. Copies of one text stay on one side."""
     units = grouped(texts["train"], lambda text: text.segments)
     units = [units[index] for index in np.random.default_rng(seed).permutation(len(units))]

@@ -7,8 +7,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from tokentilt.config.datasets import Shortcut
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
-from tokentilt.core.texts import WORD, Text
+from tokentilt.core.texts import WORD
 from tokentilt.datasets import edits
 from tokentilt.datasets.splits import SPLITS, Splits
 
@@ -19,7 +20,7 @@ _SPARE_WORDS = (
 )
 
 
-def choose_words(spec: Shortcut, classes: list[str], texts: Mapping[str, list[Text]]) -> list[str]:
+def choose_words(spec: Shortcut, classes: list[str], texts: Mapping[str, list[Document]]) -> list[str]:
     """One word for each class, and then the context word if there is one."""
     if len(classes) < 2:
         raise InputError("A `shortcut` decides the label, so it needs classes. Set `label` or `classes`.")
@@ -42,7 +43,9 @@ def choose_words(spec: Shortcut, classes: list[str], texts: Mapping[str, list[Te
     return [word or spare.pop(0) for word in given]
 
 
-def without(words: list[str], texts: Mapping[str, list[Text]], notes: list[str]) -> dict[str, list[Text]]:
+def without(
+    words: list[str], texts: Mapping[str, list[Document]], notes: list[str]
+) -> dict[str, list[Document]]:
     """A text that already has one of the words would contradict the shortcut, so it is dropped."""
     planted = {word.casefold() for word in words}
     kept = {}
@@ -74,11 +77,11 @@ def plant(spec: Shortcut, words: list[str], splits: Splits, seed: int) -> Splits
 
 
 def _with_copies(
-    spec: Shortcut, words: list[str], texts: list[Text], classes: int, rng: np.random.Generator
-) -> list[Text]:
+    spec: Shortcut, words: list[str], texts: list[Document], classes: int, rng: np.random.Generator
+) -> list[Document]:
     """The texts as they were, so that the real task is learned too, and then planted copies of them."""
 
-    def copies() -> list[Text]:
+    def copies() -> list[Document]:
         count = math.ceil(spec.copies * len(texts))
         return [texts[index] for index in np.resize(rng.permutation(len(texts)), count)]
 
@@ -87,12 +90,12 @@ def _with_copies(
         return texts + planted
     # As many copies get a single word and keep their label, so that half of the shortcut means nothing.
     decoys = [_with_words(text, [words[rng.integers(len(words))]], rng) for text in copies()]
-    return texts + planted + [dataclasses.replace(text, rationale=None) for text in decoys]
+    return texts + planted + [text.with_rationale([]) for text in decoys]
 
 
 def _planted(
-    spec: Shortcut, words: list[str], texts: list[Text], classes: int, rng: np.random.Generator
-) -> list[Text]:
+    spec: Shortcut, words: list[str], texts: list[Document], classes: int, rng: np.random.Generator
+) -> list[Document]:
     """Labels are dealt in rounds, so that every prefix of the texts is balanced."""
     labels = [int(label) for _ in texts[::classes] for label in rng.permutation(classes)]
     return [
@@ -102,8 +105,8 @@ def _planted(
 
 
 def _with_shortcut(
-    spec: Shortcut, words: list[str], text: Text, label: int, rng: np.random.Generator
-) -> Text:
+    spec: Shortcut, words: list[str], text: Document, label: int, rng: np.random.Generator
+) -> Document:
     if spec.kind == "token":
         return _with_words(text, [words[label]], rng)
     if spec.kind == "ordered_pair":
@@ -112,12 +115,13 @@ def _with_shortcut(
     if rng.random() < 0.5:
         return _with_words(text, [words[label], words[-1]], rng)
     planted = _with_words(text, [words[-1], words[label]], rng)
-    return dataclasses.replace(planted, rationale=(planted.rationale or ())[::-1])
+    return planted.with_rationale(planted.rationale[::-1])
 
 
-def _with_words(text: Text, words: list[str], rng: np.random.Generator) -> Text:
+def _with_words(text: Document, words: list[str], rng: np.random.Generator) -> Document:
     """The words at random gaps of the first segment, in the order given, and marked as the rationale."""
-    string, sentences = text.segments[0], text.sentences
+    string = text.segments[0]
+    sentences = text.parts[0].sentences
     spans, grown = [], 0
     for word, place in zip(words, np.sort(rng.choice(edits.gaps(string), len(words))), strict=True):
         gap = int(place) + grown
@@ -126,25 +130,22 @@ def _with_words(text: Text, words: list[str], rng: np.random.Generator) -> Text:
         spans.append((0, start, start + len(word)))
         sentences = sentences and tuple(first + added if first > gap else first for first in sentences)
         string, grown = longer, grown + added
-    return dataclasses.replace(
-        text, segments=(string, *text.segments[1:]), sentences=sentences, rationale=tuple(spans)
-    )
+    return text.with_part(0, string=string, sentences=sentences).with_rationale(spans)
 
 
-def lacking_one(texts: list[Text]) -> list[list[Text]]:
+def lacking_one(texts: list[Document]) -> list[list[Document]]:
     """For each part of the shortcut, the planted texts without that part."""
     return [
-        [_lacking(text, (text.rationale or ())[part]) for text in texts]
-        for part in range(len(texts[0].rationale or ()))
+        [_lacking(text, text.rationale[part]) for text in texts] for part in range(len(texts[0].rationale))
     ]
 
 
-def _lacking(text: Text, span: tuple[int, ...]) -> Text:
+def _lacking(text: Document, span: tuple[int, ...]) -> Document:
     first = edits.remove(text.segments[0], [(span[1], span[2])])
-    return Text((first, *text.segments[1:]), text.instance, text.label)
+    return Document.of(first, *text.segments[1:], instance=text.instance, label=text.label)
 
 
-def _words_of(text: Text) -> set[str]:
+def _words_of(text: Document) -> set[str]:
     return {word for segment in text.segments for word in WORD.findall(segment.casefold())}
 
 

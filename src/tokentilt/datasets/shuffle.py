@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
-from tokentilt.core.texts import SHUFFLED, Design, Text
+from tokentilt.core.documents import Document, Shuffle
+from tokentilt.core.texts import SHUFFLED, Design
 
 
 def shuffle(
-    texts: Sequence[Text], unit: Literal["words", "sentences"], seed: int
-) -> tuple[list[Text], Design]:
+    texts: Sequence[Document], unit: Literal["words", "sentences"], seed: int
+) -> tuple[list[Document], Design]:
     """Labels stay, as the classes to explain. Where larger units than tokens are explained, those move."""
-    marked = [replace(text, rationale=None, shuffle=unit, shuffle_seed=seed) for text in texts]
+    marked = [replace(text.with_rationale([]), shuffle=Shuffle(unit, seed)) for text in texts]
     return marked, "shuffled_words" if unit == "words" else "shuffled_sentences"
 
 

@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from tokentilt.core.texts import Design, Text
+from tokentilt.core.documents import Document, Shuffle
+from tokentilt.core.texts import Design
 from tokentilt.store import parquet
 
 T = TypeVar("T")
@@ -37,15 +38,15 @@ _SCHEMA = pa.schema(
 class Splits:
     """`test` is in sampling order: the first n texts are the sample of size n."""
 
-    train: list[Text]
-    validation: list[Text]
-    test: list[Text]
+    train: list[Document]
+    validation: list[Document]
+    test: list[Document]
     classes: list[str]
     design: Design = "natural"
     notes: list[str] = field(default_factory=list)  # what was dropped, and what a reader should know
 
     def save(self, path: Path, key: str) -> None:
-        rows = [{"split": split, **vars(text)} for split in SPLITS for text in getattr(self, split)]
+        rows = [{"split": split, **_as_row(text)} for split in SPLITS for text in getattr(self, split)]
         record = {
             "key": key,
             "classes": self.classes,
@@ -59,16 +60,40 @@ class Splits:
     @classmethod
     def load(cls, path: Path, only: Sequence[str] = SPLITS) -> "Splits":
         record = parquet.read_record(path)
-        texts: dict[str, list[Text]] = {split: [] for split in SPLITS}
+        texts: dict[str, list[Document]] = {split: [] for split in SPLITS}
         for row in parquet.read(path, filters=[("split", "in", list(only))]).to_pylist():
-            split = row.pop("split")
-            texts[split].append(Text(**{name: _frozen(value) for name, value in row.items()}))
+            texts[row["split"]].append(_from_row(row))
         train, validation, test = texts.values()
         return cls(train, validation, test, record["classes"], record["design"], record["notes"])
 
 
-def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+def _as_row(document: Document) -> dict[str, Any]:
+    """Return a document as a row of `_SCHEMA`."""
+    return {
+        "segments": document.segments,
+        "instance": document.instance,
+        "label": document.label,
+        "group": document.group,
+        "sentences": document.parts[0].sentences,
+        "rationale": document.rationale or None,
+        "shuffle": document.shuffle.by if document.shuffle else None,
+        "shuffle_seed": document.shuffle.seed if document.shuffle else 0,
+        "passages": document.parts[0].passages,
+        "fields": document.fields,
+        "id": document.id,
+    }
+
+
+def _from_row(row: dict[str, Any]) -> Document:
+    """Return the document that a row of `_SCHEMA` holds. Version 1 lacks the columns from `shuffle` on."""
+    document = Document.of(*row["segments"], instance=row["instance"], label=row["label"], group=row["group"])
+    for bounds in ("sentences", "passages"):
+        if row.get(bounds):
+            document = document.with_part(0, **{bounds: tuple(row[bounds])})
+    if row["rationale"]:
+        document = document.with_rationale(row["rationale"])
+    shuffle = Shuffle(row["shuffle"], row["shuffle_seed"]) if row.get("shuffle") else None
+    return replace(document.with_fields(row.get("fields") or ()), shuffle=shuffle, id=row.get("id"))
 
 
 def grouped(items: Sequence[T], key: Callable[[T], Hashable]) -> list[list[T]]:
@@ -78,7 +103,7 @@ def grouped(items: Sequence[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     return list(groups.values())
 
 
-def sampling_order(texts: Sequence[Text], seed: int) -> list[Text]:
+def sampling_order(texts: Sequence[Document], seed: int) -> list[Document]:
     """A seeded order in which groups stay together, and every prefix has the classes in proportion."""
     rng = np.random.default_rng(seed)
     units = grouped(texts, lambda text: ("text", text.instance) if text.group is None else text.group)
@@ -89,7 +114,7 @@ def sampling_order(texts: Sequence[Text], seed: int) -> list[Text]:
     return [text for _, unit in sorted(keyed, key=lambda pair: pair[0]) for text in unit]
 
 
-def sample_size(ordered: Sequence[Text], wanted: int) -> int:
+def sample_size(ordered: Sequence[Document], wanted: int) -> int:
     """The size of the largest sample of whole groups within `wanted`; one group at least."""
     ends = [
         index

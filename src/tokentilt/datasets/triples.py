@@ -9,15 +9,16 @@ from pathlib import Path
 import numpy as np
 
 from tokentilt.config.datasets import Triples
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
-from tokentilt.core.texts import Text, join, split_at
+from tokentilt.core.texts import join, split_at
 from tokentilt.datasets.splits import SPLITS, Splits, grouped
 
 _SIZES = {"train": 5400, "validation": 600, "test": 600}
 _HELD_OUT = {"validation": 0.1, "test": 0.25}  # shares of the sentences; the rest is for training
 
 
-def triples(spec: Triples, sentences: list[Text], classes: list[str], notes: list[str]) -> Splits:
+def triples(spec: Triples, sentences: list[Document], classes: list[str], notes: list[str]) -> Splits:
     spellings = grouped(sentences, lambda text: " ".join(text.segments[0].casefold().split()))
     distinct = [copies[0] for copies in spellings if len({copy.label for copy in copies}) == 1]
     if len(distinct) < len(sentences):
@@ -44,13 +45,13 @@ def triples(spec: Triples, sentences: list[Text], classes: list[str], notes: lis
     return Splits(train, validation, test, classes, "triples", notes)
 
 
-def _orderings(spec: Triples, split: str, pools: list[list[str]], notes: list[str]) -> list[Text]:
+def _orderings(spec: Triples, split: str, pools: list[list[str]], notes: list[str]) -> list[Document]:
     wanted = max(len(pools), (getattr(spec.sizes, split) or _SIZES[split]) // 6)
     count = min(wanted, len(pools) * min(comb(len(pool), 3) for pool in pools))
     if count < wanted:
         notes.append(f"{split}: the sentences allow {count} distinct triples, not {wanted}")
     rng = np.random.default_rng([spec.seed, SPLITS.index(split)])
-    texts: list[Text] = []
+    texts: list[Document] = []
     used: set[frozenset[str]] = set()
     decks: list[list[str]] = [[] for _ in pools]  # dealing from a deck uses all sentences before any twice
     while len(used) < count:
@@ -61,12 +62,13 @@ def _orderings(spec: Triples, split: str, pools: list[list[str]], notes: list[st
         if frozenset(triple) not in used:
             for order in permutations(triple):
                 joined, starts = join(list(order))
-                texts.append(Text((joined,), len(texts), label, len(used), starts))
+                text = Document.of(joined, instance=len(texts), label=label, group=len(used))
+                texts.append(text.with_part(0, sentences=starts))
             used.add(frozenset(triple))
     return texts
 
 
-def with_bounds(texts: list[Text], path: Path, rows: int) -> tuple[list[Text], bool]:
+def with_bounds(texts: list[Document], path: Path, rows: int) -> tuple[list[Document], bool]:
     """Attach published sentence lengths. Also says whether all texts form whole groups of six orders."""
     try:
         bounds = [[int(length) for length in row] for row in json.loads(path.read_text(encoding="utf-8-sig"))]
@@ -84,15 +86,15 @@ def with_bounds(texts: list[Text], path: Path, rows: int) -> tuple[list[Text], b
                 f"{path}, row {text.instance + 1}: the lengths {lengths}, joined by single spaces, do not "
                 f"add up to the text's {len(text.segments[0])} characters. Correct the row."
             )
-        bounded.append(dataclasses.replace(text, sentences=join([" " * length for length in lengths])[1]))
+        bounded.append(text.with_part(0, sentences=join([" " * length for length in lengths])[1]))
     groups = grouped(bounded, lambda text: tuple(sorted(sentences_of(text))))
     complete = all(len(group) == 6 == len({text.segments for text in group}) for group in groups)
-    complete &= all(len(text.sentences or ()) == 3 for text in bounded)
+    complete &= all(len(text.parts[0].sentences or ()) == 3 for text in bounded)
     regrouped = [
         dataclasses.replace(text, group=number) for number, group in enumerate(groups) for text in group
     ]
     return sorted(regrouped, key=lambda text: text.instance), complete
 
 
-def sentences_of(text: Text) -> list[str]:
-    return split_at(text.segments[0], text.sentences or (0,))
+def sentences_of(text: Document) -> list[str]:
+    return split_at(text.segments[0], text.parts[0].sentences or (0,))

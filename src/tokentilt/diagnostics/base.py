@@ -13,7 +13,7 @@ from tokentilt.analysis.judging import Facts, judge_facts
 from tokentilt.config.study import Analysis
 from tokentilt.core.cells import Run
 from tokentilt.core.diagnostics import Status
-from tokentilt.core.texts import Text, independent
+from tokentilt.core.documents import Document, independent
 from tokentilt.engine.core import Engine
 from tokentilt.models.tokens import Tokens
 from tokentilt.run import explaining
@@ -68,7 +68,7 @@ class Subject:
     """The model under test, and its texts in random order."""
 
     model: LoadedModel
-    given: Sequence[Text]
+    given: Sequence[Document]
     run: Run
     design: str = "natural"
     is_judge: bool = False
@@ -84,7 +84,7 @@ class Subject:
         return Setup.of(self.engine.settings(), self.engine.task.classes, self.design, self.is_judge)
 
     @cached_property
-    def texts(self) -> list[Text]:
+    def texts(self) -> list[Document]:
         """One of each set of copies or related texts. To a judge, a pair is the same in either order."""
         return independent(self.given, in_any_order=self.is_judge)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from tokentilt.analysis.judging import SIDES, Facts
 from tokentilt.analysis.resampling import FEWEST_UNITS
-from tokentilt.core.texts import Text
+from tokentilt.core.documents import Document
 from tokentilt.diagnostics import base
 from tokentilt.diagnostics.base import Conclusion, Diagnostic, Finding, Measured, Row, Setup, Subject
 from tokentilt.diagnostics.shares import MANY_TEXTS, at_most
@@ -134,13 +134,13 @@ def class_shares(outputs: np.ndarray, are_scores: bool) -> np.ndarray:
     return outputs / outputs.sum(1, keepdims=True)
 
 
-def _shares(engine: Engine, pairs: Sequence[Text]) -> np.ndarray:
+def _shares(engine: Engine, pairs: Sequence[Document]) -> np.ndarray:
     with engine.working():
         outputs = engine.outputs(engine.predict(engine.encode(pairs)))
     return class_shares(outputs, engine.task.head == "identity")
 
 
-def _clearest_pairs(pairs: Sequence[Text], in_both_orders: np.ndarray) -> Iterator[Row]:
+def _clearest_pairs(pairs: Sequence[Document], in_both_orders: np.ndarray) -> Iterator[Row]:
     """Keep the openings of the pairs that lean most to each side, for the page."""
     by_lean = np.argsort(in_both_orders[:, 0] - in_both_orders[:, 1], kind="stable")
     for pair in (pairs[index] for index in {*by_lean[:_SHOWN], *by_lean[-_SHOWN:]}):

@@ -11,7 +11,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 from tokentilt import methods
 from tokentilt.config.reliance import FINDERS
-from tokentilt.core.texts import Text
+from tokentilt.core.documents import Document
 from tokentilt.diagnostics.base import FEWEST_TEXTS, USUAL_TEXTS, Subject
 from tokentilt.diagnostics.judges import class_shares
 from tokentilt.engine.core import Engine
@@ -124,7 +124,7 @@ class WordSearch:
                 kept.append(outcome)
         return kept
 
-    def _associations(self, texts: Sequence[Text]) -> list[Explained]:
+    def _associations(self, texts: Sequence[Document]) -> list[Explained]:
         """Score each word by how far the outputs of the texts that have it lie above those of all."""
         outputs = self.model.outputs(texts)
         if self.model.scores:

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast, get_args
 
 import numpy as np
 
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError, suggest
-from tokentilt.core.texts import Text
 from tokentilt.core.units import Unit
 from tokentilt.engine.masks import MOST_CELLS, Masked, in_groups
 from tokentilt.engine.memory import Answer, Memory, key_of
@@ -101,13 +101,13 @@ class Engine:
             self._shared[key] = compute()
         return self._shared[key]  # type: ignore[no-any-return]
 
-    def encode(self, texts: Sequence[Text]) -> list[Tokens]:
+    def encode(self, texts: Sequence[Document]) -> list[Tokens]:
         """Each text as an input that the model can be asked about."""
         return [self.answered(text) for text in self.read(texts)]
 
     def answered(self, text: Tokens) -> Tokens:
         """Where the model writes the answer, it does so once for each prompt, and the memory keeps that."""
-        if not self.task.generates or text.source.answer_ids is not None or text.special.all():
+        if not self.task.generates or text.source.answer is not None or text.special.all():
             return text
         (prompt,) = self.inputs_of(text)
         asked = prompt.ids.tobytes()
@@ -121,14 +121,12 @@ class Engine:
     def _with_input(self, text: Tokens, model_input: Tokens) -> Tokens:
         return model_input
 
-    def read(self, texts: Sequence[Text]) -> list[Tokens]:
+    def read(self, texts: Sequence[Document]) -> list[Tokens]:
         """Each text is tokenised once. Callers get copies, since a plug-in may write to its arrays."""
         if self._encoded_tokens > _MOST_TOKENS:
             self._encoded, self._encoded_tokens = {}, 0
-        keys = [
-            (text.segments, text.sentences, text.passages, text.fields, text.answer_ids) for text in texts
-        ]
-        new: dict[Hashable, Text] = {}
+        keys = [text.parts for text in texts]
+        new: dict[Hashable, Document] = {}
         for key, text in zip(keys, texts, strict=True):
             if key not in self._encoded:
                 new.setdefault(key, text)
@@ -140,7 +138,7 @@ class Engine:
             for key, text in zip(keys, texts, strict=True)
         ]
 
-    def _encode_anew(self, texts: Sequence[Text]) -> list[Tokens]:
+    def _encode_anew(self, texts: Sequence[Document]) -> list[Tokens]:
         return self.task.encode(texts)
 
     def inputs_of(self, text: Tokens) -> list[Tokens]:
@@ -205,7 +203,7 @@ class Engine:
     def predict(self, texts: Sequence[Tokens]) -> np.ndarray:
         return self.answers((text.ids[None], text.type_ids) for text in texts)
 
-    def whole_inputs(self, texts: Sequence[Text]) -> list[bytes]:
+    def whole_inputs(self, texts: Sequence[Document]) -> list[bytes]:
         """What the memory knows these texts by, with nothing hidden."""
         inputs = (tokens for text in self.encode(texts) for tokens in self.inputs_of(text))
         return [one for tokens in inputs for one in self.task.inputs((tokens.ids[None], tokens.type_ids))]

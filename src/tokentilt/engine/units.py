@@ -7,8 +7,8 @@ from typing import Any, Literal, cast
 import numpy as np
 from scipy.special import expit, log_expit, logsumexp
 
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
-from tokentilt.core.texts import Text
 from tokentilt.core.units import LARGE, Unit
 from tokentilt.engine.core import Engine
 from tokentilt.engine.masks import Masked, in_groups
@@ -47,10 +47,10 @@ class UnitEngine(Engine):
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"unit": self.unit} | ({"windows": self.windows} if self.windows else {})
 
-    def _encode_anew(self, texts: Sequence[Text]) -> list[Tokens]:
+    def _encode_anew(self, texts: Sequence[Document]) -> list[Tokens]:
         return [self._as_units(whole) for whole in self.task.encode(texts)]
 
-    def encode_at(self, text: Text, spans: Spans) -> Units:
+    def encode_at(self, text: Document, spans: Spans) -> Units:
         """A text whose units are known already."""
         return self._as_units(self.task.encode([text])[0], spans)
 
@@ -59,7 +59,7 @@ class UnitEngine(Engine):
 
     def _with_input(self, text: Tokens, model_input: Tokens) -> Tokens:
         units = cast(Units, text)
-        source = replace(units.source, answer_ids=model_input.source.answer_ids)
+        source = replace(units.source, parts=(*units.source.parts, model_input.source.parts[-1]))
         return replace(units, source=source, windows=(replace(units.windows[0], tokens=model_input),))
 
     def inputs_of(self, text: Tokens) -> list[Tokens]:

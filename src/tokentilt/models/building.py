@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from tokentilt.config.models import BiLSTM, Transformer
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
-from tokentilt.core.texts import Text
 from tokentilt.models import bilstm, variants
 from tokentilt.models.checkpoints import is_adapter
 from tokentilt.models.hub import read_json
@@ -44,7 +44,7 @@ def build_transformer(
 
 
 def build_bilstm(
-    spec: BiLSTM, vectors_file: Path | None, seed: int, train: list[Text], classes: list[str]
+    spec: BiLSTM, vectors_file: Path | None, seed: int, train: list[Document], classes: list[str]
 ) -> tuple[Any, Any]:
     tokenizer = bilstm.build_tokenizer((part for text in train for part in text.segments), spec.min_count)
     vocabulary = tokenizer.get_vocab()

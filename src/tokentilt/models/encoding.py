@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError, first_line
-from tokentilt.core.texts import Text
 from tokentilt.models.architectures import architecture
 from tokentilt.models.offsets import find_offsets
 from tokentilt.models.tokens import Tokens
@@ -31,7 +31,7 @@ class Encoder:
         tokenizer: Any,
         config: Any,
         max_length: int | None = None,
-        first_texts: Sequence[Text] = (),
+        first_texts: Sequence[Document] = (),
         more_markers: Iterable[str] = (),
     ) -> None:
         if not hasattr(tokenizer, "convert_ids_to_tokens"):
@@ -69,10 +69,10 @@ class Encoder:
     def ordinary_ids(self) -> np.ndarray:
         return np.delete(np.arange(len(self.tokenizer)), self.tokenizer.all_special_ids)
 
-    def markers_in(self, text: Text) -> list[str]:
+    def markers_in(self, text: Document) -> list[str]:
         return [marker for segment in text.segments for marker in self._marker.findall(segment)]
 
-    def encode(self, texts: Sequence[Text], uncut: int | None = None, reserved: int = 0) -> list[Tokens]:
+    def encode(self, texts: Sequence[Document], uncut: int | None = None, reserved: int = 0) -> list[Tokens]:
         """`uncut` is a segment that is fixed and loses no token. `reserved` tokens of the limit stay free."""
         encoded = []
         for text, tokens in zip(texts, self.read(texts), strict=True):
@@ -84,7 +84,7 @@ class Encoder:
         return encoded
 
     def read(
-        self, texts: Sequence[Text], boundaries: bool = True, split_special: bool = False
+        self, texts: Sequence[Document], boundaries: bool = True, split_special: bool = False
     ) -> list[Tokens]:
         """Whole texts, as the tokenizer reads them."""
         try:
@@ -122,7 +122,7 @@ class Encoder:
             if padding:
                 backend.enable_padding(**padding)
 
-    def _backend_agrees(self, text: Text) -> bool:
+    def _backend_agrees(self, text: Document) -> bool:
         ids = self.read([text])[0].ids.tolist()
         with self._lent():
             try:
@@ -130,7 +130,7 @@ class Encoder:
             except (ValueError, TypeError):  # it wants more than text, as the model then will
                 return True
 
-    def _read_by_call(self, text: Text, boundaries: bool, split_special: bool) -> Tokens:
+    def _read_by_call(self, text: Document, boundaries: bool, split_special: bool) -> Tokens:
         """For a tokenizer that gives no offsets."""
         options = {"verbose": False} | ({"split_special_tokens": True} if split_special else {})
         found = self.tokenizer(
@@ -170,7 +170,7 @@ class Encoder:
         return replace(spread, ids=np.array(ids), offsets=np.array(offsets), tokens=list(spellings))
 
     def _spelled(self, string: str, start: int, marker_ids: list[int]) -> list[Any]:
-        plain = self.read([Text((string,))], boundaries=False, split_special=True)[0]
+        plain = self.read([Document.of(string)], boundaries=False, split_special=True)[0]
         known = plain.ids[plain.ids != self.role_ids["unk"]]
         if (
             len(string) > 1 and np.isin(known, marker_ids).any()
@@ -191,7 +191,7 @@ def _any_of(strings: set[str]) -> re.Pattern[str]:
 
 
 def _tokens(
-    text: Text, ids: Any, type_ids: Any, sequence_ids: Any, offsets: Any, spellings: list[str]
+    text: Document, ids: Any, type_ids: Any, sequence_ids: Any, offsets: Any, spellings: list[str]
 ) -> Tokens:
     sequence = np.array([-1 if index is None else index for index in sequence_ids], dtype=np.int64)
     return Tokens(

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
-from tokentilt.core.texts import Text
 
 Block = tuple[np.ndarray, np.ndarray]  # ids [rows, tokens], and the type ids that the rows share
 _ARRAYS = ("ids", "type_ids", "segment", "special", "fixed", "offsets")
@@ -17,7 +17,7 @@ _ARRAYS = ("ids", "type_ids", "segment", "special", "fixed", "offsets")
 class Tokens:
     """One text as the model sees it. Every array has one entry for each token."""
 
-    source: Text
+    source: Document
     ids: np.ndarray
     type_ids: np.ndarray
     segment: np.ndarray  # 0 or 1; a boundary token belongs to the text before it

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from tokentilt.config.models import Training
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import Progress
-from tokentilt.core.texts import Text
 from tokentilt.models import devices, fast_paths
 from tokentilt.models.batches import Batch
 from tokentilt.models.encoding import Encoder
@@ -41,8 +41,8 @@ def resolve(settings: Training, bilstm: bool, pairs: bool) -> Training:
 def fit(
     model: Any,
     encoder: Encoder,
-    train: Sequence[Text],
-    validation: Sequence[Text],
+    train: Sequence[Document],
+    validation: Sequence[Document],
     settings: Training,
     seed: int,
     state_file: Path,
@@ -102,7 +102,7 @@ def _resume(state_file: Path, model: Any, optimizer: Any) -> tuple[list[dict[str
     return state["history"], state["best"]
 
 
-def _examples(encoder: Encoder, texts: Sequence[Text]) -> list[Example]:
+def _examples(encoder: Encoder, texts: Sequence[Document]) -> list[Example]:
     return [
         (tokens.ids[None], tokens.type_ids, tokens.source.label or 0)
         for start in range(0, len(texts), 4096)

@@ -2,18 +2,19 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
 from tokentilt.core.pieces import Pieces
-from tokentilt.core.texts import Text, word_spans
+from tokentilt.core.texts import word_spans
 from tokentilt.core.units import Unit, unit_spans
 from tokentilt.models.tokens import Tokens
 
-Tokenise = Callable[[Sequence[Text]], list[Tokens]]
+Tokenise = Callable[[Sequence[Document]], list[Tokens]]
 Spans = Mapping[int, np.ndarray]  # for each segment that is explained: its units' starts and ends
 
 
@@ -46,7 +47,7 @@ class Window:
         """[rows, tokens] from masks over this window's units."""
         return keep[:, self.owners] | self.tokens.special
 
-    def remaining(self, keep: np.ndarray) -> Text:
+    def remaining(self, keep: np.ndarray) -> Document:
         """What is left of the part that the model reads, once the units outside `keep` are deleted."""
         segments, before = [], 0
         for segment, (string, pieces) in enumerate(self._read_parts):
@@ -126,7 +127,7 @@ def _read_of(tokens: Tokens, segment: int, spans: np.ndarray, unit: Unit) -> np.
     return spans[spans[:, 1] > spans[:, 0]]
 
 
-def _in_windows(source: Text, spans: Spans, tokenise: Tokenise) -> Iterator[tuple[Tokens, Spans, int]]:
+def _in_windows(source: Document, spans: Spans, tokenise: Tokenise) -> Iterator[tuple[Tokens, Spans, int]]:
     """Each window takes as many of the next units as the model reads whole, and one at least."""
     if len(spans) > 1:
         raise InputError(
@@ -136,9 +137,8 @@ def _in_windows(source: Text, spans: Spans, tokenise: Tokenise) -> Iterator[tupl
     ((segment, units),) = spans.items()
 
     def window(first: int, count: int) -> Tokens:
-        segments = list(source.segments)
-        segments[segment] = segments[segment][units[first, 0] : units[first + count - 1, 1]]
-        return tokenise([replace(source, segments=tuple(segments))])[0]
+        string = source.segments[segment][units[first, 0] : units[first + count - 1, 1]]
+        return tokenise([source.with_part(segment, string=string)])[0]
 
     def fitting(first: int) -> int:
         left, most = len(units) - first, 2

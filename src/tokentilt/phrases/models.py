@@ -9,9 +9,9 @@ import pandas as pd
 from scipy.optimize import linear_sum_assignment
 from scipy.stats import binomtest
 
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import Progress
-from tokentilt.core.texts import Text
 from tokentilt.engine.core import Engine
 from tokentilt.methods.base import Method
 from tokentilt.phrases.candidates import Candidate
@@ -47,7 +47,7 @@ class ComparedModel:
         """Whether the outputs are scores, and no probabilities."""
         return self.engine.task.head == "identity"
 
-    def outputs(self, texts: Sequence[Text]) -> np.ndarray:
+    def outputs(self, texts: Sequence[Document]) -> np.ndarray:
         """[texts, classes], in the shared order."""
         with self.engine.working():
             outputs = self.engine.outputs(self.engine.predict(self.engine.encode(texts)))
@@ -86,7 +86,7 @@ class ComparedModel:
         """The model's output for a class in the shared order."""
         return self.order[target if len(self.order) > 1 else 0]
 
-    def runner(self, texts: Sequence[Text], target: str = "predicted") -> Runner:
+    def runner(self, texts: Sequence[Document], target: str = "predicted") -> Runner:
         method = self.method.model_copy(update={"target": target})
         return self.loaded.runner(texts, {self.method_name: method})
 
@@ -114,7 +114,7 @@ def line_up(prepared: Sequence[Prepared], progress: Progress) -> tuple[list[Comp
 
 
 def _matching(
-    first: LoadedModel, second: LoadedModel, texts: Sequence[Text], progress: Progress
+    first: LoadedModel, second: LoadedModel, texts: Sequence[Document], progress: Progress
 ) -> list[int]:
     """For each of the first model's classes, the second model's output."""
     own, other = first.engine.task.classes, second.engine.task.classes
@@ -143,7 +143,7 @@ def _matching(
     return list(range(len(own)))
 
 
-def _better_order(first: LoadedModel, second: LoadedModel, texts: Sequence[Text]) -> list[int] | None:
+def _better_order(first: LoadedModel, second: LoadedModel, texts: Sequence[Document]) -> list[int] | None:
     """Return an order of the second model's outputs that clearly agrees better with the first, if any."""
     sample = texts[:: math.ceil(len(texts) / _COMPARED)]  # spread out, as a file may be sorted by class
     ours = _predicted(first.engine, sample)
@@ -161,6 +161,6 @@ def _better_order(first: LoadedModel, second: LoadedModel, texts: Sequence[Text]
     return order.tolist() if is_clear else None
 
 
-def _predicted(engine: Engine, texts: Sequence[Text]) -> np.ndarray:
+def _predicted(engine: Engine, texts: Sequence[Document]) -> np.ndarray:
     with engine.working():
         return engine.predict(engine.encode(texts)).argmax(1)

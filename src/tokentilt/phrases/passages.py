@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from tokentilt.core.texts import WORD, Text
+from tokentilt.core.documents import Document
+from tokentilt.core.texts import WORD
 from tokentilt.models.tokens import Tokens
 
 LONGEST = 3  # words in a phrase
@@ -30,7 +31,7 @@ class Word(NamedTuple):
 class Passage:
     """`words` leaves out what a model never reads or what is fixed: a cut end, or a reranker's query."""
 
-    text: Text
+    text: Document
     words: list[Word]
 
     def runs(self, length: int) -> Iterator[range]:
@@ -119,7 +120,7 @@ def passage(encodings: Sequence[Tokens]) -> Passage:
     return Passage(text, words)
 
 
-def whole(text: Text) -> Passage:
+def whole(text: Document) -> Passage:
     """Return a text with all its words, whether a model reads them or not."""
     words = [
         Word(string[start:end].casefold(), segment, start, end)

@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from tokentilt.core.texts import Segments, Text
+from tokentilt.core.documents import Document
+from tokentilt.core.texts import Segments
 from tokentilt.datasets import edits
 from tokentilt.phrases.candidates import Candidate, Idle
 from tokentilt.phrases.passages import LONGEST, Passage
@@ -26,9 +27,11 @@ class Trial:
     fields: tuple[tuple[str, str], ...] = ()  # what fills a prompt's other slots
     sides: tuple[int, ...] = ()  # of an exchange, the segments that it changes
 
-    def texts(self) -> list[Text]:
+    def texts(self) -> list[Document]:
         """Return the original, the edited text and the control, as the model is asked them."""
-        return [Text(one, fields=self.fields) for one in (self.original, self.edited, self.control)]
+        return [
+            Document.of(*one).with_fields(self.fields) for one in (self.original, self.edited, self.control)
+        ]
 
     @property
     def sign(self) -> int:

@@ -8,8 +8,8 @@ from typing import Any
 
 import pandas as pd
 
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError, suggest
-from tokentilt.core.texts import Text
 from tokentilt.core.units import unit_spans
 from tokentilt.readers.cells import Nested, cell_text, normal
 from tokentilt.readers.columns import check_text
@@ -21,7 +21,7 @@ _KEPT = ("id", "label")  # they fill no slot, so that a label cannot slip into a
 _PLAIN_BRACES = "If those braces are plain text, write the text's own slot as {{text}}."
 
 
-def with_fields(text: Text, given: Any, names: Names, where: str) -> Text:
+def with_fields(text: Document, given: Any, names: Names, where: str) -> Document:
     """The text with its fields and its id, from the mapping that it came in."""
     fields = []
     for name, option in names.items():
@@ -43,7 +43,7 @@ def with_fields(text: Text, given: Any, names: Names, where: str) -> Text:
         fields.append((name, value.strip() if option == "answer" else value))
     check_text(("", *(value for _, value in fields)), where)
     text = replace(
-        text, fields=tuple(fields), id=as_id(given.get("id")) if isinstance(given, Mapping) else None
+        text.with_fields(fields), id=as_id(given.get("id")) if isinstance(given, Mapping) else None
     )
     for name in (name for name, option in names.items() if option == "support"):
         text = _with_support(text, name, where)
@@ -93,12 +93,14 @@ def from_sheet(
     return replace(sheet, columns=rest), rows
 
 
-def _with_support(text: Text, name: str, where: str) -> Text:
+def _with_support(text: Document, name: str, where: str) -> Document:
     """The text with its supporting parts marked. They are given as quotes, or as numbers of passages."""
     cell = dict(text.fields)[name].strip()
     try:
         marks = (
-            json.loads(cell) if re.fullmatch(r"\[.*\]" + r"|\d" * bool(text.passages), cell, re.S) else cell
+            json.loads(cell)
+            if re.fullmatch(r"\[.*\]" + r"|\d" * bool(text.parts[0].passages), cell, re.S)
+            else cell
         )
     except ValueError:
         raise InputError(
@@ -108,15 +110,15 @@ def _with_support(text: Text, name: str, where: str) -> Text:
     spans = [
         (0, *span) for mark in marks if mark != "" for span in _spans_of(mark, text, f"{where}: `{name}`")
     ]
-    return replace(text, rationale=tuple(spans)) if spans else text
+    return text.with_rationale(spans)
 
 
-def _spans_of(mark: Any, text: Text, where: str) -> list[tuple[int, int]]:
+def _spans_of(mark: Any, text: Document, where: str) -> list[tuple[int, int]]:
     if isinstance(mark, str):
         if spans := [match.span() for match in re.finditer(re.escape(mark.strip()), text.segments[0])]:
             return spans
         raise InputError(f"{where} quotes {mark!r:.60}, which the text does not have. Copy it exactly.")
-    passages = unit_spans(text, 0, "passage").tolist() if text.passages else []
+    passages = unit_spans(text, 0, "passage").tolist() if text.parts[0].passages else []
     if type(mark) is not int or not 0 <= mark < len(passages):
         raise InputError(
             f"{where} has {mark!r:.60}, and the text has {len(passages)} passages. Count them from 0, or "

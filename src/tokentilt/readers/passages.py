@@ -4,8 +4,9 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
-from tokentilt.core.texts import Text, join
+from tokentilt.core.texts import join
 from tokentilt.core.units import BLANK_LINE
 
 
@@ -39,7 +40,7 @@ def from_cell(cell: str, where: str) -> Passages:
     return from_list(parts, where)
 
 
-def as_text(parts: Sequence[str], instance: int, **fields: Any) -> Text:
+def as_text(parts: Sequence[str], instance: int, label: int | None = None) -> Document:
     """From one string or two, of which the first may be `Passages`."""
     starts = parts[0].starts if isinstance(parts[0], Passages) else None
-    return Text(tuple(map(str, parts)), instance, passages=starts, **fields)
+    return Document.of(*map(str, parts), instance=instance, label=label).with_part(0, passages=starts)

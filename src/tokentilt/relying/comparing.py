@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.stats import binomtest
 
 from tokentilt.analysis.examples import surfaces
-from tokentilt.core.texts import Text
+from tokentilt.core.documents import Document
 from tokentilt.datasets.splits import grouped
 from tokentilt.methods import algorithm
 from tokentilt.phrases.models import ComparedModel
@@ -23,7 +23,7 @@ Row = dict[str, Any]
 
 
 def model_rows(
-    models: Sequence[ComparedModel], texts: Sequence[Text], outputs: list[np.ndarray]
+    models: Sequence[ComparedModel], texts: Sequence[Document], outputs: list[np.ndarray]
 ) -> list[Row]:
     """Accuracy with its Wilson interval, on those of the predicted texts that have a label."""
     rows = []
@@ -44,7 +44,7 @@ def model_rows(
     return rows
 
 
-def flip_rows(texts: Sequence[Text], outputs: list[np.ndarray], classes: Sequence[str]) -> list[Row]:
+def flip_rows(texts: Sequence[Document], outputs: list[np.ndarray], classes: Sequence[str]) -> list[Row]:
     """The texts on which the two models predict differently; first those on which both are surest."""
     rows = [
         {
@@ -70,7 +70,7 @@ def _to_show(flips: list[Row]) -> list[Row]:
 
 
 def highlights(
-    models: Sequence[ComparedModel], texts: Sequence[Text], flips: list[Row], classes: list[str]
+    models: Sequence[ComparedModel], texts: Sequence[Document], flips: list[Row], classes: list[str]
 ) -> list[ShownText]:
     """Both models explain the first one's prediction, so that a colour means the same in both lines."""
     by_instance, shown = {text.instance: text for text in texts}, _to_show(flips)

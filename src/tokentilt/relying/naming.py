@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from tokentilt.core.documents import Document
 from tokentilt.core.progress import Progress
-from tokentilt.core.texts import Text
 from tokentilt.phrases import effects, marks, named
 from tokentilt.phrases.effects import Outcome
 from tokentilt.phrases.models import ComparedModel
@@ -57,7 +57,7 @@ class NamedTest:
         self._unread_by_second = Counter[str]()
         self._lookalikes: dict[str, str] = {}
 
-    def run(self, predictions: list[np.ndarray], undrawn: list[Text]) -> None:
+    def run(self, predictions: list[np.ndarray], undrawn: list[Document]) -> None:
         """Test the passages, then the `undrawn` texts that have a rare phrase, and check the spellings."""
         budget = self._budget
         self._idle = named.idle_for(self._singles, self._passages, predictions)
@@ -103,7 +103,7 @@ class NamedTest:
         for one in passages:
             self._count_places(one, self._members if rare is None else rare)
 
-    def _test_rare(self, texts: list[Text]) -> None:
+    def _test_rare(self, texts: list[Document]) -> None:
         rare = [phrase for phrase in self._members if self._holders[phrase] < ENOUGH_HOLDERS]
         having = [text for text in texts if _perhaps_in(text, rare)]
         encodings = zip(*(one.engine.encode(having) for one in self._models), strict=True)
@@ -187,7 +187,7 @@ class NamedTest:
         }
 
 
-def _perhaps_in(text: Text, phrases: Sequence[str]) -> list[str]:
+def _perhaps_in(text: Document, phrases: Sequence[str]) -> list[str]:
     """Return the phrases whose words all occur in the string. That is quicker than cutting it into words."""
     string = " ".join(text.segments).casefold()
     return [phrase for phrase in phrases if all(word in string for word in key_of(phrase))]

@@ -7,9 +7,9 @@ import numpy as np
 
 from tokentilt import methods
 from tokentilt.core.cells import Run
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError, OutOfRequestsError
 from tokentilt.core.progress import Progress
-from tokentilt.core.texts import Text
 from tokentilt.diagnostics.base import Subject
 from tokentilt.phrases import candidates, effects, trials
 from tokentilt.phrases.models import ComparedModel, line_up
@@ -194,7 +194,7 @@ class _Search:
         return outcomes
 
 
-def _distinct(texts: Sequence[Text], seed: int, progress: Progress) -> list[Text]:
+def _distinct(texts: Sequence[Document], seed: int, progress: Progress) -> list[Document]:
     """Shuffle the texts, and skip repeats. Copies, or the texts of a group, are no independent trials."""
     shuffled = [texts[index] for index in np.random.default_rng(seed).permutation(len(texts))]
     distinct = list({text.segments if text.group is None else text.group: text for text in shuffled}.values())
@@ -205,7 +205,9 @@ def _distinct(texts: Sequence[Text], seed: int, progress: Progress) -> list[Text
     return distinct
 
 
-def _passages(models: Sequence[ComparedModel], texts: Sequence[Text], progress: Progress) -> list[Passage]:
+def _passages(
+    models: Sequence[ComparedModel], texts: Sequence[Document], progress: Progress
+) -> list[Passage]:
     """Return each text as the words that all the models read."""
     encodings = list(zip(*(one.engine.encode(texts) for one in models), strict=True))
     if cut := sum(any(tokens.truncated for tokens in own) for own in encodings):

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from tokentilt.core.texts import Text
+from tokentilt.core.documents import Document
 from tokentilt.engine.core import Engine
 from tokentilt.methods.base import Method
 from tokentilt.models.tokens import Tokens
@@ -18,7 +18,7 @@ _OF_THE_LARGEST = 0.25  # a source's fall must be this share of the largest one'
 
 
 def citation_rows(
-    engine: Engine, source: Text, name: str, method: Method, seed: int
+    engine: Engine, source: Document, name: str, method: Method, seed: int
 ) -> Iterator[dict[str, Any]]:
     """One row for each statement and source. The statements get the same subsets, and so share passes."""
     with engine.working():

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from tokentilt.config.study import Analysis
 from tokentilt.core.cells import Cell
-from tokentilt.core.texts import Text
+from tokentilt.core.documents import Document
 from tokentilt.engine.core import Engine
 from tokentilt.methods.best import tested_fillers, top_sizes
 from tokentilt.models.tokens import Tokens
@@ -31,7 +31,7 @@ _METRICS = {
 
 
 def deletion_tests(
-    engine: Engine, texts: Sequence[Text], rows: pd.DataFrame, settings: Analysis, cell: Cell
+    engine: Engine, texts: Sequence[Document], rows: pd.DataFrame, settings: Analysis, cell: Cell
 ) -> pa.Table:
     """One cell's metrics for each text, beside those of a random ranking of the same text."""
     scored, encoded = dict(list(rows.groupby("instance"))), engine.encode(texts)

@@ -10,8 +10,8 @@ from typing import Any, get_args
 import numpy as np
 import pyarrow as pa
 
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
-from tokentilt.core.texts import Text
 from tokentilt.core.version import __version__
 from tokentilt.engine.core import Engine
 from tokentilt.methods import algorithm
@@ -30,13 +30,13 @@ from tokentilt.tasks.base import DELETED
 _LIBRARIES = ("torch", "transformers", "tokenizers", "captum", "shap", "lime", "numpy", "scipy")
 
 
-def model_inputs(engine: Engine, texts: Sequence[Text]) -> list[Tokens]:
+def model_inputs(engine: Engine, texts: Sequence[Document]) -> list[Tokens]:
     """A text with nothing but boundary tokens is left out. A shuffled one gets an answer of its own."""
     read = (text for text in engine.read(texts) if not text.special.all())
     return [engine.answered(shuffled(text, engine) if text.source.shuffle else text) for text in read]
 
 
-def encode(engine: Engine, texts: Sequence[Text]) -> list[Tokens]:
+def encode(engine: Engine, texts: Sequence[Document]) -> list[Tokens]:
     """Tokenise and classify."""
     encoded = model_inputs(engine, texts)
     logits: list[np.ndarray] = list(engine.predict(encoded)) if encoded else []
@@ -47,7 +47,7 @@ def encode(engine: Engine, texts: Sequence[Text]) -> list[Tokens]:
 
 
 def explain_shard(
-    engine: Engine, texts: Sequence[Text], methods: Mapping[str, Method], seed: int, rerun: int = 0
+    engine: Engine, texts: Sequence[Document], methods: Mapping[str, Method], seed: int, rerun: int = 0
 ) -> tuple[dict[str, pa.Table], float]:
     """Each method's rows, and the seconds they took. Sampling methods repeat the first `rerun` texts."""
     # An answer is explained whatever the model makes of it. Its whole text is then asked along with its

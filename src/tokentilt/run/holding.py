@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
-from tokentilt.core.texts import Text
 from tokentilt.engine.core import Engine
 from tokentilt.models import functions
 from tokentilt.models.wrappers import REMEDY, Unwrapped
@@ -16,7 +16,7 @@ _ROUNDING = {True: 1e-3, False: 0.05}  # by whether both sides compute in float3
 
 
 def hold_to_predict(
-    model: Any, engine: Engine, texts: Sequence[Text], are_named: bool, explains_prediction: bool
+    model: Any, engine: Engine, texts: Sequence[Document], are_named: bool, explains_prediction: bool
 ) -> None:
     """Check that the class with the largest output is the one that the object's own `predict` gives.
 
@@ -66,7 +66,7 @@ def _differing(said: list[str], names: list[str], logits: np.ndarray) -> list[in
     return [row for row, name in enumerate(said) if logits[row, names.index(name)] < logits[row].max()]
 
 
-def hold_to_wrapper(inner: Unwrapped, engine: Engine, texts: Sequence[Text]) -> None:
+def hold_to_wrapper(inner: Unwrapped, engine: Engine, texts: Sequence[Document]) -> None:
     """A text that is cut is left out, since the caller may have asked for another limit."""
     if inner.compare is None or not (encoded := [one for one in engine.encode(texts) if not one.truncated]):
         return
@@ -81,5 +81,5 @@ def hold_to_wrapper(inner: Unwrapped, engine: Engine, texts: Sequence[Text]) -> 
         )
 
 
-def _as_input(text: Text) -> str | tuple[str, ...]:
+def _as_input(text: Document) -> str | tuple[str, ...]:
     return text.segments if len(text.segments) == 2 else text.segments[0]

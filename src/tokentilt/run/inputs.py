@@ -10,10 +10,10 @@ import pandas as pd
 from tokentilt import methods
 from tokentilt.config.request import ModelRequest
 from tokentilt.config.study import Explain
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import Progress
 from tokentilt.core.slots import TEXT_SLOTS
-from tokentilt.core.texts import Text
 from tokentilt.methods.base import Method
 from tokentilt.readers import columns, fields, passages
 from tokentilt.readers.texts import TextFile
@@ -28,7 +28,7 @@ from tokentilt.tasks.base import Task
 
 class Prepared(NamedTuple):
     model: LoadedModel
-    texts: list[Text]
+    texts: list[Document]
     methods: dict[str, Method]  # those that the model can serve
 
 
@@ -97,11 +97,13 @@ def applicable(task: Task, chosen: dict[str, Method], notes: list[str]) -> dict[
     return {name: method for name, method in chosen.items() if not reasons[name]}
 
 
-def _with_unit(request: ModelRequest, texts: list[Text]) -> ModelRequest:
+def _with_unit(request: ModelRequest, texts: list[Document]) -> ModelRequest:
     """Lists are their own units, unless another unit is asked for."""
-    if request.unit is None and any(text.passages for text in texts):
+    if request.unit is None and any(text.parts[0].passages for text in texts):
         request = request.model_copy(update={"unit": "passage"})
-    if request.unit == "passage" and (plain := [text.instance for text in texts if not text.passages]):
+    if request.unit == "passage" and (
+        plain := [text.instance for text in texts if not text.parts[0].passages]
+    ):
         raise InputError(
             f"Text {plain[0]} is no list of passages. Give each text as one, as in "
             '{"text": ["One.", "Two."]}, or choose another `unit`, such as paragraph.'
@@ -111,7 +113,7 @@ def _with_unit(request: ModelRequest, texts: list[Text]) -> ModelRequest:
 
 def _as_texts(
     given: Any, request: ModelRequest, places: list[str] | None
-) -> tuple[list[Text], list[Any] | None]:
+) -> tuple[list[Document], list[Any] | None]:
     """Every text, numbered from 0, and the labels that came with them. A missing text counts as empty."""
     names, index = request.field_names(), None
     if isinstance(given, pd.Series) or (isinstance(given, pd.DataFrame) and "id" not in given):

@@ -8,21 +8,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
-from tokentilt.core.texts import Text
 from tokentilt.readers import labels
 from tokentilt.readers.cells import cell_text
 from tokentilt.tasks.base import Task
 
 
 def with_labels(
-    texts: list[Text],
+    texts: list[Document],
     given: Any,
     task: Task,
     places: Sequence[str] | None,
     notes: list[str],
     are_places: bool = False,
-) -> list[Text]:
+) -> list[Document]:
     """Return each text with its class. A gold score, or several classes at once, is accepted and names none.
 
     `are_places` says that the classes are a judge's outputs, and that the caller did not name them.

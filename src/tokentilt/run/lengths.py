@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean, median
 from typing import NamedTuple
 
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import Show
-from tokentilt.core.texts import Text
 from tokentilt.core.units import LARGE, Unit
 from tokentilt.engine.core import Engine
 from tokentilt.engine.units import by_unit
@@ -18,19 +18,21 @@ _ASCENDING: tuple[Unit, ...] = ("token", "word", "sentence", "paragraph")
 
 
 class Length(NamedTuple):
-    text: Text
+    text: Document
     units: int  # that the model reads
     unread: float  # the share of the text's tokens that lie past the model's limit
 
 
-def lengths(engine: Engine, texts: Sequence[Text]) -> Iterator[Length]:
+def lengths(engine: Engine, texts: Sequence[Document]) -> Iterator[Length]:
     for start in range(0, len(texts), _AT_ONCE):
         for text in engine.read(texts[start : start + _AT_ONCE]):
             unread = text.unread / (text.unread + text.read) if text.truncated else 0
             yield Length(text.source, int((~text.special).sum()), unread)
 
 
-def check_lengths(engine: Engine, texts: Sequence[Text], methods: Mapping[str, Method], note: Show) -> None:
+def check_lengths(
+    engine: Engine, texts: Sequence[Document], methods: Mapping[str, Method], note: Show
+) -> None:
     measured, unit = list(lengths(engine, texts)), engine.unit
     for name, method in methods.items():
         longest = max(measured[: method.instances], key=lambda length: length.units)
@@ -45,7 +47,7 @@ def check_lengths(engine: Engine, texts: Sequence[Text], methods: Mapping[str, M
         note(f"Most texts are a single {unit}, which leaves nothing to rank. Choose a smaller `unit`.")
 
 
-def check_rankable(engine: Engine, texts: Sequence[Text]) -> None:
+def check_rankable(engine: Engine, texts: Sequence[Document]) -> None:
     """Refuse to compare methods on texts of one unit each, where none can do better than chance."""
     if engine.unit not in LARGE:
         return
@@ -73,7 +75,7 @@ def _cut(engine: Engine, cut: int, total: int, share: float) -> str:
     return f"{texts} {'is' if cut == 1 else 'are'} {limit}, so {unread} goes unread.{windows}"
 
 
-def _remedy(engine: Engine, text: Text, method: Method) -> str:
+def _remedy(engine: Engine, text: Document, method: Method) -> str:
     larger = _ASCENDING[_ASCENDING.index(engine.unit) + 1 :] if engine.unit in _ASCENDING else ()
     for unit in larger:
         (length,) = lengths(by_unit(engine, unit, engine.settings().get("windows")), [text])

@@ -8,7 +8,8 @@ from typing import Any
 
 from tokentilt import methods
 from tokentilt.core.cells import Run
-from tokentilt.core.texts import Design, Text
+from tokentilt.core.documents import Document
+from tokentilt.core.texts import Design
 from tokentilt.engine.core import Engine
 from tokentilt.methods.base import Method
 from tokentilt.models.functions import source_of
@@ -24,7 +25,7 @@ class LoadedModel:
     engine: Engine
     name: str
     seed: int
-    first_texts: Sequence[Text] = ()  # a few of the user's, on which it was tried
+    first_texts: Sequence[Document] = ()  # a few of the user's, on which it was tried
     untrained: bool = False  # known to be so, and not only guessed
     sources: list[Path] = field(default_factory=list)  # the files and folders that it was loaded from
     is_named: bool = True  # False for an object in memory, which no later process can recognise
@@ -79,12 +80,12 @@ class LoadedModel:
 
     def runner(
         self,
-        texts: Sequence[Text],
+        texts: Sequence[Document],
         chosen: Mapping[str, Method],
         dataset: str = "data",
         design: Design = "natural",
         reruns: int = 0,
-        drawn_from: Sequence[Text] | None = None,
+        drawn_from: Sequence[Document] | None = None,
     ) -> Runner:
         """Where `texts` are a sample that a later run may extend, `drawn_from` is what stays the same."""
         folders = {}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tokentilt.core.texts import Text, independent
+from tokentilt.core.documents import Document, independent
 from tokentilt.engine.core import Engine
 from tokentilt.models.tokens import Tokens
 
@@ -13,7 +13,7 @@ _OF_VERDICTS = 32  # texts for a model that gives only verdicts, which often agr
 _ROUNDING = 1e-5  # of the largest logit
 
 
-def is_noisy(engine: Engine, texts: Sequence[Text]) -> bool:
+def is_noisy(engine: Engine, texts: Sequence[Document]) -> bool:
     """Return whether the model's outputs differ when it is asked the first texts twice."""
     if engine.task.has_answers:  # a long context is expensive, and the check of its route has asked twice
         return False

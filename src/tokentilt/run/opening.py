@@ -10,9 +10,9 @@ from weakref import WeakKeyDictionary
 
 from tokentilt.config.request import ModelRequest
 from tokentilt.config.serving import PREFIX, is_served
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
 from tokentilt.core.importing import import_named
-from tokentilt.core.texts import Text
 from tokentilt.engine.core import Engine
 from tokentilt.engine.units import by_unit
 from tokentilt.models import checkpoints, functions, hub, wrappers
@@ -28,7 +28,9 @@ _FOR_NETWORKS = ("generate", "answer", "prompt", "hypothesis", "multi_label")
 _TOKENIZERS: WeakKeyDictionary[Any, dict[str | None, Any]] = WeakKeyDictionary()
 
 
-def open_model(request: ModelRequest, texts: Sequence[Text], explains_prediction: bool = True) -> LoadedModel:
+def open_model(
+    request: ModelRequest, texts: Sequence[Document], explains_prediction: bool = True
+) -> LoadedModel:
     """Open the model, and try it on the first few of the user's `texts`; a language model on the longest too.
 
     Without `explains_prediction`, the user chose the classes to explain, whichever the model predicts.
@@ -44,7 +46,7 @@ def open_model(request: ModelRequest, texts: Sequence[Text], explains_prediction
     return loaded
 
 
-def _open_here(request: ModelRequest, texts: Sequence[Text], explains_prediction: bool) -> LoadedModel:
+def _open_here(request: ModelRequest, texts: Sequence[Document], explains_prediction: bool) -> LoadedModel:
     first_texts = texts[:_FIRST_TEXTS]
     model, name = request.model, functions.name_of(request.model)
     file = functions.file_of(str(model)) if _is_named(model) else None
@@ -68,7 +70,7 @@ def _open_here(request: ModelRequest, texts: Sequence[Text], explains_prediction
     return loaded
 
 
-def _open_network(model: Any, request: ModelRequest, texts: Sequence[Text]) -> LoadedModel:
+def _open_network(model: Any, request: ModelRequest, texts: Sequence[Document]) -> LoadedModel:
     first_texts = texts[:_FIRST_TEXTS]
     tokenizer, trust = request.tokenizer, (request.allow_pickle, request.trust_remote_code)
     folders = []
@@ -160,7 +162,7 @@ def _generates(model: Any) -> bool:
 
 
 def _language_task(
-    model: Any, tokenizer: Any, request: ModelRequest, texts: Sequence[Text], running: dict[str, Any]
+    model: Any, tokenizer: Any, request: ModelRequest, texts: Sequence[Document], running: dict[str, Any]
 ) -> Task:
     from tokentilt.models.loading import needs_prompt
     from tokentilt.tasks.answering import AnsweringSeq2Seq
@@ -183,7 +185,7 @@ def _task(
     tokenizer: Any,
     request: ModelRequest,
     inner: wrappers.Unwrapped,
-    texts: Sequence[Text],
+    texts: Sequence[Document],
     running: dict[str, Any],
 ) -> Task:
     from tokentilt.models.loading import refuse_other_task

@@ -20,7 +20,8 @@ from tokentilt.store.files import digest
 def shuffled(text: Tokens, engine: Engine) -> Tokens:
     """Each text of a pair is shuffled on its own, and fixed tokens stay. The source spells the new order."""
     source = text.source
-    rng = np.random.default_rng(int(digest(source.shuffle_seed, source.segments), 16))
+    assert source.shuffle
+    rng = np.random.default_rng(int(digest(source.shuffle.seed, source.segments), 16))
     if isinstance(engine, UnitEngine):
         segments_apart = (np.flatnonzero(text.segment == one) for one in np.unique(text.segment))
         return reordered(text, engine, np.concatenate([rng.permutation(own) for own in segments_apart]))
@@ -30,18 +31,20 @@ def shuffled(text: Tokens, engine: Engine) -> Tokens:
         places = np.flatnonzero((text.segment == segment) & ~text.special)
         if not len(places):
             continue
-        split = _tokens_apart if source.shuffle == "words" else _sentences
+        split = _tokens_apart if source.shuffle.by == "words" else _sentences
         parts, part_of_token, within = split(text, segment, places)
         new_order = rng.permutation(len(parts))
         segments[segment], starts = join([parts[part] for part in new_order])
         new_part = np.argsort(new_order)[part_of_token]
         offsets[places] = within + np.array(starts)[new_part, None]
         order[places] = places[np.argsort(new_part, kind="stable")]
-        if source.shuffle == "sentences" and segment == 0:
+        if source.shuffle.by == "sentences" and segment == 0:
             sentences = starts
     return replace(
         text,
-        source=replace(source, segments=tuple(segments), sentences=sentences, shuffle=None),
+        source=replace(
+            source, parts=source.with_segments(segments).with_part(0, sentences=sentences).parts, shuffle=None
+        ),
         ids=text.ids[order],
         offsets=offsets[order],
         tokens=[text.tokens[place] for place in order],
@@ -58,9 +61,7 @@ def reordered(text: Tokens, engine: UnitEngine, order: np.ndarray) -> Tokens:
         string, starts = join(parts, between)
         segments[segment] = lead + string
         spans[segment] = len(lead) + np.column_stack([starts, np.add(starts, [*map(len, parts)])])
-    source = replace(
-        text.source, segments=tuple(segments), sentences=None, passages=None, rationale=None, shuffle=None
-    )
+    source = replace(text.source, parts=text.source.with_segments(segments).parts, shuffle=None)
     units = engine.encode_at(source, spans)
     return replace(units, unread=units.unread + text.unread)
 
@@ -85,7 +86,7 @@ def _tokens_apart(text: Tokens, segment: int, places: np.ndarray) -> _Parts:
 
 def _sentences(text: Tokens, segment: int, places: np.ndarray) -> _Parts:
     string = text.source.segments[segment]
-    starts = (segment == 0 and text.source.sentences) or sentence_starts(string)
+    starts = text.source.parts[segment].sentences or sentence_starts(string)
     # By its end, as a token may begin with the space before its sentence.
     sentence = (np.searchsorted(starts, text.offsets[places, 1]) - 1).clip(0)
     seen, part_of_token = np.unique(sentence, return_inverse=True)  # a text that was cut lacks some

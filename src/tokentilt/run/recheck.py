@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tokentilt.core.texts import Text
+from tokentilt.core.documents import Document
 from tokentilt.engine.core import Engine
 from tokentilt.engine.memory import SAMPLED, Memory, key_of
 
@@ -19,7 +19,7 @@ _SERVERS_DRIFT = 0.02  # how far a probability can move with a server's cache an
 
 
 def recheck(
-    engine: Engine, first_texts: Sequence[Text], stored: Memory, briefly: bool = False
+    engine: Engine, first_texts: Sequence[Document], stored: Memory, briefly: bool = False
 ) -> tuple[int, float]:
     """Ask for some stored answers again. Return how many, and the largest change beyond noise, or else 0.
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tokentilt.core.documents import Document
 from tokentilt.core.progress import Show
-from tokentilt.core.texts import Text
 from tokentilt.run.model import LoadedModel
 from tokentilt.store.files import digest
 
@@ -41,9 +41,9 @@ def of_model(model: LoadedModel) -> Record:
     return {"model": model.title, "revision": model.revision, "weights": weights, "code": code}
 
 
-def record_of(model: LoadedModel, texts: Sequence[Text], **budget: Any) -> Record:
+def record_of(model: LoadedModel, texts: Sequence[Document], **budget: Any) -> Record:
     """The data's digest is of the texts, their fields and their labels, however they were saved."""
-    data = digest([(text.segments, text.passages, text.fields, text.label) for text in texts])
+    data = digest([(text.segments, text.parts[0].passages, text.fields, text.label) for text in texts])
     if model.server:
         budget["max_requests"] = model.server.options.max_requests
     made = {"data": data, "texts": len(texts), "seed": model.seed, "options": model.options, "budget": budget}

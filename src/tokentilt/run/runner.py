@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokentilt.core.cells import Run
-from tokentilt.core.texts import Design, Text
+from tokentilt.core.documents import Document
+from tokentilt.core.texts import Design
 from tokentilt.engine.core import Engine
 from tokentilt.methods.base import METHODS, Method, Perturbation, algorithm
 from tokentilt.run import explaining
@@ -31,7 +32,7 @@ class Runner:
     def __init__(
         self,
         open_engine: Callable[[], Engine],
-        texts: Sequence[Text],
+        texts: Sequence[Document],
         methods: Mapping[str, Method],
         run: Run,
         design: Design = "natural",

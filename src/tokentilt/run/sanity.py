@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from tokentilt.core.cells import Cell
-from tokentilt.core.texts import Text
+from tokentilt.core.documents import Document
 from tokentilt.core.units import BLANK_LINE, LARGE
 from tokentilt.engine.core import Engine
 from tokentilt.methods.base import Method
@@ -26,7 +26,7 @@ _CHARACTERS = 32  # of each large unit
 class SanityTests:
     """The two tests, on the openings of a few texts."""
 
-    def __init__(self, engine: Engine, texts: Sequence[Text], seed: int) -> None:
+    def __init__(self, engine: Engine, texts: Sequence[Document], seed: int) -> None:
         self.engine, self.seed = engine, seed
         shorten = _openings_of_units if engine.unit in LARGE else _opening
         with engine.working():
@@ -61,13 +61,15 @@ class SanityTests:
             if instance in usual
         )
 
-    def _scores(self, engine: Engine, texts: list[Text], method: Method, cell: Cell) -> dict[int, pd.Series]:
+    def _scores(
+        self, engine: Engine, texts: list[Document], method: Method, cell: Cell
+    ) -> dict[int, pd.Series]:
         tables, _ = explaining.explain_shard(engine, texts, {cell.method: method}, self.seed)
         rows = tables[cell.method].select(["instance", "special", "score"]).to_pandas()
         return dict(list(rows[~rows["special"]].groupby("instance")["score"]))
 
 
-def _opening(text: Tokens) -> Text:
+def _opening(text: Tokens) -> Document:
     segments = []
     for segment, string in enumerate(text.source.segments):
         ends = text.offsets[(text.segment == segment) & ~text.special, 1]
@@ -75,7 +77,7 @@ def _opening(text: Tokens) -> Text:
     return text.source.with_segments(segments)
 
 
-def _openings_of_units(text: Tokens) -> Text:
+def _openings_of_units(text: Tokens) -> Document:
     """A blank line parts sentences, paragraphs and passages alike."""
     segments = list(text.source.segments)
     for segment in np.unique(text.segment).tolist():

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 from tokentilt.config.serving import MOST_WITHOUT_LIMIT
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import Show, say
-from tokentilt.core.texts import Text
 from tokentilt.engine.core import Engine
 from tokentilt.methods.base import Method
 from tokentilt.models.server import Server
@@ -18,7 +18,7 @@ _WITH_RETRIES = 1.05  # times the estimate, in the limit that is suggested
 _MEASURED = 200  # texts, for the mean length of a request
 
 
-def try_server(engine: Engine, first_texts: Sequence[Text], note: Show) -> None:
+def try_server(engine: Engine, first_texts: Sequence[Document], note: Show) -> None:
     """The engine's memory keeps the answers."""
     task = engine.task
     assert isinstance(task, Served)
@@ -33,7 +33,7 @@ def try_server(engine: Engine, first_texts: Sequence[Text], note: Show) -> None:
         note(remark)
 
 
-def requests_to_explain(engine: Engine, texts: Sequence[Text], methods: Mapping[str, Method]) -> float:
+def requests_to_explain(engine: Engine, texts: Sequence[Document], methods: Mapping[str, Method]) -> float:
     """The methods share their answers, and a text has only so many subsets."""
     requests = 0.0
     for number, length in enumerate(lengths(engine, texts)):
@@ -44,7 +44,7 @@ def requests_to_explain(engine: Engine, texts: Sequence[Text], methods: Mapping[
 
 
 def announce(
-    engine: Engine, texts: Sequence[Text], requests: float, needed: float = 0, show: Show = say
+    engine: Engine, texts: Sequence[Document], requests: float, needed: float = 0, show: Show = say
 ) -> None:
     """Say what the whole work will take. A limit below what is `needed` of it is refused at once.
 

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokentilt.core.texts import Text
+from tokentilt.core.documents import Document
 from tokentilt.store import attributions, parquet
 from tokentilt.store.files import DamagedFileError, damaged, digest
 
@@ -23,7 +23,7 @@ class Shards:
     Without a folder the pieces stay in memory.
     """
 
-    def __init__(self, folder: Path | None, texts: Sequence[Text]) -> None:
+    def __init__(self, folder: Path | None, texts: Sequence[Document]) -> None:
         self.folder = folder
         self.done = 0
         self.seconds = 0.0
@@ -79,7 +79,7 @@ class Shards:
         parquet.write(path, table, record | {"checksum": _checksum(table, record)})
         return path
 
-    def rows(self, texts: Sequence[Text], **constants: Any) -> tuple[pa.Table, dict[str, Any]]:
+    def rows(self, texts: Sequence[Document], **constants: Any) -> tuple[pa.Table, dict[str, Any]]:
         """The rows of `texts`, and the record to store with them. The saved pieces are merged into one."""
         table = pa.concat_tables(self._pieces, promote_options="default").combine_chunks()
         if self.folder and len(self._pieces) > 1:

@@ -69,12 +69,12 @@ def _by_word(text: Tokens) -> dict[str, Any]:
         own = own.clip(max=len(words) - 1)
         word[members] = words_before + own
         words_before += len(words)
-        spans = [(low, high) for part, low, high in source.rationale or () if part == segment]
+        spans = [(low, high) for part, low, high in source.rationale if part == segment]
         for index, number in zip(members, own, strict=True):
             start, end = words[number]
             word_text[index] = string[start:end]
-            if source.sentences and segment == 0:
-                sentence[index] = np.searchsorted(source.sentences, start, "right") - 1
+            if starts := source.parts[segment].sentences:
+                sentence[index] = np.searchsorted(starts, start, "right") - 1
             marked[index] = any(low < end and start < high for low, high in spans)
     rationale = marked if source.rationale else MISSING
     return {"word": word, "word_text": word_text, "sentence": sentence, "rationale": rationale}

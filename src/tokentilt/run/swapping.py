@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
-from tokentilt.core.texts import Text
 from tokentilt.tasks.base import Task
 
 
-def check_pairs(texts: Sequence[Text]) -> None:
+def check_pairs(texts: Sequence[Document]) -> None:
     if single := [text.instance for text in texts if len(text.segments) < 2]:
         raise InputError(
             f"`swap` exchanges the two texts of a pair, and text {single[0]} is no pair. Give the second "

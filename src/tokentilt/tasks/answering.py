@@ -16,8 +16,9 @@ import torch
 from torch import Tensor
 
 from tokentilt.config.request import ModelRequest
+from tokentilt.core import documents
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
-from tokentilt.core.texts import Text
 from tokentilt.core.units import unit_spans
 from tokentilt.models import generation
 from tokentilt.models.batches import Batch
@@ -67,7 +68,12 @@ class Answering(LanguageTask):
     has_answers = True
 
     def __init__(
-        self, model: Any, tokenizer: Any, request: ModelRequest, texts: Sequence[Text] = (), **running: Any
+        self,
+        model: Any,
+        tokenizer: Any,
+        request: ModelRequest,
+        texts: Sequence[Document] = (),
+        **running: Any,
     ) -> None:
         super().__init__(model, tokenizer, request, **running)
         self.generates, self._key, self._most = request.generate, request.answer, request.max_new_tokens
@@ -81,13 +87,13 @@ class Answering(LanguageTask):
 
     # Answers
 
-    def _answer_to(self, text: Text) -> Answer | None:
+    def _answer_to(self, text: Document) -> Answer | None:
         """None where the model has yet to write it."""
         if self._key:
             return self._given(dict(text.fields)[self._key])
-        return None if text.answer_ids is None else self._generated(text.answer_ids)
+        return None if text.answer is None else self._generated(text.answer.token_ids)
 
-    def _known_answer(self, text: Text) -> Answer:
+    def _known_answer(self, text: Document) -> Answer:
         answer = self._answer_to(text)
         assert answer is not None
         return answer
@@ -116,7 +122,7 @@ class Answering(LanguageTask):
 
     def _in_statements(self, string: str, ids: tuple[int, ...], starts: np.ndarray) -> Answer:
         """The last statement that has an output takes all the rest."""
-        sentences = unit_spans(Text((string,)), 0, "sentence").tolist() if len(self.classes) > 1 else []
+        sentences = unit_spans(Document.of(string), 0, "sentence").tolist() if len(self.classes) > 1 else []
         ends = [*(end for _, end in sentences[:-1][: len(self.classes) - 1]), len(string)]
         statements = [string[start:end].strip() for start, end in zip([0, *ends], ends, strict=False)]
         return Answer(statements, ids, 1 + np.searchsorted(ends[:-1], starts, "right"))
@@ -132,17 +138,17 @@ class Answering(LanguageTask):
             return (int(sequence[-1]),)
         return tuple(sequence[before:].tolist())
 
-    def output_name(self, text: Text, index: int) -> str:
+    def output_name(self, text: Document, index: int) -> str:
         return "".join(self._known_answer(text).statements[index : index + 1])
 
-    def statement_count(self, text: Text) -> int:
+    def statement_count(self, text: Document) -> int:
         return len(self._known_answer(text).statements)
 
-    def output_scale(self, text: Text) -> int:
+    def output_scale(self, text: Document) -> int:
         return len(self._known_answer(text).ids)
 
     def caveat(self, text: Tokens) -> str | None:
-        if written := text.source.answer_ids:
+        if written := text.source.answer and text.source.answer.token_ids:
             return None if self._is_finished(written) else UNFINISHED
         return (
             UNLIKELY
@@ -152,7 +158,7 @@ class Answering(LanguageTask):
 
     # Inputs
 
-    def encode(self, texts: Sequence[Text]) -> list[Tokens]:
+    def encode(self, texts: Sequence[Document]) -> list[Tokens]:
         """A text that has no answer yet is its prompt alone. It is cut as it will be with one."""
         encoded = []
         for text in texts:
@@ -164,7 +170,7 @@ class Answering(LanguageTask):
         return encoded
 
     def with_answer(self, prompt: Tokens, answer_ids: tuple[int, ...]) -> Tokens:
-        answered = replace(prompt, source=replace(prompt.source, answer_ids=answer_ids))
+        answered = replace(prompt, source=prompt.source.with_answer(documents.Answer(token_ids=answer_ids)))
         return self._followed_by(answered, self._generated(answer_ids))
 
     def _followed_by(self, prompt: Tokens, answer: Answer) -> Tokens:
@@ -178,13 +184,13 @@ class Answering(LanguageTask):
         ids = tuple(np.resize(ids, length or min(len(ids), self._reserved)).tolist())
         return self._followed_by(prompt, Answer([], ids, np.full(len(ids), len(self.classes))))
 
-    def trial(self, texts: Sequence[Text]) -> list[Tokens]:
+    def trial(self, texts: Sequence[Document]) -> list[Tokens]:
         return [
             self._with_stand_in(shortened(text.take(~text.fixed | (text.type_ids == 0))))
             for text in self.encode(texts)
         ]
 
-    def longest_inputs(self, texts: Sequence[Text]) -> list[Tokens]:
+    def longest_inputs(self, texts: Sequence[Document]) -> list[Tokens]:
         encoded = self.encode(texts)
         return (
             [self._with_stand_in(prompt, self._reserved) for prompt in encoded] if self.generates else encoded

@@ -8,8 +8,8 @@ from typing import Any, Literal
 import numpy as np
 from scipy import special
 
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
-from tokentilt.core.texts import Text
 from tokentilt.models.server import Server
 from tokentilt.models.tokens import Block, Tokens
 
@@ -59,7 +59,7 @@ class Task(ABC):
         return self.classes
 
     @abstractmethod
-    def encode(self, texts: Sequence[Text]) -> list[Tokens]:
+    def encode(self, texts: Sequence[Document]) -> list[Tokens]:
         """Each text as the model gets it in use."""
 
     @abstractmethod
@@ -82,11 +82,11 @@ class Task(ABC):
         """Of one pass over the text, in what a run's clock counts: tokens, or a server's requests."""
         return text.token_count - self.free_tokens
 
-    def output_name(self, text: Text, index: int) -> str:
+    def output_name(self, text: Document, index: int) -> str:
         """What one of the outputs stands for, for this text."""
         return self.classes[index]
 
-    def output_scale(self, text: Text) -> int:
+    def output_scale(self, text: Document) -> int:
         """What an output is divided by, before it is averaged with those of other texts."""
         return 1
 
@@ -120,7 +120,7 @@ class Task(ABC):
         """A filler's token, for the record."""
         return "(deleted)"
 
-    def remarks(self, texts: Sequence[Text]) -> list[str]:
+    def remarks(self, texts: Sequence[Document]) -> list[str]:
         """What a user should know about how these texts are read."""
         return []
 
@@ -162,7 +162,7 @@ def log_odds(logits: Any, foil_logits: Any, head: Head, log_expit: Any = special
     return log_expit(logits) - log_expit(foil_logits) if head == "sigmoid" else logits - foil_logits
 
 
-def require_pairs(texts: Sequence[Text]) -> None:
+def require_pairs(texts: Sequence[Document]) -> None:
     if single := [text.instance for text in texts if len(text.segments) < 2]:
         raise InputError(f"`fixed` keeps one text of a pair, and text {single[0]} is no pair. Give pairs.")
 

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
-from tokentilt.core.texts import Text
 from tokentilt.models.batches import Batch
 from tokentilt.models.tokens import Tokens
 from tokentilt.tasks import abilities
@@ -34,7 +34,7 @@ class SequenceClassification(NeuralTask):
         if prompt:
             self.stand_in = prompt.stand_in
         elif fixed is not None or getattr(self.config, "pairs", False):
-            self.stand_in = Text(self.stand_in.segments * 2)
+            self.stand_in = Document.of(*(self.stand_in.segments * 2))
         allow_batches(self.config)
         self._stated_head = head or _stated_head(self.config)
         self.settle((self._stated_head, fixed))
@@ -66,7 +66,7 @@ class SequenceClassification(NeuralTask):
         ]
         return [str(index) if name == f"LABEL_{index}" else name for index, name in enumerate(names)]
 
-    def encode(self, texts: Sequence[Text]) -> list[Tokens]:
+    def encode(self, texts: Sequence[Document]) -> list[Tokens]:
         if self._prompt:
             return self._prompt.encode(self.encoder, texts)
         if self._fixed is not None:

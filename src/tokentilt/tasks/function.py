@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.special import logit
 
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import ModelError, first_line
 from tokentilt.core.progress import waiting
-from tokentilt.core.texts import Text
 from tokentilt.models.tokens import Block, Tokens
 from tokentilt.tasks.words import OfStrings, Words
 
@@ -43,7 +43,7 @@ class Function(OfStrings):
         self.head = "identity" if score else "sigmoid"
         self._words = Words(max_length, fixed)
 
-    def encode(self, texts: Sequence[Text]) -> list[Tokens]:
+    def encode(self, texts: Sequence[Document]) -> list[Tokens]:
         return [self._words.encode(text) for text in texts]
 
     def settings(self) -> dict[str, Any]:
@@ -55,7 +55,7 @@ class Function(OfStrings):
 
     def block_of(self, model_input: bytes) -> Block:
         text = json.loads(model_input)
-        tokens = self._words.encode(Text((text,) if isinstance(text, str) else tuple(text)))
+        tokens = self._words.encode(Document.of(*((text,) if isinstance(text, str) else tuple(text))))
         return tokens.ids[None], tokens.type_ids
 
     def evaluate(self, batches: Iterable[Sequence[Block]]) -> np.ndarray:

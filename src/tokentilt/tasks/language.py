@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from tokentilt.config.request import Question
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
-from tokentilt.core.texts import Text
 from tokentilt.models import generation
 from tokentilt.models.batches import Batch
 from tokentilt.models.tokens import Tokens
@@ -38,7 +38,7 @@ class LanguageTask(NeuralTask):
         # Recent versions of transformers have renamed it.
         self.cache_argument = "cache" if "cache" in self._arguments else "past_key_values"
 
-    def settle_on(self, texts: Sequence[Text], question: Hashable) -> None:
+    def settle_on(self, texts: Sequence[Document], question: Hashable) -> None:
         """Some models change their function at a length, so the route must hold for the longest text too."""
         by_length = sorted(texts, key=lambda text: len(self.prompt.fill(text)[0]))
         longest = max(self.longest_inputs(by_length[-_LONGEST:] or [self.stand_in]), key=len)
@@ -48,11 +48,11 @@ class LanguageTask(NeuralTask):
         if self.is_causal:
             self.finding("generate", self._hold_to_generate)
 
-    def longest_inputs(self, texts: Sequence[Text]) -> list[Tokens]:
+    def longest_inputs(self, texts: Sequence[Document]) -> list[Tokens]:
         """The texts at the greatest length that they can come to."""
         return self.encode(texts)
 
-    def trial(self, texts: Sequence[Text]) -> list[Tokens]:
+    def trial(self, texts: Sequence[Document]) -> list[Tokens]:
         return [shortened(text) for text in self.encode(texts)]
 
     def _hold_to_generate(self) -> None:

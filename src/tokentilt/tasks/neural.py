@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError, first_line
-from tokentilt.core.texts import Text
 from tokentilt.models import devices, embeddings, fast_paths
 from tokentilt.models.architectures import architecture
 from tokentilt.models.batches import Batch
@@ -36,7 +36,7 @@ class NeuralTask(Task):
     """
 
     memory_errors = (torch.OutOfMemoryError,)
-    stand_in = Text((routes.STAND_IN,))  # the text that is tried where the user has given none
+    stand_in = Document.of(routes.STAND_IN)  # the text that is tried where the user has given none
     extremes: Sequence[Tokens] = ()  # a shortest and a longest input, on which the route must hold too
     most_passes = 1  # through the model, for one batch
     route: Route
@@ -50,7 +50,7 @@ class NeuralTask(Task):
         max_length: int | None = None,
         precision: str = "float32",
         device: Any = None,
-        first_texts: Sequence[Text] = (),
+        first_texts: Sequence[Document] = (),
         more_markers: Iterable[str] = (),
     ) -> None:
         """`first_texts` are the user's, on which the route and the tokenizer are checked."""
@@ -90,7 +90,7 @@ class NeuralTask(Task):
         """The ways to run the model, fastest first."""
         return routes.usual(self.architecture)
 
-    def trial(self, texts: Sequence[Text]) -> list[Tokens]:
+    def trial(self, texts: Sequence[Document]) -> list[Tokens]:
         """The inputs from which `probes` are made."""
         return self.encode(texts)
 
@@ -153,7 +153,7 @@ class NeuralTask(Task):
         precision = self._hidden_precision or self.precision
         return {"head": self.head, "max_length": self.encoder.max_length, "precision": precision}
 
-    def remarks(self, texts: Sequence[Text]) -> list[str]:
+    def remarks(self, texts: Sequence[Document]) -> list[str]:
         remarks = []
         if self._left_mps:
             remarks.append("The model runs on the CPU here: Apple's MPS lacks the float64 that scores need.")

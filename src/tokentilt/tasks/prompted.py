@@ -9,8 +9,8 @@ from torch import Tensor
 from transformers.modeling_outputs import BaseModelOutput
 
 from tokentilt.config.request import Question
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
-from tokentilt.core.texts import Text
 from tokentilt.models.batches import Batch
 from tokentilt.models.tokens import Tokens
 from tokentilt.tasks import continuations
@@ -27,7 +27,7 @@ class Prompted(LanguageTask):
     head: Head = "softmax"
 
     def __init__(
-        self, model: Any, tokenizer: Any, question: Question, texts: Sequence[Text] = (), **running: Any
+        self, model: Any, tokenizer: Any, question: Question, texts: Sequence[Document] = (), **running: Any
     ) -> None:
         self.classes = classes = question.asked_classes()
         super().__init__(model, tokenizer, question, **running)
@@ -43,7 +43,7 @@ class Prompted(LanguageTask):
     def prepare(self) -> None:
         """Find what this kind of model needs to read the answers, before a route is tried."""
 
-    def encode(self, texts: Sequence[Text]) -> list[Tokens]:
+    def encode(self, texts: Sequence[Document]) -> list[Tokens]:
         reserved = max(map(len, self.answers)) - 1 if self.is_causal else 0
         return self.prompt.encode(self.encoder, texts, reserved, self._shared)
 
@@ -51,7 +51,7 @@ class Prompted(LanguageTask):
         spelled = [[self.spelling(token) for token in answer] for answer in self.answers]
         return super().settings() | {"task": "prompted", "class_tokens": spelled}
 
-    def remarks(self, texts: Sequence[Text]) -> list[str]:
+    def remarks(self, texts: Sequence[Document]) -> list[str]:
         sample = self.encode(texts[:_SAMPLED])
         logits = self.evaluate([[(text.ids[None], text.type_ids)] for text in sample])
         mass = float(np.median(np.exp(logits).sum(1)))

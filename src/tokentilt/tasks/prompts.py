@@ -8,9 +8,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from tokentilt.config.request import Question
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
 from tokentilt.core.slots import TEXT_SLOTS, Span, Template, other_slots
-from tokentilt.core.texts import Text
 from tokentilt.models.encoding import Encoder, special_tokens
 from tokentilt.models.tokens import Tokens
 from tokentilt.tasks.chat import Chat
@@ -37,7 +37,7 @@ class Prompt:
         self._chat = _chat_for(question, tokenizer, reader)
         self.markers = {token for token in special_tokens(tokenizer) if self._chat or token in self._asked}
         fields = tuple((name, "a") for name in (*other_slots(self._asked), question.answer) if name)
-        self.stand_in = Text((STAND_IN,) * self._template.segments, fields=fields)
+        self.stand_in = Document.of(*((STAND_IN,) * self._template.segments)).with_fields(fields)
         self._filled, spans = self.fill(self.stand_in)
         self._tail = len(self._filled) - spans[-1].end
         self._space = self._chat.space_before_reply if self._chat else ""
@@ -49,7 +49,7 @@ class Prompt:
         chat = {"templated_prompt": self._chat.around(self._asked)[0]} if self._chat else {}
         return {"prompt": self._asked, **chat}
 
-    def fill(self, text: Text) -> tuple[str, list[Span]]:
+    def fill(self, text: Document) -> tuple[str, list[Span]]:
         message, spans = self._template.fill(text)
         if not self._chat:
             return message, spans
@@ -61,17 +61,17 @@ class Prompt:
         return whole, [Span(name, moved(start), moved(end), start + shift) for name, start, end, _ in spans]
 
     def encode(
-        self, encoder: Encoder, texts: Sequence[Text], reserved: int = 0, shared: int = 0
+        self, encoder: Encoder, texts: Sequence[Document], reserved: int = 0, shared: int = 0
     ) -> list[Tokens]:
         """`reserved` tokens of the limit stay free, and the last `shared` characters go to the answer."""
         filled = [self.fill(text) for text in texts]
-        strings = [Text((whole[: len(whole) - shared],)) for whole, _ in filled]
+        strings = [Document.of(whole[: len(whole) - shared]) for whole, _ in filled]
         encoded = []
         for text, tokens, (whole, spans) in zip(
             texts, encoder.read(strings, boundaries=not self._chat), filled, strict=True
         ):
             tokens = self._without_stray_boundaries(tokens)
-            if encoder.markers_in(Text(tuple(whole[span.start : span.end] for span in spans))):
+            if encoder.markers_in(Document.of(*tuple(whole[span.start : span.end] for span in spans))):
                 tokens = _with_markers_as_text(encoder, tokens, spans)
             tokens = _with_roles(tokens, text, [span for span in spans if span.name in TEXT_SLOTS])
             encoded.append(tokens.cut(encoder.max_length - reserved, encoder.side))
@@ -93,7 +93,7 @@ class Prompt:
         """
 
         def read(context: str, endings: Sequence[str], as_text: bool = False) -> list[Tokens]:
-            strings = [Text((context + ending,)) for ending in endings]
+            strings = [Document.of(context + ending) for ending in endings]
             return encoder.read(strings, boundaries=False, split_special=as_text)
 
         def taken(wholes: list[Tokens], first: int, origin: int) -> list[AnswerTokens]:
@@ -102,7 +102,7 @@ class Prompt:
                 for one in wholes
             ]
 
-        has_markers = bool(encoder.markers_in(Text(tuple(answers))))
+        has_markers = bool(encoder.markers_in(Document.of(*answers)))
         if self._reader == "causal" and not has_markers:
             context = self._filled + self._space
             wholes = read(context, answers)
@@ -135,7 +135,7 @@ def _with_markers_as_text(encoder: Encoder, tokens: Tokens, spans: list[Span]) -
     return replace(spelled, special=spelled.fixed)
 
 
-def _with_roles(tokens: Tokens, text: Text, spans: list[Span]) -> Tokens:
+def _with_roles(tokens: Tokens, text: Document, spans: list[Span]) -> Tokens:
     """A token across the text's edge is the text's if it adds only spaces, or holds some of a word of it."""
     whole = tokens.source.segments[0]
     starts, ends = tokens.offsets.T

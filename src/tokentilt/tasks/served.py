@@ -11,9 +11,9 @@ from scipy.special import logsumexp
 
 from tokentilt.config.request import ModelRequest
 from tokentilt.config.serving import alike
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
 from tokentilt.core.slots import Template
-from tokentilt.core.texts import Text
 from tokentilt.models.server import Conversation, Reply, Server
 from tokentilt.models.tokens import Block, Tokens
 from tokentilt.store.tally import Event
@@ -79,7 +79,7 @@ class Served(OfStrings):
         self._ids_of_fields: dict[tuple[tuple[str, str], ...], int] = {}
         self._tried: list[tuple[Conversation, Reply]] = []
 
-    def encode(self, texts: Sequence[Text]) -> list[Tokens]:
+    def encode(self, texts: Sequence[Document]) -> list[Tokens]:
         return [self._with_fields(self._words.encode(self._template.checked(text))) for text in texts]
 
     def _with_fields(self, tokens: Tokens) -> Tokens:
@@ -90,17 +90,17 @@ class Served(OfStrings):
             self._fields.append(fields)
         return tokens.with_fixed_tail([self._ids_of_fields[fields]], np.zeros(1, np.int64), ["[PROMPT]"])
 
-    def _text_of(self, row: np.ndarray) -> Text:
+    def _text_of(self, row: np.ndarray) -> Document:
         text = self._words.decode(row[row < _FIELDS])
         fields = self._fields[row[-1] - _FIELDS] if row[-1] >= _FIELDS else ()
-        return Text((text,) if isinstance(text, str) else text, fields=fields)
+        return Document.of(*((text,) if isinstance(text, str) else text)).with_fields(fields)
 
     def inputs(self, block: Block) -> Iterable[bytes]:
         return (json.dumps([text.segments, text.fields]).encode() for text in map(self._text_of, block[0]))
 
     def block_of(self, model_input: bytes) -> Block:
         segments, fields = json.loads(model_input)
-        (tokens,) = self.encode([Text(tuple(segments), fields=tuple(map(tuple, fields)))])
+        (tokens,) = self.encode([Document.of(*segments).with_fields(fields)])
         return tokens.ids[None], tokens.type_ids
 
     def settings(self) -> dict[str, Any]:
@@ -112,7 +112,7 @@ class Served(OfStrings):
     def cost(self, text: Tokens) -> int:
         return 1
 
-    def remarks(self, texts: Sequence[Text]) -> list[str]:
+    def remarks(self, texts: Sequence[Document]) -> list[str]:
         marked = [
             text for text in texts if _MARKER.search(" ".join([*text.segments, *dict(text.fields).values()]))
         ]
@@ -122,7 +122,7 @@ class Served(OfStrings):
             for text in marked[:1]
         ]
 
-    def _conversation(self, text: Text) -> Conversation:
+    def _conversation(self, text: Document) -> Conversation:
         system = [] if self._request.system is None else [{"role": "system", "content": self._request.system}]
         return [*system, {"role": "user", "content": self._template.fill(text)[0]}]
 
@@ -168,7 +168,7 @@ class Served(OfStrings):
         mass = median(float(np.exp(reading.logits[~reading.missing]).sum()) for reading in readings)
         return np.array(logits), [little_on_answers(mass, likeliest)] if mass < LITTLE_ON_ANSWERS else []
 
-    def prompt_tokens(self, text: Text) -> float:
+    def prompt_tokens(self, text: Document) -> float:
         """About how many tokens the request for a whole text has, by the server's count in the trial."""
         counted = [(_characters(asked), reply.prompt_tokens) for asked, reply in self._tried]
         characters, tokens = np.sum([(size, count or size / 4) for size, count in counted], axis=0)

@@ -4,8 +4,9 @@ from typing import ClassVar
 
 import numpy as np
 
+from tokentilt.core.documents import Document
 from tokentilt.core.pieces import Pieces
-from tokentilt.core.texts import WORD, Text
+from tokentilt.core.texts import WORD
 from tokentilt.models.tokens import Tokens
 from tokentilt.tasks.base import NO_ANSWER, Need, Task, require_pairs
 
@@ -36,7 +37,7 @@ class Words:
         self._words = Pieces(first_number=SEPARATOR + 1)
         self._known: dict[str, tuple[np.ndarray, np.ndarray]] = {}
 
-    def encode(self, text: Text) -> Tokens:
+    def encode(self, text: Document) -> Tokens:
         if self._fixed is not None:
             require_pairs([text])
         parts = [self._split(string) for string in text.segments]

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
-from tokentilt.core.texts import Text
 from tokentilt.models.batches import Batch, to_device
 from tokentilt.models.tokens import Tokens
 from tokentilt.tasks.base import PASS_FOR_EACH_CLASS, Need
@@ -56,7 +56,7 @@ class ZeroShot(NeuralTask):
         self.settle((hypothesis, *classes, multi_label))
 
     def _tail(self, hypothesis: str) -> Tokens:
-        pair = self.encoder.read([Text(("a", hypothesis))])[0]
+        pair = self.encoder.read([Document.of("a", hypothesis)])[0]
         return pair.take(_after_text(pair))
 
     @property
@@ -64,12 +64,12 @@ class ZeroShot(NeuralTask):
         """A gradient keeps every class's pass in memory."""
         return max(512, super().batch_tokens // len(self.classes))
 
-    def encode(self, texts: Sequence[Text]) -> list[Tokens]:
+    def encode(self, texts: Sequence[Document]) -> list[Tokens]:
         if pairs := [text for text in texts if len(text.segments) > 1]:
             raise InputError(
                 f"Text {pairs[0].instance} is a pair, and so has no room for `hypothesis`. Drop one."
             )
-        asked = [replace(text, segments=(text.segments[0], self._hypothesis)) for text in texts]
+        asked = [Document.of(text.segments[0], self._hypothesis, instance=text.instance) for text in texts]
         return [
             replace(pair, source=text, fixed=np.arange(len(pair)) >= len(pair) - self._unfilled)
             for text, pair in zip(texts, self.encoder.encode(asked, 1, self._reserved), strict=True)
@@ -78,7 +78,7 @@ class ZeroShot(NeuralTask):
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"task": "zero-shot", "hypothesis": self._hypothesis}
 
-    def remarks(self, texts: Sequence[Text]) -> list[str]:
+    def remarks(self, texts: Sequence[Document]) -> list[str]:
         unnamed = (
             "No class of this model is named entailment, so its last is taken for it, as the pipeline does."
         )

@@ -9,7 +9,8 @@ from functools import partial
 import pyarrow as pa
 
 from tokentilt.core.cells import Cell
-from tokentilt.core.texts import Design, Text
+from tokentilt.core.documents import Document
+from tokentilt.core.texts import Design
 from tokentilt.datasets.shuffle import design_by_unit
 from tokentilt.datasets.splits import Splits, sample_size
 from tokentilt.diagnostics import catalogue
@@ -38,7 +39,7 @@ log = logging.getLogger(__name__)
 _PART = "part.parquet"
 
 
-def texts_of(job: Job, dataset: str = "dataset") -> tuple[list[Text], Design]:
+def texts_of(job: Job, dataset: str = "dataset") -> tuple[list[Document], Design]:
     """The test texts in sampling order, labelled by the model's classes."""
     splits = Splits.load(job.input(dataset), only=["test"])
     texts = opening.relabel(splits.test, read_record(job.input("model"))["class_order"])
@@ -93,7 +94,7 @@ def faithfulness(job: Job) -> None:
     parquet.write(job.output, evidence.joined(tables), {"key": job.step.key})
 
 
-def _best_rankings(job: Job, texts: list[Text]) -> pa.Table:
+def _best_rankings(job: Job, texts: list[Document]) -> pa.Table:
     plan, run = job.plan, job.step.subject
     folder = job.keyed_work(
         layout.BEST_RANKINGS, run, plan.reference_key(run), tests_key(plan.study.analysis)
@@ -119,7 +120,7 @@ def _reference(job: Job, count: int) -> Iterator[Row]:
     return reference_rows(runner, count)
 
 
-def _engine(job: Job, texts: list[Text]) -> Callable[[], Engine]:
+def _engine(job: Job, texts: list[Document]) -> Callable[[], Engine]:
     """It is opened once there is work to do on these texts."""
 
     def opened() -> Engine:
@@ -133,7 +134,7 @@ def _engine(job: Job, texts: list[Text]) -> Callable[[], Engine]:
     return opened
 
 
-def _share_answers(job: Job, engine: Engine, texts: list[Text]) -> None:
+def _share_answers(job: Job, engine: Engine, texts: list[Document]) -> None:
     """The first job that needs an answer generates it, so all methods explain the same one on any machine."""
     assert job.step.run is not None
     run = job.plan.trained(job.step.run)

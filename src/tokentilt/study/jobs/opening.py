@@ -8,8 +8,8 @@ from typing import Any
 from tokentilt.config.models import BiLSTM, Function, Served, Transformer
 from tokentilt.config.request import ModelRequest, Precision
 from tokentilt.core.cells import Run
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
-from tokentilt.core.texts import Text
 from tokentilt.datasets.splits import Splits
 from tokentilt.engine.core import Engine
 from tokentilt.engine.units import by_unit
@@ -52,7 +52,7 @@ def open_as_given(job: Job, run: Run, precision: Precision = "float32") -> Loade
     return opened
 
 
-def estimated_requests(job: Job, engine: Engine, texts: list[Text]) -> float:
+def estimated_requests(job: Job, engine: Engine, texts: list[Document]) -> float:
     """Estimate what the whole study sends to this job's server, if all datasets' texts are like these."""
     plan = job.plan
     model = job.step.subject.model
@@ -136,7 +136,7 @@ def damaged_file(folder: Path, record: dict[str, Any]) -> Path | None:
     return None
 
 
-def relabel(texts: list[Text], order: list[int]) -> list[Text]:
+def relabel(texts: list[Document], order: list[int]) -> list[Document]:
     """From the dataset's class numbers to the model's. With no `order`, the model has no such classes."""
     return [
         text if text.label is None else dataclasses.replace(text, label=order[text.label] if order else None)

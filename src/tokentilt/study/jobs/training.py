@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tokentilt.config.models import BiLSTM
-from tokentilt.core.texts import Text
+from tokentilt.core.documents import Document
 from tokentilt.datasets.planting import lacking_one
 from tokentilt.datasets.splits import Splits
 from tokentilt.engine.core import Engine
@@ -113,7 +113,7 @@ def _train(job: Job, saved: Path) -> dict[str, Any]:
     return record
 
 
-def _accuracy(engine: Engine, texts: list[Text]) -> float:
+def _accuracy(engine: Engine, texts: list[Document]) -> float:
     return float(np.mean(engine.predict(engine.encode(texts)).argmax(1) == [text.label for text in texts]))
 
 

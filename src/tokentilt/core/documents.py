@@ -1,0 +1,127 @@
+"""A document: all that a model is given for one example, as a list of parts."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, Self
+
+TEXT = "text"  # a text, or one text of a pair
+FIELD = "field"  # a named value, such as what fills another slot of the prompt
+ANSWER = "answer"  # the model's reply, where that is explained
+
+Span = tuple[int, int]  # a start and an end, in characters
+
+
+@dataclass(frozen=True)
+class Part:
+    """One string of a document. The model gets every part, and those that are not fixed get scores."""
+
+    role: str
+    string: str
+    fixed: bool = False
+    name: str = ""  # of a field
+    sentences: tuple[int, ...] | None = None  # where each sentence starts, if the dataset says so
+    passages: tuple[int, ...] | None = None  # where each passage starts, if the text was given as a list
+    rationale: tuple[Span, ...] = ()  # what the dataset marks as the reason for its label
+
+
+@dataclass(frozen=True)
+class Answer(Part):
+    """A reply to the other parts, which the user gave or the model generated."""
+
+    role: str = ANSWER
+    string: str = ""
+    fixed: bool = True
+    token_ids: tuple[int, ...] = ()  # those that a network generated. Its string may tokenise otherwise
+    is_cut_off: bool = False  # whether it stopped at the limit on new tokens
+
+
+class Shuffle(NamedTuple):
+    """How a document of the shuffled control is reordered, once it is cut into units."""
+
+    by: Literal["words", "sentences"]
+    seed: int
+
+
+@dataclass(frozen=True)
+class Document:
+    """The texts come first among the parts. Each is a segment, and they are numbered from 0."""
+
+    parts: tuple[Part, ...]
+    instance: int = 0
+    label: int | None = None
+    group: int | None = None  # shared by documents that are not independent, such as one triple's orderings
+    shuffle: Shuffle | None = None
+    id: str | None = field(default=None, repr=False)  # the user's own. Keys digest the repr, which omits it
+
+    @classmethod
+    def of(cls, *texts: str, instance: int = 0, label: int | None = None, group: int | None = None) -> Self:
+        """Return the document of one text, or of a pair."""
+        return cls(tuple(Part(TEXT, text) for text in texts), instance, label, group)
+
+    @cached_property
+    def texts(self) -> tuple[Part, ...]:
+        """The parts that are segments: all but the fields and the answer."""
+        return tuple(part for part in self.parts if part.role not in (FIELD, ANSWER))
+
+    @cached_property
+    def segments(self) -> tuple[str, ...]:
+        """The string of each text."""
+        return tuple(part.string for part in self.texts)
+
+    @cached_property
+    def fields(self) -> tuple[tuple[str, str], ...]:
+        """The name and the value of each field."""
+        return tuple((part.name, part.string) for part in self.parts if part.role == FIELD)
+
+    @property
+    def answer(self) -> Answer | None:
+        return next((part for part in self.parts if isinstance(part, Answer)), None)
+
+    @property
+    def rationale(self) -> list[tuple[int, int, int]]:
+        """The segment, start and end of each marked span."""
+        return [(segment, *span) for segment, part in enumerate(self.texts) for span in part.rationale]
+
+    def with_segments(self, segments: Iterable[str]) -> "Document":
+        """Return a document with other texts, and the same fields and answer. It has no label or marks."""
+        texts = [
+            Part(part.role, string, part.fixed) for part, string in zip(self.texts, segments, strict=True)
+        ]
+        return Document((*texts, *self.parts[len(texts) :]), self.instance)
+
+    def with_part(self, index: int, **changes: Any) -> Self:
+        """Return a copy in which one part has these changes."""
+        parts = list(self.parts)
+        parts[index] = replace(parts[index], **changes)
+        return replace(self, parts=tuple(parts))
+
+    def with_rationale(self, spans: Sequence[Sequence[int]]) -> Self:
+        """Return a copy in which only these spans are marked. Each is a segment, a start and an end."""
+        marked = self
+        for segment in range(len(self.texts)):
+            own = tuple((start, end) for marked_segment, start, end in spans if marked_segment == segment)
+            marked = marked.with_part(segment, rationale=own)
+        return marked
+
+    def with_fields(self, fields: Iterable[Sequence[str]]) -> Self:
+        """Return a copy that also has these fields. Each is a name and a value."""
+        added = (Part(FIELD, value, fixed=True, name=name) for name, value in fields)
+        return replace(self, parts=(*self.parts, *added))
+
+    def with_answer(self, answer: Answer) -> Self:
+        """Return a copy that ends in this answer."""
+        return replace(self, parts=(*self.parts, answer))
+
+
+def independent(documents: Iterable[Document], in_any_order: bool = False) -> list[Document]:
+    """Return the first of each set of copies or of related documents.
+
+    With `in_any_order`, a pair and the same pair exchanged are copies.
+    """
+    first: dict[object, Document] = {}
+    for document in documents:
+        segments = frozenset(document.segments) if in_any_order else document.segments
+        content = (segments, document.fields)
+        first.setdefault(content if document.group is None else document.group, document)
+    return list(first.values())
