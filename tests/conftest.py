@@ -1,4 +1,10 @@
+import atexit
+import gc
 import os
+import socket
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side, and their models are tiny
@@ -8,6 +14,28 @@ from hypothesis import settings
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+gc.set_threshold(200_000, 50, 100)  # by default, the collector sweeps again and again over all of torch
+
+
+def start_fork_server():
+    """Start forking/server.py for the life of this process, and return its address."""
+    folder = tempfile.TemporaryDirectory()
+    address = os.path.join(folder.name, "socket")
+    with socket.create_server(address, family=socket.AF_UNIX) as listener:
+        command = [sys.executable, Path(__file__).parent / "forking/server.py", str(listener.fileno())]
+        server = subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()])
+    atexit.register(folder.cleanup)
+    atexit.register(server.communicate)  # which closes its stdin, and so ends it
+    return address
+
+
+if "TOKENTILT_FORK_SERVER" not in os.environ:  # the workers share that of the process that started them
+    os.environ["TOKENTILT_FORK_SERVER"] = start_fork_server()
+
+
+def pytest_collection_finish():
+    """Keep what the tests have imported out of all later sweeps of the collector."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -16,7 +16,11 @@ from tokentilt.study.steps import steps_of
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
-ENVIRONMENT = {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+# Under ENVIRONMENT, each process of tokentilt or Snakemake is forked from one that has done the imports
+# (forking/server.py). Under FRESH it starts as a user's does, which signals and limits need.
+FRESH = {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+_IMPORT_PATH = [str(ROOT / "tests/forking"), *filter(None, [os.environ.get("PYTHONPATH")])]
+ENVIRONMENT = FRESH | {"PYTHONPATH": os.pathsep.join(_IMPORT_PATH)}
 
 
 def write_study(folder, study, name="study.yaml"):
@@ -25,11 +29,12 @@ def write_study(folder, study, name="study.yaml"):
     return folder / name
 
 
-def tokentilt(*arguments, cwd=None, check=True, env=None, **options):
+def tokentilt(*arguments, cwd=None, check=True, env=None, fresh=False, **options):
+    """Run the command in a process of its own, with `env` added to its environment."""
     done = subprocess.run(
         [BIN / "tokentilt", *map(str, arguments)],
         cwd=cwd,
-        env={**ENVIRONMENT, **(env or {})},
+        env=(FRESH if fresh else ENVIRONMENT) | (env or {}),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

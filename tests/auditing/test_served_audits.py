@@ -110,7 +110,7 @@ def lost_by_a_kill(server, folder, command, environment, at):
         process = subprocess.Popen(
             [running.BIN / "tokentilt", *command],
             cwd=folder,
-            env=running.ENVIRONMENT | environment,
+            env=running.FRESH | environment,
             stderr=log,
         )
         server.fault = lambda number, _: number == at and process.kill()

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from planted import one, rows_from
-from running import BIN, ENVIRONMENT, ROOT, planned, tokentilt
+from running import BIN, FRESH, ROOT, planned, tokentilt
 from typer.testing import CliRunner
 
 import tokentilt as package
@@ -57,7 +57,7 @@ def test_an_audit_resumes_after_ctrl_c(bert_folder, tmp_path):
     ]
     command += ["--methods", "counting:Counting,occlusion"]
     log = tmp_path / "log"
-    environment = {**ENVIRONMENT, "COUNTING_LOG": str(log), "COUNTING_SLEEP": "0.1"}
+    environment = {**FRESH, "COUNTING_LOG": str(log), "COUNTING_SLEEP": "0.1"}
     options = {
         "stderr": subprocess.PIPE,
         "text": True,

@@ -21,6 +21,8 @@ from tokentilt.study.sharing import steps_ahead
 from tokentilt.study.sizes import model_size
 from tokentilt.study.steps import steps_of
 
+SEEING_GPUS = ("PATH", "TMPDIR", "CUDA_VISIBLE_DEVICES")  # the variables that `see_gpus` sets
+
 
 def resources(output, rule):
     """Those of each of a rule's jobs in a dry run."""
@@ -84,7 +86,7 @@ def test_a_gpu_is_locked_by_its_uuid_whatever_an_allocation_calls_it(see_gpus, m
 @pytest.mark.slow
 def test_each_local_job_gets_its_own_gpu_and_fails_loudly_if_it_cannot_use_it(see_gpus, tmp_path):
     see_gpus(["GPU-aa11", "GPU-bb22"], "97,98")
-    environment = {name: os.environ[name] for name in ("PATH", "TMPDIR", "CUDA_VISIBLE_DEVICES")}
+    environment = {name: os.environ[name] for name in SEEING_GPUS}
     study = write_study(tmp_path, small_study(seeds=[0, 1]))
     done = tokentilt("run", study, "--cores", "2", env=environment, check=False)
     logs = "".join(log.read_text() for log in tmp_path.glob("results/logs/train/**/*.log"))
@@ -167,7 +169,7 @@ def test_four_jobs_share_a_card_and_no_fifth_starts_and_they_give_what_they_give
             "--resources",
             "gpu=1",
         ]
-        environment = os.environ | {"PATH": f"{tmp_path}{os.pathsep}{ENVIRONMENT['PATH']}"}
+        environment = ENVIRONMENT | {name: os.environ[name] for name in SEEING_GPUS}
         done = subprocess.run(
             [BIN / "snakemake", *options], cwd=file.parent, env=environment, capture_output=True, text=True
         )

@@ -8,13 +8,13 @@ import tempfile
 
 import pytest
 import yaml
-from running import BIN, ENVIRONMENT, ROOT, assert_same_tables, small_study, tokentilt, write_study
+from running import BIN, FRESH, ROOT, assert_same_tables, small_study, tokentilt, write_study
 
 CACHED = {"PYTHONDONTWRITEBYTECODE": ""}  # new environments compile only what is imported, and only once
 
 
 def run(*command, **options):
-    options = {"env": ENVIRONMENT, "timeout": 1200, **options}
+    options = {"env": FRESH, "timeout": 1200, **options}
     done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
     assert done.returncode == 0, done.stdout[-6000:]
     return done.stdout
@@ -35,7 +35,7 @@ def cluster():
     lab = {"SLURM_LAB": folder, "SLURM_NETNS": f"tokentilt-{os.getpid()}"}
 
     def script(*arguments, **options):
-        return run(ROOT / "tests/slurm-lab.sh", *arguments, env=ENVIRONMENT | lab, **options)
+        return run(ROOT / "tests/slurm-lab.sh", *arguments, env=FRESH | lab, **options)
 
     try:
         script("up")
@@ -87,7 +87,7 @@ def test_slurm_gets_the_sites_profile_and_gives_gpus_only_to_the_jobs_that_use_o
 def test_jobs_run_in_the_conda_environment(local, tmp_path):
     study = write_study(tmp_path, small_study())
     environment = {"CONDA_CHANNELS": "conda-forge", "PIP_COMPILE": "0", **CACHED}
-    output = tokentilt("run", study, "--printshellcmds", "--sdm", "conda", env=environment).stdout
+    output = tokentilt("run", study, "--printshellcmds", "--sdm", "conda", env=environment, fresh=True).stdout
     assert output.count("Activating conda environment") == 6
     assert output.count("/.work/package python ") == 6  # the environment's Python, not this one
     assert output.count("computed by an earlier job") == 2

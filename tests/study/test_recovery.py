@@ -12,7 +12,7 @@ from collections import Counter
 
 import pytest
 from counting import Counting
-from running import BIN, ENVIRONMENT, ROOT, assert_same_tables, reasons, small_study, tokentilt, write_study
+from running import BIN, FRESH, ROOT, assert_same_tables, reasons, small_study, tokentilt, write_study
 
 pytestmark = pytest.mark.slow
 EPOCHS, TEXTS = 30, 48
@@ -38,7 +38,7 @@ def kill_when(study, moment, environment):
     output = study.parent / "output"
     with output.open("w") as file:
         options = {
-            "env": ENVIRONMENT | environment,
+            "env": FRESH | environment,
             "stdout": file,
             "stderr": file,
             "start_new_session": True,
@@ -98,7 +98,9 @@ def test_a_full_disk_is_named_and_leaves_no_part_of_a_file(tmp_path, epochs):
     def no_room():
         resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
 
-    done = tokentilt("run", study, check=False, preexec_fn=no_room, env={"PYTHONDONTWRITEBYTECODE": "1"})
+    done = tokentilt(
+        "run", study, check=False, fresh=True, preexec_fn=no_room, env={"PYTHONDONTWRITEBYTECODE": "1"}
+    )
     assert done.returncode and "Failed: train cue lstm 0\n  Error: no room left" in done.stdout, done.stdout
     assert "Traceback" not in (tmp_path / "results/logs/train/cue/lstm/0.log").read_text()
     assert not list((tmp_path / "results").rglob("*.part"))

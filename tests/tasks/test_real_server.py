@@ -74,7 +74,7 @@ def test_an_audit_is_killed_resumes_and_finishes(address, tmp_path):
     pd.DataFrame({"text": serving.texts(8, size=4)}).to_csv(tmp_path / "texts.csv", index=False)
     command = ["audit", "openai:smol", "texts.csv", "--out", "out", "--base-url", address, "--prompt", PROMPT]
     command += ["--classes", "No,Yes", "--methods", "occlusion,random", "--instances", "8"]
-    process = subprocess.Popen([running.BIN / "tokentilt", *command], cwd=tmp_path, env=running.ENVIRONMENT)
+    process = subprocess.Popen([running.BIN / "tokentilt", *command], cwd=tmp_path, env=running.FRESH)
     while not list(tmp_path.glob("out/.work/*/occlusion")):
         assert process.poll() is None
         time.sleep(0.05)
