@@ -1,4 +1,4 @@
-"""Pieces of strings, and the string that any of them spell once the others are deleted."""
+"""Pieces of strings, such as words or sentences, and the string that is left once some are deleted."""
 
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
@@ -12,13 +12,15 @@ _EDGE = 40  # characters of a piece, which are enough to tell whether it would f
 
 
 class _Piece(NamedTuple):
-    string: str
+    string: str  # the whole string that it is part of
     start: int
     end: int
     before: str  # the white space on each side
     after: str
-    first: bool  # in its string
-    last: bool
+    is_first: bool  # in its string
+    is_last: bool
+    line: int = 0  # counts the lines that have pieces
+    indentation: str = ""  # of its line. That of the first line is the first piece's `before`
 
 
 _NONE = _Piece("", 0, 0, "", "", True, True)
@@ -35,10 +37,17 @@ class Pieces:
         edges = [(0, 0), *spans, (len(string), len(string))]
         gaps = [string[left[1] : right[0]] for left, right in pairwise(edges)]
         numbers = len(self._pieces) + np.arange(len(gaps) - 1)
-        self._pieces += [
-            _Piece(string, start, end, gaps[index], gaps[index + 1], index == 0, index == len(numbers) - 1)
-            for index, (start, end) in enumerate(edges[1:-1])
-        ]
+        line = 0
+        indentation = ""
+        for index, (start, end) in enumerate(edges[1:-1]):
+            before, after = gaps[index : index + 2]
+            if index and "\n" in before:
+                line += 1
+                indentation = before.rpartition("\n")[2]
+            is_last = index == len(numbers) - 1
+            self._pieces.append(
+                _Piece(string, start, end, before, after, index == 0, is_last, line, indentation)
+            )
         self._pieces.append(_NONE)
         return numbers
 
@@ -47,27 +56,48 @@ class Pieces:
         return piece.string[piece.start : piece.end]
 
     def join(self, numbers: np.ndarray) -> str:
-        """All of a string's pieces, in order, give that very string."""
+        """Return the string that these pieces spell. All of a string's pieces, in order, give that string."""
         if not len(numbers):
             return ""
+        # Neighbours are copied in one run, with the white space between them.
         breaks = np.flatnonzero(numbers[1:] != numbers[:-1] + 1)
-        firsts = [numbers[0], *numbers[breaks + 1].tolist()]
-        lasts = [*numbers[breaks].tolist(), numbers[-1]]
-        parts, left = [], None
-        for first, last in zip(firsts, lasts, strict=True):
-            opening, closing = self._pieces[first], self._pieces[last]
-            parts.append(_gap(left, opening) if left else opening.before * opening.first)
-            parts.append(opening.string[opening.start : closing.end])
-            left = closing
-        return "".join(parts) + closing.after * closing.last
+        firsts = [int(numbers[0]), *numbers[breaks + 1].tolist()]
+        lasts = [*numbers[breaks].tolist(), int(numbers[-1])]
+        is_in_order = firsts == sorted(firsts)
+        opening = self._pieces[firsts[0]]
+        parts = [opening.before if opening.is_first else opening.indentation]
+        for run, (first, last) in enumerate(zip(firsts, lasts, strict=True)):
+            if run:
+                parts.append(self._gap(lasts[run - 1], first, is_in_order))
+            opening = self._pieces[first]
+            parts.append(opening.string[opening.start : self._pieces[last].end])
+        closing = self._pieces[lasts[-1]]
+        if closing.is_last:
+            parts.append(closing.after)
+        return "".join(parts)
+
+    def _gap(self, left_number: int, right_number: int, is_in_order: bool) -> str:
+        """Return the white space that goes between two pieces that were not neighbours.
+
+        Where lines were deleted, the widest break among them stays, and the next line keeps its indentation.
+        """
+        left = self._pieces[left_number]
+        right = self._pieces[right_number]
+        if not is_in_order or left.string is not right.string or left.line == right.line:
+            return _space_between(left, right)
+        gaps = [piece.after for piece in self._pieces[left_number:right_number]]
+        widest = max(gaps, key=lambda gap: gap.count("\n"))
+        return widest[: widest.rindex("\n") + 1] + right.indentation
 
 
-def _gap(left: _Piece, right: _Piece) -> str:
-    """What goes between two pieces that were not neighbours. A line break stays, and no two words fuse."""
+def _space_between(left: _Piece, right: _Piece) -> str:
+    """Return the white space beside either piece, or else a space if two words would fuse without one."""
+    if "\n" in left.after:
+        return left.after
     if left.after or right.before:
-        return left.after if "\n" in left.after else right.before or left.after
+        return right.before or left.after
     ending = WORD.findall(left.string[max(left.start, left.end - _EDGE) : left.end])[-1:]
     opening = WORD.findall(right.string[right.start : min(right.end, right.start + _EDGE)])[:1]
     joined = "".join(ending + opening)
-    spaced = (left.last or right.first) and joined.isascii()
-    return " " if spaced or WORD.findall(joined) != ending + opening else ""
+    is_spaced = (left.is_last or right.is_first) and joined.isascii()
+    return " " if is_spaced or WORD.findall(joined) != ending + opening else ""

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from tokentilt.core.documents import Document
+from tokentilt.core.sentences import sentence_starts
 from tokentilt.core.texts import word_spans
 
 Unit = Literal["token", "word", "sentence", "paragraph", "passage"]
@@ -18,13 +19,14 @@ _PARAGRAPH_BREAK = re.compile(r"(?:(?:\r\n|\n|\r(?!\n)|<br ?/?>)[^\S\r\n]*){2,}|
 
 
 def unit_spans(text: Document, segment: int, unit: Unit) -> np.ndarray:
-    """The start and end of each unit [units, 2]. Only white space lies between and around them."""
+    """Return the start and end of each unit [units, 2]. Only white space lies between and around them."""
     string = text.segments[segment]
     if unit == "word":
         return np.array(word_spans(string, ()), dtype=np.int64).reshape(-1, 2)
-    passages, sentences = text.parts[segment].passages, text.parts[segment].sentences
+    passages = text.parts[segment].passages
+    sentences = text.parts[segment].sentences
     if unit == "sentence":
-        starts = [*(sentences or _sentence_starts(string)), *(passages or ())]
+        starts = [*(sentences or sentence_starts(string)), *(passages or ())]
     elif unit == "passage" and passages:
         starts = list(passages)
     else:
@@ -37,13 +39,6 @@ def unit_spans(text: Document, segment: int, unit: Unit) -> np.ndarray:
     return np.array(spans, dtype=np.int64).reshape(-1, 2)
 
 
-def _sentence_starts(string: str) -> list[int]:
-    """sentencex knows the sentence marks of all scripts. The language only sets its list of abbreviations."""
-    from sentencex import get_sentence_boundaries
-
-    return [sentence["start_index"] for sentence in get_sentence_boundaries("en", string)]
-
-
 def worded(sentence: str, unit: str) -> str:
-    """One of our own sentences about tokens, said of another unit. It must hold no text of a user's."""
+    """Reword one of our own sentences about tokens for another unit. It must hold no text of a user's."""
     return sentence.replace("token", unit)

@@ -52,9 +52,10 @@ class Window:
         segments, before = [], 0
         for segment, (string, pieces) in enumerate(self._read_parts):
             count = len(self.spans.get(segment, ()))
-            left = pieces.join(np.flatnonzero(keep[before : before + count])).strip()
+            left = pieces.join(np.flatnonzero(keep[before : before + count])).rstrip()
             if left:  # the white space around the whole text is no unit's, and stays
-                left = string[: len(string) - len(string.lstrip())] + left + string[len(string.rstrip()) :]
+                leading = "" if left[0].isspace() else string[: len(string) - len(string.lstrip())]
+                left = leading + left + string[len(string.rstrip()) :]
             segments.append(left if count else string)
             before += count
         return self.tokens.source.with_segments(segments)

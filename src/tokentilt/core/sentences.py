@@ -1,0 +1,116 @@
+"""Where the sentences of a string start.
+
+sentencex does the cutting, in any script. It keeps a quotation whole however long it is, and knows nothing of
+lines and lists, so those three are added here.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from itertools import pairwise
+
+import regex
+
+_ENCLOSING_MARK = regex.compile(r"""["“”„«»「」『』()\[\]（）]|(?<!\w)['‘’]|['‘’](?!\w)""")
+_POSSIBLE_END = regex.compile(
+    r"""(?<!\.)\p{Sentence_Terminal}["”“»'’)\]]*\s+(?=["“„«'‘(\[]*[\p{Lu}\p{Lo}])|[。！？](?=\p{L})"""
+)
+_SENTENCE_MARK = regex.compile(r"\p{Sentence_Terminal}(?!\w)|[。！？]")
+_PARAGRAPH = regex.compile(r"(?:[^\r\n]*\S[^\r\n]*(?:\r\n|\r|\n|$))+")
+_LINE = regex.compile(r"[^\r\n]+")
+_ITEM = regex.compile(r"\s*(?:[-*+•–>]\s|#+\s|\||```|\**\(?(?:\d{1,3}|\p{L})[.)]\**\s|\[\d)")
+_HEADING = regex.compile(r"\s*(?:#+\s|```)")
+_SPEAKER = regex.compile(r"\s*\**[\w.-]+(?: [\w.-]+)?\**(?::\**\s|：)")
+_NUMBERING = regex.compile(r"[\s#*_>(-]*(?:\d{1,3}(?:\.\d+)*|[a-zA-Z]|[ivxIVX]+)[.)][*_]*[^\S\r\n]*")
+_RULE = regex.compile(r"\s*(?:[-*_=~|:][-*_=~|: ]{2,}|```\w*)\s*")
+_WRAP_WIDTHS = range(30, 121)  # characters, at which editors and mail programs break lines
+_FULL_LINE = 0.85  # of the longest line
+
+
+def sentence_starts(string: str) -> list[int]:
+    """Return the offset at which each sentence starts, in order."""
+    unwrapped = string.replace("\r", " ").replace("\n", " ")
+    starts = sorted({0, *_line_starts(string)})
+    starts = _cut_further(unwrapped, starts, _library_starts)
+    starts = _cut_further(unwrapped, starts, _starts_within_quotes)
+    return _without_bare_markers(string, starts)
+
+
+def _cut_further(string: str, starts: list[int], find_starts: Callable[[str], list[int]]) -> list[int]:
+    """Return `starts`, and those that `find_starts` finds within each of the parts between them."""
+    found = set(starts)
+    for start, end in pairwise([*starts, len(string)]):
+        found.update(start + offset for offset in find_starts(string[start:end].rstrip()))
+    return sorted(found)
+
+
+def _library_starts(string: str) -> list[int]:
+    """Return where sentencex starts a sentence. The language only sets its list of abbreviations."""
+    from sentencex import get_sentence_boundaries
+
+    return [sentence["start_index"] for sentence in get_sentence_boundaries("en", string)]
+
+
+def _starts_within_quotes(sentence: str) -> list[int]:
+    """Return the further starts that sentencex finds once quotes, inch marks and brackets are blanked out."""
+    ends = list(_POSSIBLE_END.finditer(sentence))
+    if not ends or not _ENCLOSING_MARK.search(sentence):
+        return []
+    blanked = _ENCLOSING_MARK.sub(" ", sentence)
+    found = [*_library_starts(blanked), len(sentence) + 1]
+    starts = []
+    for end in ends:
+        following = found[bisect_left(found, end.start() + 1)]
+        is_confirmed = following <= len(sentence) and not blanked[end.start() + 1 : following].strip()
+        if is_confirmed and not _ends_a_name(sentence[max(0, end.start() - 40) : end.start() + 1]):
+            starts.append(end.end())
+    return starts
+
+
+def _ends_a_name(beginning: str) -> bool:
+    """Return whether the last mark follows a capitalised word, as in "Oh! Calcutta!" or "(Bros. Ltd)"."""
+    last_word = beginning.rsplit(None, 1)[-1].lstrip("\"“'‘(")
+    may_be_abbreviated = len(last_word) <= 5
+    return last_word[:1].isupper() and (may_be_abbreviated or not last_word.endswith("."))
+
+
+def _line_starts(string: str) -> list[int]:
+    """Return the start of each line that does not go on with a wrapped sentence."""
+    starts = []
+    for paragraph in _PARAGRAPH.finditer(string):
+        matches = list(_LINE.finditer(string, *paragraph.span()))
+        lines = [match[0].rstrip() for match in matches]
+        is_prose = bool(_SENTENCE_MARK.search(paragraph[0]))
+        is_dialogue = sum(bool(_SPEAKER.match(line)) for line in lines) > 1
+        width = max(map(len, lines))
+        starts.append(paragraph.start())
+        for match, (above, line) in zip(matches[1:], pairwise(lines), strict=True):
+            is_marked = _ITEM.match(line) or _HEADING.match(above) or (is_dialogue and _SPEAKER.match(line))
+            if is_marked or not is_prose or not _is_wrapped(above, line, width):
+                starts.append(match.start())
+    return starts
+
+
+def _is_wrapped(above: str, line: str, width: int) -> bool:
+    """Return whether `line` goes on from the one above, in a paragraph whose longest line has `width`."""
+    first_word = (line.split() or [""])[0]
+    if first_word[:1].islower() or above.endswith((",", "，", "、")):
+        return True
+    is_full = len(above) + min(len(first_word), 15) >= _FULL_LINE * width
+    return is_full and width in _WRAP_WIDTHS
+
+
+def _without_bare_markers(string: str, starts: list[int]) -> list[int]:
+    """Join a list's number, or a rule such as `---`, to the sentence after it, or else to the last one."""
+    kept = []
+    follows_a_marker = False
+    for start, end in pairwise([*starts, len(string)]):
+        part = string[start:end]
+        if not part.strip():
+            continue
+        if not follows_a_marker:
+            kept.append(start)
+        is_number = bool(_NUMBERING.fullmatch(part)) and end < len(string)
+        follows_a_marker = is_number or bool(_RULE.fullmatch(part))
+    if follows_a_marker and len(kept) > 1:
+        kept.pop()
+    return kept
