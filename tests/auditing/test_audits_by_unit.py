@@ -236,9 +236,9 @@ def folder(tmp_path):
 def test_the_unit_and_windows_are_in_the_keys_of_scores_and_not_of_training(folder):
     changes = [{}, {"unit": "token"}, {"unit": "word"}, {"unit": "sentence"}, {"windows": "max"}]
     plans = [Plan(study(**explain), folder / "study.yaml") for explain in changes]
-    keys = [plan.attribute_key(plan.cells[0]) for plan in plans]
+    keys = [plan.recipes.attribution(plan.cells[0]).key for plan in plans]
     assert keys[0] == keys[1] and len(set(keys)) == 4
-    assert len({plan.train_key(plan.trainings[0]) for plan in plans}) == 1
+    assert len({plan.recipes.training(plan.trainings[0]).key for plan in plans}) == 1
 
 
 @pytest.mark.slow

@@ -71,7 +71,7 @@ def test_the_question_and_a_functions_source_are_in_the_key(folder):
         return Plan(yaml.safe_load(yaml.safe_dump(config)), folder / "study.yaml")
 
     def keys(plan):
-        return {run.model: plan.train_key(run) for run in plan.trainings}
+        return {run.model: plan.recipes.training(run).key for run in plan.trainings}
 
     (folder / "other.py").write_text(FUNCTION.replace("0.2, 0.8", "0.1, 0.9"))
     before = keys(plan())
@@ -108,5 +108,5 @@ def test_an_adapters_base_is_in_the_key(folder, tmp_path):
     for weights in ("old", "new"):
         (tmp_path / "model.safetensors").write_text(weights)
         plan = Plan(study(lora={"checkpoint": str(tmp_path / "lora"), "train": False}), folder / "study.yaml")
-        keys.add(plan.train_key(plan.trainings[0]))
+        keys.add(plan.recipes.training(plan.trainings[0]).key)
     assert len(keys) == 2

@@ -107,7 +107,11 @@ def test_like_takes_over_no_key(server):
 def test_the_keys_variable_moves_no_key_of_a_study(server, tmp_path):
     def key(**options):
         models = {"far": {"checkpoint": "openai:mock", **asked(server, **options)}}
-        return Plan(small_study(models=models, methods=["occlusion"]), tmp_path / "study.yaml").report_key()
+        return (
+            Plan(small_study(models=models, methods=["occlusion"]), tmp_path / "study.yaml")
+            .recipes.report()
+            .key
+        )
 
     assert key(api_key_env="MY_KEY") == key()
 

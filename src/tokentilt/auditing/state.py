@@ -29,7 +29,7 @@ from tokentilt.run.evidence import Evidence, reference_rows
 from tokentilt.run.model import LoadedModel
 from tokentilt.store import attributions, evidence
 from tokentilt.store.files import digest
-from tokentilt.store.keys import tests_key
+from tokentilt.store.recipes import EvidenceRecipe
 
 _RERUNS = 4
 _DOCUMENT = 3  # sentences, from which a text is worth explaining by them
@@ -64,7 +64,10 @@ class AuditState:
         natural = model.runner(self.texts, self._all, NATURAL, "natural", _RERUNS, given)
         shuffled, design = shuffle(self.texts, "words", model.seed)
         probe = model.runner(shuffled, self._all, SHUFFLED, design_by_unit(design, self.unit), 0, given)
-        self.runners, file = {NATURAL: natural, SHUFFLED: probe}, digest(natural.run, tests_key(settings))
+        self.runners, file = (
+            {NATURAL: natural, SHUFFLED: probe},
+            digest(natural.run, EvidenceRecipe.of(settings).key),
+        )
         files = {name: folder / "tests" / f"{file}.parquet" for name, folder in natural.folders.items()}
         self.tests = Evidence(natural, settings, files)
         self._of_model, self._generates = list[pa.Table](), model.engine.task.generates

@@ -14,6 +14,7 @@ from tokentilt.core.units import LARGE
 from tokentilt.methods import attention, from_baseline, gradient, shapley, simple, surrogate
 from tokentilt.methods.base import METHODS, Method, Perturbation, algorithm
 from tokentilt.store.files import digest, file_digest
+from tokentilt.store.recipes import MethodRecipe
 
 METHODS |= {
     "partition_shap": shapley.PartitionShap,
@@ -42,18 +43,38 @@ DEFAULT_METHODS = tuple(METHODS)[:6]
 
 
 def identity(method: Method, unit: str = "token") -> str:
-    """A digest of all that decides a method's scores: its settings, a plug-in's source, and what it wraps."""
+    """Return the key of a method's recipe."""
+    return recipe(method, unit).key
+
+
+def recipe(method: Method, unit: str = "token") -> MethodRecipe:
+    """Return all that decides a method's scores: its options, a plug-in's source, and what it wraps."""
     plug_ins = [
         kind
         for kind in type(method).__mro__
         if issubclass(kind, Method) and not kind.__module__.startswith("tokentilt.")
     ]
-    sources: list[str | None] = list(dict.fromkeys(map(_source, plug_ins)))
-    wrapped = [identity(inner, unit) for inner in method.wrapped_methods()]
-    options = method.options(defaults=False)
-    if isinstance(method, Perturbation) and method.filler == "mask" and unit not in LARGE:
-        options.pop("filler", None)  # it says what the default does
-    return digest(algorithm(method), options, method.revision, *(sources or [None]), *wrapped)
+    given = method.options(defaults=False)
+    defaults = method.options()
+    defaults |= {name: _default_of(method, name) for name in given}
+    if isinstance(method, Perturbation) and defaults["filler"] == "mask" and unit in LARGE:
+        defaults["filler"] = "delete"
+    return MethodRecipe(
+        algorithm=algorithm(method),
+        options=given,
+        defaults=defaults,
+        revision=method.revision,
+        sources=list(dict.fromkeys(map(_source, plug_ins))),
+        wrapped=[recipe(inner, unit) for inner in method.wrapped_methods()],
+    )
+
+
+def _default_of(method: Method, option: str) -> Any:
+    """Return an option's default, or words in its place if the method's class holds no such value."""
+    declared = type(method).model_fields.get(option)
+    if declared is None or declared.is_required() or declared.default_factory:
+        return "its default"
+    return declared.default
 
 
 def _source(kind: type[Method]) -> str:

@@ -28,7 +28,7 @@ class Evidence:
     """Each method's sanity tests, and its deletion tests on some of the runner's texts.
 
     `files` keep each method's tests for a later run. They must be named by the key of its scores, and by
-    `store.keys.tests_key`.
+    that of their `EvidenceRecipe`.
     """
 
     def __init__(self, runner: Runner, settings: Analysis, files: Mapping[str, Path]) -> None:

@@ -17,7 +17,7 @@ from tokentilt.models.server import Server
 from tokentilt.run.clock import Clock
 from tokentilt.run.runner import Runner
 from tokentilt.store.files import content_digest, digest
-from tokentilt.store.keys import REVISIONS, scores_key
+from tokentilt.store.recipes import ScoresRecipe, TextsRecipe
 
 
 @dataclass
@@ -90,14 +90,26 @@ class LoadedModel:
         """Where `texts` are a sample that a later run may extend, `drawn_from` is what stays the same."""
         folders = {}
         if self.work_folder:
-            sequence = texts if drawn_from is None else {"sample of": drawn_from}  # which has another order
-            data = digest(sequence, self.seed, design, REVISIONS["probe"])
+            content = digest(texts if drawn_from is None else drawn_from)
+            data = TextsRecipe(
+                content=content, seed=self.seed, design=design, is_sampled=drawn_from is not None
+            )
             for name, method in chosen.items():
-                scoring, foil = methods.identity(method, self.engine.unit), self.engine.foil or ""
-                key = scores_key("", data, scoring, foil, method.sampling and reruns)
-                folders[name] = self.work_folder / name / key
+                folders[name] = self.work_folder / name / self._scores_recipe(data, method, reruns).key
         run = Run(dataset, self.name, self.seed)
         return Runner(lambda: self.engine, texts, chosen, run, design, reruns, folders)
+
+    def _scores_recipe(self, texts: TextsRecipe, method: Method, reruns: int) -> ScoresRecipe:
+        """Return what decides a method's scores, beside the identity that names the work folder."""
+        return ScoresRecipe(
+            texts=texts,
+            model=None,
+            method=methods.recipe(method, self.engine.unit),
+            unit=self.engine.unit,
+            foil=self.engine.foil,
+            stability=reruns if method.sampling else None,
+            takes_strings=self.engine.task.deletes_from_string,
+        )
 
     def clock(self, minutes: float | None, *plan: Any) -> Clock:
         """`plan` is all else that decides which steps a run takes."""

@@ -112,8 +112,10 @@ class Session:
                 )
 
     def _note_recipes(self, plan: Plan, steps: dict[str, Step]) -> None:
-        recipes = {step.key: step.recipe(plan) for step in steps.values() if step.key}
-        reasons.write_recipes(plan, recipes, {one.get("key", "") for one in self.staleness.records.values()})
+        """Store what each key is made from, so that a later run can say what has changed."""
+        recipes = [step.recipe for step in steps.values() if step.recipe]
+        stored_keys = {record.get("key", "") for record in self.staleness.records.values()}
+        reasons.write_notes(plan.study.results, recipes, stored_keys)
 
     def _set_up(self, steps: list[Step]) -> None:
         results, found = self._results, self.staleness

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tokentilt.store import layout, ledger, parquet
+from tokentilt.store import key_migrations, layout, ledger, parquet
 from tokentilt.store.files import DamagedFileError, digest, if_sound, read_record
 from tokentilt.study import reasons
 from tokentilt.study.plan import Plan
@@ -22,23 +22,23 @@ class Staleness:
 
 
 def find_stale(plan: Plan, steps: dict[str, Step], forced: set[str]) -> Staleness:
-    """`forced` names rules and files that are due whatever they hold."""
-    found, results = Staleness(), plan.study.results
-    recipes = reasons.read_recipes(results)
+    """Return the steps that must run. `forced` names rules and files that must, whatever they hold."""
+    found = Staleness()
+    results = plan.study.results
+    notes = reasons.read_notes(results)
     for file, step in steps.items():
         damage = _read(step, results, found)
         record = found.records.get(file)
         if {step.rule, file} & forced:
             found.forced.add(file)
             found.due[file] = FORCED
-        elif step.rule == "download":
+        elif step.recipe is None:  # a download
             if not _is_downloaded(plan, file):
                 found.due[file] = "not downloaded yet"
         elif record is None:
             found.due[file] = damage if file in found.damaged else NEW
-        elif record.get("key") != step.key:
-            old = recipes.get(record.get("key", ""))
-            found.due[file] = reasons.what_changed(step.recipe(plan), old, record)
+        elif not key_migrations.is_current(record.get("key"), step.recipe):
+            found.due[file] = reasons.what_changed(step.recipe, record, notes)
         elif reason := damage or _outdated_by_inputs(step, found):
             found.due[file] = reason
     return found
@@ -46,7 +46,9 @@ def find_stale(plan: Plan, steps: dict[str, Step], forced: set[str]) -> Stalenes
 
 def _read(step: Step, results: Path, found: Staleness) -> str:
     """Note the step's record and its damaged files, and return the words for any damage."""
-    path, damaged, missing = results / step.file, list[str](), list[str]()
+    path = results / step.file
+    damaged: list[str] = []
+    missing: list[str] = []
     if step.key and path.exists():
         read = parquet.read_record if path.suffix == ".parquet" else read_record
         try:
@@ -65,10 +67,12 @@ def _read(step: Step, results: Path, found: Staleness) -> str:
 
 
 def _some(files: list[str]) -> str:
+    """Return the start of a sentence about these files, such as "a.csv and 2 more are"."""
     return f"{files[0]} is" if len(files) == 1 else f"{files[0]} and {len(files) - 1} more are"
 
 
 def _outdated_by_inputs(step: Step, found: Staleness) -> str:
+    """Return why a file with the right key must still be made again, or "" if it need not."""
     if step.records_weights:
         (model,) = step.inputs["model"]
         if model in found.due:
@@ -91,5 +95,5 @@ def _is_downloaded(plan: Plan, file: str) -> bool:
 
 
 def explained(step: Step, reason: str) -> str:
-    """Such as "lime: samples 500 → 200"."""
+    """Return a reason with what it is about, such as "lime: samples 500 → 200"."""
     return f"{step.topic}: {reason}"

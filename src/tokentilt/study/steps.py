@@ -1,6 +1,6 @@
 """The table of the workflow's rules, a class for each, and a study as a list of their steps.
 
-A new rule takes a class here, a function under `jobs/`, and its text under `workflow/rules/`.
+A new rule takes a class here, a recipe, a function under `jobs/`, and its text under `workflow/rules/`.
 """
 
 from collections.abc import Iterator
@@ -8,14 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from tokentilt import methods
 from tokentilt.core.cells import Cell, Run
 from tokentilt.methods.reference import reference_method
 from tokentilt.store import layout, ledger
-from tokentilt.store.files import digest
-from tokentilt.store.keys import REVISIONS, settings_of_tests
+from tokentilt.store.keys import Recipe
+from tokentilt.study import sources
 from tokentilt.study.plan import Plan
-from tokentilt.study.reasons import CORRECTED, Recipe, flat
 
 Inputs = dict[str, list[str]]
 
@@ -31,7 +29,7 @@ class Step:
     """
 
     file: str
-    key: str | None  # a download has none
+    recipe: Recipe | None  # a download has none
     subject: Any = None  # a dataset's name, a Run or a Cell
     inputs: Inputs = field(default_factory=dict)
 
@@ -50,24 +48,25 @@ class Step:
 
     @classmethod
     def of(cls, plan: Plan) -> Iterator[Self]:
-        """This rule's steps in a study."""
+        """Yield this rule's steps in a study."""
         raise NotImplementedError
 
-    def recipe(self, plan: Plan) -> Recipe:
-        """What its key is made from, so that a change can be told in words."""
-        return Recipe({}, {})
-
     def passes(self, plan: Plan, training_texts: float, tokens: int) -> float:
-        """Its work, in forward passes of one text each."""
+        """Estimate its work, in forward passes of one text each."""
         return 0
 
     def users_files(self, plan: Plan) -> list[Path]:
-        """Those that it reads, and that a rule of the user's may make."""
+        """Return the files that it reads, and that a rule of the user's may make."""
         return []
 
     def saved_work(self) -> list[str]:
-        """A folder that has one for each method stands for them all."""
+        """Return the folders that it resumes from. One with a folder for each method stands for them all."""
         return [pattern.format_map({"method": "", **self.subject._asdict()}) for pattern in self.resumes_from]
+
+    @property
+    def key(self) -> str | None:
+        """What its job stores in the file, to tell later runs what that was made from."""
+        return self.recipe.key if self.recipe else None
 
     @property
     def needs(self) -> list[str]:
@@ -89,40 +88,31 @@ class Step:
         """What a reason for it is about."""
         return self.rule
 
-    def _as_reduction(self, otherwise: str) -> dict[str, Any]:
-        return {
-            CORRECTED: REVISIONS[self.rule],
-            "inputs were added or removed": digest(self.needs),
-            otherwise: self.key,
-        }
-
 
 class Download(Step):
-    output, module = layout.DOWNLOAD, "fetching"
+    output = layout.DOWNLOAD
+    module = "fetching"
 
     @classmethod
     def of(cls, plan: Plan) -> Iterator[Self]:
         for name in plan.datasets:
-            yield from (cls(file, None) for file in plan.downloads(plan.dataset(name)))
+            yield from (cls(file, None) for file in sources.downloads(plan.dataset(name)))
         for name in plan.models:
             yield from (cls(file, None) for file in _model_downloads(plan, name))
 
 
 class Prepare(Step):
-    output, module = layout.DATASET, "fetching"
+    output = layout.DATASET
+    module = "fetching"
 
     @classmethod
     def of(cls, plan: Plan) -> Iterator[Self]:
         for name in plan.datasets:
-            downloads = list(plan.downloads(plan.dataset(name)))
-            yield cls(_dataset(name), plan.data_key(name), name, {"downloads": downloads})
-
-    def recipe(self, plan: Plan) -> Recipe:
-        settings, files = flat(plan, plan.dataset(self.subject), "instances")
-        return Recipe(settings, {**files, CORRECTED: [REVISIONS["data"], REVISIONS["probe"]]})
+            downloads = list(sources.downloads(plan.dataset(name)))
+            yield cls(_dataset(name), plan.recipes.dataset(name), name, {"downloads": downloads})
 
     def users_files(self, plan: Plan) -> list[Path]:
-        return plan.local_files(self.subject)
+        return sources.local_files(plan.dataset(self.subject))
 
     @property
     def topic(self) -> str:
@@ -130,7 +120,9 @@ class Prepare(Step):
 
 
 class Train(Step):
-    output, module, resumes_from = layout.MODEL, "training", (layout.EPOCHS,)
+    output = layout.MODEL
+    module = "training"
+    resumes_from = (layout.EPOCHS,)
 
     @classmethod
     def of(cls, plan: Plan) -> Iterator[Self]:
@@ -141,12 +133,7 @@ class Train(Step):
                 "same_as": _of_first_seed(plan, cls.output, run),
                 "after": [_dataset(name) for name in plan.datasets if name != run.dataset],
             }
-            yield cls(layout.of(cls.output, run), plan.train_key(run), run, inputs)
-
-    def recipe(self, plan: Plan) -> Recipe:
-        settings, files = flat(plan, plan.model(self.subject.model), "twin", "explain")
-        data = {"its dataset changed": plan.data_key(self.subject.dataset)}
-        return Recipe(settings, {**files, **data, CORRECTED: REVISIONS["train"]})
+            yield cls(layout.of(cls.output, run), plan.recipes.training(run), run, inputs)
 
     def passes(self, plan: Plan, training_texts: float, tokens: int) -> float:
         training = plan.model(self.subject.model).train
@@ -158,37 +145,22 @@ class Train(Step):
 
 
 class Attribute(Step):
-    output, module, records_weights = layout.ATTRIBUTIONS, "explaining", True
+    output = layout.ATTRIBUTIONS
+    module = "explaining"
+    records_weights = True
     resumes_from = (layout.SHARDS, layout.DELETION_PARTS)
 
     @classmethod
     def of(cls, plan: Plan) -> Iterator[Self]:
         for cell in plan.cells:
-            first, sampling = plan.sharers(cell)[0], plan.methods[cell.method].sampling
+            first = plan.sharers(cell)[0]
+            sampling = plan.methods[cell.method].sampling
             inputs = {
                 **_model_and_texts(plan, cell.run),
                 "same_as": [] if sampling else _of_first_seed(plan, cls.output, cell),
                 "after": [] if cell == first else [layout.of(cls.output, first)],
             }
-            yield cls(layout.of(cls.output, cell), plan.attribute_key(cell), cell, inputs)
-
-    def recipe(self, plan: Plan) -> Recipe:
-        cell, explain = self.subject, plan.study.explain
-        method = plan.methods[cell.method]
-        settings = {
-            "method": methods.algorithm(method),
-            **method.options(),
-            "instances": plan.instances(cell),
-        }
-        settings |= explain.model_dump(include={"precision", "unit", "windows", "foil"})
-        settings |= {"stability": explain.stability} if method.sampling else {}
-        sources = {
-            "its dataset changed": plan.data_key(cell.dataset),
-            "its model changed": plan.train_key(cell.run),
-            CORRECTED: [REVISIONS["attribute"], method.revision],
-            "the method's code changed": plan.method_keys[cell.method],
-        }
-        return Recipe(settings, sources)
+            yield cls(layout.of(cls.output, cell), plan.recipes.attribution(cell), cell, inputs)
 
     def passes(self, plan: Plan, training_texts: float, tokens: int) -> float:
         return plan.instances(self.subject) * plan.methods[self.subject.method].passes(tokens)
@@ -199,22 +171,18 @@ class Attribute(Step):
 
 
 class Faithfulness(Step):
-    output, module, is_reduction = layout.DELETIONS, "explaining", True
+    output = layout.DELETIONS
+    module = "explaining"
+    is_reduction = True
     resumes_from = (layout.DELETION_PARTS, layout.REFERENCE)
 
     @classmethod
     def of(cls, plan: Plan) -> Iterator[Self]:
         for run in plan.deletions:
-            cells = [Cell(*run, method) for method in plan.methods_of(run.dataset, run.model)]
+            cells = plan.cells_of(run)
             inputs = {**_model_and_texts(plan, run), "attributions": _files(layout.ATTRIBUTIONS, cells)}
             inputs["probe"] = [_dataset(probe)] if (probe := plan.roles.probe_of(run.dataset)) else []
-            yield cls(layout.of(cls.output, run), plan.faithfulness_key(run), run, inputs)
-
-    def recipe(self, plan: Plan) -> Recipe:
-        settings = settings_of_tests(plan.study.analysis)
-        settings |= settings.pop("faithfulness")
-        corrected = {CORRECTED: [REVISIONS["faithfulness"], REVISIONS["examine"]]}
-        return Recipe(settings, self._as_reduction("its attributions changed") | corrected)
+            yield cls(layout.of(cls.output, run), plan.recipes.faithfulness(run), run, inputs)
 
     def passes(self, plan: Plan, training_texts: float, tokens: int) -> float:
         tests = len(plan.methods) * 3 * (len(plan.study.analysis.faithfulness.cutoffs) + 1)
@@ -222,18 +190,17 @@ class Faithfulness(Step):
 
 
 class Reliance(Step):
-    output, module, resumes_from, records_weights = layout.RELIANCE, "relying", (layout.RELIANCE_PARTS,), True
+    output = layout.RELIANCE
+    module = "relying"
+    resumes_from = (layout.RELIANCE_PARTS,)
+    records_weights = True
 
     @classmethod
     def of(cls, plan: Plan) -> Iterator[Self]:
         for run in plan.reliances:
-            yield cls(layout.of(cls.output, run), plan.reliance_key(run), run, _model_and_texts(plan, run))
-
-    def recipe(self, plan: Plan) -> Recipe:
-        assert plan.study.reliance
-        settings, files = flat(plan, plan.study.reliance)
-        sources = {"its model changed": plan.train_key(self.subject), CORRECTED: REVISIONS["reliance"]}
-        return Recipe(settings, files | sources)
+            yield cls(
+                layout.of(cls.output, run), plan.recipes.reliance(run), run, _model_and_texts(plan, run)
+            )
 
     def passes(self, plan: Plan, training_texts: float, tokens: int) -> float:
         search = plan.study.reliance
@@ -243,7 +210,10 @@ class Reliance(Step):
 
 
 class Analyse(Step):
-    output, module, is_reduction, ledger_part = layout.ANALYSIS, "reducing", True, ledger.TABLES
+    output = layout.ANALYSIS
+    module = "reducing"
+    is_reduction = True
+    ledger_part = ledger.TABLES
 
     @classmethod
     def of(cls, plan: Plan) -> Iterator[Self]:
@@ -254,25 +224,22 @@ class Analyse(Step):
             "deletions": _files(layout.DELETIONS, plan.deletions),
             "phrases": _files(layout.RELIANCE, plan.reliances),
         }
-        yield cls(cls.output, plan.analyse_key(), None, inputs)
-
-    def recipe(self, plan: Plan) -> Recipe:
-        return Recipe(flat(plan, plan.study.analysis)[0], self._as_reduction("its cells changed"))
+        yield cls(cls.output, plan.recipes.analysis(), None, inputs)
 
 
 class Report(Step):
-    output, module, is_reduction, ledger_part = layout.REPORT, "reducing", True, ledger.REPORT
+    output = layout.REPORT
+    module = "reducing"
+    is_reduction = True
+    ledger_part = ledger.REPORT
 
     @classmethod
     def of(cls, plan: Plan) -> Iterator[Self]:
-        yield cls(cls.output, plan.report_key(), None, {"analysis": [layout.ANALYSIS]})
-
-    def recipe(self, plan: Plan) -> Recipe:
-        return Recipe({}, self._as_reduction("its tables changed"))
+        yield cls(cls.output, plan.recipes.report(), None, {"analysis": [layout.ANALYSIS]})
 
 
 def steps_of(plan: Plan) -> dict[str, Step]:
-    """By file, each after those that it is made from."""
+    """Return a study's steps by file, each after those that it is made from."""
     return {step.file: step for rule in RULES.values() for step in rule.of(plan)}
 
 
@@ -285,10 +252,12 @@ def _files(template: str, subjects: list[Run] | list[Cell]) -> list[str]:
 
 
 def _model_downloads(plan: Plan, model: str) -> list[str]:
-    return [file for file in (*plan.downloads(plan.model(model)), plan.checkpoint_file(model)) if file]
+    """Return the files that must be downloaded for a model."""
+    return [file for file in (*sources.downloads(plan.model(model)), plan.checkpoint_file(model)) if file]
 
 
 def _model_and_texts(plan: Plan, run: Run) -> Inputs:
+    """Return the inputs of a step that loads a run's model and reads its texts."""
     return {
         "dataset": [_dataset(run.dataset)],
         "model": [layout.of(layout.MODEL, plan.trained(run))],
@@ -298,6 +267,7 @@ def _model_and_texts(plan: Plan, run: Run) -> Inputs:
 
 
 def _of_first_seed(plan: Plan, template: str, subject: Run | Cell) -> list[str]:
+    """Return the first seed's file, if this one may be a copy of it because its model is not trained."""
     first = plan.study.seeds[0]
     if plan.model(subject.model).train or subject.seed == first:
         return []

@@ -28,7 +28,6 @@ from tokentilt.run.resuming import open_memory
 from tokentilt.run.runner import Runner
 from tokentilt.store import attributions, evidence, layout, parquet
 from tokentilt.store.files import read_record
-from tokentilt.store.keys import tests_key
 from tokentilt.store.locks import locked
 from tokentilt.study import limits
 from tokentilt.study.jobs import opening
@@ -57,7 +56,10 @@ def attribute(job: Job) -> None:
     (texts, design), sharers = texts_of(job), plan.sharers(cell)
     cells = sharers if cell == sharers[0] else [cell]
     chosen = {other.method: plan.methods[other.method] for other in cells}
-    folders = {one.method: job.keyed_work(layout.SHARDS, one, plan.scores_key(one)) for one in cells}
+    folders = {
+        one.method: job.keyed_work(layout.SHARDS, one, plan.recipes.attribution(one).scores.key)
+        for one in cells
+    }
     counts = {other.method: sample_size(texts, plan.instances(other)) for other in cells}
     engine = _engine(job, texts[: max(counts.values())])
     runner = Runner(engine, texts, chosen, cell.run, design, plan.study.explain.stability, folders)
@@ -75,7 +77,7 @@ def faithfulness(job: Job) -> None:
     texts, design = texts_of(job)
     count, files, tables = sample_size(texts, analysis.faithfulness.instances), {}, []
     for cell in (Cell(run.dataset, run.model, run.seed, name) for name in names):
-        key = plan.attribute_key(cell), tests_key(analysis)
+        key = plan.recipes.attribution(cell).key, plan.recipes.evidence.key
         files[cell.method] = job.keyed_work(layout.DELETION_PARTS, cell, *key) / _PART
     tests = Evidence(Runner(_engine(job, texts[:count]), texts[:count], plan.methods, run), analysis, files)
     for name, file in zip(names, job.inputs["attributions"], strict=True):
@@ -97,7 +99,7 @@ def faithfulness(job: Job) -> None:
 def _best_rankings(job: Job, texts: list[Document]) -> pa.Table:
     plan, run = job.plan, job.step.subject
     folder = job.keyed_work(
-        layout.BEST_RANKINGS, run, plan.reference_key(run), tests_key(plan.study.analysis)
+        layout.BEST_RANKINGS, run, plan.recipes.reference(run).key, plan.recipes.evidence.key
     )
     method = best_ranking(plan.study.explain.target, plan.study.analysis)
     runner = Runner(_engine(job, texts), texts, {BEST: method}, run, folders={BEST: folder / "scores"})
@@ -109,7 +111,7 @@ def _best_rankings(job: Job, texts: list[Document]) -> pa.Table:
 
 def _reference(job: Job, count: int) -> Iterator[Row]:
     run = job.step.subject
-    folder = job.keyed_work(layout.REFERENCE, run, job.plan.reference_key(run))
+    folder = job.keyed_work(layout.REFERENCE, run, job.plan.recipes.reference(run).key)
     texts, _ = texts_of(job, "probe" if job.inputs["probe"] else "dataset")
     probed, _ = job.plan.referenced(run)
     method, count = reference_method(job.plan.study.explain.target, job.plan.unit), sample_size(texts, count)
@@ -138,7 +140,9 @@ def _share_answers(job: Job, engine: Engine, texts: list[Document]) -> None:
     """The first job that needs an answer generates it, so all methods explain the same one on any machine."""
     assert job.step.run is not None
     run = job.plan.trained(job.step.run)
-    folder = job.keyed_work(layout.ANSWERS, run, job.plan.train_key(run), job.plan.study.explain.precision)
+    folder = job.keyed_work(
+        layout.ANSWERS, run, job.plan.recipes.training(run).key, job.plan.study.explain.precision
+    )
     own = engine.memory
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder / "lock", timeout=-1), closing(open_memory(folder)) as stored:

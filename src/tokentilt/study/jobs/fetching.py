@@ -7,6 +7,7 @@ from tokentilt.config.request import KINDS_OF_TARGET
 from tokentilt.core.errors import InputError, suggest
 from tokentilt.readers import labels
 from tokentilt.store.files import write_record
+from tokentilt.study import sources
 from tokentilt.study.jobs.job import Job
 from tokentilt.study.pins import pin
 
@@ -20,7 +21,7 @@ def download(job: Job) -> None:
     plan, wanted = job.plan, job.step.file
     pinned = pin(plan.study.results, wanted)
     for spec in (*plan.study.datasets.values(), *plan.study.models.values()):
-        if source := plan.downloads(spec).get(wanted):
+        if source := sources.downloads(spec).get(wanted):
             files.download(source.model_copy(update={"sha256": source.sha256 or pinned}), job.output)
             break
     else:
@@ -60,4 +61,4 @@ def prepare(job: Job) -> None:
         splits = Splits([], [], test, splits.classes, design)
     for note in splits.notes:
         log.info("%s", note)
-    splits.save(job.output, plan.data_key(dataset))
+    splits.save(job.output, plan.recipes.dataset(dataset).key)

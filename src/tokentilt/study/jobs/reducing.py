@@ -11,8 +11,9 @@ import pandas as pd
 from tokentilt.config.models import Served
 from tokentilt.core.errors import InputError
 from tokentilt.report.papers import write_paper_tables
-from tokentilt.store import attributions, layout, ledger, parquet
+from tokentilt.store import attributions, key_migrations, layout, ledger, parquet
 from tokentilt.store.files import digest, read_record, write_record
+from tokentilt.store.keys import Recipe
 from tokentilt.store.results import read_tables, write_tables
 from tokentilt.store.tables import shaped
 from tokentilt.store.tally import Event, tally_in
@@ -22,10 +23,10 @@ from tokentilt.study.pins import pin
 from tokentilt.study.plan import Plan
 
 
-def _current(path: Path, key: str) -> dict[str, Any]:
+def _current(path: Path, recipe: Recipe) -> dict[str, Any]:
     """The last guard against a stale or foreign file, such as one that changed during the run."""
     record = parquet.read_record(path) if path.suffix == ".parquet" else read_record(path)
-    if record.pop("key", None) != key:
+    if not key_migrations.is_current(record.pop("key", None), recipe):
         raise InputError(f"{path} was not computed from the study as it is now. Run again to recompute it.")
     return record
 
@@ -36,7 +37,7 @@ def analyse(job: Job) -> None:
 
     plan = job.plan
     runs = zip(plan.trainings, job.inputs["models"], strict=True)
-    trained = {run: _current(path, plan.train_key(run)) for run, path in runs}
+    trained = {run: _current(path, plan.recipes.training(run)) for run, path in runs}
     files = dict(zip(plan.cells, job.inputs["attributions"], strict=True))
     models = [
         {**run._asdict(), **record["scores"], "untrained_head": record["untrained_head"]}
@@ -45,7 +46,7 @@ def analyse(job: Job) -> None:
     ]
     cells = []
     for cell, path in files.items():
-        record = _current(path, plan.attribute_key(cell))
+        record = _current(path, plan.recipes.attribution(cell))
         if record.pop("weights") != digest(trained[plan.trained(cell.run)]["files"]):
             raise InputError(
                 f"{path} explains other weights than the stored model has. Delete it and run again."
@@ -54,7 +55,7 @@ def analyse(job: Job) -> None:
     notes = plan.left_out()
     of_datasets = {}
     for dataset, path in sorted(zip(plan.datasets, job.inputs["datasets"], strict=True)):
-        record = of_datasets[dataset] = _current(path, plan.data_key(dataset))
+        record = of_datasets[dataset] = _current(path, plan.recipes.dataset(dataset))
         notes += [f"{dataset}: {note}." for note in record["notes"]]
     requests = {}
     for name, spec in plan.study.models.items():
@@ -65,11 +66,11 @@ def analyse(job: Job) -> None:
     following, finders = shortcuts.following_rows(trained), list[dict[str, Any]]()
     notes += shortcuts.warnings(following)
     for path, run in zip(job.inputs["phrases"], plan.reliances, strict=True):
-        cautions = _current(path, plan.reliance_key(run))["cautions"]
+        cautions = _current(path, plan.recipes.reliance(run))["cautions"]
         notes += [line for text in cautions if (line := f"{run.dataset}, reliance: {text}") not in notes]
     deletions = job.inputs["deletions"]
     for path, run in zip(deletions, plan.deletions, strict=True):
-        _current(path, plan.faithfulness_key(run))
+        _current(path, plan.recipes.faithfulness(run))
 
     def parts() -> Iterator[pd.DataFrame]:
         done = 0
@@ -121,7 +122,7 @@ def report(job: Job) -> None:
     from tokentilt.report.page import write_report
     from tokentilt.report.summary import as_text
 
-    _current(job.input("analysis"), job.plan.analyse_key())
+    _current(job.input("analysis"), job.plan.recipes.analysis())
     result = read_tables(job.input("analysis").parents[1])
     with ledger.replacing(job.output.parent, ledger.REPORT) as draft:
         write_report(result, draft)

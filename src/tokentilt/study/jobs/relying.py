@@ -23,7 +23,7 @@ def reliance(job: Job) -> None:
     if options.phrases and model.server:  # a verdict takes no reply that the study's other runs have stored
         model = dataclasses.replace(model, engine=model.engine.for_task(model.engine.task), work_folder=None)
     prepared = Prepared(model, unlabelled, applicable(model.engine.task, plan.finders, job.progress.notes))
-    folder = job.keyed_work(layout.RELIANCE_PARTS, run, plan.train_key(run))
+    folder = job.keyed_work(layout.RELIANCE_PARTS, run, plan.recipes.training(run).key)
     result = search([prepared], options, job.progress, folder)
     phrases = pa.Table.from_pandas(result.phrases.assign(**run._asdict()), preserve_index=False)
     record = {"key": job.step.key, "weights": job.weights, "about": result.about}

@@ -1,0 +1,171 @@
+"""The grid of a study: its datasets, models and methods, and the runs and cells that they make."""
+
+from collections.abc import Hashable
+from functools import cached_property
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from tokentilt import methods
+from tokentilt.config.models import BiLSTM, Function, Served, Transformer
+from tokentilt.config.reliance import FINDERS
+from tokentilt.config.request import KINDS_OF_TARGET, RUNNER_UP, Question
+from tokentilt.config.study import Study
+from tokentilt.core.cells import Cell, Run
+from tokentilt.core.errors import InputError, suggest
+from tokentilt.core.roles import Roles
+from tokentilt.core.texts import PROBE, TWIN
+from tokentilt.methods.base import Method
+from tokentilt.study import capabilities
+
+
+class Grid:
+    """What a study computes. `folder` is where the files of its plug-ins are looked for."""
+
+    def __init__(self, study: Study, folder: Path) -> None:
+        self.study = study
+        self.unit = study.explain.chosen_unit
+        self.methods = methods.resolve(study.methods, study.explain.target, folder)
+        self.finders = self._finders()
+        asked = [model for model in study.models.values() if isinstance(model, Question)]
+        self.field_names = {name: option for model in asked for name, option in model.field_names().items()}
+        self.only_answers = sum(model.has_answers for model in asked) == len(study.models)
+        # Each dataset and model, controls included, with the entry of the study file that it comes from.
+        self.datasets = _with_controls("datasets", study.datasets, "shuffle", PROBE)
+        self.models = _with_controls("models", study.models, "twin", TWIN)
+
+    def _finders(self) -> dict[str, Method]:
+        """Return the methods that may find a model's phrases."""
+        if self.study.reliance is None:
+            return {}
+        name = self.study.reliance.method
+        if name in self.methods:
+            return {name: self.methods[name]}
+        if name is not None and name not in methods.METHODS:
+            hint = suggest(name, {**self.methods, **methods.METHODS})
+            raise InputError(f"reliance.method: unknown method '{name}'; {hint}")
+        return methods.resolve(name or FINDERS)
+
+    def dataset(self, name: str) -> Any:
+        """Return the settings of a dataset. A shuffled control has those of its original."""
+        return self.study.datasets[self.datasets[name]]
+
+    def model(self, name: str) -> Transformer | BiLSTM | Function | Served:
+        """Return the settings of a model. An order-blind control has those of its original."""
+        return self.study.models[self.models[name]]
+
+    @property
+    def roles(self) -> Roles:
+        """Which dataset and which model is the control of which."""
+        shuffled = {name: original for name, original in self.datasets.items() if name != original}
+        order_blind = {name: original for name, original in self.models.items() if name != original}
+        return Roles(shuffled, order_blind)
+
+    def trained(self, run: Run) -> Run:
+        """Return the run whose model this one explains: a shuffled control uses its original's."""
+        return run._replace(dataset=self.datasets[run.dataset])
+
+    @cached_property
+    def trainings(self) -> list[Run]:
+        """The runs that have a model of their own."""
+        grid = product(sorted(self.study.datasets), sorted(self.models), self.study.seeds)
+        return [Run(*names) for names in grid]
+
+    @cached_property
+    def cells(self) -> list[Cell]:
+        """Each dataset, model, seed and method that gets an attribution file."""
+        return [
+            Cell(dataset, model, seed, name)
+            for dataset in sorted(self.datasets)
+            for model in sorted(self.models)
+            for seed in self.study.seeds
+            for name in self.methods_of(dataset, model)
+        ]
+
+    @cached_property
+    def deletions(self) -> list[Run]:
+        """The runs whose faithfulness is measured."""
+        runs = dict.fromkeys(cell.run for cell in self.cells if cell.dataset in self.study.datasets)
+        return list(runs) if self.study.analysis.faithfulness.instances else []
+
+    @cached_property
+    def reliances(self) -> list[Run]:
+        """The runs whose phrases are searched for."""
+        return [run for run in self.trainings if self.study.reliance and self.model(run.model).explain]
+
+    def cells_of(self, run: Run) -> list[Cell]:
+        """Return a run's cell for each method that applies to it."""
+        return [Cell(*run, method) for method in self.methods_of(run.dataset, run.model)]
+
+    def methods_of(self, dataset: str, model: str) -> list[str]:
+        """Return the names of the methods that explain this model on this dataset."""
+        return [
+            name
+            for name, method in sorted(self.methods.items())
+            if self.model(model).explain
+            and self._why_not(name, model) is None
+            and (method.datasets is None or {dataset, self.datasets[dataset]} & set(method.datasets))
+            and (method.models is None or {model, self.models[model]} & set(method.models))
+        ]
+
+    def _why_not(self, method: str, model: str) -> str | None:
+        """Return why a method cannot explain a model, or None if it can."""
+        return self.methods[method].why_not(lambda need: capabilities.lacks(self.model(model), need))
+
+    def left_out(self) -> list[str]:
+        """Return a sentence for each method that cannot explain one of the models."""
+        return [
+            f"{method} is left out for {model}: {reason}."
+            for model in sorted(self.study.models)
+            for method in sorted(self.methods)
+            if self.model(model).explain and (reason := self._why_not(method, model))
+        ]
+
+    def target_classes(self, dataset: str) -> set[str]:
+        """Return the classes that are named as a target or a foil, for models that learn this dataset."""
+        trained = (model for model in self.models if self.model(model).train)
+        explaining = [self.methods[name] for model in trained for name in self.methods_of(dataset, model)]
+        named = {str(method.target) for method in explaining} - set(KINDS_OF_TARGET)
+        foil = self.study.explain.foil
+        if explaining and foil and foil != RUNNER_UP:
+            named.add(foil)
+        return named
+
+    def explained(self, dataset: str) -> int:
+        """Return how many of a dataset's texts are explained, unless a method has a lower limit."""
+        return int(self.dataset(dataset).instances or self.study.explain.instances)
+
+    def instances(self, cell: Cell) -> int:
+        """Return how many texts a cell explains."""
+        wanted = self.explained(cell.dataset)
+        return min(wanted, self.methods[cell.method].instances or wanted)
+
+    def referenced(self, run: Run) -> tuple[Run, int]:
+        """Return the run on which the model's own position bias is measured, and on how many texts."""
+        shuffled = run._replace(dataset=self.roles.probe_of(run.dataset) or run.dataset)
+        analysis = self.study.analysis
+        limits = [self.explained(run.dataset), analysis.faithfulness.instances, analysis.reference]
+        return shuffled, min(limit for limit in limits if limit is not None)
+
+    def sharers(self, cell: Cell) -> list[Cell]:
+        """Return the cells that reduce the same computation as this one. The first does the work for all."""
+        if not (work := self._shared_work[cell.method]):
+            return [cell]
+        return [other for other in self.cells_of(cell.run) if self._shared_work[other.method] == work]
+
+    @cached_property
+    def _shared_work(self) -> dict[str, Hashable | None]:
+        return {name: method.shared_work() for name, method in self.methods.items()}
+
+
+def _with_controls(section: str, entries: dict[str, Any], option: str, suffix: str) -> dict[str, str]:
+    """Return each entry's name, and that of the control which `option` adds to it, with the entry's."""
+    names = {name: name for name in entries}
+    for name, entry in entries.items():
+        if getattr(entry, option, None):
+            if name + suffix in entries:
+                raise InputError(
+                    f"{section}.{name}{suffix}: `{option}` on '{name}' takes this name; rename it"
+                )
+            names[name + suffix] = name
+    return names

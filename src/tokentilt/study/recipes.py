@@ -1,0 +1,155 @@
+"""Filling in the recipe of each of a study's files, from its grid."""
+
+from collections.abc import Callable, Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from tokentilt import methods
+from tokentilt.config.models import Function, Served
+from tokentilt.config.serving import ACCESS
+from tokentilt.core.cells import Cell, Run
+from tokentilt.methods.reference import reference_method
+from tokentilt.store.files import content_digest
+from tokentilt.store.keys import Section
+from tokentilt.store.recipes import (
+    AnalysisRecipe,
+    AttributionRecipe,
+    DatasetRecipe,
+    EvidenceRecipe,
+    FaithfulnessRecipe,
+    MethodRecipe,
+    ReferenceRecipe,
+    RelianceRecipe,
+    ReportRecipe,
+    ScoresRecipe,
+    TrainingRecipe,
+)
+from tokentilt.study import sources
+from tokentilt.study.grid import Grid
+
+# These keys of a model say what is done with it, or how it is reached. They do not change the model.
+_NOT_OF_TRAINING = ("twin", "explain", "swap", "allow_pickle", "trust_remote_code", *ACCESS)
+
+
+class Recipes:
+    """The recipes of one study. `digests` are those of its files by path, and gain each that is missing."""
+
+    def __init__(self, grid: Grid, digests: dict[str, str]) -> None:
+        self._grid = grid
+        self._study = grid.study
+        self._digests = digests
+        self._methods = {name: methods.recipe(method, grid.unit) for name, method in grid.methods.items()}
+        self.evidence = EvidenceRecipe.of(grid.study.analysis)
+        # Many recipes share these as their inputs, so each is made and digested once.
+        self.dataset = cache(self._dataset)
+        self.training = cache(self._training)
+        self.attribution = cache(self._attribution)
+        self.faithfulness = cache(self._faithfulness)
+        self.analysis = cache(self._analysis)
+
+    def _dataset(self, name: str) -> DatasetRecipe:
+        grid = self._grid
+        settings = grid.dataset(name)
+        is_shuffled = name not in self._study.datasets
+        return DatasetRecipe(
+            source=self._section(settings, ignored=("instances", "shuffle")),
+            shuffle=settings.shuffle if is_shuffled else None,
+            passages=grid.unit == "passage",
+            columns=grid.field_names or None,
+            only_answers=grid.only_answers,
+        )
+
+    def _training(self, run: Run) -> TrainingRecipe:
+        return TrainingRecipe(
+            dataset=self.dataset(self._grid.trained(run).dataset),
+            model=self._section(self._grid.model(run.model), ignored=_NOT_OF_TRAINING),
+            seed=run.seed,
+            order_blind=run.model not in self._study.models,
+        )
+
+    def _attribution(self, cell: Cell) -> AttributionRecipe:
+        is_sampling = self._grid.methods[cell.method].sampling
+        stability = self._study.explain.stability if is_sampling else None
+        scores = self._scores(cell.run, self._methods[cell.method], stability=stability, **self._cutting())
+        return AttributionRecipe(scores=scores, cell=cell, instances=self._grid.instances(cell))
+
+    def reference(self, run: Run) -> ReferenceRecipe:
+        """Return the recipe of the Shapley values that a run's position bias is judged against."""
+        shuffled, count = self._grid.referenced(run)
+        method = methods.recipe(reference_method(self._study.explain.target, self._grid.unit))
+        scores = self._scores(shuffled, method, **self._cutting())
+        return ReferenceRecipe(scores=scores, run=shuffled, reference=count)
+
+    def _faithfulness(self, run: Run) -> FaithfulnessRecipe:
+        grid = self._grid
+        model = grid.model(run.model)
+        return FaithfulnessRecipe(
+            attributions=_by_name(self.attribution, grid.cells_of(run)),
+            evidence=self.evidence,
+            reference=self.reference(run),
+            swap=model.swap,
+            answered=grid.explained(run.dataset) if getattr(model, "has_answers", False) else None,
+        )
+
+    def reliance(self, run: Run) -> RelianceRecipe:
+        """Return the recipe of the search for a run's phrases. It goes by tokens, whatever the unit."""
+        assert self._study.reliance
+        finders = {name: self._scores(run, methods.recipe(one)) for name, one in self._grid.finders.items()}
+        search = self._section(self._study.reliance)
+        return RelianceRecipe(model=self.training(run), finders=finders, search=search, run=run)
+
+    def _analysis(self) -> AnalysisRecipe:
+        grid = self._grid
+        return AnalysisRecipe(
+            models=_by_name(self.training, grid.trainings),
+            attributions=_by_name(self.attribution, grid.cells),
+            tests=_by_name(self.faithfulness, grid.deletions),
+            phrases=_by_name(self.reliance, grid.reliances),
+            analysis=self._section(self._study.analysis),
+            left_out=grid.left_out(),
+            judges=sorted(name for name, model in self._study.models.items() if model.swap),
+        )
+
+    def report(self) -> ReportRecipe:
+        return ReportRecipe(tables=self.analysis())
+
+    def _scores(self, run: Run, method: MethodRecipe, **settings: Any) -> ScoresRecipe:
+        """Return the recipe of a method's scores on a run's texts. `settings` are further fields of it."""
+        return ScoresRecipe(
+            texts=self.dataset(run.dataset),
+            model=self.training(run),
+            method=method,
+            precision=self._study.explain.precision,
+            takes_strings=isinstance(self._grid.model(run.model), Function | Served),
+            **settings,
+        )
+
+    def _cutting(self) -> dict[str, Any]:
+        """Return what the study's texts are explained by, and against which class."""
+        explain = self._study.explain
+        return {"unit": self._grid.unit, "windows": explain.windows, "foil": explain.foil}
+
+    def _section(self, settings: BaseModel, ignored: tuple[str, ...] = ()) -> Section:
+        """Return a section of the study file, with the digests of the files that it names."""
+        return Section(
+            settings, {file: self._digest(file) for file in sources.local_files(settings)}, ignored
+        )
+
+    def _digest(self, file: Path) -> str:
+        """Return the digest of a file or a folder, which is read only once in a run."""
+        if str(file) not in self._digests:
+            is_checkpoint = any(
+                file == getattr(one, "checkpoint", None) for one in self._study.models.values()
+            )
+            self._digests[str(file)] = (
+                sources.checkpoint_digest(file) if is_checkpoint else content_digest(file)
+            )
+        return self._digests[str(file)]
+
+
+def _by_name(recipe_of: Callable[[Any], Any], subjects: Iterable[Run] | Iterable[Cell]) -> dict[str, Any]:
+    """Return the recipes of runs or cells, under names such as "news/bert/0"."""
+    return {"/".join(map(str, subject)): recipe_of(subject) for subject in subjects}
