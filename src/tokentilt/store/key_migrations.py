@@ -147,7 +147,8 @@ def _method_key(recipe: MethodRecipe, unit: str) -> str:
     if options.get("filler") == "mask" == recipe.defaults.get("filler") and unit not in LARGE:
         del options["filler"]
     wrapped = [_method_key(inner, unit) for inner in recipe.wrapped]
-    return digest(recipe.algorithm, options, recipe.revision, *(recipe.sources or [None]), *wrapped)
+    sources: list[Any] = recipe.sources or [None]
+    return digest(recipe.algorithm, options, recipe.revision, *sources, *wrapped)
 
 
 def _section(section: Section) -> dict[str, Any]:
