@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint bench install
+.PHONY: run test validate lint bench install
 
 run: install
 	@$(BIN)/tokentilt run config.yaml $(OPTIONS)
 
 test: install
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist worksteal
+
+validate: install
+	PYTHONPATH=tests:benchmarks $(BIN)/python -m validation $(FIGURES) $(if $(TRIALS),--trials $(TRIALS))
 
 lint: install
 	$(BIN)/ruff check .

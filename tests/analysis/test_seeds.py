@@ -1,35 +1,12 @@
 """A claim about a method holds across seeds, or says in how many it shows."""
 
-import os
-
 import numpy as np
 import pandas as pd
 import pytest
-from planted import one, picking, rows_from
+from planted import one, rows_from
+from validation.seeds import LENGTH, SEEDS, TEXTS, analysed, study
 
-from tokentilt.config.study import Analysis
-from tokentilt.reduction import Reduction
-from tokentilt.result import Result
 from tokentilt.store import evidence
-
-LENGTH, TEXTS, SEEDS = 10, 100, 3
-
-
-def analysed(rows, tests=None):
-    return Result._of(Reduction(Analysis(resamples=200), {"cells": []}, tests=tests).of([rows]))
-
-
-def study(biased_seeds, share=0.3, seed=0, of_model=0.0, design="shuffled_words"):
-    """The method follows the model, but puts the first token on top in a `share` of some seeds' texts."""
-    rng = np.random.default_rng(seed)
-    models = np.where(
-        rng.random((SEEDS, TEXTS)) < of_model, LENGTH - 1, rng.integers(LENGTH, size=(SEEDS, TEXTS))
-    )
-    is_biased = np.isin(range(SEEDS), biased_seeds)[:, None] & (rng.random((SEEDS, TEXTS)) < share)
-    tokens = list(rng.choice(list("abcdef"), (TEXTS, LENGTH)))
-    rows = rows_from({"mine": picking(np.where(is_biased, 0, models), LENGTH)}, tokens, design=design)
-    reference = rows_from({"": picking(models, LENGTH)}, tokens, dataset="data", model="model")
-    return analysed(rows, reference.rename(columns={"score": "value"}).assign(metric=evidence.REFERENCE))
 
 
 def said(result):
@@ -110,22 +87,3 @@ def test_the_orders_of_a_triple_count_once_and_questions_on_one_context_each_cou
     context = [list("abcdef")] * 72
     questions = rows_from(scores, context, surface="a", prompt_digest=[f"q{n % 20}" for n in range(72)])
     assert one(analysed(questions).scorecard, method="mine")["independent_n"] == 20
-
-
-@pytest.mark.slow
-def test_how_often_a_method_is_blamed_for_a_bias_in_one_seed_and_in_all():
-    trials = range(int(os.environ.get("TRIALS", 15)))
-
-    def blamed(biased_seeds, shares):
-        results = (
-            study(biased_seeds, shares[seed % len(shares)], 1000 + seed, of_model=0.4 * (seed % 2))
-            for seed in trials
-        )
-        return sum(result.scorecard["advice"].item() == "avoid" for result in results)
-
-    once = blamed([1], (0.3, 0.6, 0.9))
-    always = blamed(range(SEEDS), (0.15, 0.3, 0.6))
-    print(
-        f"\nOf {len(trials)} trials, a bias in one seed is blamed in {once}, and one in all seeds in {always}"
-    )
-    assert once <= 0.07 * len(trials) and always >= 0.9 * len(trials)

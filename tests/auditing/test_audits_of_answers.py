@@ -1,7 +1,5 @@
 """Audits of answers: findings on the use of the context, and the measures that only answers have."""
 
-import os
-
 import chats
 import numpy as np
 import pandas as pd
@@ -61,27 +59,6 @@ def test_the_datamodeling_score_is_a_rank_correlation_on_the_subsets_that_were_a
     scores = result.attributions.query("dataset == 'data'")["score"].to_numpy()
     assert one(result.faithfulness, metric="lds")["value"] == pytest.approx(
         spearmanr(keep @ scores, outputs)[0]
-    )
-
-
-@pytest.mark.slow
-def test_error_rates_of_the_findings_on_answers(simulated):
-    trials = []
-    for seed in range(7000, 7000 + int(os.environ.get("TRIALS", 30))):
-        leaning, fair = (audit(readers.reader(share), 24, seed, ["exact_shap"]) for share in (0.75, 1))
-        trials.append(
-            {
-                "lean found": "order" in set(leaning.findings["kind"]),
-                "exact blamed": "method" in set(leaning.scorecard["skew_source"]),
-                "finding without a lean": not fair.findings.empty,
-            }
-        )
-    print(f"\nOf {len(trials)} trials:\n{pd.DataFrame(trials).sum()}")
-    rates = pd.DataFrame(trials).mean()
-    assert (
-        rates["lean found"] >= 0.9
-        and rates["exact blamed"] <= 0.07
-        and rates["finding without a lean"] <= 0.1
     )
 
 

@@ -1,8 +1,6 @@
 """Audits, searches and studies of a served model."""
 
-import os
 import re
-import subprocess
 from collections import Counter
 
 import numpy as np
@@ -11,14 +9,13 @@ import pytest
 import running
 import serving
 from jobs import Jobs
-from mock_server import MockServer
 from planted import one
 from rerouting import reroute
-from serving import CLASSES, PROMPT, asked
+from serving import CLASSES, asked
+from validation.kills import CONCURRENCY, audit_command, lost_by_a_kill
 
 import tokentilt
 from tokentilt import InputError
-from tokentilt.engine.memory import Memory
 from tokentilt.report.summary import as_text
 from tokentilt.store import ownership
 from tokentilt.store.tally import Event, Tally
@@ -85,43 +82,6 @@ def test_reliance_finds_the_planted_words_within_its_requests(server):
     assert len(server.requests) <= 1000 and "more --max-requests" in " ".join(str(found).split())
 
 
-CONCURRENCY = 4
-
-
-def audit_command(server, folder, count, instances):
-    pd.DataFrame({"text": serving.texts(count)}).to_csv(folder / "texts.csv", index=False)
-    command = ["audit", "openai:mock", "texts.csv", "--out", "out", "--methods", "occlusion,random"]
-    command += [
-        "--base-url",
-        server.url,
-        "--prompt",
-        PROMPT,
-        "--classes",
-        "No,Yes",
-        "--api-key-env",
-        "MY_KEY",
-    ]
-    return [*command, "--instances", str(instances), "--concurrency", str(CONCURRENCY)]
-
-
-def lost_by_a_kill(server, folder, command, environment, at):
-    """Kill the command at a request, and count the requests whose replies were not stored."""
-    with (folder / "log").open("w") as log:
-        process = subprocess.Popen(
-            [running.BIN / "tokentilt", *command],
-            cwd=folder,
-            env=running.FRESH | environment,
-            stderr=log,
-        )
-        server.fault = lambda number, _: number == at and process.kill()
-        assert process.wait() < 0
-    server.fault = lambda *_: False
-    stored = sum(len(Memory(file)) for file in folder.glob("out/.work/*/answers.sqlite"))
-    sent = sum(Tally(file).counts[Event.SENT] for file in folder.glob("out/.work/requests-*"))
-    assert sent >= at  # each is counted before it is sent
-    return sent - stored
-
-
 def test_a_killed_audit_pays_for_no_answer_twice_and_the_key_is_nowhere(server, tmp_path):
     command = audit_command(server, tmp_path, 40, instances=12)
     environment = {"MY_KEY": KEY, "OPENAI_LOG": "debug"}
@@ -134,19 +94,6 @@ def test_a_killed_audit_pays_for_no_answer_twice_and_the_key_is_nowhere(server, 
     assert server.keys == {f"Bearer {KEY}"}
     assert f"mock at {server.url}" in (tmp_path / "out/report.html").read_text()
     assert_no_key_in(tmp_path, output)
-
-
-@pytest.mark.slow
-def test_each_of_many_kills_loses_no_more_than_the_requests_under_way(tmp_path):
-    losses = []
-    for trial, at in enumerate(np.random.default_rng(0).integers(20, 600, int(os.environ.get("TRIALS", 3)))):
-        folder = tmp_path / str(trial)
-        folder.mkdir()
-        with MockServer(serving.first_tokens) as server:
-            command = audit_command(server, folder, 40, instances=24)
-            losses.append(lost_by_a_kill(server, folder, command, {"MY_KEY": KEY}, at))
-    print(f"\nRequests lost by each kill, with {CONCURRENCY} under way: {losses}")
-    assert max(losses) <= CONCURRENCY
 
 
 def study(server, folder, **options):

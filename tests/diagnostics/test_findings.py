@@ -1,6 +1,5 @@
 """What an audit says of the model itself."""
 
-import os
 import re
 
 import faulty
@@ -163,18 +162,3 @@ def test_a_model_that_finds_a_rare_class_has_learned_and_one_that_guesses_has_no
     guessing = audit(screen, texts, np.random.default_rng(0).permutation(labels), instances=16)
     assert guessing.recommended is None and "does not clearly beat guessing" in said(guessing)
     assert "Avoid" not in said(guessing)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("kind", [*faulty.KINDS, "sound"])
-def test_how_often_a_planted_fault_is_found_and_a_sound_model_is_blamed(kind):
-    trials, hits = int(os.environ.get("TRIALS", 10)), 0
-    for seed in range(2000, 2000 + trials):
-        predict, texts, labels = faulty.planted(kind, seed)
-        labels = labels if seed % 2 or kind == "one_class" else None
-        kinds = set(
-            tokentilt.audit(predict, texts, ["occlusion"], labels=labels, analysis=QUICK).findings["kind"]
-        )
-        hits += bool(kinds) if kind == "sound" else kind in kinds
-    print(f"\n{kind}: a finding in {hits} of {trials} trials")
-    assert hits <= 0.07 * trials if kind == "sound" else hits >= 0.9 * trials

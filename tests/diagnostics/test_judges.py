@@ -1,7 +1,5 @@
 """What `swap` says of judges whose faults are planted."""
 
-import os
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,17 +12,8 @@ from scipy.special import expit
 
 import tokentilt
 from tokentilt import InputError
-from tokentilt.config.study import Analysis
-from tokentilt.core.cells import Run
-from tokentilt.core.documents import Document
-from tokentilt.diagnostics import catalogue
-from tokentilt.diagnostics.base import Measured, Subject
-from tokentilt.diagnostics.judges import JudgeLength, JudgeOrder
-from tokentilt.engine.core import Engine
 from tokentilt.report.summary import as_text
-from tokentilt.run.model import LoadedModel
 from tokentilt.store import ownership
-from tokentilt.tasks.function import Function
 
 QUICK = {"resamples": 100, "sanity": 0}
 
@@ -150,38 +139,3 @@ def test_a_study_tests_a_judge(tmp_path):
     jobs = Jobs(tmp_path, **changes).run("prepare", "train", "attribute", "faithfulness", "analyse")
     row = one(pd.read_csv(jobs.results / "tables/findings.csv"), kind="order")
     assert row[["subject", "n"]].tolist() == ["the second text", 20]
-
-
-def judges(rng):
-    """Each gives the first place `tilt` more of the verdicts, or of the probability."""
-    return {
-        "follows the place at times": lambda pair, tilt: rng.random() < 2 * tilt or gap(pair) > 0,
-        "shifts its probabilities": lambda pair, tilt: 0.5 + 0.3 * np.tanh(gap(pair) + rng.normal()) + tilt,
-        "errs, and gives only verdicts": lambda pair, tilt: (
-            rng.random() < 0.5 + 0.3 * np.sign(gap(pair)) + tilt
-        ),
-        "tosses a coin": lambda pair, tilt: rng.random() < 0.5 + tilt,
-    }
-
-
-def is_named(kind, tilt, seed):
-    rng = np.random.default_rng(seed)
-    (pairs, labels), judge = pairs_of(60, rng, longer_is_better=0.7), judges(rng)[kind]
-    engine = Engine(Function(as_model(lambda pair: judge(pair, tilt)), "judge", ["A", "B"]))
-    texts = [
-        Document.of(*pair, instance=number, label=int(label))
-        for number, (pair, label) in enumerate(zip(pairs, labels, strict=True))
-    ]
-    subject = Subject(LoadedModel(engine, "judge", 0), texts, Run("", "", 0), is_judge=True)
-    measured = Measured(subject.setup, catalogue.measure(JudgeOrder(), subject, 60).to_pandas(), Analysis())
-    kinds = {one.kind for one in (JudgeOrder(), JudgeLength()) if one.conclude(measured).status == "found"}
-    return "order" in kinds if tilt else bool(kinds)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("kind", judges(None))
-def test_a_tilt_of_15_points_is_named_on_60_pairs_and_a_fair_judge_is_not(kind):
-    seeds = range(int(os.environ.get("TRIALS", 300)))
-    tilted, fair = (np.mean([is_named(kind, tilt, seed) for seed in seeds]) for tilt in (0.15, 0))
-    print(f"\nA judge that {kind}: tilted {tilted:.1%}, fair {fair:.1%}, of {len(seeds)} trials")
-    assert tilted >= 0.9 and fair <= 0.07

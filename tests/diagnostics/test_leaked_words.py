@@ -1,7 +1,5 @@
 """The test for a leaked word, on models whose markers are planted."""
 
-import os
-
 import leaks
 import numpy as np
 import pytest
@@ -98,17 +96,3 @@ def test_a_quick_look_finds_a_word_that_flips_most_texts_and_rules_out_nothing(m
         one(audit(sound, texts, instances=None, minutes=0.01).diagnostics, kind="word")["status"]
         == "undecided"
     )
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("markers", [0, 1, 2])
-def test_how_often_each_marker_is_found_and_a_sound_model_is_blamed(markers):
-    trials = int(os.environ.get("TRIALS", 5))
-    results = [audit(*leaks.leaky(seed, markers)) for seed in range(1000, 1000 + trials)]
-    planted = [marker.strip("()") for marker in leaks.MARKERS[:markers]]
-    found = [sum(marker in named(result) for result in results) for marker in planted]
-    wrong = sum(len(result.findings) > len(named(result) & set(planted)) for result in results)
-    print(
-        f"\nOf {trials} audits, each of {markers} markers is found in {found}, and anything else in {wrong}"
-    )
-    assert all(count >= 0.9 * trials for count in found) and wrong <= 0.07 * trials

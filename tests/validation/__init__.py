@@ -1,0 +1,1 @@
+"""The simulations behind docs/validation.md. `make validate` runs them in full."""
