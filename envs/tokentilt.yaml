@@ -26,6 +26,7 @@ dependencies:
       - protobuf==7.37.1
       - pyarrow==27.0.0
       - pydantic==2.14.4
+      - pylatexenc==2.11
       - PyYAML==6.0.5
       - regex==2026.12.23
       - rich==15.0.0

@@ -134,7 +134,7 @@ def test_users_text_stays_text(saved):
     assert "<script" not in (folder / "report.html").read_text()
     unbroken = (folder / "tables/kamp_table1.tex").read_text().replace("\\\\", "")
     assert (
-        r"=cmd\textbar{}\textless{}b\textgreater{}\&\$x\textasciicircum{}\_\{\textbackslash{}\}\%\#"
+        r"=cmd\textbar{}\ensuremath{<}b\ensuremath{>}\&\$x\textasciicircum{}\_\{\textbackslash{}\}\%\#"
         in unbroken
     )
     for file in (folder / "tables").glob("*.csv"):

@@ -13,7 +13,6 @@ from running import BIN, ENVIRONMENT, ROOT, assert_same_tables, small_study, tok
 
 import tokentilt as package
 from tokentilt import InputError
-from tokentilt.core.progress import bar
 from tokentilt.store.files import write_record
 from tokentilt.study import estimates, machine
 from tokentilt.study.plan import Plan
@@ -232,8 +231,3 @@ def test_only_cheap_work_is_done_ahead_and_on_a_cluster_only_by_a_job_that_all_o
     assert ahead("attribute cue big 0 lime", False) == ["attribute cue big 0 vanilla_grad"]
     assert ahead("attribute cue big 0 lime", True) == []
     assert ahead("attribute cue big 0 int_grad", True) == ["attribute cue big 0 int_grad_x_input"]
-
-
-def test_the_time_left_follows_the_share_of_work_and_not_of_jobs():
-    assert bar("Jobs", 9, 10, 0.25, 0.25, elapsed=60).endswith(" 25%  9/10, about 3 min left")
-    assert bar("Jobs", 0, 10, 0, 0, elapsed=500).endswith("0/10")

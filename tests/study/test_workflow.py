@@ -39,7 +39,7 @@ def test_a_run_shows_its_plan_its_progress_and_its_verdict_and_logs_the_rest(fin
     folder, output = finished
     assert len(output.splitlines()) < 40 and "jobid" not in output
     assert "To do: 2 prepare, 2 train, 6 attribute, 1 faithfulness" in output
-    assert re.search(r"Jobs: \[#+\] 100%  (\d+)/\1, in", output) and "mine on reviews" in output
+    assert re.search(r"Jobs: 100%  (\d+)/\1, in", output) and "mine on reviews" in output
     (log,) = folder.glob(".snakemake/log/*")
     assert log.read_text().count("localrule attribute:") == 6
 

@@ -1,6 +1,7 @@
 """How a run tells of itself: notes, and a bar with the time left."""
 
 import logging
+import math
 import sys
 import threading
 import time
@@ -14,21 +15,22 @@ from tokentilt.core.escaping import spelled_out
 log = logging.getLogger(__name__)
 
 Show = Callable[[str], None]
-_WIDTH = 30  # of a bar
-_FIRST_LINE = 15  # seconds into a task. Each later line waits until the time has doubled
+_FIRST_LINE = 15.0  # seconds into a task. Each later line waits until the time has doubled
 _PATIENCE = 30  # seconds without an answer, before the wait is first told
 
 
 def say(line: str) -> None:
+    """Print a line on the standard error, with its control characters spelled out."""
     print(spelled_out(line), file=sys.stderr, flush=True)
 
 
 def tell(outcome: object) -> None:
-    """On the standard output. It may quote a file's name."""
+    """Print a command's outcome on the standard output, with its control characters spelled out."""
     print(spelled_out(outcome))
 
 
 def duration(seconds: float) -> str:
+    """Return a time in seconds, minutes or hours, whichever reads best."""
     if seconds < 90:
         return f"{max(seconds, 1):.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
@@ -37,7 +39,8 @@ def duration(seconds: float) -> str:
 @contextmanager
 def waiting(source: str) -> Iterator[Callable[[], None]]:
     """Say so while `source` keeps us waiting, ever more rarely. Call the result on each sign of life."""
-    ended, last_heard = threading.Event(), time.monotonic()
+    ended = threading.Event()
+    last_heard = time.monotonic()
 
     def heard() -> None:
         nonlocal last_heard
@@ -59,60 +62,76 @@ def waiting(source: str) -> Iterator[Callable[[], None]]:
         ended.set()
 
 
-def bar(task: str, done: int, total: int, share: float, gained: float, elapsed: float) -> str:
-    """`share` of the work is done, and `gained` of it in the last `elapsed` seconds."""
-    filled = int(share * _WIDTH)
-    task = spelled_out(task)
-    line = f"{task}: [{'#' * filled}{'.' * (_WIDTH - filled)}] {int(share * 100):3d}%  {done}/{total}"
-    if done == total:
-        return f"{line}, in {duration(elapsed)}"
-    if gained < 0.02 and (gained <= 0 or elapsed < 120):  # so far it is mostly the time of starting
-        return line
-    return f"{line}, about {duration(elapsed * (1 - share) / gained)} left"
-
-
 class Progress:
-    """A terminal or notebook shows the bar until the `with` ends. Elsewhere `show_line` gets it at times."""
+    """Shows how far a task is, and keeps a run's notes.
+
+    A terminal or a notebook has a bar until the `with` ends. Elsewhere `show_line` gets a few plain lines.
+    """
 
     def __init__(self, show_note: Show = say, show_line: Show = log.info) -> None:
         self.notes: list[str] = []
-        self._show_note, self._show_line = show_note, show_line
-        self._task: str | None = None
+        self._show_note = show_note
+        self._show_line = show_line
+        self._task: str | None = None  # the one that is under way
 
     def note(self, line: str) -> None:
-        """Something that a reader of the result must know. It is shown once, and stored with the result."""
+        """Show once what a reader of the result must know, and keep it to be stored with the result."""
         if line not in self.notes:
             self.notes.append(line)
             self._show_note(spelled_out(line))
 
     def __call__(self, task: str, done: int, total: int, share: float | None = None) -> None:
-        """Where the steps differ in size, `share` says how much of the work is done."""
-        share = done / max(total, 1) if share is None else share
+        """Show that `done` steps of `total` are done. If they differ in size, `share` is that of the work."""
+        if share is None:
+            share = done / max(total, 1)
+        (row,) = self._bar.tasks
+        count = f"{done}/{total}"
         if task != self._task:
-            self._started, self._first_share, self._next_line = time.monotonic(), share, float(_FIRST_LINE)
-        self._task, elapsed = None if done == total else task, time.monotonic() - self._started
-        line = bar(task, done, total, share, share - self._first_share, elapsed)
-        if self._live:
-            self._live.update(line, refresh=True)
-        elif done == total or elapsed >= self._next_line:
-            self._next_line = 2 * elapsed
-            self._show_line(line)
+            self._bar.reset(row.id, completed=share, description=spelled_out(task), visible=True, count=count)
+            self._next_line = _FIRST_LINE
+        is_finished = done == total
+        self._task = None if is_finished else task
+        self._bar.update(row.id, completed=share, count=count, refresh=is_finished)
+        if self._bar.disable and (is_finished or row.elapsed >= self._next_line):
+            self._next_line = 2 * row.elapsed
+            self._show_line(_plain_line(row, is_finished))
 
     @cached_property
-    def _live(self) -> Any:
+    def _bar(self) -> Any:
+        """The display of rich, with one row. Where it cannot be drawn, it still estimates the time left."""
+        from rich import progress
         from rich.console import Console
-        from rich.live import Live
 
         console = Console(stderr=True, markup=False, highlight=False, emoji=False)
-        if not (console.is_interactive or (console.is_jupyter and "ipywidgets" in sys.modules)):
-            return None
-        live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
-        live.start()
-        return live
+        bar = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.TaskProgressColumn(),
+            progress.TextColumn("{task.fields[count]}, time left"),
+            progress.TimeRemainingColumn(),
+            console=console,
+            disable=not (console.is_interactive or (console.is_jupyter and "ipywidgets" in sys.modules)),
+            get_time=time.monotonic,
+            speed_estimate_period=math.inf,  # one step may take hours
+            refresh_per_second=4,
+            transient=True,
+            redirect_stdout=False,
+        )
+        bar.add_task("", total=1, visible=False)
+        bar.start()
+        return bar
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if live := vars(self).get("_live"):
-            live.stop()
+        if bar := vars(self).get("_bar"):
+            bar.live.stop()
+
+
+def _plain_line(row: Any, is_finished: bool) -> str:
+    """Return a row of the bar as text, such as "lime: 40%  8/20, about 2 min left"."""
+    line = f"{row.description}: {int(row.percentage)}%  {row.fields['count']}"
+    if is_finished:
+        return f"{line}, in {duration(row.elapsed)}"
+    return f"{line}, about {duration(row.time_remaining)} left" if row.time_remaining else line

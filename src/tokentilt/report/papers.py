@@ -37,47 +37,56 @@ class PaperTable:
 
     @property
     def suffixes(self) -> tuple[str, ...]:
-        """A result's own table already has its CSV file."""
+        """The formats that it is written in. A result's own table already has its CSV file."""
         return ("md", "tex") if self.name in COLUMNS else ("csv", "md", "tex")
 
     def grid(self) -> tuple[list[str], list[list[Cell]]]:
-        """The header, and each row's cells."""
-        found = {
-            (tuple(cell[name] for name in self.rows), tuple(cell[name] for name in self.columns)): (
-                self.cell(cell)
-            )
-            for cell in self.cells.to_dict("records")
-        }
-        rows, columns = (list(dict.fromkeys(key[side] for key in found)) for side in (0, 1))
+        """Return the header, and each row's cells. Rows and columns come in the order of `cells`."""
+        found = {}
+        for record in self.cells.to_dict("records"):
+            row = tuple(record[name] for name in self.rows)
+            column = tuple(record[name] for name in self.columns)
+            found[row, column] = self.cell(record)
+        rows = dict.fromkeys(row for row, _ in found)
+        columns = dict.fromkeys(column for _, column in found)
         header = [*self.rows, *(" / ".join(column) for column in columns)]
         body = [[*map(Cell, row), *(found.get((row, c), Cell("")) for c in columns)] for row in rows]
         return header, body
 
 
 def paper_tables(result: Tables) -> Iterator[PaperTable]:
+    """Yield the scorecard and each table of the papers. One that the result has no values for is empty."""
     yield from (_scorecard(result), _bias(result), _faithfulness(result), _accuracy(result))
     yield from _agreement(result)
 
 
+def _with_dagger(text: str, row: Any) -> str:
+    """Return the text, with a mark if the row's method failed a check."""
+    return text + FAILED if row["failed_checks"] else text
+
+
 def _marked(text: str, row: Any) -> Cell:
+    """Return the cell of a row's value, with its count. A pair that counts in no mean is grey."""
     if pd.isna(row["value"]):
         return Cell("n/a")
     grey = row.get("pair") in ("related", "control")
-    return Cell(text + FAILED * bool(row["failed_checks"]), int(row["n"]), grey)
+    return Cell(_with_dagger(text, row), int(row["n"]), grey)
 
 
 def _beside_chance(digits: int) -> Callable[[Any], Cell]:
+    """Return the function that writes a row as "value (chance level)"."""
     return lambda row: _marked(f"{number(row['value'], digits)} ({number(row['chance'], digits)})", row)
 
 
 def _scorecard(result: Tables) -> PaperTable:
+    """Return the table of each method's advice, faithfulness, position bias and cost."""
     cells = []
     for summary in summaries(result):
         for row in summary.methods:
             gain = f"{number(row['gain'])} [{number(row['gain_low'])}, {number(row['gain_high'])}]"
             bias = f"{number(row['value'])} ({number(row['chance'])})"
             columns = {
-                "advice": Cell(row["advice"] + FAILED * bool(row["failed_checks"])),
+                "advice": Cell(_with_dagger(row["advice"], row)),
                 "gain": Cell("n/a") if pd.isna(row["gain"]) else Cell(gain, int(row["gain_n"])),
                 "position bias": Cell("n/a") if pd.isna(row["value"]) else Cell(bias, int(row["n"])),
                 "s a text": Cell(number(row["seconds_per_text"])),
@@ -95,7 +104,9 @@ def _scorecard(result: Tables) -> PaperTable:
 
 
 def _bias(result: Tables) -> PaperTable:
-    settings, bias = result.about["analysis"], result.bias
+    """Return table 1 of Kamp et al.: the bias of the top tokens, with the mean over the methods."""
+    settings = result.about["analysis"]
+    bias = result.bias
     bias = bias[
         (bias["subset"] == "all") & (bias["top_k"] == settings["top_k"][0]) & (bias["metric"] != "cons")
     ]
@@ -123,17 +134,21 @@ def _bias(result: Tables) -> PaperTable:
 
 
 def _faithfulness(result: Tables) -> PaperTable:
+    """Return table 2 of Kamp et al.: sufficiency and comprehensiveness."""
     cells = result.faithfulness[result.faithfulness["metric"].isin(["sufficiency", "comprehensiveness"])]
     caption = (
         "Sufficiency (lower is better) and comprehensiveness, with a random ranking's in brackets. "
         f"{_COUNT_NOTE} {_FAILED_NOTE}"
     )
     title = "Sufficiency and comprehensiveness (Kamp et al., table 2)"
-    rows, columns = ["dataset", "method"], ["model", "metric"]
+    rows = ["dataset", "method"]
+    columns = ["model", "metric"]
     return PaperTable("kamp_table2", title, caption, cells, rows, columns, _beside_chance(3))
 
 
 def _accuracy(result: Tables) -> PaperTable:
+    """Return table 1 of Neely et al.: each model's accuracy over its seeds."""
+
     def cell(row: Any) -> Cell:
         spread = "" if pd.isna(row["seed_sd"]) else f" ± {row['seed_sd']:.3f}"
         return Cell(f"{row['accuracy']:.3f}{spread} ({row['chance']:.2f})", int(row["n"]))
@@ -157,6 +172,8 @@ def _accuracy(result: Tables) -> PaperTable:
 
 
 def _agreement(result: Tables) -> Iterator[PaperTable]:
+    """Yield table 2 of Neely et al., on the agreement of methods, and the same for attention flow."""
+
     def cell(row: Any) -> Cell:
         return _marked(f"{row['value']:z.3f}", row)
 
@@ -195,6 +212,8 @@ def write_paper_tables(result: Tables, folder: Path) -> list[Path]:
 
 
 def _markdown(caption: str, header: list[str], body: list[list[Cell]]) -> str:
+    """Return a table as Markdown, in which a user's text cannot act as markup."""
+
     def spelled(cell: Cell) -> str:
         text = " ".join(cell.text.split()) + ("" if cell.n is None else f", n={cell.n}")
         text = re.sub(r"([\\`*|<>\[\]&$~]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", text)

@@ -28,6 +28,7 @@ class Display:
         self._drawing: threading.Thread | None = None
 
     def begin(self, steps: list[Step], due: dict[str, str], weights: dict[str, float]) -> None:
+        """Say which jobs will run and why, and start the bar."""
         counts = Counter(step.rule for step in steps)
         say(f"To do: {', '.join(f'{count} {rule}' for rule, count in counts.items())}.")
         changed = [step for step in steps if step.key and due.get(step.file, NEW) != NEW]
@@ -43,9 +44,10 @@ class Display:
         self._drawing.start()
 
     def _draw(self, weights: dict[str, float]) -> None:
-        """A job's weight is its estimated work, so that a long one counts for more than a short one."""
+        """Update the bar each second. A job counts by its weight, which is its estimated work."""
         with Progress(show_line=say) as progress, suppress(OSError):
-            done, last = 0, False
+            done = 0
+            last = False
             while done < len(weights) and not last:
                 last = self._stopping.wait(1)
                 shares = self._board.shares_done(weights)
@@ -59,12 +61,13 @@ class Display:
             self._drawing.join()
 
     def once(self, warning: str) -> None:
-        """Many jobs may give the same warning."""
+        """Show a warning, unless another job gave it already or too many were shown."""
         if warning not in self._warnings and len(self._warnings) < _MOST_WARNINGS:
             self._warnings.add(warning)
             say(warning)
 
     def finished(self, step: Step, log: Path) -> None:
+        """Pass on the warnings in a finished job's log, and what it says of a dataset."""
         if step.file in self._failed:
             self._failed.remove(step.file)
             self.once(f"Done on a retry: {step.label}")
@@ -75,6 +78,7 @@ class Display:
                 self.once(words)
 
     def failed(self, step: Step, log: Path, message: str) -> None:
+        """Show why a job failed and where its log is, unless another failed for the same cause."""
         self._failed.add(step.file)
         lines = _lines(log)
         errors = [index for index, line in enumerate(lines) if _LABEL.sub("", line).startswith("Error: ")]
@@ -89,7 +93,7 @@ class Display:
             say("\n  ".join([f"Failed: {step.label}", *cause[:4], f"Log: {log.absolute()}"]))
 
     def broke_off(self, left: int, errors: list[str], log_file: str) -> None:
-        """`errors` are Snakemake's own. Where a job failed, they only repeat that."""
+        """Say that the run ended early. Snakemake's own `errors` are shown only where no job failed."""
         if self._failed:
             say(f"\nFailed jobs: {len(self._failed)}. Not started: {max(left - len(self._failed), 0)}.")
         else:
@@ -98,6 +102,7 @@ class Display:
 
 
 def _lines(log: Path) -> list[str]:
+    """Return the lines of a job's log that are not blank, and none if it cannot be read."""
     try:
         return [line for line in log.read_text(errors="replace").splitlines() if line.strip()]
     except OSError:
