@@ -119,18 +119,21 @@ def _was_possible(recipe: Recipe) -> bool:
 
 
 def _dataset_key(recipe: DatasetRecipe) -> str:
+    """Return the released key of a dataset."""
     shuffle = (recipe.shuffle, _REVISIONS["probe"]) if recipe.shuffle else None
     reading = ["passages" if recipe.passages else None, recipe.columns, recipe.only_answers]
     return digest(_REVISIONS["data"], _section(recipe.source), shuffle, *filter(None, reading))
 
 
 def _training_key(recipe: TrainingRecipe) -> str:
+    """Return the released key of a model."""
     model = _section(recipe.model)
     revision = _REVISIONS["prompt" if "prompt" in model else "train"]
     return digest(revision, _dataset_key(recipe.dataset), model, recipe.order_blind, recipe.seed)
 
 
 def _scores_key(recipe: ScoresRecipe) -> str:
+    """Return the released digest of a cell's scores, which its key was made from."""
     assert recipe.model and isinstance(recipe.texts, DatasetRecipe)
     reading = recipe.precision
     if recipe.unit != "token":
@@ -143,6 +146,7 @@ def _scores_key(recipe: ScoresRecipe) -> str:
 
 
 def _method_key(recipe: MethodRecipe, unit: str) -> str:
+    """Return the released digest of a method, for which `filler: mask` on small units was no option."""
     options = dict(recipe.options)
     if options.get("filler") == "mask" == recipe.defaults.get("filler") and unit not in LARGE:
         del options["filler"]

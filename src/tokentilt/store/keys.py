@@ -125,6 +125,7 @@ class Section(Part):
 
 
 def _default_of(settings: BaseModel, name: str) -> Any:
+    """Return a setting's default, or None if it is required."""
     declared = type(settings).model_fields[name]
     return None if declared.is_required() else declared.default
 

@@ -51,6 +51,7 @@ class Recipes:
         self.analysis = cache(self._analysis)
 
     def _dataset(self, name: str) -> DatasetRecipe:
+        """Return the recipe of a dataset, or of its shuffled control."""
         grid = self._grid
         settings = grid.dataset(name)
         is_shuffled = name not in self._study.datasets
@@ -63,6 +64,7 @@ class Recipes:
         )
 
     def _training(self, run: Run) -> TrainingRecipe:
+        """Return the recipe of the model that a run explains."""
         return TrainingRecipe(
             dataset=self.dataset(self._grid.trained(run).dataset),
             model=self._section(self._grid.model(run.model), ignored=_NOT_OF_TRAINING),
@@ -71,6 +73,7 @@ class Recipes:
         )
 
     def _attribution(self, cell: Cell) -> AttributionRecipe:
+        """Return the recipe of a cell's attribution file."""
         is_sampling = self._grid.methods[cell.method].sampling
         stability = self._study.explain.stability if is_sampling else None
         scores = self._scores(cell.run, self._methods[cell.method], stability=stability, **self._cutting())
@@ -84,6 +87,7 @@ class Recipes:
         return ReferenceRecipe(scores=scores, run=shuffled, reference=count)
 
     def _faithfulness(self, run: Run) -> FaithfulnessRecipe:
+        """Return the recipe of a run's deletion tests, sanity tests and diagnostics."""
         grid = self._grid
         model = grid.model(run.model)
         return FaithfulnessRecipe(
@@ -102,6 +106,7 @@ class Recipes:
         return RelianceRecipe(model=self.training(run), finders=finders, search=search, run=run)
 
     def _analysis(self) -> AnalysisRecipe:
+        """Return the recipe of the study's tables."""
         grid = self._grid
         return AnalysisRecipe(
             models=_by_name(self.training, grid.trainings),
@@ -114,6 +119,7 @@ class Recipes:
         )
 
     def report(self) -> ReportRecipe:
+        """Return the recipe of the study's page and summary."""
         return ReportRecipe(tables=self.analysis())
 
     def _scores(self, run: Run, method: MethodRecipe, **settings: Any) -> ScoresRecipe:

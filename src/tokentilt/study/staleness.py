@@ -87,6 +87,7 @@ def _outdated_by_inputs(step: Step, found: Staleness) -> str:
 
 
 def _is_downloaded(plan: Plan, file: str) -> bool:
+    """Return whether a download is there. For a checkpoint, that is the folder that its record names."""
     path = plan.study.results / file
     if not file.startswith(layout.CHECKPOINTS):
         return path.exists()
