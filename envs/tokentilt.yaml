@@ -6,7 +6,7 @@ dependencies:
   - pip
   - pip:
       - captum==0.9.0
-      - chardet==7.7.0
+      - clevercsv==0.8.5
       - datasets==5.2.0
       - filelock==4.7.0
       - greenlet==3.5.6

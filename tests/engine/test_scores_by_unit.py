@@ -233,8 +233,7 @@ def test_all_methods_together_ask_about_no_subset_twice():
         ([TEXT], {"unit": "sentences"}, "did you mean 'sentence'"),
         ([TEXT], {"unit": "token", "windows": "max"}, "`windows` needs a larger `unit`"),
         ([{"text": ["A.", "B."]}, TEXT], {"unit": None}, "Text 1 is no list of passages"),
-        ([{"text": ["A.", " "]}], {}, "Text 0: passage 2 is ' '"),
-        ([{"review": TEXT}], {}, "Text 0 has no key `text`, but 'review'"),
+        ([{"text": ["A.", 3]}], {}, "Text 0: passage 2 is 3"),
     ],
 )
 def test_bad_units_are_named(texts, options, message):

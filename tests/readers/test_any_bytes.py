@@ -15,9 +15,10 @@ from test_tables import FORMS, write
 
 from tokentilt import InputError
 from tokentilt.models.vectors import read_vectors
+from tokentilt.readers.columns import Wanted
 from tokentilt.readers.importing import describe_scores, read_attributions
 from tokentilt.readers.tables import Format
-from tokentilt.readers.texts import from_table
+from tokentilt.readers.texts import from_file
 
 PIECES = [
     *',;\t|"\n\r\0 {}[]:()@-.\\1é',
@@ -55,8 +56,8 @@ def damaged(draw, files):
 )
 def test_a_table(tmp_path_factory, file, form):
     with suppress(InputError):
-        texts = from_table(write(tmp_path_factory.getbasetemp(), *file), form, None, None, None, [])[0]
-        assert texts and all(type(part) is str for text in texts for part in text)
+        texts = from_file(write(tmp_path_factory.getbasetemp(), *file), form, Wanted()).documents
+        assert texts and all(type(part) is str for text in texts for part in text.segments)
 
 
 SCORES = pd.DataFrame(

@@ -13,8 +13,10 @@ from hypothesis import strategies as st
 
 from tokentilt import InputError
 from tokentilt.readers import labels
+from tokentilt.readers.cells import cell_text
+from tokentilt.readers.columns import Wanted
 from tokentilt.readers.tables import Format, read_table
-from tokentilt.readers.texts import from_table
+from tokentilt.readers.texts import from_file
 
 TEXTS = [
     "Lovely soup, warm bread; fine.",
@@ -65,7 +67,6 @@ FORMS = {
     "mark.csv": delimited().encode("utf-8-sig"),
     "utf16.csv": delimited(separator="\t").encode("utf-16"),
     "utf16-no-mark.csv": delimited().encode("utf-16-be"),
-    "windows.csv": delimited().encode("cp1252"),
     "title.csv": delimited([["Reviews, spring"], ["Exported today"], [], HEADER, *ROWS]),
     "padded-title.csv": delimited([["Reviews", ""], ["", ""], HEADER, *ROWS]),
     "empty-rows.csv": delimited([[], HEADER, [], *ROWS[:3], ["", ""], *ROWS[3:], []]),
@@ -92,10 +93,9 @@ def write(folder, name, content):
 
 
 def read(path, text=None, label=None, **form):
-    texts, cells, _ = from_table(path, Format(**form), text, None, label, [])
-    return [text[0] if len(text) == 1 else text for text in texts], cells and [
-        labels.canonical(cell) for cell in cells
-    ]
+    found = from_file(path, Format(**form), Wanted(text, label=label))
+    texts = [one.segments[0] if len(one.segments) == 1 else one.segments for one in found.documents]
+    return texts, found.labels and [labels.canonical(cell_text(cell)) for cell in found.labels]
 
 
 @pytest.mark.parametrize("name", FORMS)
@@ -172,7 +172,8 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(tmp_path, name, conten
         ("a.json", '["\\ud83e"]', "surrogate"),
         ("a.parquet", b"PAR1 and no more", "damaged parquet"),
         ("a.xlsx", b"PK\x03\x04 and no more", "not a readable .xlsx"),
-        ("a.csv", b"\x89PNG\x00\x00" + b"abc" * 20, "not a text file"),
+        ("a.csv", b"GIF89a\x00\x00" + b"abc" * 20, "not a text file"),
+        ("a.csv", b"\x89PNG\x00\x00" + b"abc" * 20, "not UTF-8"),
         ("a.txt", "a" * 1_000_001, "more than 1,000,000 characters"),
     ],
     ids=lambda value: str(value)[:20],

@@ -12,8 +12,9 @@ from test_tables import delimited, read, workbook, write
 from tokentilt import InputError
 from tokentilt.config.study import Study
 from tokentilt.datasets.building import build
+from tokentilt.readers.columns import Wanted
 from tokentilt.readers.tables import Format
-from tokentilt.readers.texts import from_table
+from tokentilt.readers.texts import from_file
 
 TEXTS = [
     "The kettle stopped after a week.",
@@ -149,7 +150,7 @@ def test_a_text_of_several_lines_stays_one_text(tmp_path):
         ("a.xls", "<html><table><tr><td>text</td></tr></table></html>", "not a text file"),
         ("a.jsonl", json.dumps({"text": ["two", "words"]}), "row 1.*is a list"),
         ("a.json", json.dumps({"text": ["two", "words"], "label": 1}), "row 1.*is a list"),
-        ("a.json", json.dumps([{"text": "fine"}, {"text": {"en": "fine"}}]), "row 2.*an object"),
+        ("a.json", json.dumps([{"text": {"en": "fine"}}]), "row 1.*an object"),
         ("a.parquet", pd.DataFrame({"text": [["two", "words"]]}).to_parquet(), "is a list"),
         ("a.parquet", pd.DataFrame({"text": [b"two words"]}).to_parquet(), "bytes"),
         ("a.csv", pd.DataFrame({"text": [text.split() for text in TEXTS]}).to_csv(), "is a list"),
@@ -174,50 +175,34 @@ ENCODED = [
     ("cp1254", "Su ısıtıcısı bir hafta sonra çalışmayı bıraktı, değmez."),
     ("cp932", "このやかんは一週間で壊れてしまいました。"),
     ("gbk", "这个水壶用了一个星期就坏了，我很失望。"),
-    ("utf-16-le", "The kettle stopped after a week."),
+    ("iso8859-2", "Czajnik przestał działać już w środę, więc go zwróciłem."),
+    ("mac-roman", "It’s a café kettle, and that’s “fine” for the price."),
 ]
 
 
 @pytest.mark.parametrize(("encoding", "text"), ENCODED)
-def test_an_encoding_is_guessed_rightly_and_the_guess_is_stated(tmp_path, encoding, text):
-    path, notes = write(tmp_path, "a.csv", delimited([["text"], [text]]).encode(encoding)), []
-    assert from_table(path, Format(), None, None, None, notes)[0] == [(text,)]
-    assert "The encoding was guessed" in notes[0]
-
-
-@pytest.mark.parametrize(
-    ("encoding", "text"),
-    [("iso8859-2", ENCODED[0][1]), ("mac-roman", "It’s a café kettle, and that’s “fine” for the price.")],
-)
-def test_an_unclear_encoding_is_refused_with_its_readings(tmp_path, encoding, text):
+def test_an_encoding_is_never_guessed(tmp_path, encoding, text):
     path = write(tmp_path, "a.csv", delimited([["text"], [text]]).encode(encoding))
-    with pytest.raises(InputError, match=f"--encoding.*{encoding}, which reads"):
+    with pytest.raises(InputError, match=r"line 2.*--encoding"):
         read(path)
     assert read(path, encoding=encoding)[0] == [text]
 
 
-def test_utf8_by_accident_is_windows_1252_but_a_mixed_file_is_refused(tmp_path):
-    texts = [f"You have won £{n} today" for n in range(20)] + ["Call Ì© now"]
-    data = "\n".join(texts).encode("cp1252")
-    assert read(write(tmp_path, "a.txt", data))[0] == texts
-    with pytest.raises(InputError, match="may mix two encodings"):
-        read(write(tmp_path, "a.txt", data + "\nA café".encode()))
-
-
 def test_the_first_note_shows_what_was_read_and_cannot_drive_a_terminal(tmp_path):
-    rows, notes = [["Export"], ["text", "label"], ["\x1b[2Jred\nalert " + "x" * 500, 1], *ROWS], []
-    from_table(write(tmp_path, "a.csv", delimited(rows)), Format(), None, None, None, notes)
-    assert notes[0].startswith("Read 7 texts from the column 'text' of a.csv. The first is '\\x1b[2Jred\\nal")
-    assert "Row 1 was skipped" in notes[0] and notes[0].isprintable() and len(notes[0]) < 250
+    rows = [["Export"], ["text", "label"], ["\x1b[2Jred\nalert " + "x" * 500, 1], *ROWS]
+    (note,) = from_file(write(tmp_path, "a.csv", delimited(rows)), Format(), Wanted()).shown_notes
+    assert note.startswith("Read 7 texts from the column 'text' of a.csv. The first is '\\x1b[2Jred\\nal")
+    assert "Row 1 was skipped" in note and note.isprintable() and len(note) < 250
 
 
-def test_a_study_logs_what_it_read_and_reports_a_guess(tmp_path, caplog):
-    write(tmp_path, "a.csv", delimited([["text", "label"], *ROWS, [ENCODED[3][1], "fault"]]).encode("cp1252"))
-    settings = {"datasets": {"d": {"kind": "table", "test": "a.csv"}}, "models": {"m": {"kind": "bilstm"}}}
+def test_a_study_logs_what_it_read_and_counts_what_it_could_not(tmp_path, caplog):
+    write(tmp_path, "a.json", json.dumps([*RECORDS, {"text": {"en": "Fine."}, "label": "fault"}]))
+    settings = {"datasets": {"d": {"kind": "table", "test": "a.json"}}, "models": {"m": {"kind": "bilstm"}}}
     with caplog.at_level(logging.INFO, "tokentilt"):
         splits = build(Study.parse(settings, context=tmp_path).datasets["d"], lambda path: path)
-    assert f"Read 7 texts from the column 'text' of a.csv. The first is '{TEXTS[0]}'" in caplog.text
-    assert splits.notes[0].startswith("test: The encoding was guessed to be cp1252")
+    assert f"Read 7 texts from the column 'text' of a.json. The first is '{TEXTS[0]}'" in caplog.text
+    assert sorted(text.segments[0] for text in splits.test) == sorted(TEXTS)
+    assert splits.notes[0].startswith("test: 1 of 7 rows cannot be read") and "row 7" in splits.notes[0]
 
 
 words = st.sampled_from(["soup", "review", "Text", "NA", "007", "1,5", '"so"', "a;b", "x|y", "well,", "it's"])
@@ -263,6 +248,5 @@ def test_a_label_joined_to_its_text_is_refused_with_the_flag_that_parts_them(for
     texts = [f"where are the boats of pier {number} ?" for number in range(60)]
     (tmp_path / "q.txt").write_text("\n".join(map(form.format, labels, texts)))
     with pytest.raises(InputError, match=f"--separator '?{separator}"):
-        from_table(tmp_path / "q.txt", Format(), None, None, None, [])
-    read_texts = from_table(tmp_path / "q.txt", Format(separator=separator), None, None, None, [])[0]
-    assert [text for (text,) in read_texts] == texts
+        read(tmp_path / "q.txt")
+    assert read(tmp_path / "q.txt", separator=separator)[0] == texts

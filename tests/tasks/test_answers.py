@@ -192,9 +192,9 @@ def test_a_frames_rows_are_texts_and_support_marks_passages(llama):
 @pytest.mark.parametrize(
     ("case", "options", "message"),
     [
-        ({}, {"answer": "nothing"}, "Text 0 has no `nothing`, which `answer` needs"),
-        ({"reply": " "}, {"answer": "reply"}, "has an empty `reply`"),
-        ({}, {"generate": True, "prompt": "{text} {qestion}"}, "has no `qestion`, which `prompt` needs"),
+        ({}, {"answer": "nothing"}, "no column 'nothing' for --answer"),
+        ({"reply": " "}, {"answer": "reply"}, "Text 0: .*an empty `reply`"),
+        ({}, {"generate": True, "prompt": "{text} {qestion}"}, "no column for the prompt's {qestion}"),
         ({"label": "a"}, {"generate": True, "prompt": "{text} {label}"}, "fills no slot"),
         ({}, {"generate": True, "answer": "reply"}, "do not go together"),
         ({}, {"generate": True, "classes": ["a", "b"]}, "do not go together"),

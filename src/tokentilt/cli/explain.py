@@ -1,9 +1,8 @@
 """tokentilt explain"""
 
 import os
-import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -15,14 +14,14 @@ from tokentilt.core.errors import InputError
 from tokentilt.core.progress import tell
 
 DEFAULT_METHOD = "occlusion"  # cheap, signed, and every kind of model serves it
-_FILE_NAME = re.compile(r"\S+\.(csv|tsv|tab|txt|jsonl?|ndjson|parquet|pq|xlsx?)(\.gz)?", re.IGNORECASE)
 
 
 def explain(
     context: typer.Context,
     model: options.Model,
     source: Annotated[
-        str, typer.Argument(metavar="TEXT_OR_FILE", help="One text, or a table of texts as `audit` reads it.")
+        str,
+        typer.Argument(metavar="TEXT_OR_FILE", help="One text, a table of texts, or a folder of documents."),
     ],
     methods: options.Methods = None,
     like: options.Like = None,
@@ -49,7 +48,6 @@ def explain(
     from tokentilt.config.request import Cutting
     from tokentilt.config.serving import is_served
     from tokentilt.config.study import Analysis
-    from tokentilt.readers.texts import TextFile
     from tokentilt.report import exporting
     from tokentilt.report.highlights import show
     from tokentilt.run.resuming import remove_unless_paid_for
@@ -64,7 +62,7 @@ def explain(
     settings.check_unit(
         Cutting.parse({key: context.meta[MODEL][key] for key in Cutting.model_fields}).chosen_unit
     )
-    texts = TextFile([(source,) if text_pair is None else (source, text_pair)], ["--label"], [])
+    texts: Any = [source if text_pair is None else (source, text_pair)]
     labels = None if label is None else [label]
     if is_file := _names_a_file(source, text or id_column):
         texts, labels = read_texts(context, Path(source), text, text_pair, label, id_column)
@@ -75,9 +73,11 @@ def explain(
         keywords = {"labels": labels, "target": target, "work_folder": work_folder, **model_options(context)}
         rows = api.explain(model, texts, chosen, **keywords)
         if by_word:
-            records, rows = rows.attrs, words.by_word(rows, by_word)
+            records = rows.attrs
+            rows = words.by_word(rows, by_word)
             rows.attrs = records
-        rows.attrs["tokentilt"]["title"] += f" on {Path(source).name}" * is_file
+        if is_file:
+            rows.attrs["tokentilt"]["title"] += f" on {Path(source).name}"
         if out:
             with ownership.room_in(out.absolute().parent):
                 exporting.write(rows, out)
@@ -90,9 +90,11 @@ def explain(
 
 
 def _names_a_file(source: str, column: str | None) -> bool:
-    """A mistyped file name must not be explained as if it were the text."""
-    if os.path.exists(source) and not os.path.isdir(source):
+    """Return whether `source` is a file or a folder. Refuse a mistyped path, which is no text to explain."""
+    from tokentilt.readers.tables import looks_like_a_path
+
+    if os.path.exists(source):
         return True
-    if column or _FILE_NAME.fullmatch(source):
+    if column or looks_like_a_path(source):
         raise InputError(f"There is no file {source}. Check the path; to explain it as a text, add a space.")
     return False

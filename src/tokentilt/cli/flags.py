@@ -11,8 +11,6 @@ from typing import Annotated, Any, get_args
 import typer
 from typer.core import TyperCommand, TyperOption
 
-from tokentilt.core.errors import InputError
-
 # Classes under tokentilt.config. They are imported on first use, so that --help need not wait for pydantic.
 TABLE, MODEL = "datasets.Format", "request.ModelRequest"
 
@@ -46,7 +44,7 @@ def _conflict(flag: TyperOption, values: list[Any]) -> str:
 
 
 def with_flags(*settings: str) -> type[TyperCommand]:
-    """A kind of command that has these flags after its own. `context.meta` gets the values of each class."""
+    """Return a class of command that has these flags after its own. `context.meta` gets their values."""
 
     class Command(StrictCommand):
         @property
@@ -62,12 +60,12 @@ def with_flags(*settings: str) -> type[TyperCommand]:
 
 
 def model_options(context: typer.Context) -> dict[str, Any]:
-    """The model's flags, as keywords of the entry points."""
+    """Return the model's flags, as keywords of the entry points."""
     return dict(context.meta[MODEL])
 
 
 def given_options(context: typer.Context) -> dict[str, Any]:
-    """Those of them that stand on the command line."""
+    """Return those of the model's flags that stand on the command line."""
     sources = {name: context.get_parameter_source(name) for name in context.meta[MODEL]}
     return {
         name: context.meta[MODEL][name]
@@ -81,17 +79,19 @@ def _classes(given: str) -> list[str]:
 
 
 def _prompt(given: str) -> str:
+    """Return the prompt in the file of this name, or else the string itself."""
+    from tokentilt.readers.decoding import SAVE_AS_UTF8, read_text
+
     if not os.path.isfile(given):
         return given.replace("\\n", "\n")
-    try:
-        # An editor ends a file with a line break that its writer does not see as part of the prompt.
-        return Path(given).read_text(encoding="utf-8-sig").removesuffix("\n")
-    except UnicodeDecodeError:
-        raise InputError(f"The prompt in {given} is not UTF-8. Save it as that.") from None
+    # An editor ends a file with a line break that its writer does not see as part of the prompt.
+    return read_text(Path(given), remedy=SAVE_AS_UTF8).removesuffix("\n")
 
 
 @cache
 def _flags(settings: str) -> list[Any]:
+    """Return a flag for each optional field of a class of settings."""
+
     def command() -> None: ...
 
     module, kind = settings.split(".")
@@ -104,11 +104,15 @@ def _flags(settings: str) -> list[Any]:
 
 
 def _flag(settings: str, name: str, field: Any) -> inspect.Parameter:
-    def keep(context: typer.Context, value: Any) -> None:
-        read = {"classes": _classes, "prompt": _prompt}.get(name)
-        context.meta.setdefault(settings, {})[name] = (read(value) if value else None) if read else value
+    """Return the flag for one field of a class of settings. It stores its value in `context.meta`."""
 
-    kinds, flag = _kinds(field.annotation), name.replace("_", "-")
+    def keep(context: typer.Context, value: Any) -> None:
+        if read := {"classes": _classes, "prompt": _prompt}.get(name):
+            value = read(value) if value else None
+        context.meta.setdefault(settings, {})[name] = value
+
+    kinds = _kinds(field.annotation)
+    flag = name.replace("_", "-")
     kind = next((kind for kind in (bool, int, float) if kind in kinds), str)
     choices = "|".join(choice for choice in kinds if isinstance(choice, str))
     option = typer.Option(
@@ -125,5 +129,5 @@ def _flag(settings: str, name: str, field: Any) -> inspect.Parameter:
 
 
 def _kinds(annotation: Any) -> list[Any]:
-    """The types and the literal values within an annotation."""
+    """Return the types and the literal values within an annotation."""
     return [kind for part in get_args(annotation) for kind in _kinds(part)] or [annotation]

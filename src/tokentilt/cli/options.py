@@ -25,7 +25,8 @@ IdColumn = Annotated[
     str | None, typer.Option("--id", metavar="COL", help="A column of your own ids, for every row and page.")
 ]
 Table = Annotated[
-    Path, typer.Argument(metavar="TABLE", help="CSV, TSV, JSON, JSON Lines, parquet, xlsx or plain lines.")
+    Path,
+    typer.Argument(metavar="TABLE", help="CSV, TSV, JSON, JSON Lines, parquet, xlsx, lines or a folder."),
 ]
 Model = Annotated[
     str, typer.Argument(metavar="MODEL", help="A Hugging Face id, a folder, or file.py:function.")

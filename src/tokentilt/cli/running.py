@@ -7,16 +7,16 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import typer
 
-from tokentilt.cli.flags import TABLE, model_options
+from tokentilt.cli.flags import MODEL, TABLE, model_options
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import log, say
 
 if TYPE_CHECKING:
-    from tokentilt.readers.texts import TextFile
+    from tokentilt.readers.texts import Texts
     from tokentilt.result import Result
 
 
@@ -27,24 +27,23 @@ def read_texts(
     text_pair: str | None,
     label: str | None,
     id_column: str | None,
-) -> tuple[TextFile, list[str] | None]:
-    """A table's texts and labels, from these columns."""
+) -> tuple[Texts, list[Any] | None]:
+    """Return the texts and the labels in these columns of a table, and say what was read."""
     from tokentilt.config.datasets import Format
     from tokentilt.config.request import ModelRequest
-    from tokentilt.readers.texts import TextFile, from_table
+    from tokentilt.core.slots import with_text_slots
+    from tokentilt.readers.columns import Wanted
+    from tokentilt.readers.texts import expected_passages, from_file
 
-    notes: list[str] = []
-    form, request = (
-        Format(**context.meta[TABLE]),
-        ModelRequest.parse({**model_options(context), "model": None}),
-    )
-    lists = None if request.has_answers and request.unit != "passage" else request.unit == "passage"
-    texts, labels, places = from_table(
-        path, form, text, text_pair, label, notes, lists, request.field_names(), id_column
-    )
-    for note in notes:
+    if prompt := context.meta[MODEL]["prompt"]:
+        context.meta[MODEL]["prompt"] = with_text_slots(prompt, text, text_pair)
+    request = ModelRequest.parse({**model_options(context), "model": None})
+    wanted = Wanted(text, text_pair, label, id_column, request.field_names())
+    passages = expected_passages(request.unit, request.has_answers)
+    texts = from_file(path, Format(**context.meta[TABLE]), wanted, passages)
+    for note in texts.shown_notes:
         say(note)
-    return TextFile(texts, places, notes), labels
+    return texts, texts.labels
 
 
 @contextmanager
@@ -53,7 +52,8 @@ def running(resumes: bool = True, quiet: bool = False, for_json: bool = False) -
 
     `for_json` keeps what the user's own code prints off the standard output.
     """
-    handler, level = logging.StreamHandler(), log.level
+    handler = logging.StreamHandler()
+    level = log.level
     log.addHandler(handler)
     log.setLevel(logging.WARNING if quiet else logging.INFO)
     try:

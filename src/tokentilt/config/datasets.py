@@ -103,9 +103,9 @@ class Format(Settings):
     header: bool | None = None
     """Whether the table has a header row. Default: detected."""
     separator: str | None = None
-    """The character between cells, `tab`, `space`, or `lines` for one text a line. Default: detected."""
+    """A character, `tab`, `space`, `lines` (one text a line) or `document` (one text). Default: detected."""
     encoding: str | None = None
-    """The encoding of a text file. Default: detected."""
+    """The encoding of a text file, such as `cp1252`. UTF-8, -16 and -32 need none."""
     sheet: str | None = None
     """The sheet of a workbook."""
 

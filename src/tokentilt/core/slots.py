@@ -29,6 +29,16 @@ def other_slots(prompt: str) -> list[str]:
     return [name for name in dict.fromkeys(split_at_slots(prompt)[1]) if name not in TEXT_SLOTS]
 
 
+def with_text_slots(prompt: str, text: str | None, text_pair: str | None) -> str:
+    """Return a prompt in which a slot that is named after a text's column is `{text}` or `{text_pair}`."""
+    for column, slot in zip((text, text_pair), TEXT_SLOTS, strict=True):
+        if column and column not in TEXT_SLOTS and slot not in split_at_slots(prompt)[1]:
+            prompt = re.sub(
+                rf"(?i)(\{{\{{ *|\{{){re.escape(column)}(?= *\}}\}}|\}})", rf"\g<1>{slot}", prompt
+            )
+    return prompt
+
+
 class Span(NamedTuple):
     """What fills a slot, within the whole string."""
 

@@ -1,6 +1,5 @@
 """From a study's dataset settings to its splits."""
 
-import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,8 +10,10 @@ from tokentilt.core.errors import InputError
 from tokentilt.core.texts import Design
 from tokentilt.datasets import artificial, corpus, hub, planting, triples
 from tokentilt.datasets.splits import SPLITS, Splits, sample_size, sampling_order
-from tokentilt.readers import columns
-from tokentilt.readers.tables import Sheet, from_columns, read_lines, read_table
+from tokentilt.readers.decoding import read_lines
+from tokentilt.readers.names import KNOWN_NAMES
+from tokentilt.readers.sheets import Sheet, from_columns
+from tokentilt.readers.tables import read_table
 
 Locate = Callable[[Path | Download], Path]  # where a file is on disk, once downloaded
 
@@ -32,14 +33,13 @@ def build(
 def _read(spec: Columns, source: Path | Download | Lines, locate: Locate) -> Sheet:
     named = {key: getattr(spec, key, None) for key in ("text", "text_pair", "label")}
     if not isinstance(source, Lines):
-        return read_table(locate(source), spec, [*columns.KNOWN_NAMES, *filter(None, named.values())])
+        return read_table(locate(source), spec, [*KNOWN_NAMES, *filter(None, named.values())])
     files = {named[key] or key: locate(file) for key, file in source if file}
-    notes: list[str] = []
-    lines = {name: read_lines(path, spec, notes) for name, path in files.items()}
+    lines = {name: read_lines(path, spec.encoding) for name, path in files.items()}
     if len({len(column) for column in lines.values()}) > 1:
         counts = ", ".join(f"{files[name]} has {len(column)}" for name, column in lines.items())
         raise InputError(f"Line-aligned files must be equally long, but {counts}. Correct them.")
-    return dataclasses.replace(from_columns(locate(source.text), lines), notes=notes)
+    return from_columns(locate(source.text), lines)
 
 
 def _from_sentences(spec: Triples, locate: Locate) -> Splits:

@@ -13,8 +13,9 @@ from tokentilt.config.datasets import Columns, Corpus
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
 from tokentilt.datasets.splits import grouped
-from tokentilt.readers import columns, fields, labels, passages
-from tokentilt.readers.tables import Sheet
+from tokentilt.readers import columns, labels
+from tokentilt.readers.documents import Passages, read_rows
+from tokentilt.readers.sheets import Sheet
 
 log = logging.getLogger(__name__)
 
@@ -22,59 +23,38 @@ log = logging.getLogger(__name__)
 class Reading(NamedTuple):
     """What a study's models and its unit ask of each table."""
 
-    lists: bool  # whether each text is a list of passages
-    field_names: fields.Names
+    passages: Passages
+    field_names: columns.FieldNames
     only_answers: bool  # then no column is taken for labels unasked
 
 
-PLAIN = Reading(False, {}, False)
+PLAIN = Reading("unsaid", {}, False)
 
 
 def labelled_texts(
     spec: Columns, sheets: Mapping[str, Sheet], reading: Reading = PLAIN
 ) -> tuple[dict[str, list[Document]], list[str], list[str]]:
-    """Each sheet's usable texts, the classes, and notes on what was dropped."""
-    (lists, field_names, only_answers), beside, sheets = reading, {}, dict(sheets)
-    for split, sheet in sheets.items():
-        sheets[split], beside[split] = fields.from_sheet(sheet, field_names)
-    text_pair = spec.text_pair if isinstance(spec, Corpus) else None
-    chosen = {split: columns.text_columns(sheet, spec.text, text_pair) for split, sheet in sheets.items()}
-    if len({len(names) for names in chosen.values()}) > 1:
-        raise InputError("Some splits hold pairs and others single texts. Set `text` and `text_pair`.")
-    cells = {}
-    for split, sheet in sheets.items():
-        log.info("%s: %s", split, columns.describe(sheet, chosen[split]))
-        is_labelled = spec.label or not only_answers
-        column = columns.label_column(sheet, spec.label, chosen[split]) if is_labelled else None
-        if column is not None:
-            log.info("%s: The labels are in the column %r.", split, column)
-            cells[split] = sheet.columns[column]
-        elif list(sheets) != ["test"]:  # a model that is used as it is needs no labels
-            raise InputError(f"{sheet.source} has no label column. Name it with `label`.")
-
-    everything = [cell for column in cells.values() for cell in column]
-    unlabelled = labels.unlabelled_values(everything, spec.unlabelled, spec.classes)
+    """Return each sheet's usable texts, the classes, and notes on what was dropped."""
+    chosen = _choose_columns(spec, sheets, reading)
+    cells = {split: sheets[split].strings(own.label) for split, own in chosen.items() if own.label}
+    all_cells = [cell for column in cells.values() for cell in column]
+    unlabelled = labels.unlabelled_values(all_cells, spec.unlabelled, spec.classes)
     first = next(iter(sheets))
     classes = spec.classes or labels.find_classes(cells.get(first, []), unlabelled, sheets[first].source)
-    first_number = labels.first_number(everything, classes, unlabelled, sheets[first].source)
-    texts, notes = {}, []
+    first_number = labels.first_number(all_cells, classes, unlabelled, sheets[first].source)
+    texts = {}
+    notes = []
     for split, sheet in sheets.items():
-        places = [f"{sheet.source}, row {number}" for number in sheet.rows]
-        found = (
-            labels.match(cells[split], classes, unlabelled, places, first_number) if split in cells else None
-        )
+        found = None
+        if split in cells:
+            found = labels.match(cells[split], classes, unlabelled, sheet.places, first_number)
         if found is not None and all(label is None for label in found):
             raise InputError(
                 f"{sheet.source}: the labels of the {split} split are hidden (all blank or -1). Point "
                 f"`{split}` at a labelled split, such as validation, or leave it to be held out of train."
             )
-        usable, dropped = _usable(spec, sheet, chosen[split], found, lists)
-        texts[split] = [
-            fields.with_fields(text, beside[split][text.instance], field_names, places[text.instance])
-            for text in usable
-        ]
-        notes += [f"{split}: {note.rstrip('.')}" for note in sheet.notes]
-        notes += [f"{split}: {count} rows dropped, {reason}" for reason, count in dropped.items()]
+        texts[split], own_notes = _usable(spec, sheet, chosen[split], found, reading)
+        notes += [f"{split}: {note.rstrip('.')}" for note in own_notes]
         if not texts[split]:
             raise InputError(
                 f"{sheet.source}: no row is left ({'; '.join(notes)}). Check `text` and `max_words`."
@@ -84,47 +64,69 @@ def labelled_texts(
     return texts, list(classes), notes
 
 
+def _choose_columns(
+    spec: Columns, sheets: Mapping[str, Sheet], reading: Reading
+) -> dict[str, columns.Columns]:
+    """Return each split's columns, and log them. Check that they suit each other, and training."""
+    wanted = columns.Wanted(
+        text=spec.text,
+        text_pair=spec.text_pair if isinstance(spec, Corpus) else None,
+        label=spec.label,
+        fields=reading.field_names,
+        seeks_label=not reading.only_answers,
+    )
+    chosen = {split: columns.choose_columns(sheet, wanted) for split, sheet in sheets.items()}
+    if len({len(own.texts) for own in chosen.values()}) > 1:
+        raise InputError("Some splits hold pairs and others single texts. Set `text` and `text_pair`.")
+    for split, sheet in sheets.items():
+        log.info("%s: %s", split, columns.describe(sheet, chosen[split].texts))
+        if chosen[split].label:
+            log.info("%s: The labels are in the column %r.", split, chosen[split].label)
+        elif list(sheets) != ["test"]:  # a model that is used as it is needs no labels
+            raise InputError(f"{sheet.source} has no label column. Name it with `label`.")
+    return chosen
+
+
 def _usable(
-    spec: Columns, sheet: Sheet, names: list[str], found: list[int | None] | None, lists: bool
-) -> tuple[list[Document], Counter[str]]:
-    limit, marks = None, {}
-    if isinstance(spec, Corpus):
-        limit = spec.max_words
-        wanted = list(enumerate((spec.rationale, spec.rationale_pair)))[: len(names)]
-        marks = {segment: name for segment, name in wanted if name}
-    texts = []
-    dropped = +Counter({"empty": sheet.blank})
-    marked = _rationale_columns(sheet, marks)
-    for index, segments in enumerate(columns.segments(sheet, names, lists)):
-        if not all(segments):
+    spec: Columns, sheet: Sheet, chosen: columns.Columns, found: list[int | None] | None, reading: Reading
+) -> tuple[list[Document], list[str]]:
+    """Return a sheet's usable documents, with the labels that were `found`, and notes on the other rows."""
+    limit = spec.max_words if isinstance(spec, Corpus) else None
+    rationales = _rationale_columns(spec, sheet, len(chosen.texts))
+    read = read_rows(sheet, chosen, reading.field_names, reading.passages)
+    usable = []
+    dropped = Counter({"empty": sheet.blank} if sheet.blank else {})
+    for index, (document, place) in enumerate(zip(read.documents, sheet.places, strict=True)):
+        if index in read.unreadable:
+            continue
+        if not all(document.segments):
             dropped["empty"] += 1
         elif found is not None and found[index] is None:
             dropped["unlabelled"] += 1
-        elif limit and sum(len(segment.split()) for segment in segments) > limit:
+        elif limit and sum(len(segment.split()) for segment in document.segments) > limit:
             dropped[f"longer than {limit} words"] += 1
         else:
-            where = f"{sheet.source}, row {sheet.rows[index]}"
-            spans = tuple(
+            spans = [
                 (segment, *span)
-                for segment, cells in marked.items()
-                for span in _spans(segments[segment], cells[index], where)
-            )
-            label = found[index] if found else None
-            texts.append(passages.as_text(segments, index, label).with_rationale(spans))
-    return texts, dropped
+                for segment, cells in rationales.items()
+                for span in _marked_words(document.segments[segment], cells[index], place)
+            ]
+            if spans and not document.rationale:
+                document = document.with_rationale(spans)
+            usable.append(dataclasses.replace(document, label=found[index] if found else None))
+    counts = [f"{count} rows dropped, {reason}" for reason, count in dropped.items()]
+    return usable, [*sheet.notes, *counts, *read.notes]
 
 
-def _rationale_columns(sheet: Sheet, marks: dict[int, str]) -> dict[int, list[str]]:
-    """Only the test split needs them, so their absence is judged there."""
-    present = {labels.canonical(name) for name in sheet.columns}
-    return {
-        segment: sheet.columns[sheet.find(name, "`rationale`")]
-        for segment, name in marks.items()
-        if labels.canonical(name) in present
-    }
+def _rationale_columns(spec: Columns, sheet: Sheet, segments: int) -> dict[int, list[str]]:
+    """Return the cells that mark each segment's words. Only the test split must have them."""
+    names = (spec.rationale, spec.rationale_pair)[:segments] if isinstance(spec, Corpus) else ()
+    found = {segment: sheet.lookup(name) for segment, name in enumerate(names) if name}
+    return {segment: sheet.strings(column) for segment, column in found.items() if column}
 
 
-def _spans(text: str, cell: str, where: str) -> list[tuple[int, int]]:
+def _marked_words(text: str, cell: str, where: str) -> list[tuple[int, int]]:
+    """Return the start and end of each word whose number is in the cell."""
     words = [match.span() for match in re.finditer(r"\S+", text)]
     numbers = [int(number) for number in re.findall(r"\d+", cell)]
     if numbers and max(numbers) >= len(words):
@@ -145,7 +147,8 @@ def hold_out(texts: dict[str, list[Document]], share: float, seed: int) -> None:
                 raise InputError(
                     f"`train` has too few texts to spare a {split} split. Give more, or a `{split}` file."
                 )
-            held, units = units[:size], units[size:]
+            held = units[:size]
+            units = units[size:]
             ordered = sorted((text for unit in held for text in unit), key=lambda text: text.instance)
             texts[split] = [dataclasses.replace(text, instance=number) for number, text in enumerate(ordered)]
     texts["train"] = sorted((text for unit in units for text in unit), key=lambda text: text.instance)

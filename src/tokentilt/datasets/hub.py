@@ -5,19 +5,23 @@ from typing import Any
 from tokentilt.config.datasets import Hub, HubSplit
 from tokentilt.core.errors import InputError, suggest
 from tokentilt.datasets.splits import SPLITS
-from tokentilt.readers.tables import Sheet, from_columns
+from tokentilt.readers.sheets import Sheet, from_columns
 
 
 def read_hub(spec: Hub) -> dict[str, Sheet]:
+    """Return the splits that `spec` asks for. One may come from another dataset."""
     own = _load(str(spec.id), spec.subset, spec.revision)
     sheets = {}
     for split in SPLITS:
         wanted = getattr(spec, split)
         if wanted is None or (wanted == split and split not in own):
             continue
-        name, available = str(spec.id), own
+        name = str(spec.id)
+        available = own
         if isinstance(wanted, HubSplit):
-            name, available, wanted = wanted.id, _load(wanted.id, wanted.subset, None), wanted.split
+            name = wanted.id
+            available = _load(wanted.id, wanted.subset, None)
+            wanted = wanted.split
         if wanted not in available:
             raise InputError(f"`{split}`: {name} has no split '{wanted}'; {suggest(wanted, available)}")
         sheets[split] = _sheet(f"{name} ({wanted})", available[wanted])
@@ -25,6 +29,7 @@ def read_hub(spec: Hub) -> dict[str, Sheet]:
 
 
 def _load(name: str, subset: str | None, revision: str | None) -> Any:
+    """Return all splits of a dataset, which `datasets` downloads or has cached."""
     try:
         import datasets
     except ModuleNotFoundError:
@@ -42,7 +47,7 @@ def _load(name: str, subset: str | None, revision: str | None) -> Any:
 
 
 def _sheet(source: str, split: Any) -> Sheet:
-    """Class numbers become names, so that two datasets may number their classes differently."""
+    """Return a split with names for its class numbers, since two datasets may number them differently."""
     columns = split.to_dict()
     for column, feature in split.features.items():
         if names := getattr(feature, "names", None):

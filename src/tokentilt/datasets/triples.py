@@ -13,6 +13,7 @@ from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
 from tokentilt.core.texts import join, split_at
 from tokentilt.datasets.splits import SPLITS, Splits, grouped
+from tokentilt.readers.decoding import SAVE_AS_UTF8, read_text
 
 _SIZES = {"train": 5400, "validation": 600, "test": 600}
 _HELD_OUT = {"validation": 0.1, "test": 0.25}  # shares of the sentences; the rest is for training
@@ -70,8 +71,9 @@ def _orderings(spec: Triples, split: str, pools: list[list[str]], notes: list[st
 
 def with_bounds(texts: list[Document], path: Path, rows: int) -> tuple[list[Document], bool]:
     """Attach published sentence lengths. Also says whether all texts form whole groups of six orders."""
+    content = read_text(path, remedy=SAVE_AS_UTF8)
     try:
-        bounds = [[int(length) for length in row] for row in json.loads(path.read_text(encoding="utf-8-sig"))]
+        bounds = [[int(length) for length in row] for row in json.loads(content)]
     except (ValueError, TypeError, OverflowError, RecursionError):
         raise InputError(
             f"{path} must be a JSON list with a list of sentence lengths for each text."

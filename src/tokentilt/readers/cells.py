@@ -1,34 +1,70 @@
-"""Cells as text, and the shapes that tell a name from a number or a sentence."""
+"""The value of one cell: as a string, and the shapes that tell a name from a number or a sentence."""
 
 import json
-import math
 import re
 import unicodedata
+from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
+
+import pandas as pd
+
+from tokentilt.core.errors import InputError
 
 Row = tuple[int, list[str]]  # the line on which a row starts, and its cells
 ABSENT = ("", "-", "nan", "na", "n/a", "#n/a", "null", "none")  # in a column of numbers
+NO_KEY = object()  # the cell of a record from Python that lacks a key which others have
 
 
-class Nested(str):
-    """A cell that held a list, an object or bytes, as JSON. It may give labels, marks or passages."""
+class UnreadableRowError(InputError):
+    """One row cannot be read, though the others may be. The message leaves the row for the caller to name."""
+
+
+def plain_value(value: Any) -> Any:
+    """Return a value in Python's own types: None if it is missing, and a list for an array or a tuple."""
+    if isinstance(value, str):
+        return value
+    if value is NO_KEY or (pd.api.types.is_scalar(value) and pd.isna(value)):
+        return None
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {key: plain_value(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain_value(item) for item in value]
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
+        return int(value)  # pandas turns whole numbers into floats beside a missing one
+    return value
+
+
+def is_nested(value: Any) -> bool:
+    return isinstance(value, list | dict | bytes)
 
 
 def cell_text(value: Any) -> str:
-    if value is None or (isinstance(value, float) and math.isnan(value)):
+    """Return a value as a string: empty if it is missing, and JSON for a list or an object."""
+    value = plain_value(value)
+    if value is None:
         return ""
-    if isinstance(value, list | tuple | dict | bytes):
-        return Nested(json.dumps(value, ensure_ascii=False, default=str))
-    whole = isinstance(value, float) and value.is_integer() and abs(value) < 1e15
-    return str(int(value) if whole else value)
+    if is_nested(value):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return str(value)
+
+
+def as_id(value: Any) -> str | None:
+    """Return a value as a text's id. The levels of an index are joined by slashes."""
+    parts = value if isinstance(value, tuple) else [value]
+    return "/".join(cell_text(part).strip() for part in parts) or None
 
 
 def filled(cells: list[str]) -> list[str]:
+    """Return the cells that are not blank, without the white space around them."""
     return [cell.strip() for cell in cells if cell.strip()]
 
 
+@lru_cache(maxsize=4096, typed=True)
 def normal(name: object) -> str:
-    """A header or label without the differences that do not matter: case, spaces and underscores."""
+    """Return a header or label without the differences that do not matter: case, spaces and underscores."""
     return re.sub(r"[\s_\u200b\ufeff]+", "", unicodedata.normalize("NFKC", str(name))).casefold()
 
 
@@ -41,5 +77,5 @@ def is_sentence(cell: str) -> bool:
 
 
 def are_labels(cells: list[str]) -> bool:
-    """Whether a column repeats a few single words."""
+    """Return whether a column repeats a few single words."""
     return 0 < len(set(cells)) <= len(cells) / 2 and not re.search(r"[\s,;|，。]", "".join(cells))

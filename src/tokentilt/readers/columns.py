@@ -1,102 +1,200 @@
-"""Deciding which columns hold the texts and the labels."""
+"""Choosing the columns of a sheet: its texts, their fields, their labels and their ids."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from statistics import mean
+from types import MappingProxyType
+from typing import NamedTuple
 
-from tokentilt.core.errors import InputError
-from tokentilt.core.texts import MAX_CHARACTERS
-from tokentilt.readers import passages
-from tokentilt.readers.cells import Nested, are_labels, filled, is_number, normal
-from tokentilt.readers.header import TEXT_NAMES
-from tokentilt.readers.tables import Sheet
+from tokentilt.core.errors import InputError, suggest
+from tokentilt.core.texts import WORD
+from tokentilt.readers.cells import are_labels, filled, is_number, normal
+from tokentilt.readers.names import (
+    CONTEXT_NAMES,
+    KNOWN_NAMES,
+    LABEL_NAMES,
+    NAMES_WITHIN_PAIRS,
+    PAIR_NAMES,
+    TEXT_NAMES,
+)
+from tokentilt.readers.sheets import Sheet
 
-PAIR_NAMES = (("text", "textpair"), ("premise", "hypothesis"), ("sentence1", "sentence2"),
-              ("question1", "question2"), ("text1", "text2"), ("texta", "textb"))  # fmt: skip
-LABEL_NAMES = ("label", "labels", "goldlabel", "isduplicate", "class", "sentiment", "target", "category")
-KNOWN_NAMES = (*TEXT_NAMES, *(name for pair in PAIR_NAMES for name in pair), *LABEL_NAMES)
-_PYTHON_VALUE = re.compile(r"\['[^']*', '.*'\]|\{'\w+': .*\}|b'.*'")  # as pandas writes one into a CSV file
+FieldNames = Mapping[str, str]  # each field's name, and the option that asks for it
+
+_SAMPLE = 500  # rows
+_PLAIN_BRACES = "If those braces are plain text, write the text's own slot as {{text}}."
+_NAME_THE_TEXT = "Choose with --text, and for a pair --text-pair (`text` and `text_pair` in a study)."
+_RENAME_THE_TEXT = "Call the text's column `text`, and that of a pair's second text `text_pair`."
 
 
-def text_columns(sheet: Sheet, text: str | None, text_pair: str | None) -> list[str]:
-    """The column of the text, and for a pair that of the second text."""
-    second = [sheet.find(text_pair, "--text-pair (`text_pair`)")] if text_pair else []
-    if text:
-        return [sheet.find(text, "--text (`text`)"), *second]
-    by_name = {normal(name): name for name in sheet.columns if name not in second}
+class Wanted(NamedTuple):
+    """The columns that a user named, and the fields that the model needs."""
+
+    text: str | None = None
+    text_pair: str | None = None
+    label: str | None = None
+    id: str | None = None
+    fields: FieldNames = MappingProxyType({})
+    seeks_label: bool = False  # whether to look for a column of labels if none is named
+
+    @property
+    def headers(self) -> set[str]:
+        """The names that a header may have."""
+        named = filter(None, (self.text, self.text_pair, self.label, self.id, *self.fields))
+        return {*KNOWN_NAMES, *map(normal, named)}
+
+
+class Columns(NamedTuple):
+    """The columns that were chosen."""
+
+    texts: list[str]  # one, or the two of a pair
+    fields: dict[str, str]  # by the name of the field
+    label: str | None
+    id: str | None
+
+
+def choose_columns(sheet: Sheet, wanted: Wanted) -> Columns:
+    """Return the columns that the user named, and for the rest the only ones that fit.
+
+    In Python nothing names a column, so `label` and `id` are taken for what they are called.
+    """
+    is_file = sheet.origin == "file"
+    fields = {name: _field_column(sheet, name, option) for name, option in wanted.fields.items()}
+    id_column = sheet.find(wanted.id, "--id") if wanted.id else None
+    if id_column is None and (fields or not is_file):
+        id_column = sheet.lookup("id")
+    free = [name for name in sheet.names if name != id_column and name not in fields.values()]
+    texts = _text_columns(sheet, free, wanted)
+    _check_apart(sheet, texts, fields, wanted)
+    others = [name for name in free if name not in texts]
+    if wanted.label:
+        label: str | None = sheet.find(wanted.label, "--label (`label`)")
+    elif wanted.seeks_label:
+        label = _label_column(sheet, others)
+    else:
+        label = "label" if "label" in others and not is_file else None
+    if label in texts:
+        raise InputError(f"{sheet.source}: {label!r} cannot be both text and label. Check --text.")
+    return Columns(texts, fields, label, id_column)
+
+
+def describe(sheet: Sheet, texts: list[str]) -> str:
+    """Say what was read, so that a wrong choice shows before any long work. `repr` escapes control codes."""
+    kind = "pairs from the columns" if len(texts) == 2 else "texts from the column"
+    first = [sheet.strings(name, 1)[0].strip() for name in texts]
+    shown = " and ".join(repr(text[:80] + "…" if len(text) > 80 else text) for text in first)
+    read = f"Read {len(sheet.rows)} {kind} {' and '.join(map(repr, texts))} of {Path(sheet.source).name}."
+    return " ".join([read, f"The first is {shown}.", *sheet.notes])
+
+
+def _field_column(sheet: Sheet, name: str, option: str) -> str:
+    """Return the column that fills a slot of the prompt, or that `answer` or `support` names."""
+    if option in ("answer", "support"):
+        return sheet.find(name, f"--{option} (`{option}`)")
+    if name in ("id", "label"):  # so that a label cannot slip into a prompt
+        raise InputError(
+            f"`{option}` has {{{name}}}, and `{name}` fills no slot. Rename both. {_PLAIN_BRACES}"
+        )
+    if (column := sheet.lookup(name)) is not None:
+        return column
+    if sheet.origin == "file":
+        remedy = suggest(name, sheet.names)
+    else:
+        remedy = f"give a table with that column, or each text as {{'text': ..., {name!r}: ...}}."
+    raise InputError(f"{sheet.source} has no column for the {option}'s {{{name}}}; {remedy}\n{_PLAIN_BRACES}")
+
+
+def _check_apart(sheet: Sheet, texts: list[str], fields: dict[str, str], wanted: Wanted) -> None:
+    """Check that no text is a field too, which the model would still see once the text is hidden."""
+    for name, column in fields.items():
+        if column in texts:
+            option = wanted.fields[name]
+            remedy = (
+                "Choose another." if option in ("answer", "support") else "Write its slot once, as {text}."
+            )
+            raise InputError(f"{sheet.source}: {column!r} is the text, and `{option}` names it too. {remedy}")
+
+
+def _text_columns(sheet: Sheet, free: list[str], wanted: Wanted) -> list[str]:
+    """Return the column of the text, and for a pair that of the second text."""
+    second = [sheet.find(wanted.text_pair, "--text-pair (`text_pair`)")] if wanted.text_pair else []
+    if wanted.text:
+        return [sheet.find(wanted.text, "--text (`text`)"), *second]
+    by_name = {normal(name): name for name in free if name not in second}
+    if not by_name:
+        raise InputError(
+            f"{sheet.source} has no column left for the texts. Add one called `text`, or write the slot of "
+            "the one to explain as {text}."
+        )
     for pair in PAIR_NAMES:
         if not second and set(pair) <= set(by_name):
             return [by_name[name] for name in pair]
-    samples = {name: filled(sheet.columns[name][:500]) for name in by_name.values()}
-    worded = [name for name, cells in samples.items() if not all(map(is_number, cells))]
+    if sheet.origin != "file" and len(free) == 2 and _is_pair(sheet, free, bool(wanted.fields)):
+        return free
+    candidates = [by_name["text"]] if "text" in by_name else _likeliest_texts(sheet, list(by_name.values()))
+    remedy = _NAME_THE_TEXT if sheet.origin == "file" else _RENAME_THE_TEXT
+    if not candidates:
+        raise InputError(f"{sheet.source} seems to hold only labels and numbers. {remedy}")
+    if len(candidates) > 1:
+        listed = ", ".join(map(repr, candidates[:20]))
+        raise InputError(f"{sheet.source}: the text may be in any of {listed}. {remedy}")
+    return [candidates[0], *second]
+
+
+def _sample(sheet: Sheet, name: str) -> list[str]:
+    return filled(sheet.strings(name, _SAMPLE))
+
+
+def _likeliest_texts(sheet: Sheet, names: list[str]) -> list[str]:
+    """Return the columns with a usual name of texts, or else those with prose, or else with varied words."""
+    samples = {name: _sample(sheet, name) for name in names}
+    worded = [name for name in names if not all(map(is_number, samples[name]))]
     prose = [name for name in worded if mean(len(cell.split()) for cell in samples[name]) >= 2.5]
     named = [name for name in worded if normal(name) in TEXT_NAMES]
     if named and all(re.fullmatch(r"(?a)[\w.-]+", cell) for name in named for cell in samples[name]):
         named += prose  # `question` may hold ids, and `review` a verdict
-    varied = [name for name in worded if not are_labels(samples[name])]
-    unlabelled = [name for name in varied if normal(name) not in LABEL_NAMES]
-    exact = [name for key, name in by_name.items() if key == "text"]
-    if not (candidates := exact or named or prose or unlabelled):
-        raise InputError(f"{sheet.source} seems to hold only labels and numbers. Name the texts with --text.")
-    if len(candidates) != 1:
-        raise InputError(
-            f"{sheet.source}: the text may be in any of {', '.join(map(repr, candidates[:20]))}. "
-            "Choose with --text, and for a pair --text-pair (`text` and `text_pair` in a study)."
-        )
-    return [candidates[0], *second]
+    contexts = [name for name in prose if normal(name) in CONTEXT_NAMES]
+    varied = [name for name in worded if not are_labels(samples[name]) and normal(name) not in LABEL_NAMES]
+    if sheet.origin != "file" and len(names) == 1:
+        return worded  # the caller picked this column
+    return named or contexts or prose or varied
 
 
-def label_column(sheet: Sheet, label: str | None, texts: list[str]) -> str | None:
-    """None where the table has nothing but texts."""
-    if label:
-        if (column := sheet.find(label, "--label (`label`)")) in texts:
-            raise InputError(f"{sheet.source}: {column!r} cannot be both text and label. Check --text.")
-        return column
-    others = [name for name in sheet.columns if name not in texts]
-    named = [name for name in others if normal(name) in LABEL_NAMES]
-    few = [name for name in others if len(set(sheet.columns[name])) <= max(3, len(sheet.rows) / 2)]
-    candidates = [name for name in named if normal(name) == "label"] or named or few
+def _is_pair(sheet: Sheet, names: list[str], has_fields: bool) -> bool:
+    """Return whether the only two columns that a caller passed are a pair. Refuse them if that is unclear."""
+    values = [sheet.values(name, _SAMPLE) for name in names]
+    hold_strings = all(isinstance(value, str | None) for column in values for value in column)
+    samples = [_sample(sheet, name) for name in names]
+    has_numbers = any(all(map(is_number, sample)) for sample in samples)
+    has_labels = any(normal(name) in LABEL_NAMES or re.search(r"(?i)[\W_]id$", name) for name in names)
+    if has_fields or not hold_strings or has_numbers or has_labels:
+        return False
+    are_phrases = all(map(_are_phrases, samples))
+    names_the_text = any(normal(name) in set(TEXT_NAMES) - set(NAMES_WITHIN_PAIRS) for name in names)
+    if are_phrases != names_the_text:
+        return are_phrases
+    raise InputError(
+        f"{sheet.source} has the columns {names[0]!r} and {names[1]!r}, which may be a pair, or a text and "
+        "something else. For a pair, call them `text` and `text_pair`. Otherwise pass the texts alone."
+    )
+
+
+def _are_phrases(cells: list[str]) -> bool:
+    """Return whether cells have several words, and are neither codes nor a few short labels."""
+    words = mean(len(WORD.findall(cell)) if " " in cell or not cell.isascii() else 1 for cell in cells)
+    are_repeated = len(set(cells)) <= len(cells) / 2
+    return words >= (2.5 if are_repeated else 1.5)
+
+
+def _label_column(sheet: Sheet, names: list[str]) -> str | None:
+    """Return the column with a usual name of labels, or else with few values. None if there is neither."""
+    named = [name for name in names if normal(name) in LABEL_NAMES]
+    candidates = [name for name in named if normal(name) == "label"] or named
+    if not candidates:
+        most_values = max(3, len(sheet.frame) / 2)
+        candidates = [name for name in names if len(set(sheet.strings(name))) <= most_values]
     if len(candidates) > 1:
-        raise InputError(
-            f"{sheet.source}: the label may be in any of {', '.join(map(repr, candidates))}. "
-            "Choose with `label`."
-        )
+        listed = ", ".join(map(repr, candidates))
+        raise InputError(f"{sheet.source}: the label may be in any of {listed}. Choose with `label`.")
     return candidates[0] if candidates else None
-
-
-def segments(sheet: Sheet, columns: list[str], lists: bool = False) -> list[tuple[str, ...]]:
-    """With `lists`, the first of the columns holds each text's passages."""
-    rows = list(zip(*(sheet.columns[name] for name in columns), strict=True))
-    printed = sum(any(map(_PYTHON_VALUE.fullmatch, row[lists:])) for row in rows[:100]) > len(rows[:100]) / 2
-    found = []
-    for number, row in zip(sheet.rows, rows, strict=True):
-        where, plain = f"{sheet.source}, row {number}", row[lists:]
-        if printed or any(isinstance(cell, Nested) for cell in plain):
-            raise InputError(
-                f"{where}: {' '.join(plain)[:60]!r} is a list, an object or bytes. Save each text as one "
-                "string, or choose another column with --text (`text` in a study). If it is a list of "
-                "passages, add --unit passage."
-            )
-        listed = [passages.from_cell(row[0], where)] if lists else []
-        found.append((*listed, *(cell.strip() for cell in plain)))
-        check_text(found[-1], where)
-    return found
-
-
-def describe(sheet: Sheet, columns: list[str]) -> str:
-    """What was read, so that a wrong guess shows before any long work. `repr` escapes control codes."""
-    kind = "pairs from the columns" if len(columns) == 2 else "texts from the column"
-    first = [sheet.columns[name][0].strip() for name in columns]
-    shown = " and ".join(repr(text[:80] + "…" if len(text) > 80 else text) for text in first)
-    read = f"Read {len(sheet.rows)} {kind} {' and '.join(map(repr, columns))} of {Path(sheet.source).name}."
-    return " ".join([read, f"The first is {shown}.", *sheet.notes])
-
-
-def check_text(parts: tuple[str, ...], where: str) -> None:
-    if max(map(len, parts)) > MAX_CHARACTERS:
-        raise InputError(
-            f"{where}: a text of more than {MAX_CHARACTERS:,} characters. "
-            "Shorten it, or look for an open quote."
-        )
-    if any(not part.isascii() and re.search("[\ud800-\udfff]", part) for part in parts):
-        raise InputError(f"{where}: the text has half of a surrogate pair, which is not Unicode. Remove it.")

@@ -1,127 +1,106 @@
 """The named fields of a text: what fills a prompt's other slots, its answer, and what supports that."""
 
-import json
 import re
-from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
-import pandas as pd
-
-from tokentilt.core.documents import Document
-from tokentilt.core.errors import InputError, suggest
+from tokentilt.core.documents import Document, Span
 from tokentilt.core.units import unit_spans
-from tokentilt.readers.cells import Nested, cell_text, normal
-from tokentilt.readers.columns import check_text
-from tokentilt.readers.tables import Sheet
-
-Names = Mapping[str, str]  # each field's name, and the option that asks for it
-
-_KEPT = ("id", "label")  # they fill no slot, so that a label cannot slip into a prompt
-_PLAIN_BRACES = "If those braces are plain text, write the text's own slot as {{text}}."
+from tokentilt.readers.cells import NO_KEY, UnreadableRowError, cell_text, is_nested, plain_value
+from tokentilt.readers.passages import Passage
+from tokentilt.readers.printed import parse_printed
 
 
-def with_fields(text: Document, given: Any, names: Names, where: str) -> Document:
-    """The text with its fields and its id, from the mapping that it came in."""
-    fields = []
-    for name, option in names.items():
-        if option == "prompt" and name in _KEPT:
-            raise InputError(
-                f"`prompt` has {{{name}}}, and `{name}` fills no slot. Rename both. {_PLAIN_BRACES}"
+def field_string(cell: Any, name: str, option: str) -> str:
+    """Return a cell as the string of the field `name`, which `option` asks for."""
+    if cell is NO_KEY:
+        raise UnreadableRowError(f"there is no `{name}`, which `{option}` needs. Give every text that key.")
+    value = plain_value(cell)
+    if option == "answer":
+        return _answer(value, name)
+    if option != "support" and is_nested(value):
+        raise UnreadableRowError(f"`{name}` is {cell_text(value):.60}. Give it as one string.")
+    return cell_text(value)
+
+
+def _answer(value: Any, name: str) -> str:
+    """Return the answer. A list of accepted answers must agree on one."""
+    answers = {cell_text(answer).strip() for answer in _listed(value)} - {""}
+    if not answers:
+        raise UnreadableRowError(f"there is an empty `{name}`. Give its answer, or leave the text out.")
+    if len(answers) > 1 or any(map(is_nested, _listed(value))):
+        raise UnreadableRowError(f"`{name}` is {cell_text(value):.60}. Give it as one string.")
+    return answers.pop()
+
+
+def _listed(value: Any) -> list[Any]:
+    """Return a value as a list. SQuAD keeps its strings under `text`, in one object or in one for each."""
+    if isinstance(value, dict) and "text" in value:
+        value = value["text"]
+    items = value if isinstance(value, list) else [value]
+    return [item["text"] if isinstance(item, dict) and "text" in item else item for item in items]
+
+
+def support_spans(document: Document, passages: list[Passage], value: Any, name: str) -> list[Span]:
+    """Return the parts of the text that support the answer.
+
+    A string is a quote, a number is a passage, and a title with a number is a sentence, as in HotpotQA.
+    `passages` are those that were given, with any blank ones.
+    """
+    string = document.segments[0]
+    spans_of_filled = iter(unit_spans(document, 0, "passage").tolist())
+    passage_spans = [next(spans_of_filled) if passage.string.strip() else None for passage in passages]
+    spans = []
+    for mark in _marks(value, name, len(passages)):
+        if isinstance(mark, str):
+            spans += _quoted_spans(mark, string, name)
+        elif type(mark) is int and 0 <= mark < len(passages) and passage_spans[mark]:
+            spans.append(tuple(passage_spans[mark]))  # type: ignore[arg-type]
+        elif isinstance(mark, list) and len(mark) == 2:
+            spans.append(_sentence_span(mark, string, passages, passage_spans, name))
+        else:
+            raise UnreadableRowError(
+                f"`{name}` has {mark!r:.60}, and the text has {len(passages)} passages. Count them from 0, "
+                'or give quotes, as in ["1902"].'
             )
-        if not isinstance(given, Mapping) or name not in given:
-            example = f"{{'text': ..., {name!r}: ...}}"
-            raise InputError(
-                f"{where} has no `{name}`, which `{option}` needs. Give a table with that column, or "
-                f"each text as {example}.{f' {_PLAIN_BRACES}' * (option == 'prompt')}"
-            )
-        value = _as_string(given[name])
-        if option == "answer" and not value.strip():
-            raise InputError(f"{where} has an empty `{name}`. Give its answer, or leave the text out.")
-        if option != "support" and _is_listed(given[name]):
-            raise InputError(f"{where}: `{name}` is {value:.60}. Give it as one string.")
-        fields.append((name, value.strip() if option == "answer" else value))
-    check_text(("", *(value for _, value in fields)), where)
-    text = replace(
-        text.with_fields(fields), id=as_id(given.get("id")) if isinstance(given, Mapping) else None
-    )
-    for name in (name for name, option in names.items() if option == "support"):
-        text = _with_support(text, name, where)
-    return text
+    return spans
 
 
-def as_id(value: Any) -> str | None:
-    """A row of an index with several levels has its parts joined by slashes."""
-    parts = value if isinstance(value, tuple) else [value]
-    return "/".join(_as_string(part).strip() for part in parts) or None
+def _marks(value: Any, name: str, passage_count: int) -> list[Any]:
+    """Return the marks in a cell, which may hold one, or a list of them, or a flag for each passage."""
+    if isinstance(value, str) and re.fullmatch(r"(?s)\[.*\]|\{.*\}", value.strip()):
+        printed = value.strip()
+        value = parse_printed(printed)
+        if value is None:
+            raise UnreadableRowError(f'`{name}` is {printed!r:.60}. Save a list as JSON, such as ["One."].')
+    if isinstance(value, dict) and all(isinstance(value.get(key), list) for key in ("title", "sent_id")):
+        return [list(fact) for fact in zip(value["title"], value["sent_id"], strict=False)]
+    marks = [mark for mark in _listed(value) if cell_text(mark).strip()]
+    if len(marks) == passage_count > 2 and all(mark in (0, 1) for mark in marks):
+        return [index for index, flag in enumerate(marks) if flag]
+    return marks
 
 
-def _is_listed(value: Any) -> bool:
-    return isinstance(value, Nested) or pd.api.types.is_list_like(value)
+def _quoted_spans(quote: str, string: str, name: str) -> list[Span]:
+    """Return each place where the text has a quote, but not as part of a longer number."""
+    quote = quote.strip()
+    before = r"(?<!\d)" if quote[0].isdigit() else ""
+    after = r"(?!\d)" if quote[-1].isdigit() else ""
+    if spans := [match.span() for match in re.finditer(before + re.escape(quote) + after, string)]:
+        return spans
+    raise UnreadableRowError(f"`{name}` quotes {quote!r:.60}, which the text does not have. Copy it exactly.")
 
 
-def _as_string(value: Any) -> str:
-    return value if isinstance(value, str) else "" if value is pd.NA else cell_text(_plain(value))
-
-
-def _plain(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else value
-
-
-def from_sheet(
-    sheet: Sheet, names: Names, id_column: str | None = None
-) -> tuple[Sheet, list[dict[str, str]]]:
-    """The sheet without the fields' columns, and each row's fields. The column of ids comes with them."""
-    present, found = {normal(column): column for column in sheet.columns}, {}
-    for name, option in names.items():
-        if option == "prompt" and name not in sheet.columns and normal(name) not in present:
-            raise InputError(
-                f"{sheet.source} has no column for the prompt's {{{name}}}; {suggest(name, sheet.columns)}"
-                f"\n{_PLAIN_BRACES}"
-            )
-        found[name] = sheet.find(name, f"--{option} (`{option}`)")
-    if id_column:
-        found["id"] = sheet.find(id_column, "--id")
-    elif names and "id" in present:
-        found.setdefault("id", present["id"])
-    rest = {column: cells for column, cells in sheet.columns.items() if column not in found.values()}
-    if not rest:
-        raise InputError(f"{sheet.source} has no column left for the texts. Add one called `text`.")
-    rows = [
-        {name: sheet.columns[column][row] for name, column in found.items()} for row in range(len(sheet.rows))
-    ]
-    return replace(sheet, columns=rest), rows
-
-
-def _with_support(text: Document, name: str, where: str) -> Document:
-    """The text with its supporting parts marked. They are given as quotes, or as numbers of passages."""
-    cell = dict(text.fields)[name].strip()
-    try:
-        marks = (
-            json.loads(cell)
-            if re.fullmatch(r"\[.*\]" + r"|\d" * bool(text.parts[0].passages), cell, re.S)
-            else cell
-        )
-    except ValueError:
-        raise InputError(
-            f'{where}: `{name}` is {cell!r:.60}. Save a list as JSON, such as ["One."].'
-        ) from None
-    marks = marks if isinstance(marks, list) else [marks]
-    spans = [
-        (0, *span) for mark in marks if mark != "" for span in _spans_of(mark, text, f"{where}: `{name}`")
-    ]
-    return text.with_rationale(spans)
-
-
-def _spans_of(mark: Any, text: Document, where: str) -> list[tuple[int, int]]:
-    if isinstance(mark, str):
-        if spans := [match.span() for match in re.finditer(re.escape(mark.strip()), text.segments[0])]:
-            return spans
-        raise InputError(f"{where} quotes {mark!r:.60}, which the text does not have. Copy it exactly.")
-    passages = unit_spans(text, 0, "passage").tolist() if text.parts[0].passages else []
-    if type(mark) is not int or not 0 <= mark < len(passages):
-        raise InputError(
-            f"{where} has {mark!r:.60}, and the text has {len(passages)} passages. Count them from 0, or "
-            "give quotes."
-        )
-    return [tuple(passages[mark])]
+def _sentence_span(
+    fact: list[Any], string: str, passages: list[Passage], passage_spans: list[Any], name: str
+) -> Span:
+    """Return the place of the sentence that a passage's title and a number from 0 name."""
+    title, number = fact
+    for passage, span in zip(passages, passage_spans, strict=True):
+        has_it = type(number) is int and 0 <= number < len(passage.sentences)
+        if span and has_it and passage.title == cell_text(title).strip():
+            end = span[0] + len(passage.title)
+            for sentence in passage.sentences[: number + 1]:
+                start = string.index(sentence.strip(), end)
+                end = start + len(sentence.strip())
+            return start, end
+    raise UnreadableRowError(f"`{name}` has {fact!r:.60}, and the text has no such sentence. Correct it.")

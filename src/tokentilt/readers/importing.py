@@ -20,18 +20,23 @@ _NAMES = {normal(name): name for name in SCHEMA.names}
 
 
 def read_attributions(paths: Sequence[Path], form: Format) -> pd.DataFrame:
-    """The rows of all files, and of the parquet files under any folder, with their records in `attrs`."""
+    """Return the rows of all files, and of the parquet files under a folder, with records in `attrs`."""
     files = [file for path in paths for file in _files(path)]
-    frames, notes, records = [], list[str](), dict[tuple[Any, ...], Any]()
+    frames = []
+    notes: list[str] = []
+    records: dict[tuple[Any, ...], Any] = {}
     for file in files:
+        record = None
+        lines = None
         if file.suffix.lower() in (".parquet", ".pq"):
-            rows, record, lines = *_parquet(file), None
+            rows, record = _parquet(file)
             if record and rows.empty:  # a cell whose method skipped every text
                 continue
         else:
             sheet = read_table(file, form, REQUIRED)
-            rows, record, lines = pd.DataFrame(sheet.columns, dtype="str"), None, sheet.rows
-            rows = rows[[name for name in rows if normal(name) in _NAMES and any(sheet.columns[name])]]
+            columns = {name: cells for name, cells in sheet.columns.items() if normal(name) in _NAMES}
+            rows = pd.DataFrame({name: cells for name, cells in columns.items() if any(cells)}, dtype="str")
+            lines = sheet.rows
             notes += [f"{file.name}: {note}" for note in sheet.notes]
         try:
             frames.append(complete(rows.rename(columns=lambda n: _NAMES.get(normal(n), n)), notes, lines))
@@ -51,6 +56,7 @@ def read_attributions(paths: Sequence[Path], form: Format) -> pd.DataFrame:
 
 
 def _files(path: Path) -> list[Path]:
+    """Return the file itself, or the files of attributions in a folder."""
     if not path.exists():
         raise InputError(f"There is no file {path}. Check the path.")
     if path.is_file():
@@ -64,6 +70,7 @@ def _files(path: Path) -> list[Path]:
 
 
 def _parquet(file: Path) -> tuple[pd.DataFrame, dict[str, Any] | None]:
+    """Return a parquet file's rows, and the record that we stored with them, if any."""
     try:
         return attributions.read([file]), parquet.find_record(file)
     except (DamagedFileError, UnicodeError, pa.ArrowException):
@@ -71,7 +78,7 @@ def _parquet(file: Path) -> tuple[pd.DataFrame, dict[str, Any] | None]:
 
 
 def describe_scores(rows: pd.DataFrame) -> str:
-    """What was read, to show before the analysis."""
+    """Say what was read, before the analysis starts."""
     texts = rows.groupby(["dataset", "instance"]).ngroups
     methods = ", ".join(map(repr, rows["method"].unique()))
     first = next(iter(rows.head(12).groupby([*CELL, "instance"], sort=False)))[1]["token"]

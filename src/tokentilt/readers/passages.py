@@ -1,46 +1,67 @@
-"""A text that is given as a list of passages."""
+"""A text that is given as passages, in the shapes that retrievers and public datasets write."""
 
-import json
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from tokentilt.core.documents import Document
-from tokentilt.core.errors import InputError
-from tokentilt.core.texts import join
-from tokentilt.core.units import BLANK_LINE
+from tokentilt.readers.cells import UnreadableRowError, cell_text, normal
 
-
-class Passages(str):
-    """The passages with blank lines between them."""
-
-    starts: tuple[int, ...]
+# The keys under which a passage has its words, as `cells.normal` spells them. The first that is there counts.
+_BODY_KEYS = ("text", "passagetext", "paragraphtext", "pagecontent", "content", "contents", "passage",
+              "paragraph", "sentences", "context", "contexts", "body", "chunk", "snippet")  # fmt: skip
 
 
-def from_list(parts: Sequence[Any], where: str) -> Passages:
-    for number, part in enumerate(parts, 1):
-        if not isinstance(part, str) or not part.strip():
-            raise InputError(f"{where}: passage {number} is {part!r:.60}. Give each as a string with words.")
-    string, starts = join(parts, BLANK_LINE)
-    passages = Passages(string)
-    passages.starts = starts
-    return passages
+class Passage(NamedTuple):
+    title: str
+    sentences: list[str]  # a single string, unless the dataset has cut it
+
+    @property
+    def string(self) -> str:
+        """What the model gets: the title on a line of its own, and the sentences with spaces between them."""
+        body = ""
+        for sentence in self.sentences:
+            needs_a_space = body and sentence and not body[-1].isspace() and not sentence[0].isspace()
+            body += " " + sentence if needs_a_space else sentence
+        return "\n".join(part for part in (self.title, body) if part)
 
 
-def from_cell(cell: str, where: str) -> Passages:
-    """A list in JSON or parquet, or a cell of any other table that holds one as JSON."""
-    try:
-        parts = json.loads(cell or "[]")
-    except ValueError:
-        parts = None
-    if not isinstance(parts, list):
-        raise InputError(
-            f'{where}: {cell[:60]!r} is no list such as ["One.", "Two."], which the unit `passage` needs. '
-            "Save it as one, or choose the unit `paragraph`."
+def read_passages(value: list[Any] | dict[Any, Any]) -> list[Passage]:
+    """Return the passages in a list, or in an object of parallel lists. Blank ones keep their place."""
+    items = _from_parallel_lists(value) if isinstance(value, dict) else value
+    return [_passage(item, number) for number, item in enumerate(items, 1)]
+
+
+def _title_and_body(item: dict[Any, Any]) -> tuple[Any, Any]:
+    """Return what an object has under `title`, and under the key of its words. The rest is left out."""
+    by_key = {normal(key): value for key, value in item.items()}
+    key = next((key for key in _BODY_KEYS if key in by_key), None)
+    if key is None or "role" in by_key:  # a message without its role would be another conversation
+        raise UnreadableRowError(
+            f"the text is or has an object with the keys {', '.join(map(str, item)):.60}. Give a string, or "
+            'a list of passages, each a string or as in {"title": ..., "text": ...}.'
         )
-    return from_list(parts, where)
+    return by_key.get("title"), by_key[key]
 
 
-def as_text(parts: Sequence[str], instance: int, label: int | None = None) -> Document:
-    """From one string or two, of which the first may be `Passages`."""
-    starts = parts[0].starts if isinstance(parts[0], Passages) else None
-    return Document.of(*map(str, parts), instance=instance, label=label).with_part(0, passages=starts)
+def _from_parallel_lists(value: dict[Any, Any]) -> list[Any]:
+    """Return the items of {"title": [...], "sentences": [...]}, as the Hub has HotpotQA and MS MARCO."""
+    titles, bodies = _title_and_body(value)
+    if isinstance(bodies, list) and titles is None:
+        return bodies
+    if not isinstance(bodies, list) or not isinstance(titles, list):
+        return [value]
+    if len(titles) != len(bodies):
+        raise UnreadableRowError(f"there are {len(titles)} titles for {len(bodies)} passages. Give one each.")
+    return [{"title": title, "text": body} for title, body in zip(titles, bodies, strict=True)]
+
+
+def _passage(item: Any, number: int) -> Passage:
+    """Return a string, an object, a list of sentences, or HotpotQA's [title, sentences] as a passage."""
+    title = None
+    body = getattr(item, "page_content", item)  # LangChain's documents
+    if isinstance(item, dict):
+        title, body = _title_and_body(item)
+    elif isinstance(item, list) and len(item) == 2 and isinstance(item[1], list):
+        title, body = item
+    sentences = body if isinstance(body, list) else [body]
+    if not all(isinstance(sentence, str | None) for sentence in sentences) or isinstance(title, list | dict):
+        raise UnreadableRowError(f"passage {number} is {item!r:.60}. Give each as a string.")
+    return Passage(cell_text(title).strip(), [sentence or "" for sentence in sentences])

@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tokentilt.config.datasets import Format
 from tokentilt.core.errors import InputError
 from tokentilt.readers.cells import normal
-from tokentilt.readers.tables import read_lines
+from tokentilt.readers.decoding import SAVE_AS_UTF8, read_lines
 
 Named = tuple[str, ...]  # one phrase, or a set whose members are exchanged
 
@@ -101,7 +100,7 @@ def _from_file(path: Path, notes: list[str]) -> Any:
     """A line or a row is a phrase, or a set with bars between its members."""
     if path.suffix.lower() not in ("", ".txt", ".csv", ".tsv", ".json"):
         raise InputError(f"{path}: save the phrases as .txt with one on each line, or as .csv or .json.")
-    lines = read_lines(path, Format(), notes)
+    lines = read_lines(path, remedy=SAVE_AS_UTF8)
     if path.suffix.lower() == ".json":
         try:
             return json.loads("\n".join(lines))

@@ -1,53 +1,114 @@
-"""A user's table, as the texts and labels to explain."""
+"""The texts to explain, from a file, a folder or any object in Python, all by the same rules.
 
-from dataclasses import dataclass
+Each input becomes a `Sheet`, `choose_columns` finds its texts, and `read_rows` makes their documents.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from tokentilt.core.slots import TEXT_SLOTS
-from tokentilt.readers import columns, fields
-from tokentilt.readers.cells import Nested
+from tokentilt.config.request import ModelRequest
+from tokentilt.core.documents import Document
+from tokentilt.core.errors import InputError
+from tokentilt.readers import objects
+from tokentilt.readers.cells import normal
+from tokentilt.readers.columns import Columns, Wanted, choose_columns, describe
+from tokentilt.readers.documents import Passages, read_rows
+from tokentilt.readers.sheets import Sheet
 from tokentilt.readers.tables import Format, read_table
+
+_NO_TEXT = "There is no text to explain. Give at least one that is not empty."
 
 
 @dataclass(frozen=True)
-class TextFile:
-    """What a command has read, as it passes it to an entry point in place of a list of texts."""
+class Texts:
+    """What was read. A command passes it to an entry point in place of a list of texts."""
 
-    texts: list[Any]  # tuples of strings, or mappings where they have fields
-    places: list[str]  # of each text, for messages
-    notes: list[str]  # on how it was read. The command has shown them
+    documents: list[Document]  # one for each row, numbered from 0
+    kept: set[int]  # the numbers of those that can be explained
+    places: list[str]  # of each, for messages
+    labels: list[Any] | None  # from a column, as they were written
+    notes: list[str]  # on what was left out
+    shown_notes: list[str] = field(default_factory=list)  # on how a file was read, which a command shows
+    label_names: list[str] | None = None  # a dataset's own names for its labels' numbers
 
 
-def from_table(
-    path: Path,
-    form: Format,
-    text: str | None,
-    text_pair: str | None,
-    label: str | None,
-    notes: list[str],
-    lists: bool | None = False,
-    field_names: fields.Names | None = None,
-    id_column: str | None = None,
-) -> tuple[list[Any], list[str] | None, list[str]]:
-    """A file's texts, their labels if asked for, and each one's place for messages.
-
-    `lists` says whether each text is a list of passages. With None, the first one tells.
-    """
-    named = filter(None, (text, text_pair, label, id_column, *(field_names or ())))
-    sheet, beside = fields.from_sheet(
-        read_table(path, form, [*columns.KNOWN_NAMES, *named]), field_names or {}, id_column
-    )
-    names = columns.text_columns(sheet, text, text_pair)
-    notes.append(columns.describe(sheet, names))
+def from_file(path: Path, form: Format, wanted: Wanted, passages: Passages = "unsaid") -> Texts:
+    """Return the texts of a file or a folder."""
+    sheet = read_table(path, form, wanted.headers)
+    columns = choose_columns(sheet, wanted)
+    shown_notes = [describe(sheet, columns.texts)]
     if sheet.blank:
-        notes.append(f"{sheet.blank} empty rows were skipped.")
-    column = columns.label_column(sheet, label, names) if label else None
-    cells = sheet.columns[column] if column else None
-    lists = isinstance(sheet.columns[names[0]][0], Nested) if lists is None else lists
-    texts: list[Any] = columns.segments(sheet, names, lists)
-    if field_names or id_column:
-        texts = [
-            own | dict(zip(TEXT_SLOTS, parts, strict=False)) for parts, own in zip(texts, beside, strict=True)
-        ]
-    return texts, cells, [f"{path}, row {number}" for number in sheet.rows]
+        shown_notes.append(f"{sheet.blank} empty rows were skipped.")
+    return replace(_from_sheet(sheet, columns, wanted, passages), shown_notes=shown_notes)
+
+
+def from_python(given: Any, request: ModelRequest) -> Texts:
+    """Return the texts that a caller passed as `texts`."""
+    if isinstance(given, Texts):
+        return given
+    wanted = Wanted(fields=request.field_names())
+    passages = expected_passages(request.unit, request.has_answers)
+    if passages != "unsaid":
+        _refuse_a_lone_list(given)
+    sheet = objects.from_object(given, wanted.headers, lists_are_passages=passages == "required")
+    if sheet.frame.empty:
+        raise InputError(_NO_TEXT)
+    columns = choose_columns(sheet, wanted)
+    if sheet.origin == "list":
+        _refuse_labels_in_pairs(sheet, columns, request.classes or [])
+    if request.has_answers:  # there is no class for a label to name
+        columns = columns._replace(label=None)
+    texts = _from_sheet(sheet, columns, wanted, passages)
+    label_names = objects.class_names(given, columns.label) if columns.label else None
+    return replace(texts, notes=[*sheet.notes, *texts.notes], label_names=label_names)
+
+
+def expected_passages(unit: str | None, has_answers: bool) -> Passages:
+    """Return what the unit and the kind of output say about whether the texts are passages."""
+    if unit == "passage":
+        return "required"
+    return "likely" if has_answers else "unsaid"
+
+
+def _from_sheet(sheet: Sheet, columns: Columns, wanted: Wanted, passages: Passages) -> Texts:
+    """Return the documents and the labels in these columns, with notes on the rows that were skipped."""
+    read = read_rows(sheet, columns, wanted.fields, passages)
+    documents = read.documents
+    if columns.id is None and sheet.ids:
+        documents = [replace(document, id=id) for document, id in zip(documents, sheet.ids, strict=True)]
+    kept = {document.instance for document in documents if all(map(str.strip, document.segments))}
+    if not kept:
+        raise InputError(f"{sheet.source}: {_NO_TEXT}" if sheet.origin == "file" else _NO_TEXT)
+    notes = read.notes
+    if empty := len(documents) - len(kept) - len(read.unreadable):
+        notes.append(f"{empty} of {len(documents)} texts are empty, and were skipped.")
+    labels = None if columns.label is None else sheet.values(columns.label)
+    if labels and not wanted.label and all(label is None for label in labels):
+        labels = None
+    return Texts(documents, kept, sheet.places, labels, notes)
+
+
+def _refuse_a_lone_list(given: Any) -> None:
+    """Refuse {"text": [...]} of strings where passages are expected, as it may be one text or several."""
+    if not isinstance(given, Mapping) or list(given) != ["text"] or not isinstance(given["text"], list):
+        return
+    if not any(isinstance(item, list) for item in given["text"]):
+        raise InputError(
+            '`texts` is {"text": [...]}, which may be one text\'s passages or a column of texts. Pass '
+            '[{"text": [...]}] for the first, or the list alone for the second.'
+        )
+
+
+def _refuse_labels_in_pairs(sheet: Sheet, columns: Columns, classes: list[str]) -> None:
+    """Refuse pairs in which one side always names a class, as in a list of (text, label)."""
+    if len(columns.texts) < 2 or not classes:
+        return
+    names = set(map(normal, classes))
+    for column in columns.texts:
+        if all(normal(cell) in names for cell in sheet.strings(column)):
+            raise InputError(
+                f"`texts` holds pairs with a class in each, such as {sheet.strings(column, 1)[0]!r}, which "
+                "the model would get as a text. Pass the texts alone, and the classes as `labels`."
+            )

@@ -1,8 +1,8 @@
 """A caller's labels, in the shape that is usual for the model's head."""
 
-import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,60 +11,86 @@ import pandas as pd
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
 from tokentilt.readers import labels
-from tokentilt.readers.cells import cell_text
+from tokentilt.readers.cells import as_id, cell_text, plain_value
+from tokentilt.readers.texts import Texts
 from tokentilt.tasks.base import Task
 
 
 def with_labels(
-    texts: list[Document],
-    given: Any,
-    task: Task,
-    places: Sequence[str] | None,
-    notes: list[str],
-    are_places: bool = False,
+    read: Texts, given: Any, task: Task, notes: list[str], are_places: bool = False
 ) -> list[Document]:
-    """Return each text with its class. A gold score, or several classes at once, is accepted and names none.
+    """Return each document with its class: from `given`, or else from the labels that came with the texts.
 
-    `are_places` says that the classes are a judge's outputs, and that the caller did not name them.
+    A gold score, or several classes at once, is accepted and names none. `are_places` says that the classes
+    are a judge's outputs, and that the caller did not name them.
     """
-    if given is None:
-        return texts
-    values = given.to_numpy() if isinstance(given, pd.DataFrame) else given
-    cells = [_cell(value) for value in values]
-    if len(cells) != len(texts):
-        raise InputError(f"There are {len(cells)} labels for {len(texts)} texts. Give one for each.")
-    places, classes = places or [f"Text {text.instance}" for text in texts], task.classes
-    numbers = pd.to_numeric(pd.Series([part for cell in cells for part in _parts(cell)]), errors="coerce")
-    if task.head == "identity" and (
-        len(classes) == 1 or (numbers.notna().all() and not _all_classes(cells, classes))
-    ):
+    classes = task.classes
+    cells = _label_cells(read, given, classes)
+    if cells is None:
+        return read.documents
+    if task.head == "identity" and _are_scores(cells, classes):
         notes.append(
             "The model gives a score, as in regression, so the labels name no class and are not used."
         )
-        return texts
+        return read.documents
     named = [_named_classes(cell, classes) if task.head == "sigmoid" else [cell] for cell in cells]
     all_names = [name for names in named for name in names]
     unlabelled = labels.unlabelled_values(all_names, None, classes)
     first = labels.first_number(all_names, classes, unlabelled, "--label (`labels` in Python)", are_places)
-    for place, names in zip(places, named, strict=True):
+    for place, names in zip(read.places, named, strict=True):
         if len(names) > 1:  # to refuse a name that is no class
             labels.match(names, classes, set(), [place] * len(names), first)
     if several := sum(len(names) > 1 for names in named):
         notes.append(f"{several} texts have several labels, and do not count towards accuracy.")
     cells = [names[0] if len(names) == 1 else "" for names in named]
-    found = labels.match(cells, classes, unlabelled, places, first)
-    return [dataclasses.replace(text, label=label) for text, label in zip(texts, found, strict=True)]
+    found = labels.match(cells, classes, unlabelled, read.places, first)
+    return [replace(document, label=label) for document, label in zip(read.documents, found, strict=True)]
+
+
+def _label_cells(read: Texts, given: Any, classes: list[str]) -> list[str] | None:
+    """Return each document's label as a string, or None if there are no labels."""
+    if given is None:
+        return None if read.labels is None else _own_labels(read.labels, read.label_names, classes)
+    if isinstance(given, str):
+        raise InputError(f"`labels` is the string {given!r:.60}. Give a list with a label for each text.")
+    if isinstance(given, Mapping):
+        by_id = {as_id(key): label for key, label in given.items()}
+        ids = [document.id or str(document.instance) for document in read.documents]
+        if absent := [id for id in ids if id not in by_id]:
+            raise InputError(f"`labels` has no key {absent[0]!r}. Give a label for each id, or a list.")
+        given = [by_id[id] for id in ids]
+    values = given.to_numpy() if isinstance(given, pd.DataFrame) else given
+    cells = [_cell(value) for value in values]
+    if len(cells) != len(read.documents):
+        raise InputError(f"There are {len(cells)} labels for {len(read.documents)} texts. Give one for each.")
+    return cells
+
+
+def _own_labels(values: list[Any], names: list[str] | None, classes: list[str]) -> list[str]:
+    """Return a column's labels. A dataset's numbers become its names if the model has those, in any order."""
+    cells = [_cell(value) for value in values]
+    if not names or not set(map(labels.canonical, names)) <= set(map(labels.canonical, classes)):
+        return cells
+    by_number = {str(number): name for number, name in enumerate(names)}
+    return [by_number.get(cell, cell) for cell in cells]
+
+
+def _are_scores(cells: list[str], classes: list[str]) -> bool:
+    """Return whether the labels of a model without probabilities are gold scores, and name no class."""
+    numbers = pd.to_numeric(pd.Series([part for cell in cells for part in _parts(cell)]), errors="coerce")
+    return len(classes) == 1 or (numbers.notna().all() and not _all_classes(cells, classes))
 
 
 def _cell(value: Any) -> str:
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, list | tuple | set):
+    """Return a label as a string, and several as a list in brackets."""
+    value = plain_value(value)
+    if isinstance(value, list | set):
         return f"[{', '.join(map(_cell, value))}]"
-    return "" if value is pd.NA else cell_text(value)
+    return cell_text(value)
 
 
 def _parts(cell: str) -> list[str]:
-    """The members of a list, however it is written: `a;b`, `a|b`, `['a', 'b']` or `[0 1 1]`."""
+    """Return the members of a list, however it is written: `a;b`, `a|b`, `['a', 'b']` or `[0 1 1]`."""
     inner = cell.strip().removeprefix("[").removesuffix("]")
     separator = r"[,;|\s]" if re.fullmatch(r"[\d\s.,-]*", inner) else "[,;|]"
     return [part for raw in re.split(separator, inner) if (part := raw.strip().strip("'\""))]
@@ -77,7 +103,7 @@ def _all_classes(cells: list[str], classes: list[str]) -> bool:
 
 
 def _named_classes(cell: str, classes: list[str]) -> list[str]:
-    """For independent classes: one of them, a list of them, a 0 or 1 for each, or one logit's probability."""
+    """Return the independent classes that a label names: one, a list, a 0 or 1 for each, or a probability."""
     if labels.canonical(cell) in map(labels.canonical, classes):
         return [cell]
     if len(classes) == 2 and re.fullmatch(r"0?\.\d+", cell.strip()):

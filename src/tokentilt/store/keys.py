@@ -30,7 +30,7 @@ REVISIONS = {
     "train": 1,
     "prompt": 2,  # in place of "train", for a model that is asked by a prompt
     "attribute": 1,
-    "strings": 1,  # only for scores of sentences and larger units, of functions and of servers
+    "strings": 2,  # only for scores of sentences and larger units, of functions and of servers
     "faithfulness": 4,
     "examine": 3,  # the diagnostics, and the reference
     "analyse": 5,

@@ -6,6 +6,7 @@ from tokentilt.config.models import Transformer
 from tokentilt.config.request import KINDS_OF_TARGET
 from tokentilt.core.errors import InputError, suggest
 from tokentilt.readers import labels
+from tokentilt.readers.texts import expected_passages
 from tokentilt.store.files import write_record
 from tokentilt.study import sources
 from tokentilt.study.jobs.job import Job
@@ -43,7 +44,9 @@ def prepare(job: Job) -> None:
     spec = plan.dataset(dataset)
     try:
         splits = build(
-            spec, plan.locate, Reading(plan.unit == "passage", plan.field_names, plan.only_answers)
+            spec,
+            plan.locate,
+            Reading(expected_passages(plan.unit, plan.only_answers), plan.field_names, plan.only_answers),
         )
     except InputError as error:
         raise InputError(f"datasets.{plan.datasets[dataset]}: {error}") from None

@@ -1,0 +1,197 @@
+"""From the chosen columns of a sheet to a document for each row."""
+
+import re
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from tokentilt.core.documents import Document
+from tokentilt.core.errors import InputError
+from tokentilt.core.texts import MAX_CHARACTERS, join
+from tokentilt.core.units import BLANK_LINE
+from tokentilt.readers import fields
+from tokentilt.readers.cells import (
+    NO_KEY,
+    UnreadableRowError,
+    as_id,
+    cell_text,
+    is_nested,
+    is_number,
+    is_sentence,
+    plain_value,
+)
+from tokentilt.readers.columns import Columns, FieldNames
+from tokentilt.readers.passages import Passage, read_passages
+from tokentilt.readers.printed import is_printed, parse_printed
+from tokentilt.readers.sheets import Sheet
+
+# Whether the texts are passages: "required" by the unit, "likely" as the context of an answer, or "unsaid".
+Passages = Literal["required", "likely", "unsaid"]
+
+_SAMPLE = 100  # rows
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+@dataclass
+class ReadRows:
+    """A row that cannot be read gives an empty document, so that the others keep their numbers."""
+
+    documents: list[Document] = field(default_factory=list)
+    unreadable: dict[int, str] = field(default_factory=dict)  # by the row's index: its place and the cause
+    blank_passages: int = 0
+
+    @property
+    def notes(self) -> list[str]:
+        """What was left out, for the user."""
+        notes = []
+        if self.unreadable:
+            count = f"{len(self.unreadable)} of {len(self.documents)}"
+            first = next(iter(self.unreadable.values()))
+            notes.append(f"{count} rows cannot be read, and were skipped. The first is {first}")
+        if self.blank_passages:
+            notes.append(f"{self.blank_passages} blank passages were left out, and have no `position`.")
+        return notes
+
+
+def read_rows(sheet: Sheet, columns: Columns, field_names: FieldNames, passages: Passages) -> ReadRows:
+    """Return a document for each row. Refuse the sheet if most of its rows cannot be read."""
+    reader = _RowReader(sheet, columns, field_names, passages)
+    read = ReadRows()
+    for index, place in enumerate(sheet.places):
+        try:
+            document, blank_passages = reader.read(index, place)
+        except UnreadableRowError as error:
+            read.unreadable[index] = f"{place}: {error}"
+            read.documents.append(Document.of("", instance=index))
+        else:
+            read.documents.append(document)
+            read.blank_passages += blank_passages
+    if len(read.unreadable) > len(read.documents) / 2:
+        raise InputError(next(iter(read.unreadable.values())))
+    return read
+
+
+class _RowReader:
+    """Reads single rows, by what their columns hold as a whole."""
+
+    def __init__(self, sheet: Sheet, columns: Columns, field_names: FieldNames, passages: Passages) -> None:
+        self._is_file = sheet.origin == "file"
+        self._field_names = field_names
+        self._passages = passages
+        self._first = sheet.values(columns.texts[0])
+        self._second = sheet.frame[columns.texts[1]].tolist() if len(columns.texts) == 2 else None
+        self._fields = {name: sheet.frame[column].tolist() for name, column in columns.fields.items()}
+        self._ids = None if columns.id is None else sheet.frame[columns.id].tolist()
+        self._are_printed = _mostly_printed(self._first)
+        self._support = next((name for name, option in field_names.items() if option == "support"), None)
+        self._support_is_numbers = self._support is not None and _untyped_numbers(
+            sheet, columns.fields[self._support]
+        )
+        for name in columns.texts if passages == "unsaid" else columns.texts[1:]:
+            _refuse_lists_in_doubt(sheet, name)
+
+    def read(self, index: int, place: str) -> tuple[Document, int]:
+        """Return a row's document, and the number of blank passages that were left out of it."""
+        passages = self._given_passages(self._first[index])
+        if passages is None:
+            first = self._string(self._first[index])
+            starts = None
+            blank_passages = 0
+        else:
+            strings = [passage.string for passage in passages if passage.string.strip()]
+            first, starts = join(strings, BLANK_LINE)
+            blank_passages = len(passages) - len(strings)
+        segments = [first]
+        if self._second is not None and self._second[index] is not NO_KEY:
+            segments.append(self._string(plain_value(self._second[index])))
+        _check_strings(segments, place)
+        document = Document.of(*segments, instance=index)
+        if starts is not None:
+            document = document.with_part(0, passages=starts)
+        if self._fields and all(segment.strip() for segment in segments):
+            document = self._with_fields(document, passages or [], place)
+        if self._ids is not None:
+            document = replace(document, id=as_id(self._ids[index]))
+        return document, blank_passages
+
+    def _string(self, value: Any) -> str:
+        """Return a cell as a text. A file's is stripped, and may be a number. A caller's stays as it is."""
+        if is_nested(value) or not (self._is_file or isinstance(value, str | None)):
+            raise UnreadableRowError(
+                f"{value!r:.60} is a list, an object, bytes or a number, where a text should be. Give a "
+                "string, or choose another column with --text (`text` in a study)."
+            )
+        return cell_text(value).strip() if self._is_file else cell_text(value)
+
+    def _given_passages(self, value: Any) -> list[Passage] | None:
+        """Return the passages in the cell of a text, or None if it holds a single string."""
+        if isinstance(value, list | dict):
+            return read_passages(value)
+        if self._passages == "unsaid" or not isinstance(value, str) or not value.strip():
+            return None
+        must_be_a_list = self._passages == "required" or self._are_printed
+        parsed = parse_printed(value) if must_be_a_list or is_printed(value) else None
+        if isinstance(parsed, list | dict):
+            return read_passages(parsed)
+        if must_be_a_list:
+            raise UnreadableRowError(
+                f'{value[:60]!r} is no list of passages, such as ["One.", "Two."]. Give each text as one, or '
+                "give plain strings and choose another `unit`, such as paragraph."
+            )
+        return None
+
+    def _with_fields(self, document: Document, passages: list[Passage], place: str) -> Document:
+        """Return the document with its fields, and with the parts that support its answer marked."""
+        cells = {name: column[document.instance] for name, column in self._fields.items()}
+        strings = {
+            name: fields.field_string(cell, name, self._field_names[name]) for name, cell in cells.items()
+        }
+        _check_strings(list(strings.values()), place)
+        document = document.with_fields(strings.items())
+        if self._support is None:
+            return document
+        support = plain_value(cells[self._support])
+        if self._support_is_numbers and passages and is_number(support):
+            support = int(float(support))
+        spans = fields.support_spans(document, passages, support, self._support)
+        return document.with_rationale([(0, *span) for span in spans])
+
+
+def _mostly_printed(values: list[Any]) -> bool:
+    sample = [value for value in values[:_SAMPLE] if value not in (None, "", "[]")]
+    return sum(map(is_printed, sample)) > len(sample) / 2
+
+
+def _untyped_numbers(sheet: Sheet, column: str) -> bool:
+    """Return whether a column of a file without types, such as CSV, holds only small whole numbers."""
+    return not sheet.has_types and all(
+        re.fullmatch(r"(\d{1,3}(\.0)?)?", cell.strip()) or cell.startswith("[")
+        for cell in sheet.strings(column)
+    )
+
+
+def _refuse_lists_in_doubt(sheet: Sheet, column: str) -> None:
+    """Refuse printed lists, and lists of single words. Either may be passages, or a text that was cut up."""
+    if sheet.origin == "list":  # the caller has written out each text
+        return
+    values = sheet.values(column, _SAMPLE)
+    items = [item for value in values if isinstance(value, list) for item in value]
+    words = [item for item in items if isinstance(item, str) and re.fullmatch(r"\S{1,20}", item)]
+    are_tokens = len(words) == len(items) and sum(map(is_sentence, words)) < len(words) / 2
+    if are_tokens or _mostly_printed(values):
+        index = next(i for i, value in enumerate(values) if isinstance(value, list) or is_printed(value))
+        raise InputError(
+            f"{sheet.places[index]}: {cell_text(values[index])[:60]!r} is a list, an object or bytes. If it "
+            "is a list of passages, add --unit passage (`unit`). Otherwise give each text as one string, or "
+            "choose another column with --text (`text` in a study)."
+        )
+
+
+def _check_strings(strings: list[str], place: str) -> None:
+    """Check that strings are within the limit on length, and valid Unicode."""
+    if max(map(len, strings)) > MAX_CHARACTERS:
+        raise InputError(
+            f"{place}: a text of more than {MAX_CHARACTERS:,} characters. "
+            "Shorten it, or look for an open quote."
+        )
+    if any(not string.isascii() and _SURROGATE.search(string) for string in strings):
+        raise UnreadableRowError("the text has half of a surrogate pair, which is not Unicode. Remove it.")

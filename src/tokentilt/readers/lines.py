@@ -1,0 +1,126 @@
+"""Files with one text on each line: plain ones, fastText's and the Stanford Sentiment Treebank's."""
+
+import re
+from collections.abc import Callable
+from itertools import pairwise
+from pathlib import Path
+
+import pandas as pd
+
+from tokentilt.core.errors import InputError
+from tokentilt.readers.cells import Row, cell_text
+from tokentilt.readers.sheets import Sheet
+
+TREE = re.compile(r"\([0-4] .*\)")
+FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__([^\s,]+),?(?: ,(?= ))?")
+SEPARATOR_FLAG = "--separator (`separator` in a study)"
+
+_TREE_ESCAPES = {"-LRB-": "(", "-RRB-": ")", "\\/": "/", "\\*": "*"}
+_LABEL_AT_AN_END = re.compile(
+    r"^(-?\d+[.):]?|(?i:pos|neg|positive|negative|neutral|ham|spam)|[A-Z]+:\w+)(?P<space> )"
+    r"|^[\w.-]+(?P<after>[,;|])\S|(?P<before>[,;|]|(?<=[ .!?])@)[\w.-]+\"?$|\s-?\d$"
+)
+_KEY = re.compile(r"(?a)[\w/-]+(:|$)")  # `stars:` at the start of a line, or a line of one word
+_ENDS_A_SENTENCE = re.compile(r"[.!?:][\"'”’)]*$")
+
+
+def numbered_lines(text: str) -> list[Row]:
+    return [(number, [line]) for number, line in enumerate(text.split("\n"), 1)]
+
+
+def read_labelled(path: Path, text: str, parse: Callable[[str, str], tuple[str, str]]) -> Sheet:
+    """Return the text and the label that `parse` finds in each line."""
+    lines = {number: line.strip() for number, (line,) in numbered_lines(text) if line.strip()}
+    rows = [parse(line, f"{path}, line {number}") for number, line in lines.items()]
+    return Sheet(str(path), pd.DataFrame(rows, list(lines), ["text", "label"], object), has_types=False)
+
+
+def parse_tree(line: str, where: str) -> tuple[str, str]:
+    """Return a tree's sentence, and its sentiment in two classes. A neutral sentence has no label."""
+    if not TREE.fullmatch(line) or line.count("(") != line.count(")"):
+        raise InputError(f"{where}: not a whole bracketed tree. Correct or remove it.")
+    sentence = " ".join(re.findall(r"\([0-4] ([^()]+)\)", line))
+    for escape, character in _TREE_ESCAPES.items():
+        sentence = sentence.replace(escape, character)
+    return sentence, ("negative", "negative", "", "positive", "positive")[int(line[1])]
+
+
+def parse_fasttext(line: str, where: str) -> tuple[str, str]:
+    """Return a line without its labels, and its label. Several labels make a list."""
+    labels = FASTTEXT_LABEL.findall(line)
+    return FASTTEXT_LABEL.sub("", line), cell_text(labels) if len(labels) > 1 else "".join(labels)
+
+
+def check_only_texts(path: Path, lines: list[str]) -> None:
+    """Check that these lines are texts, and hold no labels or fields that would be explained with them."""
+    if cause := _records(lines) or _stray_cells(lines) or _labels_at_an_end(lines) or _labels_as_keys(lines):
+        raise InputError(
+            f"{path} seems to hold {cause}, or set {SEPARATOR_FLAG} to `lines` if each line is one text."
+        )
+
+
+def check_not_wrapped(path: Path, lines: list[str]) -> None:
+    """Check that these lines are no document whose sentences go on from one full line to the next."""
+    width = max(map(len, lines), default=0)
+    wrapped = [
+        above
+        for above, below in pairwise(lines)
+        if len(above) > 0.7 * width and not _ENDS_A_SENTENCE.search(above) and below[0].islower()
+    ]
+    has_sentences = any(_ENDS_A_SENTENCE.search(line) for line in lines)
+    if 30 <= width <= 140 and has_sentences and len(wrapped) > (len(lines) - 1) / 4:
+        raise InputError(
+            f"{path} seems to be one document whose lines are wrapped, as after {wrapped[0][-40:]!r}. "
+            f"Set {SEPARATOR_FLAG} to `document` if it is one text, or to `lines` if each line is one."
+        )
+
+
+def _keys(lines: list[str]) -> list[str]:
+    """Return the key that each line starts with, or the empty string."""
+    return [found[0] if (found := _KEY.match(line)) else "" for line in lines]
+
+
+def _records(lines: list[str]) -> str | None:
+    """Describe records of several lines, in which every so many lines hold a few labels or one key."""
+    keys = _keys(lines)
+    for period in range(2, 9):
+        for start in range(period):
+            own = keys[start::period]
+            elsewhere = sum(key in own for place, key in enumerate(keys) if place % period != start)
+            if all(own) and 0 < len(set(own)) <= len(own) / 3 and elsewhere < len(own) / 2:
+                return "records of several lines. Save them as a table with one row for each"
+    return None
+
+
+def _stray_cells(lines: list[str]) -> str | None:
+    """Describe tabs in many lines, but not in all."""
+    if sum("\t" in line for line in lines) > max(1, len(lines) / 4):
+        return "cells on some lines only. Give each row the same cells"
+    return None
+
+
+def _labels_at_an_end(lines: list[str]) -> str | None:
+    """Describe a label or a number at the start or the end of nearly every line."""
+    ends = [found for found in map(_LABEL_AT_AN_END.search, lines) if found]
+    if len(ends) <= max(1, 0.9 * (len(lines) - 1)):
+        return None
+    example = ends[-1]
+    if example["space"]:
+        remedy = "Part them with --separator space"
+    elif mark := example["after"] or example["before"]:
+        remedy = f"Part them with --separator {mark!r}"
+    else:
+        remedy = "Put it in a column of its own"
+    return f"a label or number beside each text, as in {example.string[:60]!r}. {remedy}"
+
+
+def _labels_as_keys(lines: list[str]) -> str | None:
+    """Describe lines that all start with one of a few words and a colon."""
+    keys = _keys(lines)
+    if not all(key.endswith(":") for key in keys) or not 1 < len(set(keys)) <= len(keys) / 3:
+        return None
+    mark = "space" if all(line.partition(":")[2].startswith(" ") for line in lines) else "':'"
+    return (
+        f"a label before each text, as in {lines[-1][:60]!r}. Part them with --separator {mark}, "
+        "give --separator document if it is one conversation"
+    )

@@ -1,0 +1,96 @@
+"""The one form that every input takes: a DataFrame, with a record of where it came from."""
+
+from collections.abc import Collection, Iterable, Sequence, Sized
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import pandas as pd
+
+from tokentilt.core.errors import InputError, suggest
+from tokentilt.readers.cells import cell_text, normal, plain_value
+
+
+@dataclass
+class Sheet:
+    """Each cell keeps its type, and each column has a name of its own."""
+
+    source: str
+    frame: pd.DataFrame  # its index has each row's number, for messages
+    origin: Literal["file", "table", "list"] = "file"  # the last two were passed in Python
+    has_types: bool = True  # in a CSV file, a number cannot be told from a string
+    ids: list[str | None] | None = None  # from an index, the keys of a mapping, or the names of files
+    blank: int = 0  # empty rows between the others
+    notes: list[str] = field(default_factory=list)  # what was left out
+
+    @property
+    def names(self) -> list[str]:
+        return self.frame.columns.tolist()
+
+    @property
+    def rows(self) -> list[int]:
+        return self.frame.index.tolist()
+
+    @property
+    def columns(self) -> dict[str, list[str]]:
+        """All cells as strings, by the name of their column."""
+        return {name: self.strings(name) for name in self.names}
+
+    @property
+    def places(self) -> list[str]:
+        """What a message calls each row."""
+        if self.origin == "file":
+            return [f"{self.source}, row {number}" for number in self.rows]
+        return [f"Text {index}" for index in range(len(self.frame))]
+
+    def values(self, name: str, limit: int | None = None) -> list[Any]:
+        """Return a column's cells, or the first `limit` of them, in Python's own types."""
+        return [plain_value(cell) for cell in self.frame[name].iloc[:limit].tolist()]
+
+    def strings(self, name: str, limit: int | None = None) -> list[str]:
+        """Return a column's cells, or the first `limit` of them, as strings."""
+        return [cell_text(cell) for cell in self.frame[name].iloc[:limit].tolist()]
+
+    def lookup(self, name: str) -> str | None:
+        """Return the column of this name, in any case and spacing, or None."""
+        if name in self.names:
+            return name
+        matches = [column for column in self.names if normal(column) == normal(name)]
+        return matches[0] if len(matches) == 1 else None
+
+    def find(self, name: str, option: str) -> str:
+        """Return the column that a user's `option` means, by its name or by its number from 1."""
+        if (column := self.lookup(name)) is not None:
+            return column
+        if name.isdecimal() and 1 <= int(name) <= len(self.names):
+            return self.names[int(name) - 1]
+        raise InputError(f"{self.source} has no column '{name}' for {option}; {suggest(name, self.names)}")
+
+
+def from_frame(source: object, frame: pd.DataFrame, known: Collection[str] = ()) -> Sheet:
+    """Return a DataFrame as a sheet, whose rows are numbered from 1. The caller's own is left as it is."""
+    names = distinct_names(source, map(str, frame.columns), known)
+    numbered = frame.set_axis(names, axis="columns").set_axis(range(1, len(frame) + 1), axis="index")
+    return Sheet(str(source), numbered)
+
+
+def from_columns(source: object, columns: dict[str, list[Any]]) -> Sheet:
+    return from_frame(source, pd.DataFrame(columns, dtype=object))
+
+
+def distinct_names(source: object, names: Iterable[str], known: Collection[str]) -> list[str]:
+    """Return the columns' names, with a number after a repeated one. Refuse one that may be needed."""
+    distinct: list[str] = []
+    seen = set()
+    for number, name in enumerate(names, 1):
+        is_repeated = normal(name) in seen
+        if is_repeated and normal(name) in known:
+            raise InputError(f"{source} has two columns named '{name}'. Rename one.")
+        distinct.append(f"{name} ({number})" if is_repeated and name in distinct else name)
+        seen.add(normal(name))
+    return distinct
+
+
+def check_density(source: object, rows: Sequence[Sized], width: int) -> None:
+    """Check that filling in the missing cells will not take far longer than reading the others."""
+    if width * len(rows) > 10**6 + 100 * sum(map(len, rows)):
+        raise InputError(f"{source} has {width} columns, which most rows lack. Give all rows the same ones.")
