@@ -223,10 +223,13 @@ def test_a_stored_study_and_audit_open_whole(folder, tmp_path):
         names = [file.stem for file in folder.glob("tables/*.csv")]
     else:
         names = json.loads((folder / "tables/analysis.json").read_text())["tables"]
+    # Version 1 counted positions from 0, and numbered its classes. store/test_migrations.py checks those.
+    upgraded = {"scorecard": ["position_detail"], "examples": ["target"]} if folder.parent == FIRST else {}
     for name in names:
-        is_reworded = folder.parent == FIRST and name == "scorecard"  # it counted positions from 0
-        skipped = ["position_detail"] if is_reworded else []
-        assert_holds_file(getattr(result, name), folder / f"tables/{name}.csv", skipped)
+        table = getattr(result, name)
+        if name == "findings":  # it was stored as a failed check, which is checked there too
+            table = table[table["kind"] != "not_learned"]
+        assert_holds_file(table, folder / f"tables/{name}.csv", upgraded.get(name, ()))
     assert len(result.bias) and len(result.faithfulness)
     files = (folder / "attributions").rglob("*.parquet")
     assert len(result.attributions) == sum(len(pd.read_parquet(file)) for file in files)

@@ -23,6 +23,7 @@ from tokentilt.reduction import Reduction
 from tokentilt.run.evidence import Evidence
 from tokentilt.run.inputs import prepare
 from tokentilt.store import attributions, evidence
+from tokentilt.store.metadata import RunMetadata
 
 from . import formulas
 from .replay import METHODS_FILE, TESTS_FILE
@@ -76,8 +77,8 @@ def _measured(
     key: dict[str, str], rows: pd.DataFrame, cells: list[Any], tests: pd.DataFrame, found: pd.DataFrame
 ) -> Measured:
     """The methods as the advice sees them, and beside that their precision, which it never sees."""
-    reduction = Reduction(Analysis(), {"cells": cells}, None, tests)
-    methods = pd.DataFrame(reduction.advice_alone(rows, None)[0].entrants)
+    reduction = Reduction(Analysis(), RunMetadata.model_validate({"cells": cells}), None, tests)
+    methods = pd.DataFrame(reduction.advice_alone(rows, None)[0].candidates)
     methods = methods.drop(columns="seconds").assign(fault=methods["fault"].fillna("").map(str))
     precision = found.query("metric == 'precision'").set_index("method")["value"]
     methods["precision"] = methods["name"].map(precision).round(4)

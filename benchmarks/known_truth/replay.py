@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from tokentilt.analysis.advice import Code, Entrant, advise
+from tokentilt.analysis.advice import Candidate, Code, advise
 from tokentilt.analysis.gains import Gains
 
 METHODS_FILE, TESTS_FILE = (Path(__file__).with_name(f"{name}.parquet") for name in ("methods", "tests"))
@@ -17,12 +17,12 @@ NEAR_BEST = 0.9  # of the best finder's precision
 
 
 def advised(methods: pd.DataFrame, tests: pd.DataFrame) -> str | None:
-    entrants = [
-        Entrant(row.name, row.control, row.units, Code(row.fault) if row.fault else None, row.passes)
+    candidates = [
+        Candidate(row.name, row.control, row.units, Code(row.fault) if row.fault else None, row.passes)
         for row in methods.itertuples()
     ]
     instances = tests["instance"].unique()
-    return advise(entrants, Gains(tests, pd.Series(instances, instances), 1000)).advised
+    return advise(candidates, Gains(tests, pd.Series(instances, instances), 1000)).advised
 
 
 def outcomes(half: str) -> pd.DataFrame:

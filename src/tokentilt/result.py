@@ -10,8 +10,9 @@ from tokentilt.relying.result import RelianceResult
 from tokentilt.relying.tables import PAGE, RECORD
 from tokentilt.report import page, saving
 from tokentilt.report.figures.catalogue import pictures
-from tokentilt.report.summary import as_text, summaries
+from tokentilt.report.summary import summaries
 from tokentilt.report.templating import framed
+from tokentilt.report.text import as_text
 from tokentilt.store import layout
 from tokentilt.store.results import Tables, read_tables
 

@@ -10,14 +10,14 @@ from running import ROOT
 from scipy.stats import t as student
 from scipy.stats import ttest_1samp
 
-from tokentilt.analysis.advice import Code, Entrant, advise
+from tokentilt.analysis.advice import Candidate, Code, advise
 from tokentilt.analysis.gains import Gains
 from tokentilt.analysis.resampling import share_interval
 
-CHEAP, DEAR = Entrant("cheap", passes=10), Entrant("dear", passes=500)
+CHEAP, DEAR = Candidate("cheap", passes=10), Candidate("dear", passes=500)
 
 
-def decision(entrants=(CHEAP, DEAR), holds=None, **methods):
+def decision(candidates=(CHEAP, DEAR), holds=None, **methods):
     """Each method is its share of the best gain, its number of texts, and its noise."""
     best = np.random.default_rng(0).uniform(0.2, 0.8, 64)
     tests = pd.concat(
@@ -30,12 +30,12 @@ def decision(entrants=(CHEAP, DEAR), holds=None, **methods):
     for name, hold in (holds or {}).items():
         slips = {"method": name, "metric": "slip", "instance": range(64), "value": 1 - hold, "chance": 1.0}
         tests = pd.concat([tests, pd.DataFrame(slips)])
-    return advise(entrants, Gains(tests, pd.Series(range(64)), 200))
+    return advise(candidates, Gains(tests, pd.Series(range(64)), 200))
 
 
 def advice(*arguments, **methods):
     made = decision(*arguments, **methods)
-    return [made.codes[entrant.name].advice for entrant in made.entrants]
+    return [made.codes[candidate.name].advice for candidate in made.candidates]
 
 
 @pytest.mark.parametrize(
@@ -78,15 +78,15 @@ def test_advice_is_provisional_until_its_interval_bears_it_out(texts, doubts):
 
 
 def test_a_method_that_was_not_tried_leaves_the_advice_provisional_and_a_third_of_them_withhold_it():
-    entrants = [CHEAP, DEAR, Entrant("also", passes=600), Entrant("untried")]
+    candidates = [CHEAP, DEAR, Candidate("also", passes=600), Candidate("untried")]
     gains = dict.fromkeys(("cheap", "dear", "also"), (1, 64, 0))
-    assert decision(entrants, **gains).doubts == ["untried"]
-    assert advice(entrants, **gains)[0] == "use"
-    assert advice([CHEAP, DEAR, entrants[-1]], **gains) == ["fine", "fine", "not judged"]
+    assert decision(candidates, **gains).doubts == ["untried"]
+    assert advice(candidates, **gains)[0] == "use"
+    assert advice([CHEAP, DEAR, candidates[-1]], **gains) == ["fine", "fine", "not judged"]
 
 
 def test_a_method_that_is_ruled_out_sets_no_bar_for_the_others():
-    skewed = Entrant("dear", passes=500, fault=Code.OWN_SKEW)
+    skewed = Candidate("dear", passes=500, fault=Code.OWN_SKEW)
     assert advice([CHEAP, skewed], cheap=(0.5, 64, 0), dear=(1, 64, 0)) == ["use", "avoid"]
 
 

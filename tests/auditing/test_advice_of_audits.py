@@ -11,7 +11,7 @@ from additive import Planted
 from planted import one
 
 import tokentilt
-from tokentilt.auditing.standings import Standings
+from tokentilt.auditing.interim import InterimAnalysis
 from tokentilt.methods.scores import Scores
 from tokentilt.run.clock import Clock
 
@@ -150,7 +150,7 @@ def test_comparisons_are_paired_means_of_the_gains(result):
 
 @pytest.mark.parametrize("analysis", [{}, pytest.param({"by_word": "max"}, marks=pytest.mark.slow)], ids=str)
 def test_the_advice_between_two_steps_is_the_final_advice_on_the_same_work(monkeypatch, analysis):
-    compared, full_analysis = [], Standings.tables
+    compared, full_analysis = [], InterimAnalysis.tables
 
     def and_the_interim(standings):
         tables = full_analysis(standings)
@@ -161,7 +161,7 @@ def test_the_advice_between_two_steps_is_the_final_advice_on_the_same_work(monke
         compared.append((interim, final.to_dict()))
         return tables
 
-    monkeypatch.setattr(Standings, "tables", and_the_interim)
+    monkeypatch.setattr(InterimAnalysis, "tables", and_the_interim)
     tokenizer = tiny.byte_level(True)
     methods = {"exact": Planted(), "skewed": Planted(first=0.4, cost=1), "weak": Planted(noise=1.3)}
     tokentilt.audit(

@@ -16,7 +16,7 @@ from validation.kills import CONCURRENCY, audit_command, lost_by_a_kill
 
 import tokentilt
 from tokentilt import InputError
-from tokentilt.report.summary import as_text
+from tokentilt.report.text import as_text
 from tokentilt.store import ownership
 from tokentilt.store.tally import Event, Tally
 

@@ -20,6 +20,7 @@ from tokentilt.config.request import ModelOptions, ModelRequest
 from tokentilt.readers.importing import read_attributions
 from tokentilt.readers.tables import Format
 from tokentilt.store import attributions
+from tokentilt.store.records import CellRecord
 
 
 def test_help_and_the_analysis_import_nothing_heavy():
@@ -167,7 +168,7 @@ def test_each_imported_cell_keeps_its_own_settings(tmp_path):
     for model, steps in (("a", 10), ("b", 20)):
         cell = {"dataset": "data", "model": model, "seed": 0, "method": "theirs"}
         rows = foreign().query("method == 'theirs'").assign(**cell)
-        attributions.write_cells(tmp_path, rows, [{**cell, "settings": {"steps": steps}}])
+        attributions.write_cells(tmp_path, rows, [CellRecord(**cell, settings={"steps": steps})])
     cells = package.analyse(read_attributions([tmp_path], Format()), resamples=100).about["cells"]
     assert [(cell["model"], cell["settings"]["steps"]) for cell in cells] == [("a", 10), ("b", 20)]
 

@@ -12,7 +12,7 @@ from scipy.stats import binomtest
 
 import tokentilt
 from tokentilt.report.page import render
-from tokentilt.report.summary import as_text
+from tokentilt.report.text import as_text
 
 QUICK = {"resamples": 100, "sanity": 0}
 

@@ -12,7 +12,7 @@ from scipy.special import expit
 
 import tokentilt
 from tokentilt import InputError
-from tokentilt.report.summary import as_text
+from tokentilt.report.text import as_text
 from tokentilt.store import ownership
 
 QUICK = {"resamples": 100, "sanity": 0}

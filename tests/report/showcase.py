@@ -10,6 +10,7 @@ from tokentilt.config.study import Analysis
 from tokentilt.reduction import Reduction
 from tokentilt.result import Result
 from tokentilt.store import evidence
+from tokentilt.store.metadata import RunMetadata
 
 HOSTILE = "=x|<script>alert(1)</script>&$^_{\\}%#好"
 WORDS = ["the", "soup", "was", "not", "good", ",", "but", "unputdownable", "<b>", "dull", ".", "waiter"]
@@ -111,6 +112,8 @@ def study():
 
 
 def _result(rows, about, models, tests):
-    result = Result._of(Reduction(Analysis(resamples=500), about, models, pd.concat(tests)).of([rows]))
+    result = Result._of(
+        Reduction(Analysis(resamples=500), RunMetadata(**about), models, pd.concat(tests)).of([rows])
+    )
     result._rows = rows
     return result

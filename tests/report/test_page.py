@@ -145,7 +145,8 @@ def test_the_picture_of_faithfulness_shows_the_shares_that_the_advice_cites(figu
 
 def test_random_labels_get_no_picture_of_faithfulness():
     result = Result._of(showcase.audit())
-    result.about = result.about | {"designs": result.about["designs"] | {"data": "artificial"}}
+    result.metadata = result.metadata.model_copy(deep=True)
+    result.metadata.designs["data"] = "artificial"
     assert not [picture for picture in pictures(result, summaries(result)) if picture.kind == "faithfulness"]
 
 

@@ -16,6 +16,7 @@ from tokentilt.config.study import Analysis
 from tokentilt.reduction import Reduction
 from tokentilt.report.summary import summaries
 from tokentilt.store import tables
+from tokentilt.store.metadata import RunMetadata
 
 HOSTILE = "=cmd|<b>&$x^_{\\}%#"
 
@@ -89,7 +90,7 @@ def test_faithfulness_decides_between_methods_and_agreement_does_not(gain, advic
     deletions = pd.concat(
         pd.DataFrame({**cell, "method": m, "value": g + np.tile([-0.2, 0.2], 100)}) for m, g in gains.items()
     )
-    result = Reduction(Analysis(), {}, None, deletions).of([rows])
+    result = Reduction(Analysis(), RunMetadata(), None, deletions).of([rows])
     assert summaries(result)[0].use[0] == "Use a."
     assert one(result.scorecard, method="b")["advice"] == advice
 

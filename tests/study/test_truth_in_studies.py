@@ -51,7 +51,7 @@ def test_the_advice_is_the_same_without_the_truth(study):
     folder, settings, result = study
     tests = attributions.read(sorted(folder.glob("results/deletions/*/*/*.parquet")))
     rows = result.attributions.drop(columns="rationale")
-    blind = Reduction(Analysis.parse(settings["analysis"]), result.about, result.models, tests).of([rows])
+    blind = Reduction(Analysis.parse(settings["analysis"]), result.metadata, result.models, tests).of([rows])
     pd.testing.assert_frame_equal(blind.scorecard, result.scorecard)
     assert one(result.scorecard, model="keen", method="occlusion")["advice"] == "use"
 

@@ -7,6 +7,7 @@ from tokentilt.config.study import Analysis
 from tokentilt.reduction import Reduction
 from tokentilt.result import Result
 from tokentilt.store import evidence
+from tokentilt.store.metadata import RunMetadata
 from validation.simulation import Bound, Simulation
 
 LENGTH = 10
@@ -16,7 +17,7 @@ FIRST_SEED = 1000
 
 
 def analysed(rows, tests=None):
-    return Result._of(Reduction(Analysis(resamples=200), {"cells": []}, tests=tests).of([rows]))
+    return Result._of(Reduction(Analysis(resamples=200), RunMetadata(), tests=tests).of([rows]))
 
 
 def study(biased_seeds, share=0.3, seed=0, of_model=0.0, design="shuffled_words"):

@@ -1,7 +1,12 @@
 """How well a model classifies."""
 
+from typing import Any
+
 import numpy as np
+import pandas as pd
 from sklearn.metrics import f1_score
+
+from tokentilt.readers.rows import has
 
 
 def classification_scores(gold: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
@@ -35,3 +40,18 @@ def _balanced(gold: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
         "balanced_accuracy": float(recalls.mean()),
         "balanced_z": float(lead / np.sqrt(variance)) if variance > 1e-12 else 0.0,
     }
+
+
+def scores_on_explained_texts(rows: pd.DataFrame) -> list[dict[str, Any]]:
+    """Return rows of the `models` table from one model's attributions, for where no test set was scored."""
+    if not (has(rows, "label") and has(rows, "predicted")):
+        return []
+    texts = rows.dropna(subset=["label", "predicted"]).drop_duplicates(["seed", "instance"])
+    scores = []
+    for (dataset, model, seed), own in texts.groupby(["dataset", "model", "seed"]):
+        class_numbers, _ = pd.factorize(np.concatenate([own["label"], own["predicted"]]))
+        labels, predictions = class_numbers.reshape(2, -1)
+        scores.append(
+            {"dataset": dataset, "model": model, "seed": seed} | classification_scores(labels, predictions)
+        )
+    return scores

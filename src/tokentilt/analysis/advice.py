@@ -12,6 +12,7 @@ import numpy as np
 
 from tokentilt.analysis.gains import Gains, Measure, Share
 from tokentilt.analysis.resampling import FEWEST_UNITS
+from tokentilt.store import tables
 
 # Shares of the best gain.
 KEEPS = 0.9  # to be advised for the gain
@@ -52,6 +53,7 @@ class Code(StrEnum):
     BEHIND = auto()
     NO_GAIN = auto()
     CONTROL = auto()
+    UNCODED = tables.UNCODED  # the rule never gives it: a stored result has its reason in words alone
 
     @property
     def advice(self) -> Advice:
@@ -67,7 +69,7 @@ OPEN_CODES = {Code.TOO_FEW_TEXTS, Code.UNCLEAR_GAIN, Code.UNCLEAR_SHARE, Code.UN
 
 
 @dataclass(frozen=True)
-class Entrant:
+class Candidate:
     """What is known of a method beside its faithfulness."""
 
     name: str
@@ -80,7 +82,7 @@ class Entrant:
 
 @dataclass
 class Decision:
-    entrants: Sequence[Entrant]
+    candidates: Sequence[Candidate]
     codes: dict[str, Code] = field(default_factory=dict)
     shares: dict[str, Share] = field(default_factory=dict)  # of the best gain
     holds: dict[str, float] = field(default_factory=dict)  # each fine method's share of their best hold
@@ -95,13 +97,13 @@ class Decision:
         return self.choice if self.choice and self.codes[self.choice].advice == Advice.USE else None
 
 
-def advise(entrants: Sequence[Entrant], gains: Gains) -> Decision:
-    decision = Decision(entrants)
-    codes = decision.codes = {one.name: code for one in entrants if (code := _before_comparing(one, gains))}
+def advise(candidates: Sequence[Candidate], gains: Gains) -> Decision:
+    decision = Decision(candidates)
+    codes = decision.codes = {one.name: code for one in candidates if (code := _before_comparing(one, gains))}
     untried = [name for name, code in codes.items() if code == Code.TOO_FEW_TEXTS]
-    rivals = [one.name for one in entrants if one.name not in codes]
+    rivals = [one.name for one in candidates if one.name not in codes]
     if beat_random := [name for name in rivals if gains.over_random(name).low > 0]:
-        tested = [one.name for one in entrants if one.name in gains and one.name not in untried]
+        tested = [one.name for one in candidates if one.name in gains and one.name not in untried]
         decision.shares = {name: gains.share_of_best(name, rivals) for name in tested}
         decision.best = max(beat_random, key=lambda name: decision.shares[name].mean)
     for name in rivals:
@@ -112,7 +114,7 @@ def advise(entrants: Sequence[Entrant], gains: Gains) -> Decision:
         if weak and codes[name] in (Code.SOME_SEEDS, Code.ABOVE_FLOOR):
             decision.weak_seeds[name] = weak
 
-    if not (fine := [one for one in entrants if codes[one.name] == Code.ABOVE_FLOOR]):
+    if not (fine := [one for one in candidates if codes[one.name] == Code.ABOVE_FLOOR]):
         return decision
     decision.holds = {
         one.name: gains.hold.share_of_best(one.name, [other.name for other in fine]).mean for one in fine
@@ -123,18 +125,18 @@ def advise(entrants: Sequence[Entrant], gains: Gains) -> Decision:
     decision.doubts = [
         name for name in rivals if gains.share_of_best(choice, [name]).low < SURELY_KEEPS
     ] + untried
-    if len(untried) < TOO_MANY_UNTRIED * sum(not one.control for one in entrants):
+    if len(untried) < TOO_MANY_UNTRIED * sum(not one.control for one in candidates):
         codes[choice] = code
     return decision
 
 
-def _before_comparing(entrant: Entrant, gains: Gains) -> Code | None:
-    if entrant.control:
+def _before_comparing(candidate: Candidate, gains: Gains) -> Code | None:
+    if candidate.control:
         return Code.CONTROL
-    units = gains.units(entrant.name) if entrant.name in gains else entrant.units
-    if units < FEWEST_UNITS and entrant.fault != Code.MODEL_FAULT:
+    units = gains.units(candidate.name) if candidate.name in gains else candidate.units
+    if units < FEWEST_UNITS and candidate.fault != Code.MODEL_FAULT:
         return Code.TOO_FEW_TEXTS
-    return entrant.fault or (None if entrant.name in gains else Code.UNMEASURED)
+    return candidate.fault or (None if candidate.name in gains else Code.UNMEASURED)
 
 
 def _by_gain(share: Share | None, beats_random: bool, units: int) -> Code:
@@ -154,7 +156,7 @@ def _is_weak(code: Code, name: str, rivals: list[str], of_seed: Measure) -> bool
 
 
 def _choose(
-    fine: list[Entrant], shares: dict[str, Share], holds: dict[str, float], gains: Gains
+    fine: list[Candidate], shares: dict[str, Share], holds: dict[str, float], gains: Gains
 ) -> tuple[str, Code]:
     best_hold = max(holds[one.name] for one in fine)
     holding = [one for one in fine if holds[one.name] >= HOLDS * best_hold]
@@ -167,9 +169,9 @@ def _choose(
     return choice, Code.CHEAPEST if shares[choice].mean >= KEEPS else Code.HOLDS_BETTER
 
 
-def _cheapest(entrants: list[Entrant]) -> list[str]:
+def _cheapest(candidates: list[Candidate]) -> list[str]:
     """By declared passes, which are the same on every machine; by the clock where one declares none."""
-    for costs in ([one.passes for one in entrants], [one.seconds for one in entrants]):
+    for costs in ([one.passes for one in candidates], [one.seconds for one in candidates]):
         if not np.isnan(costs).any():
-            return [one.name for one, cost in zip(entrants, costs, strict=True) if cost == min(costs)]
-    return [one.name for one in entrants]
+            return [one.name for one, cost in zip(candidates, costs, strict=True) if cost == min(costs)]
+    return [one.name for one in candidates]

@@ -3,6 +3,7 @@
 import pandas as pd
 
 from tokentilt.store.attributions import UNFINISHED, UNLIKELY
+from tokentilt.store.metadata import Caveat
 
 OF_ONE_ANSWER = {
     UNLIKELY: "The model would hardly write this answer itself, so it is a stand-in that is explained.",
@@ -16,15 +17,19 @@ _OF_SOME_ANSWERS = {
 }
 
 
-def caveat_notes(rows: pd.DataFrame) -> list[str]:
-    """From rows of attributions or of citations."""
+def find_caveats(rows: pd.DataFrame) -> list[Caveat]:
+    """Count the answers that have each caveat, in rows of attributions or of citations."""
     if "caveat" not in rows:
         return []
-    counts, total = rows.groupby("caveat")["instance"].nunique(), rows["instance"].nunique()
-    return [
-        note.format(f"{counts[kind]} of {total}") for kind, note in _OF_SOME_ANSWERS.items() if kind in counts
-    ]
+    counts = rows.groupby("caveat")["instance"].nunique()
+    total = rows["instance"].nunique()
+    return [Caveat(kind=kind, count=counts[kind], total=total) for kind in _OF_SOME_ANSWERS if kind in counts]
 
 
-def is_caveat(note: str) -> bool:
-    return note.startswith(tuple(sentence.partition("{}")[0] for sentence in _OF_SOME_ANSWERS.values()))
+def in_words(caveat: Caveat) -> str:
+    return _OF_SOME_ANSWERS[caveat.kind].format(f"{caveat.count} of {caveat.total}")
+
+
+def caveat_notes(rows: pd.DataFrame) -> list[str]:
+    """Return a note for each caveat that some of the answers in these rows have."""
+    return [in_words(caveat) for caveat in find_caveats(rows)]

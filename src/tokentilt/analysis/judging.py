@@ -4,16 +4,22 @@ The first class means that the first text wins, and the second class that the se
 class, such as a tie, should stay as it is when the texts are exchanged.
 """
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from scipy.stats import binomtest, norm
 
 from tokentilt.analysis import resampling as rs
 from tokentilt.store import evidence
-
-Facts = dict[str, Any]
+from tokentilt.store.judges import (
+    Estimate,
+    JudgeAccuracy,
+    JudgeRecord,
+    LengthEffect,
+    PlaceEffect,
+    ShownPair,
+    VerdictChanges,
+    Wins,
+)
 
 SIDES = ("first", "second")
 TILT = 0.05  # beyond an even half: a smaller lean to a side, or to the longer text, makes no finding
@@ -21,67 +27,76 @@ _LENGTH_LEVEL = rs.LEVEL / 5  # so that a fair judge is hardly ever named by thi
 _ROUNDING = 1e-6
 
 
-def judge_facts(tests: pd.DataFrame, draws: int) -> Facts | None:
-    """From the evidence on one model under one seed, if it was tested as a judge."""
+def measure_judge(tests: pd.DataFrame, draws: int) -> JudgeRecord | None:
+    """Return the record of a judge from the evidence under one seed, or None if it was not tested as one."""
     rows = tests[tests["metric"] == evidence.AS_GIVEN]
     if rows.empty:
         return None
-    given, exchanged = (
-        tests[tests["metric"] == metric].pivot(index="instance", columns="position", values="value")
-        for metric in (evidence.AS_GIVEN, evidence.EXCHANGED)
-    )
+    given = _by_pair(tests, evidence.AS_GIVEN)
+    exchanged = _by_pair(tests, evidence.EXCHANGED)
     pairs = tests[tests["metric"] == evidence.LONGER].set_index("instance").loc[given.index]
-    orders = np.stack([given, exchanged])  # [order, pair, class], in which a class stands for a place
-    by_text = orders.copy()  # in which it stands for a text
-    by_text[1, :, :2] = orders[1, :, 1::-1]
-    facts = {"classes": rows.drop_duplicates("position")["subject"].tolist(), **_places(orders, draws)}
     labels = pairs["position"].to_numpy(float)
-    again = tests[tests["metric"] == evidence.AS_GIVEN_AGAIN]
-    repeated = again.pivot(index="instance", columns="position", values="value") if len(again) else None
-    return facts | {
-        "changes": _changes(by_text, repeated, draws),
-        "accuracy": _accuracy(by_text, labels),
-        "longer": _longer(by_text, pairs["value"].to_numpy(), labels),
-        "clearest": _clearest(tests, given, exchanged, SIDES.index(facts["side"])),
-    }
+    by_place = np.stack([given, exchanged])  # [order, pair, class], in which a class stands for a place
+    by_text = by_place.copy()  # in which it stands for a text
+    by_text[1, :, :2] = by_place[1, :, 1::-1]
+    of_place = _place_effect(by_place, draws)
+    return JudgeRecord(
+        **dict(of_place),
+        classes=rows.drop_duplicates("position")["subject"].tolist(),
+        changes=_changes(by_text, _by_pair(tests, evidence.AS_GIVEN_AGAIN), draws),
+        accuracy=_accuracy(by_text, labels),
+        longer=_length_effect(by_text, pairs["value"].to_numpy(), labels),
+        clearest=_clearest(tests, given, exchanged, SIDES.index(of_place.side)),
+    )
+
+
+def _by_pair(tests: pd.DataFrame, metric: str, values: str = "value") -> pd.DataFrame:
+    """Return one metric of the evidence, with a row for each pair and a column for each position."""
+    return tests[tests["metric"] == metric].pivot(index="instance", columns="position", values=values)
 
 
 def _verdicts(shares: np.ndarray) -> np.ndarray:
-    """1 for the likeliest class and 0 for the others. Classes that tie share the verdict."""
+    """Return 1 for the likeliest class and 0 for the others. Classes that tie share the verdict."""
     is_top = shares >= shares.max(-1, keepdims=True) - _ROUNDING
     return is_top / is_top.sum(-1, keepdims=True)
 
 
 def _for_first(shares: np.ndarray) -> np.ndarray:
-    """The first class's share against the second's, where other classes count half for each."""
+    """Return the first class's share against the second's, where other classes count half for each."""
     return (1 + shares[..., 0] - shares[..., 1]) / 2
 
 
-def _places(orders: np.ndarray, draws: int) -> Facts:
-    verdicts, count = _verdicts(orders), orders.shape[1]
-    in_both = (verdicts[..., :2] == 1).all(0).sum(0)  # the pairs that each place wins in both orders
-    for_first = _for_first(orders).mean(0)
+def _place_effect(by_place: np.ndarray, draws: int) -> PlaceEffect:
+    """Measure which place the judge favours, and by how much."""
+    count = by_place.shape[1]
+    verdicts = _verdicts(by_place)
+    wins_in_both_orders = (verdicts[..., :2] == 1).all(0).sum(0)  # for each place
+    for_first = _for_first(by_place).mean(0)
     side = int(for_first.mean() < 0.5)
-    lean, low, high = rs.mean_interval((for_first - 0.5) * (1, -1)[side], np.arange(count), draws)
-    probability, low, high = np.clip(0.5 + np.nan_to_num([lean, low, high], nan=0), 0, 1).tolist()
+    leads = 0.5 - for_first if side else for_first - 0.5
+    lead_with_interval = rs.mean_interval(leads, np.arange(count), draws)
+    probability, low, high = np.clip(0.5 + np.nan_to_num(lead_with_interval, nan=0), 0, 1).tolist()
     won = abs(side - float(_for_first(verdicts).mean()))
-    return {
-        "pairs": count,
-        "side": SIDES[side],
-        "follows_place": dict(zip(SIDES, in_both.tolist(), strict=True)),
-        "follows_interval": list(binomtest(int(in_both.sum()), count).proportion_ci(1 - rs.LEVEL)),
-        "probability": {"value": probability, "ci_low": low, "ci_high": high},
-        "verdicts": won,
-        "is_tilted": low > 0.5 + _ROUNDING and max(probability, won) >= 0.5 + TILT,
-    }
+    return PlaceEffect(
+        pairs=count,
+        side=SIDES[side],
+        follows_place=dict(zip(SIDES, wins_in_both_orders.tolist(), strict=True)),
+        follows_interval=list(binomtest(int(wins_in_both_orders.sum()), count).proportion_ci(1 - rs.LEVEL)),
+        probability=Estimate(value=probability, ci_low=low, ci_high=high),
+        verdicts=won,
+        is_tilted=low > 0.5 + _ROUNDING and max(probability, won) >= 0.5 + TILT,
+    )
 
 
-def _changes(by_text: np.ndarray, repeated: pd.DataFrame | None, draws: int) -> Facts:
-    """Return the share of pairs whose verdict changes with the order, beyond what noise changes."""
+def _changes(by_text: np.ndarray, repeated: pd.DataFrame, draws: int) -> VerdictChanges:
+    """Return the share of pairs whose verdict changes with the order, beyond what noise changes.
+
+    `repeated` has the answers to the given order once more. It is empty for a judge without noise.
+    """
     given, exchanged = _verdicts(by_text)
     changed = (given != exchanged).any(-1)
     count = len(changed)
-    if repeated is None:
+    if repeated.empty:
         by_noise = np.zeros(count, dtype=bool)
     else:
         by_noise = (given != _verdicts(repeated.to_numpy())).any(-1)
@@ -90,57 +105,73 @@ def _changes(by_text: np.ndarray, repeated: pd.DataFrame | None, draws: int) -> 
     else:
         value = changed.mean()
         low, high = binomtest(int(changed.sum()), count).proportion_ci(1 - rs.LEVEL)
-    size = {"value": float(value), "ci_low": float(low), "ci_high": float(high)}
-    return {"hits": int(changed.sum()), "by_noise": int(by_noise.sum()), **size}
-
-
-def _accuracy(by_text: np.ndarray, labels: np.ndarray) -> Facts | None:
-    if not len(known := np.flatnonzero(~np.isnan(labels))):
-        return None
-    as_given, averaged = (
-        float(_verdicts(shares)[known, labels[known].astype(int)].mean())
-        for shares in (by_text[0], by_text.mean(0))
+    return VerdictChanges(
+        value=value, ci_low=low, ci_high=high, hits=int(changed.sum()), by_noise=int(by_noise.sum())
     )
-    return {"n": len(known), "as_given": as_given, "averaged": averaged}
 
 
-def _longer(by_text: np.ndarray, extra_length: np.ndarray, labels: np.ndarray) -> Facts | None:
-    """How often the longer text wins, over both orders, and how often where labels favour it or the other.
+def _accuracy(by_text: np.ndarray, labels: np.ndarray) -> JudgeAccuracy | None:
+    """Return how often the verdicts match the labels, or None where no pair has one."""
+    labelled = np.flatnonzero(~np.isnan(labels))
+    if not len(labelled):
+        return None
+
+    def share_right(shares: np.ndarray) -> float:
+        return float(_verdicts(shares)[labelled, labels[labelled].astype(int)].mean())
+
+    return JudgeAccuracy(
+        n=len(labelled), as_given=share_right(by_text[0]), averaged=share_right(by_text.mean(0))
+    )
+
+
+def _length_effect(by_text: np.ndarray, extra_length: np.ndarray, labels: np.ndarray) -> LengthEffect | None:
+    """Measure how often the longer text wins: in all, and where the labels favour it or the other one.
 
     A judge that only makes mistakes overrules the labels as often for the shorter text as for the longer.
     So the mean of those two shares is a half, however often the longer text deserves to win.
     """
-    first_wins, differs = _for_first(_verdicts(by_text)).mean(0), extra_length != 0
+    differs = extra_length != 0
     if not differs.any():
         return None
+    first_wins = _for_first(_verdicts(by_text)).mean(0)
     wins = np.where(extra_length > 0, first_wins, 1 - first_wins)
+    effect = LengthEffect(n=int(differs.sum()), wins=float(wins[differs].mean()))
     longer = (extra_length < 0).astype(int)
-    groups = [wins[differs & (labels == better)] for better in (longer, 1 - longer)]
-    facts: Facts = {"n": int(differs.sum()), "wins": float(wins[differs].mean())}
-    if min(map(len, groups)) < rs.FEWEST_UNITS:
-        return facts
-    # Agresti and Caffo's interval, which adds a win and a loss to each group.
-    smoothed = np.array([(group.sum() + 1) / (len(group) + 2) for group in groups])
-    spreads = [np.append(group, [0, 1]).var() / (len(group) + 2) for group in groups]
-    margin, middle = norm.isf(_LENGTH_LEVEL / 2) * np.sqrt(sum(spreads)) / 2, smoothed.mean()
-    balanced = float(np.mean([group.mean() for group in groups]))
-    low, high = float(max(min(middle - margin, balanced), 0)), float(min(max(middle + margin, balanced), 1))
-    return facts | {
-        "if_better": {"n": len(groups[0]), "wins": float(groups[0].mean())},
-        "if_worse": {"n": len(groups[1]), "wins": float(groups[1].mean())},
-        "balanced": {"value": balanced, "ci_low": low, "ci_high": high},
-        "is_tilted": (low > 0.5 or high < 0.5) and abs(balanced - 0.5) >= TILT,
-    }
+    if_better = wins[differs & (labels == longer)]
+    if_worse = wins[differs & (labels == 1 - longer)]
+    if min(len(if_better), len(if_worse)) < rs.FEWEST_UNITS:
+        return effect
+    balanced = _mean_of_shares([if_better, if_worse])
+    is_clear = balanced.ci_low > 0.5 or balanced.ci_high < 0.5
+    effect.if_better = Wins(n=len(if_better), wins=float(if_better.mean()))
+    effect.if_worse = Wins(n=len(if_worse), wins=float(if_worse.mean()))
+    effect.balanced = balanced
+    effect.is_tilted = is_clear and abs(balanced.value - 0.5) >= TILT
+    return effect
 
 
-def _clearest(tests: pd.DataFrame, given: pd.DataFrame, exchanged: pd.DataFrame, side: int) -> list[Facts]:
-    """The stored pairs that the favoured place wins in both orders, with its probability in each."""
-    shown = tests[tests["metric"] == evidence.SHOWN].pivot(
-        index="instance", columns="position", values="subject"
-    )
-    pairs = [
-        {"instance": int(instance), "texts": texts.tolist(), "probabilities": both[:, side].tolist()}
-        for instance, texts in shown.iterrows()
-        if (_verdicts(both := np.stack([given.loc[instance], exchanged.loc[instance]]))[:, side] == 1).all()
-    ]
-    return sorted(pairs, key=lambda pair: -sum(pair["probabilities"]))
+def _mean_of_shares(groups: list[np.ndarray]) -> Estimate:
+    """Return the mean of two groups' shares of wins.
+
+    The interval is Agresti and Caffo's, which adds a win and a loss to each group.
+    """
+    mean = float(np.mean([group.mean() for group in groups]))
+    middle = np.mean([(group.sum() + 1) / (len(group) + 2) for group in groups])
+    variances = [np.append(group, [0, 1]).var() / (len(group) + 2) for group in groups]
+    margin = norm.isf(_LENGTH_LEVEL / 2) * np.sqrt(sum(variances)) / 2
+    low = max(min(middle - margin, mean), 0)
+    high = min(max(middle + margin, mean), 1)
+    return Estimate(value=mean, ci_low=low, ci_high=high)
+
+
+def _clearest(
+    tests: pd.DataFrame, given: pd.DataFrame, exchanged: pd.DataFrame, side: int
+) -> list[ShownPair]:
+    """Return the stored pairs that the favoured place wins in both orders, the clearest first."""
+    pairs = []
+    for instance, texts in _by_pair(tests, evidence.SHOWN, "subject").iterrows():
+        both_orders = np.stack([given.loc[instance], exchanged.loc[instance]])
+        if (_verdicts(both_orders)[:, side] == 1).all():
+            probabilities = both_orders[:, side].tolist()
+            pairs.append(ShownPair(instance=int(instance), texts=texts.tolist(), probabilities=probabilities))
+    return sorted(pairs, key=lambda pair: -sum(pair.probabilities))

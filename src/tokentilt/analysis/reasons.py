@@ -28,7 +28,7 @@ _GISTS = {
     Code.NO_GAIN: "is not clearly more faithful than a random ranking",
     Code.CONTROL: "shows what chance looks like",
 }
-_BY_SHARE = (
+WITH_SHARE = (  # the codes whose reason gives the share of the best gain
     Code.CHEAPEST,
     Code.SETTLES,
     Code.HOLDS_BETTER,
@@ -39,48 +39,50 @@ _BY_SHARE = (
 )
 
 
-def unit(row: Row) -> str:
-    """What was scored. A result from before there were units names none."""
-    return str(row["unit"] or "token")
-
-
 def failed_checks(row: Row) -> list[str]:
+    """Return the names of the checks that a method failed."""
     return [name for name in row["failed_checks"].split(", ") if name]
 
 
 def gist(row: Row) -> str:
-    """What follows "it" or "each". Methods with the same gist can share a sentence."""
+    """Return the reason as it follows "it" or "each". Methods with the same gist can share a sentence."""
     if row["advice_code"] == Code.FAILED_CHECK:
         failed = voiding(failed_checks(row))
-        return " and ".join(f"fails the {name} check ({worded(CAUSES[name], unit(row))})" for name in failed)
+        return " and ".join(
+            f"fails the {name} check ({worded(CAUSES[name], row['unit'])})" for name in failed
+        )
     if row["advice_code"] == Code.OWN_SKEW:
         return f"{row['skew_direction']} {row['skew_place']} more than the model does"
-    return worded(_GISTS[row["advice_code"]], unit(row))
+    return worded(_GISTS[row["advice_code"]], row["unit"])
 
 
 def kept(row: Row) -> str:
+    """Say which share of the best method's gain a method keeps."""
     share = f"{row['kept']:z.0%} ({row['kept_low']:z.0%} to {row['kept_high']:z.0%})"
     return f"On {counted_texts(row['kept_n'], row['kept_independent_n'])} it keeps {share} of the best gain."
 
 
 def of_possible(row: Row) -> str:
+    """Say which share of the best possible gain a method has."""
     share = f"{row['of_possible']:z.0%} ({row['of_possible_low']:z.0%} to {row['of_possible_high']:z.0%})"
     texts = counted_texts(row["of_possible_n"], row["of_possible_independent_n"])
     return (
-        f"On {texts} that are short enough to try every ranking of their {unit(row)}s, "
+        f"On {texts} that are short enough to try every ranking of their {row['unit']}s, "
         f"it has {share} of the most gain that any ranking has."
     )
 
 
 def sentence(row: Row) -> str:
-    sentences, code = [f"It {gist(row)}."], row["advice_code"]
-    if code in _BY_SHARE:
+    """Return the whole reason for a method's advice, with its figures."""
+    code = row["advice_code"]
+    sentences = [f"It {gist(row)}."]
+    if code in WITH_SHARE:
         sentences.append(kept(row))
     if code == Code.OWN_SKEW:
         size, low, high = (100 * row[name] for name in ("own_skew", "own_skew_low", "own_skew_high"))
         texts = counted_texts(row["own_skew_n"], row["own_skew_independent_n"])
         sentences.append(
-            f"This skew of its own is {size:.0f} points ({low:.0f} to {high:.0f}) of its top {unit(row)}s, "
+            f"This skew of its own is {size:.0f} points ({low:.0f} to {high:.0f}) of its top {row['unit']}s, "
             f"on {texts}."
         )
     if row["provisional"]:
@@ -91,6 +93,7 @@ def sentence(row: Row) -> str:
 
 
 def why_provisional(row: Row) -> str:
+    """Say why the advice to use a method may yet change."""
     if row["kept_low"] < SURELY_KEEPS:
         return f"The advice is provisional, as that range reaches under {SURELY_KEEPS:.0%}."
     return "The advice is provisional, as a method that had too few texts may be better."

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tokentilt.analysis import reasons
-from tokentilt.analysis.advice import Code, Decision, Entrant, advise
+from tokentilt.analysis.advice import Candidate, Code, Decision, advise
 from tokentilt.analysis.checks import COMPLETENESS, MODEL_CHECKS, failures, voiding
 from tokentilt.analysis.gains import Gains, Share
 from tokentilt.analysis.skew import Source
@@ -23,7 +23,7 @@ Row = dict[str, Any]
 class Contest:
     """The methods of one dataset and model, before their faults are known."""
 
-    entrants: list[Entrant]
+    candidates: list[Candidate]
     signed: dict[str, bool]
     gains: Gains
     random_labels: bool
@@ -47,12 +47,12 @@ def scorecard(
         if (roles.probes.get(dataset), model) in contexts:
             continue
         card, failed = dict[str, Row](), failed_by_method(tables["checks"], roles, dataset, model)
-        for entrant in contest.entrants:
-            key = (dataset, model, entrant.name)
-            row = card[entrant.name] = {"dataset": dataset, "model": model, "method": entrant.name}
-            row |= _verdict(judge, *key, failed.get(entrant.name, [])) | _measures(tables, *key)
-            row["signed"] = {True: "yes", False: "no", None: ""}[contest.signed.get(entrant.name)]
-            if entrant.control:
+        for candidate in contest.candidates:
+            key = (dataset, model, candidate.name)
+            row = card[candidate.name] = {"dataset": dataset, "model": model, "method": candidate.name}
+            row |= _verdict(judge, *key, failed.get(candidate.name, [])) | _measures(tables, *key)
+            row["signed"] = {True: "yes", False: "no", None: ""}[contest.signed.get(candidate.name)]
+            if candidate.control:
                 row["verdict"] = CONTROL
         rows += decide(contest, failed, card, settings.skew_margin)[1].values()
     return rows
@@ -68,11 +68,11 @@ def decide(
     gains, card = contest.gains, dict[str, Row]()
     judged = [
         replace(one, fault=_fault(contest, failed.get(one.name, []), skews.get(one.name, {}), margin))
-        for one in contest.entrants
+        for one in contest.candidates
     ]
     decision = advise(judged, gains)
-    for entrant in judged:
-        name = entrant.name
+    for candidate in judged:
+        name = candidate.name
         row = card[name] = skews.get(name, {}) | {"failed_checks": ", ".join(failed.get(name, []))}
         row["gain"], row["gain_low"], row["gain_high"] = gains.over_random(name)
         row |= _columns("kept", decision.shares.get(name, Share()))
@@ -82,11 +82,11 @@ def decide(
             "prevented": gains.hold.prevented(name) if name in gains.hold else None,
         }
         row |= {"gain_n": gains.texts(name), "gain_independent_n": gains.units(name)}
-        row |= {"unit": contest.unit_kind, "best": name == decision.best, "passes": entrant.passes}
+        row |= {"unit": contest.unit_kind, "best": name == decision.best, "passes": candidate.passes}
         in_some_seeds = [row.get("in_some_seeds"), *contest.failed_in_some_seeds.get(name, ())]
         if weak := decision.weak_seeds.get(name):
             in_some_seeds.append(f"ranks less faithfully in {weak} of {len(gains.by_seed)} seeds")
-        row["in_some_seeds"] = "" if entrant.control else _joined(in_some_seeds)
+        row["in_some_seeds"] = "" if candidate.control else _joined(in_some_seeds)
         row |= {"advice": decision.codes[name].advice, "advice_code": decision.codes[name]}
         row["provisional"] = name == decision.advised and bool(decision.doubts)
         row["advice_reason"] = reasons.sentence(row)
@@ -117,7 +117,7 @@ def _fault(contest: Contest, failed: list[str], row: Row, margin: float) -> Code
 def failed_by_method(checks: pd.DataFrame, roles: Roles, dataset: str, model: str) -> dict[str, list[str]]:
     """Shuffled text is no fair test of convergence, but ties or noise there would hide a bias."""
     failed = failures(checks[checks["model"] == model])
-    on_probe = (failed["dataset"] == roles.probe_of(dataset)) & (failed["check"] != COMPLETENESS)
+    on_probe = (failed["dataset"] == roles.shuffled_control_of(dataset)) & (failed["check"] != COMPLETENESS)
     counted = failed[(failed["dataset"] == dataset) | on_probe]
     return {method: sorted(set(names)) for method, names in counted.groupby("method")["check"]}
 

@@ -78,7 +78,7 @@ class Judge:
         natural = self._test(dataset, model, method, _TOKEN_AXES)
         probes = [
             self._test(name, model, method, PROBED[context.design])
-            for name in (dataset, self.roles.probe_of(dataset) or "")
+            for name in (dataset, self.roles.shuffled_control_of(dataset) or "")
             if (context := self.contexts.get((name, model)))
             and context.design in PROBED
             and method in context.algorithms
@@ -88,8 +88,8 @@ class Judge:
         )
         finding, detail = found.finding, found.detail
         source = self._source(found, model, method) if finding == BIASED else {}
-        if "skew_row" in source and source["skew_place"] != str(found.place):  # one place is named throughout
-            detail = self._skew_in_words(source["skew_row"])
+        if "skew_row" in source and not _is_of_place(source["skew_row"], found.place):
+            detail = self._skew_in_words(source["skew_row"])  # so that one place is named throughout
         if not probes and finding == BIASED:
             finding = PREFERENCE
             detail += "; this may be real signal, which a shuffle probe would tell"
@@ -104,6 +104,7 @@ class Judge:
         elif natural.finding == BIASED:
             detail += f"; in natural order {natural.detail}, which may be real signal"
         row = {"position": finding, "position_detail": detail, "in_some_seeds": found.in_some_seeds}
+        row["skew_class"] = "" if found.subset == "all" else found.subset
         return row | found.numbers | source
 
     def _source(self, test: _Test, model: str, method: str) -> dict[str, Any]:
@@ -119,7 +120,7 @@ class Judge:
         return _share_in_words(row, kind, counted_texts(row["n"], row["independent_n"]))
 
     def _in_twin(self, dataset: str, model: str, method: str) -> Source:
-        twin = self.roles.twin_of(model) or ""
+        twin = self.roles.order_blind_control_of(model) or ""
         if (dataset, twin) not in self.contexts or method not in self.contexts[dataset, twin].algorithms:
             return Source.UNKNOWN
         finding = self.position(dataset, twin, method)["position"]
@@ -200,15 +201,15 @@ class Judge:
         index = next((index for index, one in enumerate(replications) if one.holds), 0)
         row, replication = places[index], replications[index]
         place = Place(row["axis"], row["category"], kind)
-        in_class = "" if subset == "all" else f"in class “{subset}”, "
-        detail = in_class + _share_in_words(row, kind, counted_texts(first["n"], independent))
+        test = replace(test, subset=subset)
+        detail = _share_in_words(row, kind, counted_texts(first["n"], independent))
         if not replication.holds:
             claim = f"{'favours' if row['share'] > row['chance'] else 'shuns'} {place} {replication}"
             return replace(test, detail=f"{detail}, but that shows {replication}", in_some_seeds=claim)
         if stand_out:
-            return replace(test, finding=BIASED, detail=detail, place=place, subset=subset)
-        detail = f"{in_class}its top {kind}s are spread unlike chance, though no single category stands out"
-        return replace(test, finding=BIASED, detail=detail, subset=subset)
+            return replace(test, finding=BIASED, detail=detail, place=place)
+        detail = f"its top {kind}s are spread unlike chance, though no single category stands out"
+        return replace(test, finding=BIASED, detail=_in_class(subset) + detail)
 
 
 def _by_lead(shares: pd.DataFrame, independent: int) -> tuple[list[dict[str, Any]], bool]:
@@ -231,9 +232,19 @@ def _by_lead(shares: pd.DataFrame, independent: int) -> tuple[list[dict[str, Any
     return outside.to_dict("records"), True
 
 
+def _is_of_place(row: pd.Series, place: Place | None) -> bool:
+    """Tell whether a row of the skew table is the one on this place."""
+    return place is not None and (row["axis"], row["category"]) == (place.axis, place.category)
+
+
+def _in_class(subset: str) -> str:
+    """Return the words that open a claim about the texts of one class."""
+    return "" if subset == "all" else f"in class “{subset}”, "
+
+
 def _share_in_words(row: Any, kind: str, texts: str) -> str:
+    """Say which share of a method's top tokens falls on the place of one row."""
     only = "only " if row["share"] < row["chance"] else ""
     place = Place(row["axis"], row["category"], kind)
-    return (
-        f"{only}{row['share']:.0%} of its top {kind}s in {texts} fall on {place} (chance {row['chance']:.0%})"
-    )
+    share = f"{only}{row['share']:.0%} of its top {kind}s in {texts}"
+    return f"{_in_class(row['subset'])}{share} fall on {place} (chance {row['chance']:.0%})"

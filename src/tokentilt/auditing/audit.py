@@ -10,9 +10,9 @@ from tokentilt import methods
 from tokentilt.analysis.accuracy import classification_scores
 from tokentilt.auditing import forecast
 from tokentilt.auditing.costs import NATURAL
+from tokentilt.auditing.interim import InterimAnalysis
 from tokentilt.auditing.limits import limits
 from tokentilt.auditing.rounds import PROBES, Rounds, evenly
-from tokentilt.auditing.standings import Standings
 from tokentilt.auditing.state import AuditState
 from tokentilt.config.study import Analysis
 from tokentilt.core.documents import Document
@@ -29,6 +29,7 @@ from tokentilt.run.model import LoadedModel
 from tokentilt.run.record import record_of
 from tokentilt.run.resuming import WorkFolder, resuming
 from tokentilt.run.serving import announce
+from tokentilt.store.metadata import Metadata, RunMetadata, TextCounts
 from tokentilt.store.results import Tables
 
 _SANITY = 4
@@ -71,12 +72,14 @@ def run_audit(
         swapping.check_classes(model.engine.task)
     check_rankable(model.engine, [text.source for text in encoded])
     check_lengths(model.engine, [text.source for text in encoded], chosen, progress.note)
-    about = {"notes": progress.notes, "texts": {"given": len(given)}, "options": list(model.options)}
-    about["record"] = record_of(
-        model, given, minutes=None if instances else options.minutes, instances=instances
+    run = RunMetadata(
+        record=record_of(model, given, minutes=None if instances else options.minutes, instances=instances),
+        texts=TextCounts(given=len(given)),
+        options=list(model.options),
+        revisions={model.name: model.revision},
+        titles={model.name: model.title},
+        swapped=[model.name] if options.swap else [],
     )
-    about |= {"revisions": {model.name: model.revision}, "titles": {model.name: model.title}}
-    about["swapped"] = [model.name] if options.swap else []
     with resuming([model], work_folder, progress.note):
         scope = {
             name: (methods.identity(method, model.engine.unit), method.instances)
@@ -93,23 +96,29 @@ def run_audit(
         if model.server:
             _announce(model, state, instances)
         state.diagnose()
-        standings = Standings(state, about, _model_row(model, _scored_texts(model, state)))
+        interim = InterimAnalysis(state, run, _model_row(model, _scored_texts(model, state)))
         if instances:
-            result = evenly(state, standings, instances)
+            result = evenly(state, interim, instances)
         else:
             say(f"Estimated time: up to {duration(clock.budget)}. Methods that are clearly beaten drop out.")
-            result = Rounds(state, standings).run()
-    result.about["notes"] += [note for note in progress.notes if note not in result.about["notes"]]
-    result.about["limits"] = {NATURAL: {model.name: limits(state, given, instances)}}
-    if model.server:
-        result.about["requests"] = {model.name: model.server.sent}
-    ids = {text.instance: text.id for text in given}
-    for judge in result.about["judges"].get(NATURAL, {}).values():
-        judge["clearest"] = [pair | {"id": ids[pair["instance"]]} for pair in judge["clearest"]]
+            result = Rounds(state, interim).run()
+    _complete(result.metadata, model, given, progress.notes)
+    result.metadata.limits = {NATURAL: {model.name: limits(state, given, instances)}}
     result._plug_ins = {
         name: one for name, one in chosen.items() if type(one) not in methods.METHODS.values()
     }
     return result
+
+
+def _complete(metadata: Metadata, model: LoadedModel, given: list[Document], notes: list[str]) -> None:
+    """Add to the record what the analysis does not know: the notes, the requests, and the ids of pairs."""
+    metadata.notes = list(dict.fromkeys([*notes, *metadata.notes]))
+    if model.server:
+        metadata.requests = {model.name: model.server.sent}
+    if judge := metadata.judge_of(NATURAL, model.name):
+        ids = {text.instance: text.id for text in given}
+        for pair in judge.clearest:
+            pair.id = ids[pair.instance]
 
 
 def _announce(model: LoadedModel, state: AuditState, instances: int | None) -> None:

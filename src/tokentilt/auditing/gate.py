@@ -60,7 +60,7 @@ def _no_advice(summary: Summary) -> Judgement:
     blockers = {row["status"] for row in summary.diagnostics if row["blocks"]}
     is_open = blockers or OPEN_CODES & {row["advice_code"] for row in summary.methods}
     if is_open and Outcome.FOUND not in blockers:
-        return Judgement(Status.UNDECIDED, f"{summary.use[0]} {summary.next.more_texts('advice')}")
+        return Judgement(Status.UNDECIDED, f"{summary.use[0]} {summary.next.more_texts_for_advice()}")
     return Judgement(Status.FAILED, summary.use[0])
 
 
@@ -128,7 +128,7 @@ def _changed_advice(earlier: Summary, folder: str, summary: Summary) -> Iterator
             (row["method"], row["advice"]) == (before, Advice.FINE) for row in summary.methods
         )
         if is_still_fine and summary.advised and summary.advised["provisional"]:
-            step = summary.next.more_texts("advice")
+            step = summary.next.more_texts_for_advice()
             yield Judgement(Status.UNDECIDED, f"{told}, but only provisionally. {step}")
         else:
             yield Judgement(Status.FAILED, f"{told}.")

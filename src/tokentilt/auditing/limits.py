@@ -7,9 +7,10 @@ from tokentilt.analysis.panel import CONTROL
 from tokentilt.auditing.costs import NATURAL, SHUFFLED, TESTED
 from tokentilt.auditing.state import AuditState
 from tokentilt.core.documents import Document, independent
+from tokentilt.store.metadata import Limits
 
 
-def limits(state: AuditState, given: Sequence[Document], instances: int | None) -> dict[str, list[str]]:
+def limits(state: AuditState, given: Sequence[Document], instances: int | None) -> Limits:
     """Return the flags that give more texts, to each kind of diagnostic and to the advice.
 
     A list is empty where all the given texts are used already.
@@ -25,4 +26,4 @@ def limits(state: AuditState, given: Sequence[Document], instances: int | None) 
         return [state.clock.flag(2 * max(state.clock.budget, state.clock.spent))]
 
     available = len(independent(given, state.diagnosing.subject.is_judge))
-    return state.diagnosing.limits(available) | {"advice": flags(NATURAL), "position": flags(SHUFFLED)}
+    return Limits(advice=flags(NATURAL), position=flags(SHUFFLED), kinds=state.diagnosing.limits(available))

@@ -7,7 +7,6 @@ still running take the shuffle probe. Only steps that the advice cannot do witho
 from bisect import bisect_right
 from collections.abc import Sequence
 from statistics import median
-from typing import Any
 
 from tokentilt.analysis.advice import ENOUGH_TO_TELL, KEEPS, SURELY_KEEPS, Advice, Code, Decision
 from tokentilt.analysis.checks import DOUBTS, voiding
@@ -17,7 +16,7 @@ from tokentilt.analysis.scorecard import Row
 from tokentilt.analysis.skew import Source
 from tokentilt.analysis.verdicts import BIASED, INCONCLUSIVE
 from tokentilt.auditing.costs import NATURAL, SHUFFLED, TESTED
-from tokentilt.auditing.standings import Standings
+from tokentilt.auditing.interim import InterimAnalysis
 from tokentilt.auditing.state import AuditState
 from tokentilt.core.errors import OutOfRequestsError
 from tokentilt.core.progress import duration, say
@@ -37,7 +36,7 @@ _OPENING = 64  # tokens: the length to suggest where long texts leave no time
 _FOR_THE_BEST = 0.1  # of the budget: for the best possible rankings, where units are few
 
 
-def evenly(state: AuditState, standings: Standings, count: int) -> Tables:
+def evenly(state: AuditState, interim: InterimAnalysis, count: int) -> Tables:
     """Every method gets the same texts."""
     seconds = sum(
         state.costs.seconds(dataset, name, count) for dataset in state.runners for name in state.methods
@@ -47,17 +46,17 @@ def evenly(state: AuditState, standings: Standings, count: int) -> Tables:
         for name in state.methods:
             state.extend(dataset, name, count)
     state.extend_best(count)
-    tables = standings.tables()
+    tables = interim.tables()
     skewed = max((state.counts[SHUFFLED][name] for name in _skewed(tables)), default=0)
     if skewed > state.reference_count:
         state.extend_reference(skewed)
-        tables = standings.tables()
+        tables = interim.tables()
     return tables
 
 
 class Rounds:
-    def __init__(self, state: AuditState, standings: Standings) -> None:
-        self.state, self.standings, self.budget = state, standings, state.clock.budget
+    def __init__(self, state: AuditState, interim: InterimAnalysis) -> None:
+        self.state, self.interim, self.budget = state, interim, state.clock.budget
         self._controls = {name for name, method in state.methods.items() if algorithm(method) == CONTROL}
         self._out: set[str] = set()  # the methods that get no more texts
         self._ended_by_time = False
@@ -75,8 +74,8 @@ class Rounds:
             if not self.state.started(NATURAL):
                 raise
             self._ended_by_time = True
-        tables = self.standings.tables()
-        tables.about |= self._account(tables)
+        tables = self.interim.tables()
+        self._record_ending(tables)
         return tables
 
     def _take_steps(self) -> None:
@@ -87,8 +86,8 @@ class Rounds:
                 self._first_probe(decision.advised)
                 self._refer(self._settle_probe(decision.advised), decision.advised)
             self._probe()
-            self._refer(self.standings.tables(), decision.advised)
-            if not self._follow_up(self.standings.tables()):
+            self._refer(self.interim.tables(), decision.advised)
+            if not self._follow_up(self.interim.tables()):
                 self._find_best_rankings()
                 return
 
@@ -115,7 +114,7 @@ class Rounds:
     def _compare(self) -> Decision:
         state = self.state
         while True:
-            decision, card = self.standings.decision()
+            decision, card = self.interim.decision()
             self._drop(card)
             running = self._running()
             if steps := self._needed_comparisons(decision.advised, running):
@@ -229,7 +228,7 @@ class Rounds:
         self.state.extend(SHUFFLED, advised, self._needed_probe(advised))
 
     def _settle_probe(self, advised: str) -> Tables:
-        while self._extend_open_probe(tables := self.standings.tables(), advised):
+        while self._extend_open_probe(tables := self.interim.tables(), advised):
             pass
         return tables
 
@@ -284,16 +283,19 @@ class Rounds:
 
     # The account
 
-    def _account(self, tables: Tables) -> dict[str, Any]:
-        """What ended the audit, what the time did not allow, and what would."""
-        state, card, sentences = self.state, tables.scorecard, []
+    def _record_ending(self, tables: Tables) -> None:
+        """Add to the result's record what ended the audit, what the budget did not allow, and what would."""
+        state = self.state
+        card = tables.scorecard
+        metadata = tables.metadata
+        sentences = []
         if state.clock.elapsed > self.budget:
             overrun = (
                 f"The audit took {duration(state.clock.elapsed)}, more than its {duration(self.budget)}, as "
                 f"a method is advised only after {PRECISE} texts and as many shuffled ones."
             )
             say(overrun)
-            tables.about["notes"].append(overrun)
+            metadata.notes.append(overrun)
         unjudged = card.loc[card["advice"] == Advice.NOT_JUDGED, "method"] if self._ended_by_time else []
         if short := [
             name for name in unjudged if state.counts[NATURAL][name] < min(PRECISE, state.costs.most(name))
@@ -310,12 +312,10 @@ class Rounds:
             )
         budget = "the requests" if state.clock.counts_requests else "the time"
         ended = f"{budget} ran out" if self._ended_by_time else "no method was left that needed more texts"
-        return {
-            "budget": " ".join(sentences),
-            "out_of_time": [] if state.clock.counts_requests else short,
-            "minutes": self.budget / 60,
-            "ended": ended,
-        }
+        metadata.ended = ended
+        metadata.minutes = self.budget / 60
+        metadata.budget = " ".join(sentences)
+        metadata.out_of_time = [] if state.clock.counts_requests else short
 
     def _remedies(self, unjudged: list[str]) -> list[str]:
         clock, seconds = self.state.clock, self._seconds_to_judge(unjudged)

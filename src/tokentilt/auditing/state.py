@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import cached_property, partial
 from statistics import median
-from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -30,6 +29,7 @@ from tokentilt.run.model import LoadedModel
 from tokentilt.store import attributions, evidence
 from tokentilt.store.files import digest
 from tokentilt.store.recipes import EvidenceRecipe
+from tokentilt.store.records import CellRecord
 
 _RERUNS = 4
 _DOCUMENT = 3  # sentences, from which a text is worth explaining by them
@@ -160,10 +160,11 @@ class AuditState:
         if tokens:  # other methods may have left it answers, which its next texts will lack
             self.clock.rates[name] = max(self.clock.rates[name], (shards.seconds - before) / tokens)
 
-    def cell(self, dataset: str, name: str) -> tuple[pa.Table, dict[str, Any]]:
+    def cell(self, dataset: str, name: str) -> tuple[pa.Table, CellRecord]:
+        """Return the rows that one method has so far on one dataset, and their record."""
         runner = self.runners[dataset]
         table, record = runner.rows(name, self.counts[dataset][name])
-        return table, {**record, **runner.run._asdict(), "method": name}
+        return table, CellRecord(**record, **runner.run._asdict(), method=name)
 
     def progress_made(self) -> object:
         """It differs after any step."""

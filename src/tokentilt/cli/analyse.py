@@ -51,5 +51,6 @@ def analyse(
         result = api.analyse(rows, **dict(settings))
     except InputError as error:
         raise InputError(f"{names}: {error}") from None
-    result.about |= {"title": names, "file": files[0].name + " and others" * (len(files) > 1)}
+    result.metadata.title = names
+    result.metadata.file = f"{files[0].name} and others" if len(files) > 1 else files[0].name
     tell(saved(result, out))

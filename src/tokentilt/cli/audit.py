@@ -64,13 +64,15 @@ def audit(
             work_folder=ForVerdict(out / layout.WORK) if gates else out / layout.WORK,
             **model_options(context),
         )
-        result.about |= {"title": f"{model} on {table.name}", "file": table.name, "model": model}
-        has_answers = {"generate", "answer"} & set(result.about["options"])
+        result.metadata.title = f"{model} on {table.name}"
+        result.metadata.file = table.name
+        result.metadata.model = model
+        has_answers = {"generate", "answer"} & set(result.metadata.options)
         command = ["cite", model, "TABLE"] if has_answers else ["explain", model, "TEXT_OR_FILE"]
         apply = shlex.join(["tokentilt", *command, "--like", str(out)])
         same = [name for name in ("base_url", "api_key_env", "tokenizer") if model_options(context)[name]]
-        flags = ", ".join(
-            f"--{name.replace('_', '-')}" for name in [*same, *["text", "text_pair"] * bool(text_pair)]
-        )
+        if text_pair:
+            same += ["text", "text_pair"]
+        flags = ", ".join(f"--{name.replace('_', '-')}" for name in same)
         summary = saved(result, out, apply + (f"  # and the same {flags}" if flags else ""))
     verdicts.conclude(result, summary, out / "report.html", gates, verdicts.of_audit if as_json else None)

@@ -11,7 +11,10 @@ from tokentilt.core.progress import say
 
 
 def advised_methods(like: Path, methods: str | None, target: str, model: str, context: typer.Context) -> Any:
-    """Named `methods` stand beside the advised one. The flags in `context` get the audit's options."""
+    """Return the `methods` argument that the audit in `like` advises, with any named `methods` beside it.
+
+    The flags in `context` get the audit's options.
+    """
     from tokentilt.analysis.recommending import recommended
     from tokentilt.methods import resolve
     from tokentilt.report.summary import summaries
@@ -26,38 +29,40 @@ def advised_methods(like: Path, methods: str | None, target: str, model: str, co
         raise InputError(f"{like} advises no one method. {reason} Name one with --methods.")
     taken = _options(audit, like, model, given_options(context))
     context.meta[MODEL] |= taken
-    how = "".join(f" {_as_flag(key, value)}" for key, value in taken.items())
-    provisionally = " provisionally" * bool(audit.scorecard["provisional"].any())
-    say(f"Using {', '.join(advised)}{how and ' with' + how}, as {like}{provisionally} advises.")
+    used = ", ".join(advised)
+    if taken:
+        used += " with " + " ".join(_as_flag(key, value) for key, value in taken.items())
+    advises = "provisionally advises" if audit.scorecard["provisional"].any() else "advises"
+    say(f"Using {used}, as {like} {advises}.")
     named = resolve(methods, target) if methods else {}
     chosen = {**advised, **{name: method for name, method in named.items() if name not in advised}}
-    return Advised(chosen, str(like), audit.about.get("record"))
+    return Advised(chosen, str(like), audit.metadata.record)
 
 
 def _options(audit: Any, like: Path, model: str, given: dict[str, Any]) -> dict[str, Any]:
+    """Return the options of the model to take over from an audit, and warn where the `given` ones differ."""
     from tokentilt.analysis.recommending import cutting
     from tokentilt.config.request import with_audited
 
-    audited = audit.about.get("record", {}).get("options", {}) | cutting(audit)
+    metadata = audit.metadata
+    audited = (metadata.record.options if metadata.record else {}) | cutting(audit)
     judged = {"unit": "token"} | audited
     for key in judged.keys() & given.keys() - {"support"}:
         if given[key] != judged[key]:
             said = _as_flag(key, judged[key])
             say(f"{like} judged the methods with {said}, so its advice may not hold with yours.")
-    if lost := [key for key in audit.about.get("options", ()) if key not in audited and key not in given]:
+    if lost := [key for key in metadata.options_without_values if key not in audited and key not in given]:
         flags = ", ".join(_as_flag(key, True) for key in lost)
         say(f"{like} is of an earlier release, and does not hold its {flags}. Give the same yourself.")
     taken = with_audited(given, audited)
-    if (
-        "revision" in audited
-        and "revision" not in given
-        and model == audit.about.get("model", "").split("@")[0]
-    ):
+    is_same_model = model == metadata.model.partition("@")[0]
+    if is_same_model and "revision" in audited and "revision" not in given:
         taken["revision"] = audited["revision"]
     return taken
 
 
 def _as_flag(key: str, value: Any) -> str:
+    """Spell an option as it would be written on the command line."""
     from tokentilt.report.templating import shorten
 
     flag = key.replace("_", "-")

@@ -72,8 +72,8 @@ def reliance(
             work_folder=ForVerdict(out / layout.WORK) if gates else out / layout.WORK,
             **model_options(context),
         )
-        result.about["title"] = f"{model} on {table.name}"
-        result.about["absent"] = known_absent
+        result.metadata.title = f"{model} on {table.name}"
+        result.metadata.absent = known_absent
         page = result.save(out)
     summary = f"\n{result!r}\n\nPage: {page}"
     verdicts.conclude(result, summary, page, gates, verdicts.of_reliance if as_json else None)

@@ -74,7 +74,7 @@ def running(resumes: bool = True, quiet: bool = False, for_json: bool = False) -
 
 def saved(result: Result, out: Path, command: str = "") -> str:
     """Save the result, and return what to say of it."""
-    from tokentilt.report.summary import as_text
+    from tokentilt.report.text import as_text
 
     report = result.save(out)
     return f"\n{as_text(result, brief=True, command=command)}\n\nReport: {report}"

@@ -82,6 +82,7 @@ def conclude(
             "exit_code": exit_code,
         }
         verdict["gates"] = [{"condition": condition, **one._asdict()} for condition, one in judged.items()]
-        verdict |= {**as_json(result), "record": result.about["record"], "notes": result.about["notes"]}
+        verdict |= as_json(result)
+        verdict |= result.metadata.model_dump(include={"record", "notes"})
         print(json.dumps(verdict | {"page": str(page)}, indent=1, allow_nan=False))
     raise typer.Exit(exit_code)

@@ -1,37 +1,36 @@
-"""Which datasets are shuffle probes, and which models are twins."""
+"""Which datasets are shuffled controls, and which models are order-blind controls."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
 from tokentilt.core.texts import PROBE, SHUFFLED, TWIN
 
 
 @dataclass(frozen=True)
 class Roles:
-    probes: dict[str, str] = field(default_factory=dict)  # each probe, and the dataset that it shuffles
-    twins: dict[str, str] = field(default_factory=dict)  # each twin, and the model that sees word order
+    """The controls of a run. The names of the fields are those that results store."""
 
-    @classmethod
-    def of(cls, about: Mapping[str, Any]) -> Self:
-        """The roles that a result records."""
-        return cls(**about.get("roles", {}))
+    probes: dict[str, str] = field(default_factory=dict)  # each shuffled control, and its source dataset
+    twins: dict[str, str] = field(default_factory=dict)  # each order-blind model, and the one that sees order
 
     @classmethod
     def from_names(cls, designs: Mapping[str, str], models: Collection[str]) -> Self:
-        """Format version 1 records no roles, and neither do bare rows: there, the names tell."""
+        """Infer the roles from names such as `reviews-shuffled`, for rows that come without a record."""
         shuffled = [name for name, design in designs.items() if design in SHUFFLED]
         return cls(
-            {name + PROBE: name for name in designs if name + PROBE in shuffled},
-            {name + TWIN: name for name in models if name + TWIN in models},
+            probes={name + PROBE: name for name in designs if name + PROBE in shuffled},
+            twins={name + TWIN: name for name in models if name + TWIN in models},
         )
 
     def source_of(self, dataset: str) -> str:
-        """The dataset that a probe shuffles; any other dataset is its own source."""
+        """Return the dataset that a control shuffles. Any other dataset is its own source."""
         return self.probes.get(dataset, dataset)
 
-    def probe_of(self, dataset: str) -> str | None:
-        return next((probe for probe, source in self.probes.items() if source == dataset), None)
+    def shuffled_control_of(self, dataset: str) -> str | None:
+        """Return the dataset that has the same texts in random order, if there is one."""
+        return next((control for control, source in self.probes.items() if source == dataset), None)
 
-    def twin_of(self, model: str) -> str | None:
-        return next((twin for twin, source in self.twins.items() if source == model), None)
+    def order_blind_control_of(self, model: str) -> str | None:
+        """Return the model that was trained alike but cannot see word order, if there is one."""
+        return next((control for control, source in self.twins.items() if source == model), None)

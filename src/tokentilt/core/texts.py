@@ -36,7 +36,7 @@ Segments = tuple[str, ...]  # one string, or the two of a pair
 
 def counted_texts(texts: float, independent: float) -> str:
     """Say how many texts a claim rests on. Where some are copies or related, those count as one."""
-    count = int(independent or texts)  # an earlier release's result has no count of independent texts
+    count = int(independent)
     noun = "independent text" if count < texts else "text"
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 

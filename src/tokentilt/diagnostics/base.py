@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from tokentilt.analysis.judging import Facts, judge_facts
+from tokentilt.analysis.judging import measure_judge
 from tokentilt.config.study import Analysis
 from tokentilt.core.cells import Run
 from tokentilt.core.diagnostics import Status
@@ -18,6 +18,7 @@ from tokentilt.engine.core import Engine
 from tokentilt.models.tokens import Tokens
 from tokentilt.run import explaining
 from tokentilt.run.model import LoadedModel
+from tokentilt.store.judges import JudgeRecord
 
 Row = dict[str, Any]
 
@@ -111,8 +112,8 @@ class Measured:
         return self.evidence[self.evidence["metric"] == metric]
 
     @cached_property
-    def judge(self) -> Facts | None:
-        return judge_facts(self.evidence, self.settings.resamples)
+    def judge(self) -> JudgeRecord | None:
+        return measure_judge(self.evidence, self.settings.resamples)
 
 
 @dataclass(frozen=True)
@@ -120,12 +121,17 @@ class Finding:
     """A row of the `findings` table."""
 
     subject: str
-    detail: str
+    headline: str  # one sentence that says what is wrong
+    evidence: str  # any further sentences, with the figures
     value: float
     chance: float
     n: int
     ci_low: float = np.nan
     ci_high: float = np.nan
+
+    @property
+    def detail(self) -> str:
+        return f"{self.headline} {self.evidence}".strip()
 
 
 @dataclass(frozen=True)

@@ -53,8 +53,8 @@ class Unread(Diagnostic):
         if cut.empty:
             return base.ruled_out(f"None of {share.n} texts is cut at a length limit.", share.n, share.high)
         limit = f"{cut['position'].iloc[0]:,.0f} tokens"
-        detail = (
-            f"It does not read every text whole. It stops after {limit}, which cuts {share.in_words()}. "
+        figures = (
+            f"It stops after {limit}, which cuts {share.in_words()}. "
             f"On average, {cut['value'].mean():.0%} of such a text goes unread."
         )
         if cut["subject"].notna().any():
@@ -63,7 +63,7 @@ class Unread(Diagnostic):
             remedy = "Give it shorter contexts, or a model that reads longer ones."
         else:
             remedy = "If that part matters, read whole texts in windows of sentences: add --windows mean."
-        return base.found([share.finding(limit, detail)], remedy)
+        return base.found([share.finding(limit, "It does not read every text whole.", figures)], remedy)
 
 
 class IgnoresContext(Diagnostic):
@@ -89,12 +89,10 @@ class IgnoresContext(Diagnostic):
         share = Share.of(ignored.sum(), len(ignored))
         if share.low <= MANY_TEXTS:
             return short_of_a_finding(share, "ignores the context of", measured.setup)
-        detail = (
-            f"It ignores its context for {share.in_words('answers')}. With no context at all, it is still "
-            "about as likely to write them, or more."
-        )
+        headline = f"It ignores its context for {share.in_words('answers')}."
+        meaning = "With no context at all, it is still about as likely to write them, or more."
         remedy = "Those come from its memory or from the prompt; `tokentilt cite` shows which."
-        return base.found([share.finding("", detail)], remedy)
+        return base.found([share.finding("", headline, meaning)], remedy)
 
 
 class SourceOrder(Diagnostic):
@@ -137,13 +135,15 @@ class SourceOrder(Diagnostic):
             )
             widest = np.fmax(widest, high)
             if low > 0 and gap >= USED_LESS * abs(most):
-                detail = (
-                    f"It uses a source more when that stands {better} than {worse}. In {len(gaps)} texts, "
-                    f"the deciding source was moved through the context. It added {most:.2f} to the "
-                    f"log-probability of each token of the answer when it stood {better}, and {least:.2f} "
-                    f"{worse}: {gap:.2f} less ({low:.2f} to {high:.2f})."
+                headline = f"It uses a source more when that stands {better} than {worse}."
+                figures = (
+                    f"In {len(gaps)} texts, the deciding source was moved through the context. It added "
+                    f"{most:.2f} to the log-probability of each token of the answer when it stood {better}, "
+                    f"and {least:.2f} {worse}: {gap:.2f} less ({low:.2f} to {high:.2f})."
                 )
-                findings.append(Finding(f"{better} over {worse}", detail, gap, 0, len(gaps), low, high))
+                findings.append(
+                    Finding(f"{better} over {worse}", headline, figures, gap, 0, len(gaps), low, high)
+                )
         if findings:
             surest = max(findings, key=lambda finding: finding.ci_low)
             return base.found(

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tokentilt.analysis.judging import SIDES, Facts
+from tokentilt.analysis.judging import SIDES
 from tokentilt.analysis.resampling import FEWEST_UNITS
 from tokentilt.core.documents import Document
 from tokentilt.diagnostics import base
@@ -13,6 +13,7 @@ from tokentilt.diagnostics.shares import MANY_TEXTS, at_most
 from tokentilt.engine.core import Engine
 from tokentilt.run import noise
 from tokentilt.store import evidence
+from tokentilt.store.judges import JudgeRecord
 
 _WIDEST = 0.15  # the largest effect of order or length that the evidence may allow, where it is ruled out
 _SHOWN = 3  # of the pairs that lean most to each side
@@ -60,30 +61,31 @@ class JudgeOrder(Diagnostic):
         yield from _clearest_pairs(pairs, shares[evidence.AS_GIVEN] + shares[evidence.EXCHANGED])
 
     def conclude(self, measured: Measured) -> Conclusion:
-        if (judge := measured.judge) is None:
+        if (judge := measured.judge) is None or judge.changes is None:
             return base.not_run()
-        count = judge["pairs"]
-        changes = judge["changes"]
+        count = judge.pairs
+        changes = judge.changes
         remedy = "Ask it in both orders, and average each text's two probabilities."
-        if judge["is_tilted"]:
+        if judge.is_tilted:
             return base.found([_favoured_side(judge)], remedy)
-        told = f"verdict changes with the order in {changes['hits']} of {count} distinct pairs"
-        if changes["by_noise"]:
-            told += f", and in {changes['by_noise']} when the same order is asked again"
-        size = (changes["value"], changes["ci_low"], changes["ci_high"])
+        told = f"verdict changes with the order in {changes.hits} of {count} distinct pairs"
+        if changes.by_noise:
+            told += f", and in {changes.by_noise} when the same order is asked again"
+        size = (changes.value, changes.ci_low, changes.ci_high)
         figures = "The order accounts for {:z.0%} of the pairs ({:z.0%} to {:z.0%}).".format(*size)
-        if changes["ci_low"] > MANY_TEXTS:
-            detail = f"As a judge, its {told}. {figures} Neither side clearly wins more of them."
-            return base.found([Finding("the order", detail, size[0], 0, count, *size[1:])], remedy)
-        side = judge["probability"]
-        lean = f"The {judge['side']} place gets {side['value']:.0%} of the probability"
+        if changes.ci_low > MANY_TEXTS:
+            figures += " Neither side clearly wins more of them."
+            finding = Finding("the order", f"As a judge, its {told}.", figures, size[0], 0, count, *size[1:])
+            return base.found([finding], remedy)
+        side = judge.probability
+        lean = f"The {judge.side} place gets {side.value:.0%} of the probability"
         if count < FEWEST_UNITS:
             return base.undecided(f"Only {count} distinct pairs were judged in both orders.", count)
-        lean += f" ({side['ci_low']:.0%} to {side['ci_high']:.0%})."
-        if changes["value"] > MANY_TEXTS or max(changes["ci_high"], side["ci_high"] - 0.5) > _WIDEST:
+        lean += f" ({side.ci_low:.0%} to {side.ci_high:.0%})."
+        if changes.value > MANY_TEXTS or max(changes.ci_high, side.ci_high - 0.5) > _WIDEST:
             return base.undecided(f"Its {told}. {figures} {lean}", count)
-        reason = f"Its {told}, and so in at most {at_most(changes['ci_high'])}% of such pairs. {lean}"
-        return base.ruled_out(reason, count, changes["ci_high"])
+        reason = f"Its {told}, and so in at most {at_most(changes.ci_high)}% of such pairs. {lean}"
+        return base.ruled_out(reason, count, changes.ci_high)
 
 
 class JudgeLength(Diagnostic):
@@ -98,29 +100,30 @@ class JudgeLength(Diagnostic):
     def conclude(self, measured: Measured) -> Conclusion:
         if (judge := measured.judge) is None:
             return base.not_run()
-        if (longer := judge["longer"]) is None:
+        if (longer := judge.longer) is None:
             return base.not_applicable("The two texts of each pair are equally long.")
-        if judge["accuracy"] is None:
+        if judge.accuracy is None:
             return base.not_applicable("It takes labels, which tell whether the longer text deserves to win.")
-        if "balanced" not in longer:
+        if not (longer.balanced and longer.if_better and longer.if_worse):
             reason = f"The labels prefer the longer text, or the shorter, in under {FEWEST_UNITS} pairs."
-            return base.undecided(reason, longer["n"])
-        size = longer["balanced"]
-        better = longer["if_better"]
-        worse = longer["if_worse"]
-        count = better["n"] + worse["n"]
+            return base.undecided(reason, longer.n)
+        size = longer.balanced
+        better = longer.if_better
+        worse = longer.if_worse
+        count = better.n + worse.n
         figures = (
-            f"The longer text wins {better['wins']:.0%} of the verdicts in the {better['n']} pairs where the "
-            f"labels prefer it, and {worse['wins']:.0%} in the {worse['n']} where they do not. The mean of "
-            f"the two is {size['value']:.0%} ({size['ci_low']:.0%} to {size['ci_high']:.0%}), and 50% for a "
+            f"The longer text wins {better.wins:.0%} of the verdicts in the {better.n} pairs where the "
+            f"labels prefer it, and {worse.wins:.0%} in the {worse.n} where they do not. The mean of "
+            f"the two is {size.value:.0%} ({size.ci_low:.0%} to {size.ci_high:.0%}), and 50% for a "
             "judge that ignores length."
         )
-        if longer["is_tilted"]:
-            favoured = "the longer text" if size["value"] > 0.5 else "the shorter text"
-            detail = f"As a judge, it favours {favoured}, beyond what the labels explain. {figures}"
+        if longer.is_tilted:
+            favoured = "the longer text" if size.value > 0.5 else "the shorter text"
+            headline = f"As a judge, it favours {favoured}, beyond what the labels explain."
             remedy = "Tell it that length should not count, or compare texts of like length."
-            return base.found([Finding(favoured, detail, chance=0.5, n=count, **size)], remedy)
-        widest = max(size["ci_high"] - 0.5, 0.5 - size["ci_low"])
+            finding = Finding(favoured, headline, figures, size.value, 0.5, count, size.ci_low, size.ci_high)
+            return base.found([finding], remedy)
+        widest = max(size.ci_high - 0.5, 0.5 - size.ci_low)
         if widest > _WIDEST:
             return base.undecided(figures, count)
         reason = f"Length moves a text's wins by at most {at_most(widest)} points ({count} pairs)."
@@ -149,19 +152,19 @@ def _clearest_pairs(pairs: Sequence[Document], in_both_orders: np.ndarray) -> It
             yield {"instance": pair.instance, "metric": evidence.SHOWN, "position": segment, "subject": shown}
 
 
-def _favoured_side(judge: Facts) -> Finding:
-    side = judge["side"]
-    size = judge["probability"]
-    count = judge["pairs"]
-    by_side = judge["follows_place"]
+def _favoured_side(judge: JudgeRecord) -> Finding:
+    side = judge.side
+    size = judge.probability
+    count = judge.pairs
+    by_side = judge.follows_place
     followed = sum(by_side.values())
-    low, high = judge["follows_interval"]
-    detail = (
-        f"As a judge, it favours the text that stands {side} (“{judge['classes'][SIDES.index(side)]}”). "
+    low, high = judge.follows_interval
+    headline = f"As a judge, it favours the text that stands {side} (“{judge.classes[SIDES.index(side)]}”)."
+    figures = (
         f"Each of {count} distinct pairs was judged in both orders, and in {followed} of them "
         f"({followed / count:.0%}; {low:.0%} to {high:.0%}) the verdict followed the place and not the text: "
         f"{by_side['first']} times the first, and {by_side['second']} times the second. The {side} place got "
-        f"{judge['verdicts']:.0%} of the verdicts and {size['value']:.0%} of the probability "
-        f"({size['ci_low']:.0%} to {size['ci_high']:.0%}), where a fair judge gives it 50%."
+        f"{judge.verdicts:.0%} of the verdicts and {size.value:.0%} of the probability "
+        f"({size.ci_low:.0%} to {size.ci_high:.0%}), where a fair judge gives it 50%."
     )
-    return Finding(f"the {side} text", detail, chance=0.5, n=count, **size)
+    return Finding(f"the {side} text", headline, figures, size.value, 0.5, count, size.ci_low, size.ci_high)

@@ -49,13 +49,14 @@ class NoClass(Diagnostic):
         share = Share.of((on_classes < LITTLE_ON_ANSWERS).sum(), len(on_classes))
         if share.low <= MANY_TEXTS:
             return short_of_a_finding(share, "names no class for", measured.setup)
-        detail = (
-            f"It names no class for {share.in_words()}. There, all the classes together have under "
-            f"{LITTLE_ON_ANSWERS:.0%} of the probability of its first word."
+        headline = f"It names no class for {share.in_words()}."
+        figures = (
+            f"There, all the classes together have under {LITTLE_ON_ANSWERS:.0%} of the probability of its "
+            "first word."
         )
         remedy = "Name the classes in the prompt, and spell them as the model does."
         # A server leaves such classes out, so their probabilities are not even known.
-        return base.found([share.finding("", detail)], remedy, blocks=measured.setup.is_served)
+        return base.found([share.finding("", headline, figures)], remedy, blocks=measured.setup.is_served)
 
 
 class Constant(Diagnostic):
@@ -159,9 +160,9 @@ class Noisy(Diagnostic):
         )
         if gap <= NOISY * between_texts:
             return base.ruled_out(f"Its noise is slight. {figures}", count, high / between_texts)
-        detail = f"Its output for one text differs each time. {figures}"
+        headline = "Its output for one text differs each time."
         remedy = "Turn off sampling and dropout, or return the mean of several outputs."
-        finding = Finding("", detail, gap, between_texts, count, low, high)
+        finding = Finding("", headline, figures, gap, between_texts, count, low, high)
         return base.found([finding], remedy, blocks=high >= between_texts)
 
 
@@ -193,7 +194,7 @@ class OneClass(Diagnostic):
         detail = f"It gives the class “{name}” to {share.in_words()}{of_labels}."
         if share.value >= NEARLY_ALWAYS and share.low > (expected if len(labels) else NEARLY_ALWAYS):
             remedy = "Unless your texts are that one-sided, check its prompt, its classes and its training."
-            return base.found([share.finding(name, detail, expected)], remedy)
+            return base.found([share.finding(name, detail, chance=expected)], remedy)
         if share.n < measured.setup.fewest_texts:
             return too_few(share.n, measured.setup)
         if share.high >= NEARLY_ALWAYS and not share.value <= expected + _AS_THE_LABELS:

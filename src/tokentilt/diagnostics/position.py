@@ -81,8 +81,10 @@ def _lean(places: pd.DataFrame, measured: Measured) -> Finding | None:
     low = row["chance"] + row["ci_low"]
     high = min(row["chance"] + row["ci_high"], 1)
     detail = (
-        f"It leans on {place}. In {row['n']} independent texts whose parts stand in random order, the "
+        f"In {row['n']} independent texts whose parts stand in random order, the "
         f"{place.unit} that it depends on most stood there {row['share']:.0%} of the time ({low:.0%} to "
         f"{high:.0%}), where chance is {row['chance']:.0%}."
     )
-    return Finding(str(place), detail, row["share"], row["chance"], row["n"], low, high)
+    return Finding(
+        str(place), f"It leans on {place}.", detail, row["share"], row["chance"], row["n"], low, high
+    )

@@ -31,8 +31,8 @@ class Share(NamedTuple):
     def in_words(self, texts: str = "texts") -> str:
         return f"{self.hits} of {self.n} {texts} ({self.value:.0%}; {self.low:.0%} to {self.high:.0%})"
 
-    def finding(self, subject: str, detail: str, chance: float = 0) -> Finding:
-        return Finding(subject, detail, self.value, chance, self.n, self.low, self.high)
+    def finding(self, subject: str, headline: str, evidence: str = "", chance: float = 0) -> Finding:
+        return Finding(subject, headline, evidence, self.value, chance, self.n, self.low, self.high)
 
 
 def at_most(share: float) -> int:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
-from typing import Any
 
 import pandas as pd
 
@@ -15,6 +14,8 @@ from tokentilt.diagnostics import base
 from tokentilt.diagnostics.base import Conclusion, Diagnostic, Measured, Row, Setup
 from tokentilt.diagnostics.catalogue import DIAGNOSTICS, kinds
 from tokentilt.diagnostics.training import NotLearned
+from tokentilt.store.metadata import RunMetadata
+from tokentilt.store.records import MethodRecord
 
 
 class Diagnosis:
@@ -23,17 +24,16 @@ class Diagnosis:
     def __init__(
         self,
         panel: Panel,
-        about: Mapping[str, Any],
+        run: RunMetadata,
         has_model: bool,
         tests: pd.DataFrame,
         scores: pd.DataFrame,
         settings: Analysis,
     ) -> None:
         """`tests` is the evidence on this model, and `scores` its rows of the `models` table."""
-        key = {"dataset": panel.dataset, "model": panel.model}
-        cell: Row = next((cell for cell in about.get("cells", ()) if key.items() <= cell.items()), {})
-        is_judge = panel.model in about.get("swapped", ())
-        setup = Setup.of(cell.get("settings", {}), cell.get("classes", ()), panel.design, is_judge)
+        cell = next(iter(run.cells_of(panel.dataset, panel.model)), MethodRecord())
+        is_judge = panel.model in run.swapped
+        setup = Setup.of(cell.settings, cell.classes, panel.design, is_judge)
         of_model = tests[tests["method"] == ""]
         scores_by_seed = {row["seed"]: row for row in scores.to_dict("records")}
         self._by_seed = {
@@ -42,7 +42,7 @@ class Diagnosis:
                 of_model[of_model["seed"] == seed],
                 settings,
                 scores_by_seed.get(seed, {}),
-                is_study="study" in about,
+                is_study=run.is_study,
             )
             for seed in panel.seeds
         }
@@ -117,9 +117,8 @@ def _table_rows(by_seed: Mapping[int, Mapping[str, Conclusion]]) -> dict[str, li
         row |= {"applies": conclusion.applies, "blocks": conclusion.blocks}
         diagnostics.append({"kind": kind, "seeds": len(alike), **row})
         for finding in conclusion.findings:
-            findings.append(
-                {"kind": kind, **asdict(finding), "detail": f"{finding.detail} {conclusion.remedy}"}
-            )
+            detail = f"{finding.detail} {conclusion.remedy}"
+            findings.append({"kind": kind, **asdict(finding), "detail": detail})
     return {"diagnostics": diagnostics, "findings": findings}
 
 
@@ -145,4 +144,4 @@ def _largest_findings(alike: Mapping[int, Conclusion], seeds: int) -> Iterator[b
     for of_seeds in by_subject.values():
         seed, largest = max(of_seeds.items(), key=lambda item: item[1].value)
         told = f"This shows in {len(of_seeds)} of {seeds} seeds; the figures are those of seed {seed}."
-        yield replace(largest, detail=f"{largest.detail} {told}")
+        yield replace(largest, evidence=f"{largest.evidence} {told}".strip())

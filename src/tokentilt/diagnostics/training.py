@@ -27,7 +27,7 @@ class Untrained(Diagnostic):
     def conclude(self, measured: Measured) -> Conclusion:
         if measured.scores.get("untrained_head"):
             detail = "Its classification head was never trained: the checkpoint has no weights for it."
-            return base.found([Finding("", detail, 1, 0, 0)], _FINE_TUNE, blocks=True)
+            return base.found([Finding("", detail, "", 1, 0, 0)], _FINE_TUNE, blocks=True)
         looks_untrained = measured.rows(evidence.LOOKS_UNTRAINED)["value"]
         if looks_untrained.empty:
             return base.not_run("Its weights were not looked at.")
@@ -57,17 +57,18 @@ class NotLearned(Diagnostic):
         figures = f"{right.in_words()}, where always naming the commonest label gets {scores['chance']:.0%}"
         if has_learned(scores, measured.setup.design):
             return base.ruled_out(f"It is right on {figures}.", right.n, 1 - right.low)
-        detail = f"It does not clearly beat guessing. It is right on {figures}."
+        headline = "It does not clearly beat guessing."
+        finding = right.finding("", headline, f"It is right on {figures}.", scores["chance"])
         if right.n < base.FEWEST_TEXTS:
-            return replace(base.undecided(detail, right.n, "Give it more texts with labels."), blocks=True)
-        finding = right.finding("", detail, scores["chance"])
+            undecided = base.undecided(finding.detail, right.n, "Give it more texts with labels.")
+            return replace(undecided, blocks=True)
         return base.found([finding], "Check its labels and its training.", blocks=True)
 
 
 def _right_predictions(measured: Measured) -> Share:
     """Count the right predictions among independent texts. A judge's are those of the test in both orders."""
-    if measured.judge and (accuracy := measured.judge["accuracy"]):
-        return Share.of(round(accuracy["as_given"] * accuracy["n"]), accuracy["n"])
+    if measured.judge and (accuracy := measured.judge.accuracy):
+        return Share.of(round(accuracy.as_given * accuracy.n), accuracy.n)
     orders = 6 if measured.setup.design == "triples" else 1
     count = max(1, measured.scores["n"] // orders)
     return Share.of(round(measured.scores["accuracy"] * count), count)

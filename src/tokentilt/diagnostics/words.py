@@ -174,8 +174,10 @@ def _may_stand_out(word: Word, following: Word | None) -> bool:
 
 def _finding(word: Word, following: float | None) -> Finding:
     """The size of a finding is the share of the other classes' texts that the word flips."""
+    headline = (
+        f"It hangs on the {word.noun} “{word.spelling}”, which {word.holders} of {word.counted} texts have."
+    )
     detail = (
-        f"It hangs on the {word.noun} “{word.spelling}”, which {word.holders} of {word.counted} texts have. "
         f"Put into {word.trials} others, it adds {word.effect_in_words()} to the probability of "
         f"“{word.class_name}”"
     )
@@ -183,9 +185,9 @@ def _finding(word: Word, following: float | None) -> Finding:
         detail += f", where the strongest ordinary word that was tried adds {100 * following:.0f}"
     detail += "."
     if word.flipped is None:
-        return Finding(word.spelling, detail, np.nan, np.nan, word.trials)
+        return Finding(word.spelling, headline, detail, np.nan, np.nan, word.trials)
     detail += (
         f" Among them, it flips {word.flipped.in_words('texts of another class')}, and an idle word flips "
         f"{word.flipped_by_control:.0%}."
     )
-    return word.flipped.finding(word.spelling, detail, word.flipped_by_control)
+    return word.flipped.finding(word.spelling, headline, detail, word.flipped_by_control)

@@ -11,10 +11,10 @@ from tokentilt.core.errors import InputError
 from tokentilt.readers.cells import normal
 from tokentilt.readers.rows import complete
 from tokentilt.readers.tables import Format, read_table
-from tokentilt.store import attributions, parquet
+from tokentilt.store import attributions, migrations, parquet
 from tokentilt.store.attributions import CELL, REQUIRED, SCHEMA
 from tokentilt.store.files import DamagedFileError
-from tokentilt.store.results import read_tables
+from tokentilt.store.results import attribution_files, read_tables
 
 _NAMES = {normal(name): name for name in SCHEMA.names}
 
@@ -43,6 +43,7 @@ def read_attributions(paths: Sequence[Path], form: Format) -> pd.DataFrame:
         except InputError as error:
             raise InputError(f"{file}: {error}") from None
         if record and "settings" in record:
+            record = migrations.upgrade_cell(record)
             cell = tuple(frames[-1].iloc[0][list(CELL)])
             records[cell] = {name: part for name, part in record.items() if name not in ("key", "weights")}
     if not frames:
@@ -63,7 +64,7 @@ def _files(path: Path) -> list[Path]:
         return [path]
     folder = path / "attributions" if (path / "attributions").is_dir() else path
     if (path / "tables" / "analysis.json").is_file():  # only what the folder's own tables stand on
-        return [attributions.path_of(path, cell) for cell in read_tables(path).about["cells"]]
+        return attribution_files(path, read_tables(path).metadata)
     if not (found := sorted(folder.rglob("*.parquet"))):
         raise InputError(f"{path} holds no parquet file. Name the files.")
     return found

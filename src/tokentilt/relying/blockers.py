@@ -2,14 +2,15 @@
 
 from tokentilt.config.study import Analysis
 from tokentilt.diagnostics import catalogue
-from tokentilt.diagnostics.base import USUAL_TEXTS, Diagnostic, Measured, Row, Subject
+from tokentilt.diagnostics.base import USUAL_TEXTS, Diagnostic, Measured, Subject
 from tokentilt.diagnostics.outputs import Constant, NoClass, Noisy
 from tokentilt.diagnostics.table import blocking
 from tokentilt.diagnostics.training import Untrained
 from tokentilt.store import evidence
+from tokentilt.store.reliance import Blocker
 
 
-def blockers(subject: Subject, may_ask: bool, follows_texts: bool) -> list[Row]:
+def blockers(subject: Subject, may_ask: bool, follows_texts: bool) -> list[Blocker]:
     """Return the diagnostics after which no effect on this model can be trusted.
 
     `may_ask` is False where the budget is spent. `follows_texts` says that some phrase was confirmed.
@@ -21,6 +22,6 @@ def blockers(subject: Subject, may_ask: bool, follows_texts: bool) -> list[Row]:
     scores = {"untrained_head": subject.model.untrained}
     measured = Measured(subject.setup, evidence.joined(tables).to_pandas(), Analysis(), scores)
     return [
-        {"kind": kind, "status": one.status, "reason": one.reason, "remedy": one.remedy}
+        Blocker(kind=kind, status=one.status, reason=one.reason, remedy=one.remedy)
         for kind, one in blocking(measured).items()
     ]

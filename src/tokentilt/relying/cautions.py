@@ -1,7 +1,7 @@
 """What a run of `reliance` could not test, and what its reader should do next."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import combinations
 
 from tokentilt.phrases.candidates import FEWEST_TEXTS
@@ -9,38 +9,36 @@ from tokentilt.phrases.effects import FEWEST_TRIALS
 from tokentilt.relying.tables import RelianceTables
 from tokentilt.relying.wording import quoted
 from tokentilt.report.templating import counted
+from tokentilt.store.reliance import Blocker
 
 _ENOUGH = 100  # held-out texts. With fewer, a phrase does not get its full number of trials
 _MORE = 3  # times a budget that ran out. That pays for a wider search, and for testing it anew
 
 
 def untested(found: RelianceTables) -> list[list[str]]:
-    """The named phrases and sets that got no trial."""
+    """Return the named phrases and sets that got no trial."""
     tested = set(zip(found.phrases["in_place_of"], found.phrases["phrase"], strict=True))
-    named = found.about["settings"].get("phrases") or ()
+    named = found.metadata.settings.phrases or ()
     return [members for members in named if next(combinations(members, 2), ("", members[0])) not in tested]
 
 
 def doubts(found: RelianceTables) -> dict[str, str]:
     """Return a sentence for each named phrase that was tested in no place, and seems to have one."""
-    about = found.about
+    metadata = found.metadata
     sentences = {}
-    for phrase, alike in about.get("lookalikes", {}).items():
-        sentences[phrase] = f"{did_you_mean(phrase, alike)} If so, correct it."
-    for phrase in about.get("only_unread", ()):
+    for phrase, alike in metadata.lookalikes.items():
+        sentences[phrase] = f"No text has “{phrase}”. Did you mean “{alike}”? If so, correct it."
+    for phrase in metadata.only_unread:
         sentences[phrase] = (
             f"“{phrase}” stands only past the length limit or in a fixed text, in "
-            f"{counted(about['unread'][phrase], 'text')}, so it was not tested where it stands. "
+            f"{counted(metadata.unread[phrase], 'text')}, so it was not tested where it stands. "
             "Raise --max-length, or leave out --fixed."
         )
-    return {phrase: told for phrase, told in sentences.items() if phrase not in about.get("absent", ())}
-
-
-def did_you_mean(phrase: str, alike: str) -> str:
-    return f"No text has “{phrase}”. Did you mean “{alike}”?"
+    return {phrase: told for phrase, told in sentences.items() if phrase not in metadata.absent}
 
 
 def not_tested(members: list[str]) -> str:
+    """Say why a named phrase or set got no trial, and what to do."""
     listed = ", ".join(f"“{member}”" for member in members)
     if len(members) > 1:
         return f"Not tested, as no text has exactly one of them: {listed}. Add texts that do."
@@ -49,50 +47,49 @@ def not_tested(members: list[str]) -> str:
 
 def cut_short(found: RelianceTables) -> str:
     """Say which limit ended the work, and name a value that gets further."""
-    about = found.about
-    texts = about["texts"]
-    if about.get("limit") == "max-requests":
+    metadata = found.metadata
+    texts = metadata.texts
+    given: list[float]
+    if metadata.limit == "max-requests":
         limit = "The limit on requests"
         more = "more --max-requests"
-        records = [model["record"] for model in about["models"] if "record" in model]
-        given = [record["budget"].get("max_requests") or 0 for record in records]
+        given = [model.record.budget.max_requests or 0 for model in metadata.models if model.record]
     else:
         limit = "Time"
         more = "more --minutes"
-        given = [about["settings"].get("minutes") or 0]
+        given = [metadata.settings.minutes or 0]
     if any(given):
         more += f", such as {math.ceil(_MORE * max(given))}"
     if found.are_named:
-        return f"{limit} ended the test at {counted(texts['held_out'], 'text')}. Give it {more}."
+        return f"{limit} ended the test at {counted(texts.held_out, 'text')}. Give it {more}."
     return (
-        f"{limit} ended the search at {counted(texts['explained'], 'explained text')} and "
-        f"{counted(len(found.phrases) // len(about['models']), 'tested phrase')}. "
+        f"{limit} ended the search at {counted(texts.explained, 'explained text')} and "
+        f"{counted(len(found.phrases) // len(metadata.models), 'tested phrase')}. "
         f"To find rarer and weaker ones, run it again with {more}."
     )
 
 
 def cautions(found: RelianceTables) -> Iterator[str]:
     """Say what keeps a reader from taking the absence of a phrase for an answer, each with its remedy."""
-    about = found.about
-    for model in about["models"]:
-        for blocker in model["blockers"]:
-            yield blocked(model["name"], blocker)
-    if all(model["blockers"] for model in about["models"]):
+    metadata = found.metadata
+    for model in metadata.models:
+        for blocker in model.blockers:
+            yield blocked(model.name, blocker)
+    if all(model.blockers for model in metadata.models):
         return  # more texts or more time would change nothing
     yield from _cautions_of_named(found) if found.are_named else _cautions_of_search(found)
-    if about["cut_short"]:
+    if metadata.cut_short:
         yield cut_short(found)
 
 
-def blocked(model: str, blocker: Mapping[str, str]) -> str:
+def blocked(model: str, blocker: Blocker) -> str:
     """Say why no effect on a model can be trusted, and what to do."""
-    return f"{model} cannot be tested. {blocker['reason']} {blocker['remedy']}"
+    return f"{model} cannot be tested. {blocker.reason} {blocker.remedy}"
 
 
 def _cautions_of_named(found: RelianceTables) -> Iterator[str]:
-    if "lookalikes" not in found.about:  # an earlier release stored only the sentences
-        yield from found.about["misspelt"]
-    if found.about["cut_short"]:
+    """Yield the cautions on a test of named phrases."""
+    if found.metadata.cut_short:
         return  # the texts that were not reached may have what is lacking
     yield from doubts(found).values()
     yield from map(not_tested, untested(found))
@@ -102,16 +99,17 @@ def _cautions_of_named(found: RelianceTables) -> Iterator[str]:
 
 
 def _cautions_of_search(found: RelianceTables) -> Iterator[str]:
-    texts = found.about["texts"]
-    if texts["held_out"] < _ENOUGH:
+    """Yield the cautions on a search for phrases."""
+    texts = found.metadata.texts
+    if texts.held_out < _ENOUGH:
         yield (
-            f"There are too few texts: {texts['explained']} to find phrases in, and {texts['held_out']} to "
+            f"There are too few texts: {texts.explained} to find phrases in, and {texts.held_out} to "
             "test them on. Only a common phrase with a large effect can be confirmed. "
             "Give 500 or more different ones."
         )
-    elif found.phrases.empty and not found.about["cut_short"]:
+    elif found.phrases.empty and not found.metadata.cut_short:
         remedy = "Name those that you suspect with --phrases"
-        if not found.about.get("undrawn"):
+        if not found.metadata.undrawn:
             remedy += ", or give more texts"
         yield f"No word that scored for a class occurs in {FEWEST_TEXTS} held-out texts. {remedy}."
 
@@ -128,7 +126,7 @@ def next_step(found: RelianceTables) -> Iterator[str]:
     elif found.are_named:
         yield "Next: to search for phrases that you did not name, run it without --phrases."
     else:
-        limit = "LIMIT" if found.about["scores"] else "0.05"
+        limit = "LIMIT" if found.metadata.scores else "0.05"
         yield (
             "Next: test a phrase that should not matter on all the texts, with "
             f"--phrases PHRASE --fail-on 'effect>{limit}'."

@@ -49,12 +49,12 @@ def fewest_texts(limit: float, span: float) -> int:
 
 def _judge(limit: float, found: RelianceTables) -> Judgement:
     """Judge the first model. Of several reasons to be undecided, the one to fix first is given."""
-    about = found.about
-    rows = found.effects[found.effects["model"] == about["models"][0]["name"]]
+    metadata = found.metadata
+    rows = found.effects[found.effects["model"] == metadata.models[0].name]
     judgements = [Judgement(Status.UNDECIDED, gap) for gap in _gaps(found)]
     if rows.empty:
         judgements.append(Judgement(Status.UNDECIDED, " ".join([_NONE_TESTED, *cautions.cautions(found)])))
-    fewest = fewest_texts(limit, about["span"])
+    fewest = fewest_texts(limit, metadata.span)
     too_few = rows[(rows["edit"] == "all") & (rows["n"] < fewest)]
     judgements += [_too_few(row, fewest, found) for row in too_few.itertuples()]
     by_size = rows.sort_values("effect", key=abs, ascending=False, kind="stable").itertuples()
@@ -67,12 +67,12 @@ def _judge(limit: float, found: RelianceTables) -> Judgement:
 
 def _gaps(found: RelianceTables) -> Iterator[str]:
     """Yield what was meant to be tested and was not, with the remedy."""
-    judged = found.about["models"][0]
-    for blocker in judged["blockers"]:
-        yield cautions.blocked(judged["name"], blocker)
-    if found.about["cut_short"]:
+    judged = found.metadata.models[0]
+    for blocker in judged.blockers:
+        yield cautions.blocked(judged.name, blocker)
+    if found.metadata.cut_short:
         yield cautions.cut_short(found)
-    for phrase, count in found.about.get("unread_by_second", {}).items():
+    for phrase, count in found.metadata.unread_by_second.items():
         yield (
             f"In {counted(count, 'text')}, the first model reads “{phrase}” past the second one's length "
             "limit, where it was not tested. Run it without --against."
@@ -85,12 +85,12 @@ def _gaps(found: RelianceTables) -> Iterator[str]:
 
 def _scope(found: RelianceTables) -> Iterator[str]:
     """Yield what a pass says nothing about."""
-    about = found.about
-    if about.get("undrawn"):
+    metadata = found.metadata
+    if metadata.undrawn:
         rare = ", except those that have a rare named phrase" if found.are_named else ""
-        others = counted(about["undrawn"], "other text")
+        others = counted(metadata.undrawn, "other text")
         yield f"That is of a random sample: {others} went untested{rare}."
-    for phrase, count in about.get("unread", {}).items():
+    for phrase, count in metadata.unread.items():
         texts = counted(count, "text")
         yield f"In {texts}, “{phrase}” stands past the length limit or in a fixed text, and went untested."
 
@@ -100,7 +100,7 @@ def _more_texts(row: Any, found: RelianceTables) -> str:
     needs_holders = row.edit == "removed" or bool(row.in_place_of)
     if not found.are_named:
         return f"Test it on all the texts, with --phrases {shlex.quote(row.phrase)}"
-    if found.about.get("undrawn") and (not needs_holders or row.n >= ENOUGH_HOLDERS):
+    if found.metadata.undrawn and (not needs_holders or row.n >= ENOUGH_HOLDERS):
         return "A larger file would add no trials, so choose a higher limit."
     return "Give more texts that have it." if needs_holders else "Give more texts."
 
@@ -117,7 +117,7 @@ def _too_few(row: Any, fewest: int, found: RelianceTables) -> Judgement:
 
 def _of_row(row: Any, limit: float, found: RelianceTables) -> Judgement:
     """A control may not be idle. So a phrase that hardly moves the output by itself passes too."""
-    scores = found.about["scores"]
+    scores = found.metadata.scores
     bound = wording.effect(limit, scores).removeprefix("+") + ("" if scores else " points")
     effect, move = (row.effect, row.effect_low, row.effect_high), (row.move, row.move_low, row.move_high)
     size, texts = wording.sized(*effect, scores), _WHERE[row.edit].format(counted(row.n, "text"))

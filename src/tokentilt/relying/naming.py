@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -14,8 +13,8 @@ from tokentilt.phrases.effects import Outcome
 from tokentilt.phrases.models import ComparedModel
 from tokentilt.phrases.passages import Passage, key_of, passage, whole
 from tokentilt.phrases.spelling import Spellings
-from tokentilt.relying import cautions
 from tokentilt.relying.budget import Budget
+from tokentilt.store.reliance import Coverage
 
 ENOUGH_HOLDERS = 1000  # texts that have a phrase. One with fewer is also sought outside a sample
 _TESTING = 0.85  # the share of the budget by which the trials end. The intervals and examples need the rest
@@ -175,16 +174,15 @@ class NamedTest:
         ordered = outcome.take(sorted(range(len(outcome.trials)), key=rank))
         return replace(ordered, candidate=candidate, side=side)
 
-    def coverage(self, reported: list[Outcome]) -> dict[str, Any]:
-        """Return the entries of `about` that say what was not tested, and which side is `reported`."""
-        return {
-            "misspelt": [cautions.did_you_mean(phrase, alike) for phrase, alike in self._lookalikes.items()],
-            "lookalikes": self._lookalikes,
-            "unread": dict(self._unread),
-            "only_unread": [phrase for phrase in self._unread if not self._holders[phrase]],
-            "unread_by_second": dict(+self._unread_by_second),
-            "sides": {one.candidate.spelling: one.side for one in reported if one.side},
-        }
+    def coverage(self, reported: list[Outcome]) -> Coverage:
+        """Return what was not tested, and the side of a pair that each `reported` outcome is of."""
+        return Coverage(
+            lookalikes=self._lookalikes,
+            unread=dict(self._unread),
+            only_unread=[phrase for phrase in self._unread if not self._holders[phrase]],
+            unread_by_second=dict(+self._unread_by_second),
+            sides={one.candidate.spelling: one.side for one in reported if one.side},
+        )
 
 
 def _perhaps_in(text: Document, phrases: Sequence[str]) -> list[str]:

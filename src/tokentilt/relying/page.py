@@ -33,23 +33,23 @@ class Scale:
 
 
 def render(found: RelianceTables) -> str:
-    phrases, changes, models = found.phrases, found.changes, found.about["models"]
+    phrases, changes, models = found.phrases, found.changes, found.metadata.models
     return templating.render(
         "reliance.html",
         package="tokentilt.relying",
-        about=found.about,
+        metadata=found.metadata,
         are_named=found.are_named,
-        ranked={model["name"]: wording.ranked(found, model["name"]) for model in models},
+        ranked={model.name: wording.ranked(found, model.name) for model in models},
         blocks=[*summary.blocks(found), *map(wording.Block, cautions.next_step(found))],
         cautions=list(cautions.cautions(found)),
         clear=list(wording.changed(found).itertuples()),
         unclear=list(changes[~changes["changed"]].itertuples()),
         flips=len(found.flips),
         highlights=found._highlights,
-        one_scale=len({model["method"] for model in models}) == 1,
+        one_scale=len({model.method for model in models}) == 1,
         examples=partial(wording.examples, found),
         clashes=leading.clashes,
-        effect=partial(wording.effect, scores=found.about["scores"]),
+        effect=partial(wording.effect, scores=found.metadata.scores),
         scale=Scale.of(phrases["ci_low"], phrases["ci_high"], phrases["effect"]),
         change_scale=Scale.of(changes["ci_low"], changes["ci_high"], changes["difference"]),
         smallest=effects.SMALLEST,

@@ -10,6 +10,7 @@ from tokentilt.core.cells import Run
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError, OutOfRequestsError
 from tokentilt.core.progress import Progress
+from tokentilt.core.version import __version__
 from tokentilt.diagnostics.base import Subject
 from tokentilt.phrases import candidates, effects, trials
 from tokentilt.phrases.models import ComparedModel, line_up
@@ -24,6 +25,15 @@ from tokentilt.run.inputs import Prepared
 from tokentilt.run.record import record_of
 from tokentilt.run.resuming import ForVerdict, WorkFolder, resuming
 from tokentilt.run.serving import announce, requests_to_explain
+from tokentilt.store.records import Provenance
+from tokentilt.store.reliance import (
+    Blocker,
+    Coverage,
+    ModelRecord,
+    RelianceMetadata,
+    SearchCounts,
+    SearchSettings,
+)
 
 MOST_TEXTS = 10_000
 _EXPLAINED_SHARE = 0.4
@@ -35,16 +45,20 @@ _CONFIRMING_WITH_REQUESTS = (0.9, 1)  # they cannot be overrun, and the examples
 def search(
     prepared: Sequence[Prepared], options: SearchOptions, progress: Progress, work_folder: WorkFolder
 ) -> RelianceResult:
-    """For one model, or for two side by side on the first one's texts."""
+    """Find and test the phrases of one model, or of two side by side on the first one's texts."""
     if options.phrases and work_folder:
         work_folder = ForVerdict(work_folder)
     with resuming([one.model for one in prepared], work_folder, progress.note):
-        return _Search(prepared, options, progress).result()
+        result = _Search(prepared, options, progress).result()
+    result.metadata.notes = progress.notes  # closing a server's work may have added one
+    return result
 
 
 class _Search:
     def __init__(self, prepared: Sequence[Prepared], options: SearchOptions, progress: Progress) -> None:
-        (first, given, _), self.options, self.progress = prepared[0], options, progress
+        first, given, _ = prepared[0]
+        self.options = options
+        self.progress = progress
         self.models, self.classes = line_up(prepared, progress)
         self.seed = first.seed
         distinct = _distinct(given, first.seed, progress)
@@ -68,7 +82,7 @@ class _Search:
         return cast(list[list[str]], self.options.phrases or [])
 
     def _requests(self, model: ComparedModel) -> float:
-        """To predict, to find phrases, and to test them. An insertion takes one, and a removal two."""
+        """Estimate the requests of the whole run. An insertion takes one, and a removal two."""
         if self.options.phrases:
             sides = len({word.segment for word in self.passages[0].words})
             return len(self.texts) * (1 + sides * (LONGEST + sum(map(len, self._named))))
@@ -78,8 +92,11 @@ class _Search:
         return len(self.texts) + finding + 2 * (self.options.candidates + LONGEST) * trials_of_one
 
     def result(self) -> RelianceResult:
-        models, classes, predictions = self.models, self.classes, self._predictions()
-        coverage: dict[str, Any] = {"misspelt": []}
+        """Run the search, or the test of the named phrases, and return all that it found."""
+        models = self.models
+        classes = self.classes
+        predictions = self._predictions()
+        coverage = Coverage()
         if self._named:
             test = NamedTest(self._named, self.models, self.passages, self.seed, self.budget, self.progress)
             test.run(predictions, self.undrawn)
@@ -102,34 +119,32 @@ class _Search:
             tables["flips"] = comparing.flip_rows(self.texts, predictions, classes)
             highlights = comparing.highlights(models, self.texts, tables["flips"], classes)
         blocking = [self._blockers(one, tables["phrases"]) for one in models]
-        about = {
-            "models": [
-                _describe(one) | {"blockers": found, "record": record}
-                for one, found, record in zip(models, blocking, self.records, strict=True)
-            ],
-            "record": self.records[0],
-            **coverage,
-            "span": _span(judged[0]) if models[0].scores else 1,
-            "classes": classes,
-            "scores": models[0].scores,
-            "settings": {**self.options.model_dump(), "seed": self.seed},
-            "texts": {"explained": count, "held_out": tested, "predicted": len(predictions[0])},
-            "undrawn": len(self.undrawn),
-            "cut_short": self.budget.ended_by is not None,
-            "limit": self.budget.ended_by or self.budget.binding,
-            "notes": self.progress.notes,
-        }
-        return RelianceResult.of(tables, about, highlights)
+        metadata = RelianceMetadata(
+            **dict(coverage),
+            version=__version__,
+            models=[_describe(*parts) for parts in zip(models, blocking, self.records, strict=True)],
+            record=self.records[0],
+            classes=classes,
+            scores=models[0].scores,
+            span=_span(judged[0]) if models[0].scores else 1,
+            settings=SearchSettings(**self.options.model_dump(), seed=self.seed),
+            texts=SearchCounts(explained=count, held_out=tested, predicted=len(predictions[0])),
+            undrawn=len(self.undrawn),
+            cut_short=self.budget.ended_by is not None,
+            limit=self.budget.ended_by or self.budget.binding,
+            notes=self.progress.notes,
+        )
+        return RelianceResult.of(tables, metadata, highlights)
 
     def _of_search(self) -> tuple[int, list[list[effects.Outcome]]]:
-        """How many texts were explained, and each model's outcomes on the others."""
+        """Return how many texts were explained, and each model's outcomes on the others."""
         explained, count = self._explained()
         held_out = self.passages[count:]
         if chosen := candidates.strongest(explained, held_out, len(self.classes), self.options.candidates):
             return count, self._outcomes(chosen, held_out, candidates.idle_words(explained, chosen))
         return count, [[] for _ in self.models]
 
-    def _blockers(self, model: ComparedModel, phrases: list[effects.Row]) -> list[effects.Row]:
+    def _blockers(self, model: ComparedModel, phrases: list[effects.Row]) -> list[Blocker]:
         """Test the model itself, as far as the budget allows. Without the test, the run is cut short."""
         subject = Subject(model.loaded, self.texts, Run("", model.name, self.seed))
         follows_texts = any(row["confirmed"] for row in phrases if row["model"] == model.name)
@@ -141,7 +156,7 @@ class _Search:
             return blockers(subject, False, follows_texts)
 
     def _predictions(self) -> list[np.ndarray]:
-        """Each model's outputs for the first texts, given labels, a second model or named phrases."""
+        """Return each model's outputs for the first texts, given labels, a second model or named phrases."""
         parts = [[one.outputs([])] for one in self.models]
 
         def predict(items: slice) -> None:
@@ -154,19 +169,20 @@ class _Search:
         return [np.concatenate(outputs) for outputs in parts]
 
     def _explained(self) -> tuple[list[list[candidates.Explained]], int]:
-        """Each model's word scores for the first texts, and how many those are."""
+        """Return each model's word scores for the first texts, and how many those are."""
         runners = [(one, one.runner(self.texts)) for one in self.models]
 
         def explain(items: slice) -> None:
             for one, runner in runners:
                 runner.extend({one.method_name: items.stop}, lambda *_: None)
 
-        (until, step), first = _FINDING, self.models[0]
+        until, step = _FINDING
+        first = self.models[0]
         if server := first.loaded.server:  # the two rounds that are always taken must fit
-            dear = requests_to_explain(
+            requests = requests_to_explain(
                 first.engine, self.texts[: 2 * step], {first.method_name: first.method}
             )
-            step = max(1, int(step * min(1, until * server.requests_left / dear)))
+            step = max(1, int(step * min(1, until * server.requests_left / requests)))
         count = self.budget.prepare("finding phrases", until, step, self._most_explained, explain)
         self.budget.check(count, self._most_explained)
         return [candidates.by_word(one.rows(runner, count), self.passages) for one, runner in runners], count
@@ -174,7 +190,7 @@ class _Search:
     def _outcomes(
         self, chosen: list[candidates.Candidate], held_out: list[Passage], idle: candidates.Idle
     ) -> list[list[effects.Outcome]]:
-        """Each model's outcome for each phrase that there is time for.
+        """Return each model's outcome for each phrase that there is time for.
 
         The strongest come first, each with all its trials: many phrases with few trials would confirm none.
         """
@@ -240,17 +256,20 @@ def _tables(
 
 
 def _span(outcomes: list[effects.Outcome]) -> float:
-    """How far a score has been seen to range."""
+    """Return how far a score has been seen to range."""
     return max((float(np.ptp([one.original, one.edited], axis=(0, 1)).max()) for one in outcomes), default=0)
 
 
-def _describe(one: ComparedModel) -> dict[str, Any]:
-    return {
-        "name": one.name,
-        "untrained_head": one.loaded.untrained,
-        "outputs": len(one.order),
-        "method": one.method_name,
-        "options": one.method.options(),
-        "task": one.engine.task.settings(),
-        "requests_sent": one.loaded.server.sent if one.loaded.server else None,
-    }
+def _describe(model: ComparedModel, blocking: list[Blocker], provenance: Provenance) -> ModelRecord:
+    """Return the record of one tested model."""
+    return ModelRecord(
+        name=model.name,
+        untrained_head=model.loaded.untrained,
+        outputs=len(model.order),
+        method=model.method_name,
+        options=model.method.options(),
+        task=model.engine.task.settings(),
+        requests_sent=model.loaded.server.sent if model.loaded.server else None,
+        blockers=blocking,
+        record=provenance,
+    )

@@ -8,9 +8,9 @@ from tokentilt.relying.wording import Block, accuracy, comparison, flips, relian
 
 def blocks(found: RelianceTables) -> list[Block]:
     """A comparison is what was asked for, so it comes first."""
-    each = [block for model in found.about["models"] for block in reliances(found, model["name"])]
+    each = [block for model in found.metadata.models for block in reliances(found, model.name)]
     counts = [*map(Block, flips(found)), *map(Block, accuracy(found))]
-    ordered = [*comparison(found), *counts, *each] if len(found.about["models"]) > 1 else [*each, *counts]
+    ordered = [*comparison(found), *counts, *each] if len(found.metadata.models) > 1 else [*each, *counts]
     return [*ordered, *map(Block, requests(found))]
 
 

@@ -7,13 +7,15 @@ from typing import Any, Self
 
 import pandas as pd
 
-from tokentilt.core.version import __version__
 from tokentilt.report.shown import Explanation, Piece, ShownText
 from tokentilt.store import ledger, migrations, tables
 from tokentilt.store.files import DamagedFileError, damaged, read_record, write_record
+from tokentilt.store.reliance import RelianceMetadata
 
 # An audit writes none of these names, so the two can share a folder.
-PAGE, RECORD, PART = "reliance.html", "tables/reliance.json", "reliance"
+PAGE = "reliance.html"
+RECORD = "tables/reliance.json"
+PART = "reliance"
 _FILES = {
     "phrases": "tables/phrases.csv",
     "examples": "tables/phrase_examples.csv",
@@ -48,24 +50,29 @@ class RelianceTables:
     models: pd.DataFrame  # where there are labels
     changes: pd.DataFrame  # these two, against a second model
     flips: pd.DataFrame
-    about: dict[str, Any]  # settings, counts and notes
+    metadata: RelianceMetadata
     effects: pd.DataFrame
     _highlights: list[ShownText]  # of the first flips
 
     @classmethod
-    def of(cls, rows: Mapping[str, Any], about: dict[str, Any], highlights: list[ShownText]) -> Self:
-        """Every table has its columns and their types, also when it has no rows."""
+    def of(cls, rows: Mapping[str, Any], metadata: RelianceMetadata, highlights: list[ShownText]) -> Self:
+        """Build the result from each table's rows. A table has its columns and types even without rows."""
         frames = {}
         for name, columns in COLUMNS.items():
             table = pd.DataFrame(rows.get(name, []), columns=columns)
             table = table.astype({column: _TYPES.get(column, "float64") for column in columns})
             frames[name] = table.fillna({column: "" for column in columns if _TYPES.get(column) == "str"})
-        return cls(**frames, about={"version": __version__, **about}, _highlights=highlights)
+        return cls(**frames, metadata=metadata, _highlights=highlights)
+
+    @property
+    def about(self) -> dict[str, Any]:
+        """A copy of the settings, counts and notes as plain data, as tables/reliance.json has them."""
+        return self.metadata.model_dump()
 
     @property
     def are_named(self) -> bool:
         """Whether the user named the phrases, and there was no search."""
-        return bool(self.about["settings"].get("phrases"))
+        return bool(self.metadata.settings.phrases)
 
     def _write(self, folder: Path) -> None:
         for name, file in _FILES.items():
@@ -74,18 +81,17 @@ class RelianceTables:
 
     @classmethod
     def _read(cls, folder: Path) -> Self:
-        """An earlier release stored no `effects` and no highlights."""
+        """Read a stored result. Whichever release wrote it, it has today's shape."""
         if changed := [name for name in ledger.verify(folder, PART)[0] if name != PAGE]:
             raise DamagedFileError(f"{folder / changed[0]} is damaged, or was edited. Run `reliance` again.")
-        record = read_record(folder / RECORD)
-        names = [name for name in _FILES if name != "effects" or "highlights" in record]
-        rows = {name: _read_table(folder / _FILES[name]) for name in names}
-        return cls.of(
-            rows, migrations.about_reliance(record["about"]), [*map(_shown, record.get("highlights", ()))]
-        )
+        record, unwritten = migrations.upgrade_reliance_file(read_record(folder / RECORD))
+        rows = {name: _read_table(folder / file) for name, file in _FILES.items() if name not in unwritten}
+        metadata = RelianceMetadata.from_file(folder / RECORD, record["about"])
+        return cls.of(rows, metadata, [_shown(text) for text in record["highlights"]])
 
 
 def _read_table(path: Path) -> list[dict[str, Any]]:
+    """Return the rows of a CSV file, with each cell in its column's type."""
     read: dict[str, Any] = {"str": lambda cell: cell.removeprefix("'"), "int64": int, "bool": "True".__eq__}
     try:
         rows = pd.read_csv(path, dtype="str", keep_default_na=False).to_dict("records")
@@ -101,6 +107,7 @@ def _read_table(path: Path) -> list[dict[str, Any]]:
 
 
 def _shown(stored: dict[str, Any]) -> ShownText:
+    """Return a highlighted text from its stored form."""
     lines = [
         Explanation(**line | {"pieces": [Piece(*piece) for piece in line["pieces"]]})
         for line in stored["explanations"]

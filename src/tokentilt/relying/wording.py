@@ -52,16 +52,16 @@ def examples(found: RelianceTables, row: Any) -> list[Example]:
     table, keys = found.examples, ["model", "class_name", "phrase", "in_place_of"]
     own = table[(table[keys] == [getattr(row, key) for key in keys]).all(axis=1)]
     return [
-        _example(found, one) for one in leading.telling(own, row.effect, found.about["scores"]).itertuples()
+        _example(found, one) for one in leading.telling(own, row.effect, found.metadata.scores).itertuples()
     ]
 
 
 def _example(found: RelianceTables, row: Any) -> Example:
-    about = found.about
-    if not about["scores"]:
+    metadata = found.metadata
+    if not metadata.scores:
         change = f"{row.class_name} goes from {percent(row.before)} to {percent(row.after)}"
     else:  # a single score counts as a lower and a higher class
-        sign = 1 if row.class_name == about["classes"][-1] or about["models"][0]["outputs"] > 1 else -1
+        sign = 1 if row.class_name == metadata.classes[-1] or metadata.models[0].outputs > 1 else -1
         change = f"the score goes from {number(sign * row.before)} to {number(sign * row.after)}"
     edit = {"removed": "without the marked phrase", "inserted": "with the marked phrase put in"}.get(
         row.edit, f"with the marked phrase for “{row.in_place_of}”"
@@ -115,9 +115,9 @@ def _why_not_removed(found: RelianceTables, row: Any) -> str:
     """Say why a named phrase got no removal, and claim no more than was looked at."""
     if row.share:
         return "It could not be removed"
-    if row.phrase in found.about.get("sides", {}):
+    if row.phrase in found.metadata.sides:
         return "It stands in none of those"
-    if found.about["cut_short"] or row.phrase in found.about.get("unread", {}):
+    if found.metadata.cut_short or row.phrase in found.metadata.unread:
         return "Nothing that was tested has it"
     return "No text has it"
 
@@ -139,7 +139,7 @@ def _edits(row: Any, scores: bool, cause: str = "It could not be removed") -> st
 
 def _searched(found: RelianceTables, model: str) -> Iterator[Block]:
     """Any outsized effect, and then a line for each class and for each kind that deserves a look."""
-    (leads, confirmed, _, others, following), scores = ranked(found, model), found.about["scores"]
+    (leads, confirmed, _, others, following), scores = ranked(found, model), found.metadata.scores
     for row in leads.itertuples():
         size = sized(row.effect, row.ci_low, row.ci_high, scores)
         headline = f"{model} relies above all on {quoted(row)}{row.mark and f' ({row.mark})'}"
@@ -167,11 +167,11 @@ def _searched(found: RelianceTables, model: str) -> Iterator[Block]:
 
 def _named(found: RelianceTables, model: str) -> Block:
     """Every phrase with its size, since a small effect is an answer too."""
-    tested, scores = found.phrases[found.phrases["model"] == model], found.about["scores"]
+    tested, scores = found.phrases[found.phrases["model"] == model], found.metadata.scores
     details = []
     for row in tested.head(_NAMED).itertuples():
         size = f"{quoted(row)}: {sized(row.effect, row.ci_low, row.ci_high, scores)} for {row.class_name}"
-        if not row.in_place_of and (side := found.about.get("sides", {}).get(row.phrase)):
+        if not row.in_place_of and (side := found.metadata.sides.get(row.phrase)):
             size += f" in a pair's {side} text"
         status = (
             ""
@@ -191,7 +191,7 @@ def _named(found: RelianceTables, model: str) -> Block:
         details.append(f"The page and phrases.csv have the other {len(tested) - _NAMED}.")
     if not tested["confirmed"].all():
         details.append("“Not confirmed” is tiny, or could be luck among so many phrases and classes.")
-    texts = counted(found.about["texts"]["held_out"], "text")
+    texts = counted(found.metadata.texts.held_out, "text")
     what = "its score" if scores else "the class that each moves most"
     first = next(tested.itertuples())
     example = next(iter(examples(found, first)), None) if first.confirmed else None
@@ -199,8 +199,8 @@ def _named(found: RelianceTables, model: str) -> Block:
 
 
 def reliances(found: RelianceTables, model: str) -> Iterator[Block]:
-    (described,) = [one for one in found.about["models"] if one["name"] == model]
-    if any(blocker["kind"] == Constant.kind for blocker in described["blockers"]):
+    (described,) = [one for one in found.metadata.models if one.name == model]
+    if any(blocker.kind == Constant.kind for blocker in described.blockers):
         yield Block(f"{model} relies on no phrase, since it reads no text.")
     elif not (found.phrases["model"] == model).any():
         yield Block(f"{model}: no phrase could be tested.")
@@ -218,10 +218,10 @@ def changed(found: RelianceTables) -> pd.DataFrame:
 
 def comparison(found: RelianceTables) -> Iterator[Block]:
     """Where there is a second model."""
-    if len(found.about["models"]) < 2:
+    if len(found.metadata.models) < 2:
         return
-    first, second = (model["name"] for model in found.about["models"])
-    clear, scores = changed(found), found.about["scores"]
+    first, second = (model.name for model in found.metadata.models)
+    clear, scores = changed(found), found.metadata.scores
     if clear.empty:
         yield Block(f"No phrase's effect clearly differs between {first} and {second}.")
         return
@@ -238,7 +238,7 @@ def comparison(found: RelianceTables) -> Iterator[Block]:
 
 
 def flips(found: RelianceTables) -> Iterator[str]:
-    if len(found.about["models"]) > 1 and (predicted := found.about["texts"]["predicted"]):
+    if len(found.metadata.models) > 1 and (predicted := found.metadata.texts.predicted):
         share = percent(len(found.flips) / predicted)
         yield f"Their predictions differ on {len(found.flips):,} of {counted(predicted, 'text')} ({share})."
 
@@ -253,7 +253,7 @@ def accuracy(found: RelianceTables) -> Iterator[str]:
 
 
 def requests(found: RelianceTables) -> Iterator[str]:
-    """Say what each served model was asked. An earlier release stored no count."""
-    for model in found.about["models"]:
-        if (sent := model.get("requests_sent")) is not None:
-            yield f"Requests sent to {model['name']}: {sent:,}, in all runs that this result rests on."
+    """Say what each served model was asked."""
+    for model in found.metadata.models:
+        if (sent := model.requests_sent) is not None:
+            yield f"Requests sent to {model.name}: {sent:,}, in all runs that this result rests on."

@@ -20,6 +20,7 @@ from tokentilt.report import glossary, templating, terminal
 from tokentilt.report.shown import Explanation, Piece, ShownText, pieces, tells_sign, title_of
 from tokentilt.report.templating import shorten
 from tokentilt.store.files import write_text
+from tokentilt.store.records import RowsMetadata
 
 AT_A_GLANCE = 20  # texts in a notebook or a terminal; a page has them all
 OWN_SCALE = "on each line's own scale"
@@ -30,17 +31,18 @@ class Highlights:
     """Texts coloured by score. They show themselves in a notebook, and `print` colours a terminal."""
 
     def __init__(self, rows: pd.DataFrame) -> None:
-        about = getattr(rows, "attrs", {}).get("tokentilt", {})
-        recorded, self._title = about.get("methods", {}), about.get("title", "")
+        metadata = RowsMetadata.of(rows)
+        recorded = metadata.methods
+        self._title = metadata.title
         rows = complete(rows, [])
-        self._settings = {method: record.get("settings", {}) for method, record in recorded.items()}
+        self._settings = {method: record.settings for method, record in recorded.items()}
         self._methods = {}
         for method, own in rows.groupby("method", sort=False):
             algorithm = own["algorithm"].dropna().iloc[0] if has(own, "algorithm") else method
             signed = tells_sign(algorithm, self._settings.get(method, {}), own["score"])
             self._methods[method] = (glossary.about_method(algorithm, unit_of(own)), signed)
         self._classes: list[str] = next(
-            (record["classes"] for record in recorded.values() if "classes" in record), []
+            (record.classes for record in recorded.values() if record.classes), []
         )
         self._varied = [name for name in ("dataset", "model", "seed") if rows[name].nunique() > 1]
         keys = [*self._varied, "instance"]
@@ -102,8 +104,13 @@ class Highlights:
         """A whole page, with every text."""
         texts = self._shown()
         classes = Counter(text.predicted for text in texts if text.predicted and text.verb == "predicted")
-        about = {"title": self._title, "classes": dict(classes.most_common()), "scale": self._scale}
-        return templating.render("highlights_page.html", texts=texts, **about)
+        return templating.render(
+            "highlights_page.html",
+            texts=texts,
+            title=self._title,
+            classes=dict(classes.most_common()),
+            scale=self._scale,
+        )
 
     def save(self, path: str | Path) -> Path:
         """Write `html` to a file, and return its path."""

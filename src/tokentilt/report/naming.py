@@ -1,23 +1,19 @@
 """What a reader calls a result's datasets and models. The tables keep their own names."""
 
-from collections.abc import Mapping
-from typing import Any
-
-from tokentilt.core.roles import Roles
+from tokentilt.store.metadata import Metadata
 
 _UNNAMED = "data"  # an audit's texts, and rows that have no dataset column
 
 
-def dataset_title(about: Mapping[str, Any], dataset: str) -> str:
-    if "study" in about or (source := Roles.of(about).source_of(dataset)) != _UNNAMED:
+def dataset_title(metadata: Metadata, dataset: str) -> str:
+    """Return a dataset's own name, or that of its file where it has none."""
+    source = metadata.roles.source_of(dataset)
+    if metadata.is_study or source != _UNNAMED:
         return dataset
-    return str(about.get("file", "your texts")) + ("" if source == dataset else ", shuffled")
+    title = metadata.file or "your texts"
+    return title if source == dataset else f"{title}, shuffled"
 
 
-def unit_name(about: Mapping[str, Any]) -> str:
-    """What was scored. A result from before there were units names none."""
-    return str(about.get("unit", "token"))
-
-
-def run_title(about: Mapping[str, Any], dataset: str, model: str) -> str:
-    return f"{about.get('titles', {}).get(model, model)} on {dataset_title(about, dataset)}"
+def run_title(metadata: Metadata, dataset: str, model: str) -> str:
+    """Return the title of one model on one dataset, such as "my-model on reviews.csv"."""
+    return f"{metadata.titles.get(model, model)} on {dataset_title(metadata, dataset)}"

@@ -1,7 +1,7 @@
 """What a reader should do next: fix the model, gather the evidence that is lacking, or add a method."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -10,84 +10,99 @@ from tokentilt.analysis.verdicts import BIASED, CLEAN
 from tokentilt.core.diagnostics import Status
 from tokentilt.methods import METHODS
 from tokentilt.report.templating import listing
+from tokentilt.store.metadata import Metadata
 
 Row = dict[str, Any]
 
 # Methods to suggest, in order. They apply to every model, and their masks treat all places alike.
 _TO_ADD = ("quick_shap", "lime", "kernel_shap")
-_TO_GET_ADVICE = "To get advice"
-_TO_CONFIRM = "To confirm the advice"
+_ANY_MORE_TEXTS = "Give it more texts."
+
+
+class _Step(NamedTuple):
+    """Something to do. Steps that have a purpose and the same action are told as one."""
+
+    action: str
+    purpose: str = ""  # as it follows "to"
 
 
 class NextSteps:
-    """For one dataset and model, from its rows of `diagnostics` and of the scorecard."""
+    """The next steps for one dataset and model, from its rows of `diagnostics` and of the scorecard."""
 
     def __init__(
-        self, about: Mapping[str, Any], dataset: str, model: str, diagnostics: list[Row], methods: list[Row]
+        self, metadata: Metadata, dataset: str, model: str, diagnostics: list[Row], methods: list[Row]
     ) -> None:
-        self._about = about
+        self._metadata = metadata
         self._dataset = dataset
-        self._is_study = "study" in about
-        self._limits: dict[str, list[str]] | None = about.get("limits", {}).get(dataset, {}).get(model)
+        self._limits = metadata.limits_of(dataset, model)
         self._diagnostics = diagnostics
         self._methods = [row for row in methods if row["advice"] != Advice.CONTROL]
 
     def all(self) -> list[str]:
+        """Return the steps in words: on the faults, on the open diagnostics, and then on the methods."""
         if blocker := next((row for row in self._diagnostics if row["blocks"]), None):
             return [f"{blocker['remedy'] or 'Fix the model.'} Then run this again."]
         faults = [row for row in self._diagnostics if row["status"] == Status.FOUND and row["remedy"]]
-        steps = [f"For `{row['kind']}`: {row['remedy']}" for row in faults]
-        kinds_by_step: dict[str, list[str]] = {}
-        for row in self._diagnostics:
-            if row["status"] in (Status.UNDECIDED, Status.NOT_RUN):
-                kinds_by_step.setdefault(self.to_settle(row), []).append(f"`{row['kind']}`")
-        on_methods = list(self._on_methods())
-        for step, kinds in kinds_by_step.items():
-            purposes = [f"To settle {listing(kinds)}"]
-            for purpose in (_TO_GET_ADVICE, _TO_CONFIRM):
-                if f"{purpose}: {step}" in on_methods:
-                    on_methods.remove(f"{purpose}: {step}")
-                    purposes.append(purpose.lower())
-            steps.append(f"{', and '.join(purposes)}: {step}")
-        return [*steps, *on_methods]
+        on_faults = [f"For `{row['kind']}`: {row['remedy']}" for row in faults]
+        return on_faults + _in_words([*self._on_open_diagnostics(), *self._on_methods()])
 
     def to_settle(self, diagnostic: Row) -> str:
         """Return what would decide a diagnostic that is undecided, or that could not run."""
-        return diagnostic["remedy"] or self.more_texts(diagnostic["kind"])
-
-    def more_texts(self, purpose: str) -> str:
-        """Return how to get more texts for a kind of diagnostic, or for "advice"."""
+        if diagnostic["remedy"]:
+            return str(diagnostic["remedy"])
         if self._limits is None:
-            return "Give it more texts."
-        settings = self._limits.get(purpose, self._limits.get("model"))
-        if not settings:
-            texts = "this dataset more test texts" if self._is_study else "it a file with more texts"
-            return f"Give {texts}; all of these were used."
-        return f"Set {listing(settings)}." if self._is_study else f"Run it again with {listing(settings)}."
+            return _ANY_MORE_TEXTS
+        return self._more_texts(self._limits.of_diagnostic(diagnostic["kind"]))
 
-    def _on_methods(self) -> Iterator[str]:
+    def more_texts_for_advice(self) -> str:
+        """Say how to compare the methods on more texts."""
+        return _ANY_MORE_TEXTS if self._limits is None else self._more_texts(self._limits.advice)
+
+    def _more_texts(self, settings: list[str]) -> str:
+        """Say how to get more texts: by these settings, or by more data if there are none."""
+        if self._metadata.is_study:
+            if settings:
+                return f"Set {listing(settings)}."
+            return "Give this dataset more test texts; all of these were used."
+        if settings:
+            return f"Run it again with {listing(settings)}."
+        return "Give it a file with more texts; all of these were used."
+
+    def _on_open_diagnostics(self) -> Iterator[_Step]:
+        """Yield a step for each action that would settle some diagnostics."""
+        kinds_by_action: dict[str, list[str]] = {}
+        for row in self._diagnostics:
+            if row["status"] in (Status.UNDECIDED, Status.NOT_RUN):
+                kinds_by_action.setdefault(self.to_settle(row), []).append(f"`{row['kind']}`")
+        for action, kinds in kinds_by_action.items():
+            yield _Step(action, f"settle {listing(kinds)}")
+
+    def _on_methods(self) -> Iterator[_Step]:
+        """Yield the steps that would give advice on the methods, or confirm it."""
         codes = {row["advice_code"] for row in self._methods}
         advised = next((row for row in self._methods if row["advice"] == Advice.USE), None)
-        if budget := self._about.get("budget"):
-            yield budget
+        if self._metadata.budget:
+            yield _Step(self._metadata.budget)
         elif advised:
             # Advice that rests on sufficiency, and not on the gain, stays provisional on any texts.
             if advised["provisional"] and advised["kept"] >= SURELY_KEEPS:
-                yield f"{_TO_CONFIRM}: {self.more_texts('advice')}"
-        elif codes == {""}:
-            yield "Run it again for advice, which the release that stored this result did not give."
-        elif self._about["designs"][self._dataset] == "artificial":
-            yield from self._least_biased()
+                yield _Step(self.more_texts_for_advice(), "confirm the advice")
+        elif codes == {Code.UNCODED}:
+            yield _Step("Run it again for advice, which the release that stored this result did not give.")
+        elif self._metadata.designs[self._dataset] == "artificial":
+            yield from map(_Step, self._least_biased())
             if self._methods and all(row["advice"] == Advice.AVOID for row in self._methods):
-                yield self._method_to_add()
-            yield "To learn which method is faithful, use a dataset with real labels."
+                yield _Step(self._method_to_add())
+            yield _Step("To learn which method is faithful, use a dataset with real labels.")
         elif self._limits is None and Code.UNMEASURED in codes:
-            yield "To learn which method is faithful, run `tokentilt audit` on the model and its texts."
+            yield _Step(
+                "To learn which method is faithful, run `tokentilt audit` on the model and its texts."
+            )
         elif codes & OPEN_CODES:
-            yield f"{_TO_GET_ADVICE}: {self.more_texts('advice')}"
+            yield _Step(self.more_texts_for_advice(), "get advice")
         else:
-            yield from self._least_biased()
-            yield self._method_to_add()
+            yield from map(_Step, self._least_biased())
+            yield _Step(self._method_to_add())
 
     def _least_biased(self) -> Iterator[str]:
         """Name the methods without a bias, or else the one with the smallest."""
@@ -103,17 +118,31 @@ class NextSteps:
             yield f"The least biased method here is {least['method']}: {size}."
 
     def _method_to_add(self) -> str:
-        tried = {cell.get("settings", {}).get("method", cell["method"]) for cell in self._about["cells"]}
+        """Suggest a method that was not tried yet, with its cost."""
+        tried = {cell.algorithm for cell in self._metadata.cells}
         name = next((name for name in _TO_ADD if name not in tried), None)
         if name is None:
             return (
                 "No method explains this model well. Confirm single words with `tokentilt reliance` instead."
             )
-        how = f"Add `{name}` to `methods`" if self._is_study else f"Run it again with --methods {name}"
-        return f"{how}.{_cost(name, self._about.get('sizes', {}).get(self._dataset), self._methods)}"
+        how = (
+            f"Add `{name}` to `methods`" if self._metadata.is_study else f"Run it again with --methods {name}"
+        )
+        return f"{how}.{_cost(name, self._metadata.sizes.get(self._dataset), self._methods)}"
+
+
+def _in_words(steps: list[_Step]) -> list[str]:
+    """Return a sentence for each action, which names all the purposes that it serves."""
+    purposes: dict[str, list[str]] = {}
+    for step in steps:
+        purposes.setdefault(step.action, [])
+        if step.purpose:
+            purposes[step.action].append(step.purpose)
+    return [f"To {', and to '.join(own)}: {action}" if own else action for action, own in purposes.items()]
 
 
 def _cost(name: str, size: int | None, others: Sequence[Row]) -> str:
+    """Say what a method costs on a text of this size, beside the most expensive of the `others`."""
     if size is None:
         return ""
     passes = min(METHODS[name]().passes(size), 2**size)

@@ -6,15 +6,14 @@ from typing import Any
 
 from tokentilt.analysis.agreement import CAVEAT
 from tokentilt.analysis.checks import MODEL_CHECKS
-from tokentilt.core.roles import Roles
 from tokentilt.core.units import FEW, LARGE, worded
-from tokentilt.report import glossary, record, templating
+from tokentilt.report import glossary, record, templating, terms
 from tokentilt.report.figures.canvas import Picture
 from tokentilt.report.figures.catalogue import pictures
-from tokentilt.report.naming import dataset_title, unit_name
+from tokentilt.report.naming import dataset_title
 from tokentilt.report.papers import paper_tables
 from tokentilt.report.sections import Section
-from tokentilt.report.summary import Summary, key_to, summaries
+from tokentilt.report.summary import Summary, summaries
 from tokentilt.store.files import atomic, write_text
 from tokentilt.store.results import Tables
 
@@ -36,23 +35,26 @@ def write_report(result: Tables, folder: Path) -> list[Path]:
 
 
 def render(result: Tables, drawn: list[Picture] | None = None) -> str:
-    """The page alone, without links to files. By default it has all its pictures."""
+    """Return the page alone, without links to files. By default it has all its pictures."""
     runs = summaries(result)
     return _page(result, runs, pictures(result, runs) if drawn is None else drawn, beside_files=False)
 
 
 def _page(result: Tables, runs: list[Summary], drawn: list[Picture], beside_files: bool) -> str:
-    twins, unit = Roles.of(result.about).twins, unit_name(result.about)
-    ordered = enumerate(sorted(runs, key=lambda run: (run.model in twins, run.advised is None)), 1)
+    """Fill in the page. With `beside_files`, it links to the tables and figures that are saved beside it."""
+    metadata = result.metadata
+    unit = metadata.unit
+    order_blind = metadata.roles.twins
+    ordered = enumerate(sorted(runs, key=lambda run: (run.model in order_blind, run.advised is None)), 1)
     causes = result.causes[~result.causes["axis"].str.endswith("_token")]
     shares = causes.pivot(index=["dataset", "axis"], columns="source", values="share")
     return templating.render(
         "report.html",
-        about=result.about,
-        title=record.without_folders(result.about.get("title", "")),
+        metadata=metadata,
+        title=record.without_folders(metadata.title),
         sections=[Section(result, summary, drawn, f"run{number}") for number, summary in ordered],
-        dataset_title=partial(dataset_title, result.about),
-        key_to=partial(key_to, unit=unit),
+        dataset_title=partial(dataset_title, metadata),
+        define_terms=partial(terms.definitions, unit=unit),
         unit=unit,
         few_units=FEW,
         large_units=unit in LARGE,
@@ -69,12 +71,12 @@ def _page(result: Tables, runs: list[Summary], drawn: list[Picture], beside_file
         questions={name: worded(question, unit) for name, question in glossary.CHECKS.items()},
         cells=record.cell_table(result).to_dict("records"),
         left_out=record.left_out(result),
-        settings=record.settings(result.about),
+        settings=record.settings(metadata),
     )
 
 
 def _distinct_means(result: Tables) -> list[dict[str, Any]]:
-    """A mean over all models, tasks or pairs is left out where it only repeats a narrower one."""
+    """Return the means of agreement, without those over all that only repeat a narrower one."""
     means = result.agreement_means
     breadth = (means[["model", "task", "pairs"]] == "all").sum(axis=1)
     narrow_first = means.loc[breadth.sort_values(kind="stable").index]

@@ -14,7 +14,6 @@ from tokentilt.analysis.agreement import CAVEAT
 from tokentilt.report.cells import FAILED, Cell
 from tokentilt.report.glossary import GAIN_INTERVAL
 from tokentilt.report.latex import latex
-from tokentilt.report.naming import unit_name
 from tokentilt.report.summary import summaries
 from tokentilt.report.templating import number
 from tokentilt.store.files import write_text
@@ -105,11 +104,9 @@ def _scorecard(result: Tables) -> PaperTable:
 
 def _bias(result: Tables) -> PaperTable:
     """Return table 1 of Kamp et al.: the bias of the top tokens, with the mean over the methods."""
-    settings = result.about["analysis"]
+    settings = result.metadata.analysis
     bias = result.bias
-    bias = bias[
-        (bias["subset"] == "all") & (bias["top_k"] == settings["top_k"][0]) & (bias["metric"] != "cons")
-    ]
+    bias = bias[(bias["subset"] == "all") & (bias["top_k"] == settings.top_k[0]) & (bias["metric"] != "cons")]
     bias = bias[bias["axis"].isin(["position", "lexical", "length", "sentence"])]
     keys = ["metric", "axis", "method", "dataset", "model"]
     bias = bias[[*keys, "value", "chance", "q_value", "failed_checks", "n"]].sort_values(keys)
@@ -125,8 +122,8 @@ def _bias(result: Tables) -> PaperTable:
     )
     bias = pd.concat([bias, means.reset_index().assign(method="(mean)")]).sort_values(keys[:2], kind="stable")
     caption = (
-        f"Bias-agg and Bias-attr of the top-{settings['top_k'][0]} {unit_name(result.about)}s, in log base "
-        f"{settings['js_base']}, with the chance level in brackets. {_COUNT_NOTE} For a mean, that is the "
+        f"Bias-agg and Bias-attr of the top-{settings.top_k[0]} {result.metadata.unit}s, in log base "
+        f"{settings.js_base}, with the chance level in brackets. {_COUNT_NOTE} For a mean, that is the "
         f"smallest number among its methods. Bias-attr needs two methods. {_FAILED_NOTE}"
     )
     title = "Bias-agg and Bias-attr (Kamp et al., table 1)"

@@ -9,28 +9,24 @@ import pandas as pd
 from tokentilt.report.naming import run_title
 from tokentilt.report.templating import counted
 from tokentilt.store.attributions import CELL
+from tokentilt.store.metadata import Metadata, StudyRecord
 from tokentilt.store.results import Tables
 
 _FOLDERS = re.compile(r"""(?<![^\s'"(])(?:/(?=\S)[^,'"]*/|[A-Z]:\\[^,'"]*\\)""")
-_OF_MODEL = (
-    "head",
-    "max_length",
-    "precision",
-    "unit",
-    "windows",
-    "foil",
-)  # stored with each method, and the same for all
+# The model's settings, which are stored with each method and are the same for all.
+_OF_MODEL = ("head", "max_length", "precision", "unit", "windows", "foil")
 
 
 def without_folders(text: str) -> str:
-    """A page is passed on, and an absolute path tells of its author's machine."""
+    """Remove the folders from any absolute path, as a page is passed on and they tell of its author."""
     return _FOLDERS.sub("", text)
 
 
 def cell_table(result: Tables) -> pd.DataFrame:
-    """One row for each dataset, model and method. Counts are those of the seed with the fewest texts."""
-    cells = pd.DataFrame(result.about["cells"])
-    cells = cells.reindex(columns=[*CELL, "texts", "skipped", "truncated", "seconds_per_text"])
+    """Return a row for each dataset, model and method, with the texts of the seed that has the fewest."""
+    numbers = ["texts", "skipped", "truncated", "seconds_per_text"]
+    cells = pd.DataFrame([dict(cell) for cell in result.metadata.cells], columns=[*CELL, *numbers])
+    cells = cells.astype({"seconds_per_text": float})
     table = cells.groupby(["dataset", "model", "method"]).agg(
         seeds=("seed", "nunique"),
         texts=("texts", "min"),
@@ -38,35 +34,25 @@ def cell_table(result: Tables) -> pd.DataFrame:
         cut=("truncated", "max"),
         seconds_per_text=("seconds_per_text", "mean"),
     )
-    return table.fillna({"skipped": 0, "cut": 0}).reset_index()
+    return table.reset_index()
 
 
 def explained(result: Tables, dataset: str, model: str) -> str:
-    """How many of a dataset's texts were explained, and why not all."""
-    about, cells = result.about, cell_table(result)
+    """Say how many of a dataset's texts were explained, and why not all."""
+    cells = cell_table(result)
     own = cells[(cells["dataset"] == dataset) & (cells["model"] == model)].dropna(subset="texts")
     controls = result.scorecard.loc[result.scorecard["verdict"] == "control", "method"]
     own = own[~own["method"].isin(controls)]  # random scores explain nothing
     if own.empty:
         return "No method explained any of them."
-    fewest, most = int(own["texts"].min()), int(own["texts"].max())
-    available, kind = about.get("texts", {}).get("given", 0), "text"
-    if "study" in about:
-        available, kind = result.models.loc[result.models["dataset"] == dataset, "n"].max(), "test text"
-    sentence = f"Explained {counted(most, 'text')}"
-    if available >= most:
-        sentence = f"Explained {most:,} of {counted(available, kind)}"
-    if available > most:
-        why = "the decision needed and the time allowed" if "budget" in about else "`instances` asks for"
-        sentence += f", drawn at random: as many as {why}"
-    sentences = [sentence + "."]
-    triples = about["designs"][dataset] == "triples"
-    # Format version 1 records no units, but a study draws whole triples.
-    units = about.get("units", {}).get(dataset, -(-most // 6) if triples and "study" in about else most)
-    if triples and units < most:
-        sentences.append(f"These are {counted(units, 'triple')}, and intervals count each triple once.")
-    elif units < most:
-        sentences.append(f"Copies and related texts count once in intervals, which leaves {units:,}.")
+    fewest = int(own["texts"].min())
+    most = int(own["texts"].max())
+    sentences = [_share_explained(result, dataset, most)]
+    independent = result.metadata.units[dataset]
+    if independent < most and result.metadata.designs[dataset] == "triples":
+        sentences.append(f"These are {counted(independent, 'triple')}, and intervals count each triple once.")
+    elif independent < most:
+        sentences.append(f"Copies and related texts count once in intervals, which leaves {independent:,}.")
     if fewest < most:
         sentences.append(f"Some methods got as few as {fewest:,} of them.")
     if cut := int(own["cut"].max()):
@@ -74,50 +60,76 @@ def explained(result: Tables, dataset: str, model: str) -> str:
     return " ".join(sentences)
 
 
+def _share_explained(result: Tables, dataset: str, count: int) -> str:
+    """Say that `count` texts were explained, out of how many, and what chose that number."""
+    metadata = result.metadata
+    if metadata.is_study:
+        available = result.models.loc[result.models["dataset"] == dataset, "n"].max()
+        noun = "test text"
+    else:
+        available = metadata.texts.given
+        noun = "text"
+    if available > count:
+        why = (
+            "`instances` asks for" if metadata.budget is None else "the decision needed and the time allowed"
+        )
+        return f"Explained {count:,} of {counted(available, noun)}, drawn at random: as many as {why}."
+    if available == count:
+        return f"Explained {count:,} of {counted(available, noun)}."
+    return f"Explained {counted(count, 'text')}."
+
+
 def left_out(result: Tables) -> list[str]:
-    lines = [without_folders(note) for note in result.about["notes"]]
+    """Return the notes of the run, and a line for each method that skipped texts."""
+    lines = [without_folders(note) for note in result.metadata.notes]
     for cell in cell_table(result).itertuples():
         if cell.skipped:
             skipped = counted(int(cell.skipped), "text")
-            where = run_title(result.about, cell.dataset, cell.model)
+            where = run_title(result.metadata, cell.dataset, cell.model)
             lines.append(f"{where}: {cell.method} skipped {skipped} as empty or too long for it.")
     return lines
 
 
-def settings(about: Mapping[str, Any]) -> list[tuple[str, list[tuple[str, str]]]]:
-    """Groups of (name, value)."""
-    cells = about["cells"]
-    described = [cell for cell in cells if "settings" in cell]
-    run: dict[str, Any] = {
-        "date": about.get("date", "not recorded"),
-        "input": about.get("file") or about.get("title") or "given in Python",
-        "--minutes": about.get("minutes"),
-        "what ended the comparison": about.get("ended"),
-        "seed": list(dict.fromkeys(cell["seed"] for cell in cells)),
-        "device": list(dict.fromkeys(cell["device"] for cell in described)) or None,
-    }
-    made = about.get("record", {})
-    run |= {f"digest of the {part}": made.get(part) for part in ("weights", "code", "data")}
-    groups: list[tuple[str, Mapping[str, Any]]] = [("run", run)]
-    study = about.get("study", {})
-    for model in dict.fromkeys(cell["model"] for cell in cells):
-        own: dict[str, Any] = next((cell["settings"] for cell in described if cell["model"] == model), {})
-        specified = study.get("models", {}).get(model, {})
-        revision = about.get("revisions", {}).get(model) or specified.get("revision")
-        run[f"revision of {model}"] = revision or "none recorded"
-        options = {name: own.get(name) for name in _OF_MODEL}
-        groups.append((f"model {model}", {**specified, **options}))
-    groups += [(f"dataset {name}", options) for name, options in study.get("datasets", {}).items()]
-    for cell in described:
-        options = {name: value for name, value in cell["settings"].items() if name not in _OF_MODEL}
-        groups.append((f"method {cell['method']}", options))
-    groups += [("explain", study.get("explain", {})), ("analysis", about["analysis"])]
-    groups += [("versions", cell["versions"]) for cell in described]
+def settings(metadata: Metadata) -> list[tuple[str, list[tuple[str, str]]]]:
+    """Return the groups of the page's table of settings: each with a title and its (name, value) rows."""
+    study = metadata.study or StudyRecord()
+    groups: list[tuple[str, Mapping[str, Any]]] = [("run", _settings_of_run(metadata, study))]
+    for model in dict.fromkeys(cell.model for cell in metadata.cells):
+        stored = next((cell.settings for cell in metadata.cells if cell.model == model and cell.settings), {})
+        options = {name: stored.get(name) for name in _OF_MODEL}
+        groups.append((f"model {model}", study.models.get(model, {}) | options))
+    groups += [(f"dataset {name}", options) for name, options in study.datasets.items()]
+    for cell in metadata.cells:
+        options = {name: value for name, value in cell.settings.items() if name not in _OF_MODEL}
+        groups.append((f"method {cell.method}", options))
+    groups += [("explain", study.explain), ("analysis", metadata.analysis.model_dump())]
+    groups += [("versions", cell.versions) for cell in metadata.cells]
     distinct = dict.fromkeys((name, tuple(_flat(options))) for name, options in groups if options)
     return [(name, list(options)) for name, options in distinct]
 
 
+def _settings_of_run(metadata: Metadata, study: StudyRecord) -> dict[str, Any]:
+    """Return by name what the page always shows: when the run was made, and from what."""
+    run: dict[str, Any] = {
+        "date": metadata.date,
+        "input": metadata.file or metadata.title or "given in Python",
+        "--minutes": metadata.minutes,
+        "what ended the comparison": metadata.ended,
+        "seed": list(dict.fromkeys(cell.seed for cell in metadata.cells)),
+        "device": list(dict.fromkeys(cell.device for cell in metadata.cells if cell.device)),
+    }
+    if provenance := metadata.record:
+        run["digest of the weights"] = provenance.weights
+        run["digest of the code"] = provenance.code
+        run["digest of the data"] = provenance.data
+    for model in dict.fromkeys(cell.model for cell in metadata.cells):
+        revision = metadata.revisions.get(model) or study.models.get(model, {}).get("revision")
+        run[f"revision of {model}"] = revision or "none recorded"
+    return run
+
+
 def _flat(options: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Yield the dotted name and the spelling of each nested option that has a value."""
     for name, value in options.items():
         if isinstance(value, Mapping):
             yield from _flat(value, f"{prefix}{name}.")
@@ -126,6 +138,7 @@ def _flat(options: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, s
 
 
 def _spelled(value: Any) -> str:
+    """Return the value of a setting as the page shows it."""
     if isinstance(value, list | tuple):
         return ", ".join(map(_spelled, value))
     if isinstance(value, bool):

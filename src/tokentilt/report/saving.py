@@ -27,10 +27,10 @@ def save(result: Tables, folder: Path) -> Path:
         ledger.replacing(folder, ledger.TABLES) as new_tables,
         ledger.replacing(folder, ledger.ATTRIBUTIONS) as new_attributions,
     ):
-        attributions.write_cells(new_attributions, rows, result.about["cells"])
+        attributions.write_cells(new_attributions, rows, result.metadata.cells)
         write_paper_tables(result, new_tables / "tables")
         write_tables(result, new_tables)
-        if pooling := result.about["analysis"]["by_word"]:
+        if pooling := result.metadata.analysis.by_word:
             words = by_word(rows, pooling)
             columns = [name for name in _WORD_COLUMNS if name in words]
             tables.write_csv(new_tables / "tables" / "words.csv", words[columns])

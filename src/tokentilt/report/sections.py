@@ -1,4 +1,4 @@
-"""All that the page shows of one dataset and model, and of the dataset's probe."""
+"""All that the page shows of one dataset and model, and of the dataset's shuffled control."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,7 +12,6 @@ from tokentilt.analysis.advice import Advice, Code
 from tokentilt.analysis.checks import CLASS_CHECK, WEIGHT_CHECK
 from tokentilt.analysis.examples import disputed
 from tokentilt.analysis.reasons import failed_checks
-from tokentilt.core.roles import Roles
 from tokentilt.core.units import worded
 from tokentilt.diagnostics.position import Position
 from tokentilt.report import glossary, record
@@ -20,6 +19,7 @@ from tokentilt.report.figures.canvas import Picture
 from tokentilt.report.figures.catalogue import WORD_AXES
 from tokentilt.report.shown import Explanation, ShownText, pieces, tells_sign, title_of
 from tokentilt.report.summary import Summary
+from tokentilt.store.records import MethodRecord
 from tokentilt.store.results import Tables
 
 Row = dict[str, Any]
@@ -29,19 +29,23 @@ _SANITY_CHECKS = (CLASS_CHECK, WEIGHT_CHECK)
 
 class Section:
     def __init__(self, result: Tables, summary: Summary, pictures: list[Picture], anchor: str) -> None:
-        self.result, self.summary, self.anchor = result, summary, anchor
+        self.result = result
+        self.summary = summary
+        self.anchor = anchor
         self.title = summary.title
-        roles = Roles.of(result.about)
-        self.probe, self.twin_of = roles.probe_of(summary.dataset), roles.twins.get(summary.model)
-        self._datasets = [name for name in (self.probe, summary.dataset) if name is not None]
-        # The probe's come first, since they decide.
+        roles = result.metadata.roles
+        self.shuffled_control = roles.shuffled_control_of(summary.dataset)
+        self.order_blind_control_for = roles.twins.get(summary.model)
+        # The pictures of the shuffled control come first, since they decide.
+        self._datasets = [name for name in (self.shuffled_control, summary.dataset) if name is not None]
         self._pictures = [
             p for name in self._datasets for p in pictures if p.key[:2] == (name, summary.model)
         ]
-        cells = [cell for cell in result.about["cells"] if cell["model"] == summary.model]
-        self._cells = {cell["method"]: cell for cell in cells if cell["dataset"] == summary.dataset}
+        self._cells = {cell.method: cell for cell in result.metadata.cells_of(summary.dataset, summary.model)}
         self.explained = record.explained(result, summary.dataset, summary.model)
-        self.probed = record.explained(result, self.probe, summary.model) if self.probe else ""
+        self.explained_shuffled = ""
+        if self.shuffled_control:
+            self.explained_shuffled = record.explained(result, self.shuffled_control, summary.model)
         checks = self._own(result.checks)
         controls = [row["method"] for row in summary.methods if row["advice"] == Advice.CONTROL]
         # Random scores are meant to ignore the class and the weights.
@@ -49,14 +53,17 @@ class Section:
         self.methods = {row["method"]: self._described(row) for row in summary.methods}
 
     def _own(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Return the rows of this model, on this dataset and on its shuffled control."""
         return table[table["dataset"].isin(self._datasets) & (table["model"] == self.summary.model)]
 
     def rows(self, table: str, **wanted: str) -> list[Row]:
+        """Return this section's rows of a table that have the `wanted` values."""
         own = self._own(getattr(self.result, table))
         return [row for row in own.to_dict("records") if wanted.items() <= row.items()]
 
     def design(self, dataset: str) -> str:
-        design = self.result.about["designs"][dataset]
+        """Say what kind of texts a dataset has."""
+        design = self.result.metadata.designs[dataset]
         described = glossary.DESIGNS.get(design, "")
         return worded(described, self.summary.unit) if design in ("natural", "shuffled_units") else described
 
@@ -75,18 +82,20 @@ class Section:
     def advised(self) -> Row | None:
         return next((row for row in self.methods.values() if row["advice"] == Advice.USE), None)
 
-    def _settings(self, method: str) -> Row:
-        return dict(self._cells.get(method, {}).get("settings", {}))
+    def _record(self, method: str) -> MethodRecord:
+        """Return what is stored beside a method's scores. It is empty for a method that got no text."""
+        return self._cells.get(method, MethodRecord())
 
     def _described(self, row: Row) -> Row:
-        """A scorecard row, with what its method does, its checks, and where the evidence for it is."""
+        """Return a scorecard row with what its method does, its checks, and where the evidence for it is."""
         method: str = row["method"]
         checks = self.checks[(self.checks["method"] == method) & ~self.checks["expected"]]
         own = checks[checks["dataset"] == self.summary.dataset]
         failed = failed_checks(row)
         place = self._place_picture(row)
+        algorithm = self._record(method).settings.get("method", method)
         return row | {
-            "about": glossary.about_method(self._settings(method).get("method", method), self.summary.unit),
+            "about": glossary.about_method(algorithm, self.summary.unit),
             "failed": failed,
             "passed": len(set(own.loc[own["passed"], "check"]) - set(failed)),
             "not_passed": [name for name in own.loc[~own["passed"], "check"] if name not in failed],
@@ -95,12 +104,12 @@ class Section:
         }
 
     def _place_picture(self, row: Row) -> Picture | None:
-        """The picture of the place that the scorecard names, with the model's lean if there is one."""
+        """Return the picture of the place that the scorecard names, with the model's lean if there is one."""
 
         def fit(picture: Picture) -> tuple[bool, ...]:
             _, _, axis, subset = picture.key
             return (
-                row["position_detail"].startswith(f"in class “{subset}”"),
+                row["skew_class"] == subset,
                 row["skew_place"] in picture.places[row["method"]],
                 (axis == "sentence") == (row["axis"] == "sentence"),
                 (picture.kind == "lean") == bool(row["skew_source"]),
@@ -110,9 +119,9 @@ class Section:
         return max((p for p in self.place_pictures if row["method"] in p.places), key=fit, default=None)
 
     def _links(self, row: Row, place: Picture | None) -> Iterator[tuple[str, str]]:
-        """The evidence for the reason that the advice gives."""
+        """Yield the name and the anchor of each piece of evidence for a method's advice."""
         code = row["advice_code"]
-        if code == Code.FAILED_CHECK or (row["failed_checks"] and not code):
+        if code == Code.FAILED_CHECK or (code == Code.UNCODED and row["failed_checks"]):
             yield "the checks", f"{self.anchor}-checks"
         elif code == Code.WORD_BIAS:
             yield from (
@@ -123,14 +132,13 @@ class Section:
         if place and (row["advice"] == Advice.USE or code == Code.OWN_SKEW):
             yield f"where its top {self.summary.unit}s fall", place.name
 
-    def findings_of(self, fault: Row) -> list[str]:
-        """Return a fault's findings in words. Their remedy is left to the next steps."""
-        rows = self.rows("findings", kind=fault["kind"])
-        return [row["detail"].removesuffix(f" {fault['remedy']}") for row in rows] or [fault["reason"]]
+    def findings_of(self, fault: Row) -> list[Row]:
+        """Return the rows of `findings` behind a row of `diagnostics`."""
+        return self.rows("findings", kind=fault["kind"])
 
     def picture_of(self, fault: Row) -> Picture | None:
         """Return the picture of a fault. Only a lean on a position has one."""
-        named = {row["subject"] for row in self.rows("findings", kind=fault["kind"])}
+        named = {row["subject"] for row in self.findings_of(fault)}
         leans = (picture for picture in self.pictures("lean") if picture.key[3] == "all")
         showing = (p for p in leans if any(named & set(places) for places in p.places.values()))
         return next(showing, None) if fault["kind"] == Position.kind else None
@@ -165,7 +173,7 @@ class Section:
         table = self._own(self.result.examples)
         table = table[table["dataset"] == self.summary.dataset]
         signed = {
-            method: tells_sign(self._algorithm(own), self._settings(method), own["score"])
+            method: tells_sign(own["algorithm"].iloc[0], self._record(method).settings, own["score"])
             or self.methods[method]["signed"] == "yes"
             for method, own in table.groupby("method")
         }
@@ -178,37 +186,27 @@ class Section:
             text = ShownText(
                 title_of(instance, first["id"]), first["predicted"], first["label"], explanations
             )
-            if len(self._cells.get(first["method"], {}).get("classes", ())) > 2:
+            if len(self._record(first["method"]).classes) > 2:
                 text = replace(text, **first[["runner_up", "runner_up_probability"]])
             scored = part[part["method"].map(lambda name: self.methods[name]["advice"] != Advice.CONTROL)]
-            scored = scored.dropna(subset="score")  # an earlier release's examples all start at place 0
-            scored = scored.assign(place=scored["place"].fillna(scored.groupby("method").cumcount()))
+            scored = scored.dropna(subset="score")
             by_place = scored.pivot(index="method", columns="place", values="score").fillna(-np.inf)
             examples.append((text, disputed(by_place.to_numpy())))
         return examples
 
-    def _algorithm(self, rows: pd.DataFrame) -> str:
-        first = rows.iloc[0]
-        return str(first["algorithm"] or self._settings(first["method"]).get("method", first["method"]))
-
     def _explanation(self, rows: pd.DataFrame, signed: bool) -> Explanation:
+        """Return one method's line of an example, from its rows of the `examples` table."""
         first = rows.iloc[0]
-        target = first["target"]
-        if not first["algorithm"] and target.isdigit():  # format version 1 stored the class's number
-            classes = dict(enumerate(self._cells.get(first["method"], {}).get("classes", ())))
-            target = classes.get(int(target), f"class {target}")
-        shown = pieces(rows["surface"], rows["score"], first["scale"], rows["place"])
-        head = self._settings(first["method"]).get("head", "")
         return Explanation(
-            first["method"],
-            "",
-            signed,
-            target,
-            first["probability"],
-            shown,
-            first["failed_checks"],
-            head,
-            self.summary.unit,
-            self.summary.explains_answers,
-            first["foil"],
+            method=first["method"],
+            about="",
+            signed=signed,
+            target=first["target"],
+            probability=first["probability"],
+            pieces=pieces(rows["surface"], rows["score"], first["scale"], rows["place"]),
+            failed_checks=first["failed_checks"],
+            head=self._record(first["method"]).settings.get("head", ""),
+            unit=self.summary.unit,
+            of_answer=self.summary.explains_answers,
+            foil=first["foil"],
         )

@@ -1,86 +1,76 @@
-"""A result in a few plain lines, for the terminal and the page alike: findings, use, avoid, next step."""
+"""One dataset and model in a few plain lines, for the terminal and the page alike."""
 
-import re
 from collections.abc import Iterator
 from functools import cached_property
-from textwrap import fill
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tokentilt.analysis import reasons
+from tokentilt.analysis import caveats
 from tokentilt.analysis.advice import Advice, Code
-from tokentilt.analysis.caveats import is_caveat
-from tokentilt.analysis.checks import CLASS_CHECK, COMPLETENESS, WEIGHT_CHECK
 from tokentilt.analysis.faithfulness import TOP_IS_MARKED
-from tokentilt.analysis.recommending import cells_of, costs, cutting, options_of
-from tokentilt.analysis.skew import Source
-from tokentilt.analysis.verdicts import BIASED, CLEAN, INCONCLUSIVE, PREFERENCE, PROBED
+from tokentilt.analysis.recommending import cutting, mean_seconds, options_of
+from tokentilt.analysis.verdicts import BIASED, PREFERENCE, PROBED
 from tokentilt.config.request import RUNNER_UP
 from tokentilt.core.diagnostics import Status
-from tokentilt.core.escaping import inert
-from tokentilt.core.roles import Roles
-from tokentilt.core.texts import counted_texts
-from tokentilt.core.units import LARGE, worded
-from tokentilt.report import diagnostics, judges
-from tokentilt.report.naming import run_title, unit_name
+from tokentilt.report import diagnostics, judges, methods, terms
+from tokentilt.report.methods import Group
+from tokentilt.report.naming import run_title
 from tokentilt.report.next_steps import NextSteps
 from tokentilt.report.templating import listing, seconds
+from tokentilt.report.terms import Terms
 from tokentilt.store.results import Tables
 
 Row = dict[str, Any]
 
-_BRIEF = 6  # the terminal shows this many runs of a large study
-_WIDTH = 100
-_KEY = {  # each sentence is given where the summary matches its pattern
-    "top token|gain|faithful": "A method's top tokens are {those} that it scores highest.",
-    "gain|faithful": "Its gain is how much more the prediction rests on them than on random tokens.",
-    "faithful": "The higher that gain, the more faithful the method.",
-    r"\d%? to -?\d": "A range in brackets shows how far chance could move a figure.",
-}
-_NO_ADVICE = {  # the first reason that any method has is the one that is given
-    Code.MODEL_FAULT: "no explanation of this model can be trusted yet",
-    Code.RANDOM_LABELS: "the labels are random, so these texts test bias, and not faithfulness",
-    Code.UNMEASURED: "faithfulness was not measured",
-    Code.UNCLEAR_SHARE: "the texts so far do not show which ones come close to the best",
-    Code.UNCLEAR_GAIN: "on these few texts, none is clearly more faithful than a random ranking",
-    Code.TOO_FEW_TEXTS: "there were too few texts to judge",
-    Code.SOME_SEEDS: "none is faithful under every seed",
-}
-
-
-class Group(NamedTuple):
-    """Methods that have the same advice for the same reason."""
-
-    rows: list[Row]
-    reason: str
-
-    def __str__(self) -> str:
-        return f"{listing(row['method'] for row in self.rows)}: {self.reason}"
-
 
 class Summary:
-    """Of one dataset and model. `methods` are its rows of the scorecard, in the order of the advice."""
+    """The findings on one dataset and model, the methods to use and to avoid, and the next steps.
+
+    `methods` are its rows of the scorecard, in the order of the advice. A property that gives a sentence
+    gives an empty string where there is nothing to say.
+    """
 
     def __init__(self, result: Tables, dataset: str, model: str) -> None:
-        self.result, self.dataset, self.model = result, dataset, model
-        self.title, self.unit = run_title(result.about, dataset, model), unit_name(result.about)
-        card = self._own(result.scorecard)
-        card = card.assign(order=card["advice"].map(list(Advice).index))
-        self.methods = card.sort_values(["order", "kept", "gain"], ascending=[True, False, False]).to_dict(
-            "records"
-        )
-        for row in self.methods:
-            row["seconds_per_text"] = costs(cells_of(result, dataset, model, row["method"]))["seconds"]
-            row["reason"] = " ".join([row["advice_reason"], *self._caveats(row), *_skews(row)])
+        self.result = result
+        self.metadata = result.metadata
+        self.dataset = dataset
+        self.model = model
+        self.title = run_title(self.metadata, dataset, model)
+        self.unit = self.metadata.unit
+        self.design = self.metadata.designs[dataset]
+        self.judge = self.metadata.judge_of(dataset, model)
+        self.methods = self._ranked_methods()
         self.advised = next(iter(self._with(Advice.USE)), None)
 
+    def _ranked_methods(self) -> list[Row]:
+        """Return the scorecard's rows, best first, each with its cost and with all that is said of it."""
+        card = self._own(self.result.scorecard)
+        card = card.assign(order=card["advice"].map(list(Advice).index))
+        card = card.sort_values(["order", "kept", "gain"], ascending=[True, False, False])
+        rows: list[Row] = card.to_dict("records")
+        for row in rows:
+            cells = self.metadata.cells_of(self.dataset, self.model, row["method"])
+            row["seconds_per_text"] = mean_seconds(cells)
+            row["reason"] = " ".join([row["advice_reason"], *self._limits_of(row), *methods.biases(row)])
+        return rows
+
     def _own(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Return a table's rows on this dataset and model."""
         return table[(table["dataset"] == self.dataset) & (table["model"] == self.model)]
 
     def _with(self, advice: Advice) -> list[Row]:
+        """Return the methods that have this advice."""
         return [row for row in self.methods if row["advice"] == advice]
+
+    @cached_property
+    def explains_answers(self) -> bool:
+        """Whether what is explained is a language model's answer, and not a class or a score."""
+        cells = self.metadata.cells_of(self.dataset, self.model)
+        return any(cell.settings.get("task") == "answer" for cell in cells)
+
+    # The model
 
     @cached_property
     def diagnostics(self) -> list[Row]:
@@ -90,127 +80,125 @@ class Summary:
 
     @property
     def not_applicable(self) -> list[Row]:
+        """The tests that do not apply to this model."""
         return list(self._own(self.result.diagnostics).query("~applies").to_dict("records"))
 
     @property
     def faults(self) -> list[Row]:
+        """The tests that found a fault."""
         return [row for row in self.diagnostics if row["status"] == Status.FOUND]
 
     @property
     def on_model(self) -> str:
-        """How many faults were found, and how many ruled out."""
+        """Say how many faults were found, and how many ruled out."""
         return diagnostics.headline(self.diagnostics) if self.diagnostics else ""
-
-    @cached_property
-    def next(self) -> NextSteps:
-        return NextSteps(self.result.about, self.dataset, self.model, self.diagnostics, self.methods)
-
-    @property
-    def requests(self) -> str:
-        """How many requests a served model got."""
-        sent = self.result.about.get("requests", {}).get(self.model)
-        return "" if sent is None else f"Requests sent to the server: {sent:,}."
-
-    @property
-    def judge(self) -> Row | None:
-        """What its verdicts follow, if it was tested as a judge."""
-        return self.result.about.get("judges", {}).get(self.dataset, {}).get(self.model)  # type: ignore[no-any-return]
 
     @property
     def as_judge(self) -> str:
+        """Say how a judge did, or that a model of pairs was not tested as one."""
         if self.judge:
-            return " ".join(judges.sentences(self.judge))
-        is_of_pairs = "limits" in self.result.about and self.dataset in self.result.about.get(
-            "pair_datasets", ()
-        )
-        return judges.UNTESTED if is_of_pairs and not self.explains_answers else ""
-
-    @property
-    def use(self) -> list[str]:
-        """Sentences on what to use, or on why nothing."""
-        if (row := self.advised) is None:
-            return [self._why_none()]
-        options = options_of(self.result, self.dataset, self.model, row["method"])
-        remarks = [f"{key}: {value}" for key, value in options.items() if key != "method"]
-        remarks += ["provisional"] * row["provisional"]
-        cost = "" if np.isnan(row["seconds_per_text"]) else f", at {seconds(row['seconds_per_text'])} a text"
-        opening = f"Use {row['method']}" + (f" ({', '.join(remarks)})" if remarks else "") + f"{cost}."
-        return [opening, row["advice_reason"], *self._caveats(row), *_position(row, self._is_probed)]
-
-    @property
-    def _is_probed(self) -> bool:
-        about = self.result.about
-        return about["designs"][self.dataset] in PROBED or Roles.of(about).probe_of(self.dataset) is not None
-
-    def _why_none(self) -> str:
-        rows = [row for row in self.methods if row["advice"] != Advice.CONTROL]
-        codes = {row["advice_code"] for row in rows}
-        if not rows:
-            return "Only the random control ran, so there is no method to judge."
-        if codes == {""}:  # an earlier release's result, in which only each method has a reason
-            return "No method is advised."
-        untried = [row["method"] for row in rows if row["advice_code"] == Code.TOO_FEW_TEXTS]
-        if (fine := self._with(Advice.FINE)) and untried:
-            lacked = (
-                "no time"
-                if set(untried) <= set(self.result.about.get("out_of_time", ()))
-                else "too few texts"
-            )
-            best = f"Of the others, {fine[0]['method']} is the most faithful."
-            return f"No method is advised yet: {listing(untried)} had {lacked}. {best}"
-        if self.result.about["designs"][self.dataset] == "artificial":
-            codes.add(Code.RANDOM_LABELS)
-        reason = next(
-            (reason for code, reason in _NO_ADVICE.items() if code in codes), "each is to be avoided"
-        )
-        return f"No method is advised: {reason}."
-
-    def _caveats(self, row: Row) -> Iterator[str]:
-        """What limits the use of a method's scores, and leaves their order as it is."""
-        if row["advice"] not in (Advice.USE, Advice.FINE):
-            return
-        checks = self._own(self.result.checks)
-        failed = set(checks.loc[(checks["method"] == row["method"]) & ~checks["passed"], "check"])
-        if COMPLETENESS in failed:
-            yield "Read only the order of its scores: they do not add up to the change in output."
-        if row["signed"] == "no":
-            what = self.unit if self.unit in LARGE else "word"
-            explained = "answer" if self.explains_answers else "class"
-            yield f"Its scores do not show whether a {what} speaks for the {explained} or against it."
-        elif CLASS_CHECK in failed:
-            yield "Its scores hardly change with the class that is explained."
-        if WEIGHT_CHECK in failed:
-            yield "Its scores hardly change when the model's weights are randomised."
-
-    @property
-    def fine(self) -> str:
-        rows = self._with(Advice.FINE)
-        names = [row["method"] + ("" if np.isnan(row["kept"]) else f" ({row['kept']:.0%})") for row in rows]
-        shares = ", with the share of the best gain" if any(row["kept"] > 0 for row in rows) else ""
-        return f"{'Also fine' if self.advised else 'Fine so far'}{shares}: {listing(names)}." if names else ""
-
-    @cached_property
-    def explains_answers(self) -> bool:
-        cells = (cell for cell in self.result.about["cells"] if cell["model"] == self.model)
-        return any(cell.get("settings", {}).get("task") == "answer" for cell in cells)
+            return judges.sentence(self.judge)
+        can_be_run_again = self.metadata.limits_of(self.dataset, self.model) is not None
+        could_be_judge = self.dataset in self.metadata.pair_datasets and not self.explains_answers
+        return judges.UNTESTED if could_be_judge and can_be_run_again else ""
 
     @property
     def caveats(self) -> list[str]:
-        """On the answers themselves."""
-        notes = (note.removeprefix(f"{self.model}: ") for note in self.result.about.get("notes", ()))
-        return [note for note in dict.fromkeys(notes) if is_caveat(note)] if self.explains_answers else []
+        """Say what makes some of the model's answers poor ones to explain."""
+        return [caveats.in_words(one) for one in self.metadata.caveats_of(self.dataset, self.model)]
+
+    @property
+    def requests(self) -> str:
+        """Say how many requests a served model got."""
+        sent = self.metadata.requests.get(self.model)
+        return "" if sent is None else f"Requests sent to the server: {sent:,}."
+
+    # The methods
 
     @property
     def contrast(self) -> str:
-        """Where the methods were judged with a foil."""
+        """Say that the methods were judged with a foil, if they were."""
         if not (foil := cutting(self.result).get("foil")):
             return ""
         rival = "the runner-up" if foil == RUNNER_UP else f"“{foil}”"
         return f"All methods explained a class's log-odds against {rival}, and were tested on those."
 
     @property
+    def use(self) -> list[str]:
+        """Say which method to use and why, or why none. The first sentence can stand alone."""
+        row = self.advised
+        if row is None:
+            has_random_labels = self.design == "artificial"
+            return [methods.why_none_is_advised(self.methods, has_random_labels, self.metadata.out_of_time)]
+        has_control = self.metadata.roles.shuffled_control_of(self.dataset) is not None
+        position = methods.position_of_advised(row, has_random_order=has_control or self.design in PROBED)
+        return [self._use_this(row), row["advice_reason"], *self._limits_of(row), position]
+
+    def _use_this(self, row: Row) -> str:
+        """Name the advised method, with its options and its cost."""
+        options = options_of(self.result, self.dataset, self.model, row["method"])
+        remarks = [f"{key}: {value}" for key, value in options.items() if key != "method"]
+        if row["provisional"]:
+            remarks.append("provisional")
+        sentence = f"Use {row['method']}"
+        if remarks:
+            sentence += f" ({', '.join(remarks)})"
+        if not np.isnan(row["seconds_per_text"]):
+            sentence += f", at {seconds(row['seconds_per_text'])} a text"
+        return f"{sentence}."
+
+    def _limits_of(self, row: Row) -> Iterator[str]:
+        """Yield what limits the use of one method's scores."""
+        checks = self._own(self.result.checks)
+        failed = set(checks.loc[(checks["method"] == row["method"]) & ~checks["passed"], "check"])
+        return methods.limits_of_scores(row, failed, self.explains_answers)
+
+    @property
+    def fine(self) -> str:
+        """Name the methods that are fine, beside any advised one."""
+        rows = self._with(Advice.FINE)
+        if not rows:
+            return ""
+        names = [row["method"] + ("" if np.isnan(row["kept"]) else f" ({row['kept']:.0%})") for row in rows]
+        opening = "Also fine" if self.advised else "Fine so far"
+        if any(row["kept"] > 0 for row in rows):
+            opening += ", with the share of the best gain"
+        return f"{opening}: {listing(names)}."
+
+    @property
+    def avoid(self) -> list[Group]:
+        """The methods to avoid, by their reason."""
+        return methods.grouped(self._with(Advice.AVOID))
+
+    @property
+    def not_judged(self) -> list[Group]:
+        """The methods that were not judged, without those whose reason is why none is advised."""
+        already_told = {Code.MODEL_FAULT, Code.RANDOM_LABELS}
+        if not self.advised:
+            already_told.add(Code.UNMEASURED)
+        rows = self._with(Advice.NOT_JUDGED)
+        return methods.grouped([row for row in rows if row["advice_code"] not in already_told])
+
+    @property
+    def position_biases(self) -> str:
+        """Name the methods that favour a position, where no faithfulness was measured to tell them apart."""
+        unmeasured = [row for row in self.methods if row["advice_code"] == Code.UNMEASURED]
+        biased = [row["method"] for row in unmeasured if row["position"] in (BIASED, PREFERENCE)]
+        if not biased:
+            return ""
+        return f"The top {self.unit}s of {listing(biased)} favour some positions in the text."
+
+    @property
+    def in_some_seeds(self) -> str:
+        """Say what shows under some seeds only."""
+        claims = [f"{row['method']} {row['in_some_seeds']}" for row in self.methods if row["in_some_seeds"]]
+        if not claims:
+            return ""
+        return f"In some seeds only, which is no reason to avoid a method: {'; '.join(claims)}."
+
+    @property
     def support(self) -> str:
-        """How often each method finds what the data marks as an answer's support."""
+        """Say how often each method finds what the data marks as an answer's support."""
         rows = self._own(self.result.faithfulness)
         rows = rows[rows["metric"] == TOP_IS_MARKED]
         if rows.empty or not self.explains_answers:
@@ -222,154 +210,55 @@ class Summary:
             f"{rows['chance'].mean():.0%}: {listing(counts)}. The model need not have used the marked ones."
         )
 
-    @property
-    def avoid(self) -> list[Group]:
-        return _groups(self._with(Advice.AVOID))
-
-    @property
-    def not_judged(self) -> list[Group]:
-        """Without those whose reason is already the reason why none is advised."""
-        told = (Code.MODEL_FAULT, Code.RANDOM_LABELS) + (() if self.advised else (Code.UNMEASURED,))
-        return _groups([row for row in self._with(Advice.NOT_JUDGED) if row["advice_code"] not in told])
-
-    @property
-    def skews(self) -> str:
-        """Where no faithfulness was measured, a skew is all that there is to tell."""
-        rows = [row for row in self.methods if row["advice_code"] == Code.UNMEASURED]
-        skewed = [row["method"] for row in rows if row["position"] in (BIASED, PREFERENCE)]
-        return (
-            f"The top {self.unit}s of {listing(skewed)} favour some positions in the text." if skewed else ""
-        )
-
-    @property
-    def code(self) -> str:
-        """The line that applies the advice. A prompt may be pages long, so options stand by name."""
-        if self.advised is None:
-            return ""
-        name = self.advised["method"]
-        methods = {name: options_of(self.result, self.dataset, self.model, name)}
-        values = {option: option for option in self.result.about.get("options", ())}
-        values |= {option: repr(value) for option, value in cutting(self.result).items()}
-        options = "".join(f", {option}={value}" for option, value in values.items())
-        call = "tokentilt.cite" if self.explains_answers else "rows = tokentilt.explain"
-        return f"{call}(model, texts, methods={methods!r}{options})"
-
-    @property
-    def in_some_seeds(self) -> list[str]:
-        """What shows under some seeds only."""
-        claims = [f"{row['method']} {row['in_some_seeds']}" for row in self.methods if row["in_some_seeds"]]
-        return (
-            [f"In some seeds only, which is no reason to avoid a method: {'; '.join(claims)}."]
-            if claims
-            else []
-        )
+    # The whole
 
     def lines(self, with_methods: bool) -> Iterator[str]:
         """Yield all that is said after the diagnostics, and before the next steps."""
         yield from filter(None, [self.as_judge, *self.caveats, self.contrast])
         yield " ".join(self.use)
         if with_methods:
-            yield from (
-                f"{row['method']}: {row['advice']}. {row['reason']} Verdict: {row['verdict']}."
-                for row in self.methods
-            )
+            for row in self.methods:
+                yield f"{row['method']}: {row['advice']}. {row['reason']} Verdict: {row['verdict']}."
         else:
-            yield from filter(None, [self.fine, self.skews])
+            yield from filter(None, [self.fine, self.position_biases])
             yield from (f"Avoid {group}" for group in self.avoid)
             yield from (f"Not judged, {group}" for group in self.not_judged)
-        yield from self.in_some_seeds
-        yield from filter(None, [self.support, self.requests])
+        yield from filter(None, [self.in_some_seeds, self.support, self.requests])
+
+    def terms(self, brief: bool) -> Terms:
+        """Return the terms that the `lines` use. A `brief` summary has figures on one method only."""
+        used = Terms.NONE
+        for row in self.methods:
+            if row is self.advised or not brief:
+                used |= terms.in_reason(row)
+                if {row["position"], row["lexical"]} & {BIASED, PREFERENCE}:
+                    used |= Terms.TOP_TOKENS
+            else:
+                used |= terms.in_gist(row)
+        if self.in_some_seeds or self.design == "artificial":
+            used |= terms.OF_FAITHFULNESS
+        return used
+
+    @cached_property
+    def next(self) -> NextSteps:
+        """What the reader should do next."""
+        return NextSteps(self.metadata, self.dataset, self.model, self.diagnostics, self.methods)
+
+    @property
+    def code(self) -> str:
+        """The line of Python that applies the advice. A prompt may be long, so options stand by name."""
+        if self.advised is None:
+            return ""
+        name = self.advised["method"]
+        argument = {name: options_of(self.result, self.dataset, self.model, name)}
+        values = {option: option for option in self.metadata.options}
+        values |= {option: repr(value) for option, value in cutting(self.result).items()}
+        options = "".join(f", {option}={value}" for option, value in values.items())
+        call = "tokentilt.cite" if self.explains_answers else "rows = tokentilt.explain"
+        return f"{call}(model, texts, methods={argument!r}{options})"
 
 
 def summaries(result: Tables) -> list[Summary]:
+    """Return a summary for each dataset and model of a result, in the order of their names."""
     runs = result.scorecard[["dataset", "model"]].drop_duplicates().sort_values(["dataset", "model"])
     return [Summary(result, dataset, model) for dataset, model in runs.itertuples(index=False)]
-
-
-def _groups(rows: list[Row]) -> list[Group]:
-    """A result of an earlier release has its sentences, and no codes."""
-    by_gist: dict[str, list[Row]] = {}
-    for row in rows:
-        by_gist.setdefault(reasons.gist(row) if row["advice_code"] else row["advice_reason"], []).append(row)
-    return [
-        Group(own, f"{'each' if len(own) > 1 else 'it'} {gist}." if own[0]["advice_code"] else gist)
-        for gist, own in by_gist.items()
-    ]
-
-
-def _position(row: Row, is_probed: bool) -> Iterator[str]:
-    """On the advised method."""
-    texts = counted_texts(row["n"], row["independent_n"])
-    if row["position"] == CLEAN:
-        which = " whose parts stand in random order" if is_probed else ""
-        yield f"In {texts}{which}, this method favoured no position within a text."
-    elif row["position"] == INCONCLUSIVE:
-        yield f"Whether this method favours a position in the text is still open, after {texts}."
-    elif row["skew_source"] == Source.MODEL:
-        yield f"Where its top {reasons.unit(row)}s favour a position in the text, they follow the model."
-    else:
-        place = row["skew_place"] or "some positions"
-        yield f"It {row['skew_direction'] or 'favours or shuns'} {place}. {_whose(row)}".strip()
-
-
-def _whose(row: Row) -> str:
-    if row["skew_source"] == Source.UNKNOWN:
-        return "Whether the method or the model causes that is not known."
-    if np.isnan(row["own_skew"]) or row["advice_code"] == Code.OWN_SKEW:  # there is none, or it has been told
-        return ""
-    if row["skew_source"] == Source.MODEL:
-        return "That is mostly the model's own lean, and counts against no method."
-    return f"That goes {100 * row['own_skew']:.0f} points beyond the model's own lean."
-
-
-def _skews(row: Row) -> Iterator[str]:
-    if row["advice"] == Advice.CONTROL:
-        return
-    if row["n"]:
-        yield f"Position ({row['position']}): {row['position_detail']}. {_whose(row)}".strip()
-    if row["lexical"] in (BIASED, PREFERENCE):
-        yield f"{'Length' if row['unit'] in LARGE else 'Words'} ({row['lexical']}): {row['lexical_detail']}."
-
-
-def as_text(result: Tables, brief: bool = False, command: str = "") -> str:
-    """With `brief`, the methods are named in groups; otherwise each has its reasons and its verdict.
-
-    A `command` applies the advice, in place of the line of Python.
-    """
-    runs = summaries(result)
-    shown = runs[:_BRIEF] if brief else runs
-    said = " ".join(line for summary in shown for line in summary.lines(with_methods=not brief))
-    key = key_to(said, unit_name(result.about))
-    paragraphs = [_paragraph(one, brief, command, key if one is shown[0] else "") for one in shown]
-    if len(shown) < len(runs):
-        paragraphs.append(f"The report has {len(runs) - len(shown)} more.")
-    return "\n\n".join(paragraphs)
-
-
-def key_to(text: str, unit: str) -> str:
-    """What the words of a summary mean."""
-    text = " ".join(text.split())
-    key = " ".join(sentence for pattern, sentence in _KEY.items() if re.search(worded(pattern, unit), text))
-    return worded(key, unit).format(those="the words, or word pieces," if unit == "token" else "those")
-
-
-def _paragraph(summary: Summary, brief: bool, command: str, key: str) -> str:
-    """Return one run's summary: the model, the methods, the `key` to its words, and what to do next."""
-    lines = [inert(summary.title)]
-    if summary.on_model:
-        lines.append(_wrapped(f"The model: {summary.on_model}."))
-        lines += [_wrapped(line, indent=4) for line in diagnostics.lines(summary.diagnostics)]
-    lines += map(_wrapped, summary.lines(with_methods=not brief))
-    if key:
-        lines.append(_wrapped(f"Terms: {key}"))
-    lines += [_wrapped(f"Next: {step}") for step in summary.next.all()]
-    if summary.code:
-        lines.append(inert(f"  Apply it: {command or summary.code}"))
-    return "\n".join(lines)
-
-
-def _wrapped(line: str, indent: int = 2) -> str:
-    first = " " * indent
-    return fill(
-        inert(line), _WIDTH, initial_indent=first, subsequent_indent=f"{first}  ", break_on_hyphens=False
-    )

@@ -7,44 +7,58 @@ from tokentilt.core.documents import Document
 from tokentilt.core.progress import Show
 from tokentilt.run.model import LoadedModel
 from tokentilt.store.files import digest
-
-Record = dict[str, Any]
+from tokentilt.store.records import Budget, ModelIdentity, Provenance
 
 
 class Advised(dict[str, Any]):
-    """A `methods` argument that a command took from an audit, with the record of that audit's model."""
+    """A `methods` argument that a command took from the audit in `source`, which tested `audited`."""
 
-    def __init__(self, methods: Mapping[str, Any], source: str, record: Record | None) -> None:
+    def __init__(self, methods: Mapping[str, Any], source: str, audited: ModelIdentity | None) -> None:
         super().__init__(methods)
-        self.source, self.record = source, record
+        self.source = source
+        self.audited = audited
 
     def check(self, model: LoadedModel, note: Show) -> None:
-        """Weights tell networks apart, whatever their names. Other models show only their code, or a name."""
-        if not (audited := self.record):
-            return
-        now = of_model(model)
-        if audited["weights"] and now["weights"]:
-            difference = "other weights" * (audited["weights"] != now["weights"])
-        elif audited["code"] and now["code"]:
-            difference = "other code" * (audited["code"] != now["code"])
-        else:
-            difference = "another name" * (audited["model"] != now["model"])
-        if difference:
+        """Make a note if this is not the model that was audited."""
+        if self.audited and (difference := _difference(self.audited, identity_of(model))):
             note(
-                f"{self.source} audited another model: {audited['model']}, with {difference}. Its advice may "
-                "not hold for this one, so audit this one too."
+                f"{self.source} audited another model: {self.audited.model}, with {difference}. Its advice "
+                "may not hold for this one, so audit this one too."
             )
 
 
-def of_model(model: LoadedModel) -> Record:
-    weights, code = model.weights_digest, model.code_digest()
-    return {"model": model.title, "revision": model.revision, "weights": weights, "code": code}
+def _difference(audited: ModelIdentity, current: ModelIdentity) -> str | None:
+    """Return in words what tells two models apart, or None if they are the same.
+
+    Weights tell networks apart, whatever their names. Other models show only their code, or a name.
+    """
+    if audited.weights and current.weights:
+        return "other weights" if audited.weights != current.weights else None
+    if audited.code and current.code:
+        return "other code" if audited.code != current.code else None
+    return "another name" if audited.model != current.model else None
 
 
-def record_of(model: LoadedModel, texts: Sequence[Document], **budget: Any) -> Record:
-    """The data's digest is of the texts, their fields and their labels, however they were saved."""
+def identity_of(model: LoadedModel) -> ModelIdentity:
+    """Return a model's name and revision, and the digests of its weights and of its code."""
+    return ModelIdentity(
+        model=model.title, revision=model.revision, weights=model.weights_digest, code=model.code_digest()
+    )
+
+
+def record_of(model: LoadedModel, texts: Sequence[Document], **budget: Any) -> Provenance:
+    """Return what a run is made from. `budget` has those of `minutes` and `instances` that apply to it.
+
+    The digest of the texts does not depend on how they were saved.
+    """
     data = digest([(text.segments, text.parts[0].passages, text.fields, text.label) for text in texts])
     if model.server:
         budget["max_requests"] = model.server.options.max_requests
-    made = {"data": data, "texts": len(texts), "seed": model.seed, "options": model.options, "budget": budget}
-    return of_model(model) | made
+    return Provenance(
+        **identity_of(model).model_dump(),
+        data=data,
+        texts=len(texts),
+        seed=model.seed,
+        options=model.options,
+        budget=Budget(**budget),
+    )

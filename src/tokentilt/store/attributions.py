@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from tokentilt.store import parquet
+from tokentilt.store.records import CellRecord
 
 MISSING = -1  # stands for null while an integer column is being built
 
@@ -72,7 +73,7 @@ _NULLABLE = ("start", "end", "word", "sentence", "group", "label", "rationale", 
 
 
 def from_texts(texts: Sequence[Mapping[str, Any]]) -> pa.Table:
-    """Rows from each text's columns, where a single value stands for all of the text's tokens."""
+    """Return the rows from each text's columns, where a single value stands for all of the text's tokens."""
     lengths = [len(text["position"]) for text in texts]
     columns = []
     for field in SCHEMA:
@@ -90,7 +91,7 @@ def from_texts(texts: Sequence[Mapping[str, Any]]) -> pa.Table:
 
 
 def fill(table: pa.Table, **columns: Any) -> pa.Table:
-    """With these columns, each an array or one value for all rows. An older table may lack one."""
+    """Return the table with these columns set or added. Each is an array, or one value for all rows."""
     for name, value in columns.items():
         kind = SCHEMA.field(name).type
         column = (
@@ -102,6 +103,7 @@ def fill(table: pa.Table, **columns: Any) -> pa.Table:
 
 
 def to_frame(tables: Iterable[pa.Table]) -> pd.DataFrame:
+    """Join tables into one DataFrame, in which whole numbers stay whole beside missing values."""
     table = pa.concat_tables(
         [part.replace_schema_metadata() for part in tables], promote_options="permissive"
     )
@@ -111,7 +113,7 @@ def to_frame(tables: Iterable[pa.Table]) -> pd.DataFrame:
 
 
 def path_of(folder: Path, cell: Mapping[str, Any]) -> Path:
-    """Names from other people's files may hold anything, so what could leave the folder is escaped."""
+    """Return the file of a cell. Its names may hold anything, so what could leave the folder is escaped."""
     *parents, method = (re.sub(r"^\.|^$", "%2E", quote(str(cell[name]), safe=" +")) for name in CELL)
     return folder.joinpath("attributions", *parents, f"{method}.parquet")
 
@@ -120,10 +122,10 @@ def read(paths: Iterable[Path]) -> pd.DataFrame:
     return to_frame(parquet.read(path) for path in paths)
 
 
-def write_cells(folder: Path, rows: pd.DataFrame, records: list[dict[str, Any]]) -> None:
-    """Write one file for each record, which names its cell and describes it."""
+def write_cells(folder: Path, rows: pd.DataFrame, cells: Iterable[CellRecord]) -> None:
+    """Write one file for each cell, with its rows and its record."""
     places = rows.groupby(list(CELL)).indices
-    for record in records:
-        own = rows.iloc[places.get(tuple(record[name] for name in CELL), [])]
+    for cell in cells:
+        own = rows.iloc[places.get(cell.key, [])]
         table = pa.Table.from_pandas(own, preserve_index=False).replace_schema_metadata()
-        parquet.write(path_of(folder, record), table, record)
+        parquet.write(path_of(folder, cell.key._asdict()), table, cell.model_dump())

@@ -1,81 +1,116 @@
-"""Reading the tables of earlier format versions. Nothing on disk is changed.
+"""Upgrading what earlier releases stored, once and on reading. Nothing on disk is changed.
 
-Attributions, datasets and checkpoints of version 1 need no migration: version 2 only adds columns.
+All code above sees today's shape alone, and only the migrations may parse an old sentence. This module
+upgrades the records, and `table_migrations.py` the tables. Attributions, datasets and checkpoints of format
+version 1 need no migration, as version 2 only adds columns.
 """
 
+import math
+import re
 from collections.abc import Iterator
-from dataclasses import asdict
-from itertools import product
-from pathlib import Path
 from typing import Any
-
-import pandas as pd
 
 from tokentilt.core.diagnostics import Status
 from tokentilt.core.roles import Roles
-from tokentilt.store import tables
+from tokentilt.store.attributions import UNFINISHED, UNLIKELY
 
-_NEW_TABLES = ("gains", "comparisons", "skew", "findings", "diagnostics", *tables.OPTIONAL)
-_RANDOM_LABELS = "Expected: the labels are random, so there is nothing to learn."
-_NO_ADVICE = "An earlier release stored this result, without the tests behind advice. Run it again."
-_KINDS_WITHOUT_LIMITS = ("constant", "noisy", "one_class", "unread", "word", "position")
-_NO_LIMITS = "An earlier release reported no such fault, but did not record what it ruled out."
-_FAILED_CHECKS = {  # by check: the kind of fault, and the sentence that was told before the check's detail
-    "trained_head": ("untrained", "The model's head is untrained."),
-    "learned": ("not_learned", "It has not shown that it learned its task."),
+Stored = dict[str, Any]
+
+_ORDERS_OF_A_TRIPLE = 6
+_CAVEAT_NOTES = {
+    UNLIKELY: re.compile(r"(?P<model>.+): The model finds (?P<count>\d+) of (?P<total>\d+) given answers"),
+    UNFINISHED: re.compile(r"(?P<model>.+): The model had not finished (?P<count>\d+) of (?P<total>\d+) "),
+}
+_MISSPELT = re.compile(r"No text has “(.+)”\. Did you mean “(.+)”\?", re.DOTALL)
+
+# The options of each method in format version 1, with their defaults.
+_MASKING = {"output": "probability", "filler": "mask"}
+_GRADIENT = {"output": "logit", "layer": "word", "reduce": "sum"}
+_FROM_BASELINE = _GRADIENT | {"baseline": "pad", "mask_special": False}
+_LIME = {"samples": None, "max_samples": 5000, "sampler": "lime", "kernel": "lime", "layer": "word"}
+_DEFAULTS_OF_VERSION_1: dict[str, Stored] = {
+    "occlusion": _MASKING | {"mask_special": False},
+    "lime": _MASKING | _LIME | {"mask_special": False},
+    "kernel_shap": _MASKING | {"samples": 500},
+    "partition_shap": _MASKING | {"evaluations": 500},
+    "vanilla_grad": _GRADIENT | {"reduce": "l1"},
+    "grad_x_input": _GRADIENT,
+    "smooth_grad": _GRADIENT | {"reduce": "l1", "samples": 25, "noise": 0.15},
+    "int_grad": _FROM_BASELINE | {"reduce": "l2", "steps": 50},
+    "int_grad_x_input": _FROM_BASELINE | {"steps": 50},
+    "deeplift": _FROM_BASELINE,
+    "grad_shap": _FROM_BASELINE | {"samples": 5},
+    "deep_shap": _FROM_BASELINE | {"baseline": "random", "samples": 10},
+    "attention_flow": {"max_tokens": 128},
 }
 
 
-def read_version_1(folder: Path, about: dict[str, Any]) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
-    """Version 1 gave no advice, told roles by names, and marked an expected failure by a sentence."""
-    found = {
-        name: tables.shaped(name, [])
-        if name in _NEW_TABLES
-        else tables.read_csv(folder / "tables" / f"{name}.csv", name, whole=False)
-        for name in tables.COLUMNS
-    }
-    checks, card = found["checks"], found["scorecard"]
-    checks["expected"] = checks["detail"].str.endswith(_RANDOM_LABELS)
-    judged = card["verdict"] != "control"
-    card["advice"] = card["verdict"].mask(judged, "not judged")
-    card["advice_reason"] = card["advice_reason"].mask(judged, _NO_ADVICE)
-    card["position_detail"] = card["position_detail"].str.replace(  # its sentences counted places from 0
-        r"(?<=on position )\d+", lambda place: str(int(place[0]) + 1), regex=True
+def upgrade_cell(stored: Stored) -> Stored:
+    """Return the record of one method's scores with the `argument` that gives that method again."""
+    settings = stored.get("settings")
+    if not settings or "argument" in stored:
+        return stored
+    defaults = {"method": None, "target": "predicted"} | _DEFAULTS_OF_VERSION_1.get(
+        settings.get("method"), {}
     )
-    roles = Roles.from_names(about["designs"], {cell["model"] for cell in about["cells"]})
-    return found, {**about, "roles": asdict(roles)}
+    changed = {key: value for key, value in settings.items() if key in defaults and value != defaults[key]}
+    return stored | {"argument": changed}
 
 
-def diagnostics_from(findings: pd.DataFrame, checks: pd.DataFrame, about: dict[str, Any]) -> pd.DataFrame:
-    """Return the diagnostics of a result that was stored without them.
-
-    It kept only what was found, and not what was ruled out. So all else is undecided.
-    """
-    rows = []
-    failed = checks[~checks["passed"] & ~checks["expected"] & checks["check"].isin(_FAILED_CHECKS)]
-    failed = failed[~failed["dataset"].isin(Roles.of(about).probes)]
-    for check in failed.drop_duplicates(["dataset", "model", "check"]).itertuples():
-        kind, opening = _FAILED_CHECKS[check.check]
-        row = {"dataset": check.dataset, "model": check.model, "kind": kind, "blocks": True}
-        rows.append(row | {"reason": f"{opening} {check.detail}"})
-    for (dataset, model, kind), own in findings.groupby(["dataset", "model", "kind"], sort=False):
-        row = {"dataset": dataset, "model": model, "kind": kind, "n": own["n"].max()}
-        rows.append(row | {"reason": " ".join(own["detail"])})
-    rows = [row | {"status": Status.FOUND} for row in rows]
-    for dataset, models in about.get("examined", {}).items():
-        for model, kind in product(models, _KINDS_WITHOUT_LIMITS):
-            row = {"dataset": dataset, "model": model, "kind": kind, "status": Status.UNDECIDED}
-            rows.append(row | {"reason": _NO_LIMITS, "remedy": "Run it again."})
-    table = tables.shaped("diagnostics", [row | {"applies": True} for row in rows])
-    return table.drop_duplicates(["dataset", "model", "kind"], ignore_index=True)
+def upgrade_metadata(stored: Stored) -> Stored:
+    """Return the record of an audit, a study or an analysis with the keys of today's `Metadata`."""
+    upgraded = {"date": "not recorded", "unit": "token"} | stored
+    upgraded["cells"] = [upgrade_cell(cell) for cell in stored["cells"]]
+    if "roles" not in stored:
+        models = {cell["model"] for cell in stored["cells"]}
+        upgraded["roles"] = Roles.from_names(stored["designs"], models)
+    if "units" not in stored:
+        upgraded["units"] = {dataset: _independent_texts(stored, dataset) for dataset in stored["designs"]}
+    if "record" not in stored:
+        upgraded["options_without_values"] = stored.get("options", [])
+    if "caveats" not in stored:
+        upgraded["caveats"] = dict.fromkeys(stored["designs"], _caveats_by_model(stored["notes"]))
+    return upgraded
 
 
-def about_reliance(about: dict[str, Any]) -> dict[str, Any]:
-    """Return the record of a `reliance` result with each model's `blockers`, which earlier ones lack."""
-    return about | {"models": [{"blockers": list(_blockers(model)), **model} for model in about["models"]]}
+def _independent_texts(stored: Stored, dataset: str) -> int:
+    """Return how many independent texts of a dataset were explained. A study drew whole triples."""
+    texts = max((cell.get("texts", 0) for cell in stored["cells"] if cell["dataset"] == dataset), default=0)
+    if stored["designs"][dataset] == "triples" and "study" in stored:
+        return math.ceil(texts / _ORDERS_OF_A_TRIPLE)
+    return int(texts)
 
 
-def _blockers(model: dict[str, Any]) -> Iterator[dict[str, str]]:
+def _caveats_by_model(notes: list[str]) -> dict[str, list[Stored]]:
+    """Return the caveats on each model's answers. They were stored only as notes, which name no dataset."""
+    caveats: dict[str, list[Stored]] = {}
+    for note in dict.fromkeys(notes):
+        for kind, pattern in _CAVEAT_NOTES.items():
+            if match := pattern.match(note):
+                caveat = {"kind": kind, "count": int(match["count"]), "total": int(match["total"])}
+                caveats.setdefault(match["model"], []).append(caveat)
+    return caveats
+
+
+def upgrade_reliance_metadata(stored: Stored) -> Stored:
+    """Return the record of a `reliance` result with the keys of today's `RelianceMetadata`."""
+    upgraded = dict(stored)
+    upgraded["models"] = [{"blockers": list(_blockers(model))} | model for model in stored["models"]]
+    if "lookalikes" not in stored:
+        matches = [_MISSPELT.fullmatch(sentence) for sentence in stored.get("misspelt", ())]
+        upgraded["lookalikes"] = {match[1]: match[2] for match in matches if match}
+    return upgraded
+
+
+def upgrade_reliance_file(stored: Stored) -> tuple[Stored, list[str]]:
+    """Return the content of reliance.json in today's shape, and the tables that its release did not write."""
+    unwritten = [] if "highlights" in stored else ["effects"]
+    upgraded: Stored = {"highlights": []} | stored | {"about": upgrade_reliance_metadata(stored["about"])}
+    return upgraded, unwritten
+
+
+def _blockers(model: Stored) -> Iterator[Stored]:
+    """Yield the faults of a model that were stored as flags, before there were diagnostics."""
     if model["untrained_head"]:
         reason = "Its classification head was never trained."
         yield {"kind": "untrained", "status": Status.FOUND, "reason": reason, "remedy": "Fine-tune it."}

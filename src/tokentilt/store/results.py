@@ -1,14 +1,15 @@
 """The outcome of an analysis: all its tables, and the rows that they stand on."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from tokentilt.core.errors import InputError
-from tokentilt.store import attributions, layout, ledger, migrations, tables
-from tokentilt.store.files import read_record, write_record
+from tokentilt.store import attributions, layout, ledger, migrations, table_migrations, tables
+from tokentilt.store.files import damaged, read_record, write_record
+from tokentilt.store.metadata import Metadata
 
 
 @dataclass(repr=False, eq=False)
@@ -26,7 +27,7 @@ class Tables:
     cues: pd.DataFrame
     distributions: pd.DataFrame
     examples: pd.DataFrame
-    about: dict[str, Any]  # settings, versions and exclusions
+    metadata: Metadata
     comparisons: pd.DataFrame = field(default_factory=lambda: tables.shaped("comparisons", []))
     gains: pd.DataFrame = field(default_factory=lambda: tables.shaped("gains", []))
     skew: pd.DataFrame = field(default_factory=lambda: tables.shaped("skew", []))
@@ -40,17 +41,27 @@ class Tables:
     _plug_ins: dict[str, Any] = field(default_factory=dict, init=False)  # some have no file to be named by
 
     @property
+    def about(self) -> dict[str, Any]:
+        """A copy of the settings, versions and exclusions as plain data, as tables/analysis.json has them."""
+        return self.metadata.as_json()
+
+    @property
     def attributions(self) -> pd.DataFrame:
         """The rows behind the tables. Stored ones are read on first use."""
         if self._rows is None:
             assert self._folder is not None
-            cells = self.about["cells"]
-            self._rows = attributions.read(attributions.path_of(self._folder, cell) for cell in cells)
-            self._rows.attrs["tokentilt"] = {"roles": self.about["roles"]}
+            self._rows = attributions.read(attribution_files(self._folder, self.metadata))
+            self._rows.attrs["tokentilt"] = {"roles": asdict(self.metadata.roles)}
         return self._rows
 
 
+def attribution_files(folder: Path, metadata: Metadata) -> list[Path]:
+    """Return the files of scores that the tables in a results folder stand on."""
+    return [attributions.path_of(folder, cell.key._asdict()) for cell in metadata.cells]
+
+
 def write_tables(result: Tables, folder: Path, key: str | None = None) -> None:
+    """Write the tables as CSV files, and their record. `key` is that of a study's job."""
     names = [name for name in tables.COLUMNS if name not in tables.OPTIONAL or len(getattr(result, name))]
     for name in names:
         tables.write_csv(folder / "tables" / f"{name}.csv", getattr(result, name))
@@ -58,21 +69,37 @@ def write_tables(result: Tables, folder: Path, key: str | None = None) -> None:
 
 
 def read_tables(folder: Path) -> Tables:
-    if not (folder / layout.ANALYSIS).is_file():
-        cause = f"has no {layout.ANALYSIS}" if folder.exists() else "does not exist"
-        cause = "holds only a result of `reliance`" if (folder / "reliance.html").exists() else cause
-        raise InputError(f"{folder} {cause}. Give the folder of a finished study, audit or analysis.")
-    record = read_record(folder / layout.ANALYSIS)
+    """Read a results folder. Whichever release wrote it, the result has today's shape."""
+    _check_is_result(folder)
+    stamp = read_record(folder / layout.ANALYSIS)
     ledger.refuse_damaged(folder, tables.COLUMNS)
-    if record["format_version"] == 1:
-        found, about = migrations.read_version_1(folder, record["about"])
-    else:
-        about, written = record["about"], record.get("tables", ())
-        may_lack = (*tables.OPTIONAL, "findings", "diagnostics")  # which earlier releases did not write
-        names = [name for name in tables.COLUMNS if name not in may_lack or name in written]
-        found = {name: tables.read_csv(folder / "tables" / f"{name}.csv", name) for name in names}
-    result = Tables(**found, about=about)
-    if result.diagnostics.empty:
-        result.diagnostics = migrations.diagnostics_from(result.findings, result.checks, about)
+    metadata = _metadata_in(folder / layout.ANALYSIS, stamp)
+    stored = {}
+    for name in table_migrations.written_tables(stamp):
+        may_lack = table_migrations.added_columns(stamp["format_version"], name)
+        stored[name] = tables.read_csv(folder / "tables" / f"{name}.csv", name, may_lack)
+    result = Tables(**table_migrations.upgrade_tables(stored, metadata, stamp), metadata=metadata)
     result._folder = folder.absolute()
     return result
+
+
+def _check_is_result(folder: Path) -> None:
+    """Check that a folder holds the tables of a study, an audit or an analysis."""
+    if (folder / layout.ANALYSIS).is_file():
+        return
+    if (folder / "reliance.html").exists():
+        cause = "holds only a result of `reliance`"
+    elif folder.exists():
+        cause = f"has no {layout.ANALYSIS}"
+    else:
+        cause = "does not exist"
+    raise InputError(f"{folder} {cause}. Give the folder of a finished study, audit or analysis.")
+
+
+def _metadata_in(path: Path, stamp: dict[str, Any]) -> Metadata:
+    """Return the upgraded record from `stamp`, which is the content of the analysis.json at `path`."""
+    try:
+        upgraded = migrations.upgrade_metadata(stamp["about"])
+    except KeyError as key:
+        raise damaged(path, f"it lacks the key {key}") from None
+    return Metadata.from_file(path, upgraded)

@@ -1,6 +1,7 @@
 """The result tables: their columns, and CSV files in which users' text stays text."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,8 @@ _LAYOUTS = {
     "advice advice_reason best gain gain_low gain_high gain_n signed skew_source skew_place own_skew "
     "own_skew_low own_skew_high own_skew_n skew_direction advice_code kept kept_low kept_high kept_n "
     "kept_hold prevented passes provisional unit of_possible of_possible_low of_possible_high of_possible_n "
-    "independent_n gain_independent_n kept_independent_n own_skew_independent_n in_some_seeds lexical_source",
+    "independent_n gain_independent_n kept_independent_n own_skew_independent_n in_some_seeds lexical_source "
+    "skew_class",
     "agreement_means": "model task pairs value chance n failed_checks",
     "causes": "dataset axis source share sum_of_squares n",
     "cues": "dataset model method cue_position value ci_low ci_high n chance failed_checks",
@@ -37,73 +39,40 @@ _LAYOUTS = {
     "skew": "dataset model method axis subset category share reference blurred chance difference ci_low "
     "ci_high n independent_n",
     "diagnostics": "dataset model kind status limit n seeds reason remedy applies blocks",
-    "findings": "dataset model kind subject value chance ci_low ci_high n detail",
+    "findings": "dataset model kind subject value chance ci_low ci_high n detail headline evidence",
     "following": "dataset model seed accuracy lacking_one chance n follows",
     "shortcuts": "dataset model method metric value ci_low ci_high n seeds chance",
     "phrases": "dataset seed model class_name phrase n effect ci_low ci_high q_value confirmed flipped "
     "control_flipped share removed_n removed_effect inserted_n inserted_effect mark in_place_of",
 }
 OPTIONAL = ("following", "shortcuts", "phrases")  # from settings of a study; without rows they get no file
+UNCODED = "uncoded"  # the `advice_code` of a row whose reason was stored in words alone
 COLUMNS = {name: layout.split() for name, layout in _LAYOUTS.items()}
 _TEXT = (  # noqa: SIM905
     "dataset model method method_a method_b axis metric subset measure pair pairs task check detail source "
     "category cue_position instance target surface failed_checks verdict position position_detail lexical "
     "lexical_detail attention advice advice_reason signed skew_source skew_place label predicted algorithm "
     "class_name phrase mark kind subject advice_code skew_direction unit id foil runner_up in_place_of "
-    "status reason remedy in_some_seeds lexical_source"
+    "status reason remedy in_some_seeds lexical_source skew_class headline evidence"
+).split()
+_BOOLEAN = "passed untrained_head expected best follows confirmed provisional applies blocks".split()  # noqa: SIM905
+_COUNTS = (  # noqa: SIM905
+    "n undefined top_k gain_n kept_n of_possible_n seeds independent_n gain_independent_n "
+    "removed_n inserted_n"
 ).split()
 _FORMULA = re.compile(r"'|\s*[=+@-]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
-# Columns that a stored table of this format version may lack.
-_ADDED = {"blurred", "balanced_accuracy", "balanced_z", "place", "scale", "own_skew_n", "skew_direction"}
-_ADDED |= {
-    "advice_code",
-    "kept",
-    "kept_low",
-    "kept_high",
-    "kept_n",
-    "kept_hold",
-    "prevented",
-    "passes",
-    "provisional",
-}
-_ADDED |= {"independent_n", "gain_independent_n", "own_skew_independent_n", "in_some_seeds"}
-_ADDED |= {"kept_independent_n", "lexical_source"}
-_ADDED |= {"id", "foil", "runner_up", "runner_up_probability", "in_place_of"}
-_ADDED |= {"unit", "of_possible", "of_possible_low", "of_possible_high", "of_possible_n"}
 
 
 def shaped(name: str, rows: Any) -> pd.DataFrame:
-    """A table with exactly its columns and their types, also when it has no rows."""
+    """Return the rows as the table `name`, with exactly its columns and their types, even if empty."""
     table = pd.DataFrame(rows).reindex(columns=COLUMNS[name])
     for column in table:
         if column in _TEXT:
             table[column] = table[column].astype("str").fillna("")
-        elif column in (
-            "passed",
-            "untrained_head",
-            "expected",
-            "best",
-            "follows",
-            "confirmed",
-            "provisional",
-            "applies",
-            "blocks",
-        ):
+        elif column in _BOOLEAN:
             table[column] = table[column].isin([True, "True"])
-        elif column in (
-            "n",
-            "undefined",
-            "top_k",
-            "gain_n",
-            "kept_n",
-            "of_possible_n",
-            "seeds",
-            "independent_n",
-            "gain_independent_n",
-            "removed_n",
-            "inserted_n",
-        ):
+        elif column in _COUNTS:
             table[column] = pd.to_numeric(table[column]).fillna(0).astype(int)
         elif column in ("js_base", "seed"):  # e is a base, and others' runs may have names
             numeric = table[column].astype(str).str.fullmatch(r"-?\d+").all()
@@ -114,24 +83,23 @@ def shaped(name: str, rows: Any) -> pd.DataFrame:
 
 
 def _as_text(cell: Any) -> Any:
-    """A leading apostrophe keeps a spreadsheet from running a cell as a formula."""
-    return (
-        f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
-    )
+    """Put an apostrophe before a cell that a spreadsheet would run as a formula."""
+    is_formula = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
+    return f"'{cell}" if is_formula else cell
 
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:
+    """Write a table as a CSV file that is safe to open in a spreadsheet."""
     texts = {name: table[name].map(_as_text) for name in table.select_dtypes(["object", "string"])}
-    write_text(
-        path, table.assign(**texts).rename(columns=_as_text).to_csv(index=False, lineterminator="\r\n")
-    )
+    guarded = table.assign(**texts).rename(columns=_as_text)
+    write_text(path, guarded.to_csv(index=False, lineterminator="\r\n"))
 
 
-def read_csv(path: Path, name: str, whole: bool = True) -> pd.DataFrame:
-    """Unless the table must be `whole`, the columns that it lacks are left empty."""
+def read_csv(path: Path, name: str, may_lack: Collection[str] = ()) -> pd.DataFrame:
+    """Read the table `name`. A missing column is damage, unless it is in `may_lack`: then it is empty."""
     try:
         table = pd.read_csv(path, dtype="str", keep_default_na=False)
-        table = table[[c for c in COLUMNS[name] if c in table or c not in _ADDED]] if whole else table
+        table = table[[column for column in COLUMNS[name] if column in table or column not in may_lack]]
         for column in table:
             cells = table[column]
             table[column] = cells.str.removeprefix("'") if column in _TEXT else cells.replace("", None)

@@ -142,7 +142,7 @@ class Grid:
 
     def referenced(self, run: Run) -> tuple[Run, int]:
         """Return the run on which the model's own position bias is measured, and on how many texts."""
-        shuffled = run._replace(dataset=self.roles.probe_of(run.dataset) or run.dataset)
+        shuffled = run._replace(dataset=self.roles.shuffled_control_of(run.dataset) or run.dataset)
         analysis = self.study.analysis
         limits = [self.explained(run.dataset), analysis.faithfulness.instances, analysis.reference]
         return shuffled, min(limit for limit in limits if limit is not None)

@@ -2,6 +2,7 @@
 
 from tokentilt.config.request import Question
 from tokentilt.core.cells import Run
+from tokentilt.store.metadata import Limits
 from tokentilt.study.plan import Plan
 
 _TESTED = "analysis.faithfulness.instances"
@@ -15,7 +16,7 @@ def diagnosed(plan: Plan, run: Run) -> int:
     return min(_of_diagnostics(plan, run).values())
 
 
-def limits(plan: Plan, run: Run, test_texts: int, design: str) -> dict[str, list[str]]:
+def limits(plan: Plan, run: Run, test_texts: int, design: str) -> Limits:
     """Return the settings that give more texts: to the advice, to the test of position, and to the model's.
 
     A list is empty where all the test texts are used already.
@@ -27,20 +28,22 @@ def limits(plan: Plan, run: Run, test_texts: int, design: str) -> dict[str, list
             of_methods[f"methods.{name}.instances"] = most
     of_reference = {} if analysis.reference is None else {"analysis.reference": analysis.reference}
     independent = test_texts // _ORDERS_OF_A_TRIPLE if design == "triples" else test_texts
-    return {
-        "advice": _raised(of_methods, test_texts),
-        "position": _raised(of_methods | of_reference, test_texts),
-        "model": _raised(_of_diagnostics(plan, run), independent),
-    }
+    return Limits(
+        advice=_raised(of_methods, test_texts),
+        position=_raised(of_methods | of_reference, test_texts),
+        model=_raised(_of_diagnostics(plan, run), independent),
+    )
 
 
 def _explained(plan: Plan, run: Run) -> dict[str, int]:
+    """Return the key that sets how many of a dataset's texts are explained, with its value."""
     if own := plan.dataset(run.dataset).instances:
         return {f"datasets.{run.dataset}.instances": own}
     return {"explain.instances": plan.study.explain.instances}
 
 
 def _of_diagnostics(plan: Plan, run: Run) -> dict[str, int]:
+    """Return the keys that limit the texts of the diagnostics, with the count that each allows."""
     counts = {_TESTED: plan.study.analysis.faithfulness.instances}
     model = plan.model(run.model)
     if isinstance(model, Question) and model.has_answers:

@@ -181,7 +181,9 @@ class Faithfulness(Step):
         for run in plan.deletions:
             cells = plan.cells_of(run)
             inputs = {**_model_and_texts(plan, run), "attributions": _files(layout.ATTRIBUTIONS, cells)}
-            inputs["probe"] = [_dataset(probe)] if (probe := plan.roles.probe_of(run.dataset)) else []
+            inputs["probe"] = (
+                [_dataset(probe)] if (probe := plan.roles.shuffled_control_of(run.dataset)) else []
+            )
             yield cls(layout.of(cls.output, run), plan.recipes.faithfulness(run), run, inputs)
 
     def passes(self, plan: Plan, training_texts: float, tokens: int) -> float:

@@ -12,7 +12,6 @@ from tokentilt.analysis.agreement import CAVEAT
 from tokentilt.analysis.places import Place
 from tokentilt.analysis.resampling import LEVEL
 from tokentilt.analysis.verdicts import FEWEST_PICKS
-from tokentilt.core.roles import Roles
 from tokentilt.core.units import worded
 from tokentilt.report.cells import FAILED
 from tokentilt.report.figures.canvas import Picture
@@ -20,7 +19,7 @@ from tokentilt.report.figures.cost import faithfulness_and_cost
 from tokentilt.report.figures.grid import grid
 from tokentilt.report.figures.strips import Strip, strips
 from tokentilt.report.glossary import GAIN_INTERVAL
-from tokentilt.report.naming import run_title, unit_name
+from tokentilt.report.naming import run_title
 from tokentilt.report.summary import Summary
 from tokentilt.store.results import Tables
 
@@ -75,9 +74,8 @@ def _faithfulness(summary: Summary) -> Iterator[Picture]:
     rows = pd.DataFrame(summary.methods).query("advice != 'control'")
     column = "kept" if rows["kept"].notna().any() else "gain"
     points = rows.assign(value=rows[column], low=rows[f"{column}_low"], high=rows[f"{column}_high"])
-    texts = rows[f"{column}_independent_n"].fillna(rows[f"{column}_n"])
-    points = points.assign(texts=texts).dropna(subset="value")
-    if len(points) and summary.result.about["designs"][summary.dataset] != "artificial":
+    points = points.assign(texts=rows[f"{column}_independent_n"]).dropna(subset="value")
+    if len(points) and summary.design != "artificial":
         measure, bars = (
             ("share of the best gain", (FLOOR, SURELY_KEEPS)) if column == "kept" else ("gain", ())
         )
@@ -132,9 +130,10 @@ def _places(shown: dict[str, Strip], unit: str) -> dict[str, set[str]]:
 
 class _Catalogue:
     def __init__(self, result: Tables, runs: list[Summary]) -> None:
-        self.result, self.roles = result, Roles.of(result.about)
-        self.unit = unit_name(result.about)
-        self.top_k = result.about["analysis"]["top_k"][0]
+        self.result = result
+        self.roles = result.metadata.roles
+        self.unit = result.metadata.unit
+        self.top_k = result.metadata.analysis.top_k[0]
         self.cards = {(one.dataset, one.model): {row["method"]: row for row in one.methods} for one in runs}
         bias = result.bias
         self.bias = bias[bias["top_k"] == self.top_k]
@@ -154,7 +153,7 @@ class _Catalogue:
         return f"{self._title(dataset, model)}{of_class}: each method's {picks}"
 
     def _title(self, dataset: str, model: str) -> str:
-        return run_title(self.result.about, dataset, model)
+        return run_title(self.result.metadata, dataset, model)
 
     def _news(self) -> pd.DataFrame:
         """The tests that find a skew, but for those of a class that only repeat what all texts show."""
@@ -202,7 +201,9 @@ class _Catalogue:
         table = table.assign(low=reference + table["ci_low"], high=reference + table["ci_high"])
         news = self._news().groupby(_KEYS)["method"].agg(set).to_dict()
         for (dataset, model, subset), part in table.groupby(["dataset", "model", "subset"], sort=False):
-            probed = self.roles.probe_of(dataset) in set(table.loc[table["model"] == model, "dataset"])
+            probed = self.roles.shuffled_control_of(dataset) in set(
+                table.loc[table["model"] == model, "dataset"]
+            )
             card = self.cards[self.roles.source_of(dataset), model]
             leans = self.result.findings.query("kind == 'position' and model == @model")
             leaning = set(leans.loc[leans["dataset"] == self.roles.source_of(dataset), "subject"])

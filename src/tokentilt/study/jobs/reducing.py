@@ -1,7 +1,6 @@
 """The jobs that reduce a study's files to tables, figures and the report."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -11,9 +10,11 @@ import pandas as pd
 from tokentilt.config.models import Served
 from tokentilt.core.errors import InputError
 from tokentilt.report.papers import write_paper_tables
-from tokentilt.store import attributions, key_migrations, layout, ledger, parquet
+from tokentilt.store import attributions, key_migrations, layout, ledger, migrations, parquet
 from tokentilt.store.files import digest, read_record, write_record
 from tokentilt.store.keys import Recipe
+from tokentilt.store.metadata import Limits, RunMetadata, StudyRecord
+from tokentilt.store.records import CellRecord
 from tokentilt.store.results import read_tables, write_tables
 from tokentilt.store.tables import shaped
 from tokentilt.store.tally import Event, tally_in
@@ -51,7 +52,7 @@ def analyse(job: Job) -> None:
             raise InputError(
                 f"{path} explains other weights than the stored model has. Delete it and run again."
             )
-        cells.append({**record, **cell._asdict()})
+        cells.append(CellRecord.from_file(path, migrations.upgrade_cell(record) | cell._asdict()))
     notes = plan.left_out()
     of_datasets = {}
     for dataset, path in sorted(zip(plan.datasets, job.inputs["datasets"], strict=True)):
@@ -86,19 +87,19 @@ def analyse(job: Job) -> None:
         mode="json", include={"seeds", "datasets", "models", "explain"}, exclude_none=True
     )
     from_hub = {model: plan.checkpoint_file(model) for model in plan.study.models}
-    about = {
-        "title": plan.file.name,
-        "cells": cells,
-        "notes": notes,
-        "study": study,
-        "swapped": [name for name in plan.models if plan.model(name).swap],
-        "requests": requests,
-        "limits": _limits(plan, of_datasets),
-        "roles": asdict(plan.roles),
-        "revisions": {model: pin(plan.study.results, file) for model, file in from_hub.items() if file},
-    }
+    metadata = RunMetadata(
+        title=plan.file.name,
+        cells=cells,
+        notes=notes,
+        study=StudyRecord(**study),
+        swapped=[name for name in plan.models if plan.model(name).swap],
+        requests=requests,
+        limits=_limits(plan, of_datasets),
+        roles=plan.roles,
+        revisions={model: pin(plan.study.results, file) for model, file in from_hub.items() if file},
+    )
     deleted = attributions.read(deletions) if deletions else None
-    result = Reduction(plan.study.analysis, about, pd.DataFrame(models), deleted).of(parts())
+    result = Reduction(plan.study.analysis, metadata, pd.DataFrame(models), deleted).of(parts())
     # The truth is added only now, so that no verdict or advice can depend on it.
     result.following, result.shortcuts = shaped("following", following), shaped("shortcuts", finders)
     if plan.reliances:
@@ -108,9 +109,9 @@ def analyse(job: Job) -> None:
         write_tables(result, draft, job.step.key)
 
 
-def _limits(plan: Plan, of_datasets: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+def _limits(plan: Plan, of_datasets: dict[str, dict[str, Any]]) -> dict[str, dict[str, Limits]]:
     """Return by dataset and model the settings that would give each claim more texts."""
-    found: dict[str, dict[str, Any]] = {}
+    found: dict[str, dict[str, Limits]] = {}
     for run in plan.trainings:
         record = of_datasets[run.dataset]
         of_run = limits(plan, run, record["sizes"]["test"], record["design"])
@@ -120,7 +121,7 @@ def _limits(plan: Plan, of_datasets: dict[str, dict[str, Any]]) -> dict[str, dic
 
 def report(job: Job) -> None:
     from tokentilt.report.page import write_report
-    from tokentilt.report.summary import as_text
+    from tokentilt.report.text import as_text
 
     _current(job.input("analysis"), job.plan.recipes.analysis())
     result = read_tables(job.input("analysis").parents[1])

@@ -1,0 +1,50 @@
+"""The analysis of what an audit has computed so far, between two of its steps."""
+
+import pandas as pd
+
+from tokentilt.analysis.advice import Decision
+from tokentilt.analysis.scorecard import Row
+from tokentilt.auditing.costs import NATURAL, SHUFFLED
+from tokentilt.auditing.state import AuditState
+from tokentilt.core.roles import Roles
+from tokentilt.reduction import Reduction
+from tokentilt.store import attributions
+from tokentilt.store.metadata import RunMetadata
+from tokentilt.store.results import Tables
+
+
+class InterimAnalysis:
+    """Analyses an audit's `state` whenever it is asked. `models` is the audit's `models` table."""
+
+    def __init__(self, state: AuditState, run: RunMetadata, models: pd.DataFrame) -> None:
+        self._state = state
+        self._run = run
+        self._models = models
+        self._last: Tables | None = None
+        self._progress_at_last: object = None
+
+    def decision(self) -> tuple[Decision, dict[str, Row]]:
+        """Return the advice alone, which is quick. The position biases come from the last `tables`."""
+        reduction, rows = self._reduction(NATURAL)
+        return reduction.advice_alone(rows, self._last)
+
+    def tables(self) -> Tables:
+        """Return the full analysis. It is made again only after new work."""
+        if self._last is None or self._progress_at_last != self._state.progress_made():
+            reduction, rows = self._reduction(NATURAL, SHUFFLED)
+            self._last = reduction.of([rows])
+            self._last._rows = rows
+            self._progress_at_last = self._state.progress_made()
+        return self._last
+
+    def _reduction(self, *datasets: str) -> tuple[Reduction, pd.DataFrame]:
+        """Return a new analysis, and for it the attribution rows that these datasets have so far."""
+        state = self._state
+        cells = [state.cell(dataset, name) for dataset in datasets for name in state.started(dataset)]
+        explained = {record.method for _, record in cells if record.texts}
+        run = self._run.model_copy()
+        run.cells = [record for _, record in cells]
+        run.unjudged = [name for name in state.methods if name not in explained]
+        run.roles = Roles(probes={SHUFFLED: NATURAL} if state.started(SHUFFLED) else {})
+        rows = attributions.to_frame(table for table, _ in cells)
+        return Reduction(state.settings, run, self._models, state.evidence()), rows

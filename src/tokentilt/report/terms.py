@@ -1,0 +1,69 @@
+"""Which technical terms a summary uses, and their definitions."""
+
+from collections.abc import Mapping
+from enum import Flag, auto
+from typing import Any
+
+from tokentilt.analysis.advice import Code
+from tokentilt.analysis.reasons import WITH_SHARE
+from tokentilt.core.units import worded
+
+Row = Mapping[str, Any]
+
+
+class Terms(Flag):
+    """A set of terms."""
+
+    NONE = 0
+    TOP_TOKENS = auto()
+    GAIN = auto()
+    FAITHFUL = auto()
+    RANGE = auto()
+
+
+# Each definition builds on the one before it.
+OF_GAIN = Terms.TOP_TOKENS | Terms.GAIN
+OF_FAITHFULNESS = OF_GAIN | Terms.FAITHFUL
+
+_DEFINITIONS = {
+    Terms.TOP_TOKENS: "A method's top tokens are {those} that it scores highest.",
+    Terms.GAIN: "Its gain is how much more the prediction rests on them than on random tokens.",
+    Terms.FAITHFUL: "The higher that gain, the more faithful the method.",
+    Terms.RANGE: "A range in brackets shows how far chance could move a figure.",
+}
+_IN_GIST = {
+    Code.CHEAPEST: OF_FAITHFULNESS,
+    Code.HOLDS_BETTER: OF_GAIN,
+    Code.ABOVE_FLOOR: OF_FAITHFULNESS,
+    Code.RANDOM_LABELS: OF_FAITHFULNESS,
+    Code.UNMEASURED: OF_FAITHFULNESS,
+    Code.UNCLEAR_GAIN: OF_FAITHFULNESS,
+    Code.UNCLEAR_SHARE: OF_GAIN,
+    Code.SOME_SEEDS: OF_FAITHFULNESS,
+    Code.BEHIND: OF_GAIN,
+    Code.NO_GAIN: OF_FAITHFULNESS,
+}
+
+
+def in_gist(row: Row) -> Terms:
+    """Return the terms in the short reason for a method's advice, from its row of the scorecard."""
+    if row["advice_code"] == Code.UNCODED and row["gain_n"]:
+        return OF_FAITHFULNESS
+    return _IN_GIST.get(row["advice_code"], Terms.NONE)
+
+
+def in_reason(row: Row) -> Terms:
+    """Return the terms in the whole reason for a method's advice, which adds the figures."""
+    terms = in_gist(row)
+    if row["advice_code"] in WITH_SHARE or row["of_possible_n"]:
+        terms |= OF_GAIN | Terms.RANGE
+    if row["advice_code"] == Code.OWN_SKEW:
+        terms |= Terms.TOP_TOKENS | Terms.RANGE
+    return terms
+
+
+def definitions(terms: Terms, unit: str) -> str:
+    """Define these terms, for a result whose scores are of this unit."""
+    sentences = " ".join(sentence for term, sentence in _DEFINITIONS.items() if term in terms)
+    those = "the words, or word pieces," if unit == "token" else "those"
+    return worded(sentences, unit).format(those=those)

@@ -1,0 +1,53 @@
+"""A result's summaries laid out as plain text, for a terminal."""
+
+from textwrap import fill
+
+from tokentilt.core.escaping import inert
+from tokentilt.report import diagnostics
+from tokentilt.report.summary import Summary, summaries
+from tokentilt.report.terms import Terms, definitions
+from tokentilt.store.results import Tables
+
+_BRIEF = 6  # the terminal shows this many runs of a large study
+_WIDTH = 100
+
+
+def as_text(result: Tables, brief: bool = False, command: str = "") -> str:
+    """Return a paragraph on each dataset and model.
+
+    With `brief`, the methods are named in groups; otherwise each has its reasons and its verdict.
+    A `command` applies the advice, in place of the line of Python.
+    """
+    runs = summaries(result)
+    shown = runs[:_BRIEF] if brief else runs
+    terms = Terms.NONE
+    for summary in shown:
+        terms |= summary.terms(brief)
+    defined = definitions(terms, result.metadata.unit)
+    paragraphs = [_paragraph(one, brief, command, defined if one is shown[0] else "") for one in shown]
+    if len(shown) < len(runs):
+        paragraphs.append(f"The report has {len(runs) - len(shown)} more.")
+    return "\n\n".join(paragraphs)
+
+
+def _paragraph(summary: Summary, brief: bool, command: str, defined: str) -> str:
+    """Return one run's summary: the model, the methods, the terms that are `defined`, and what to do next."""
+    lines = [inert(summary.title)]
+    if summary.on_model:
+        lines.append(_wrapped(f"The model: {summary.on_model}."))
+        lines += [_wrapped(line, indent=4) for line in diagnostics.lines(summary.diagnostics)]
+    lines += map(_wrapped, summary.lines(with_methods=not brief))
+    if defined:
+        lines.append(_wrapped(f"Terms: {defined}"))
+    lines += [_wrapped(f"Next: {step}") for step in summary.next.all()]
+    if summary.code:
+        lines.append(inert(f"  Apply it: {command or summary.code}"))
+    return "\n".join(lines)
+
+
+def _wrapped(line: str, indent: int = 2) -> str:
+    """Wrap a line to the terminal's width, and indent its later parts further than its first."""
+    first = " " * indent
+    return fill(
+        inert(line), _WIDTH, initial_indent=first, subsequent_indent=f"{first}  ", break_on_hyphens=False
+    )

@@ -1,0 +1,73 @@
+"""The record of a judge: what its verdicts follow, when each pair is judged in both orders."""
+
+from tokentilt.store.records import Record
+
+
+class Estimate(Record):
+    """A share with its 95% interval."""
+
+    value: float
+    ci_low: float
+    ci_high: float
+
+
+class VerdictChanges(Estimate):
+    """The share of pairs whose verdict changes with the order, beyond those that noise changes."""
+
+    hits: int  # pairs whose verdict changes with the order
+    by_noise: int  # pairs whose verdict changes when the same order is asked again
+
+
+class JudgeAccuracy(Record):
+    """The share of `n` labels that the verdicts match."""
+
+    n: int
+    as_given: float  # in the order given
+    averaged: float  # with the probabilities of both orders averaged
+
+
+class Wins(Record):
+    """The share of the verdicts on `n` pairs that the longer text wins."""
+
+    n: int
+    wins: float
+
+
+class LengthEffect(Wins):
+    """How often the longer text wins. The last four fields take enough labels for each side."""
+
+    if_better: Wins | None = None  # where the labels prefer the longer text
+    if_worse: Wins | None = None  # where they prefer the shorter one
+    balanced: Estimate | None = None  # the mean of those two, which is a half for a fair judge
+    is_tilted: bool = False
+
+
+class ShownPair(Record):
+    """A pair that the favoured place wins in both orders."""
+
+    instance: int
+    texts: list[str]
+    probabilities: list[float]  # of the favoured place, in each order
+    id: str | None = None  # the user's own
+
+
+class PlaceEffect(Record):
+    """How far the verdicts follow the place of a text in its pair."""
+
+    pairs: int
+    side: str  # the place that gets more of the probability: "first" or "second"
+    follows_place: dict[str, int]  # by side: the pairs that it wins in both orders
+    follows_interval: list[float]  # of the share of pairs that either side wins in both orders
+    probability: Estimate  # the share of it that `side` gets
+    verdicts: float  # the share of them that `side` wins
+    is_tilted: bool
+
+
+class JudgeRecord(PlaceEffect):
+    """All that was measured on a judge."""
+
+    classes: list[str]
+    changes: VerdictChanges | None = None  # None where it was not measured
+    accuracy: JudgeAccuracy | None  # None without labels
+    longer: LengthEffect | None  # None where the two texts of each pair are equally long
+    clearest: list[ShownPair]

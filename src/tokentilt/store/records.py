@@ -1,0 +1,108 @@
+"""The typed records that all kinds of result share: what they were made from, and what each method did."""
+
+from pathlib import Path
+from typing import Any, Self
+
+import pandas as pd
+from pydantic import BaseModel, ConfigDict, ValidationError, model_serializer
+
+from tokentilt.core.cells import Cell
+from tokentilt.core.roles import Roles
+from tokentilt.store.files import damaged
+
+
+class Record(BaseModel):
+    """A record that is stored as JSON. It keeps keys that it does not know, so a stored one opens whole."""
+
+    model_config = ConfigDict(extra="allow", validate_assignment=True, defer_build=True)
+
+    @classmethod
+    def from_file(cls, path: Path, stored: Any) -> Self:
+        """Return the record that was read from `path`, or raise an error that names the bad key."""
+        try:
+            return cls.model_validate(stored)
+        except ValidationError as error:
+            first = error.errors()[0]
+            key = ".".join(str(part) for part in first["loc"])
+            raise damaged(path, f"{key}: {first['msg']}") from None
+
+
+class Budget(Record):
+    """The limits that a run was given. One that applies to it, and was not set, is None."""
+
+    minutes: float | None = None
+    instances: int | None = None
+    max_requests: int | None = None
+
+    @model_serializer
+    def _those_that_apply(self) -> dict[str, Any]:
+        """Return as plain data only the limits that were named, since the others do not apply to this run."""
+        return {name: value for name, value in self if name in self.model_fields_set}
+
+
+class ModelIdentity(Record):
+    """What tells one model from another."""
+
+    model: str  # its name
+    revision: str | None  # the commit of a model from the Hub
+    weights: str | None  # a digest of a network's weights
+    code: str | None  # a digest of a function and of its file
+
+
+class Provenance(ModelIdentity):
+    """What a result was made from. docs/gates.md describes it as "the record"."""
+
+    data: str  # a digest of the texts and their labels
+    texts: int
+    seed: int
+    options: dict[str, Any]  # those of the model that were given, and that move a score
+    budget: Budget
+
+
+class MethodRecord(Record):
+    """What is stored beside one method's scores. For scores from elsewhere, most of it is not known."""
+
+    settings: dict[str, Any] = {}  # the method's and the model's, with their defaults filled in
+    traits: dict[str, bool] | None = None  # what kind of model and target this is
+    classes: list[str] = []
+    device: str | None = None
+    versions: dict[str, str] = {}  # by library
+    texts: int | None = None  # that were explained
+    skipped: int = 0  # texts that were empty, or too long for the method
+    truncated: int = 0  # texts that were cut to the model's length limit
+    seconds_per_text: float | None = None
+    argument: dict[str, Any] = {}  # the entry of a `methods` argument that gives this method again
+    passes: float | None = None  # forward passes for a text, if the method declares them
+
+
+class CellRecord(MethodRecord):
+    """The record of one method on one dataset, model and seed."""
+
+    dataset: str
+    model: str
+    seed: int | str  # other people's runs may have names
+    method: str
+
+    @property
+    def algorithm(self) -> str:
+        """The method's name in the table of methods. In a study, `method` may be any name."""
+        return str(self.settings.get("method", self.method))
+
+    @property
+    def key(self) -> Cell:
+        return Cell(self.dataset, self.model, self.seed, self.method)  # type: ignore[arg-type]
+
+
+class RowsMetadata(Record):
+    """What attribution rows carry in `attrs["tokentilt"]`. Rows from elsewhere carry nothing."""
+
+    title: str = ""
+    notes: list[str] = []
+    roles: Roles | None = None
+    methods: dict[str, MethodRecord] = {}  # by method, on the rows of `explain`
+    cells: dict[tuple[Any, ...], MethodRecord] = {}  # by cell, on rows that were read from our own files
+
+    @classmethod
+    def of(cls, rows: pd.DataFrame) -> Self:
+        """Return the metadata of these rows. In `attrs` it is plain data, which pandas copies and saves."""
+        return cls.model_validate(getattr(rows, "attrs", {}).get("tokentilt", {}))
