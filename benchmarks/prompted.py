@@ -47,8 +47,8 @@ def asked_rows(model: Any, tokenizer: Any, texts: list[str], method: str) -> tup
     def recording(engine: Engine, requests: Any) -> Any:
         found = logits(engine, requests)
         for request, own in zip(requests, found, strict=True):
-            ids = np.concatenate([ids for ids, _ in request.blocks()])
-            rows.update({row.tobytes(): (row[row >= 0], z) for row, z in zip(ids, own, strict=True)})
+            ids = [row.ids for row in request.render().inputs]
+            rows.update({row.tobytes(): (row, z) for row, z in zip(ids, own, strict=True)})
         return found
 
     Engine.logits = recording  # type: ignore[method-assign, assignment]

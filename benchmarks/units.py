@@ -10,7 +10,7 @@ from unittest.mock import patch
 import common
 
 import tokentilt
-from tokentilt.engine.core import Engine
+from tokentilt.engine.evaluator import Evaluator
 
 SMALL, GOAL = 100, 12
 METHODS: dict[str, Any] = {name: {} for name in ("occlusion", "lasso", "partition_shap", "quick_shap")}
@@ -26,15 +26,15 @@ def megabytes(name: str, sentences: int) -> float:
         text = " ".join(f"{words.capitalize()}!" for words in common.words(count, 12))
         tokentilt.explain(length, [text], {name: METHODS[name]}, score=True, unit="sentence")
 
-    def start_engine(engine: Engine, *arguments: Any) -> None:
+    def start_engine(engine: Evaluator, *arguments: Any) -> None:
         """A new engine asks for one large block and gives it back, which would hide a small peak."""
         start(engine, *arguments)
         tracemalloc.reset_peak()
 
     explain(12)  # for the imports
-    start = Engine.__init__
+    start = Evaluator.__init__
     tracemalloc.start()
-    with patch.object(Engine, "__init__", start_engine):
+    with patch.object(Evaluator, "__init__", start_engine):
         explain(sentences)
     return tracemalloc.get_traced_memory()[1] / 1e6
 

@@ -13,7 +13,7 @@ class Counting(tokentilt.Method):
         if os.environ.get("COUNTING_FAILS"):
             raise RuntimeError("asked to fail")
         with open(os.environ.get("COUNTING_LOG", os.devnull), "a") as log:
-            print(text.source.instance, file=log)
+            print(text._features.document.instance, file=log)
         time.sleep(float(os.environ.get("COUNTING_SLEEP", 0)))
         return rng.random(len(text))
 

@@ -1,33 +1,35 @@
-"""Made-up readers whose use of their context is known. They stand in for a language model's task."""
+"""Made-up readers whose use of their context is known, as a backend that scores answers from strings."""
 
 import zlib
 
 import numpy as np
 
-from tokentilt.run import opening
-from tokentilt.tasks.function import Function
+from tokentilt.backends import catalogue
+from tokentilt.backends.base import AnswerBackend
 
 
-class Reader(Function):
+class Reader(AnswerBackend):
     """A function's score is taken for the log-probability of an answer of one token."""
 
-    has_answers = True
+    def __init__(self, request, documents):
+        super().__init__()
+        self.score = request.model
 
-    def lacks(self, need):
-        return None if need == "answer" else Function.lacks(need)
-
-    def output_name(self, text, index):
+    def generate(self, prompt):
         return "The key."
 
-    def statement_count(self, text):
-        return 1
+    def answer_starts(self, answer):
+        return np.zeros(1, dtype=int)
+
+    def run(self, inputs):
+        return np.array(self.score([document.segments[0] for document in inputs]))[:, None]
 
     def settings(self):
-        return super().settings() | {"task": "answer"}
+        return {}
 
 
 def install(monkeypatch):
-    monkeypatch.setattr(opening, "Function", Reader)
+    monkeypatch.setattr(catalogue, "OPENERS", [Reader])
 
 
 def _drawn(string):

@@ -85,7 +85,7 @@ def explain(
     for note in caveat_notes(rows):
         warnings.warn(note, stacklevel=2)
     rows.attrs["tokentilt"] = {"methods": records, "notes": progress.notes, "title": loaded.title}
-    if loaded.is_named:  # the digest of weights takes far longer than a call on a loaded model
+    if loaded.origin.is_named:  # the digest of weights takes far longer than a call on a loaded model
         rows.attrs["tokentilt"]["record"] = record_of(loaded, kept).model_dump()
     return rows
 
@@ -131,7 +131,7 @@ def cite(
             progress.note(note)
     table.attrs["tokentilt"] = {"citing": describe(loaded.engine, method), "notes": progress.notes}
     table.attrs["tokentilt"]["record"] = record_of(loaded, kept).model_dump()
-    slots = other_slots(request.prompt or "")
+    slots = other_slots(request.prompt or "", request.system)
     return Citations(table, {text.instance: [one for one in text.fields if one[0] in slots] for text in kept})
 
 

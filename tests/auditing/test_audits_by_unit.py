@@ -15,16 +15,16 @@ from planted import one, rows_from
 from typer.testing import CliRunner
 
 import tokentilt
+from tokentilt.backends.network.classifier import Classifier
 from tokentilt.cli import app
 from tokentilt.config.study import Analysis
 from tokentilt.core.documents import Document
 from tokentilt.datasets.shuffle import shuffle
-from tokentilt.engine.units import UnitEngine
+from tokentilt.engine.core import Engine
 from tokentilt.methods.best import best_ranking
 from tokentilt.run import explaining
 from tokentilt.run.clock import Clock
 from tokentilt.study.plan import Plan
-from tokentilt.tasks.classification import SequenceClassification
 
 QUICK = {"resamples": 200}
 
@@ -110,7 +110,7 @@ def test_no_order_has_more_gain_than_the_best_ranking(cutoffs):
 @pytest.mark.parametrize("kind", documents.KINDS[:3])
 @pytest.mark.parametrize("unit", ["word", "sentence"])
 def test_a_shuffled_unit_has_the_same_tokens_in_every_place(kind, unit):
-    engine = UnitEngine(SequenceClassification(*tiny.build(kind, positions=128)), None, unit, None)
+    engine = Engine(Classifier(*tiny.build(kind, positions=128))).with_options(unit=unit)
     seen, orders = set(), set()
     for seed in range(12):
         (text,) = explaining.encode(engine, shuffle([Document.of(documents.TEXT)], "words", seed)[0])

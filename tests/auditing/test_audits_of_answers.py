@@ -11,12 +11,12 @@ from running import write_study
 from scipy.stats import spearmanr
 
 import tokentilt
+from tokentilt.backends.network.answering import Answering
 from tokentilt.run import deletion
-from tokentilt.tasks.answering import Answering
 
 
 def audit(model, count=48, seed=0, methods=("exact_shap", "word_overlap", "random")):
-    options = {"instances": count, "seed": seed, "score": True, "analysis": {"resamples": 200, "sanity": 0}}
+    options = {"instances": count, "seed": seed, "generate": True, "analysis": {"resamples": 200, "sanity": 0}}
     return tokentilt.audit(model, readers.cases(count, seed), methods, **options)
 
 

@@ -4,7 +4,7 @@ from typer.testing import CliRunner
 
 from tokentilt.cli import app
 from tokentilt.models import devices
-from tokentilt.run import checkup
+from tokentilt.run import doctor as checks
 
 
 def doctor(*arguments):
@@ -27,13 +27,11 @@ def test_each_failure_is_named_with_its_remedy_and_the_other_checks_go_on(monkey
         scores = usual(self, model, names, device, batch_tokens)
         return [values * 1.01 if names == ["occlusion"] and not batch_tokens else values for values in scores]
 
-    usual = checkup._Trial._scores
-    monkeypatch.setattr(checkup._Trial, "_scores", skewed_in_batches)
-    monkeypatch.setattr(checkup, "_FAMILIES", {"hiding": ("occlusion",), "gradients": ("vanilla_grad",)})
-    monkeypatch.setattr(checkup.training, "fit", stopped)
-    monkeypatch.setattr(
-        checkup.metadata, "requires", lambda _: ["numpy<1", "absent-one", "x; extra == 'dev'"]
-    )
+    usual = checks._Trial._scores
+    monkeypatch.setattr(checks._Trial, "_scores", skewed_in_batches)
+    monkeypatch.setattr(checks, "_FAMILIES", {"hiding": ("occlusion",), "gradients": ("vanilla_grad",)})
+    monkeypatch.setattr(checks.training, "fit", stopped)
+    monkeypatch.setattr(checks.metadata, "requires", lambda _: ["numpy<1", "absent-one", "x; extra == 'dev'"])
     monkeypatch.setattr(devices, "cards", lambda: [devices.Card("Tesla V100", 535, 7.0)])
     monkeypatch.setattr(torch.version, "cuda", "13.0")
     code, output = doctor("--device", "cuda:99")

@@ -121,7 +121,7 @@ def of_reader(**options):
     def audited():
         with pytest.MonkeyPatch.context() as patch:
             readers.install(patch)
-            return audit(readers.reader(**options), readers.cases(48), score=True, instances=48)
+            return audit(readers.reader(**options), readers.cases(48), generate=True, instances=48)
 
     return audited
 

@@ -10,12 +10,12 @@ from tiny import PAIRS, TEXTS, assert_close, scores
 
 import tokentilt
 from tokentilt import methods
+from tokentilt.backends.network.classifier import Classifier
 from tokentilt.core.documents import Document
 from tokentilt.engine.core import Engine
 from tokentilt.methods import METHODS
 from tokentilt.models import fast_paths
 from tokentilt.run import explaining
-from tokentilt.tasks.classification import SequenceClassification
 
 SMALL = {"lime": {"samples": 60}, "kernel_shap": {"samples": 60}, "partition_shap": {"evaluations": 60}}
 SMALL |= {name: {"steps": 8} for name in ("int_grad", "int_grad_x_input")}
@@ -74,7 +74,7 @@ def test_pairs_keep_segment_ids_and_separators_under_every_mask_and_baseline(ber
     model, tokenizer = copy.deepcopy(bert[0]), bert[1]
     seen = []
     model.register_forward_pre_hook(lambda _, __, inputs: seen.append(inputs), with_kwargs=True)
-    engine = Engine(SequenceClassification(model, tokenizer, first_texts=[Document.of(*PAIRS[0])]))
+    engine = Engine(Classifier(model, tokenizer, first_texts=[Document.of(*PAIRS[0])]))
     seen.clear()
     explaining.explain_shard(engine, [Document.of(*PAIRS[0])], methods.resolve({name: ALL[name]}), 0)
     expected = tokenizer(*PAIRS[0], return_tensors="pt")
@@ -116,9 +116,9 @@ def test_a_batch_that_runs_out_of_memory_is_halved():
 
 def test_a_fast_path_that_changes_the_logits_is_dropped():
     model, tokenizer = tiny.build("bert")
-    assert fast_paths.pool_early in SequenceClassification(model, tokenizer).route.fast_paths
+    assert fast_paths.pool_early in Classifier(model, tokenizer).route.fast_paths
     model.bert.pooler.register_forward_pre_hook(lambda _, states: (states[0].cumsum(1)[:, 2:],))
-    assert fast_paths.pool_early not in SequenceClassification(model, tokenizer).route.fast_paths
+    assert fast_paths.pool_early not in Classifier(model, tokenizer).route.fast_paths
 
 
 def test_a_model_whose_logits_cannot_be_reproduced_is_refused():
@@ -192,4 +192,4 @@ def test_cuda_gives_the_scores_of_the_cpu(architecture):
 
 @pytest.mark.parametrize("kind", ["bert", "distilbert", "roberta"])
 def test_the_last_layer_is_cut_short_where_it_can_be(kind):
-    assert fast_paths.pool_early in SequenceClassification(*tiny.build(kind)).route.fast_paths
+    assert fast_paths.pool_early in Classifier(*tiny.build(kind)).route.fast_paths

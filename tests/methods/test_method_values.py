@@ -15,12 +15,12 @@ from tiny import TEXTS, assert_close, scores
 
 import tokentilt
 from tokentilt import methods
+from tokentilt.backends.network.classifier import Classifier
 from tokentilt.core.documents import Document
 from tokentilt.engine.core import Engine
 from tokentilt.methods.attention import AttentionFlow, AttentionRollout
 from tokentilt.run import explaining
 from tokentilt.store.files import digest
-from tokentilt.tasks.classification import SequenceClassification
 
 TEXT = TEXTS[0]
 
@@ -220,12 +220,12 @@ def test_attention_flow_skips_and_counts_long_texts(bert):
 
 
 def test_both_integrated_gradients_variants_share_one_path(bert):
-    engine, calls = Engine(SequenceClassification(*bert)), []
-    engine.task.module.register_forward_hook(lambda *_: calls.append(1))
+    engine, calls = Engine(Classifier(*bert)), []
+    engine.backend.module.register_forward_hook(lambda *_: calls.append(1))
     counts = []
     for names in (["int_grad"], ["int_grad", "int_grad_x_input"]):
         calls.clear()
-        engine.memory.clear()
+        engine.cache.clear()
         explaining.explain_shard(engine, [Document.of(TEXT)], methods.resolve(names), 0)
         counts.append(len(calls))
     assert counts[0] == counts[1]

@@ -72,7 +72,7 @@ def test_a_shap_with_other_insides_is_named(bert, monkeypatch, change):
 class Planted:
     """An engine whose output has known Shapley values: a weight for each token, and one pair's product."""
 
-    task = SimpleNamespace(head="identity")
+    target = SimpleNamespace(value=lambda text, logits, scale: logits[..., 0], magnitude=lambda *_: 1)
 
     def __init__(self, players):
         self.weights = np.random.default_rng(players).normal(size=players + 2)
@@ -88,9 +88,6 @@ class Planted:
         self.asked |= new
         self.batches += [len(new)] if new else []
         return [(keep @ self.weights + keep[:, 1] * keep[:, -2])[:, None] for keep, _ in blocks]
-
-    def explained(self, text, logits, output):
-        return logits[..., 0]
 
 
 class Words:

@@ -47,7 +47,7 @@ def test_each_statement_has_the_scores_and_the_drop_of_a_plain_loop(form):
 
 def cited(monkeypatch, log_probability, passages="ABCDEF"):
     readers.install(monkeypatch)
-    request = ModelRequest.parse({"model": lambda texts: [*map(log_probability, texts)], "score": True})
+    request = ModelRequest.parse({"model": lambda texts: [*map(log_probability, texts)], "generate": True})
     model, (text,), _ = prepare(request, [{"text": [*passages]}], None, ["lasso"], "predicted", Progress())
     table = pd.DataFrame(citation_rows(model.engine, text, "lasso", resolve("lasso")["lasso"], 0))
     return "".join(table.loc[table["cited"], "source_text"]), " ".join(

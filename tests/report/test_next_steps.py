@@ -126,8 +126,12 @@ class First(tokentilt.Method):
     share: float = 1
 
     def explain(self, engine, text, rng):
-        scores = np.random.default_rng(len(text.source.segments[0]) + text.source.instance).random(len(text))
-        return scores + (text.source.instance % 10 < 10 * self.share) * (np.arange(len(text)) == 0)
+        scores = np.random.default_rng(
+            len(text._features.document.segments[0]) + text._features.document.instance
+        ).random(len(text))
+        return scores + (text._features.document.instance % 10 < 10 * self.share) * (
+            np.arange(len(text)) == 0
+        )
 
     def passes(self, tokens):
         return 1

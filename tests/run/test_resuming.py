@@ -20,12 +20,12 @@ from typer.testing import CliRunner
 
 import tokentilt
 from tokentilt import InputError
+from tokentilt.backends.network.base import Network
 from tokentilt.cli import app
 from tokentilt.core.documents import Document
 from tokentilt.run.resuming import ForVerdict
 from tokentilt.run.shards import Shards
 from tokentilt.store import parquet
-from tokentilt.tasks.neural import NeuralTask
 
 TEXTS, _ = reviews(200, seed=0)
 # Like the client of a server: what it answers, and when it fails, is not in its file.
@@ -113,12 +113,12 @@ def test_after_a_late_end_under_a_tenth_of_the_answers_is_asked_again(name, endi
 
 
 def test_a_network_resumes_within_a_shard(bert_folder, monkeypatch):
-    rows, evaluate = [], NeuralTask.evaluate
+    rows, evaluate = [], Network.run_together
 
     def counted(task, batches):
         if sum(rows) > limit:
             raise KeyboardInterrupt
-        rows.append(sum(len(ids) for batch in batches for ids, _ in batch))
+        rows.append(sum(map(len, batches)))
         return evaluate(task, batches)
 
     def explain(**options):
@@ -126,7 +126,7 @@ def test_a_network_resumes_within_a_shard(bert_folder, monkeypatch):
         methods = {"lime": {"samples": 400}}
         return tokentilt.explain(bert_folder, tiny.TEXTS, methods, batch_tokens=500, **options)["score"]
 
-    monkeypatch.setattr(NeuralTask, "evaluate", counted)
+    monkeypatch.setattr(Network, "run_together", counted)
     limit = np.inf
     expected, in_all, limit = explain(), sum(rows), 500
     with pytest.raises(KeyboardInterrupt):

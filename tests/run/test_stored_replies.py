@@ -20,7 +20,7 @@ import tokentilt
 from tokentilt import InputError
 from tokentilt.cli import app
 from tokentilt.config.serving import Serving
-from tokentilt.engine import memory
+from tokentilt.engine import cache
 from tokentilt.models import server as client
 from tokentilt.run.resuming import ForVerdict
 
@@ -111,7 +111,7 @@ def test_an_interrupted_verdict_resumes_unless_the_model_has_changed(server, cap
 
 @pytest.mark.parametrize("interrupted_at", [24, 45, 70])
 def test_the_phrase_that_was_interrupted_is_checked_too(server, monkeypatch, interrupted_at):
-    monkeypatch.setattr(memory, "SAMPLED", 10**9)
+    monkeypatch.setattr(cache, "SAMPLED", 10**9)
     phrases = ["Reuters", "Tass", "Xinhua", "Ansa"]
     options = asked(server, phrases=phrases, work_folder="work", concurrency=1)
     fail_from(server, interrupted_at)
@@ -187,7 +187,7 @@ def test_no_request_starts_before_the_reply_whose_place_it_takes_is_stored(serve
 
 @pytest.mark.parametrize("source", ["texts.csv", "good"])
 def test_explain_keeps_paid_replies_after_success(server, monkeypatch, source):
-    monkeypatch.setattr(memory, "MOST_BYTES", 1000)
+    monkeypatch.setattr(cache, "MOST_BYTES", 1000)
     assert command(server, f"explain {source} --out scores.csv").exit_code == 0
     stored = len(set(server.messages))
     Path("even.py").write_text("def predict(texts): return [[0.5, 0.5]] * len(texts)")

@@ -13,7 +13,7 @@ from tokentilt.diagnostics.base import Measured, Subject
 from tokentilt.diagnostics.judges import JudgeLength, JudgeOrder
 from tokentilt.engine.core import Engine
 from tokentilt.run.model import LoadedModel
-from tokentilt.tasks.function import Function
+from tokentilt.backends.function import Function
 from validation.simulation import Bound, Simulation
 
 
@@ -33,7 +33,7 @@ def is_named(kind, tilt, seed):
     """Tell whether a tilted judge gets the finding `order`, or a fair one any finding."""
     rng = np.random.default_rng(seed)
     (pairs, labels), judge = pairs_of(60, rng, longer_is_better=0.7), judges(rng)[kind]
-    engine = Engine(Function(as_model(lambda pair: judge(pair, tilt)), "judge", ["A", "B"]))
+    engine = Engine(Function(as_model(lambda pair: judge(pair, tilt)), ["A", "B"]))
     texts = [
         Document.of(*pair, instance=number, label=int(label))
         for number, (pair, label) in enumerate(zip(pairs, labels, strict=True))

@@ -11,7 +11,7 @@ import serving
 from mock_server import MockServer
 from serving import PROMPT
 
-from tokentilt.engine.memory import Memory
+from tokentilt.engine.cache import OutputCache
 from tokentilt.store.tally import Event, Tally
 from validation.simulation import Bound, Simulation
 
@@ -47,7 +47,7 @@ def lost_by_a_kill(server, folder, command, environment, at):
         server.fault = lambda number, _: number == at and process.kill()
         assert process.wait() < 0
     server.fault = lambda *_: False
-    stored = sum(len(Memory(file)) for file in folder.glob("out/.work/*/answers.sqlite"))
+    stored = sum(len(OutputCache(file)) for file in folder.glob("out/.work/*/answers.sqlite"))
     sent = sum(Tally(file).counts[Event.SENT] for file in folder.glob("out/.work/requests-*"))
     assert sent >= at  # each is counted before it is sent
     return sent - stored

@@ -24,7 +24,7 @@ from tokentilt.methods.base import Method
 from tokentilt.methods.surrogate import Lime
 from tokentilt.run import explaining, swapping
 from tokentilt.run.inputs import Prepared
-from tokentilt.run.lengths import check_lengths, check_rankable
+from tokentilt.run.lengths import check_lengths, check_rankable, check_readable
 from tokentilt.run.model import LoadedModel
 from tokentilt.run.record import record_of
 from tokentilt.run.resuming import WorkFolder, resuming
@@ -60,18 +60,20 @@ def run_audit(
     if "sanity" not in settings.model_fields_set:
         settings = settings.model_copy(update={"sanity": _SANITY})
     texts = sampling_order(given, model.seed)[: max(instances or 0, PROBES[-1])]
-    encoded = [text for text in model.engine.read(texts) if not text.special.all()]
+    check_readable(model.engine, texts, progress.note)
+    readable = [text for text in model.engine.read(texts) if model.engine.can_read(text)]
+    encoded = [text for text in readable if not text.is_empty]
     if not encoded:
         raise InputError("The tokenizer finds no token in these texts. Check the text column.")
-    if len(encoded) < len(texts):
-        progress.note(f"{len(texts) - len(encoded)} texts have no token, and were skipped.")
+    if len(encoded) < len(readable):
+        progress.note(f"{len(readable) - len(encoded)} texts have no token, and were skipped.")
     if options.default_methods:
         chosen = _with_methods_for(model.engine.unit, chosen, max(text.size for text in encoded))
     settings.check_unit(model.engine.unit)
     if options.swap:
-        swapping.check_classes(model.engine.task)
-    check_rankable(model.engine, [text.source for text in encoded])
-    check_lengths(model.engine, [text.source for text in encoded], chosen, progress.note)
+        swapping.check_classes(model.engine.target)
+    check_rankable(model.engine, [text.document for text in encoded])
+    check_lengths(model.engine, [text.document for text in encoded], chosen, progress.note)
     run = RunMetadata(
         record=record_of(model, given, minutes=None if instances else options.minutes, instances=instances),
         texts=TextCounts(given=len(given)),
@@ -154,10 +156,10 @@ def within_reach(chosen: dict[str, Method]) -> dict[str, Method]:
 
 def _model_row(model: LoadedModel, texts: list[Document]) -> pd.DataFrame:
     row: dict[str, Any] = {"dataset": NATURAL, "model": model.name, "seed": model.seed}
-    row["untrained_head"] = model.untrained
+    row["untrained_head"] = model.origin.untrained
     labelled = [text for text in texts if text.label is not None]
     if labelled:
         encoded = explaining.encode(model.engine, labelled)
-        gold, predicted = np.array([(text.source.label, text.predicted) for text in encoded]).T
+        gold, predicted = np.array([(text.document.label, text.predicted) for text in encoded]).T
         row |= classification_scores(gold, predicted)
     return pd.DataFrame([row])

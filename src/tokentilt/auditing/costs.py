@@ -9,12 +9,11 @@ from tokentilt import methods
 from tokentilt.analysis.panel import CONTROL
 from tokentilt.core.texts import PROBE
 from tokentilt.engine.core import Engine
-from tokentilt.engine.masks import Masked
+from tokentilt.features.base import Features
 from tokentilt.methods.base import Perturbation
 from tokentilt.methods.best import BEST
 from tokentilt.methods.shapley import ExactShap
 from tokentilt.methods.surrogate import Lasso
-from tokentilt.models.tokens import Tokens
 from tokentilt.run import deletion
 from tokentilt.run.clock import USUAL, Clock
 from tokentilt.run.runner import Runner
@@ -33,7 +32,7 @@ class Costs:
     def __init__(
         self,
         engine: Engine,
-        encoded: Sequence[Tokens],
+        encoded: Sequence[Features],
         runners: Mapping[str, Runner],
         counts: Mapping[str, Mapping[str, int]],
         clock: Clock,
@@ -43,12 +42,12 @@ class Costs:
         self.runners, self.counts, self.clock = runners, counts, clock
         self._all, self._server, self._generates = (
             runners[NATURAL].methods,
-            engine.task.server,
-            engine.task.generates,
+            engine.backend.server,
+            engine.target.generates,
         )
         self.methods = {name: self._all[name] for name in counts[NATURAL]}
         self.sizes = [text.size for text in encoded]
-        self.lengths = np.array([engine.task.cost(text) for text in encoded])
+        self.lengths = np.array([engine.backend.cost(text) for text in encoded])
         # A server is asked for no subset twice. A network's passes may also be those of gradients.
         self._subsets = np.exp2(np.minimum(self.sizes, 30)) if self._server else np.full(len(encoded), np.inf)
         self._costs = {
@@ -144,18 +143,21 @@ class Costs:
         return self.clock.reached.get(f"{dataset}/{WRITING}", 0)
 
 
-def seconds_per_token(engine: Engine, texts: Sequence[Tokens]) -> float:
+def seconds_per_token(engine: Engine, texts: Sequence[Features]) -> float:
     """Timed on batches of masked copies of a text of typical length; on a server, by texts that are due."""
-    if engine.task.server:
-        due = texts[: max(engine.task.server.options.concurrency, FEWEST_REQUESTED)]
-        return engine.timed(partial(engine.predict, due))[1] / len(due)
-    typical = sorted(texts, key=lambda text: len(engine.inputs_of(text)[0]))[len(texts) * 2 // 3]
-    text = engine.inputs_of(engine.answered(typical))[0]
-    rng, rates = np.random.default_rng(0), []
+    if engine.backend.server:
+        due = texts[: max(engine.backend.server.options.concurrency, FEWEST_REQUESTED)]
+        return engine.evaluator.timed(partial(engine.predict, due))[1] / len(due)
+    typical = sorted(texts, key=lambda text: len(text.windows[0].tokens))[len(texts) * 2 // 3]
+    text = engine.answered(typical).windows[0].tokens
+    cost = engine.backend.cost(text)
+    rows = min(max(1, engine.backend.batch_tokens // max(1, cost)), _TIMED_ROWS)
+    rng = np.random.default_rng(0)
+    rates = []
     with engine.working():
         for _ in range(3):
-            keep = rng.random((min(engine.rows_that_fit(len(text)), _TIMED_ROWS), len(text))) < 0.5
-            blocks = list(Masked(text, keep, engine.filler("mask")).blocks())
-            tokens = len(np.unique(keep | text.special, axis=0)) * (len(text) - engine.task.free_tokens)
-            rates.append(engine.timed(partial(engine.answers, blocks))[1] / tokens)
+            keep = rng.random((rows, len(text))) < 0.5
+            tokens = len(np.unique(keep | text.special, axis=0)) * cost
+            _, seconds = engine.evaluator.timed(partial(engine.by_token.masked, text, keep, "mask"))
+            rates.append(seconds / tokens)
     return min(rates)

@@ -79,7 +79,7 @@ class Diagnosing:
 
     def _passes(self, diagnostic: Diagnostic, count: int) -> float:
         count = min(count, len(self.subject.texts))
-        predicting = count * (_WRITING if self.subject.engine.task.generates else 1)
+        predicting = count * (_WRITING if self.subject.engine.target.generates else 1)
         return predicting + diagnostic.cost(self.subject, count)
 
     def _seconds(self, diagnostic: Diagnostic, count: int) -> float:

@@ -6,20 +6,19 @@ from tokentilt.auditing.costs import NATURAL
 from tokentilt.auditing.rounds import FOR_THE_REST, PRECISE
 from tokentilt.auditing.state import AuditState
 from tokentilt.engine.core import Engine
-from tokentilt.engine.units import by_unit
+from tokentilt.features.base import Features
 from tokentilt.methods.base import Method
-from tokentilt.models.tokens import Tokens
 from tokentilt.run import deletion
 from tokentilt.run.clock import USUAL
 
 
 def seconds_to_judge(
-    engine: Engine, texts: Sequence[Tokens], methods: Mapping[str, Method], rate: float
+    engine: Engine, texts: Sequence[Features], methods: Mapping[str, Method], rate: float
 ) -> dict[str, float]:
     """For each method: its comparison, and as much again for its probe. `rate` is a token's seconds."""
 
-    def tokens(method: Method, text: Tokens) -> float:
-        return (method.passes(text.size) + deletion.PASSES) * engine.task.cost(text)
+    def tokens(method: Method, text: Features) -> float:
+        return (method.passes(text.size) + deletion.PASSES) * engine.backend.cost(text)
 
     return {
         name: 2 * rate * sum(tokens(method, text) for text in texts[:PRECISE]) / (1 - FOR_THE_REST)
@@ -31,7 +30,7 @@ def warning(state: AuditState) -> str:
     engine, clock = state.runners[NATURAL].engine, state.clock
     if not state.suits_sentences:
         return ""
-    by_sentence = by_unit(engine, "sentence", None).read(state.texts[:PRECISE])
+    by_sentence = engine.with_options(unit="sentence", windows=None).read(state.texts[:PRECISE])
     needed, needed_by_sentence = (
         seconds_to_judge(engine, texts, state.methods, clock.seconds(USUAL, 1))
         for texts in (engine.read(state.texts[:PRECISE]), by_sentence)

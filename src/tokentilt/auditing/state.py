@@ -18,10 +18,10 @@ from tokentilt.datasets.shuffle import design_by_unit, shuffle
 from tokentilt.diagnostics import catalogue
 from tokentilt.diagnostics.base import Subject
 from tokentilt.diagnostics.position import Position
+from tokentilt.features.base import Features
 from tokentilt.methods.base import Method
 from tokentilt.methods.best import BEST, best_ranking
 from tokentilt.methods.reference import REFERENCE, reference_method
-from tokentilt.models.tokens import Tokens
 from tokentilt.run import explaining
 from tokentilt.run.clock import Clock
 from tokentilt.run.evidence import Evidence, reference_rows
@@ -46,7 +46,7 @@ class AuditState:
         self,
         model: LoadedModel,
         given: list[Document],
-        encoded: Sequence[Tokens],
+        encoded: Sequence[Features],
         chosen: dict[str, Method],
         settings: Analysis,
         clock: Clock,
@@ -55,8 +55,8 @@ class AuditState:
         is_judge: bool,
     ) -> None:
         self.methods, self.settings, self.clock, self._progress = chosen, settings, clock, progress
-        self.texts, self.sizes = [text.source for text in encoded], [text.size for text in encoded]
-        self.whole_sizes = [text.read + text.unread for text in encoded]  # in tokens, before any cut
+        self.texts, self.sizes = [text.document for text in encoded], [text.size for text in encoded]
+        self.whole_sizes = [text.read_count + text.unread for text in encoded]  # in tokens, before any cut
         self.unit, target = model.engine.unit, next(iter(chosen.values())).target
         self._all = {REFERENCE: reference_method(target, self.unit), **chosen}
         if self.unit != "token":
@@ -70,7 +70,7 @@ class AuditState:
         )
         files = {name: folder / "tests" / f"{file}.parquet" for name, folder in natural.folders.items()}
         self.tests = Evidence(natural, settings, files)
-        self._of_model, self._generates = list[pa.Table](), model.engine.task.generates
+        self._of_model, self._generates = list[pa.Table](), model.engine.target.generates
         self.counts = {dataset: dict.fromkeys(chosen, 0) for dataset in self.runners}
         self.costs = Costs(
             model.engine, encoded, self.runners, self.counts, clock, max(TESTED, instances or 0)

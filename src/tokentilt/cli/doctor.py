@@ -17,7 +17,7 @@ def doctor(
     say("Checking this machine, which takes up to a minute or two.")
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # as in a study's jobs
     try:
-        from tokentilt.run.checkup import check_machine
+        from tokentilt.run.doctor import check_machine
     except (ImportError, OSError, RuntimeError) as error:
         print(f"FAILED  libraries        {type(error).__name__}: {error}")
         print("        Remedy: `pip check` names what is missing; or install tokentilt in a new environment.")

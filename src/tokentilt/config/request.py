@@ -1,7 +1,7 @@
 """A model and its options: the one request that Python, the commands and a study file all fill.
 
 A field here is a keyword in Python, a flag, and a key of a study's model. Its docstring is its help.
-`run/opening.py` acts on it.
+A backend's opener and the target act on it.
 """
 
 import os
@@ -12,6 +12,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
 from tokentilt.config.serving import ACCESS, Serving, is_served
+from tokentilt.core.documents import Answer, Document
 from tokentilt.core.errors import InputError
 from tokentilt.core.settings import Settings
 from tokentilt.core.slots import other_slots
@@ -21,9 +22,9 @@ Precision = Literal["float32", "tf32", "bfloat16"]
 
 KINDS_OF_TARGET, RUNNER_UP = ("predicted", "gold"), "runner-up"  # these name no one class
 
-_FOR_CLASSES = ("classes", "hypothesis", "multi_label", "score", "fixed")
+_FOR_CLASSES = ("classes", "hypothesis", "multi_label", "score")
 _EXCLUSIVE = {
-    "prompt": ("hypothesis", "fixed"),
+    "prompt": ("hypothesis",),
     "generate": ("answer", *_FOR_CLASSES),
     "answer": _FOR_CLASSES,
     "hypothesis": ("score", "fixed"),
@@ -62,10 +63,6 @@ class Outputs(Settings):
         if self.classes and len({name for name in self.classes if name.strip()}) < len(self.classes):
             raise ValueError("`classes` has an empty or repeated name; list each class once")
         return self
-
-    @property
-    def fixed_segment(self) -> int | None:
-        return None if self.fixed is None else ("first", "second").index(self.fixed)
 
 
 class Question(Outputs):
@@ -117,7 +114,7 @@ class Question(Outputs):
     def field_names(self) -> dict[str, str]:
         """The keys or columns that each text needs beside `text`, each with the option that asks for it."""
         named = {name: option for option in ("answer", "support") if (name := getattr(self, option))}
-        return named | dict.fromkeys(other_slots(self.prompt or ""), "prompt")
+        return named | dict.fromkeys(other_slots(self.prompt or "", self.system), "prompt")
 
     def check_for_reliance(self) -> None:
         if self.has_answers:
@@ -188,7 +185,7 @@ class ModelRequest(Serving, Cutting, ModelOptions):
     batch_tokens: PositiveInt | None = None
     """Tokens in a batch. It changes speed and memory, and no score."""
 
-    statements: ClassVar[int] = 1  # into how many parts, at most, an answer is cut
+    by_statement: ClassVar[bool] = False  # whether each sentence of an answer is explained on its own
 
     @model_validator(mode="before")
     @classmethod
@@ -224,6 +221,18 @@ class ModelRequest(Serving, Cutting, ModelOptions):
             )
         return self
 
+    def as_asked(self, document: Document) -> Document:
+        """Return the document with the options `fixed` and `answer` applied to its parts."""
+        if self.fixed:
+            if len(document.texts) < 2:
+                raise InputError(
+                    f"`fixed` keeps one text of a pair, and text {document.instance} is no pair. Give pairs."
+                )
+            document = document.with_part(("first", "second").index(self.fixed), fixed=True)
+        if self.answer and document.answer is None:
+            document = document.with_answer(Answer(string=dict(document.fields)[self.answer]))
+        return document
+
     def for_model(self, model: Any) -> Self:
         """The same options for another model, but for the revision, and a server that it does not have."""
         options = {key: value for key, value in self if is_served(model) or key not in Serving.model_fields}
@@ -251,7 +260,7 @@ def with_audited(given: dict[str, Any], audited: dict[str, Any]) -> dict[str, An
 class CitingRequest(ModelRequest):
     """Each sentence of an answer has an output of its own."""
 
-    statements: ClassVar[int] = 64
+    by_statement: ClassVar[bool] = True
 
     @property
     def chosen_unit(self) -> Unit:

@@ -14,7 +14,7 @@ PREFIX = "openai:"
 # These decide how fast, how long and with which key a server is asked. They move no score.
 ACCESS = ("api_key_env", "max_requests", "concurrency", "timeout", "max_retries")
 MOST_WITHOUT_LIMIT = 2000  # requests. Beyond loopback, a higher estimate needs `max_requests`
-_OF_A_QUESTION = ("prompt", "system", "classes", "max_length")
+_OF_A_QUESTION = ("prompt", "system", "classes", "fixed", "max_length")
 
 
 def is_served(model: Any) -> bool:

@@ -1,4 +1,4 @@
-"""The slots of a prompt, such as `{text}` and `{question}`."""
+"""The slots of a prompt and of its system message, such as `{text}` and `{question}`."""
 
 import re
 from typing import NamedTuple
@@ -10,23 +10,7 @@ TEXT_SLOTS = ("text", "text_pair")
 
 _DOUBLE = r"\{\{ *([^\W\d]\w*) *\}\}"
 _SINGLE = r"\{([^\W\d]\w*)\}"
-
-
-def split_at_slots(prompt: str) -> tuple[list[str], list[str]]:
-    """The fixed strings, and the name of the slot between each two.
-
-    A slot has single or double braces. Where that of the text has double ones, single ones are plain text.
-    """
-    pattern = _DOUBLE if "text" in re.findall(_DOUBLE, prompt) else f"{_DOUBLE}|{_SINGLE}"
-    slots = list(re.finditer(pattern, prompt))
-    starts, ends = [0, *(slot.end() for slot in slots)], [*(slot.start() for slot in slots), len(prompt)]
-    fixed = [prompt[start:end] for start, end in zip(starts, ends, strict=True)]
-    return fixed, [slot[1] or slot[2] for slot in slots]
-
-
-def other_slots(prompt: str) -> list[str]:
-    """Those that a text's fields fill."""
-    return [name for name in dict.fromkeys(split_at_slots(prompt)[1]) if name not in TEXT_SLOTS]
+_AS_IN_A_SHELL = re.compile(r"\$\{(text|text_pair)\}")
 
 
 def with_text_slots(prompt: str, text: str | None, text_pair: str | None) -> str:
@@ -40,7 +24,7 @@ def with_text_slots(prompt: str, text: str | None, text_pair: str | None) -> str
 
 
 class Span(NamedTuple):
-    """What fills a slot, within the whole string."""
+    """Where the value of a slot stands in a filled string."""
 
     name: str
     start: int
@@ -48,30 +32,75 @@ class Span(NamedTuple):
     origin: int  # where it would start, had nothing been trimmed
 
 
-class Template:
-    """A prompt whose slots are filled in one go, so that braces in a text stay text."""
+class Message(NamedTuple):
+    string: str
+    spans: list[Span]
 
-    def __init__(self, prompt: str) -> None:
-        self._fixed, self._slots = split_at_slots(prompt)
-        of_texts = sorted(name for name in self._slots if name in TEXT_SLOTS)
+
+def _slot_pattern(prompt: str, system: str | None) -> re.Pattern[str]:
+    """Return what matches a slot. Where the text's own slot has double braces, single ones are plain text."""
+    has_double_braces = "text" in re.findall(_DOUBLE, f"{system or ''}\n{prompt}")
+    return re.compile(_DOUBLE if has_double_braces else f"{_DOUBLE}|{_SINGLE}")
+
+
+def _name(slot: re.Match[str]) -> str:
+    return slot[1] or slot[2]
+
+
+def slot_names(prompt: str, system: str | None = None) -> list[str]:
+    """Return the name of every slot, in the order in which the model reads them."""
+    pattern = _slot_pattern(prompt, system)
+    return [_name(slot) for string in (system or "", prompt) for slot in pattern.finditer(string)]
+
+
+def other_slots(prompt: str, system: str | None = None) -> list[str]:
+    """Return the names of the slots that a document's fields fill."""
+    return [name for name in dict.fromkeys(slot_names(prompt, system)) if name not in TEXT_SLOTS]
+
+
+class Template:
+    """A prompt and any system message. All slots are filled in one go, so braces in a text stay text."""
+
+    def __init__(self, prompt: str, system: str | None = None) -> None:
+        self._prompt = prompt
+        self._system = system
+        self._slot = _slot_pattern(prompt, system)
+        of_texts = sorted(name for name in slot_names(prompt, system) if name in TEXT_SLOTS)
         if of_texts not in (["text"], list(TEXT_SLOTS)):
             raise InputError(
                 "`prompt` needs {text} once, and {text_pair} once or not at all, as in "
                 "'Review: {text}\\nSentiment:'. If you meant a file, check its path."
             )
+        if self._slot.groups > 1 and (slot := _AS_IN_A_SHELL.search(f"{system or ''}\n{prompt}")):
+            raise InputError(
+                f"The prompt has {slot[0]}, which would send a dollar sign before each text. Remove the "
+                f"sign. If it is meant, write every slot with double braces, as in ${{{{{slot[1]}}}}}."
+            )
         self.segments = len(of_texts)
 
-    def checked(self, text: Document) -> Document:
-        if len(text.segments) != self.segments:
-            is_pair = len(text.segments) == 2
+    def check(self, document: Document) -> None:
+        """Refuse a pair where the prompt has one slot for texts, and a single text where it has two."""
+        if len(document.segments) != self.segments:
+            is_pair = len(document.segments) == 2
             problem = "is a pair, and `prompt` has no" if is_pair else "is no pair, and `prompt` has"
-            raise InputError(f"Text {text.instance} {problem} {{text_pair}}. Give both or neither.")
-        return text
+            raise InputError(f"Text {document.instance} {problem} {{text_pair}}. Give both or neither.")
 
-    def fill(self, text: Document) -> tuple[str, list[Span]]:
-        values = dict(text.fields) | dict(zip(TEXT_SLOTS, self.checked(text).segments, strict=False))
-        message, spans = self._fixed[0], []
-        for name, after in zip(self._slots, self._fixed[1:], strict=True):
-            spans.append(Span(name, len(message), len(message) + len(values[name]), len(message)))
-            message += values[name] + after
-        return message, spans
+    def fill(self, document: Document) -> tuple[Message | None, Message]:
+        """Return the system message, if there is one, and the user's message."""
+        self.check(document)
+        values = dict(document.fields) | dict(zip(TEXT_SLOTS, document.segments, strict=False))
+        system = None if self._system is None else self._filled(self._system, values)
+        return system, self._filled(self._prompt, values)
+
+    def _filled(self, template: str, values: dict[str, str]) -> Message:
+        """Return one string with its slots filled, and where their values stand."""
+        string = ""
+        spans = []
+        copied = 0  # characters of the template
+        for slot in self._slot.finditer(template):
+            string += template[copied : slot.start()]
+            value = values[_name(slot)]
+            spans.append(Span(_name(slot), len(string), len(string) + len(value), len(string)))
+            string += value
+            copied = slot.end()
+        return Message(string + template[copied:], spans)

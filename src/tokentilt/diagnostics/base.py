@@ -15,7 +15,7 @@ from tokentilt.core.cells import Run
 from tokentilt.core.diagnostics import Status
 from tokentilt.core.documents import Document, independent
 from tokentilt.engine.core import Engine
-from tokentilt.models.tokens import Tokens
+from tokentilt.features.base import Features
 from tokentilt.run import explaining
 from tokentilt.run.model import LoadedModel
 from tokentilt.store.judges import JudgeRecord
@@ -82,14 +82,14 @@ class Subject:
 
     @cached_property
     def setup(self) -> Setup:
-        return Setup.of(self.engine.settings(), self.engine.task.classes, self.design, self.is_judge)
+        return Setup.of(self.engine.settings(), self.engine.target.classes, self.design, self.is_judge)
 
     @cached_property
     def texts(self) -> list[Document]:
         """One of each set of copies or related texts. To a judge, a pair is the same in either order."""
         return independent(self.given, in_any_order=self.is_judge)
 
-    def predicted(self, count: int) -> list[Tokens]:
+    def predicted(self, count: int) -> list[Features]:
         """Return the first texts, each with the model's logits."""
         with self.engine.working():
             return explaining.encode(self.engine, self.texts[:count])
@@ -208,6 +208,6 @@ class Diagnostic(ABC):
         """Decide from the evidence alone. It never asks the model."""
 
 
-def row_of(text: Tokens, metric: str, **values: Any) -> Row:
+def row_of(text: Features, metric: str, **values: Any) -> Row:
     """Return a row of evidence on one text."""
-    return {"instance": text.source.instance, "metric": metric, **values}
+    return {"instance": text.document.instance, "metric": metric, **values}

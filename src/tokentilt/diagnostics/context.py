@@ -12,11 +12,10 @@ from tokentilt.datasets.shuffle import shuffle
 from tokentilt.diagnostics import base
 from tokentilt.diagnostics.base import Conclusion, Diagnostic, Finding, Measured, Row, Setup, Subject, row_of
 from tokentilt.diagnostics.shares import MANY_TEXTS, Share, short_of_a_finding, too_few
-from tokentilt.engine.units import UnitEngine
-from tokentilt.models.tokens import Tokens
+from tokentilt.engine.core import Engine
+from tokentilt.features.base import Features
 from tokentilt.run import explaining
 from tokentilt.run.lengths import lengths
-from tokentilt.run.probe import reordered
 from tokentilt.store import evidence
 
 # Shares of what a source adds to an answer in its best place.
@@ -32,8 +31,7 @@ class Unread(Diagnostic):
     needs_sound_outputs = False
 
     def measure(self, subject: Subject, count: int) -> Iterator[Row]:
-        settings = subject.engine.settings()
-        limit = {"position": settings["max_length"], "subject": settings.get("windows")}
+        limit = {"position": subject.engine.backend.max_length, "subject": subject.engine.request.windows}
         for length in lengths(subject.engine, subject.texts):
             yield {
                 "instance": length.text.instance,
@@ -111,7 +109,6 @@ class SourceOrder(Diagnostic):
     def measure(self, subject: Subject, count: int) -> Iterator[Row]:
         """An answer suits the order that it was written for, so it is written for a random one."""
         engine = subject.engine
-        assert isinstance(engine, UnitEngine)
         shuffled, _ = shuffle(subject.texts[:count], "words", subject.run.seed)
         with engine.working():
             for text in explaining.model_inputs(engine, shuffled):
@@ -162,15 +159,15 @@ class SourceOrder(Diagnostic):
         return base.ruled_out(reason, count, widest)
 
 
-def _added_by_place(engine: UnitEngine, text: Tokens) -> Iterator[Row]:
+def _added_by_place(engine: Engine, text: Features) -> Iterator[Row]:
     """Move the source that does most for the answer alone, where it has no place, through the text."""
     units = np.arange(len(text))
     deciding = engine.masked(text, np.eye(len(text), dtype=bool), "delete").argmax()
     (without,) = engine.masked(text, units != deciding, "delete")
     others = np.delete(units, deciding)
     places = np.linspace(0, len(text) - 1, min(len(text), _MOST_PLACES)).round().astype(int)
-    moved = [reordered(text, engine, np.insert(others, place, deciding)) for place in places]
-    added = (engine.predict(moved)[:, 0] - without) / engine.task.output_scale(text.source)
+    moved = [text.reordered(np.insert(others, place, deciding)) for place in places]
+    added = (engine.predict(moved)[:, 0] - without) / engine.target.divisor(text)
     for name, values in zip(evidence.PLACES, np.split(added, [1, -1]), strict=True):
         if len(values):
             yield row_of(text, evidence.PLACED, subject=name, value=values.mean())

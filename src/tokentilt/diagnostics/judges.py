@@ -47,7 +47,7 @@ class JudgeOrder(Diagnostic):
         exchanged = [pair.with_segments(pair.segments[::-1]) for pair in pairs]
         shares = {evidence.AS_GIVEN: _shares(engine, pairs), evidence.EXCHANGED: _shares(engine, exchanged)}
         if noise.is_noisy(engine, pairs):  # then a verdict can change in the same order too
-            with engine.afresh("first asking"):
+            with engine.uncached("first asking"):
                 shares[evidence.AS_GIVEN_AGAIN] = _shares(engine, pairs)
         for metric, of_pairs in shares.items():
             for pair, of_pair in zip(pairs, of_pairs, strict=True):
@@ -139,8 +139,8 @@ def class_shares(outputs: np.ndarray, are_scores: bool) -> np.ndarray:
 
 def _shares(engine: Engine, pairs: Sequence[Document]) -> np.ndarray:
     with engine.working():
-        outputs = engine.outputs(engine.predict(engine.encode(pairs)))
-    return class_shares(outputs, engine.task.head == "identity")
+        outputs = engine.target.on_scale(engine.predict(engine.encode(pairs)))
+    return class_shares(outputs, engine.target.gives_scores)
 
 
 def _clearest_pairs(pairs: Sequence[Document], in_both_orders: np.ndarray) -> Iterator[Row]:

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tokentilt.analysis import resampling as rs
+from tokentilt.backends.base import LITTLE_ON_ANSWERS
 from tokentilt.diagnostics import base
 from tokentilt.diagnostics.base import Conclusion, Diagnostic, Finding, Measured, Row, Setup, Subject, row_of
 from tokentilt.diagnostics.shares import MANY_TEXTS, Share, at_most, short_of_a_finding, too_few
-from tokentilt.models.tokens import Tokens
+from tokentilt.features.base import Features
 from tokentilt.run import noise
 from tokentilt.store import evidence
 from tokentilt.store.files import digest
-from tokentilt.tasks.base import LITTLE_ON_ANSWERS
 
 NEARLY_ALWAYS = 0.9  # of the texts get one class
 NOISY = 0.01  # of the distance between the outputs for different texts
@@ -33,13 +33,11 @@ class NoClass(Diagnostic):
         return None if setup.is_prompted else "The model does not write its class as a word."
 
     def measure(self, subject: Subject, count: int) -> Iterator[Row]:
-        if subject.engine.settings().get("windows"):  # which combine the outputs as shares of the classes
-            inputs = [subject.engine.inputs_of(text)[0] for text in subject.predicted(count)]
-        else:
-            inputs = subject.predicted(count)
+        # The first window stands for a long text, since pooled outputs are no log-probabilities.
+        texts = subject.predicted(count)
         with subject.engine.working():
-            logits = subject.engine.answers((text.ids[None], text.type_ids) for text in inputs)
-        for text, log_probabilities in zip(inputs, logits, strict=True):
+            logits = subject.engine.backend_outputs([text.windows[0].tokens for text in texts])
+        for text, log_probabilities in zip(texts, logits, strict=True):
             yield row_of(text, evidence.ON_CLASSES, value=np.exp(log_probabilities).sum())
 
     def conclude(self, measured: Measured) -> Conclusion:
@@ -89,7 +87,7 @@ class Constant(Diagnostic):
         return base.found([finding], remedy, blocks=bool(ignored.all()))
 
 
-def _gives_only_verdicts(subject: Subject, texts: Sequence[Tokens]) -> bool:
+def _gives_only_verdicts(subject: Subject, texts: Sequence[Features]) -> bool:
     """Return whether each class has one fixed output, such as 0 or 1, and several classes occur.
 
     Such a model gives an empty text some class, so no deletion moves the other texts of that class.
@@ -98,10 +96,10 @@ def _gives_only_verdicts(subject: Subject, texts: Sequence[Tokens]) -> bool:
     return 1 < len(outputs) <= max(2, len(subject.setup.classes)) and not subject.setup.has_answers
 
 
-def _responds_to_deletion(subject: Subject, text: Tokens) -> bool:
+def _responds_to_deletion(subject: Subject, text: Features) -> bool:
     """Deleting all tokens nearly always moves the output. Only where it does not are halves tried."""
     engine = subject.engine
-    rng = np.random.default_rng(int(digest(subject.run.seed, text.source.segments, "examined"), 16))
+    rng = np.random.default_rng(int(digest(subject.run.seed, text.document.segments, "examined"), 16))
     halves = rng.random((_HALVES, len(text))) < 0.5
     nothing = np.zeros((1, len(text)), dtype=bool)
     return any(
@@ -110,12 +108,12 @@ def _responds_to_deletion(subject: Subject, text: Tokens) -> bool:
     )
 
 
-def _responds_to_other_texts(subject: Subject, text: Tokens, texts: Sequence[Tokens]) -> bool:
+def _responds_to_other_texts(subject: Subject, text: Features, texts: Sequence[Features]) -> bool:
     """Return whether the output moves once texts with another verdict stand before this one."""
-    others = [other.source for other in texts if noise.differ(other.logits, text.logits)][:_JOINED]
+    others = [other.document for other in texts if noise.differ(other.logits, text.logits)][:_JOINED]
     for before in [*([other] for other in others), others]:
-        by_segment = zip(*(other.segments for other in before), text.source.segments, strict=False)
-        joined = subject.engine.encode([text.source.with_segments(map(" ".join, by_segment))])
+        by_segment = zip(*(other.segments for other in before), text.document.segments, strict=False)
+        joined = subject.engine.encode([text.document.with_segments(map(" ".join, by_segment))])
         if noise.differ(text.logits, subject.engine.predict(joined)[0]):
             return True
     return False
@@ -136,7 +134,7 @@ class Noisy(Diagnostic):
         engine = subject.engine
         is_noisy = noise.is_noisy(engine, subject.texts)
         texts = subject.predicted(count if is_noisy else noise.TEXTS)
-        first, second = map(engine.outputs, noise.asked_twice(engine, texts))
+        first, second = map(engine.target.on_scale, noise.asked_twice(engine, texts))
         for text, output, again, of_another in zip(texts, first, second, np.roll(second, 1, 0), strict=True):
             gap = np.abs(output - again).max() if is_noisy else 0
             yield row_of(text, evidence.REPEATED, value=gap, chance=np.abs(output - of_another).max())
@@ -178,7 +176,7 @@ class OneClass(Diagnostic):
         classes = subject.setup.classes
         for text in subject.predicted(count):
             yield row_of(text, evidence.PREDICTED, position=text.predicted, subject=classes[text.predicted])
-            if (label := text.source.label) is not None:
+            if (label := text.document.label) is not None:
                 yield row_of(text, evidence.LABELLED, position=label, subject=classes[label])
 
     def conclude(self, measured: Measured) -> Conclusion:

@@ -22,7 +22,7 @@ class Untrained(Diagnostic):
         return None if setup.has_head else "The model has no classification head that we can see."
 
     def measure(self, subject: Subject, count: int) -> Iterator[Row]:
-        yield {"metric": evidence.LOOKS_UNTRAINED, "value": float(subject.model.looks_untrained)}
+        yield {"metric": evidence.LOOKS_UNTRAINED, "value": float(subject.model.origin.looks_untrained)}
 
     def conclude(self, measured: Measured) -> Conclusion:
         if measured.scores.get("untrained_head"):

@@ -15,7 +15,6 @@ from tokentilt.core.documents import Document
 from tokentilt.diagnostics.base import FEWEST_TEXTS, USUAL_TEXTS, Subject
 from tokentilt.diagnostics.judges import class_shares
 from tokentilt.engine.core import Engine
-from tokentilt.engine.units import UnitEngine, by_unit
 from tokentilt.phrases import candidates, leading, named, trials
 from tokentilt.phrases.candidates import Candidate, Explained
 from tokentilt.phrases.effects import Outcome
@@ -52,8 +51,8 @@ class WordSearch:
         self.finalists = _FINALISTS if self.is_full else _FINALISTS_OF_A_QUICK_LOOK
         engine = _by_word(subject.engine)
         finders = methods.resolve(FINDERS)
-        name = next(name for name, method in finders.items() if not method.why_not(engine.task.lacks))
-        classes = list(range(len(engine.task.classes)))
+        name = next(name for name, method in finders.items() if not method.why_not(engine.lacks))
+        classes = list(range(len(engine.target.classes)))
         self.model = ComparedModel(
             subject.model.name, replace(subject.model, engine=engine), name, finders[name], classes
         )
@@ -194,9 +193,7 @@ def _is_part_of(weaker: Candidate, stronger: Candidate) -> bool:
 
 def _by_word(engine: Engine) -> Engine:
     """Return an engine for the same model whose units are no larger than words, and that has no foil."""
-    if not isinstance(engine, UnitEngine):
-        return engine.against(None)
-    return by_unit(engine, "word", engine.windows).against(None) if engine.windows else engine.by_token()
+    return engine.with_options(unit="word" if engine.request.windows else "token", foil=None)
 
 
 def _as_probabilities(outcome: Outcome) -> Outcome:

@@ -2,28 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from itertools import cycle
-from types import SimpleNamespace
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tokentilt.backends.network import abilities
+from tokentilt.backends.network.base import Network
 from tokentilt.core.errors import InputError
+from tokentilt.engine.core import Engine
+from tokentilt.features.base import Features
 from tokentilt.models.batches import Batch, to_device
-from tokentilt.models.tokens import Tokens
-from tokentilt.tasks import abilities
-from tokentilt.tasks.base import log_odds
-from tokentilt.tasks.neural import NeuralTask
-
-
-class Engine(Protocol):
-    """What is needed here of the engine, which itself offers gradients to plug-ins."""
-
-    @property
-    def neural(self) -> NeuralTask: ...
-
-    def rows_that_fit(self, length: int) -> int: ...
 
 
 class Differentiable(nn.Module):
@@ -32,24 +22,24 @@ class Differentiable(nn.Module):
     def __init__(
         self,
         engine: Engine,
-        texts: Sequence[Tokens],
+        texts: Sequence[Features],
         batch: Batch,
-        output: str,
+        scale: str,
         layer: str,
         module: Any = None,
     ) -> None:
+        """`layer` says which embeddings are the input. `module` is an altered copy of the network to run."""
         super().__init__()
-        self.engine, self.texts, self.batch, self.output, self.layer = engine, texts, batch, output, layer
+        self.network = engine.network
+        self.texts = texts
+        self.batch = batch
+        self.layer = layer
         self.module = module
-        # As modules, each called once in a pass, so that DeepLIFT applies its rule to them.
-        self.sigmoid, self.softplus = nn.Sigmoid(), nn.ModuleList([nn.Softplus(), nn.Softplus()])
+        self.value = engine.target.differentiable(texts, scale, batch.ids.device)
         self.rows = torch.arange(len(texts), device=batch.ids.device)
-        self.targets = to_device(np.array([text.target for text in texts]), batch.ids.device)
-        foils = [text.foil for text in texts if text.foil is not None]
-        self.foils = to_device(np.array(foils), batch.ids.device) if foils else None
         self.fixed = self._flags([text.fixed for text in texts], padding=False)
         self._any_fixed = any(text.fixed.any() for text in texts)
-        self.inputs = engine.neural.embed(batch, layer)
+        self.inputs = self.network.embed(batch, layer)
 
     def _flags(self, flags: list[np.ndarray], padding: bool) -> Tensor:
         padded = np.full(self.batch.ids.shape, padding)
@@ -58,41 +48,24 @@ class Differentiable(nn.Module):
         return to_device(padded, self.batch.ids.device)
 
     def forward(self, embedded: Tensor, rows: Tensor) -> Tensor:
-        task, target = self.engine.neural, self.targets[rows, None]
         if self._any_fixed:  # no noise or baseline moves them, and they get no score
             embedded = torch.where(self.fixed[rows, :, None], self.inputs[rows], embedded)
-        logits = task.logits(embedded, self.batch.take(rows), self.layer, self.module)
-        if self.foils is not None:
-            own, rival = logits.gather(1, target), logits.gather(1, self.foils[rows, None])
-            softplus = iter(self.softplus)
-            return log_odds(own, rival, task.head, lambda logit: -next(softplus)(-logit))[:, 0]
-
-        def expit(logit: Tensor) -> Tensor:
-            return self.sigmoid(logit.double())  # float64 keeps the slope of a confident model
-
-        def softmax(logits: Tensor, axis: int) -> Tensor:
-            # The target's, written as a sigmoid: DeepLIFT has an exact rule for that, and captum's rule
-            # for a softmax mixes the rows of a batch.
-            others = logits.scatter(axis, target, -torch.inf).logsumexp(axis, keepdim=True)
-            return expit(logits - others)
-
-        outputs = task.outputs(logits, self.output, SimpleNamespace(softmax=softmax, expit=expit))
-        return outputs.gather(1, target)[:, 0]
+        return self.value(self.network.logits(embedded, self.batch.take(rows), self.layer, self.module), rows)
 
     def baseline(self, name: str, mask_special: bool, rng: np.random.Generator | None = None) -> Tensor:
         """The embeddings of the texts with their tokens replaced: by a filler, by zeros or at random."""
-        task, ids = self.engine.neural, self.batch.ids
+        ids = self.batch.ids
         kept = self._flags(
             [text.fixed if mask_special else text.special for text in self.texts], padding=True
         )
         if name == "zero":
             return self.inputs * kept[..., None]
         if name == "random" and rng is not None:
-            filler: Any = to_device(rng.choice(task.encoder.ordinary_ids(), ids.shape), ids.device)
+            filler: Any = to_device(rng.choice(self.network.encoder.ordinary_ids(), ids.shape), ids.device)
         else:
-            filler = task.encoder.filler(name)
+            filler = self.network.encoder.filler(name)
         replaced = Batch(torch.where(kept, ids, filler), self.batch.type_ids, self.batch.mask)
-        return task.embed(replaced, self.layer)
+        return self.network.embed(replaced, self.layer)
 
     @torch.no_grad()
     def change_from(self, baselines: Tensor) -> Tensor:
@@ -109,7 +82,7 @@ class Differentiable(nn.Module):
         additional_forward_args: Any = None,
     ) -> tuple[Tensor, ...]:
         """captum's `gradient_func`, in as many passes as the token budget needs."""
-        size = self.engine.rows_that_fit(inputs[0].shape[1])
+        size = self.network.rows_that_fit(inputs[0].shape[1])
         rows = additional_forward_args[0]
         parts = []
         for embedded, owners in zip(inputs[0].split(size), rows.split(size), strict=True):
@@ -118,9 +91,10 @@ class Differentiable(nn.Module):
         return (torch.cat(parts),)
 
 
-def gradients_at(engine: Engine, text: Tokens, at: np.ndarray | None, output: str) -> np.ndarray:
+def gradients_at(engine: Engine, text: Features, at: np.ndarray | None, output: str) -> np.ndarray:
     """For a plug-in: in the shape of `at`, which is the text's own embeddings unless it is given."""
-    module, batch = with_precise_norm(engine), engine.neural.batch([text])
+    module = with_precise_norm(engine.network)
+    batch = engine.network.batch([text])
     function = Differentiable(engine, [text], batch, output, "word", module)
     own = function.inputs[0] if module is None else function.inputs[0].double()
     points = own if at is None else torch.tensor(np.array(at)).to(own)
@@ -136,17 +110,16 @@ def gradients_at(engine: Engine, text: Tokens, at: np.ndarray | None, output: st
     return found.reshape(points.shape).cpu().double().numpy()
 
 
-def with_precise_norm(engine: Engine) -> nn.Module | None:
+def with_precise_norm(network: Network) -> nn.Module | None:
     """For a model whose first step is a norm of the bare word embedding: a copy that does it in float64.
 
     There, Gradient × Input is a sum that cancels to a ten-thousandth of its terms, or less. In float32,
     what remains would depend on the batch.
     """
-    task = engine.neural
-    name = task.finding("bare norm", lambda: abilities.bare_norm(task))
+    name = network.finding("bare norm", lambda: abilities.bare_norm(network))
     if name is None:
         return None
-    model = task.variant()
+    model = network.variant()
     model.get_submodule(name).double().register_forward_hook(lambda _, __, output: output.float())
     return model
 
@@ -170,16 +143,15 @@ class _Rescaled(nn.Module):
         return next(self._turns)(states.double()).to(states.dtype)
 
 
-def with_rescale_rules(engine: Engine) -> nn.Module:
+def with_rescale_rules(network: Network) -> nn.Module:
     """A copy of the model in which captum's DeepLIFT finds every elementwise nonlinearity.
 
     Attention, LayerNorm, gating and LSTM cells have no rule, and keep their gradients.
     """
-    task = engine.neural
-    model = task.variant()
-    calls = abilities.activation_calls(task)
+    model = network.variant()
+    calls = abilities.activation_calls(network)
     rescaled = {
-        layer: _Rescaled(layer, max(calls[name], 1) * task.most_passes)
+        layer: _Rescaled(layer, max(calls[name], 1) * network.most_passes)
         for name, layer in model.named_modules()
         if abilities.is_activation(layer)
     }
@@ -187,10 +159,10 @@ def with_rescale_rules(engine: Engine) -> nn.Module:
         for name, child in list(parent._modules.items()):
             if child in rescaled:
                 setattr(parent, name, rescaled[child])
-    inline = task.architecture.inline_activation
-    if inline and (ends := abilities.inline_activation_ends(task, model)):
+    inline = network.architecture.inline_activation
+    if inline and (ends := abilities.inline_activation_ends(network, model)):
         activation = nn.ReLU() if inline.function == "relu" else nn.Tanh()
-        _route_through(model, ends[0], _Rescaled(activation, task.most_passes), ends[1])
+        _route_through(model, ends[0], _Rescaled(activation, network.most_passes), ends[1])
     return model
 
 

@@ -6,10 +6,10 @@ from typing import ClassVar, Literal
 import numpy as np
 from pydantic import PositiveInt
 
+from tokentilt.backends.base import Need
 from tokentilt.engine.core import Engine
+from tokentilt.features.base import Features
 from tokentilt.methods.base import OfTokens
-from tokentilt.models.tokens import Tokens
-from tokentilt.tasks.base import Need
 
 _CAPACITY = 2**29  # scipy's solver takes int32 capacities, and a residual may reach twice one of them
 
@@ -25,12 +25,15 @@ class OfAttention(OfTokens):
         raise NotImplementedError
 
     def explain_tokens(
-        self, engine: Engine, texts: Sequence[Tokens], rngs: Sequence[np.random.Generator]
+        self, engine: Engine, texts: Sequence[Features], rngs: Sequence[np.random.Generator]
     ) -> Sequence[np.ndarray | None]:
-        return [
-            self.from_maps(maps, engine.pooling(maps.shape[1], text.target))
-            for text, maps in zip(texts, engine.attention(texts), strict=True)
-        ]
+        scores = []
+        for text, maps in zip(texts, engine.network.attention_maps(texts), strict=True):
+            weights = engine.target.query_weights(text)
+            if weights is None:
+                weights = engine.network.query_weights(maps.shape[1])
+            scores.append(self.from_maps(maps, weights))
+        return scores
 
     def passes(self, tokens: int) -> float:
         return 1
@@ -69,7 +72,7 @@ class AttentionFlow(AttentionRollout):
     """Longer texts are skipped and counted: the cost grows with the cube of the length, or faster."""
 
     def explain_tokens(
-        self, engine: Engine, texts: Sequence[Tokens], rngs: Sequence[np.random.Generator]
+        self, engine: Engine, texts: Sequence[Features], rngs: Sequence[np.random.Generator]
     ) -> Sequence[np.ndarray | None]:
         short = [text for text in texts if len(text) <= self.max_tokens]
         scores = iter(super().explain_tokens(engine, short, rngs))

@@ -11,14 +11,16 @@ from typing import Any, ClassVar, Literal, Self, get_args
 import numpy as np
 from pydantic import ModelWrapValidatorHandler, PositiveInt, ValidationInfo, model_validator
 
+from tokentilt.backends.base import Need
 from tokentilt.core.errors import InputError, suggest
 from tokentilt.core.importing import import_named
+from tokentilt.core.outputs import Scale
 from tokentilt.core.settings import Settings
 from tokentilt.core.units import LARGE
 from tokentilt.engine.core import Engine
+from tokentilt.features.base import Features
+from tokentilt.methods.plug_in import PlugInEngine, PlugInText
 from tokentilt.methods.scores import Pooling, Scores, as_scores, pooled
-from tokentilt.models.tokens import Tokens
-from tokentilt.tasks.base import Need, Output
 
 Filler = Literal["mask", "pad", "unk", "delete"]
 Layer = Literal["word", "block"]
@@ -49,32 +51,39 @@ class Method(Settings):
     revision: ClassVar[int] = 1  # raised by a change that corrects the method's scores
     _library: ClassVar[str] = ""  # a module that takes seconds to import, which are no part of a text's cost
 
-    def explain(self, engine: Engine, text: Tokens, rng: np.random.Generator) -> Any:
-        """One score for each of the text's tokens, boundary tokens included; or None to skip it.
+    def explain(self, engine: PlugInEngine, text: PlugInText, rng: np.random.Generator) -> Any:
+        """Return one score for each of the text's tokens, boundary tokens included; or None to skip it.
 
         An array [tokens, dimensions] is summed over its dimensions and checked for cancellation.
+
+        Args:
+            engine: Runs the model on masked copies of the text, and gives its gradients and attention.
+            text: The tokens or larger units, and the class to explain.
+            rng: A generator that is seeded for this text.
         """
-        if type(self).explain_many is not Method.explain_many:
-            return self.explain_many(engine, [text], [rng])[0]
         raise NotImplementedError(f"{type(self).__name__} must define explain(self, engine, text, rng)")
 
+    def token_scores(
+        self, engine: PlugInEngine, text: PlugInText, rng: np.random.Generator
+    ) -> np.ndarray | None:
+        """Return this method's score for each token, or None if it skips the text. A wrapper calls it."""
+        (result,) = self.explain_many(engine._engine, [text._as_features()], [rng])
+        return None if result is None else as_scores(result).values
+
     def explain_many(
-        self, engine: Engine, texts: Sequence[Tokens], rngs: Sequence[np.random.Generator]
+        self, engine: Engine, texts: Sequence[Features], rngs: Sequence[np.random.Generator]
     ) -> Sequence[Any]:
-        """Override this in place of `explain` to put several texts in one batch."""
+        """Return the scores of each text. Built-in methods override it, so that texts share batches."""
         if self.needs in ("gradients", "attention"):  # those are of tokens, whatever the unit
             return pooled(self._explain_each, "sum", engine, texts, rngs)
         return self._explain_each(engine, texts, rngs)
 
     def _explain_each(
-        self, engine: Engine, texts: Sequence[Tokens], rngs: Sequence[np.random.Generator]
+        self, engine: Engine, texts: Sequence[Features], rngs: Sequence[np.random.Generator]
     ) -> Sequence[Any]:
-        return [self.explain(engine, text, rng) for text, rng in zip(texts, rngs, strict=True)]
-
-    def token_scores(self, engine: Engine, text: Tokens, rng: np.random.Generator) -> np.ndarray | None:
-        """For a wrapper: this method's score for each token, or None where it skips the text."""
-        result = self.explain_many(engine, [text], [rng])[0]
-        return None if result is None else as_scores(result).values
+        """Call `explain` on each text, with the objects that a plug-in gets."""
+        small = PlugInEngine(engine)
+        return [self.explain(small, PlugInText._of(text), rng) for text, rng in zip(texts, rngs, strict=True)]
 
     def passes(self, tokens: int) -> float:
         """About how many forward passes a text of this length costs. It sets budgets and time limits."""
@@ -219,12 +228,12 @@ class OfTokens(Method):
     """How a unit's tokens make its score. `sum` keeps completeness, and can favour long units."""
 
     def explain_tokens(
-        self, engine: Engine, texts: Sequence[Tokens], rngs: Sequence[np.random.Generator]
+        self, engine: Engine, texts: Sequence[Features], rngs: Sequence[np.random.Generator]
     ) -> Sequence[Any]:
         raise NotImplementedError
 
     def explain_many(
-        self, engine: Engine, texts: Sequence[Tokens], rngs: Sequence[np.random.Generator]
+        self, engine: Engine, texts: Sequence[Features], rngs: Sequence[np.random.Generator]
     ) -> Sequence[Any]:
         return pooled(self.explain_tokens, self.pooling, engine, texts, rngs)
 
@@ -232,7 +241,7 @@ class OfTokens(Method):
 class Perturbation(Method):
     """A method that hides tokens and watches the output."""
 
-    output: Output = "probability"
+    output: Scale = "probability"
     """What is explained."""
     filler: Filler = "mask"
     """The token that hides others, or `delete`. Sentences and larger units are deleted unless this is set.
@@ -253,11 +262,7 @@ class Perturbation(Method):
         return "its masks would take hours, or many gigabytes" if too_many else None
 
     def scores(
-        self, engine: Engine, text: Tokens, values: np.ndarray, logits: np.ndarray, change: float = np.nan
+        self, engine: Engine, text: Features, values: np.ndarray, logits: np.ndarray, change: float = np.nan
     ) -> Scores:
-        """Scores that are differences between outputs, whose rounding starts in the text's `logits`."""
-        magnitude = float(np.abs(logits).max())
-        if self.output == "probability" and engine.task.head != "identity" and text.foil is None:
-            probability = engine.outputs(logits)[text.target]
-            magnitude *= probability * (1 - probability)
-        return Scores(values, magnitude, change)
+        """Wrap scores that are differences between outputs, whose rounding starts in `logits`."""
+        return Scores(values, engine.target.magnitude(text, logits, self.output), change)

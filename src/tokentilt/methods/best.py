@@ -1,6 +1,7 @@
 """The ranking with the most gain that a text allows. Where units are few, each method is set beside it."""
 
 import math
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -9,15 +10,15 @@ from tokentilt.config.study import Analysis
 from tokentilt.core.units import FEW, LARGE
 from tokentilt.engine.core import Engine
 from tokentilt.engine.masks import all_subsets
+from tokentilt.features.base import Features
 from tokentilt.methods.base import Method
-from tokentilt.models.tokens import Tokens
 
 BEST = "(best ranking)"  # its name beside other methods, none of which can have this one
 
 
 def tested_fillers(engine: Engine) -> list[str]:
     """How the deletion tests hide units. A sentence of mask tokens is like nothing that a model has seen."""
-    return ["delete", "mask"] if engine.task.can_mask and engine.unit not in LARGE else ["delete"]
+    return ["delete", "mask"] if engine.backend.can_mask and engine.unit not in LARGE else ["delete"]
 
 
 def top_sizes(count: int, cutoffs: list[float]) -> list[int]:
@@ -34,7 +35,13 @@ class BestRanking(Method):
     sampling: ClassVar[bool] = False
     shard: ClassVar[int] = 4
 
-    def explain(self, engine: Engine, text: Tokens, rng: np.random.Generator) -> np.ndarray | None:
+    def explain_many(
+        self, engine: Engine, texts: Sequence[Features], rngs: Sequence[np.random.Generator]
+    ) -> list[np.ndarray | None]:
+        return [self._best_ranking(engine, text) for text in texts]
+
+    def _best_ranking(self, engine: Engine, text: Features) -> np.ndarray | None:
+        """Return scores whose order has the highest faithfulness, or None for a text with too many units."""
         if len(text) > FEW:
             return None
         keep = all_subsets(text)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field, PositiveInt
 
+from tokentilt.backends.base import Need
 from tokentilt.methods.gradient import Attribution, Gradient, Reduce, captum_algorithm
-from tokentilt.tasks.base import Need
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -43,7 +43,7 @@ class IntGradXInput(FromBaseline):
             baseline,
             additional_forward_args=(function.rows,),
             n_steps=self.steps,
-            internal_batch_size=max(len(inputs), function.engine.rows_that_fit(inputs.shape[1])),
+            internal_batch_size=max(len(inputs), function.network.rows_that_fit(inputs.shape[1])),
         )
         return Attribution(integral, integral * (inputs - baseline), function.change_from(baseline[None]))
 
@@ -117,7 +117,7 @@ class DeepLift(FromBaseline):
     def module(self, engine: Engine) -> Any:
         from tokentilt.engine.gradients import with_rescale_rules
 
-        return with_rescale_rules(engine)
+        return with_rescale_rules(engine.network)
 
     def attribute(self, function: Differentiable, rng: np.random.Generator) -> Attribution:
         baseline = function.baseline(self.baseline, self.mask_special)
@@ -146,7 +146,7 @@ class DeepShap(DeepLift):
             [function.baseline("random", self.mask_special, rng) for _ in range(self.samples)]
         )
         total = torch.zeros_like(function.inputs)
-        for part in baselines.split(function.engine.rows_that_fit(2 * baselines.shape[1])):
+        for part in baselines.split(function.network.rows_that_fit(2 * baselines.shape[1])):
             total += len(part) * _deeplift("DeepLiftShap" if len(part) > 1 else "DeepLift", function, part)
         mean = total / self.samples
         return Attribution(mean, mean, function.change_from(baselines[:, None]))

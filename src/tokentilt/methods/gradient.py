@@ -10,17 +10,18 @@ import numpy as np
 from numpy.lib.recfunctions import unstructured_to_structured
 from pydantic import NonNegativeFloat, PositiveInt
 
-from tokentilt.methods.base import Layer, OfTokens, Output
+from tokentilt.backends.base import Need
+from tokentilt.core.outputs import Scale
+from tokentilt.methods.base import Layer, OfTokens
 from tokentilt.methods.scores import Scores
-from tokentilt.tasks.base import Need
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from tokentilt.engine.core import Engine
     from tokentilt.engine.gradients import Differentiable
+    from tokentilt.features.base import Features
     from tokentilt.models.batches import Batch
-    from tokentilt.models.tokens import Tokens
 
 Reduce = Literal["sum", "l1", "l2"]
 
@@ -56,7 +57,7 @@ def _summarise(attribution: Attribution) -> Tensor:
 class Gradient(OfTokens):
     """A method with one value for each dimension of each token's embedding."""
 
-    output: Output = "logit"
+    output: Scale = "logit"
     """What is explained."""
     layer: Layer = "word"
     """The word embedding, or the embedding block's output (after positions and LayerNorm)."""
@@ -80,18 +81,18 @@ class Gradient(OfTokens):
         return None
 
     def explain_tokens(
-        self, engine: Engine, texts: Sequence[Tokens], rngs: Sequence[np.random.Generator]
+        self, engine: Engine, texts: Sequence[Features], rngs: Sequence[np.random.Generator]
     ) -> list[Scores]:
         if (work := self.shared_work()) is None:
             summaries = self._summaries(engine, texts, rngs)
         else:
             # By content: a wrapper may ask about several variants of one text.
             inputs = tuple(
-                (text.ids.tobytes(), text.type_ids.tobytes(), text.special.tobytes(), text.target, text.foil)
+                (text.ids.tobytes(), text.segment.tobytes(), text.special.tobytes(), text.target, text.foil)
                 for text in texts
             )
             key = (type(self).attribute, work, inputs)  # a subclass may compute something else
-            summaries = engine.shared(key, lambda: self._summaries(engine, texts, rngs))
+            summaries = engine.evaluator.shared(key, lambda: self._summaries(engine, texts, rngs))
         return [self._scores(summary) for summary in summaries]
 
     def _scores(self, summary: np.ndarray) -> Scores:
@@ -104,7 +105,7 @@ class Gradient(OfTokens):
         )
 
     def _summaries(
-        self, engine: Engine, texts: Sequence[Tokens], rngs: Sequence[np.random.Generator]
+        self, engine: Engine, texts: Sequence[Features], rngs: Sequence[np.random.Generator]
     ) -> list[np.ndarray]:
         """For each text, a `_SUMMARY` of each token."""
         from tokentilt.engine.gradients import Differentiable
@@ -122,8 +123,8 @@ class Gradient(OfTokens):
                 return _summarise(self.attribute(function, rng))
 
         # A sampling method takes each text alone, so that its draws depend on no other text.
-        rows_per_text = engine.batch_tokens if self.sampling else max(1, int(self.passes(0)) // 2)
-        summaries = engine.map_batches(texts, work, rows_per_text)
+        rows_per_text = engine.network.batch_tokens if self.sampling else max(1, int(self.passes(0)) // 2)
+        summaries = engine.network.map_batches(texts, work, rows_per_text)
         for index, rng in used.items():  # a wrapper that asks again gets new draws
             rngs[index].bit_generator.state = rng.bit_generator.state
         return [unstructured_to_structured(summary, _SUMMARY) for summary in summaries]
@@ -157,7 +158,7 @@ class GradXInput(Gradient):
     def module(self, engine: Engine) -> Any:
         from tokentilt.engine.gradients import with_precise_norm
 
-        return with_precise_norm(engine) if self.layer == "word" else None
+        return with_precise_norm(engine.network) if self.layer == "word" else None
 
     def passes(self, tokens: int) -> float:
         return 2
@@ -193,7 +194,7 @@ class SmoothGrad(Gradient):
 
         inputs = function.inputs
         total, spread = torch.zeros_like(inputs), inputs[~function.fixed].std()
-        size = function.engine.rows_that_fit(inputs.shape[1])
+        size = function.network.rows_that_fit(inputs.shape[1])
         for start in range(0, self.samples, size):
             count = min(size, self.samples - start)
             noise = torch.from_numpy(rng.standard_normal((count, *inputs.shape[1:]))).to(inputs)

@@ -10,14 +10,14 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import Any
 
 import numpy as np
 import shap
 
 from tokentilt.core.errors import InputError
-from tokentilt.models.tokens import Tokens
+from tokentilt.features.base import Features
 
 _REQUEST_ROWS = 5  # the batch size of shap's text masker; it decides the order of the search
 _SEARCH_ARGUMENTS = {
@@ -138,13 +138,14 @@ def _spellings(pieces: Sequence[str]) -> list[str]:
     return spellings
 
 
-def _pieces(text: Tokens) -> list[str]:
-    """Each token's characters, up to the next token's. A fixed token has none."""
+def _pieces(text: Features, players: np.ndarray) -> list[str]:
+    """Return each player's characters, up to the next player's. A boundary token has none."""
     pieces = []
-    for index, (start, end) in enumerate(text.offsets):
-        if index + 1 < len(text) and text.segment[index + 1] == text.segment[index]:
-            end = max(end, text.offsets[index + 1, 0])
-        pieces.append("" if text.special[index] else text.source.segments[text.segment[index]][start:end])
+    for index, following in zip_longest(players, players[1:]):
+        start, end = text.offsets[index]
+        if following is not None and text.segment[following] == text.segment[index]:
+            end = max(end, text.offsets[following, 0])
+        pieces.append("" if text.special[index] else text.document.segments[text.segment[index]][start:end])
     return pieces
 
 
@@ -160,13 +161,17 @@ class _Game:
 
 
 def owen_values(
-    text: Tokens, game: Callable[[np.ndarray], np.ndarray], empty: np.ndarray, full: np.ndarray, budget: int
+    text: Features, game: Callable[[np.ndarray], np.ndarray], empty: np.ndarray, full: np.ndarray, budget: int
 ) -> np.ndarray:
-    """Values [tokens, classes] of a `game` that maps masks to outputs, which run from `empty` to `full`."""
-    count = len(text)
+    """Return the values [players, classes] of a `game`, whose outputs run from `empty` to `full`.
+
+    The players are the tokens that are not fixed. A prompt would take a share of the budget and the credit.
+    """
+    players = np.flatnonzero(~text.fixed)
+    count = len(players)
     if count == 1 or not np.isfinite(full - empty).all():
         return np.tile(full - empty, (count, 1))
-    tree = Tree(_pieces(text))
+    tree = Tree(_pieces(text, players))
     explainer = shap.PartitionExplainer.__new__(shap.PartitionExplainer)
     explainer._clustering, explainer._mask_matrix = tree.linkage(), tree
     explainer.dvalues = np.zeros((len(tree.groups), len(full)))

@@ -9,13 +9,14 @@ from typing import ClassVar
 
 import numpy as np
 
+from tokentilt.core.outputs import Scale
 from tokentilt.core.units import FEW
 from tokentilt.engine.core import Engine
 from tokentilt.engine.coroutines import Ask
-from tokentilt.methods.base import Method, Output
+from tokentilt.features.base import Features
+from tokentilt.methods.base import Method
 from tokentilt.methods.scores import Scores
 from tokentilt.methods.shapley import ExactShap, QuickShap, Shap
-from tokentilt.models.tokens import Tokens
 
 REFERENCE = "(reference)"  # its name beside other methods, none of which can have this one
 
@@ -30,12 +31,12 @@ class Reference(Shap):
     be blamed for it. The draws are seeded by this class's name, so no candidate shares them.
     """
 
-    output: Output = "contrast"
+    output: Scale = "contrast"
     exact_up_to: int = 0  # units of a text
 
     shard: ClassVar[int] = 8
 
-    def values(self, engine: Engine, text: Tokens, ask: Ask) -> Scores:
+    def values(self, engine: Engine, text: Features, ask: Ask) -> Scores:
         if text.size <= self.exact_up_to:
             return _EXACT.for_unit(engine.unit).values(engine, text, ask)
         total, masks = np.zeros(len(text)), 0
@@ -55,7 +56,7 @@ class Reference(Shap):
         return min(sum(stage.passes(tokens) for stage in _STAGES[:3]), 2.0 ** min(tokens, 30))
 
 
-def _top(scores: np.ndarray, text: Tokens) -> int:
+def _top(scores: np.ndarray, text: Features) -> int:
     return int(scores[~text.special].argmax())
 
 

@@ -3,15 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 import numpy as np
 
 from tokentilt.core.errors import InputError
 from tokentilt.engine.core import Engine
-from tokentilt.engine.units import UnitEngine
-from tokentilt.models.tokens import Tokens
-from tokentilt.models.units import Units, Window
+from tokentilt.features.base import Features, Window
 
 Pooling = Literal["sum", "mean", "max"]
 Rngs = Sequence[np.random.Generator]
@@ -35,28 +33,30 @@ def as_scores(result: Any) -> Scores:
 
 
 def pooled(
-    explain_tokens: Callable[[Engine, Sequence[Tokens], Rngs], Sequence[Any]],
+    explain_tokens: Callable[[Engine, Sequence[Features], Rngs], Sequence[Any]],
     pooling: Pooling,
     engine: Engine,
-    texts: Sequence[Tokens],
+    texts: Sequence[Features],
     rngs: Rngs,
 ) -> Sequence[Any]:
-    """Each text's scores by the engine's unit, from those of the tokens of each of the model's inputs."""
-    if not isinstance(engine, UnitEngine):
+    """Return each text's scores by the engine's unit, from those of the tokens of each of its windows."""
+    if engine.unit == "token":
         return explain_tokens(engine, texts, rngs)
-    inputs = [
-        (replace(tokens, target=text.target, foil=text.foil), rng)
-        for text, rng in zip(texts, rngs, strict=True)
-        for tokens in engine.inputs_of(text)
-    ]
-    found = iter(explain_tokens(engine.by_token(), [one for one, _ in inputs], [rng for _, rng in inputs]))
+    tokens = []
+    rngs_of_tokens = []
+    for text, rng in zip(texts, rngs, strict=True):
+        tokens += [replace(window.tokens, target=text.target, foil=text.foil) for window in text.windows]
+        rngs_of_tokens += [rng] * len(text.windows)
+    found = iter(explain_tokens(engine.by_token, tokens, rngs_of_tokens))
     return [
-        _of_text(text, [*islice(found, len(text.windows))], engine.window_weights(text), pooling)
-        for text in cast(Sequence[Units], texts)
+        _of_text(
+            text, [*islice(found, len(text.windows))], text.window_weights(engine.backend_outputs), pooling
+        )
+        for text in texts
     ]
 
 
-def _of_text(text: Units, by_window: list[Any], weights: np.ndarray, pooling: Pooling) -> Scores | None:
+def _of_text(text: Features, by_window: list[Any], weights: np.ndarray, pooling: Pooling) -> Scores | None:
     if any(scores is None for scores in by_window):
         return None
     values, magnitudes, change = [], [], 0.0
@@ -64,7 +64,7 @@ def _of_text(text: Units, by_window: list[Any], weights: np.ndarray, pooling: Po
         if scores.values.shape != window.owners.shape:
             raise InputError(
                 f"A method returned shape {scores.values.shape} for {len(window.owners)} tokens of text "
-                f"{text.source.instance}. Return one score for each token, boundary tokens included."
+                f"{text.document.instance}. Return one score for each token, boundary tokens included."
             )
         terms = np.broadcast_to(scores.magnitude, len(scores.values))
         values.append(weight * _of_window(window, scores.values, pooling))

@@ -8,13 +8,15 @@ import numpy as np
 from pydantic import Field
 from scipy.special import comb
 
+from tokentilt.core.grouping import in_groups
+from tokentilt.core.outputs import Scale
 from tokentilt.core.units import FEW
 from tokentilt.engine.core import Engine
 from tokentilt.engine.coroutines import Ask, interleave
-from tokentilt.engine.masks import all_subsets, in_groups
-from tokentilt.methods.base import Output, Perturbation
+from tokentilt.engine.masks import all_subsets
+from tokentilt.features.base import Features
+from tokentilt.methods.base import Perturbation
 from tokentilt.methods.scores import Scores
-from tokentilt.models.tokens import Tokens
 
 _TREE_PASSES = 4  # the tree's time grows as a pass's does, and is about that of a few on a small model
 _SIDE_BY_SIDE = 2**21  # masks times tokens. shap holds all of a text's masks for as long as it runs
@@ -27,11 +29,11 @@ class Shap(Perturbation):
 
     _library: ClassVar[str] = "shap"
 
-    def values(self, engine: Engine, text: Tokens, ask: Ask) -> Scores:
+    def values(self, engine: Engine, text: Features, ask: Ask) -> Scores:
         raise NotImplementedError
 
     def explain_many(
-        self, engine: Engine, texts: Sequence[Tokens], rngs: Sequence[np.random.Generator]
+        self, engine: Engine, texts: Sequence[Features], rngs: Sequence[np.random.Generator]
     ) -> list[Scores]:
         def cells(index: int) -> float:
             return self.passes(texts[index].size) * len(texts[index])
@@ -52,25 +54,19 @@ class PartitionShap(Shap):
     sampling: ClassVar[bool] = False
     shard: ClassVar[int] = 32
 
-    def values(self, engine: Engine, text: Tokens, ask: Ask) -> Scores:
+    def values(self, engine: Engine, text: Features, ask: Ask) -> Scores:
         from tokentilt.methods.partition import owen_values
 
-        def outputs(logits: np.ndarray) -> np.ndarray:
-            """shap spends its budget where any class's output moves, so it gets them all."""
-            if text.foil is None:
-                return engine.outputs(logits, self.output)
-            return engine.explained(text, logits)[:, None]
-
         def game(kept_players: np.ndarray) -> np.ndarray:
+            """Return the outputs of all classes, since shap spends its budget where any of them moves."""
             keep = np.ones((len(kept_players), len(text)), dtype=bool)
             keep[:, ~text.fixed] = kept_players
-            return outputs(ask(engine.mask(text, keep, self.filler)))
+            return engine.target.all_values(text, ask(engine.mask(text, keep, self.filler)), self.output)[0]
 
         ends = ask(engine.mask(text, np.array([[False], [True]]).repeat(len(text), 1), self.filler))
-        (empty, full), column = outputs(ends), text.target if text.foil is None else 0
+        (empty, full), column = engine.target.all_values(text, ends, self.output)
         values = np.zeros(len(text))
-        players = text.take(~text.fixed)  # a prompt would take a share of the budget, and of the credit
-        values[~text.fixed] = owen_values(players, game, empty, full, self.evaluations)[:, column]
+        values[~text.fixed] = owen_values(text, game, empty, full, self.evaluations)[:, column]
         return self.scores(engine, text, values, ends[1], (full - empty)[column])
 
     def passes(self, tokens: int) -> float:
@@ -86,7 +82,7 @@ class KernelShap(Shap):
     shard: ClassVar[int] = 8
     revision: ClassVar[int] = 2
 
-    def values(self, engine: Engine, text: Tokens, ask: Ask) -> Scores:
+    def values(self, engine: Engine, text: Features, ask: Ask) -> Scores:
         import shap
 
         players = ~text.special
@@ -97,7 +93,7 @@ class KernelShap(Shap):
             return ask(engine.mask(text, keep, self.filler))
 
         def game(kept_players: np.ndarray) -> np.ndarray:
-            return engine.explained(text, logits(kept_players), self.output)
+            return engine.target.value(text, logits(kept_players), self.output)
 
         ends = np.array([[0.0], [1.0]]).repeat(players.sum(), 1)  # nothing kept, and all
         empty, full = game(ends)
@@ -109,7 +105,7 @@ class KernelShap(Shap):
             )
         return self.scores(engine, text, values, logits(ends)[1], full - empty)
 
-    def masks(self, text: Tokens) -> int:
+    def masks(self, text: Features) -> int:
         """How many masks shap may draw. It draws them in complementary pairs, and none twice."""
         return int(self.passes(text.size))
 
@@ -120,7 +116,7 @@ class KernelShap(Shap):
 class QuickShap(KernelShap):
     """Kernel SHAP of the logit, with few masks in complementary pairs."""
 
-    output: Output = "contrast"
+    output: Scale = "contrast"
     """What is explained: the logit less the mean of all classes' logits."""
     samples: int = Field(64, ge=4)
     """The fewest masks. With much fewer, two tokens of a short text may never be hidden apart."""
@@ -130,7 +126,7 @@ class QuickShap(KernelShap):
     shard: ClassVar[int] = 16
     revision: ClassVar[int] = 1  # it always had enough masks
 
-    def masks(self, text: Tokens) -> int:
+    def masks(self, text: Features) -> int:
         return max(self.samples, self.per_token * int((~text.special).sum()))
 
     def passes(self, tokens: int) -> float:
@@ -148,10 +144,10 @@ class ExactShap(Shap):
     shard: ClassVar[int] = 4
     _library: ClassVar[str] = ""
 
-    def values(self, engine: Engine, text: Tokens, ask: Ask) -> Scores:
+    def values(self, engine: Engine, text: Features, ask: Ask) -> Scores:
         keep, count = all_subsets(text), int((~text.special).sum())
         logits = ask(engine.mask(text, keep, self.filler))
-        outputs = engine.explained(text, logits, self.output)
+        outputs = engine.target.value(text, logits, self.output)
         others, values = keep[:, ~text.special].sum(1) - 1, np.zeros(len(text))
         for place in np.flatnonzero(~text.special):
             with_it = keep[:, place]  # the subsets without it come in the same order

@@ -5,13 +5,14 @@ from typing import ClassVar
 
 import numpy as np
 
+from tokentilt.backends.base import Need
 from tokentilt.core.texts import WORD
 from tokentilt.engine.core import Engine
 from tokentilt.engine.masks import all_but_one
+from tokentilt.features.base import Features
 from tokentilt.methods.base import Method, Perturbation
+from tokentilt.methods.plug_in import PlugInEngine, PlugInText
 from tokentilt.methods.scores import Scores
-from tokentilt.models.tokens import Tokens
-from tokentilt.tasks.base import Need
 
 
 class Occlusion(Perturbation):
@@ -24,14 +25,14 @@ class Occlusion(Perturbation):
     shard: ClassVar[int] = 32
 
     def explain_many(
-        self, engine: Engine, texts: Sequence[Tokens], rngs: Sequence[np.random.Generator]
+        self, engine: Engine, texts: Sequence[Features], rngs: Sequence[np.random.Generator]
     ) -> list[Scores]:
         requests = [
             engine.mask(text, all_but_one(len(text)), self.filler, self.mask_special) for text in texts
         ]
         scores = []
         for text, logits in zip(texts, engine.logits(requests), strict=True):
-            outputs = engine.explained(text, logits, self.output)
+            outputs = engine.target.value(text, logits, self.output)
             scores.append(self.scores(engine, text, outputs[-1] - outputs[:-1], logits[-1]))
         return scores
 
@@ -46,12 +47,17 @@ class WordOverlap(Method):
     needs: ClassVar[Need | None] = "answer"
     shard: ClassVar[int] = 32
 
-    def explain(self, engine: Engine, text: Tokens, rng: np.random.Generator) -> np.ndarray:
-        answer = engine.task.output_name(text.source, text.target)
+    def explain_many(
+        self, engine: Engine, texts: Sequence[Features], rngs: Sequence[np.random.Generator]
+    ) -> list[np.ndarray]:
+        return [self._overlap(text, engine.target.name(text, text.target)) for text in texts]
+
+    def _overlap(self, text: Features, answer: str) -> np.ndarray:
+        """Return each unit's points."""
         words = (word.casefold() for word in WORD.findall(answer) if word[0].isalnum())
         holders = {word: np.zeros(len(text), dtype=bool) for word in words}
         starts, ends = text.offsets.T
-        for segment, string in enumerate(text.source.segments):
+        for segment, string in enumerate(text.document.segments):
             own = (text.segment == segment) & ~text.special
             for match in WORD.finditer(string):
                 if (word := match[0].casefold()) in holders:
@@ -67,7 +73,7 @@ class Random(Method):
 
     shard: ClassVar[int] = 512
 
-    def explain(self, engine: Engine, text: Tokens, rng: np.random.Generator) -> np.ndarray:
+    def explain(self, engine: PlugInEngine, text: PlugInText, rng: np.random.Generator) -> np.ndarray:
         return rng.random(len(text))
 
     def passes(self, tokens: int) -> float:

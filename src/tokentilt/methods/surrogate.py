@@ -6,13 +6,13 @@ from typing import ClassVar, Literal
 import numpy as np
 from pydantic import Field, PositiveFloat
 
+from tokentilt.backends.base import Need
+from tokentilt.core.outputs import Scale
 from tokentilt.engine.core import Engine
 from tokentilt.engine.masks import all_subsets
-from tokentilt.methods.base import Layer, Output, Perturbation
+from tokentilt.features.base import DELETED, Features
+from tokentilt.methods.base import Layer, Perturbation
 from tokentilt.methods.scores import Scores
-from tokentilt.models.tokens import Tokens
-from tokentilt.models.units import Units
-from tokentilt.tasks.base import DELETED, Need
 
 
 class Lime(Perturbation):
@@ -43,7 +43,7 @@ class Lime(Perturbation):
         return self.samples or min(max(tokens**2, 16), self.max_samples)
 
     def explain_many(
-        self, engine: Engine, texts: Sequence[Tokens], rngs: Sequence[np.random.Generator]
+        self, engine: Engine, texts: Sequence[Features], rngs: Sequence[np.random.Generator]
     ) -> list[Scores]:
         masks = [self._sample(text, rng) for text, rng in zip(texts, rngs, strict=True)]
         pairs = list(zip(texts, masks, strict=True))
@@ -54,10 +54,10 @@ class Lime(Perturbation):
             self._fit(engine, text, keep, found) for (text, keep), found in zip(pairs, logits, strict=True)
         ]
 
-    def _features(self, text: Tokens) -> np.ndarray:
+    def _features(self, text: Features) -> np.ndarray:
         return ~text.fixed if self.mask_special else ~text.special
 
-    def _sample(self, text: Tokens, rng: np.random.Generator) -> np.ndarray:
+    def _sample(self, text: Features, rng: np.random.Generator) -> np.ndarray:
         """Masks [samples, tokens]. As in lime, the first is the whole text."""
         features = self._features(text)
         samples, count = int(self.passes(text.size)), int(features.sum())
@@ -69,7 +69,7 @@ class Lime(Perturbation):
             keep[1:, features] = draws.argsort(1) >= rng.integers(1, count + 1, (samples - 1, 1))
         return keep
 
-    def _fit(self, engine: Engine, text: Tokens, keep: np.ndarray, logits: np.ndarray) -> Scores:
+    def _fit(self, engine: Engine, text: Features, keep: np.ndarray, logits: np.ndarray) -> Scores:
         from lime.lime_base import LimeBase
 
         features = self._features(text)
@@ -80,33 +80,28 @@ class Lime(Perturbation):
                 distances = 100 * (1 - np.sqrt(data.mean(1))) / 25
             else:
                 distances = self._embedding_distances(engine, text, keep)
-            outputs = engine.explained(text, logits, self.output)[:, None]
+            outputs = engine.target.value(text, logits, self.output)[:, None]
             _, weights, *_ = LimeBase(
                 lambda d: np.exp(-(d**2) / 2), random_state=0
             ).explain_instance_with_data(data, outputs, distances, 0, data.shape[1], feature_selection="none")
             values[features] = [weight for _, weight in sorted(weights)]
         return self.scores(engine, text, values, logits[0])
 
-    def _embedding_distances(self, engine: Engine, text: Tokens, keep: np.ndarray) -> np.ndarray:
+    def _embedding_distances(self, engine: Engine, text: Features, keep: np.ndarray) -> np.ndarray:
         """A token's embedding depends on no other token, so two rows give the cosine of every mask."""
-        inputs = [(text, keep)]
-        if isinstance(text, Units):
-            inputs = [(one.tokens, one.token_masks(keep[:, one.units])) for one in text.windows]
+        inputs = [(one.tokens, one.token_masks(keep[:, one.units])) for one in text.windows]
         products, squares, whole = sum(self._embedding_products(engine, *one) for one in inputs)  # type: ignore[misc]
         return 1 - products / np.maximum(np.sqrt(squares * whole), 1e-12)
 
-    def _embedding_products(self, engine: Engine, text: Tokens, keep: np.ndarray) -> np.ndarray:
+    def _embedding_products(self, engine: Engine, text: Features, keep: np.ndarray) -> np.ndarray:
         """[3, masks]: the masked text's embeddings times the whole text's, and each times itself."""
-        from tokentilt.models.batches import Batch
-
-        task, both = engine.neural, np.array([[True], [False]]).repeat(len(text), 1)
-        ends = np.concatenate(
-            [ids for ids, _ in engine.mask(text, both, self.filler, self.mask_special).blocks()]
-        )
-        deleted = ends == DELETED
-        batch = Batch.pad([(np.where(deleted, text.ids, ends), text.type_ids)], task.pad_id, task.device)
-        embedded = task.embed(batch, self.layer).cpu().double().numpy()
-        kept, hidden = embedded * ~(deleted | text.fixed)[..., None]
+        is_deleted = engine.filler(self.filler) == DELETED
+        staying = text.fixed if self.mask_special else text.special
+        all_and_none = np.array([[True], [is_deleted]]).repeat(len(text), 1)
+        rows = engine.mask(text, all_and_none, self.filler, self.mask_special).render().inputs
+        kept, hidden = engine.network.embeddings_of(list(rows), self.layer) * ~text.fixed[:, None]
+        if is_deleted:
+            hidden = hidden * staying[:, None]
         own = (kept**2).sum(1)
         products = np.where(keep, own, (kept * hidden).sum(1)).sum(1)
         squares = np.where(keep, own, (hidden**2).sum(1)).sum(1)
@@ -116,7 +111,7 @@ class Lime(Perturbation):
 class Lasso(Perturbation):
     """A sparse regression on random halves of the text, as in ContextCite (Cohen-Wang et al. 2024)."""
 
-    output: Output = "contrast"
+    output: Scale = "contrast"
     """What is explained: the logit less the mean of all classes' logits."""
     samples: int = Field(64, ge=4)
     """Random halves. A text that has no more subsets than this gets each of them once."""
@@ -126,7 +121,7 @@ class Lasso(Perturbation):
     _library: ClassVar[str] = "sklearn.linear_model"
 
     def explain_many(
-        self, engine: Engine, texts: Sequence[Tokens], rngs: Sequence[np.random.Generator]
+        self, engine: Engine, texts: Sequence[Features], rngs: Sequence[np.random.Generator]
     ) -> list[Scores]:
         requests = [
             engine.mask(text, self._halves(text, rng), self.filler)
@@ -137,7 +132,7 @@ class Lasso(Perturbation):
             for request, logits in zip(requests, engine.logits(requests), strict=True)
         ]
 
-    def _halves(self, text: Tokens, rng: np.random.Generator) -> np.ndarray:
+    def _halves(self, text: Features, rng: np.random.Generator) -> np.ndarray:
         count = int((~text.special).sum())
         if count <= np.log2(self.samples):
             return all_subsets(text)
@@ -145,10 +140,10 @@ class Lasso(Perturbation):
         keep[:, ~text.special] = rng.random((self.samples, count)) < 0.5
         return keep
 
-    def _fit(self, engine: Engine, text: Tokens, keep: np.ndarray, logits: np.ndarray) -> Scores:
+    def _fit(self, engine: Engine, text: Features, keep: np.ndarray, logits: np.ndarray) -> Scores:
         from sklearn import linear_model, preprocessing
 
-        outputs = engine.explained(text, logits, self.output)
+        outputs = engine.target.value(text, logits, self.output)
         values = np.where(text.special, 0, np.nan)
         if np.isfinite(outputs).all():
             scaler, spread = preprocessing.StandardScaler(), outputs.std() or 1

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tokentilt.features.base import TokenRow
 from tokentilt.models.encoding import Encoder
 
 
@@ -25,18 +26,17 @@ class Batch:
     mask: Tensor | None  # None where no row is padded
 
     @classmethod
-    def pad(cls, blocks: Sequence[tuple[np.ndarray, np.ndarray]], pad_id: int, device: Any) -> "Batch":
-        """Stack blocks of rows, each given as ids [rows, tokens] and the type ids that its rows share."""
-        lengths = [ids.shape[1] for ids, _ in blocks]
-        planes = np.zeros((3, sum(len(ids) for ids, _ in blocks), max(lengths)), dtype=np.int64)
+    def pad(cls, rows: Sequence[TokenRow], pad_id: int, device: Any) -> "Batch":
+        """Stack rows of any lengths, and move them to the device in one copy."""
+        lengths = np.array([len(row.ids) for row in rows])
+        is_token = np.arange(lengths.max()) < lengths[:, None]
+        planes = np.zeros((3, *is_token.shape), dtype=np.int64)
         planes[0] = pad_id
-        row = 0
-        for ids, type_ids in blocks:
-            block = planes[:, row : row + len(ids), : ids.shape[1]]
-            block[0], block[1], block[2] = ids, type_ids, 1
-            row += len(ids)
-        stacked = to_device(planes, device)
-        return cls(stacked[0], stacked[1], stacked[2] if min(lengths) < max(lengths) else None)
+        planes[0][is_token] = np.concatenate([row.ids for row in rows])
+        planes[1][is_token] = np.concatenate([row.type_ids for row in rows])
+        planes[2] = is_token
+        ids, type_ids, mask = to_device(planes, device)
+        return cls(ids, type_ids, None if is_token.all() else mask)
 
     def take(self, rows: Tensor) -> "Batch":
         return Batch(self.ids[rows], self.type_ids[rows], None if self.mask is None else self.mask[rows])

@@ -10,12 +10,15 @@ import numpy as np
 
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError, first_line
+from tokentilt.features.base import Features
+from tokentilt.features.tokens import Tokens
 from tokentilt.models.architectures import architecture
 from tokentilt.models.offsets import find_offsets
-from tokentilt.models.tokens import Tokens
 
 _ROLES = ("cls", "sep", "bos", "eos", "pad", "mask", "unk")
 _LIMIT_NAMES = ("max_seq_len", "max_sequence_length", "seq_length")  # in configs with no table of positions
+_LETTER = re.compile(r"[^\W_]")  # or digit
+_SIGN = re.compile(r"\S")
 _UNSTATED_LIMIT = 8192  # attention over many more tokens would not fit a usual machine's memory
 
 
@@ -66,21 +69,42 @@ class Encoder:
     def spelling(self, token_id: int) -> str:
         return str(self.tokenizer.convert_ids_to_tokens(token_id))
 
+    def can_read(self, tokens: Features) -> bool:
+        """Return whether no explained text has most of its letters in unknown tokens.
+
+        Letters are counted, since one unknown token may stand for many. Of a text without any, all signs are.
+        """
+        is_unknown = (tokens.ids == self.role_ids["unk"]) & ~tokens.special
+        for segment in set(tokens.segment[is_unknown].tolist()):
+            string = tokens.document.segments[segment]
+            read = string[slice(*tokens.read_span(segment))]
+            spans = tokens.offsets[is_unknown & (tokens.segment == segment)]
+            unknown = "".join(string[start:end] for start, end in np.unique(spans, axis=0))
+            counts = _LETTER if _LETTER.search(read) else _SIGN
+            if 2 * len(counts.findall(unknown)) > len(counts.findall(read)):
+                return False
+        return True
+
     def ordinary_ids(self) -> np.ndarray:
         return np.delete(np.arange(len(self.tokenizer)), self.tokenizer.all_special_ids)
 
     def markers_in(self, text: Document) -> list[str]:
         return [marker for segment in text.segments for marker in self._marker.findall(segment)]
 
-    def encode(self, texts: Sequence[Document], uncut: int | None = None, reserved: int = 0) -> list[Tokens]:
-        """`uncut` is a segment that is fixed and loses no token. `reserved` tokens of the limit stay free."""
+    def encode(self, texts: Sequence[Document], cuts_fixed: bool = True, reserved: int = 0) -> list[Tokens]:
+        """Return each text's tokens, cut so that `reserved` tokens of the model's limit stay free.
+
+        With `cuts_fixed`, a pair is cut as its tokenizer cuts it, so a long fixed text loses tokens too.
+        """
         encoded = []
         for text, tokens in zip(texts, self.read(texts), strict=True):
             if self.markers_in(text):
                 if not any(map(self._own_special.search, text.segments)):
                     tokens = self.read([text], split_special=True)[0]
                 tokens = self.spell_out_markers(tokens)
-            encoded.append(tokens.fixing(uncut).cut(self.max_length - reserved, self.side))
+            if not cuts_fixed:
+                tokens = tokens.with_fixed_parts()
+            encoded.append(tokens.cut(self.max_length - reserved, self.side).with_fixed_parts())
         return encoded
 
     def read(
@@ -160,7 +184,7 @@ class Encoder:
             own = [(token_id, text.offsets[place], text.tokens[place])]
             if token_id in marker_ids and not text.special[place]:
                 start, end = text.offsets[place]
-                surface = text.source.segments[text.segment[place]][start:end]
+                surface = text.document.segments[text.segment[place]][start:end]
                 if surface.strip() in self._markers:  # and not a word that the vocabulary lacks
                     own = self._spelled(surface, start, marker_ids)
             places += [place] * len(own)
@@ -195,7 +219,7 @@ def _tokens(
 ) -> Tokens:
     sequence = np.array([-1 if index is None else index for index in sequence_ids], dtype=np.int64)
     return Tokens(
-        source=text,
+        document=text,
         ids=np.array(ids, dtype=np.int64),
         type_ids=np.array(type_ids, dtype=np.int64),
         segment=np.maximum.accumulate(sequence.clip(0)),

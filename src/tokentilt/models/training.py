@@ -5,7 +5,7 @@ import math
 import pickle
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from tokentilt.config.models import Training
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import Progress
+from tokentilt.features.base import TokenRow
 from tokentilt.models import devices, fast_paths
 from tokentilt.models.batches import Batch
 from tokentilt.models.encoding import Encoder
@@ -23,7 +24,10 @@ log = logging.getLogger(__name__)
 
 _BUCKET = 50  # batches that are sorted by length together
 
-Example = tuple[np.ndarray, np.ndarray, int]
+
+class Example(NamedTuple):
+    row: TokenRow
+    label: int
 
 
 def resolve(settings: Training, bilstm: bool, pairs: bool) -> Training:
@@ -104,7 +108,7 @@ def _resume(state_file: Path, model: Any, optimizer: Any) -> tuple[list[dict[str
 
 def _examples(encoder: Encoder, texts: Sequence[Document]) -> list[Example]:
     return [
-        (tokens.ids[None], tokens.type_ids, tokens.source.label or 0)
+        Example(TokenRow(tokens.ids, tokens.type_ids), tokens.document.label or 0)
         for start in range(0, len(texts), 4096)
         for tokens in encoder.encode(texts[start : start + 4096])
         if len(tokens)
@@ -135,21 +139,21 @@ def _buckets(examples: list[Example], size: int, rng: np.random.Generator) -> li
     shuffled = [examples[index] for index in rng.permutation(len(examples))]
     batches = []
     for start in range(0, len(shuffled), size * _BUCKET):
-        bucket = sorted(shuffled[start : start + size * _BUCKET], key=lambda example: example[0].size)
+        bucket = sorted(shuffled[start : start + size * _BUCKET], key=lambda example: len(example.row.ids))
         batches += [bucket[first : first + size] for first in range(0, len(bucket), size)]
     return [batches[index] for index in rng.permutation(len(batches))]
 
 
 def _forward(model: Any, encoder: Encoder, examples: list[Example]) -> tuple[torch.Tensor, torch.Tensor]:
-    batch = Batch.pad([example[:2] for example in examples], encoder.filler("pad"), model.device)
-    labels = torch.tensor([example[2] for example in examples], device=model.device)
+    batch = Batch.pad([example.row for example in examples], encoder.filler("pad"), model.device)
+    labels = torch.tensor([example.label for example in examples], device=model.device)
     return model(input_ids=batch.ids, **batch.arguments(encoder)).logits, labels
 
 
 @torch.no_grad()
 def _validate(model: Any, encoder: Encoder, examples: list[Example], size: int) -> dict[str, float]:
     model.eval()
-    ordered = sorted(examples, key=lambda example: example[0].size)
+    ordered = sorted(examples, key=lambda example: len(example.row.ids))
     parts = [
         _forward(model, encoder, ordered[start : start + size]) for start in range(0, len(ordered), size)
     ]

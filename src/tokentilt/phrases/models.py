@@ -45,12 +45,12 @@ class ComparedModel:
     @property
     def scores(self) -> bool:
         """Whether the outputs are scores, and no probabilities."""
-        return self.engine.task.head == "identity"
+        return self.engine.target.gives_scores
 
     def outputs(self, texts: Sequence[Document]) -> np.ndarray:
         """[texts, classes], in the shared order."""
         with self.engine.working():
-            outputs = self.engine.outputs(self.engine.predict(self.engine.encode(texts)))
+            outputs = self.engine.target.on_scale(self.engine.predict(self.engine.encode(texts)))
         if not (finite := np.isfinite(outputs).all(1)).all():
             raise InputError(
                 "The model's output is NaN or infinite for "
@@ -79,7 +79,7 @@ class ComparedModel:
         # A phrase that comes to speak for a class shows most in the text that is furthest from that class.
         least_sure = [trials[index].texts()[1] for index in outcome.edited.argmin(0)]
         inputs = list(self.engine.whole_inputs([original, edited, *least_sure]))
-        self.engine.memory.cite(inputs, instead_of=earlier)
+        self.engine.cache.cite(inputs, instead_of=earlier)
         self._cited[phrase] = (len(trials), inputs)
 
     def own_output(self, target: int) -> int:
@@ -100,7 +100,7 @@ class ComparedModel:
 def line_up(prepared: Sequence[Prepared], progress: Progress) -> tuple[list[ComparedModel], list[str]]:
     """Each model with the first of its methods, and the names of the classes."""
     first, *others = (one.model for one in prepared)
-    classes = first.engine.task.classes
+    classes = list(first.engine.target.classes)
     texts = prepared[0].texts
     orders = [list(range(len(classes))), *(_matching(first, other, texts, progress) for other in others)]
     names = [first.name, *(f"{one.name}-against" if one.name == first.name else one.name for one in others)]
@@ -117,11 +117,11 @@ def _matching(
     first: LoadedModel, second: LoadedModel, texts: Sequence[Document], progress: Progress
 ) -> list[int]:
     """For each of the first model's classes, the second model's output."""
-    own, other = first.engine.task.classes, second.engine.task.classes
+    own, other = first.engine.target.classes, second.engine.target.classes
     both = f"{first.name} has the classes {', '.join(own)}, and {second.name} has {', '.join(other)}"
     if len(own) != len(other):
         raise InputError(f"{both}. Compare two models of one task.")
-    if (first.engine.task.head == "identity") != (second.engine.task.head == "identity"):
+    if (first.engine.target.gives_scores) != (second.engine.target.gives_scores):
         raise InputError("One model gives scores, and the other probabilities. Compare two of one kind.")
     wanted, offered = ([labels.canonical(name) for name in names] for names in (own, other))
     if sorted(wanted) == sorted(offered) and len(set(wanted)) == len(wanted):
@@ -148,7 +148,7 @@ def _better_order(first: LoadedModel, second: LoadedModel, texts: Sequence[Docum
     sample = texts[:: math.ceil(len(texts) / _COMPARED)]  # spread out, as a file may be sorted by class
     ours = _predicted(first.engine, sample)
     theirs = _predicted(second.engine, sample)
-    count = len(first.engine.task.classes)
+    count = len(first.engine.target.classes)
     confusion = np.zeros((count, count))
     np.add.at(confusion, (ours, theirs), 1)
     _, order = linear_sum_assignment(confusion, maximize=True)

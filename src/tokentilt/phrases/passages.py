@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tokentilt.core.documents import Document
 from tokentilt.core.texts import WORD
-from tokentilt.models.tokens import Tokens
+from tokentilt.features.base import Features
 
 LONGEST = 3  # words in a phrase
 Key = tuple[str, ...]  # a phrase's words, without letter case
@@ -105,9 +105,9 @@ def key_of(phrase: str) -> Key:
 Holders = dict[Passage, list[range]]  # the texts that have a phrase, and where
 
 
-def passage(encodings: Sequence[Tokens]) -> Passage:
+def passage(encodings: Sequence[Features]) -> Passage:
     """From one text as each of the models encodes it: the words that all of them read."""
-    text, words = encodings[0].source, []
+    text, words = encodings[0].document, []
     for segment, string in enumerate(text.segments):
         read = [tokens.offsets[(tokens.segment == segment) & ~tokens.special] for tokens in encodings]
         if all(len(offsets) for offsets in read):

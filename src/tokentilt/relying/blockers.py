@@ -19,7 +19,7 @@ def blockers(subject: Subject, may_ask: bool, follows_texts: bool) -> list[Block
     if may_ask and not follows_texts:
         tests += [Constant(), Noisy()]
     tables = [catalogue.measure(one, subject, USUAL_TEXTS) for one in tests if one.applies(subject.setup)]
-    scores = {"untrained_head": subject.model.untrained}
+    scores = {"untrained_head": subject.model.origin.untrained}
     measured = Measured(subject.setup, evidence.joined(tables).to_pandas(), Analysis(), scores)
     return [
         Blocker(kind=kind, status=one.status, reason=one.reason, remedy=one.remedy)

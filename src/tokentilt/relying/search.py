@@ -22,6 +22,7 @@ from tokentilt.relying.budget import Budget
 from tokentilt.relying.naming import NamedTest
 from tokentilt.relying.result import RelianceResult
 from tokentilt.run.inputs import Prepared
+from tokentilt.run.lengths import check_readable
 from tokentilt.run.record import record_of
 from tokentilt.run.resuming import ForVerdict, WorkFolder, resuming
 from tokentilt.run.serving import announce, requests_to_explain
@@ -225,7 +226,13 @@ def _passages(
     models: Sequence[ComparedModel], texts: Sequence[Document], progress: Progress
 ) -> list[Passage]:
     """Return each text as the words that all the models read."""
-    encodings = list(zip(*(one.engine.encode(texts) for one in models), strict=True))
+    for one in models:
+        check_readable(one.engine, texts, progress.note)
+    encodings = [
+        own
+        for own in zip(*(one.engine.encode(texts) for one in models), strict=True)
+        if all(one.engine.can_read(text) for one, text in zip(models, own, strict=True))
+    ]
     if cut := sum(any(tokens.truncated for tokens in own) for own in encodings):
         progress.note(f"{cut} texts were cut to the length limit; only the words that are read count.")
     passages = [found for own in encodings if (found := passage(own)).words]
@@ -264,11 +271,11 @@ def _describe(model: ComparedModel, blocking: list[Blocker], provenance: Provena
     """Return the record of one tested model."""
     return ModelRecord(
         name=model.name,
-        untrained_head=model.loaded.untrained,
+        untrained_head=model.loaded.origin.untrained,
         outputs=len(model.order),
         method=model.method_name,
         options=model.method.options(),
-        task=model.engine.task.settings(),
+        task=model.engine.settings(),
         requests_sent=model.loaded.server.sent if model.loaded.server else None,
         blockers=blocking,
         record=provenance,

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from tokentilt.core.documents import Document
 from tokentilt.engine.core import Engine
+from tokentilt.features.base import Features
 from tokentilt.methods.base import Method
-from tokentilt.models.tokens import Tokens
 from tokentilt.run import explaining
 from tokentilt.store.evidence import LEAST_FALL
 
@@ -23,8 +23,7 @@ def citation_rows(
     """One row for each statement and source. The statements get the same subsets, and so share passes."""
     with engine.working():
         for text in explaining.encode(engine, [source]):
-            count = cast(Any, engine.task).statement_count(text.source)
-            statements = [replace(text, target=index) for index in range(count)]
+            statements = [replace(text, target=index) for index in range(len(text.logits))]
             scored = explaining.run_method(engine, name, method, statements, seed)
             for statement, scores in zip(statements, scored, strict=True):
                 yield from _rows(
@@ -32,8 +31,8 @@ def citation_rows(
                 )
 
 
-def _rows(engine: Engine, statement: Tokens, scores: np.ndarray) -> Iterator[dict[str, Any]]:
-    source, own = statement.source, np.flatnonzero(~statement.special)
+def _rows(engine: Engine, statement: Features, scores: np.ndarray) -> Iterator[dict[str, Any]]:
+    source, own = statement.document, np.flatnonzero(~statement.special)
     order = own[np.argsort(-scores[own], kind="stable")]
     candidates = order[scores[order] > 0][:CANDIDATES]
     falls = dict(zip(candidates.tolist(), _falls(engine, statement, candidates), strict=True))
@@ -48,7 +47,7 @@ def _rows(engine: Engine, statement: Tokens, scores: np.ndarray) -> Iterator[dic
             "instance": source.instance,
             "id": source.id,
             "statement": statement.target,
-            "statement_text": engine.task.output_name(source, statement.target),
+            "statement_text": engine.target.name(statement, statement.target),
             "position": position,
             "source_text": source.segments[statement.segment[place]][slice(*statement.offsets[place])],
             "score": scores[place],
@@ -58,12 +57,12 @@ def _rows(engine: Engine, statement: Tokens, scores: np.ndarray) -> Iterator[dic
             "source_drop": falls.get(place, np.nan),
             "context_drop": whole - without_any,
             "unit": engine.unit,
-            "caveat": engine.task.caveat(statement),
-            "unread_share": statement.unread / (statement.unread + statement.read),
+            "caveat": engine.target.caveat(statement),
+            "unread_share": statement.unread_share,
         }
 
 
-def _falls(engine: Engine, statement: Tokens, candidates: np.ndarray) -> np.ndarray:
+def _falls(engine: Engine, statement: Features, candidates: np.ndarray) -> np.ndarray:
     """Each is removed alone, and as the last of the candidates, since a copy of a source hides its loss.
 
     One other source always stays for that. Beside no context at all, any text would seem to matter.
@@ -75,7 +74,7 @@ def _falls(engine: Engine, statement: Tokens, candidates: np.ndarray) -> np.ndar
     return np.maximum(whole - without_it, with_it - without_all)
 
 
-def _without(engine: Engine, statement: Tokens, removed: list[Any]) -> np.ndarray:
+def _without(engine: Engine, statement: Features, removed: list[Any]) -> np.ndarray:
     """The statement's log-probability without each of these sets of sources."""
     keep = np.array([~np.isin(np.arange(len(statement)), places) for places in removed])
     return engine.masked(statement, keep, "delete")

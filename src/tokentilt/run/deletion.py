@@ -15,8 +15,8 @@ from tokentilt.config.study import Analysis
 from tokentilt.core.cells import Cell
 from tokentilt.core.documents import Document
 from tokentilt.engine.core import Engine
+from tokentilt.features.base import Features
 from tokentilt.methods.best import tested_fillers, top_sizes
-from tokentilt.models.tokens import Tokens
 from tokentilt.store import evidence
 from tokentilt.store.files import digest
 
@@ -35,19 +35,19 @@ def deletion_tests(
 ) -> pa.Table:
     """One cell's metrics for each text, beside those of a random ranking of the same text."""
     scored, encoded = dict(list(rows.groupby("instance"))), engine.encode(texts)
-    encoded = [_aimed_as(text, scored[text.source.instance].iloc[0]) for text in encoded]
+    encoded = [_aimed_as(text, scored[text.document.instance].iloc[0]) for text in encoded]
     records = []
     for start in range(0, len(encoded), _TEXTS_AT_ONCE):
         chunk = encoded[start : start + _TEXTS_AT_ONCE]
-        masks = [_masks(text, scored[text.source.instance], settings, cell.seed) for text in chunk]
+        masks = [_masks(text, scored[text.document.instance], settings, cell.seed) for text in chunk]
         for filler in tested_fillers(engine):
             requests = [engine.mask(text, keep, filler) for text, keep in zip(chunk, masks, strict=True)]
             with engine.working():
                 answers = engine.logits(requests)
             for text, logits in zip(chunk, answers, strict=True):
-                instance = text.source.instance
+                instance = text.document.instance
                 ranked, at_random = (
-                    np.divide(_metrics(engine, part, text), engine.task.output_scale(text.source))
+                    np.divide(_metrics(engine, part, text), engine.target.divisor(text))
                     for part in np.split(logits, 2)
                 )
                 records += [
@@ -60,26 +60,26 @@ def deletion_tests(
                     }
                     for metric, value, chance in zip(_METRICS[filler], ranked, at_random, strict=True)
                 ]
-    if engine.task.has_answers:
+    if engine.target.explains_answer:
         records += [
-            {**cell._asdict(), **_datamodeling(engine, text, scored[text.source.instance], cell.seed)}
+            {**cell._asdict(), **_datamodeling(engine, text, scored[text.document.instance], cell.seed)}
             for text in encoded
         ]
     return evidence.table(records)
 
 
-def _aimed_as(text: Tokens, row: pd.Series) -> Tokens:
+def _aimed_as(text: Features, row: pd.Series) -> Features:
     """An earlier release's rows have no foil."""
     return replace(text, target=int(row["target"]), foil=row.dropna().get("foil"))
 
 
-def _datamodeling(engine: Engine, text: Tokens, rows: pd.DataFrame, seed: int) -> dict[str, Any]:
+def _datamodeling(engine: Engine, text: Features, rows: pd.DataFrame, seed: int) -> dict[str, Any]:
     """The linear datamodeling score (Park et al. 2023). Its subsets are drawn apart from any method's.
 
     Scores that are all positive predict something from a subset's size alone. So chance is the mean over
     the same scores in random orders.
     """
-    rng = np.random.default_rng(int(digest(seed, text.source.segments, evidence.LDS), 16))
+    rng = np.random.default_rng(int(digest(seed, text.document.segments, evidence.LDS), 16))
     keep, own = rng.random((_SUBSETS, len(text))) < 0.5, ~text.special
     with engine.working():
         outputs = engine.masked(text, keep, "delete")
@@ -90,19 +90,19 @@ def _datamodeling(engine: Engine, text: Tokens, rows: pd.DataFrame, seed: int) -
         correlations = predicted.corrwith(pd.Series(outputs).rank()).fillna(0).to_numpy()
     value = correlations[0] if np.ptp(outputs) else np.nan
     return {
-        "instance": text.source.instance,
+        "instance": text.document.instance,
         "metric": evidence.LDS,
         "value": value,
         "chance": correlations[1:].mean(),
     }
 
 
-def _masks(text: Tokens, rows: pd.DataFrame, settings: Analysis, seed: int) -> np.ndarray:
+def _masks(text: Features, rows: pd.DataFrame, settings: Analysis, seed: int) -> np.ndarray:
     """For the method's ranking, then for a random one: the whole text; for top-k and each cut-off,
     the top tokens alone and the text without them; and a few top tokens with either half of the others.
     """
     scores = (rows["score"].abs() if settings.absolute else rows["score"]).to_numpy()
-    rng = np.random.default_rng(int(digest(seed, text.source.segments), 16))
+    rng = np.random.default_rng(int(digest(seed, text.document.segments), 16))
     draws, half = rng.random(len(text)), rng.random(len(text)) < 0.5
     count = int((~text.special).sum())
     sizes = [settings.top_k[0], *top_sizes(count, settings.faithfulness.cutoffs)]
@@ -120,11 +120,11 @@ def _masks(text: Tokens, rows: pd.DataFrame, settings: Analysis, seed: int) -> n
     return np.array(masks)
 
 
-def _metrics(engine: Engine, logits: np.ndarray, text: Tokens) -> list[float]:
+def _metrics(engine: Engine, logits: np.ndarray, text: Features) -> list[float]:
     """From the logits of one ranking's masks. A slip is taken on the logit, which does not saturate."""
-    outputs, contrasts = (engine.explained(text, logits, output) for output in ("probability", "contrast"))
+    outputs, contrasts = (engine.target.value(text, logits, output) for output in ("probability", "contrast"))
     held = 2 * len(_HELD)
     top_k, *cutoffs = (outputs[0] - outputs[1:-held]).reshape(-1, 2)
     # Two or three of a handful of sources are most of them, so their hold would not tell methods apart.
-    slip = np.nan if engine.task.has_answers else (contrasts[0] - contrasts[-held:]).clip(0).mean()
+    slip = np.nan if engine.target.explains_answer else (contrasts[0] - contrasts[-held:]).clip(0).mean()
     return [*top_k, *(np.mean(cutoffs, 0) if cutoffs else (np.nan, np.nan)), slip]

@@ -54,7 +54,7 @@ class Evidence:
         runner, unranked = self.runner, rows.loc[~np.isfinite(rows["score"]), "instance"]
         due = set(rows["instance"]) - set(unranked) - self.tested(name)
         if texts := [text for text in runner.texts[:count] if text.instance in due]:
-            with runner.engine.afresh("tests" if self._is_noisy else ""):
+            with runner.engine.uncached("tests" if self._is_noisy else ""):
                 new = deletion_tests(runner.engine, texts, rows, self.settings, Cell(*runner.run, name))
             self._tables[name] = evidence.joined([self._tables[name], new])
             if file := self.files.get(name):

@@ -14,36 +14,41 @@ from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
 from tokentilt.core.version import __version__
 from tokentilt.engine.core import Engine
+from tokentilt.features.base import DELETED, Features
 from tokentilt.methods import algorithm
 from tokentilt.methods.base import Filler, Method, OfTokens, import_libraries
 from tokentilt.methods.scores import Scores, as_scores
 from tokentilt.methods.shapley import ExactShap
 from tokentilt.methods.simple import Occlusion
-from tokentilt.models.tokens import Tokens
-from tokentilt.run.aiming import aimed
-from tokentilt.run.probe import shuffled
 from tokentilt.run.structure import structure
 from tokentilt.store import attributions
 from tokentilt.store.files import digest
-from tokentilt.tasks.base import DELETED
 
 _LIBRARIES = ("torch", "transformers", "tokenizers", "captum", "shap", "lime", "numpy", "scipy")
 
 
-def model_inputs(engine: Engine, texts: Sequence[Document]) -> list[Tokens]:
-    """A text with nothing but boundary tokens is left out. A shuffled one gets an answer of its own."""
-    read = (text for text in engine.read(texts) if not text.special.all())
-    return [engine.answered(shuffled(text, engine) if text.source.shuffle else text) for text in read]
+def model_inputs(engine: Engine, documents: Sequence[Document]) -> list[Features]:
+    """Return the features of those documents that can be explained, shuffled where they are marked so.
+
+    A shuffled document gets an answer of its own.
+    """
+    readable = (text for text in engine.read(documents) if engine.can_explain(text))
+    return [engine.answered(shuffled_if_marked(text)) for text in readable]
 
 
-def encode(engine: Engine, texts: Sequence[Document]) -> list[Tokens]:
-    """Tokenise and classify."""
-    encoded = model_inputs(engine, texts)
-    logits: list[np.ndarray] = list(engine.predict(encoded)) if encoded else []
-    return [
-        dataclasses.replace(text, predicted=int(row.argmax()), logits=row)
-        for text, row in zip(encoded, logits, strict=True)
-    ]
+def shuffled_if_marked(text: Features) -> Features:
+    """Return a text of the shuffled control in its seeded order, and any other text as it is."""
+    document = text.document
+    if document.shuffle is None:
+        return text
+    return text.shuffled(np.random.default_rng(int(digest(document.shuffle.seed, document.segments), 16)))
+
+
+def encode(engine: Engine, documents: Sequence[Document]) -> list[Features]:
+    """Return `model_inputs`, each with its logits."""
+    texts = model_inputs(engine, documents)
+    logits = engine.whole_logits(texts)
+    return [dataclasses.replace(text, logits=own) for text, own in zip(texts, logits, strict=True)]
 
 
 def explain_shard(
@@ -52,18 +57,21 @@ def explain_shard(
     """Each method's rows, and the seconds they took. Sampling methods repeat the first `rerun` texts."""
     # An answer is explained whatever the model makes of it. Its whole text is then asked along with its
     # subsets, which share their beginnings with it.
-    predicts_last = engine.task.shares_beginnings and {*map(type, methods.values())} <= {Occlusion, ExactShap}
+    predicts_last = engine.backend.shares_prefixes and {*map(type, methods.values())} <= {
+        Occlusion,
+        ExactShap,
+    }
     results, seconds = {}, 0.0
     with engine.working():
         encoded = (model_inputs if predicts_last else encode)(engine, texts)
         for name, method in methods.items():
-            if reason := method.why_not(engine.task.lacks):
+            if reason := method.why_not(engine.lacks):
                 raise InputError(
                     f"{name} does not apply to this model: {reason}. Leave it out for this model."
                 )
-            asked = [aimed(engine, text, method.target) for text in encoded]
+            asked = [engine.target.choose(text, method.target) for text in encoded]
             import_libraries(method)
-            scores, spent = engine.timed(partial(run_method, engine, name, method, asked, seed))
+            scores, spent = engine.evaluator.timed(partial(run_method, engine, name, method, asked, seed))
             seconds += spent
             again = run_method(engine, name, method, asked[: max(rerun, 0) * method.sampling], seed, repeat=1)
             results[name] = list(zip_longest(scores, again))
@@ -73,7 +81,7 @@ def explain_shard(
             name: attributions.from_texts(
                 [
                     shared
-                    | _scores(engine, aimed(engine, text, method.target), found, second)
+                    | _scores(engine, engine.target.choose(text, method.target), found, second)
                     | {"method": name, "algorithm": algorithm(method)}
                     for text, shared, (found, second) in zip(encoded, structures, results[name], strict=True)
                     if found is not None
@@ -86,24 +94,26 @@ def explain_shard(
 
 def describe(engine: Engine, method: Method) -> dict[str, Any]:
     """All that is stored beside a method's scores."""
-    task, options = engine.task, method.for_unit(engine.unit).options()
+    backend = engine.backend
+    options = method.for_unit(engine.unit).options()
     if isinstance(method, OfTokens) and engine.unit == "token":
         del options["pooling"]
     if (filler := options.get("filler", "")) in get_args(Filler):
         options["filler"] = "delete" if engine.filler(filler) == DELETED else filler
-        options["filler_token"] = task.spelling(engine.filler(filler))
-    elif (baseline := options.get("baseline", "")) in get_args(Filler) and not task.lacks("embeddings"):
-        options["filler_token"] = task.spelling(engine.neural.encoder.filler(baseline))
-    if engine.foil:
-        options |= {"foil": engine.foil} | ({"output": "log-odds"} if "output" in options else {})
+        options["filler_token"] = backend.spelling(engine.filler(filler))
+    elif (baseline := options.get("baseline", "")) in get_args(Filler) and not engine.lacks("embeddings"):
+        options["filler_token"] = backend.spelling(engine.network.encoder.filler(baseline))
+    if foil := engine.request.foil:
+        options |= {"foil": foil} | ({"output": "log-odds"} if "output" in options else {})
     return {
         "settings": {
             "method": algorithm(method),
             **options,
             **engine.settings(),
         },
-        "classes": task.classes,
-        "device": task.device_type,
+        "classes": list(engine.target.classes),
+        "traits": dataclasses.asdict(engine.traits),
+        "device": backend.device_type,
         "versions": {"tokentilt": __version__, **_versions(engine.unit == "sentence")},
     }
 
@@ -115,12 +125,12 @@ def _versions(cuts_sentences: bool) -> dict[str, str]:
 
 
 def run_method(
-    engine: Engine, name: str, method: Method, texts: list[Tokens], seed: int, repeat: int = 0
+    engine: Engine, name: str, method: Method, texts: list[Features], seed: int, repeat: int = 0
 ) -> list[Scores | None]:
     if not texts:
         return []
     rngs = [
-        np.random.default_rng(int(digest(seed, text.source.segments, algorithm(method), repeat), 16))
+        np.random.default_rng(int(digest(seed, text.document.segments, algorithm(method), repeat), 16))
         for text in texts
     ]
     returned = method.for_unit(engine.unit).explain_many(engine, texts, rngs)
@@ -128,20 +138,20 @@ def run_method(
     for text, scores in zip(texts, results, strict=True):
         if scores is not None and scores.values.shape != (len(text),):
             raise InputError(
-                f"Method {name} returned shape {scores.values.shape} for text {text.source.instance}, which "
-                f"has {len(text)} {engine.unit}s. Return one score for each {engine.unit}"
+                f"Method {name} returned shape {scores.values.shape} for text {text.document.instance}, "
+                f"which has {len(text)} {engine.unit}s. Return one score for each {engine.unit}"
                 + (", boundary tokens included." if engine.unit == "token" else ".")
             )
     return results
 
 
-def _scores(engine: Engine, text: Tokens, scores: Scores, again: Scores | None) -> dict[str, Any]:
+def _scores(engine: Engine, text: Features, scores: Scores, again: Scores | None) -> dict[str, Any]:
     return {
         "target": text.target,
-        "target_name": engine.task.output_name(text.source, text.target),
+        "target_name": engine.target.name(text, text.target),
         "foil": attributions.MISSING if text.foil is None else text.foil,
-        "foil_name": None if text.foil is None else engine.task.classes[text.foil],
-        "probability": engine.outputs(text.logits)[text.target],
+        "foil_name": None if text.foil is None else engine.target.classes[text.foil],
+        "probability": engine.target.on_scale(text.logits)[text.target],
         "score": scores.values,
         "magnitude": scores.magnitude,
         "output_change": scores.output_change,

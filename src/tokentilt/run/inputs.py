@@ -10,13 +10,12 @@ from tokentilt.core.errors import InputError
 from tokentilt.core.progress import Progress
 from tokentilt.methods.base import Method
 from tokentilt.readers.texts import from_python
-from tokentilt.run.aiming import check_aim
+from tokentilt.engine.core import Engine
 from tokentilt.run.labelling import with_labels
+from tokentilt.run.loading import open_model
 from tokentilt.run.model import LoadedModel
-from tokentilt.run.opening import open_model
 from tokentilt.run.record import Advised
 from tokentilt.run.swapping import check_pairs
-from tokentilt.tasks.base import Task
 
 
 class Prepared(NamedTuple):
@@ -54,12 +53,12 @@ def prepare(
     model = open_model(request, [text for text in texts if text.instance in kept], explains_prediction)
     if isinstance(choice, Advised):
         choice.check(model, notes.append)
-    task = model.engine.task
+    engine = model.engine
     are_places = are_swapped and not request.classes
-    labelled = with_labels(read, given_labels, task, notes, are_places)
+    labelled = with_labels(read, given_labels, engine.target, notes, are_places)
     texts = [text for text in labelled if text.instance in kept]
     for method in chosen.values():
-        check_aim(model.engine, method.target)
+        engine.target.check(method.target)
     if gold and (unlabelled := sum(text.label is None for text in texts)):
         if unlabelled == len(texts):
             raise InputError(
@@ -67,16 +66,16 @@ def prepare(
             )
         notes.append(f"{unlabelled} texts have no label to explain, and were skipped.")
         texts = [text for text in texts if text.label is not None]
-    notes += task.remarks(texts)
-    chosen = applicable(task, chosen, notes)
+    notes += engine.backend.remarks(texts)
+    chosen = applicable(engine, chosen, notes)
     for note in notes:
         progress.note(note)
     return Prepared(model, texts, chosen)
 
 
-def applicable(task: Task, chosen: dict[str, Method], notes: list[str]) -> dict[str, Method]:
-    """The methods that the task can serve. Each of the others gets a note with the reason."""
-    reasons = {name: method.why_not(task.lacks) for name, method in chosen.items()}
+def applicable(engine: Engine, chosen: dict[str, Method], notes: list[str]) -> dict[str, Method]:
+    """The methods that the model can serve. Each of the others gets a note with the reason."""
+    reasons = {name: method.why_not(engine.lacks) for name, method in chosen.items()}
     lines = [f"{name} is left out: {reason}." for name, reason in reasons.items() if reason]
     if len(lines) == len(chosen):
         raise InputError(f"{' '.join(lines)} Choose another method.")

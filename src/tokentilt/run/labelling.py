@@ -13,27 +13,27 @@ from tokentilt.core.errors import InputError
 from tokentilt.readers import labels
 from tokentilt.readers.cells import as_id, cell_text, plain_value
 from tokentilt.readers.texts import Texts
-from tokentilt.tasks.base import Task
+from tokentilt.targets.base import Target
 
 
 def with_labels(
-    read: Texts, given: Any, task: Task, notes: list[str], are_places: bool = False
+    read: Texts, given: Any, target: Target, notes: list[str], are_places: bool = False
 ) -> list[Document]:
     """Return each document with its class: from `given`, or else from the labels that came with the texts.
 
     A gold score, or several classes at once, is accepted and names none. `are_places` says that the classes
     are a judge's outputs, and that the caller did not name them.
     """
-    classes = task.classes
+    classes = list(target.classes)
     cells = _label_cells(read, given, classes)
     if cells is None:
         return read.documents
-    if task.head == "identity" and _are_scores(cells, classes):
+    if target.gives_scores and _are_scores(cells, classes):
         notes.append(
             "The model gives a score, as in regression, so the labels name no class and are not used."
         )
         return read.documents
-    named = [_named_classes(cell, classes) if task.head == "sigmoid" else [cell] for cell in cells]
+    named = [_named_classes(cell, classes) if target.head == "sigmoid" else [cell] for cell in cells]
     all_names = [name for names in named for name in names]
     unlabelled = labels.unlabelled_values(all_names, None, classes)
     first = labels.first_number(all_names, classes, unlabelled, "--label (`labels` in Python)", are_places)

@@ -9,7 +9,6 @@ from tokentilt.core.errors import InputError
 from tokentilt.core.progress import Show
 from tokentilt.core.units import LARGE, Unit
 from tokentilt.engine.core import Engine
-from tokentilt.engine.units import by_unit
 from tokentilt.methods.base import Method
 
 _AT_ONCE = 256  # texts
@@ -26,14 +25,36 @@ class Length(NamedTuple):
 def lengths(engine: Engine, texts: Sequence[Document]) -> Iterator[Length]:
     for start in range(0, len(texts), _AT_ONCE):
         for text in engine.read(texts[start : start + _AT_ONCE]):
-            unread = text.unread / (text.unread + text.read) if text.truncated else 0
-            yield Length(text.source, int((~text.special).sum()), unread)
+            yield Length(text.document, int((~text.special).sum()), text.unread_share)
+
+
+def check_readable(engine: Engine, texts: Sequence[Document], note: Show) -> None:
+    """Count the texts that are mostly unknown tokens, which are skipped. Refuse to go on if most are."""
+    unreadable = [
+        text.document
+        for start in range(0, len(texts), _AT_ONCE)
+        for text in engine.read(texts[start : start + _AT_ONCE])
+        if not engine.can_read(text)
+    ]
+    if not unreadable:
+        return
+    problem = (
+        f"The model cannot read {len(unreadable):,} of {len(texts):,} texts, first of all text "
+        f"{unreadable[0].instance}: most of their letters, or of their answers', are unknown to its "
+        "tokenizer."
+    )
+    if 2 * len(unreadable) > len(texts):
+        raise InputError(f"{problem} Choose a model for their language, or leave them out.")
+    note(f"{problem} They were skipped.")
 
 
 def check_lengths(
     engine: Engine, texts: Sequence[Document], methods: Mapping[str, Method], note: Show
 ) -> None:
-    measured, unit = list(lengths(engine, texts)), engine.unit
+    """Refuse texts that the model cannot read or a method cannot take, and say how much goes unread."""
+    check_readable(engine, texts, note)
+    measured = list(lengths(engine, texts))
+    unit = engine.unit
     for name, method in methods.items():
         longest = max(measured[: method.instances], key=lambda length: length.units)
         if reason := method.why_too_long(longest.units):
@@ -60,17 +81,18 @@ def check_rankable(engine: Engine, texts: Sequence[Document]) -> None:
 
 
 def _cut(engine: Engine, cut: int, total: int, share: float) -> str:
-    settings = engine.settings()
-    limit = f"longer than the {settings['max_length']:,} tokens that the model reads"
+    limit = f"longer than the {engine.backend.max_length:,} tokens that the model reads"
     texts = "The text" if total == 1 else f"{cut:,} of {total:,} texts"
     unread = f"{share:.0%} of it" if cut == 1 else f"on average {share:.0%} of such a text"
-    if "windows" in settings:
+    if engine.request.windows:
         return (
             f"{texts} {'has' if cut == 1 else 'have'} a {engine.unit} that is {limit}, so {unread} goes "
             "unread. Windows of a smaller `unit` read it all."
         )
     windows = (
-        "" if engine.task.has_answers else " --windows mean (`windows` in a study or in Python) reads it all."
+        ""
+        if engine.target.explains_answer
+        else " --windows mean (`windows` in a study or in Python) reads it all."
     )
     return f"{texts} {'is' if cut == 1 else 'are'} {limit}, so {unread} goes unread.{windows}"
 
@@ -78,7 +100,7 @@ def _cut(engine: Engine, cut: int, total: int, share: float) -> str:
 def _remedy(engine: Engine, text: Document, method: Method) -> str:
     larger = _ASCENDING[_ASCENDING.index(engine.unit) + 1 :] if engine.unit in _ASCENDING else ()
     for unit in larger:
-        (length,) = lengths(by_unit(engine, unit, engine.settings().get("windows")), [text])
+        (length,) = lengths(engine.with_options(unit=unit), [text])
         if length.units > 1 and not method.why_too_long(length.units):
             return (
                 f"With --unit {unit} (`unit` in a study or in Python) it has {length.units:,}, which will do."

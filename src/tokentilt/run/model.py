@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tokentilt import methods
+from tokentilt.backends.base import Origin
 from tokentilt.core.cells import Run
 from tokentilt.core.documents import Document
 from tokentilt.core.texts import Design
@@ -26,57 +27,63 @@ class LoadedModel:
     name: str
     seed: int
     first_texts: Sequence[Document] = ()  # a few of the user's, on which it was tried
-    untrained: bool = False  # known to be so, and not only guessed
-    sources: list[Path] = field(default_factory=list)  # the files and folders that it was loaded from
-    is_named: bool = True  # False for an object in memory, which no later process can recognise
-    made_by_code: Any = None  # the user's function, or the network that their file builds
     options: dict[str, Any] = field(default_factory=dict)  # those given that move a score
-    looks_untrained: bool = False  # the weights of its head are spread as new ones are
     work_folder: Path | None = None  # `resuming` sets it. Without one, all work stays in memory
 
+    @property
+    def origin(self) -> Origin:
+        return self.engine.backend.origin
+
     def identity(self) -> dict[str, Any]:
-        """All that we can see to decide its answers. The user's code may hide more."""
-        task, code = self.engine.task, self.made_by_code
+        """Return digests of all that we can see to decide its outputs. The user's code may hide more."""
+        origin = self.origin
+        seed = self.seed if origin.untrained else None  # it drew the weights of the head
         return {
-            "files": [content_digest(source, nested=False) for source in self.sources],
-            "code": "" if code is None else digest(self.name, source_of(code)),
-            "options": digest(self.engine.settings(), task.classes, self.seed if self.untrained else None),
+            "files": [content_digest(file, nested=False) for file in origin.files],
+            "code": "" if origin.code is None else digest(self.name, source_of(origin.code)),
+            "options": digest(self.engine.settings(), self.engine.backend.output_names, seed),
         }
 
     @cached_property
     def weights_digest(self) -> str | None:
         """It reads every weight, and both --like and the record need it."""
-        return self.engine.task.weights_digest()
+        return self.engine.backend.weights_digest()
 
     def code_digest(self) -> str | None:
         """Of the user's function, and of the file that it was taken from."""
-        if self.made_by_code is None:
+        if self.origin.code is None:
             return None
-        files = [content_digest(source) for source in self.sources[:1]]
-        return digest(files, self.name, source_of(self.made_by_code))
+        files = [content_digest(source) for source in self.origin.files[:1]]
+        return digest(files, self.name, source_of(self.origin.code))
 
     @property
     def server(self) -> Server | None:
-        return self.engine.task.server
+        return self.engine.backend.server
 
     @property
     def may_change(self) -> bool:
         """Whether it can come to answer otherwise, with no change that we can see."""
-        return self.made_by_code is not None or self.server is not None
+        return self.engine.backend.may_change
 
     @property
     def title(self) -> str:
         """For a reader, to whom the name of a function alone says little."""
         if self.server:
             return f"{self.server.name} at {self.server.address}"
-        if self.made_by_code is None:
+        if self.origin.code is None:
             return self.name
-        return f"{self.sources[0].name}:{self.name}" if self.is_named else f"your model {self.name}"
+        return (
+            f"{self.origin.files[0].name}:{self.name}" if self.origin.is_named else f"your model {self.name}"
+        )
 
     @property
     def revision(self) -> str | None:
         """The commit of a model from the Hub."""
-        return self.sources[0].name if self.sources and self.sources[0].parent.name == "snapshots" else None
+        return (
+            self.origin.files[0].name
+            if self.origin.files and self.origin.files[0].parent.name == "snapshots"
+            else None
+        )
 
     def runner(
         self,
@@ -106,13 +113,13 @@ class LoadedModel:
             model=None,
             method=methods.recipe(method, self.engine.unit),
             unit=self.engine.unit,
-            foil=self.engine.foil,
+            foil=self.engine.request.foil,
             stability=reruns if method.sampling else None,
-            takes_strings=self.engine.task.deletes_from_string,
+            takes_strings=self.engine.backend.takes_strings,
         )
 
     def clock(self, minutes: float | None, *plan: Any) -> Clock:
         """`plan` is all else that decides which steps a run takes."""
-        key = digest(self.seed, *plan, *filter(None, [self.engine.foil]))
+        key = digest(self.seed, *plan, *filter(None, [self.engine.request.foil]))
         file = self.work_folder and self.work_folder / f"clock-{key}.json"
         return Clock(minutes, file, self.server)

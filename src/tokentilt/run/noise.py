@@ -6,7 +6,7 @@ import numpy as np
 
 from tokentilt.core.documents import Document, independent
 from tokentilt.engine.core import Engine
-from tokentilt.models.tokens import Tokens
+from tokentilt.features.base import Features
 
 TEXTS = 8  # that are asked twice
 _OF_VERDICTS = 32  # texts for a model that gives only verdicts, which often agree by chance
@@ -15,9 +15,9 @@ _ROUNDING = 1e-5  # of the largest logit
 
 def is_noisy(engine: Engine, texts: Sequence[Document]) -> bool:
     """Return whether the model's outputs differ when it is asked the first texts twice."""
-    if engine.task.has_answers:  # a long context is expensive, and the check of its route has asked twice
+    if engine.backend.is_deterministic:
         return False
-    encoded = [text for text in engine.encode(independent(texts)[:_OF_VERDICTS]) if not text.special.all()]
+    encoded = [text for text in engine.encode(independent(texts)[:_OF_VERDICTS]) if not text.is_empty]
     if not encoded:
         return False
     first, second = asked_twice(engine, encoded[:TEXTS])
@@ -27,11 +27,11 @@ def is_noisy(engine: Engine, texts: Sequence[Document]) -> bool:
     return gives_verdicts and len(encoded) > TEXTS and differ(*asked_twice(engine, encoded[TEXTS:]))
 
 
-def asked_twice(engine: Engine, texts: Sequence[Tokens]) -> list[np.ndarray]:
+def asked_twice(engine: Engine, texts: Sequence[Features]) -> list[np.ndarray]:
     """Return the logits of two separate calls. Both have the same batches, and so the same rounding."""
     logits = []
     for draw in ("first asking", "second asking"):
-        with engine.working(), engine.afresh(draw):
+        with engine.working(), engine.uncached(draw):
             logits.append(engine.predict(texts))
     return logits
 

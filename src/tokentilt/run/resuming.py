@@ -14,7 +14,7 @@ from pathlib import Path
 
 from tokentilt.core.errors import InputError, ModelError
 from tokentilt.core.progress import Show, say
-from tokentilt.engine.memory import Memory
+from tokentilt.engine.cache import OutputCache
 from tokentilt.run.model import LoadedModel
 from tokentilt.run.recheck import OF_LATEST_STEP, recheck
 from tokentilt.run.serving import try_server
@@ -57,7 +57,7 @@ def resuming(
     """
     models = [model for model in models if not model.work_folder]  # a study gives a served one its own
     root = None if work_folder is None else Path(work_folder)
-    if root and not all(model.is_named for model in models):
+    if root and not all(model.origin.is_named for model in models):
         say(f"Nothing is kept in {root}, as the model or its tokenizer is an object. Give it by name.")
         root = None
     with ExitStack() as stack:
@@ -65,15 +65,15 @@ def resuming(
             stack.enter_context(ownership.writing_to(root, root / "lock"))
         for model in models:
             if root is None:
-                memory = _from_failed_call(model, note)
+                cache = _from_failed_call(model, note)
             else:
-                stack.callback(setattr, model.engine, "memory", model.engine.memory)
+                stack.callback(setattr, model.engine, "cache", model.engine.cache)
                 if model.may_change and isinstance(work_folder, ForVerdict):
-                    memory = _for_verdict(model, root, stack, note)
+                    cache = _for_verdict(model, root, stack, note)
                 else:
-                    memory = _from_folder(model, root, stack, note, check_briefly)
-            memory.take_over(model.engine.memory)
-            model.engine.memory = memory
+                    cache = _from_folder(model, root, stack, note, check_briefly)
+            cache.take_over(model.engine.cache)
+            model.engine.cache = cache
         _interrupted[:] = [model for model in models if not root and model.may_change]
         try:
             yield
@@ -87,9 +87,9 @@ def resuming(
                 note(f"{model.name}: {incomplete}")
 
 
-def open_memory(folder: Path, keeps_all: bool = False) -> Memory:
+def open_cache(folder: Path, keeps_all: bool = False) -> OutputCache:
     folder.mkdir(parents=True, exist_ok=True)
-    return Memory(folder / _ANSWERS, keeps_all)
+    return OutputCache(folder / _ANSWERS, keeps_all)
 
 
 def remove_unless_paid_for(work_folder: Path) -> None:
@@ -101,23 +101,23 @@ def remove_unless_paid_for(work_folder: Path) -> None:
 def _what_is_kept(models: Sequence[LoadedModel], root: Path | None) -> str:
     if root is None:
         return "Its answers end with this process; --out (`work_folder` in Python) stores them."
-    if any(model.made_by_code is not None for model in models):
+    if any(model.origin.code is not None for model in models):
         return f"The finished work is kept in {root}. If you edit the model's file, it starts afresh."
     return f"The finished work is kept in {root}."
 
 
-def _from_failed_call(model: LoadedModel, note: Show) -> Memory:
+def _from_failed_call(model: LoadedModel, note: Show) -> OutputCache:
     """Return the answers of the last call, if it failed on this model and they still count."""
     if model.server:
         try_server(model.engine, model.first_texts, note)
     for earlier in _interrupted:
-        same = earlier.made_by_code == model.made_by_code and earlier.identity() == model.identity()
-        if same and _still_counts(model, earlier.engine.memory):
-            return earlier.engine.memory
-    return Memory(keeps_all=model.server is not None)
+        same = earlier.origin.code == model.origin.code and earlier.identity() == model.identity()
+        if same and _still_counts(model, earlier.engine.cache):
+            return earlier.engine.cache
+    return OutputCache(keeps_all=model.server is not None)
 
 
-def _from_folder(model: LoadedModel, root: Path, stack: ExitStack, note: Show, briefly: bool) -> Memory:
+def _from_folder(model: LoadedModel, root: Path, stack: ExitStack, note: Show, briefly: bool) -> OutputCache:
     """Open the work that all runs of this model share, but for verdicts on one that may change."""
     identity = model.identity()
     folder = model.work_folder = root / digest(identity)
@@ -125,21 +125,21 @@ def _from_folder(model: LoadedModel, root: Path, stack: ExitStack, note: Show, b
         _take_over_verdict(_verdict_folder(root, identity), folder)
     if not folder.exists():
         _say_what_changed(model.name, identity, root)
-    memory = open_memory(folder, keeps_all=model.server is not None)
-    stack.callback(memory.close)  # before the lock ends
-    if model.may_change and memory.was_damaged:
+    cache = open_cache(folder, keeps_all=model.server is not None)
+    stack.callback(cache.close)  # before the lock ends
+    if model.may_change and cache.was_damaged:
         _remove_scores(folder)
     if model.server:
         model.server.tally = tally_in(root, model.server.model, model.server.options)
-        model.server.tally.repair(len(memory))
+        model.server.tally.repair(len(cache))
         try_server(model.engine, model.first_texts, note)
-    if not _still_counts(model, memory, briefly, refuses_change=model.server is not None):
-        _discard(folder, memory)
+    if not _still_counts(model, cache, briefly, refuses_change=model.server is not None):
+        _discard(folder, cache)
     write_record(folder / _RECORD, {"name": model.name, **identity})
-    return memory
+    return cache
 
 
-def _for_verdict(model: LoadedModel, root: Path, stack: ExitStack, note: Show) -> Memory:
+def _for_verdict(model: LoadedModel, root: Path, stack: ExitStack, note: Show) -> OutputCache:
     """Open the work of an interrupted verdict on a model that may change, or else start anew."""
     identity = model.identity()
     folder = model.work_folder = _verdict_folder(root, identity)
@@ -150,23 +150,23 @@ def _for_verdict(model: LoadedModel, root: Path, stack: ExitStack, note: Show) -
             )
         with suppress(FileNotFoundError):
             shutil.rmtree(folder)
-    memory = open_memory(folder, keeps_all=True)
-    stack.callback(memory.close)  # before the lock ends
+    cache = open_cache(folder, keeps_all=True)
+    stack.callback(cache.close)  # before the lock ends
     (folder / _UNFINISHED).touch()
-    is_whole = not memory.was_damaged  # or the check could miss a phrase
+    is_whole = not cache.was_damaged  # or the check could miss a phrase
     own_tally = None
     if model.server:
         if model.server.tally.file is None:  # a study has one count for all its jobs
             own_tally = model.server.tally = tally_in(folder, model.server.model, model.server.options)
-            is_whole &= not own_tally.repair(len(memory))
+            is_whole &= not own_tally.repair(len(cache))
         try_server(model.engine, model.first_texts, note)
-    if not (is_whole and _still_counts(model, memory)):
-        _discard(folder, memory)
+    if not (is_whole and _still_counts(model, cache)):
+        _discard(folder, cache)
         if own_tally:
             own_tally.forget_earlier_runs()
-    memory.cite(memory.latest(OF_LATEST_STEP))  # this run too may end before that step's phrase is cited
+    cache.cite(cache.latest(OF_LATEST_STEP))  # this run too may end before that step's phrase is cited
     write_record(folder / _RECORD, {"name": model.name, **identity})
-    return memory
+    return cache
 
 
 def _verdict_folder(root: Path, identity: dict[str, object]) -> Path:
@@ -195,28 +195,28 @@ def _remove_scores(folder: Path) -> None:
         shutil.rmtree(of_method)
 
 
-def _discard(folder: Path, memory: Memory) -> None:
+def _discard(folder: Path, cache: OutputCache) -> None:
     """Remove the answers, and all that rests on them."""
-    memory.clear()  # first, so that a kill leaves nothing that could pass the check
+    cache.clear()  # first, so that a kill leaves nothing that could pass the check
     _remove_scores(folder)
     for clock in list(folder.glob("clock-*.json")):
         clock.unlink()
 
 
 def _still_counts(
-    model: LoadedModel, memory: Memory, briefly: bool = False, refuses_change: bool = False
+    model: LoadedModel, cache: OutputCache, briefly: bool = False, refuses_change: bool = False
 ) -> bool:
     """Check the stored answers, and say what is reused or why nothing is.
 
     With `refuses_change`, a model that has changed is an error, so that paid replies are not thrown away.
     """
-    if not (stored := len(memory)):
+    if not (stored := len(cache)):
         return not model.may_change
     reused = f"Resuming {model.name} from {stored:,} stored answers."
     if not model.may_change:
         say(reused)
         return True
-    asked, change = recheck(model.engine, model.first_texts, memory, briefly)
+    asked, change = recheck(model.engine, model.first_texts, cache, briefly)
     why = f"now answers stored texts differently, by up to {change:.2g}"
     if change and refuses_change:
         raise InputError(

@@ -13,8 +13,8 @@ from tokentilt.core.cells import Cell
 from tokentilt.core.documents import Document
 from tokentilt.core.units import BLANK_LINE, LARGE
 from tokentilt.engine.core import Engine
+from tokentilt.features.base import Features
 from tokentilt.methods.base import Method
-from tokentilt.models.tokens import Tokens
 from tokentilt.run import explaining
 from tokentilt.store import evidence
 
@@ -32,20 +32,20 @@ class SanityTests:
         with engine.working():
             encoded = explaining.encode(engine, [shorten(text) for text in engine.encode(texts)])
         # The labels carry the class to explain: the likeliest, and the least likely.
-        self._likeliest = [replace(text.source, label=text.predicted) for text in encoded]
-        self._unlikeliest = [replace(text.source, label=int(text.logits.argmin())) for text in encoded]
+        self._likeliest = [replace(text.document, label=text.predicted) for text in encoded]
+        self._unlikeliest = [replace(text.document, label=int(text.logits.argmin())) for text in encoded]
 
     @cached_property
     def _randomised(self) -> Engine | None:
-        task = self.engine.task.randomised(self.seed)
-        return self.engine.for_task(task) if task else None
+        backend = self.engine.backend.randomised(self.seed)
+        return self.engine.for_backend(backend) if backend else None
 
     def of(self, method: Method, cell: Cell) -> pa.Table:
         if not self._likeliest:
             return evidence.table([])
         method = method.model_copy(update={"target": "gold"})
         usual, changed = self._scores(self.engine, self._likeliest, method, cell), {}
-        if len(self.engine.task.classes) > 1:
+        if len(self.engine.target.classes) > 1:
             changed[evidence.OTHER_CLASS] = self._scores(self.engine, self._unlikeliest, method, cell)
         if self._randomised:
             changed[evidence.RANDOM_WEIGHTS] = self._scores(self._randomised, self._likeliest, method, cell)
@@ -69,21 +69,21 @@ class SanityTests:
         return dict(list(rows[~rows["special"]].groupby("instance")["score"]))
 
 
-def _opening(text: Tokens) -> Document:
+def _opening(text: Features) -> Document:
     segments = []
-    for segment, string in enumerate(text.source.segments):
+    for segment, string in enumerate(text.document.segments):
         ends = text.offsets[(text.segment == segment) & ~text.special, 1]
         segments.append(string[: ends[_TOKENS - 1]] if len(ends) > _TOKENS else string)
-    return text.source.with_segments(segments)
+    return text.document.with_segments(segments)
 
 
-def _openings_of_units(text: Tokens) -> Document:
+def _openings_of_units(text: Features) -> Document:
     """A blank line parts sentences, paragraphs and passages alike."""
-    segments = list(text.source.segments)
+    segments = list(text.document.segments)
     for segment in np.unique(text.segment).tolist():
         places = np.flatnonzero(text.segment == segment)[:_LARGE_UNITS]
         segments[segment] = BLANK_LINE.join(wrap(text.tokens[place], _CHARACTERS)[0] for place in places)
-    return text.source.with_segments(segments)
+    return text.document.with_segments(segments)
 
 
 def _similarity(first: pd.Series, second: pd.Series) -> float:

@@ -3,7 +3,9 @@
 import math
 from collections.abc import Mapping, Sequence
 from statistics import fmean
+from typing import Any, cast
 
+from tokentilt.backends.base import ServedBackend
 from tokentilt.config.serving import MOST_WITHOUT_LIMIT
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
@@ -12,23 +14,19 @@ from tokentilt.engine.core import Engine
 from tokentilt.methods.base import Method
 from tokentilt.models.server import Server
 from tokentilt.run.lengths import lengths
-from tokentilt.tasks.served import Served
 
 _WITH_RETRIES = 1.05  # times the estimate, in the limit that is suggested
 _MEASURED = 200  # texts, for the mean length of a request
 
 
 def try_server(engine: Engine, first_texts: Sequence[Document], note: Show) -> None:
-    """The engine's memory keeps the answers."""
-    task = engine.task
-    assert isinstance(task, Served)
-    say(f"Texts go to {task.server.address}, to the model {task.server.name}.")
-    inputs = {
-        next(iter(task.inputs((tokens.ids[None], tokens.type_ids)))): tokens
-        for tokens in (engine.inputs_of(text)[0] for text in engine.encode(first_texts))
-    }
-    (logits, remarks), seconds = engine.timed(lambda: task.trial(list(inputs.values())))
-    engine.memory.keep(inputs, logits, seconds)
+    """Send the first texts to a server, to see whether it can do the work, and cache the outputs."""
+    backend = cast(ServedBackend, engine.backend)
+    say(f"Texts go to {backend.server.address}, to the model {backend.server.name}.")
+    first_inputs = (text.whole_inputs()[0] for text in engine.encode(first_texts))
+    inputs: dict[bytes, Any] = {backend.to_bytes(one): one for one in first_inputs}
+    (outputs, remarks), seconds = engine.evaluator.timed(lambda: backend.trial(list(inputs.values())))
+    engine.cache.keep(inputs, outputs, seconds)
     for remark in remarks:
         note(remark)
 
@@ -50,11 +48,10 @@ def announce(
 
     So is much work with no limit, beyond loopback.
     """
-    task = engine.task
-    assert isinstance(task, Served)
-    require_limit(task.server, max(requests, needed))
-    limit = task.server.options.max_requests
-    tokens = requests * fmean(task.prompt_tokens(text) for text in texts[:_MEASURED])
+    backend = cast(ServedBackend, engine.backend)
+    require_limit(backend.server, max(requests, needed))
+    limit = backend.server.options.max_requests
+    tokens = requests * fmean(backend.prompt_tokens(text) for text in texts[:_MEASURED])
     amount = (
         f"The whole work takes up to about {requests:,.0f} requests, with {float(f'{tokens:.2g}'):,.0f} "
         "tokens of input in all, and one token of output each."
@@ -67,7 +64,7 @@ def announce(
             else f"to {needed:,.0f} for a first look at one method"
         )
         raise InputError(f"{amount}{allowed} Raise it, {remedy}.")
-    show(f"{amount}{allowed} Sent so far: {task.server.sent:,}.")
+    show(f"{amount}{allowed} Sent so far: {backend.server.sent:,}.")
 
 
 def require_limit(server: Server, requests: float) -> None:

@@ -7,14 +7,15 @@ import numpy as np
 from tokentilt.core.texts import word_spans
 from tokentilt.core.units import LARGE
 from tokentilt.engine.core import Engine
-from tokentilt.models.tokens import Tokens
-from tokentilt.run.aiming import runner_up
+from tokentilt.features.base import Features
 from tokentilt.store.attributions import MISSING
 from tokentilt.store.files import digest
+from tokentilt.targets.base import runner_up
 
 
-def structure(text: Tokens, engine: Engine) -> dict[str, Any]:
-    source, task = text.source, engine.task
+def structure(text: Features, engine: Engine) -> dict[str, Any]:
+    source = text.document
+    target = engine.target
     start, end = np.where(text.special, MISSING, text.offsets.T)
     return {
         "instance": source.instance,
@@ -29,40 +30,36 @@ def structure(text: Tokens, engine: Engine) -> dict[str, Any]:
         "prompt_digest": digest(source.fields) if source.fields else None,
         "label": MISSING if source.label is None else source.label,
         "predicted": text.predicted,
-        "predicted_name": task.output_name(source, text.predicted),
+        "predicted_name": target.name(text, text.predicted),
         **_runner_up(text, engine),
-        "caveat": task.caveat(text),
-        "label_name": None if source.label is None else task.classes[source.label],
-        "class_name": task.own_classes[text.predicted if source.label is None else source.label],
+        "caveat": target.caveat(text),
+        "label_name": None if source.label is None else target.classes[source.label],
+        "class_name": target.own_classes[text.predicted if source.label is None else source.label],
         "truncated": text.truncated,
-        "unread_share": text.unread / (text.unread + text.read),
+        "unread_share": text.unread_share,
         **_by_word(text),
         **({"word": MISSING, "word_text": ""} if engine.unit in LARGE else {}),
         **_spelling(text, of_units=engine.unit != "token"),
     }
 
 
-def _runner_up(text: Tokens, engine: Engine) -> dict[str, Any]:
-    if engine.task.has_answers or len(engine.task.classes) < 2:
+def _runner_up(text: Features, engine: Engine) -> dict[str, Any]:
+    if len(engine.target.classes) < 2:
         return {}
     second = runner_up(text, text.predicted)
     return {
-        "runner_up_name": engine.task.classes[second],
-        "runner_up_probability": engine.outputs(text.logits)[second],
+        "runner_up_name": engine.target.classes[second],
+        "runner_up_probability": engine.target.on_scale(text.logits)[second],
     }
 
 
-def _members(text: Tokens, segment: int) -> np.ndarray:
-    return np.flatnonzero((text.segment == segment) & ~text.special)
-
-
-def _by_word(text: Tokens) -> dict[str, Any]:
+def _by_word(text: Features) -> dict[str, Any]:
     """Words that share a token count as one, and so do all the words of a large unit."""
-    source, words_before = text.source, 0
+    source, words_before = text.document, 0
     word, sentence = np.full((2, len(text)), MISSING)
     word_text, marked = [""] * len(text), np.zeros(len(text), dtype=int)
     for segment, string in enumerate(source.segments):
-        members = _members(text, segment)
+        members = text.places_in(segment)
         words = word_spans(string, text.offsets[members].tolist())
         # A token belongs to the first word that ends after its start: its own, past any leading space.
         own = np.searchsorted([stop for _, stop in words], text.offsets[members, 0], "right")
@@ -80,12 +77,12 @@ def _by_word(text: Tokens) -> dict[str, Any]:
     return {"word": word, "word_text": word_text, "sentence": sentence, "rationale": rationale}
 
 
-def _spelling(text: Tokens, of_units: bool) -> dict[str, Any]:
+def _spelling(text: Features, of_units: bool) -> dict[str, Any]:
     """Each row's stretch of its text, and what lies unread beside it. Those of units spell the text."""
     surface = [""] * len(text)
     before, after = np.full((2, len(text)), None)
-    for segment, string in enumerate(text.source.segments):
-        if not len(members := _members(text, segment)):
+    for segment, string in enumerate(text.document.segments):
+        if not len(members := text.places_in(segment)):
             continue
         starts, ends = text.offsets[members].T.tolist()
         shown = 0 if of_units else starts[0]

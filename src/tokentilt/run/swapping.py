@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
-from tokentilt.tasks.base import Task
+from tokentilt.targets.base import Target
 
 
 def check_pairs(texts: Sequence[Document]) -> None:
@@ -15,8 +15,8 @@ def check_pairs(texts: Sequence[Document]) -> None:
         )
 
 
-def check_classes(task: Task) -> None:
-    if len(task.classes) < 2:
+def check_classes(target: Target) -> None:
+    if len(target.classes) < 2:
         raise InputError(
             "`swap` needs a class for each of the two texts, and this model gives one number. Wrap it in a "
             "function that returns the probabilities that the first and that the second text wins."

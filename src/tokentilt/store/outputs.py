@@ -12,39 +12,39 @@ from tokentilt.store.files import atomic
 
 # What reading a damaged file can raise. SQLite's message may quote bytes that are no longer UTF-8.
 READ_ERRORS = (sqlite3.DatabaseError, UnicodeDecodeError)
-COLUMNS = "key, logits, seconds, input, cited, checksum"
+COLUMNS = "key, value, seconds, input, cited, checksum"
 
 _DISK_FAILURES = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN", "SQLITE_PERM", "SQLITE_BUSY")
 _SET_UP = """
 PRAGMA synchronous = OFF;
 PRAGMA journal_mode = TRUNCATE;
 CREATE TABLE IF NOT EXISTS outputs
-    (key BLOB PRIMARY KEY, logits BLOB, seconds REAL, input BLOB, cited INTEGER, checksum INTEGER);
+    (key BLOB PRIMARY KEY, value BLOB, seconds REAL, input BLOB, cited INTEGER, checksum INTEGER);
 CREATE TABLE IF NOT EXISTS latest (input BLOB);
 """
 
 
 class Row(NamedTuple):
     key: bytes
-    logits: bytes
+    value: bytes
     seconds: float
     input: bytes | None  # kept only where the model may be asked again. The key is its checksum
     cited: bool
     checksum: int
 
 
-def new_row(key: bytes, logits: bytes, seconds: float, model_input: bytes | None, cited: bool = False) -> Row:
-    return Row(key, logits, seconds, model_input, cited, _checksum(key, logits, seconds))
+def new_row(key: bytes, value: bytes, seconds: float, model_input: bytes | None, cited: bool = False) -> Row:
+    return Row(key, value, seconds, model_input, cited, _checksum(key, value, seconds))
 
 
-def _checksum(key: bytes, logits: bytes, seconds: float) -> int:
-    return zlib.crc32(key + logits + struct.pack("<d", seconds))
+def _checksum(key: bytes, value: bytes, seconds: float) -> int:
+    return zlib.crc32(key + value + struct.pack("<d", seconds))
 
 
-def is_sound(key: Any, logits: Any, seconds: Any, checksum: Any) -> bool:
+def is_sound(key: Any, value: Any, seconds: Any, checksum: Any) -> bool:
     """Check a stored row against its checksum. Damage can also change a value's type."""
-    has_its_types = isinstance(key, bytes) and isinstance(logits, bytes) and isinstance(seconds, float)
-    return has_its_types and checksum == _checksum(key, logits, seconds)
+    has_its_types = isinstance(key, bytes) and isinstance(value, bytes) and isinstance(seconds, float)
+    return has_its_types and checksum == _checksum(key, value, seconds)
 
 
 def is_disk_failure(error: Exception) -> bool:
@@ -65,7 +65,7 @@ def set_up(database: sqlite3.Connection) -> None:
     if database.execute("PRAGMA quick_check").fetchone()[0] != b"ok":
         raise sqlite3.DatabaseError("its pages do not fit together")
     database.executescript(_SET_UP)
-    for stored in database.execute("SELECT key, logits, seconds, checksum FROM outputs"):
+    for stored in database.execute("SELECT key, value, seconds, checksum FROM outputs"):
         if not is_sound(*stored):
             raise sqlite3.DatabaseError("a row does not match its checksum")
 
@@ -101,6 +101,6 @@ def _sound_rows(damaged: sqlite3.Connection) -> Iterator[Row]:
             for row in map(
                 Row._make, damaged.execute(f"SELECT {COLUMNS} FROM outputs ORDER BY rowid {order}")
             ):
-                if is_sound(row.key, row.logits, row.seconds, row.checksum):
+                if is_sound(row.key, row.value, row.seconds, row.checksum):
                     yield row
             return

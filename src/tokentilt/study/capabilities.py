@@ -1,19 +1,26 @@
 """What a study's model will be unable to give to methods, as far as its settings tell."""
 
+from tokentilt.backends.base import (
+    A_FUNCTION,
+    A_SERVER,
+    NO_LAYERS,
+    PASS_FOR_EACH_CLASS,
+    UNIFORM,
+    Need,
+    lacks_without_network,
+)
 from tokentilt.config.models import BiLSTM, Function, Served, Transformer
-from tokentilt.tasks import function, served
-from tokentilt.tasks.base import NO_ANSWER, NO_LAYERS, PASS_FOR_EACH_CLASS, SEVERAL_QUERIES, UNIFORM, Need
+from tokentilt.targets.base import NO_ANSWER, SEVERAL_QUERIES
 
 
 def lacks(spec: Transformer | BiLSTM | Function | Served, need: Need) -> str | None:
-    if isinstance(spec, Function):
-        return function.Function.lacks(need)
-    if isinstance(spec, Served):
-        return served.Served.lacks(need)
+    """Return why the model will not give what a method needs, or None if it may."""
     if isinstance(spec, Transformer) and spec.has_answers:
         return SEVERAL_QUERIES if need == "transformer" else None
     if need == "answer":
         return NO_ANSWER
+    if isinstance(spec, Function | Served):
+        return lacks_without_network(A_FUNCTION if isinstance(spec, Function) else A_SERVER, need)
     if need not in ("attention", "transformer"):
         return None
     if isinstance(spec, BiLSTM) and need == "transformer":

@@ -17,14 +17,12 @@ from tokentilt.diagnostics import catalogue
 from tokentilt.diagnostics.base import Row, Subject
 from tokentilt.diagnostics.position import Position
 from tokentilt.engine.core import Engine
-from tokentilt.engine.units import by_unit
 from tokentilt.methods.best import BEST, best_ranking
 from tokentilt.methods.reference import REFERENCE, reference_method
-from tokentilt.run.aiming import check_aim
 from tokentilt.run.evidence import Evidence, reference_rows
 from tokentilt.run.explaining import model_inputs
 from tokentilt.run.lengths import check_lengths
-from tokentilt.run.resuming import open_memory
+from tokentilt.run.resuming import open_cache
 from tokentilt.run.runner import Runner
 from tokentilt.store import attributions, evidence, layout, parquet
 from tokentilt.store.files import read_record
@@ -127,9 +125,11 @@ def _engine(job: Job, texts: list[Document]) -> Callable[[], Engine]:
 
     def opened() -> Engine:
         explain = job.plan.study.explain
-        engine = by_unit(opening.open_model(job).engine, job.plan.unit, explain.windows).against(explain.foil)
-        check_aim(engine, explain.target)
-        if engine.task.generates:
+        engine = opening.open_model(job).engine.with_options(
+            unit=job.plan.unit, windows=explain.windows, foil=explain.foil
+        )
+        engine.target.check(explain.target)
+        if engine.target.generates:
             _share_answers(job, engine, texts)
         return engine
 
@@ -143,14 +143,14 @@ def _share_answers(job: Job, engine: Engine, texts: list[Document]) -> None:
     folder = job.keyed_work(
         layout.ANSWERS, run, job.plan.recipes.training(run).key, job.plan.study.explain.precision
     )
-    own = engine.memory
+    own = engine.cache
     folder.mkdir(parents=True, exist_ok=True)
-    with locked(folder / "lock", timeout=-1), closing(open_memory(folder)) as stored:
-        engine.memory = stored
+    with locked(folder / "lock", timeout=-1), closing(open_cache(folder)) as stored:
+        engine.cache = stored
         try:
             for done, text in enumerate(texts):
                 job.progress("answers", done, len(texts))
                 model_inputs(engine, [text])
             own.take_over(stored)
         finally:
-            engine.memory = own
+            engine.cache = own

@@ -70,7 +70,7 @@ def _work(job: Job, board: Board) -> None:
     )
     if (model := job.process.model) and not model.may_change:
         # A network's rounding depends on the batch, and a file must not depend on which job computed it.
-        model.engine.memory.clear()
+        model.engine.cache.clear()
     work(job)
     board.close(job.step.file)
 

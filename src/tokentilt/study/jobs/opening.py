@@ -5,6 +5,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from tokentilt.backends.catalogue import classifier_backend
 from tokentilt.config.models import BiLSTM, Function, Served, Transformer
 from tokentilt.config.request import ModelRequest, Precision
 from tokentilt.core.cells import Run
@@ -12,9 +13,8 @@ from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
 from tokentilt.datasets.splits import Splits
 from tokentilt.engine.core import Engine
-from tokentilt.engine.units import by_unit
 from tokentilt.models import checkpoints
-from tokentilt.run import opening
+from tokentilt.run import loading
 from tokentilt.run.lengths import lengths
 from tokentilt.run.model import LoadedModel
 from tokentilt.run.resuming import resuming
@@ -44,7 +44,7 @@ def open_as_given(job: Job, run: Run, precision: Precision = "float32") -> Loade
         model, options["device"] = str(_checkpoint(job.plan, run)), job.process.device
     request = ModelRequest.parse(options | {"model": None, "seed": run.seed}, f"models.{run.model}")
     texts = Splits.load(job.input("dataset"), only=["test"]).test
-    opened = opening.open_model(request.for_model(model), texts)
+    opened = loading.open_model(request.for_model(model), texts)
     if opened.server:
         if opened.server.needs_limit:  # in every job, since a study can grow after its first
             require_limit(opened.server, estimated_requests(job, opened.engine, texts))
@@ -56,7 +56,7 @@ def estimated_requests(job: Job, engine: Engine, texts: list[Document]) -> float
     """Estimate what the whole study sends to this job's server, if all datasets' texts are like these."""
     plan = job.plan
     model = job.step.subject.model
-    engine = by_unit(engine, plan.unit, plan.study.explain.windows)
+    engine = engine.with_options(unit=plan.unit, windows=plan.study.explain.windows)
     size = round(fmean(length.units for length in lengths(engine, texts)))
     steps = [step for step in steps_of(plan).values() if step.run and step.run.model == model]
     for_accuracy = len(texts) * len(plan.study.datasets)
@@ -105,11 +105,9 @@ def load(plan: Plan, run: Run, folder: Path) -> tuple[Any, Any]:
 def as_classifier(
     job: Job, run: Run, network: Any, tokenizer: Any, precision: Precision = "float32"
 ) -> LoadedModel:
-    from tokentilt.tasks.classification import SequenceClassification
-
     limit, device = job.plan.model(run.model).max_length, job.process.device
-    task = SequenceClassification(network, tokenizer, max_length=limit, precision=precision, device=device)
-    return LoadedModel(Engine(task), run.model, run.seed)
+    backend = classifier_backend(network, tokenizer, max_length=limit, precision=precision, device=device)
+    return LoadedModel(Engine(backend), run.model, run.seed)
 
 
 def open_model(job: Job) -> LoadedModel:

@@ -65,8 +65,8 @@ def _train(job: Job, saved: Path) -> dict[str, Any]:
         swapping.check_pairs(splits.test)
     if opening.is_as_given(plan, run):
         model = opening.open_as_given(job, run)
-        engine, untrained = model.engine, model.untrained
-        for remark in engine.task.remarks(splits.test):
+        engine, untrained = model.engine, model.origin.untrained
+        for remark in engine.backend.remarks(splits.test):
             log.warning(remark)
         if model.server:
             log.warning("Texts go to %s.", model.server.address)
@@ -86,15 +86,17 @@ def _train(job: Job, saved: Path) -> dict[str, Any]:
         engine = opening.as_classifier(job, run, network, tokenizer).engine
 
     if spec.swap:
-        swapping.check_classes(engine.task)
+        swapping.check_classes(engine.target)
     dataset, where = plan.dataset(run.dataset), f"datasets.{run.dataset} for models.{run.model}"
-    gives_score = engine.task.head == "identity" and len(engine.task.classes) == 1
+    gives_score = engine.target.gives_scores and len(engine.target.classes) == 1
     are_places = spec.swap and not getattr(spec, "classes", None)
     order = (
-        [] if gives_score else _class_order(splits.classes, engine.task.classes, dataset, where, are_places)
+        []
+        if gives_score
+        else _class_order(splits.classes, list(engine.target.classes), dataset, where, are_places)
     )
     test = [text for text in engine.read(opening.relabel(splits.test, order)) if len(text)]
-    gold = np.array([text.source.label for text in test])
+    gold = np.array([text.document.label for text in test])
     scores = classification_scores(gold, engine.predict(test).argmax(1)) if order else {}
     if scores:
         log.info("test accuracy %.3f, F1 %.3f", scores["accuracy"], scores["f1"])
@@ -108,7 +110,7 @@ def _train(job: Job, saved: Path) -> dict[str, Any]:
         "files": files,
     }
     if getattr(dataset, "shortcut", None):
-        without_one = [_accuracy(engine, texts) for texts in lacking_one([text.source for text in test])]
+        without_one = [_accuracy(engine, texts) for texts in lacking_one([text.document for text in test])]
         record["shortcut"] = {"whole": scores["accuracy"], "lacking_one": max(without_one)}
     return record
 

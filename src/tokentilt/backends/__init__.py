@@ -1,0 +1,1 @@
+"""What runs a model: a local network, a function or a server."""

@@ -1,0 +1,238 @@
+"""A language model as a backend that scores answers.
+
+A row of ids is the prompt and then the answer. Its type ids are 0 for the prompt, and 1 for the answer.
+"""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tokentilt.backends.base import AnswerBackend, Generation
+from tokentilt.backends.network.abilities import Pooled
+from tokentilt.backends.network.language import LanguageModel, shortened
+from tokentilt.config.request import Question
+from tokentilt.core.documents import Answer, Document
+from tokentilt.core.errors import InputError
+from tokentilt.features.base import Features, TokenRow
+from tokentilt.features.tokens import Tokens
+from tokentilt.models import generation
+from tokentilt.models.batches import Batch
+
+_PROMPT, _ANSWER = 0, 1  # type ids
+_FOR_THE_ANSWER = 0.25  # of the model's limit: the most that a long text gives up for a generated answer
+_STAND_IN = Answer(string="It is so.")
+
+
+class ScoredTokens(NamedTuple):
+    """The tokens of an answer whose log-probabilities are the output."""
+
+    ids: tuple[int, ...]
+    starts: np.ndarray  # of each, in the answer's string
+    shared: int = 0  # characters at the prompt's end that the first of them holds
+
+
+class AnswerPlaces(NamedTuple):
+    """Where each row of a batch has its answer. A step is a token of an answer."""
+
+    first: Tensor  # [rows]
+    ids: Tensor  # [rows, steps]
+    is_within: Tensor  # [rows, steps]: false past the end of a shorter answer
+
+    @classmethod
+    def of(cls, batch: Batch) -> "AnswerPlaces":
+        counts = (batch.type_ids == _ANSWER).sum(1)
+        first = batch.lengths - counts
+        steps = torch.arange(int(counts.max()), device=counts.device)
+        places = (first[:, None] + steps).clamp(max=batch.ids.shape[1] - 1)
+        return cls(first, batch.ids.gather(1, places), steps < counts[:, None])
+
+    def log_probabilities(self, logits: Tensor) -> Tensor:
+        """Return [rows, steps] from logits [rows, steps, vocabulary], with 0 past an answer's end."""
+        return torch.where(self.is_within, log_probabilities(logits, self.ids), 0)
+
+
+def log_probabilities(logits: Tensor, ids: Tensor) -> Tensor:
+    """Return the log-probability of each id, from logits [..., vocabulary]."""
+    logits = logits.float()
+    return logits.gather(-1, ids[..., None])[..., 0] - logits.logsumexp(-1)
+
+
+class Answering(LanguageModel, AnswerBackend):
+    """What causal and sequence-to-sequence models share."""
+
+    is_deterministic = True  # the check of its route has asked twice, and a long context is expensive
+
+    def __init__(
+        self,
+        model: Any,
+        tokenizer: Any,
+        question: Question,
+        documents: Sequence[Document] = (),
+        **running: Any,
+    ) -> None:
+        """`documents` are all that it will be asked about."""
+        super().__init__(model, tokenizer, question, **running)
+        self._max_new_tokens = question.max_new_tokens
+        self._reserved = min(self._max_new_tokens, int(_FOR_THE_ANSWER * self.encoder.max_length))
+        self._scored_tokens = lru_cache(4096)(self._tokenize_answer)
+        self._decoded = lru_cache(4096)(self._decode)
+        self.settle_on(documents, "answer")
+
+    # Answers
+
+    def _tokenize_answer(self, answer: Answer) -> ScoredTokens:
+        """Return the tokens that a model generated, or else those of the string as it follows the prompt."""
+        if answer.token_ids:
+            return self._decoded(answer.token_ids)[1]
+        shared, ((ids, starts),) = self.prompt.answer_tokens(self.encoder, [answer.string])
+        if not 0 < len(ids) < self.encoder.max_length:
+            raise InputError(
+                f"The answer {answer.string!r:.60} has {len(ids)} tokens, and the model takes 1 to "
+                f"{self.encoder.max_length - 1}. Give another."
+            )
+        return ScoredTokens(ids, starts, shared)
+
+    def _decode(self, written: tuple[int, ...]) -> tuple[Answer, ScoredTokens]:
+        """Return generated ids as an answer. Its end token is scored only where there is no other."""
+        is_finished = written[-1] in generation.end_ids(self.plain)
+        ids = written[:-1] if len(written) > 1 and is_finished else written
+        beginnings = self.encoder.tokenizer.batch_decode(
+            [list(ids[:end]) for end in range(1, len(ids) + 1)],
+            skip_special_tokens=True,
+            clean_up_tokenization_spaces=False,
+        )
+        answer = Answer(string=beginnings[-1], token_ids=written, is_cut_off=not is_finished)
+        return answer, ScoredTokens(ids, np.array([0, *map(len, beginnings[:-1])]))
+
+    def answer_starts(self, answer: Answer) -> np.ndarray:
+        return self._scored_tokens(answer).starts
+
+    def generate(self, prompt: TokenRow) -> list[int]:
+        before = len(prompt.ids) if self.is_causal else len(self.decoder_start)
+        most = min(self._max_new_tokens, self.encoder.max_length - before)
+        with self.working():
+            # `generate` counts the tokens of a decoder's start as new, but for the first.
+            steps = most if self.is_causal else most + before - 1
+            ids = Batch.pad([prompt], self.pad_id, self.device).ids
+            (sequence,) = generation.greedy(self.plain, ids, steps).sequences
+        if len(sequence) <= before:  # it ended in place of the start token that it usually writes
+            return [int(sequence[-1])]
+        return list(sequence[before:].tolist())
+
+    def prompt_to_bytes(self, prompt: TokenRow) -> bytes:
+        return prompt.ids.tobytes()
+
+    def with_generation(self, prompt: Features, generation: Generation) -> Features:
+        assert isinstance(prompt, Tokens)
+        answer, scored = self._decoded(tuple(generation))
+        return self._followed_by(replace(prompt, document=prompt.document.with_answer(answer)), scored.ids)
+
+    # Inputs
+
+    def tokenize(self, documents: Sequence[Document]) -> list[Tokens]:
+        """Tokenise each prompt with its answer. One that has none yet is cut as it will be with one."""
+        return [self._tokenize(document) for document in documents]
+
+    def _tokenize(self, document: Document) -> Tokens:
+        """Return one document's prompt, cut so that its answer has room, and then any answer."""
+        answer = document.answer
+        scored = self._scored_tokens(answer) if answer else ScoredTokens((), np.empty(0))
+        is_given = answer is not None and not answer.token_ids
+        room = len(scored.ids) if is_given else self._reserved
+        (prompt,) = self.prompt.encode(self.encoder, [document], room if self.is_causal else 0, scored.shared)
+        return self._followed_by(prompt, scored.ids)
+
+    def _followed_by(self, prompt: Tokens, answer_ids: Sequence[int]) -> Tokens:
+        """Return a prompt's tokens, and then an answer's."""
+        spellings = self.encoder.tokenizer.convert_ids_to_tokens(list(answer_ids))
+        prompt = replace(prompt, type_ids=np.full(len(prompt), _PROMPT))
+        return prompt.with_fixed_tail(answer_ids, _ANSWER, [str(one) for one in spellings])
+
+    def can_read(self, tokens: Features) -> bool:
+        answer = tokens.document.answer
+        is_given = answer is not None and not answer.token_ids
+        if answer and is_given and self.encoder.role_ids["unk"] in self._scored_tokens(answer).ids:
+            (alone,) = self.encoder.read([Document.of(answer.string)], boundaries=False)
+            return super().can_read(alone) and super().can_read(tokens)
+        return super().can_read(tokens)
+
+    def _with_stand_in(self, prompt: Tokens, length: int = 0) -> Tokens:
+        """Return a prompt with a made-up answer, which is short unless a `length` is given."""
+        ids = self._scored_tokens(_STAND_IN).ids
+        return self._followed_by(prompt, np.resize(ids, length or min(len(ids), self._reserved)).tolist())
+
+    def trial(self, documents: Sequence[Document]) -> list[Tokens]:
+        prompts = (tokens.take(tokens.type_ids == _PROMPT) for tokens in self.tokenize(documents))
+        return [self._with_stand_in(shortened(prompt)) for prompt in prompts]
+
+    def longest_inputs(self, documents: Sequence[Document]) -> list[Tokens]:
+        return [
+            tokens if tokens.document.answer else self._with_stand_in(tokens, self._reserved)
+            for tokens in self.tokenize(documents)
+        ]
+
+    # Outputs
+
+    def run_together(self, batches: Sequence[Sequence[TokenRow]]) -> list[np.ndarray]:
+        rows = (row for batch in batches for row in batch)
+        padded = super().run_together(batches)
+        return [output[: self.query_count(row)] for row, output in zip(rows, padded, strict=True)]
+
+    def reference(self, text: Tokens) -> Tensor:
+        answer = AnswerPlaces.of(self.batch([text]))
+        steps = self.plain_steps(self.batch([text.take(text.type_ids == _PROMPT)]), answer.ids[0, :-1])
+        return answer.log_probabilities(steps)[0]
+
+    @abstractmethod
+    def answer_attention(self, row: Batch) -> Sequence[Tensor]:
+        """Return each layer's attention [1, heads, steps, keys] from the places that predict the answer."""
+
+    @torch.no_grad()
+    def attention(self, batch: Batch) -> Tensor:
+        """Return [rows, keys, layers, queries], where each token of a row's answer is a query."""
+        most_steps = AnswerPlaces.of(batch).ids.shape[1]
+        by_row = []
+        for index in range(len(batch.ids)):
+            layers = self.answer_attention(batch.row(index))
+            maps = torch.cat([layer.mean(1) for layer in layers]).float().permute(2, 0, 1)
+            padding = (0, most_steps - maps.shape[2], 0, 0, 0, batch.ids.shape[1] - len(maps))
+            by_row.append(torch.nn.functional.pad(maps, padding))
+        return torch.stack(by_row)
+
+    def query_count(self, row: TokenRow) -> int:
+        return int(np.count_nonzero(row.type_ids))
+
+    def pooled_token(self) -> Pooled:
+        return "mean"
+
+
+class AnsweringSeq2Seq(Answering):
+    """The encoder gets each row's prompt, and the decoder its answer."""
+
+    has_cross_attention = True
+
+    def _forward_both(self, embedded: Tensor | None, batch: Batch, module: Any, **more: Any) -> Any:
+        """Split each row into its prompt and its answer, and return the model's output."""
+        answer = AnswerPlaces.of(batch)
+        width = int(answer.first.max())
+        mask = (torch.arange(width, device=self.device) < answer.first[:, None]).long()
+        prompts = Batch(batch.ids[:, :width], batch.type_ids[:, :width], mask)
+        decoder_ids = torch.cat([self.decoder_start.expand(len(mask), -1), answer.ids[:, :-1]], 1)
+        embedded = None if embedded is None else embedded[:, :width]
+        return self.forward(embedded, prompts, module=module, decoder_input_ids=decoder_ids, **more)
+
+    def logits(
+        self, embedded: Tensor | None, batch: Batch, layer: str = "word", module: Any = None
+    ) -> Tensor:
+        steps = self._forward_both(embedded, batch, module).logits[:, len(self.decoder_start) - 1 :]
+        return AnswerPlaces.of(batch).log_probabilities(steps)
+
+    def answer_attention(self, row: Batch) -> Sequence[Tensor]:
+        maps = self._forward_both(None, row, self.eager(), output_attentions=True).cross_attentions
+        return [layer[:, :, len(self.decoder_start) - 1 :] for layer in maps]

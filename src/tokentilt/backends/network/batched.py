@@ -1,0 +1,149 @@
+"""Running a network on rows of token ids, in batches that fit its device's memory."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tokentilt.backends.base import Backend, Outputs
+from tokentilt.backends.batching import plan_batches
+from tokentilt.core.errors import InputError
+from tokentilt.features.base import Features, TokenRow
+from tokentilt.features.tokens import Tokens
+from tokentilt.models.batches import Batch
+
+T = TypeVar("T")
+
+_ROWS_OF_A_TREE = 64
+
+
+def row_of(text: Features) -> TokenRow:
+    """Return the ids of a text that this network has tokenised."""
+    assert isinstance(text, Tokens)
+    return TokenRow(text.ids, text.type_ids)
+
+
+class Batched(Backend):
+    """The part of a network that makes batches. Its inputs are token rows."""
+
+    takes_strings = False
+    device: torch.device
+    pad_id: int
+    can_pad = True  # whether rows of different lengths can share a batch
+    can_batch = True  # whether a row's output is the same whatever shares its batch
+    free_tokens = 0  # how many tokens at the start of every row are computed once for all rows
+
+    @abstractmethod
+    def outputs(self, batch: Batch) -> Tensor:
+        """Return the outputs [rows, entries] of one batch, on the device."""
+
+    def to_bytes(self, model_input: TokenRow) -> bytes:
+        return model_input.ids.tobytes() + model_input.type_ids.tobytes()
+
+    def from_bytes(self, stored: bytes) -> TokenRow:
+        return TokenRow(*np.frombuffer(stored, np.int64).reshape(2, -1))
+
+    def length(self, model_input: TokenRow) -> int:
+        return len(model_input.ids)
+
+    def cost(self, text: Features) -> int:
+        return text.token_count - self.free_tokens
+
+    def batch(self, texts: Sequence[Features]) -> Batch:
+        """Return whole texts as one batch."""
+        return Batch.pad([row_of(text) for text in texts], self.pad_id, self.device)
+
+    def runnable(self, row: TokenRow) -> TokenRow:
+        """Return a row that the model can take. One from which all tokens were deleted gets a pad token."""
+        return row if len(row.ids) else TokenRow(np.array([self.pad_id]), np.zeros(1, dtype=np.int64))
+
+    def run(self, inputs: Sequence[TokenRow]) -> Outputs:
+        return self.run_together([inputs])
+
+    def run_together(self, batches: Sequence[Sequence[TokenRow]]) -> list[np.ndarray]:
+        """Return the output of every row, in float64. Nothing is fetched until all batches are under way."""
+        with self.working(), torch.no_grad():
+            outputs = [
+                self.outputs(Batch.pad([self.runnable(row) for row in rows], self.pad_id, self.device))
+                for rows in batches
+            ]
+        return [row for of_batch in outputs for row in of_batch.cpu().double().numpy()]
+
+    def run_in_batches(self, inputs: Sequence[TokenRow]) -> Iterator[tuple[list[int], Outputs]]:
+        """Run the rows in batches. When the device runs out of memory, the rest go in smaller ones."""
+        pending = dict(enumerate(inputs))
+        while pending:
+            try:
+                for batches in self._rounds(pending):
+                    outputs = self.run_together([[inputs[index] for index in one] for one in batches])
+                    done = [index for one in batches for index in one]
+                    for index in done:
+                        del pending[index]
+                    yield done, outputs
+                return
+            except torch.OutOfMemoryError:
+                pass  # the error holds the batch's tensors until this block ends
+            self._halve_batches()
+
+    def _rounds(self, rows: dict[int, TokenRow]) -> list[list[list[int]]]:
+        """Return the rows' indices in batches, and the batches in groups that are run together."""
+        indices = list(rows)
+        if self.shares_prefixes:  # sorted rows that begin alike are neighbours
+            indices.sort(key=lambda index: rows[index].ids.tobytes())
+            return [[batch] for batch in _in_chunks(indices, _ROWS_OF_A_TREE)]
+        plan = self._plan([len(row.ids) for row in rows.values()])
+        return _in_chunks([[indices[place] for place in batch] for batch in plan], self.batches_at_once)
+
+    def _plan(self, lengths: Sequence[int], rows_per_text: int = 1) -> list[list[int]]:
+        """Return the indices of each batch's texts, where each text takes the memory of so many rows."""
+        if not self.can_batch:
+            return [[index] for index in range(len(lengths))]
+        # Lengths below the cached prefix stay apart, for a model that cannot pad.
+        computed = [length - self.free_tokens for length in lengths]
+        return plan_batches(computed, self.batch_tokens // rows_per_text, self.can_pad)
+
+    def rows_that_fit(self, length: int) -> int:
+        """Return how many rows of this length one batch can have."""
+        return max(1, self.batch_tokens // max(1, length - self.free_tokens)) if self.can_batch else 1
+
+    def map_batches(
+        self, texts: Sequence[Features], work: Callable[[list[int], Batch], Tensor], rows_per_text: int = 1
+    ) -> list[np.ndarray]:
+        """Apply `work` to batches of similar length, and return each text's part without its padding.
+
+        `work` gets the indices of a batch's texts, and returns a tensor [texts, tokens, ...].
+        """
+
+        def attempt() -> list[np.ndarray]:
+            plan = self._plan([len(text) for text in texts], rows_per_text)
+            results = [work(one, self.batch([texts[index] for index in one])).detach() for one in plan]
+            parts = {
+                index: part[: len(texts[index])]
+                for indices, result in zip(plan, results, strict=True)
+                for index, part in zip(indices, result.cpu().double().numpy(), strict=True)
+            }
+            return [parts[index] for index in range(len(texts))]
+
+        return self.within_memory(attempt)
+
+    def within_memory(self, attempt: Callable[[], T]) -> T:
+        """Return the attempt's result. While the device runs out of memory, halve the batches and retry."""
+        while True:
+            try:
+                return attempt()
+            except torch.OutOfMemoryError:
+                pass  # the error holds the batch's tensors until this block ends
+            self._halve_batches()
+
+    def _halve_batches(self) -> None:
+        if self.batch_tokens == 1:
+            raise InputError("One text does not fit the device's memory. Lower `max_length`, or use the CPU.")
+        self.batch_tokens //= 2
+        torch.cuda.empty_cache()
+
+
+def _in_chunks(items: list[T], size: int) -> list[list[T]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]

@@ -1,0 +1,142 @@
+"""A model whose head gives a logit for each class, or a score: a classifier, a reranker, a regression."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tokentilt.backends.base import ClassBackend
+from tokentilt.backends.network import abilities
+from tokentilt.backends.network.base import Network
+from tokentilt.backends.network.prompts import Prompt
+from tokentilt.core.documents import Document
+from tokentilt.core.errors import InputError
+from tokentilt.core.outputs import Head
+from tokentilt.core.traits import Traits
+from tokentilt.features.tokens import Tokens
+from tokentilt.models.batches import Batch
+
+
+class Classifier(Network, ClassBackend):
+    """`head` overrides the config's. `takes_pairs` says that it will be given pairs."""
+
+    traits = Traits(has_head=True)
+
+    def __init__(
+        self,
+        model: Any,
+        tokenizer: Any,
+        head: Head | None = None,
+        classes: list[str] | None = None,
+        takes_pairs: bool = False,
+        prompt: Prompt | None = None,
+        **running: Any,
+    ) -> None:
+        super().__init__(model, tokenizer, **running, more_markers=prompt.markers if prompt else ())
+        self._prompt = prompt
+        if prompt:
+            self.stand_in = prompt.stand_in
+        elif takes_pairs or getattr(self.config, "pairs", False):
+            self.stand_in = Document.of(*(self.stand_in.segments * 2))
+        allow_batches(self.config)
+        self._stated_head = head or _stated_head(self.config)
+        self.settle(self._stated_head)
+        self._outputs = self.finding("outputs", self._count_outputs)
+        self.head = self._stated_head or ("sigmoid" if self._outputs == 1 else "softmax")
+        own = self.own_classes
+        if classes and len(classes) != len(own):
+            raise InputError(
+                f"`classes` has {len(classes)} names for the model's {len(own)} outputs. Give one "
+                "for each. To ask an NLI model about classes of your own, add --hypothesis."
+            )
+        self.classes = classes or own
+
+    @torch.no_grad()
+    def _count_outputs(self) -> int:
+        """A head of one's own need not be as wide as the config says."""
+        return logits_of(self.forward(None, self.batch(self.probes[:1]))).shape[1]
+
+    @property
+    def own_classes(self) -> list[str]:
+        if self._outputs == 1 and self.head == "sigmoid":
+            return ["0", "1"]
+        named = self.config.id2label or {}
+        if self._outputs == 1 and named.get(0, "LABEL_0") == "LABEL_0":
+            return ["score"]
+        names = [
+            str(named.get(index, index) if len(named) == self._outputs else index)
+            for index in range(self._outputs)
+        ]
+        return [str(index) if name == f"LABEL_{index}" else name for index, name in enumerate(names)]
+
+    def tokenize(self, texts: Sequence[Document]) -> list[Tokens]:
+        if self._prompt:
+            return self._prompt.encode(self.encoder, texts)
+        return self.encoder.encode(texts)
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"head": self.head} | (self._prompt.settings() if self._prompt else {})
+
+    def reference(self, text: Tokens) -> Tensor:
+        logits = checked_logits(self.forward_plain(self.batch([text])), self.plain)
+        if logits.shape[1] == 1 and self._stated_head == "softmax":
+            raise InputError("The softmax of one logit is always 1. Use the sigmoid, or the score itself.")
+        return self._per_class(logits)[0]
+
+    def logits(
+        self, embedded: Tensor | None, batch: Batch, layer: str = "word", module: Any = None
+    ) -> Tensor:
+        return self._per_class(logits_of(self.forward(embedded, batch, layer, module)))
+
+    def _per_class(self, logits: Tensor) -> Tensor:
+        """A classifier's single logit z stands for two classes, as -z and z."""
+        two_in_one = logits.shape[1] == 1 and self._stated_head != "identity"
+        return torch.cat([-logits, logits], -1) if two_in_one else logits
+
+    def pooled_token(self) -> abilities.Pooled | None:
+        return self.finding("pooled", lambda: abilities.pooled_token(self, logits_of))
+
+
+def _stated_head(config: Any) -> Head | None:
+    """What the config says of its outputs. sentence-transformers stores a reranker's activation there."""
+    stored = getattr(config, "sentence_transformers", None) or {}
+    activation = stored.get("activation_fn") or getattr(config, "sbert_ce_default_activation_function", None)
+    reranks = config.num_labels == 1 and activation == "torch.nn.modules.linear.Identity"
+    if reranks or config.problem_type == "regression":
+        return "identity"
+    return "sigmoid" if config.problem_type == "multi_label_classification" else None
+
+
+def allow_batches(config: Any) -> None:
+    """A decoder finds its last token by the pad id, and refuses batches without one. -1 matches none."""
+    for part in (config, getattr(config, "text_config", None)):
+        if part is not None and getattr(part, "pad_token_id", None) is None:
+            part.pad_token_id = -1
+
+
+def logits_of(output: Any) -> Tensor:
+    """[rows, outputs], from any of the forms that a `forward` returns."""
+    if isinstance(output, Mapping):
+        output = output["logits"]
+    logits = output[0] if isinstance(output, tuple | list) else getattr(output, "logits", output)
+    return (logits[:, None] if logits.dim() == 1 else logits).float()
+
+
+def checked_logits(output: Any, model: Any) -> Tensor:
+    name = type(model).__name__
+    if isinstance(output, Mapping) and "logits" not in output:
+        raise InputError(f"A {name} gives no logits. Load it with AutoModelForSequenceClassification.")
+    logits = logits_of(output)
+    if logits.dim() != 2:
+        raise InputError(f"A {name} gives logits for each token. Pass a sequence classifier.")
+    if len(logits) != 1:
+        raise InputError(
+            f"This {name} does not give one row of logits for one text. Return [texts, classes]."
+        )
+    if logits.shape[1] > 1 and logits.min() >= 0 and (logits.sum() - 1).abs() < 1e-6:
+        raise InputError(
+            f"This {name} returns probabilities where logits are due. Return the logits, "
+            "or wrap it in a function from texts to probabilities."
+        )
+    return logits

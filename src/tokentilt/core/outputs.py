@@ -1,0 +1,20 @@
+"""The scales on which a model's output can be read."""
+
+from typing import Literal
+
+import numpy as np
+from scipy.special import expit, softmax
+
+# How logits become probabilities. With "identity" they are scores, and stay as they are.
+Head = Literal["softmax", "sigmoid", "identity"]
+# A contrast is a logit less the mean of all classes' logits.
+Scale = Literal["logit", "probability", "contrast"]
+
+
+def on_scale(logits: np.ndarray, head: Head, scale: str = "probability") -> np.ndarray:
+    """Return logits [..., classes] as probabilities, as contrasts, or unchanged."""
+    if scale == "contrast" and head == "softmax":
+        return logits - logits.mean(-1)[..., None]
+    if scale != "probability" or head == "identity":
+        return logits
+    return softmax(logits, -1) if head == "softmax" else expit(logits)

@@ -1,0 +1,195 @@
+"""Checking a machine: its libraries, its device, a tiny training, and each family of methods.
+
+Every value is computed twice: as usual on the device, and in the plainest way on the CPU.
+"""
+
+import platform
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib import metadata
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from packaging.requirements import Requirement
+from transformers import BertConfig, BertForSequenceClassification
+
+from tokentilt import methods
+from tokentilt.backends.catalogue import classifier_backend
+from tokentilt.config.datasets import Cue
+from tokentilt.config.models import Training
+from tokentilt.core.errors import InputError
+from tokentilt.core.progress import Progress
+from tokentilt.datasets.artificial import planted_cue
+from tokentilt.engine.core import Engine
+from tokentilt.models import bilstm, devices, training
+from tokentilt.models.encoding import Encoder
+from tokentilt.models.loading import load_model
+from tokentilt.models.quieting import quiet
+from tokentilt.run.explaining import explain_shard
+
+TOLERANCE = 1e-3  # of the largest score. float32's rounding stays far below it, and TF32's need not
+_FAMILIES = {
+    "hidden tokens": ("occlusion", "lime", "partition_shap", "quick_shap"),
+    "gradients": ("vanilla_grad", "grad_x_input", "smooth_grad"),
+    "paths": ("int_grad_x_input", "grad_shap"),
+    "DeepLIFT": ("deeplift", "deep_shap"),
+    "attention": ("attention", "attention_rollout", "attention_flow"),
+}
+_PINNED = "install the tested versions, which constraints.txt lists, in a new environment"
+
+
+class Finding(NamedTuple):
+    check: str
+    passed: bool
+    detail: str
+    remedy: str = ""
+
+
+def check_machine(device: str | None = None) -> Iterator[Finding]:
+    """Each finding as soon as it is known. Where the device fails, the rest is checked on the CPU."""
+    yield _libraries()
+    cards = devices.cards()
+    device = device or ("cuda" if cards or torch.cuda.is_available() else "cpu")
+    if reason := devices.problem(device):
+        yield Finding("device", False, reason)
+        device = "cpu"
+    else:
+        listed = ", ".join(dict.fromkeys(map(str, cards))) or "no NVIDIA card found"
+        yield Finding("device", True, f"{device}; {devices.build_name()}; {listed}")
+
+    with tempfile.TemporaryDirectory() as folder:
+        trial = _Trial(device, Path(folder))
+        for kind in trial.builders:
+            yield _attempt(f"training {kind}", partial(trial.train, kind), device)
+        for family, names in _FAMILIES.items():
+            yield _attempt(family, partial(trial.explain, names), device)
+
+
+def _attempt(check: str, work: Callable[[], str], device: str) -> Finding:
+    try:
+        return Finding(check, True, work())
+    except Exception as error:  # whatever goes wrong is the finding
+        cause = str(error).strip().partition("\n")[0]
+        detail = cause if isinstance(error, InputError) else f"{type(error).__name__}: {cause}"
+        remedy = _PINNED if device == "cpu" else f"use the device cpu, or {_PINNED}"
+        if isinstance(error, torch.OutOfMemoryError):
+            remedy = "another process fills the card; choose a free one with CUDA_VISIBLE_DEVICES"
+        return Finding(check, False, detail, remedy)
+
+
+def _libraries() -> Finding:
+    try:
+        requirements = [Requirement(line) for line in metadata.requires("tokentilt") or ()]
+    except metadata.PackageNotFoundError:  # run from a folder of sources
+        requirements = []
+    unmet = [needed for needed in requirements if not needed.marker and not _is_met(needed)]
+    if unmet:
+        found = ", ".join(f"{needed.name} {_version(needed.name) or 'is missing'}" for needed in unmet)
+        wanted = " ".join(f"'{needed}'" for needed in unmet)
+        return Finding("libraries", False, found, f"pip install {wanted}")
+    versions = [f"{name} {_version(name)}" for name in ("transformers", "captum", "shap", "snakemake")]
+    return Finding("libraries", True, ", ".join([f"Python {platform.python_version()}", *versions]))
+
+
+def _is_met(needed: Requirement) -> bool:
+    version = _version(needed.name)
+    return version is not None and needed.specifier.contains(version, prereleases=True)
+
+
+def _version(name: str) -> str | None:
+    try:
+        return metadata.version(name)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+class _Trial:
+    """Two tiny models, which learn to find a planted word and are then explained."""
+
+    def __init__(self, device: str, folder: Path) -> None:
+        self.device, self.folder = device, folder
+        sizes = {"train": 128, "validation": 32, "test": 4}
+        self.splits = planted_cue(Cue.parse({"kind": "cue", "length": 6, "sizes": sizes}))
+        self.tokenizer = bilstm.build_tokenizer(text.segments[0] for text in self.splits.train)
+        self.builders = {"BERT": self._bert, "BiLSTM": self._bilstm}
+
+    def _bert(self) -> Any:
+        # As wide as the fast paths need. Without dropout, whose draws differ between devices.
+        sizes = {
+            "hidden_size": 128,
+            "intermediate_size": 128,
+            "num_hidden_layers": 2,
+            "num_attention_heads": 2,
+        }
+        dropout = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+        config = BertConfig(vocab_size=len(self.tokenizer), initializer_range=0.07, **sizes, **dropout)
+        return BertForSequenceClassification(config)
+
+    def _bilstm(self) -> Any:
+        config = bilstm.BiLSTMConfig(vocab_size=len(self.tokenizer), embedding_size=16, hidden_size=16)
+        return bilstm.BiLSTMClassifier(config)
+
+    def _untrained(self, kind: str) -> Any:
+        """From a folder, as a user's model is loaded."""
+        if not (self.folder / kind).exists():
+            torch.manual_seed(0)
+            with quiet():
+                self.builders[kind]().save_pretrained(self.folder / kind)
+        return load_model(self.folder / kind)[0]
+
+    def _history(self, kind: str, device: str) -> list[dict[str, float]]:
+        model = self._untrained(kind).to(device)
+        rate = 1e-3 if kind == "BERT" else 2e-2
+        settings = Training(epochs=5, batch_size=16, learning_rate=rate, best_by="last")
+        with tempfile.TemporaryDirectory() as states:
+            return training.fit(
+                model,
+                Encoder(self.tokenizer, model.config),
+                self.splits.train,
+                self.splits.validation,
+                training.resolve(settings, bilstm=kind == "BiLSTM", pairs=False),
+                seed=0,
+                state_file=Path(states) / "state.pt",
+                progress=Progress(),
+            )
+
+    def train(self, kind: str) -> str:
+        history = self._history(kind, self.device)
+        accuracy = history[-1]["accuracy"]
+        if accuracy < 0.9:
+            raise InputError(f"accuracy {accuracy:.2f} on a task that it should learn fully")
+        if self._history(kind, self.device) != history:
+            raise InputError("a second run with the same seed gave other losses")
+        if self.device != "cpu":  # later epochs drift apart, as rounding adds up
+            loss, expected = history[0]["loss"], self._history(kind, "cpu")[0]["loss"]
+            if abs(loss - expected) > 0.02:
+                raise InputError(f"loss {loss:.3f} after one epoch, where the CPU gives {expected:.3f}")
+        return f"accuracy {accuracy:.2f}, and the same losses twice"
+
+    def _scores(
+        self, model: Any, names: list[str], device: str, batch_tokens: int | None
+    ) -> list[np.ndarray]:
+        engine = Engine(classifier_backend(model, self.tokenizer, device=device))
+        engine.backend.batch_tokens = batch_tokens or engine.backend.batch_tokens
+        tables, _ = explain_shard(engine, self.splits.test, methods.resolve(names), seed=0)
+        return [tables[name]["score"].to_numpy() for name in names]
+
+    def explain(self, family: tuple[str, ...]) -> str:
+        """The untrained models serve, so that a fault in training hides nothing here."""
+        worst = 0.0
+        for kind in self.builders:
+            model = self._untrained(kind)
+            names = [n for n in family if kind == "BERT" or methods.METHODS[n].needs != "transformer"]
+            usual, again = (self._scores(model, names, self.device, None) for _ in range(2))
+            plain = self._scores(model, names, "cpu", batch_tokens=1)
+            for name, found, repeated, expected in zip(names, usual, again, plain, strict=True):
+                error = float(abs(found - expected).max() / abs(expected).max())
+                if not error <= TOLERANCE:
+                    raise InputError(f"{name} on {kind} is off by {error:.1e} of its largest score")
+                if not np.array_equal(found, repeated):
+                    raise InputError(f"{name} on {kind} gave other scores in a second run")
+                worst = max(worst, error)
+        return f"{', '.join(family)}: within {worst:.0e} of the CPU's, row by row"

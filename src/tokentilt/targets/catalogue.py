@@ -1,0 +1,25 @@
+"""The list of all targets, and the choice of one for a request."""
+
+from tokentilt.backends.base import Backend
+from tokentilt.config.request import ModelRequest
+from tokentilt.core.errors import InputError
+from tokentilt.targets.answers import AnswerTarget
+from tokentilt.targets.base import Target
+from tokentilt.targets.classes import ClassAgainstFoil, ClassTarget
+
+TARGETS: list[type[Target]] = [
+    AnswerTarget,
+    ClassAgainstFoil,
+    ClassTarget,
+]  # the first that is asked for wins
+
+
+def open_target(backend: Backend, request: ModelRequest) -> Target:
+    """Return the target that the request asks for."""
+    for kind in TARGETS:
+        if kind.is_asked_for(backend, request):
+            return kind(backend, request)
+    raise InputError(
+        f"{backend.origin.name} gives no classes. To explain its answers, give --generate or --answer "
+        "(`generate` or `answer` in a study or in Python)."
+    )
