@@ -16,7 +16,12 @@ from tokentilt.run import deletion
 
 
 def audit(model, count=48, seed=0, methods=("exact_shap", "word_overlap", "random")):
-    options = {"instances": count, "seed": seed, "generate": True, "analysis": {"resamples": 200, "sanity": 0}}
+    options = {
+        "instances": count,
+        "seed": seed,
+        "generate": True,
+        "analysis": {"resamples": 200, "sanity": 0},
+    }
     return tokentilt.audit(model, readers.cases(count, seed), methods, **options)
 
 

@@ -175,7 +175,7 @@ def test_only_evidence_fails_a_head_and_a_guess_is_a_warning(tmp_path, recwarn):
         recwarn.clear()
         warnings.simplefilter("always")
         loaded = open_model(ModelRequest(model=model, tokenizer=tokenizer), [Document.of("ok")])
-        return loaded.untrained, any("untrained" in str(warning.message) for warning in recwarn)
+        return loaded.origin.untrained, any("untrained" in str(warning.message) for warning in recwarn)
 
     model, tokenizer = tiny.build("bert")
     model.classifier.bias.data.zero_()

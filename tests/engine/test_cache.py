@@ -17,7 +17,7 @@ import tokentilt
 from tokentilt.backends.function import Function
 from tokentilt.backends.network.classifier import Classifier
 from tokentilt.core.documents import Document
-from tokentilt.engine import cache, evaluator
+from tokentilt.engine import cache, core, evaluator
 from tokentilt.engine.core import Engine
 from tokentilt.run.recheck import recheck
 
@@ -164,7 +164,9 @@ def test_scores_are_the_same_however_little_is_remembered(monkeypatch):
 
 def test_a_methods_seconds_include_those_that_other_methods_answers_spared_it(monkeypatch):
     now = [0.0]
-    monkeypatch.setattr(evaluator, "time", SimpleNamespace(perf_counter=lambda: now[0], monotonic=time.monotonic))
+    monkeypatch.setattr(
+        evaluator, "time", SimpleNamespace(perf_counter=lambda: now[0], monotonic=time.monotonic)
+    )
 
     def slow(texts):  # a second for each text
         now[0] += len(texts)

@@ -49,6 +49,9 @@ class Engine:
 
     def with_options(self, **options: Any) -> Engine:
         """Return an engine with another `unit`, `windows` or `foil`, which shares this one's cache."""
+        now = dict(self.request) | {"unit": self.unit}
+        if all(now[name] == value for name, value in options.items()):
+            return self
         return Engine(self.backend, self.request.model_copy(update=options), self.evaluator)
 
     def for_backend(self, backend: Backend) -> Engine:

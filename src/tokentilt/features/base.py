@@ -133,7 +133,7 @@ class Features(ABC):
     @property
     def unread_share(self) -> float:
         """The share of the text's own tokens that lie past the model's limit."""
-        return self.unread / (self.unread + self.read_count) if self.truncated else 0
+        return self.unread / (self.unread + self.read_count) if self.truncated else 0.0
 
     def read_span(self, segment: int) -> tuple[int, int]:
         """Return the start and end of the characters that the model gets of one segment."""

@@ -178,7 +178,9 @@ class Units(Features):
 
     def with_tokens(self, tokens: Features) -> Features:
         (window,) = self.unit_windows
-        return replace(self, document=tokens.document, unit_windows=(replace(window, tokens=tokens),))
+        owners = np.pad(window.owners, (0, len(tokens) - len(window.owners)), constant_values=-1)
+        window = replace(window, tokens=tokens, owners=owners)
+        return replace(self, document=tokens.document, unit_windows=(window,))
 
     def window_weights(self, outputs_of: Callable[[list[Features]], np.ndarray]) -> np.ndarray:
         pooling = self.cutter.pooling

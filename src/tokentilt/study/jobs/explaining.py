@@ -140,9 +140,8 @@ def _share_answers(job: Job, engine: Engine, texts: list[Document]) -> None:
     """The first job that needs an answer generates it, so all methods explain the same one on any machine."""
     assert job.step.run is not None
     run = job.plan.trained(job.step.run)
-    folder = job.keyed_work(
-        layout.ANSWERS, run, job.plan.recipes.training(run).key, job.plan.study.explain.precision
-    )
+    model_key = read_record(job.input("model"))["key"]  # as it is stored, whichever release wrote it
+    folder = job.keyed_work(layout.ANSWERS, run, model_key, job.plan.study.explain.precision)
     own = engine.cache
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder / "lock", timeout=-1), closing(open_cache(folder)) as stored:

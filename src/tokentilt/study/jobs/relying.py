@@ -21,7 +21,9 @@ def reliance(job: Job) -> None:
     unlabelled = [dataclasses.replace(text, label=None) for text in texts]  # the accuracy is known already
     options = search_options(dict(plan.study.reliance or ()), job.progress.notes)
     if options.phrases and model.server:  # a verdict takes no reply that the study's other runs have stored
-        model = dataclasses.replace(model, engine=model.engine.for_backend(model.engine.backend), work_folder=None)
+        model = dataclasses.replace(
+            model, engine=model.engine.for_backend(model.engine.backend), work_folder=None
+        )
     prepared = Prepared(model, unlabelled, applicable(model.engine, plan.finders, job.progress.notes))
     folder = job.keyed_work(layout.RELIANCE_PARTS, run, plan.recipes.training(run).key)
     result = search([prepared], options, job.progress, folder)
