@@ -1,5 +1,6 @@
 """The memory of a model's answers, and the check of stored ones."""
 
+import sqlite3
 import time
 from collections import Counter
 from contextlib import closing
@@ -217,3 +218,19 @@ def test_noise_is_seldom_taken_for_a_change_and_a_changed_word_seldom_for_noise(
         after = [engine_with(weights) for weights in (WEIGHTS, WEIGHTS | {"w0x": 1})]
         alarms += [recheck(one, TEXTS[:3], before.cache)[1] > 0 for one in after]
     assert alarms[0] <= 1 and alarms[1] == 40
+
+
+def test_the_ids_that_a_release_stored_as_logits_are_a_generation_again(tmp_path):
+    ids, logits = np.array([5, 0, 31999]), np.array([0.0, -2.5])
+    with closing(sqlite3.connect(tmp_path / "answers")) as released, released:
+        released.execute(
+            "CREATE TABLE answers (key BLOB, logits BLOB, seconds REAL, input BLOB, cited INTEGER)"
+        )
+        rows = [
+            (cache.key_of(b"prompt", b"generated"), ids.tobytes()),
+            (cache.key_of(b"a"), logits.tobytes()),
+        ]
+        released.executemany("INSERT INTO answers VALUES (?, ?, 0.0, NULL, 0)", rows)
+    kept = cache.OutputCache(tmp_path / "answers")
+    assert kept.generation(b"prompt", lambda: [1]) == ids.tolist()
+    assert kept.recall([cache.key_of(b"a")])[cache.key_of(b"a")].output.tolist() == logits.tolist()

@@ -10,9 +10,11 @@ import pytest
 import tiny
 import transformers as hf
 from documents import KINDS, classifier, falls
+from scipy.special import expit, softmax
 from tiny import assert_close, scores
 
 import tokentilt
+from tokentilt.features.windows import WindowPooling
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*goes unread", "ignore:The model puts little")
 
@@ -214,3 +216,13 @@ def test_a_text_of_a_megabyte_is_refused_with_the_unit_that_does():
     ):
         tokentilt.explain(lovely, [text], ["occlusion"], score=True)
     assert scores(tokentilt.explain(lovely, [text], ["lasso"], score=True, unit="sentence")).argmax() == 500
+
+
+def test_pooling_windows_gives_the_mean_probability_in_memory_that_is_linear_in_the_classes():
+    logits = np.random.default_rng(0).normal(0, 5, (3, 4, 2000))
+    tracemalloc.start()
+    pooled = WindowPooling("mean", "softmax").pool(logits, np.ones((3, 4), dtype=bool))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    np.testing.assert_allclose(expit(pooled), softmax(logits, -1).mean(0), rtol=1e-9)
+    assert peak < 30 * logits.nbytes

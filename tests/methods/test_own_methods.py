@@ -185,3 +185,16 @@ def test_a_class_without_a_file_is_known_by_its_code():
         return methods.identity(cell["M"]())
 
     assert defined(1) == defined(1) != defined(2)
+
+
+def test_a_plug_in_gets_the_documented_calls_and_no_others():
+    seen = []
+
+    class Looking(tokentilt.Method):
+        def explain(self, engine, text, rng):
+            seen.extend({name for name in dir(one) if name[0] != "_"} for one in (engine, text))
+
+    with pytest.warns(UserWarning, match="skipped"):
+        tokentilt.explain(lambda texts: [[0.4, 0.6]] * len(texts), ["a b"], [Looking, "random"])
+    assert seen[0] == {"masked", "embeddings", "gradients", "attention_maps"}
+    assert seen[1] == {"tokens", "ids", "special", "target", "foil"}

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 from judging import as_model, gap, pairs_of
 
+from tokentilt.backends.function import Function
 from tokentilt.config.study import Analysis
 from tokentilt.core.cells import Run
 from tokentilt.core.documents import Document
@@ -13,7 +14,6 @@ from tokentilt.diagnostics.base import Measured, Subject
 from tokentilt.diagnostics.judges import JudgeLength, JudgeOrder
 from tokentilt.engine.core import Engine
 from tokentilt.run.model import LoadedModel
-from tokentilt.backends.function import Function
 from validation.simulation import Bound, Simulation
 
 

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from tokentilt.store.attributions import UNFINISHED, UNLIKELY
+from tokentilt.core.caveats import UNFINISHED, UNLIKELY
 from tokentilt.store.metadata import Caveat
 
 OF_ONE_ANSWER = {

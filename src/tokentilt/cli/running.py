@@ -35,8 +35,10 @@ def read_texts(
     from tokentilt.readers.columns import Wanted
     from tokentilt.readers.texts import expected_passages, from_file
 
-    if prompt := context.meta[MODEL]["prompt"]:
-        context.meta[MODEL]["prompt"] = with_text_slots(prompt, text, text_pair)
+    options = context.meta[MODEL]
+    for key, other in (("prompt", "system"), ("system", "prompt")):
+        if options[key]:
+            options[key] = with_text_slots(options[key], text, text_pair, options[other])
     request = ModelRequest.parse({**model_options(context), "model": None})
     wanted = Wanted(text, text_pair, label, id_column, request.field_names())
     passages = expected_passages(request.unit, request.has_answers)

@@ -13,16 +13,6 @@ _SINGLE = r"\{([^\W\d]\w*)\}"
 _AS_IN_A_SHELL = re.compile(r"\$\{(text|text_pair)\}")
 
 
-def with_text_slots(prompt: str, text: str | None, text_pair: str | None) -> str:
-    """Return a prompt in which a slot that is named after a text's column is `{text}` or `{text_pair}`."""
-    for column, slot in zip((text, text_pair), TEXT_SLOTS, strict=True):
-        if column and column not in TEXT_SLOTS and slot not in split_at_slots(prompt)[1]:
-            prompt = re.sub(
-                rf"(?i)(\{{\{{ *|\{{){re.escape(column)}(?= *\}}\}}|\}})", rf"\g<1>{slot}", prompt
-            )
-    return prompt
-
-
 class Span(NamedTuple):
     """Where the value of a slot stands in a filled string."""
 
@@ -56,6 +46,19 @@ def slot_names(prompt: str, system: str | None = None) -> list[str]:
 def other_slots(prompt: str, system: str | None = None) -> list[str]:
     """Return the names of the slots that a document's fields fill."""
     return [name for name in dict.fromkeys(slot_names(prompt, system)) if name not in TEXT_SLOTS]
+
+
+def with_text_slots(prompt: str, text: str | None, text_pair: str | None, other: str | None = None) -> str:
+    """Return a prompt in which a slot that is named after a text's column is `{text}` or `{text_pair}`.
+
+    `other` is the other message of the request, which may have those slots already.
+    """
+    present = slot_names(prompt, other)
+    for column, slot in zip((text, text_pair), TEXT_SLOTS, strict=True):
+        if column and column not in TEXT_SLOTS and slot not in present:
+            named = rf"(?i)(\{{\{{ *|\{{){re.escape(column)}(?= *\}}\}}|\}})"
+            prompt = re.sub(named, rf"\g<1>{slot}", prompt)
+    return prompt
 
 
 class Template:

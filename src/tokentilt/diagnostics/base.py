@@ -1,8 +1,8 @@
 """What a diagnostic is: one test of the model itself, whatever method explains it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -14,6 +14,7 @@ from tokentilt.config.study import Analysis
 from tokentilt.core.cells import Run
 from tokentilt.core.diagnostics import Status
 from tokentilt.core.documents import Document, independent
+from tokentilt.core.traits import Traits
 from tokentilt.engine.core import Engine
 from tokentilt.features.base import Features
 from tokentilt.run import explaining
@@ -28,35 +29,19 @@ FEWEST_ANSWERS = 24  # the same, for a model whose answers are explained
 
 
 @dataclass(frozen=True)
-class Setup:
+class Setup(Traits):
     """What kind of model and data this is. It decides which diagnostics apply."""
 
     classes: Sequence[str] = ()
     unit: str = "token"
     design: str = "natural"
-    has_answers: bool = False
-    has_head: bool = False  # a classification head, whose weights we can see
-    is_prompted: bool = False  # a class is a word that the model may write
-    is_served: bool = False
-    is_opaque: bool = False  # a function or a server, which may do to a text what we cannot see
     is_judge: bool = False
     has_model: bool = True  # False for scores that were computed elsewhere
 
     @classmethod
-    def of(cls, settings: Mapping[str, Any], classes: Sequence[str], design: str, is_judge: bool) -> Self:
-        """Read an engine's settings, which are also stored with every method's scores."""
-        task = settings.get("task", "classifier")
-        return cls(
-            classes=classes,
-            unit=settings.get("unit", "token"),
-            design=design,
-            has_answers=task == "answer",
-            has_head=task in ("classifier", "zero-shot"),
-            is_prompted=task in ("prompted", "served"),
-            is_served=task == "served",
-            is_opaque=task in ("served", "function"),
-            is_judge=is_judge,
-        )
+    def of(cls, traits: Traits, classes: Sequence[str], unit: str, design: str, is_judge: bool) -> Self:
+        """Return the setup of a model with these traits, which are stored with every method's scores."""
+        return cls(**asdict(traits), classes=classes, unit=unit, design=design, is_judge=is_judge)
 
     @property
     def fewest_texts(self) -> int:
@@ -82,7 +67,9 @@ class Subject:
 
     @cached_property
     def setup(self) -> Setup:
-        return Setup.of(self.engine.settings(), self.engine.target.classes, self.design, self.is_judge)
+        return Setup.of(
+            self.engine.traits, self.engine.target.classes, self.engine.unit, self.design, self.is_judge
+        )
 
     @cached_property
     def texts(self) -> list[Document]:

@@ -33,7 +33,9 @@ class Diagnosis:
         """`tests` is the evidence on this model, and `scores` its rows of the `models` table."""
         cell = next(iter(run.cells_of(panel.dataset, panel.model)), MethodRecord())
         is_judge = panel.model in run.swapped
-        setup = Setup.of(cell.settings, cell.classes, panel.design, is_judge)
+        setup = Setup.of(
+            cell.traits, cell.classes, cell.settings.get("unit", "token"), panel.design, is_judge
+        )
         of_model = tests[tests["method"] == ""]
         scores_by_seed = {row["seed"]: row for row in scores.to_dict("records")}
         self._by_seed = {

@@ -11,7 +11,7 @@ from tokentilt.core.errors import InputError
 from tokentilt.readers.cells import normal
 from tokentilt.readers.rows import complete
 from tokentilt.readers.tables import Format, read_table
-from tokentilt.store import attributions, migrations, parquet
+from tokentilt.store import attributions, parquet
 from tokentilt.store.attributions import CELL, REQUIRED, SCHEMA
 from tokentilt.store.files import DamagedFileError
 from tokentilt.store.results import attribution_files, read_tables
@@ -43,7 +43,6 @@ def read_attributions(paths: Sequence[Path], form: Format) -> pd.DataFrame:
         except InputError as error:
             raise InputError(f"{file}: {error}") from None
         if record and "settings" in record:
-            record = migrations.upgrade_cell(record)
             cell = tuple(frames[-1].iloc[0][list(CELL)])
             records[cell] = {name: part for name, part in record.items() if name not in ("key", "weights")}
     if not frames:

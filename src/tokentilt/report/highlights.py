@@ -36,6 +36,7 @@ class Highlights:
         self._title = metadata.title
         rows = complete(rows, [])
         self._settings = {method: record.settings for method, record in recorded.items()}
+        self._of_answers = {method for method, record in recorded.items() if record.traits.has_answers}
         self._methods = {}
         for method, own in rows.groupby("method", sort=False):
             algorithm = own["algorithm"].dropna().iloc[0] if has(own, "algorithm") else method
@@ -84,7 +85,7 @@ class Highlights:
                     _with_unread(own),
                     head=self._settings.get(method, {}).get("head", ""),
                     unit=unit_of(own),
-                    of_answer=self._settings.get(method, {}).get("task") == "answer",
+                    of_answer=method in self._of_answers,
                     foil=outcomes[-1].foil,
                 )
             )

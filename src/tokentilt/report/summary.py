@@ -68,7 +68,7 @@ class Summary:
     def explains_answers(self) -> bool:
         """Whether what is explained is a language model's answer, and not a class or a score."""
         cells = self.metadata.cells_of(self.dataset, self.model)
-        return any(cell.settings.get("task") == "answer" for cell in cells)
+        return any(cell.traits.has_answers for cell in cells)
 
     # The model
 

@@ -8,9 +8,9 @@ from tokentilt.config.study import Explain
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import Progress
+from tokentilt.engine.core import Engine
 from tokentilt.methods.base import Method
 from tokentilt.readers.texts import from_python
-from tokentilt.engine.core import Engine
 from tokentilt.run.labelling import with_labels
 from tokentilt.run.loading import open_model
 from tokentilt.run.model import LoadedModel

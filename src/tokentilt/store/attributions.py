@@ -15,10 +15,6 @@ from tokentilt.store.records import CellRecord
 
 MISSING = -1  # stands for null while an integer column is being built
 
-# The caveats on an answer: generation stopped at its limit, or the model itself would hardly write it.
-UNFINISHED, UNLIKELY = "unfinished", "unlikely"
-UNLIKELY_BELOW = 0.1  # the geometric mean of the probabilities of its tokens
-
 REQUIRED = ("method", "instance", "position", "token", "score")
 CELL = ("dataset", "model", "seed", "method")
 SCHEMA = pa.schema(

@@ -10,9 +10,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from tokentilt.core.caveats import UNFINISHED, UNLIKELY
 from tokentilt.core.diagnostics import Status
 from tokentilt.core.roles import Roles
-from tokentilt.store.attributions import UNFINISHED, UNLIKELY
 
 Stored = dict[str, Any]
 
@@ -46,21 +46,35 @@ _DEFAULTS_OF_VERSION_1: dict[str, Stored] = {
 
 
 def upgrade_cell(stored: Stored) -> Stored:
-    """Return the record of one method's scores with the `argument` that gives that method again."""
+    """Return the record of one method's scores with its `traits` and its `argument`."""
     settings = stored.get("settings")
-    if not settings or "argument" in stored:
+    if not settings:
         return stored
-    defaults = {"method": None, "target": "predicted"} | _DEFAULTS_OF_VERSION_1.get(
-        settings.get("method"), {}
-    )
-    changed = {key: value for key, value in settings.items() if key in defaults and value != defaults[key]}
-    return stored | {"argument": changed}
+    return {"traits": _traits(settings), "argument": _argument(settings)} | stored
+
+
+def _traits(settings: Stored) -> Stored:
+    """Return the traits of a model, from the one word by which releases up to 0567889 named its kind."""
+    task = settings.get("task", "classifier")
+    return {
+        "has_answers": task == "answer",
+        "has_head": task in ("classifier", "zero-shot"),
+        "is_prompted": task in ("prompted", "served"),
+        "is_served": task == "served",
+        "is_opaque": task in ("served", "function"),
+    }
+
+
+def _argument(settings: Stored) -> Stored:
+    """Return the entry of a `methods` argument that gives a method of format version 1 again."""
+    of_method = _DEFAULTS_OF_VERSION_1.get(settings.get("method", ""), {})
+    defaults = {"method": None, "target": "predicted"} | of_method
+    return {key: value for key, value in settings.items() if key in defaults and value != defaults[key]}
 
 
 def upgrade_metadata(stored: Stored) -> Stored:
     """Return the record of an audit, a study or an analysis with the keys of today's `Metadata`."""
     upgraded = {"date": "not recorded", "unit": "token"} | stored
-    upgraded["cells"] = [upgrade_cell(cell) for cell in stored["cells"]]
     if "roles" not in stored:
         models = {cell["model"] for cell in stored["cells"]}
         upgraded["roles"] = Roles.from_names(stored["designs"], models)

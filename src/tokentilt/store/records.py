@@ -4,10 +4,12 @@ from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
-from pydantic import BaseModel, ConfigDict, ValidationError, model_serializer
+from pydantic import BaseModel, ConfigDict, ValidationError, model_serializer, model_validator
 
 from tokentilt.core.cells import Cell
 from tokentilt.core.roles import Roles
+from tokentilt.core.traits import Traits
+from tokentilt.store import migrations
 from tokentilt.store.files import damaged
 
 
@@ -63,7 +65,7 @@ class MethodRecord(Record):
     """What is stored beside one method's scores. For scores from elsewhere, most of it is not known."""
 
     settings: dict[str, Any] = {}  # the method's and the model's, with their defaults filled in
-    traits: dict[str, bool] | None = None  # what kind of model and target this is
+    traits: Traits = Traits()  # what kind of model and target this is
     classes: list[str] = []
     device: str | None = None
     versions: dict[str, str] = {}  # by library
@@ -73,6 +75,12 @@ class MethodRecord(Record):
     seconds_per_text: float | None = None
     argument: dict[str, Any] = {}  # the entry of a `methods` argument that gives this method again
     passes: float | None = None  # forward passes for a text, if the method declares them
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgrade(cls, stored: Any) -> Any:
+        """Upgrade an earlier release's record. One comes with every file and DataFrame of attributions."""
+        return migrations.upgrade_cell(stored) if isinstance(stored, dict) else stored
 
 
 class CellRecord(MethodRecord):

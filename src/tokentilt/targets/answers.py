@@ -10,11 +10,11 @@ import numpy as np
 
 from tokentilt.backends.base import AnswerBackend, Backend, Need
 from tokentilt.config.request import ModelRequest
+from tokentilt.core.caveats import UNFINISHED, UNLIKELY, UNLIKELY_BELOW
 from tokentilt.core.documents import Answer, Document
 from tokentilt.core.errors import InputError
 from tokentilt.core.units import unit_spans
 from tokentilt.features.base import Features
-from tokentilt.store.attributions import UNFINISHED, UNLIKELY, UNLIKELY_BELOW
 from tokentilt.targets.base import SEVERAL_QUERIES, Target
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from tokentilt.config.models import Served
 from tokentilt.core.errors import InputError
 from tokentilt.report.papers import write_paper_tables
-from tokentilt.store import attributions, key_migrations, layout, ledger, migrations, parquet
+from tokentilt.store import attributions, key_migrations, layout, ledger, parquet
 from tokentilt.store.files import digest, read_record, write_record
 from tokentilt.store.keys import Recipe
 from tokentilt.store.metadata import Limits, RunMetadata, StudyRecord
@@ -52,7 +52,7 @@ def analyse(job: Job) -> None:
             raise InputError(
                 f"{path} explains other weights than the stored model has. Delete it and run again."
             )
-        cells.append(CellRecord.from_file(path, migrations.upgrade_cell(record) | cell._asdict()))
+        cells.append(CellRecord.from_file(path, record | cell._asdict()))
     notes = plan.left_out()
     of_datasets = {}
     for dataset, path in sorted(zip(plan.datasets, job.inputs["datasets"], strict=True)):

@@ -1,0 +1,5 @@
+"""The codes for what makes an answer a poor thing to explain, as the column `caveat` holds them."""
+
+UNFINISHED = "unfinished"  # generation stopped at its limit
+UNLIKELY = "unlikely"  # the model itself would hardly write it
+UNLIKELY_BELOW = 0.1  # the geometric mean of the probabilities of its tokens
