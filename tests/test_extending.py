@@ -96,7 +96,9 @@ def added(monkeypatch):
     monkeypatch.setattr(backends, "OPENERS", [open_lexicon, *backends.OPENERS])
     monkeypatch.setattr(targets, "TARGETS", [AtLeast, *targets.TARGETS])
     monkeypatch.setattr(api, "ModelRequest", Request)
-    monkeypatch.setattr(diagnostics, "DIAGNOSTICS", [*diagnostics.DIAGNOSTICS, Capitals()])
+    diagnostics.DIAGNOSTICS.append(Capitals())
+    yield
+    diagnostics.DIAGNOSTICS.pop()
 
 
 def reviews(count):
