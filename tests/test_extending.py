@@ -87,7 +87,14 @@ class Capitals(base.Diagnostic):
         changed = measured.rows("in_capitals")["value"] > 1e-4
         if not changed.any():
             return base.ruled_out("Capitals change nothing.", len(changed), 3 / len(changed))
-        finding = base.Finding(subject="", headline="Capitals change its output.", evidence="", value=changed.mean(), chance=0, n=len(changed))
+        finding = base.Finding(
+            subject="",
+            headline="Capitals change its output.",
+            evidence="",
+            value=changed.mean(),
+            chance=0,
+            n=len(changed),
+        )
         return base.found([finding], "Put the texts in lower case.")
 
 

@@ -4,12 +4,13 @@ import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import pandas as pd
 
 from tokentilt.analysis.caveats import caveat_notes
 from tokentilt.auditing.audit import ANSWER_METHODS, AUDIT_METHODS, AUDIT_MINUTES, AuditOptions, run_audit
+from tokentilt.config.keywords import AnalysisKeywords, ModelKeywords
 from tokentilt.config.request import CitingRequest, ModelRequest
 from tokentilt.config.study import Analysis
 from tokentilt.core.errors import InputError
@@ -44,23 +45,35 @@ def explain(
     *,
     target: str = "predicted",
     work_folder: WorkFolder = None,
-    **options: Any,
+    **options: Unpack[ModelKeywords],
 ) -> pd.DataFrame:
-    """Score every token of every text under each method. Returns one row for each token and method.
+    """Score every token of every text under each method.
 
-    `model` is a Hub id, a folder, a loaded Hugging Face model or pipeline, which is left as it was, or
-    a function from texts to probabilities, or an object with `predict_proba`. `openai:NAME` is a model
-    behind the server at `base_url`, whose key is in the environment variable that `api_key_env` names.
-    With `unit="word"`, "sentence" or "paragraph", a row is one of those; `windows="mean"` or "max" reads
-    texts past the model's limit. A text is a string, a pair of strings, or a mapping whose `text` may be a
-    list of passages. `methods` is a list of names, or a mapping of names to
-    options; the default is the six of Kamp et al. `labels` are class names or numbers, and
-    `target="gold"` explains them in place of the prediction; `target` may also name a class, and `foil`
-    another one, or "runner-up", to explain the log-odds between the two. `options`
-    concern the model, such as `classes`, `prompt` or `max_length`: docs/models.md lists them. With
-    `generate=True` or `answer`, a language model's answer is explained. A `work_folder` keeps the
-    finished work, and the same call goes on from it after an interruption.
+    Args:
+        model: A Hub id, a folder, or a loaded Hugging Face model or pipeline, which is left as it was.
+            Or a function from texts to probabilities, an object with `predict_proba`, or `file.py:name`.
+            Or `openai:NAME`, a model behind the server at `base_url`.
+        texts: Strings or pairs of strings, or a table of them, such as a DataFrame or a list of mappings.
+            Its `text` may be a list of passages. docs/formats.md has all the forms.
+        methods: A list of names or `Method`s, or a mapping of names to options.
+            Default: the six of Kamp et al.
+        tokenizer: A Hub id, a folder or a loaded tokenizer, where the model has none of its own.
+        labels: Each text's class, by name or by number.
+        seed: Seeds the methods that sample.
+        target: The class to explain: "predicted", "gold" for each text's label, or a class's name.
+        work_folder: Keeps the finished work, so that the same call goes on after an interruption.
+        **options: How the model is asked, and what is explained. The most used are `classes`, `prompt`
+            and `max_length`; `unit`, for words, sentences or paragraphs; `windows`, for texts past the
+            model's limit; `foil`, for the log-odds against another class; and `generate` or `answer`, for
+            a language model's answer. docs/models.md explains them all.
 
+    Returns:
+        One row for each token and method. With a larger `unit`, a row is one of those.
+
+    Raises:
+        InputError: An argument cannot be used. The message says what to change.
+
+    Example:
         rows = tokentilt.explain("my-model", ["Lovely soup."], methods={"lime": {"samples": 200}})
     """
     request = ModelRequest.parse({**options, "model": model, "tokenizer": tokenizer, "seed": seed})
@@ -98,17 +111,28 @@ def cite(
     *,
     seed: int = 0,
     work_folder: WorkFolder = None,
-    **options: Any,
+    **options: Unpack[ModelKeywords],
 ) -> Citations:
-    """For each sentence of an answer, the sources that it rests on, each confirmed by removing it.
+    """Find the sources that each sentence of an answer rests on, and confirm each by removing it.
 
-    The sources are a text's passages if it is a list, and otherwise its sentences. The answer is the model's
-    own, unless `answer` names the key that holds one. `methods` is the one method that proposes sources, such
-    as an audit's `recommended`; the default is `lasso`. The other arguments are those of `explain`.
+    Args:
+        model: A language model: a Hub id, a folder, or a loaded model or pipeline.
+        texts: The contexts, as in `explain`. The sources are a text's passages if it is a list, and
+            otherwise its sentences.
+        methods: The one method that proposes sources, such as an audit's `recommended`. Default: `lasso`.
+        tokenizer: As in `explain`.
+        seed: Seeds the method.
+        work_folder: Keeps the finished work, so that the same call goes on after an interruption.
+        **options: As in `explain`. The answer is the model's own, unless `answer` names the key or column
+            that holds one.
 
+    Returns:
+        The citations, which show themselves. `.citations` has a row for each sentence and source.
+
+    Example:
         tokentilt.cite("my-llm", [{"ask": "Who?", "text": ["One.", "Two."]}], prompt="{text}\\n{ask}")
     """
-    options = options | {"generate": options.get("generate") or not options.get("answer")}
+    options["generate"] = options.get("generate") or not options.get("answer")
     request = CitingRequest.parse({**options, "model": model, "tokenizer": tokenizer, "seed": seed})
     choice = "lasso" if methods is None else methods
     if len(named := resolve(choice)) > 1:
@@ -118,7 +142,8 @@ def cite(
     with Progress(show_note=partial(warnings.warn, stacklevel=4)) as progress:
         loaded, kept, chosen = prepare(request, texts, None, choice, "predicted", progress)
         check_lengths(loaded.engine, kept, chosen, progress.note)
-        ((name, method),), rows = chosen.items(), list[dict[str, Any]]()
+        ((name, method),) = chosen.items()
+        rows: list[dict[str, Any]] = []
         with resuming([loaded], work_folder, progress.note):
             for done, text in enumerate(kept):
                 progress("citing", done, len(kept))
@@ -136,12 +161,21 @@ def cite(
 
 
 def analyse(
-    rows: pd.DataFrame, top_k: int | Sequence[int] = 1, js_base: float | str = 2, **settings: Any
+    rows: pd.DataFrame,
+    top_k: int | Sequence[int] = 1,
+    js_base: float | str = 2,
+    **settings: Unpack[AnalysisKeywords],
 ) -> Result:
-    """Reduce attribution rows, from `explain` or from anywhere, to bias, agreement and checks.
+    """Reduce attribution rows to tables of position bias, lexical bias, agreement and checks.
 
-    `rows` needs the columns method, instance, position, token and score. `js_base` is 2 or "e".
-    `settings` are the other keys of a study's `analysis` section, such as `absolute=True`.
+    Args:
+        rows: From `explain`, or from anywhere, with the columns method, instance, position, token and score.
+        top_k: How many top tokens of each text are counted: a number, or a list. Verdicts use the first.
+        js_base: The base of the logarithm in the Jensen-Shannon distance: 2 or "e".
+        **settings: The other keys of a study's `analysis` section, such as `absolute=True`.
+
+    Returns:
+        The tables, with their `verdict` and their report.
     """
     base = "e" if js_base == math.e else js_base
     return Result._of(analyse_rows(rows, Analysis.parse({"top_k": top_k, "js_base": base, **settings})))
@@ -161,15 +195,31 @@ def audit(
     swap: bool = False,
     analysis: Mapping[str, Any] | None = None,
     work_folder: WorkFolder = None,
-    **options: Any,
+    **options: Unpack[ModelKeywords],
 ) -> Result:
-    """Which explainer can be trusted on this model and these texts?
+    """Find out which attribution method can be trusted on this model and these texts.
 
-    Compares the methods in rounds on the same texts, within about `minutes`, and probes the best for
-    position bias. `instances` gives every method that many texts instead. The result's `verdict` says
-    which to use, and its `recommended` is the `methods` argument that applies it. `swap` tests a judge
-    of pairs in both orders. `analysis` takes the keys of a study's `analysis` section; the other arguments
-    are those of `explain`.
+    It tests the model itself, compares the methods in rounds on the same texts, and tests the best for
+    position bias.
+
+    Args:
+        model: As in `explain`.
+        texts: As in `explain`. A seeded sample of them is used.
+        methods: The candidates, as in `explain`. Default: a set that suits the model.
+        tokenizer: As in `explain`.
+        labels: Each text's class, by name or by number. With them, accuracy is measured too.
+        instances: Give every method this many texts, in place of rounds within `minutes`.
+        minutes: About how long the audit may take.
+        seed: Seeds the sample of texts, the shuffled control and the methods.
+        target: The class to explain: "predicted", "gold" for each text's label, or a class's name.
+        swap: Test the model as a judge of pairs, in both orders.
+        analysis: The keys of a study's `analysis` section.
+        work_folder: Keeps the finished work, so that the same call goes on after an interruption.
+        **options: As in `explain`.
+
+    Returns:
+        The tables and the report. `verdict` says which method to use, and `recommended` is the `methods`
+        argument that applies it.
     """
     request = ModelRequest.parse({**options, "model": model, "tokenizer": tokenizer, "seed": seed})
     amounts = AuditOptions.parse(
@@ -201,16 +251,32 @@ def reliance(
     phrases: Any = None,
     seed: int = 0,
     work_folder: WorkFolder = None,
-    **options: Any,
+    **options: Unpack[ModelKeywords],
 ) -> RelianceResult:
-    """Which words and short phrases does this model rely on?
+    """Find the words and short phrases that a model relies on.
 
-    Finds up to `candidates` of them in the attributions of some texts, and tests them on the others by
-    removing and inserting them. `against` is a second model to set beside the first. `minutes=None`
-    sets no time limit. `phrases`, a list or a file, are tested on all the texts in place of a search, and
-    without the default time limit; the members of a list within it are exchanged for each other.
-    The other arguments are those of `explain`, and hold for both models.
+    It looks for candidates in the attributions of some texts, and tests them on the others, by removing and
+    inserting them.
 
+    Args:
+        model: As in `explain`.
+        texts: As in `explain`.
+        against: A second model, to set beside the first.
+        tokenizer: As in `explain`, for both models.
+        labels: Each text's class, by name or by number. With them, accuracy is measured too.
+        method: The attribution method that finds the candidates. Default: one that suits the model.
+        candidates: The most phrases that are tested.
+        minutes: About how long it may take. None sets no limit.
+        phrases: A list or a file of phrases. They are tested on all the texts, in place of a search and
+            without the default time limit. The members of a list within it are exchanged for each other.
+        seed: Seeds the order of the texts and the edits.
+        work_folder: Keeps the finished work, so that the same call goes on after an interruption.
+        **options: As in `explain`, for both models.
+
+    Returns:
+        The tables and the page. `phrases` has a row for each tested phrase.
+
+    Example:
         tokentilt.reliance("my-model", texts).phrases.query("confirmed")
         tokentilt.reliance("my-model", texts, phrases=["Reuters", ["he", "she"]])
     """
@@ -221,7 +287,8 @@ def reliance(
         )
     request.check_for_reliance()
     request = request.model_copy(update={"unit": "token"})  # also where the texts are lists
-    notes, choice = list[str](), finders(method, phrases is not None)
+    notes: list[str] = []
+    choice = finders(method, phrases is not None)
     amounts = search_options({"candidates": candidates, "minutes": minutes, "phrases": phrases}, notes)
     texts = list(texts) if isinstance(texts, Iterator) else texts  # each model reads them
     with Progress() as progress:

@@ -54,8 +54,12 @@ class Result(Tables):
 def load(folder: str | Path) -> Any:
     """Open what a study, an audit, `reliance` or a result's `save` wrote.
 
-    Of a folder that holds an audit and a reliance result, it opens the audit; give the path of
-    reliance.html for the other.
+    Args:
+        folder: The results folder, or the path of its page. Of a folder that holds an audit and a reliance
+            result, the audit is opened; give the path of reliance.html for the other.
+
+    Returns:
+        A `Result`, or the result of `reliance`.
     """
     path = Path(folder)
     if path.name == PAGE:

@@ -29,10 +29,15 @@ _FUNCTION_WORDS = frozenset(
 
 
 def by_word(rows: pd.DataFrame, pooling: str = "sum") -> pd.DataFrame:
-    """Attribution rows with one row for each word, in place of each token.
+    """Pool attribution rows by token into rows by word.
 
-    `pooling` is `sum` (which keeps completeness), `mean` or `max`. `token` holds the word, `start`
-    and `end` its offsets, and `position` counts words. Boundary tokens keep their own rows.
+    Args:
+        rows: From `explain`, or from anywhere with the columns that `analyse` needs.
+        pooling: How a word's tokens make its score: "sum", which keeps completeness, "mean" or "max".
+
+    Returns:
+        One row for each word. `token` holds the word, `start` and `end` its offsets, and `position` counts
+        words. Boundary tokens keep their own rows.
     """
     if pooling not in _POOLINGS:
         raise InputError(f"'{pooling}' is no pooling rule; {suggest(pooling, _POOLINGS)}")

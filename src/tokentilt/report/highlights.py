@@ -146,9 +146,13 @@ def _with_unread(rows: pd.DataFrame) -> list[Piece]:
 def show(rows: pd.DataFrame) -> Highlights:
     """Colour each text by its scores, one line for each method.
 
-    `rows` come from `explain`, from `by_word`, or from anywhere with the columns that `analyse` needs.
-    The result shows itself in a notebook or a terminal; `.html` is a page, and `.save(path)` writes it.
+    Args:
+        rows: From `explain`, from `by_word`, or from anywhere with the columns that `analyse` needs.
 
+    Returns:
+        An object that shows itself in a notebook or a terminal. `.html` is a page, and `.save` writes it.
+
+    Example:
         tokentilt.show(tokentilt.explain("my-model", ["Lovely soup."], ["occlusion"]))
     """
     return Highlights(rows)

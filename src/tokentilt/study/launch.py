@@ -19,7 +19,7 @@ def workflow_root() -> Path:
 
 
 def snakefile() -> str:
-    """The path of the workflow's Snakefile, for a `module` of your own workflow."""
+    """Return the path of the workflow's Snakefile, for a `module` of your own workflow."""
     return str(workflow_root() / "Snakefile")
 
 
