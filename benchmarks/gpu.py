@@ -28,6 +28,7 @@ import yaml
 from tokenizers import BertWordPieceTokenizer
 
 import tokentilt
+from tokentilt.config.request import Precision
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if ON_GPU else "cpu"
@@ -115,7 +116,8 @@ def speed() -> None:
         usual = loop["seconds"] / LOOP_TEXTS
         print(f"{kind}, six methods, the usual loop: {usual:.3f} s a text. Card busy: {loop['busy']}.")
         picks = {}
-        for precision in ("float32", *["tf32"] * ON_GPU, "bfloat16"):
+        precisions: list[Precision] = ["float32", "tf32", "bfloat16"] if ON_GPU else ["float32", "bfloat16"]
+        for precision in precisions:
             tokentilt.explain(model, ["a good"], common.SIX_METHODS, tokenizer, precision=precision)
             with measured() as ours:
                 rows = tokentilt.explain(model, texts, common.SIX_METHODS, tokenizer, precision=precision)

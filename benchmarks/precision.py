@@ -6,6 +6,7 @@ from typing import Any
 import common
 
 import tokentilt
+from tokentilt.config.request import Precision
 
 METHODS: dict[str, Any] = {
     "vanilla_grad": {},
@@ -23,7 +24,10 @@ def measure() -> None:
     texts = [text for start in range(5) for text in texts[start::5]]  # the first 20 have all lengths too
     tokentilt.explain(model, ["a b"], METHODS, tokenizer)
     picks, spent = {}, {}
-    for precision in ("float32", "bfloat16", *["tf32"] * (model.device.type == "cuda")):
+    precisions: list[Precision] = ["float32", "bfloat16"]
+    if model.device.type == "cuda":
+        precisions.append("tf32")
+    for precision in precisions:
         started = time.perf_counter()
         rows = tokentilt.explain(model, texts, METHODS, tokenizer, precision=precision)
         spent[precision] = time.perf_counter() - started

@@ -7,7 +7,7 @@ from pydantic import Discriminator, Field, PositiveInt, Tag
 from tokentilt.config.fields import LocalFile
 from tokentilt.core.settings import Settings
 
-# The first that a task can serve finds the phrases. On logits, a word shows even in a saturated text.
+# The first that a model can serve finds the phrases. On logits, a word shows even in a saturated text.
 FINDERS = {"quick_int_grad": {}, "occlusion": {"output": "logit"}}
 
 Phrases = Annotated[

@@ -1,4 +1,4 @@
-"""The shuffle probe: the same texts, marked to be put in random order. `run/probe.py` does that."""
+"""The shuffled control: the same documents, marked to be put in random order once they are cut into units."""
 
 from collections.abc import Sequence
 from dataclasses import replace

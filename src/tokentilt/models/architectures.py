@@ -1,6 +1,6 @@
 """All that we know of particular architectures, in one table.
 
-An architecture needs no entry to be explained: a task finds by measurement how a model must be run, and
+An architecture needs no entry to be explained: a backend finds by measurement how a model must be run, and
 what it can give. An entry holds what no forward pass shows, or a faster route that is then checked.
 """
 

@@ -1,4 +1,4 @@
-"""Faster routes to the same logits. The task checks them against the plain model, and falls back."""
+"""Faster routes to the same logits. The backend checks them against the plain model, and falls back."""
 
 import os
 import platform

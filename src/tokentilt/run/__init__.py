@@ -1,1 +1,1 @@
-"""The one runner: from a task, texts and methods to stored rows and their tests, resumably."""
+"""The one runner: from a model, texts and methods to stored rows and their tests, resumably."""
