@@ -59,6 +59,8 @@ def test_every_kind_of_table_gives_the_same_texts(columns, expected, tmp_path):
     frame.to_csv(tmp_path / "t.csv", index=False)
     frame.to_json(tmp_path / "t.json")
     tables = [frame, columns, UserDict(columns), frame.to_dict("records"), frame.to_dict(), pa.table(columns)]
+    if not {"stars", "user_id"}.isdisjoint(columns):  # no usual name tells columns from ids
+        tables = [frame, frame.to_dict("records"), frame.to_dict(), pa.table(columns)]
     for table in [*tables, frame.to_dict("index"), tmp_path / "t.json"]:
         assert segments(table) == expected
     if "user_id" not in columns:
@@ -95,7 +97,8 @@ def test_lists_pairs_and_single_texts(given, expected):
         (pd.Series([str(TEXTS), str(OTHERS)]), "is a list.*--unit passage"),
         (pd.DataFrame({"text": [text.split() for text in TEXTS]}), "is a list.*--unit passage"),
         (list(zip(TEXTS, LABELS, strict=True)), "a class in each.*`labels`"),
-        ({"train": TEXTS, "test": OTHERS}, "splits train, test"),
+        ({"train": TEXTS, "test": OTHERS}, "lists under train, test"),
+        ({"train": TEXTS, "test": OTHERS, "label": LABELS}, "splits train, test"),
         ({"train": pd.DataFrame(PAIRS)}, "splits train"),
         ("reviews.csv", r"Path\('reviews.csv'\)"),
         ([1, 2], "Text 0: 1 is .*a number"),

@@ -155,3 +155,8 @@ def test_the_text_cannot_fill_another_slot_too(tmp_path):
     path = saved([CASE | {"context": BODIES[0]}], tmp_path / "a.jsonl")
     with pytest.raises(InputError, match=r"'context' is the text.*\{text\}"):
         from_file(path, Format(), Wanted("context", fields={"context": "prompt"}))
+
+
+def test_a_question_that_fills_no_slot_is_not_taken_for_the_context():
+    with pytest.raises(InputError, match="any of 'question', 'context'"):
+        read([CASE | {"context": BODIES}], generate=True)

@@ -39,6 +39,7 @@ CLEAR = {
     "label-is-a-usual-header.csv": delimited(ROWS),
     "label-first.csv": delimited([row[::-1] for row in ROWS]),
     "label-is-a-usual-header.xlsx": workbook(ROWS),
+    "thousands.csv": delimited([[text, "1 200" if text == TEXTS[0] else 4] for text in TEXTS]),
     "own-header.csv": delimited([["remark", "kind"], *ROWS]),
     "survey.csv": delimited([["What do you think of it?", "stars"], *([text, 4] for text in TEXTS)]),
     "numbered-header.csv": pd.DataFrame(ROWS).to_csv(index=False),

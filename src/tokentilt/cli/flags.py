@@ -31,12 +31,14 @@ class StrictCommand(TyperCommand):
 
 
 def _repeatable(flag: Any) -> Any:
+    """Return a copy of a flag that keeps every value that it is given."""
     repeatable = copy.copy(flag)
     repeatable.multiple = True
     return repeatable
 
 
 def _conflict(flag: TyperOption, values: list[Any]) -> str:
+    """Return the message for a flag that was given with different values."""
     if flag.secondary_opts:
         return f"{flag.opts[0]} and {flag.secondary_opts[0]} were both given. Remove one."
     remedy = "Give it once, with commas between the values." if flag.metavar == "A,B" else "Give it once."

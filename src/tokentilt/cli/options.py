@@ -41,6 +41,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print the verdict alone, as 
 
 
 def fail_on(conditions: str) -> Any:
+    """Return the flag --fail-on, with help that lists one command's conditions."""
     return typer.Option(
         metavar="CONDITION",
         help=f"Exit with 3 if this holds, and 4 if the evidence cannot tell: {conditions}.",

@@ -52,6 +52,7 @@ class Pieces:
         return numbers
 
     def text(self, number: int) -> str:
+        """Return one piece, without the white space beside it."""
         piece = self._pieces[number]
         return piece.string[piece.start : piece.end]
 

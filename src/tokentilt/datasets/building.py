@@ -21,6 +21,7 @@ Locate = Callable[[Path | Download], Path]  # where a file is on disk, once down
 def build(
     spec: Artificial | Cue | Triples | Table | Hub, locate: Locate, reading: corpus.Reading = corpus.PLAIN
 ) -> Splits:
+    """Return the splits of a dataset: generated, or read from its files or from the Hub."""
     if isinstance(spec, Artificial):
         return artificial.artificial(spec)
     if isinstance(spec, Cue):
@@ -31,6 +32,7 @@ def build(
 
 
 def _read(spec: Columns, source: Path | Download | Lines, locate: Locate) -> Sheet:
+    """Return one split's table, or its line-aligned files as a table."""
     named = {key: getattr(spec, key, None) for key in ("text", "text_pair", "label")}
     if not isinstance(source, Lines):
         return read_table(locate(source), spec, [*KNOWN_NAMES, *filter(None, named.values())])
@@ -43,6 +45,7 @@ def _read(spec: Columns, source: Path | Download | Lines, locate: Locate) -> She
 
 
 def _from_sentences(spec: Triples, locate: Locate) -> Splits:
+    """Return triples that are made from a table of labelled sentences."""
     sheet = _read(spec, spec.sentences, locate)
     texts, classes, notes = corpus.labelled_texts(spec, {"sentences": sheet})
     sentences = texts["sentences"]
@@ -55,6 +58,7 @@ def _from_sentences(spec: Triples, locate: Locate) -> Splits:
 
 
 def _from_corpus(spec: Table | Hub, locate: Locate, reading: corpus.Reading) -> Splits:
+    """Return a corpus's splits: read, held out where they are missing, cut to size, and with any shortcut."""
     if isinstance(spec, Hub):
         sheets = hub.read_hub(spec)
     else:
@@ -90,17 +94,20 @@ def _from_corpus(spec: Table | Hub, locate: Locate, reading: corpus.Reading) -> 
 
 
 def _cut(texts: list[Document], size: int | None, seed: int) -> list[Document]:
+    """Return a sample of about `size` texts, or all of them, in the order in which they are explained."""
     ordered = sampling_order(texts, seed)
     return ordered[: sample_size(ordered, size)] if size and ordered else ordered
 
 
 def _overlap(train: list[Document], test: list[Document]) -> list[str]:
-    """A note on test material that the model has seen in training."""
+    """Return a note on test material that the model has seen in training."""
     if test[0].parts[0].sentences:
         sentences = {sentence for text in test for sentence in triples.sentences_of(text)}
         training = "\n".join(text.segments[0] for text in train)
-        seen, total, unit = sum(sentence in training for sentence in sentences), len(sentences), "sentences"
+        seen = sum(sentence in training for sentence in sentences)
+        total = f"{len(sentences)} test sentences"
     else:
         known = {text.segments for text in train}
-        seen, total, unit = sum(text.segments in known for text in test), len(test), "texts"
-    return [f"{seen} of {total} test {unit} also occur in training"] if seen else []
+        seen = sum(text.segments in known for text in test)
+        total = f"{len(test)} test texts"
+    return [f"{seen} of {total} also occur in training"] if seen else []

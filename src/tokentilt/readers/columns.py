@@ -37,6 +37,7 @@ class Wanted(NamedTuple):
     id: str | None = None
     fields: FieldNames = MappingProxyType({})
     seeks_label: bool = False  # whether to look for a column of labels if none is named
+    seeks_context: bool = False  # whether the text may be the context of a question that has a column too
 
     @property
     def headers(self) -> set[str]:
@@ -132,7 +133,9 @@ def _text_columns(sheet: Sheet, free: list[str], wanted: Wanted) -> list[str]:
             return [by_name[name] for name in pair]
     if sheet.origin != "file" and len(free) == 2 and _is_pair(sheet, free, bool(wanted.fields)):
         return free
-    candidates = [by_name["text"]] if "text" in by_name else _likeliest_texts(sheet, list(by_name.values()))
+    if "text" in by_name:
+        return [by_name["text"], *second]
+    candidates = _likeliest_texts(sheet, list(by_name.values()), wanted.seeks_context)
     remedy = _NAME_THE_TEXT if sheet.origin == "file" else _RENAME_THE_TEXT
     if not candidates:
         raise InputError(f"{sheet.source} seems to hold only labels and numbers. {remedy}")
@@ -143,10 +146,11 @@ def _text_columns(sheet: Sheet, free: list[str], wanted: Wanted) -> list[str]:
 
 
 def _sample(sheet: Sheet, name: str) -> list[str]:
+    """Return the filled cells in a column's first rows."""
     return filled(sheet.strings(name, _SAMPLE))
 
 
-def _likeliest_texts(sheet: Sheet, names: list[str]) -> list[str]:
+def _likeliest_texts(sheet: Sheet, names: list[str], seeks_context: bool) -> list[str]:
     """Return the columns with a usual name of texts, or else those with prose, or else with varied words."""
     samples = {name: _sample(sheet, name) for name in names}
     worded = [name for name in names if not all(map(is_number, samples[name]))]
@@ -156,8 +160,10 @@ def _likeliest_texts(sheet: Sheet, names: list[str]) -> list[str]:
         named += prose  # `question` may hold ids, and `review` a verdict
     contexts = [name for name in prose if normal(name) in CONTEXT_NAMES]
     varied = [name for name in worded if not are_labels(samples[name]) and normal(name) not in LABEL_NAMES]
-    if sheet.origin != "file" and len(names) == 1:
+    if sheet.origin != "file" and len(names) == 1 and normal(names[0]) not in LABEL_NAMES:
         return worded  # the caller picked this column
+    if seeks_context:
+        named = list(dict.fromkeys(named + contexts))
     return named or contexts or prose or varied
 
 

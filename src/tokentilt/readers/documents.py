@@ -157,6 +157,7 @@ class _RowReader:
 
 
 def _mostly_printed(values: list[Any]) -> bool:
+    """Return whether most of a column's first cells hold a printed list or object."""
     sample = [value for value in values[:_SAMPLE] if value not in (None, "", "[]")]
     return sum(map(is_printed, sample)) > len(sample) / 2
 

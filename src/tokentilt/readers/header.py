@@ -114,6 +114,11 @@ def _columns(table: Cells) -> list[tuple[str, list[str]]]:
     ]
 
 
+def _is_numeral(cell: str) -> bool:
+    """Return whether a cell is a number, also with marks between its thousands, or a date in digits."""
+    return is_number(cell) or bool(re.fullmatch(r"[-+]?\d[\d\s.,'/:-]*\d", cell))
+
+
 def _is_prose(cells: list[str]) -> bool:
     return sum(is_sentence(cell) or len(cell.split()) > 2 for cell in cells) > 0.8 * len(cells)
 
@@ -136,7 +141,7 @@ def _is_header(table: Cells) -> bool | None:
     columns = [(cell, below) for cell, below in _columns(table) if below]
     if len(first) > 1 and filled(first) == [str(number) for number in range(len(columns))]:
         return True  # pandas numbers the columns that have no name
-    if not columns or any(is_number(cell) or _recurs(cell, below) for cell, below in columns):
+    if not columns or any(_is_numeral(cell) or _recurs(cell, below) for cell, below in columns):
         return False
     if len(first) > median(map(len, table[1:])):
         return None  # perhaps a text, cut at its commas

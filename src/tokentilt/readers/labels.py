@@ -11,18 +11,19 @@ _MAX_CLASSES = 1000
 
 
 def canonical(label: str) -> str:
-    """`1.0` and `1` are one label, and so are ` Positive` and `positive`."""
+    """Return the spelling by which labels are compared: `1.0` is `1`, and ` Positive` is `positive`."""
     whole = re.fullmatch(r"\+?(-?\d{1,99})(?:[.,]0*)?", label.strip().replace("−", "-"))
     return str(int(whole[1])) if whole else normal(label)
 
 
 def class_key(label: str) -> str:
-    """`LABEL_1` and `true` stand for the class numbered 1."""
+    """Return a label's canonical spelling, in which `LABEL_1` and `true` are the class numbered 1."""
     key = re.sub(r"^label(?=\d+$)", "", canonical(label))
     return {"false": "0", "true": "1"}.get(key, key)
 
 
 def check_count(classes: Sized, where: str = "") -> None:
+    """Check that there are not so many classes that the column can hardly hold labels."""
     if len(classes) > _MAX_CLASSES:
         raise InputError(f"{where}{len(classes)} classes, and the limit is 1,000. Check the label column.")
 
@@ -30,6 +31,7 @@ def check_count(classes: Sized, where: str = "") -> None:
 def unlabelled_values(
     labels: Iterable[str], given: Sequence[str] | None, classes: Sequence[str] | None
 ) -> set[str]:
+    """Return the labels that mean there is none: the `given` ones, or else `-` and `-1` if no class."""
     if given is not None:
         return {"", *map(canonical, given)}
     signs = {canonical(label) for label in set(labels)} - {""} == {"-1", "1"}
@@ -37,7 +39,7 @@ def unlabelled_values(
 
 
 def find_classes(labels: Iterable[str], unlabelled: set[str], source: str) -> list[str]:
-    """The distinct labels, sorted, with numbers in numeric order and names in lower case."""
+    """Return the distinct labels, sorted, with numbers in numeric order and names in lower case."""
     spellings: dict[str, str] = {}
     for label, _ in Counter(labels).most_common():
         key = canonical(label)
@@ -91,6 +93,7 @@ def _is_numbered(classes: Sequence[str]) -> bool:
 
 
 def _shortened(numbers: list[str]) -> str:
+    """Return the numbers as a flag's value, with dots in place of most of a long list."""
     return ",".join(numbers if len(numbers) <= 10 else [*numbers[:2], "...", numbers[-1]])
 
 

@@ -3,12 +3,11 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-import pandas as pd
 from pandas.api.types import is_list_like
 
 from tokentilt.core.errors import InputError
 from tokentilt.readers.cells import as_id, normal
-from tokentilt.readers.sheets import Sheet, check_density, from_frame
+from tokentilt.readers.sheets import Sheet, check_density, from_columns
 
 _SPLITS = ("train", "test", "validation", "dev")
 _RECORD_KEYS = ("query", "passage", "context", "prompt", "answer", "response")  # which are no ids of texts
@@ -24,7 +23,7 @@ def from_records(source: object, items: Sequence[Any], known: Collection[str], m
     names = dict.fromkeys(key for record in records for key in record)
     check_density(source, records, len(names))
     columns = {name: [record.get(name, missing) for record in records] for name in names}
-    return from_frame(source, pd.DataFrame(columns, dtype=object), known)
+    return from_columns(source, columns, known)
 
 
 def _respelled(record: Mapping[Any, Any], spellings: dict[str, str]) -> dict[str, Any]:
@@ -61,6 +60,7 @@ def from_mapping(source: object, mapping: Mapping[Any, Any], known: Collection[s
 
 
 def _is_sequence(value: Any) -> bool:
+    """Return whether a value is a list, an array or the like, and no string or mapping."""
     return is_list_like(value) and hasattr(value, "__len__") and not isinstance(value, Mapping)
 
 
@@ -82,7 +82,7 @@ def _from_lists(source: object, lists: dict[Any, list[Any]], known: Collection[s
         raise InputError(
             f"{source} holds several lists of different lengths. Give the one with the texts on its own."
         )
-    return from_frame(source, pd.DataFrame(lists, dtype=object), known)
+    return from_columns(source, lists, known)
 
 
 def _from_mappings(source: object, mapping: Mapping[Any, Mapping[Any, Any]], known: Collection[str]) -> Sheet:

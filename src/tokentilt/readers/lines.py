@@ -25,6 +25,7 @@ _ENDS_A_SENTENCE = re.compile(r"[.!?:][\"'”’)]*$")
 
 
 def numbered_lines(text: str) -> list[Row]:
+    """Return each line as a row of one cell."""
     return [(number, [line]) for number, line in enumerate(text.split("\n"), 1)]
 
 

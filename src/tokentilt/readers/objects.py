@@ -11,7 +11,7 @@ import pandas as pd
 from tokentilt.core.errors import InputError
 from tokentilt.core.slots import TEXT_SLOTS
 from tokentilt.readers import layouts
-from tokentilt.readers.cells import NO_KEY, as_id
+from tokentilt.readers.cells import NO_KEY, as_id, normal
 from tokentilt.readers.sheets import Sheet, from_frame
 from tokentilt.readers.tables import Format, looks_like_a_path, read_table
 
@@ -52,6 +52,7 @@ def class_names(given: Any, column: str) -> list[str] | None:
 
 
 def _refuse_a_path(given: str) -> None:
+    """Refuse a lone string that names a file or a folder, or looks as if it should."""
     if os.path.exists(given) or looks_like_a_path(given):
         raise InputError(
             f"{SOURCE} is {given!r}, which may be a path or a text. Pass pathlib.Path({given!r}) to read it, "
@@ -64,11 +65,18 @@ def _from_mapping(given: Mapping[Any, Any], known: Collection[str], lists_are_pa
     if any(hasattr(value, "features") or isinstance(value, pd.DataFrame) for value in given.values()):
         splits = ", ".join(map(str, given))
         raise InputError(f"{SOURCE} holds the splits {splits:.60}. Give one, as in texts[{[*given][-1]!r}].")
+    names_a_column = any(normal(key) in known for key in given)
     are_pairs = all(isinstance(value, tuple) and len(value) == 2 for value in given.values())
-    if given and are_pairs and not any(key in known for key in given):
+    if given and are_pairs and not names_a_column:
         sheet = _from_items(given.values(), known, lists_are_passages)
         sheet.ids = [as_id(key) for key in given]
         return sheet
+    lists = [key for key, value in given.items() if isinstance(value, list | tuple | np.ndarray)]
+    if len(lists) > 1 and not names_a_column:
+        raise InputError(
+            f"{SOURCE} has lists under {', '.join(map(str, lists)):.60}, which may be columns or ids. Pass "
+            'pd.DataFrame(texts), or one of the lists, or each text as {"id": ..., "text": [...]}.'
+        )
     return layouts.from_mapping(SOURCE, given, known)
 
 

@@ -84,8 +84,9 @@ def _looks_like_a_path(item: str) -> bool:
 
 
 def _checked(item: Any, source: str) -> Named:
-    """Bars part the members of a set, wherever that is written as one string."""
-    members = sorted(item) if isinstance(item, set) else item if isinstance(item, list | tuple) else [item]
+    """Return a phrase, or the members of a set, as a tuple. In a string, bars part the members."""
+    item = sorted(item) if isinstance(item, set) else item
+    members = item if isinstance(item, list | tuple) else [item]
     if isinstance(item, str) and all(part.strip() for part in item.split("|")):
         members = item.split("|")
     if not members or not all(isinstance(member, str) and member.strip() for member in members):
@@ -97,7 +98,7 @@ def _checked(item: Any, source: str) -> Named:
 
 
 def _from_file(path: Path, notes: list[str]) -> Any:
-    """A line or a row is a phrase, or a set with bars between its members."""
+    """Return what a file lists. A line or a row is a phrase, or a set with bars between its members."""
     if path.suffix.lower() not in ("", ".txt", ".csv", ".tsv", ".json"):
         raise InputError(f"{path}: save the phrases as .txt with one on each line, or as .csv or .json.")
     lines = read_lines(path, remedy=SAVE_AS_UTF8)

@@ -20,6 +20,7 @@ _ITEM_END = re.compile(rf"""({_STRING}|[\])}}])(\s+(?=['"\[{{]|array\(|list\())?
 
 
 def is_printed(cell: Any) -> bool:
+    """Return whether a cell is a string that looks like a printed list, tuple, object or bytes."""
     return isinstance(cell, str) and bool(_PRINTED.fullmatch(cell.strip()))
 
 

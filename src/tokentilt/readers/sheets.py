@@ -44,11 +44,11 @@ class Sheet:
 
     def values(self, name: str, limit: int | None = None) -> list[Any]:
         """Return a column's cells, or the first `limit` of them, in Python's own types."""
-        return [plain_value(cell) for cell in self.frame[name].iloc[:limit].tolist()]
+        return [plain_value(cell) for cell in self.frame[name].to_numpy(object)[:limit]]
 
     def strings(self, name: str, limit: int | None = None) -> list[str]:
         """Return a column's cells, or the first `limit` of them, as strings."""
-        return [cell_text(cell) for cell in self.frame[name].iloc[:limit].tolist()]
+        return [cell_text(cell) for cell in self.frame[name].to_numpy(object)[:limit]]
 
     def lookup(self, name: str) -> str | None:
         """Return the column of this name, in any case and spacing, or None."""
@@ -73,8 +73,12 @@ def from_frame(source: object, frame: pd.DataFrame, known: Collection[str] = ())
     return Sheet(str(source), numbered)
 
 
-def from_columns(source: object, columns: dict[str, list[Any]]) -> Sheet:
-    return from_frame(source, pd.DataFrame(columns, dtype=object))
+def from_columns(source: object, columns: dict[Any, list[Any]], known: Collection[str] = ()) -> Sheet:
+    """Return lists of one length as a sheet, whose rows are numbered from 1."""
+    names = distinct_names(source, map(str, columns), known)
+    numbers = range(1, max(map(len, columns.values()), default=0) + 1)
+    frame = pd.DataFrame(dict(zip(names, columns.values(), strict=True)), numbers, dtype=object)
+    return Sheet(str(source), frame)
 
 
 def distinct_names(source: object, names: Iterable[str], known: Collection[str]) -> list[str]:

@@ -75,6 +75,7 @@ def _from_text(path: Path, text: str, form: Format, known: Collection[str]) -> S
 
 
 def _parquet(path: Path, data: bytes, known: Collection[str]) -> Sheet:
+    """Return a parquet file's table. Its cells become Python's own values, so whole numbers stay whole."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 

@@ -37,7 +37,7 @@ class Texts:
 def from_file(path: Path, form: Format, wanted: Wanted, passages: Passages = "unsaid") -> Texts:
     """Return the texts of a file or a folder."""
     sheet = read_table(path, form, wanted.headers)
-    columns = choose_columns(sheet, wanted)
+    columns = choose_columns(sheet, wanted._replace(seeks_context=passages != "unsaid"))
     shown_notes = [describe(sheet, columns.texts)]
     if sheet.blank:
         shown_notes.append(f"{sheet.blank} empty rows were skipped.")
@@ -55,7 +55,7 @@ def from_python(given: Any, request: ModelRequest) -> Texts:
     sheet = objects.from_object(given, wanted.headers, lists_are_passages=passages == "required")
     if sheet.frame.empty:
         raise InputError(_NO_TEXT)
-    columns = choose_columns(sheet, wanted)
+    columns = choose_columns(sheet, wanted._replace(seeks_context=passages != "unsaid"))
     if sheet.origin == "list":
         _refuse_labels_in_pairs(sheet, columns, request.classes or [])
     if request.has_answers:  # there is no class for a label to name
