@@ -9,7 +9,8 @@ import pytest
 import yaml
 from running import ROOT, reasons, write_study
 
-from tokentilt.store import key_migrations, layout
+from tokentilt.datasets.splits import Splits
+from tokentilt.store import key_migrations, layout, parquet
 from tokentilt.store.key_migrations import is_current, released_key
 from tokentilt.store.keys import REVISIONS
 from tokentilt.study.plan import Plan
@@ -155,3 +156,15 @@ def test_data_that_was_edited_with_the_upgrade_is_noticed(study):
 def test_a_raised_revision_outdates_released_files_too(study, monkeypatch, revision, jobs):
     monkeypatch.setitem(REVISIONS, revision, REVISIONS[revision] + 1)
     assert Counter(step.rule for step, _ in reasons(study) if step.rule in COSTLY) == jobs
+
+
+def test_a_function_is_explained_again_only_if_a_text_has_a_line_break(tmp_path):
+    study = shutil.copytree(STORED / "version-2", tmp_path / "study") / "study.yaml"
+    assert not costly_reasons(study)
+    path = study.parent / "results/datasets/reviews.parquet"
+    splits = Splits.load(path)
+    splits.test[0] = splits.test[0].with_part(0, string="Good\n  soup")
+    splits.save(path, parquet.read_record(path)["key"])
+    assert [step.label for step, _ in reasons(study) if step.rule in COSTLY] == [
+        "attribute reviews words 0 lime"
+    ]

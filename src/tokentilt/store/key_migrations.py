@@ -5,7 +5,8 @@ stored file counts exactly if such a release would have taken it for the study a
 models and attributions are recognised: every later stage has been corrected since.
 """
 
-from dataclasses import fields
+from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,8 @@ from pydantic import BaseModel
 
 from tokentilt.config.fields import Download
 from tokentilt.core.units import LARGE
-from tokentilt.store.files import digest
+from tokentilt.store import layout, parquet
+from tokentilt.store.files import digest, if_sound
 from tokentilt.store.keys import CORRECTED, IS_SET, REVISIONS, Contents, Kind, Recipe, Section
 from tokentilt.store.recipes import (
     AttributionRecipe,
@@ -34,9 +36,30 @@ _FIELDS: dict[type[Recipe], str] = {
 }
 
 
-def is_current(stored_key: str | None, recipe: Recipe) -> bool:
-    """Return whether a file with this key was made from this recipe, by this release or an earlier one."""
-    return stored_key is not None and (stored_key == recipe.key or stored_key == released_key(recipe))
+def is_current(stored_key: str | None, recipe: Recipe, results: Path | None = None) -> bool:
+    """Return whether a file with this key was made from this recipe, by this release or an earlier one.
+
+    `results` is the study's folder, whose datasets may show that a correction does not touch the file.
+    """
+    if stored_key is None:
+        return False
+    if stored_key in (recipe.key, released_key(recipe)):
+        return True
+    return results is not None and _are_words_of_single_lines(stored_key, recipe, results)
+
+
+def _are_words_of_single_lines(stored_key: str, recipe: Recipe, results: Path) -> bool:
+    """Return whether this is a released key of scores by word, on texts without a line break.
+
+    Since then, deleting a word from a string has changed only in what it leaves of line breaks.
+    """
+    if not isinstance(recipe, AttributionRecipe) or REVISIONS["strings"] != 2:
+        return False
+    if stored_key != released_key(replace(recipe, scores=replace(recipe.scores, takes_strings=False))):
+        return False
+    read_texts = partial(parquet.read, columns=["segments"], filters=[("split", "==", "test")])
+    texts = if_sound(read_texts, results / layout.of(layout.DATASET, recipe.cell))
+    return texts is not None and not any("\n" in "".join(text) for text in texts["segments"].to_pylist())
 
 
 def released_key(recipe: Recipe) -> str | None:

@@ -37,7 +37,7 @@ def find_stale(plan: Plan, steps: dict[str, Step], forced: set[str]) -> Stalenes
                 found.due[file] = "not downloaded yet"
         elif record is None:
             found.due[file] = damage if file in found.damaged else NEW
-        elif not key_migrations.is_current(record.get("key"), step.recipe):
+        elif not key_migrations.is_current(record.get("key"), step.recipe, results):
             found.due[file] = reasons.what_changed(step.recipe, record, notes)
         elif reason := damage or _outdated_by_inputs(step, found):
             found.due[file] = reason

@@ -24,10 +24,10 @@ from tokentilt.study.pins import pin
 from tokentilt.study.plan import Plan
 
 
-def _current(path: Path, recipe: Recipe) -> dict[str, Any]:
+def _current(path: Path, recipe: Recipe, results: Path | None = None) -> dict[str, Any]:
     """The last guard against a stale or foreign file, such as one that changed during the run."""
     record = parquet.read_record(path) if path.suffix == ".parquet" else read_record(path)
-    if not key_migrations.is_current(record.pop("key", None), recipe):
+    if not key_migrations.is_current(record.pop("key", None), recipe, results):
         raise InputError(f"{path} was not computed from the study as it is now. Run again to recompute it.")
     return record
 
@@ -47,7 +47,7 @@ def analyse(job: Job) -> None:
     ]
     cells = []
     for cell, path in files.items():
-        record = _current(path, plan.recipes.attribution(cell))
+        record = _current(path, plan.recipes.attribution(cell), plan.study.results)
         if record.pop("weights") != digest(trained[plan.trained(cell.run)]["files"]):
             raise InputError(
                 f"{path} explains other weights than the stored model has. Delete it and run again."
