@@ -22,6 +22,7 @@ class Result(Tables):
 
     @classmethod
     def _of(cls, tables: Tables) -> Self:
+        """Return the same tables as a `Result`, without copying them."""
         result = cls.__new__(cls)
         vars(result).update(vars(tables))
         return result
@@ -37,7 +38,7 @@ class Result(Tables):
         return recommended(self)
 
     def figures(self) -> dict[str, Figure]:
-        """The report's figures by name, newly drawn, as matplotlib figures without a title."""
+        """Return the report's figures by name, newly drawn, as matplotlib figures without a title."""
         return {picture.name: picture.figure for picture in pictures(self, summaries(self))}
 
     def save(self, folder: str | Path) -> Path:

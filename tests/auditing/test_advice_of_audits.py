@@ -81,6 +81,7 @@ def test_a_skew_that_the_model_shares_counts_against_no_method():
     exact, skewed = (one(result.scorecard, method=name) for name in ("exact", "skewed"))
     assert exact[["verdict", "skew_source", "advice"]].tolist() == ["biased", "model", "use"]
     assert skewed[["skew_source", "skew_place", "advice"]].tolist() == ["method", "the first token", "avoid"]
+    assert skewed[["skew_axis", "skew_category", "skew_class"]].tolist() == ["first_token", "first", ""]
     chance = one(result.skew, dataset="data-shuffled", method="skewed", axis="first_token")["chance"]
     assert skewed["own_skew_low"] < 0.3 * (1 - chance) < skewed["own_skew_high"]
     assert "last" in one(result.findings, kind="position")["subject"]

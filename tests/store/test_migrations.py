@@ -112,6 +112,24 @@ def test_the_class_of_a_bias_is_taken_from_its_old_sentence():
     assert frames["scorecard"]["skew_class"].tolist() == ["very good", ""]
 
 
+def test_a_place_is_taken_from_its_old_words():
+    words = ["position 1", "the stretch 0-10% of a text", "sentence 2", "the last third of a text"]
+    words += ["the first token", "the last sentence", ""]
+    places = [("position", "0"), ("position", "0-10%"), ("sentence", "2"), ("third", "last")]
+    places += [("first_token", "first"), ("last_token", "last"), ("", "")]
+    result = read_tables(STORED / "0567889/audit")
+    stored = {
+        "scorecard": tables.shaped("scorecard", {"skew_place": words}),
+        "findings": tables.shaped("findings", {"kind": ["position", "word"], "subject": ["position 3"] * 2}),
+    }
+    frames = table_migrations.upgrade_tables(stored, result.metadata, {"format_version": 2, "about": {}})
+    assert (
+        list(zip(*(frames["scorecard"][name] for name in ("skew_axis", "skew_category")), strict=True))
+        == places
+    )
+    assert frames["findings"][["axis", "category"]].to_numpy().tolist() == [["position", "2"], ["", ""]]
+
+
 def test_caveats_on_answers_are_taken_from_old_notes():
     result = read_tables(STORED / "0567889/audit")
     notes = [

@@ -10,7 +10,7 @@ from tokentilt.readers.rows import has
 
 
 def classification_scores(gold: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
-    """Accuracy, macro F1, the accuracy of always answering with the commonest class, and the balanced one."""
+    """Return accuracy, macro F1, the accuracy of always naming the commonest class, and the balanced one."""
     gold = gold.astype(int)
     return {
         "accuracy": float(np.mean(gold == predicted)),
@@ -22,10 +22,7 @@ def classification_scores(gold: np.ndarray, predicted: np.ndarray) -> dict[str, 
 
 
 def _balanced(gold: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
-    """The mean of the classes' recalls, and by how many standard errors it beats shuffled predictions.
-
-    The error is exact for shuffles. Half of one text is taken off, as recalls move in steps.
-    """
+    """Return the classes' mean recall, and by how many standard errors it beats shuffled predictions."""
     classes, counts = np.unique(gold, return_counts=True)
     recalls = np.array([np.mean(predicted[gold == one] == one) for one in classes])
     shares = np.array([np.mean(predicted == one) for one in classes])

@@ -57,6 +57,7 @@ class Code(StrEnum):
 
     @property
     def advice(self) -> Advice:
+        """The advice that this reason leads to."""
         if self in (Code.FAILED_CHECK, Code.OWN_SKEW, Code.WORD_BIAS, Code.BEHIND, Code.NO_GAIN):
             return Advice.AVOID
         if self in (Code.CHEAPEST, Code.SETTLES, Code.HOLDS_BETTER):
@@ -98,8 +99,10 @@ class Decision:
 
 
 def advise(candidates: Sequence[Candidate], gains: Gains) -> Decision:
+    """Apply the rule: give each candidate its code, and choose the one to use."""
     decision = Decision(candidates)
-    codes = decision.codes = {one.name: code for one in candidates if (code := _before_comparing(one, gains))}
+    codes = {one.name: code for one in candidates if (code := _before_comparing(one, gains))}
+    decision.codes = codes
     untried = [name for name, code in codes.items() if code == Code.TOO_FEW_TEXTS]
     rivals = [one.name for one in candidates if one.name not in codes]
     if beat_random := [name for name in rivals if gains.over_random(name).low > 0]:
@@ -131,6 +134,7 @@ def advise(candidates: Sequence[Candidate], gains: Gains) -> Decision:
 
 
 def _before_comparing(candidate: Candidate, gains: Gains) -> Code | None:
+    """Return the code of a candidate that cannot be compared with the others, or None if it can."""
     if candidate.control:
         return Code.CONTROL
     units = gains.units(candidate.name) if candidate.name in gains else candidate.units
@@ -140,6 +144,7 @@ def _before_comparing(candidate: Candidate, gains: Gains) -> Code | None:
 
 
 def _by_gain(share: Share | None, beats_random: bool, units: int) -> Code:
+    """Return a method's code from its share of the best gain, as measured on `units` independent texts."""
     if share and share.high < FLOOR:
         return Code.BEHIND
     if not (share and beats_random):
@@ -158,6 +163,7 @@ def _is_weak(code: Code, name: str, rivals: list[str], of_seed: Measure) -> bool
 def _choose(
     fine: list[Candidate], shares: dict[str, Share], holds: dict[str, float], gains: Gains
 ) -> tuple[str, Code]:
+    """Return the one to use among the `fine` methods, and the code that says why."""
     best_hold = max(holds[one.name] for one in fine)
     holding = [one for one in fine if holds[one.name] >= HOLDS * best_hold]
     settling = [one for one in holding if gains.hold.prevented(one.name) >= SETTLES]
@@ -170,7 +176,7 @@ def _choose(
 
 
 def _cheapest(candidates: list[Candidate]) -> list[str]:
-    """By declared passes, which are the same on every machine; by the clock where one declares none."""
+    """Return the cheapest: by declared passes, which no machine changes, or else by their seconds."""
     for costs in ([one.passes for one in candidates], [one.seconds for one in candidates]):
         if not np.isnan(costs).any():
             return [one.name for one, cost in zip(candidates, costs, strict=True) if cost == min(costs)]

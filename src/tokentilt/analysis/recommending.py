@@ -49,5 +49,6 @@ def mean_seconds(cells: Sequence[CellRecord]) -> float:
 
 
 def _mean_of_known(values: Iterable[float | None]) -> float:
+    """Return the mean of the values that are not None, or NaN if there is none."""
     known = [value for value in values if value is not None]
     return fmean(known) if known else math.nan

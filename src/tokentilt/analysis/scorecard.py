@@ -1,4 +1,4 @@
-"""One row for each method: a verdict that describes its skew, and advice that says what to do."""
+"""One row for each method: a verdict that describes its bias, and advice that says what to do."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -12,7 +12,16 @@ from tokentilt.analysis.advice import Candidate, Code, Decision, advise
 from tokentilt.analysis.checks import COMPLETENESS, MODEL_CHECKS, failures, voiding
 from tokentilt.analysis.gains import Gains, Share
 from tokentilt.analysis.skew import Source
-from tokentilt.analysis.verdicts import BIASED, CLEAN, CONTROL, FAILS, INCONCLUSIVE, Contexts, Judge, rows_of
+from tokentilt.analysis.verdicts import (
+    BIASED,
+    CLEAN,
+    CONTROL,
+    FAILS,
+    INCONCLUSIVE,
+    BiasVerdicts,
+    Contexts,
+    rows_of,
+)
 from tokentilt.config.study import Analysis
 from tokentilt.core.roles import Roles
 
@@ -42,38 +51,45 @@ def scorecard(
     roles: Roles,
     settings: Analysis,
 ) -> list[Row]:
-    judge, rows = Judge(tables, contexts, roles, settings), list[Row]()
+    """Return the rows of the scorecard. A shuffled control has none: it counts for its source dataset."""
+    verdicts = BiasVerdicts(tables, contexts, roles, settings)
+    rows: list[Row] = []
     for (dataset, model), contest in contests.items():
         if (roles.probes.get(dataset), model) in contexts:
             continue
-        card, failed = dict[str, Row](), failed_by_method(tables["checks"], roles, dataset, model)
+        failed = failed_by_method(tables["checks"], roles, dataset, model)
+        card: dict[str, Row] = {}
         for candidate in contest.candidates:
             key = (dataset, model, candidate.name)
-            row = card[candidate.name] = {"dataset": dataset, "model": model, "method": candidate.name}
-            row |= _verdict(judge, *key, failed.get(candidate.name, [])) | _measures(tables, *key)
+            row = {"dataset": dataset, "model": model, "method": candidate.name}
+            row |= _verdict(verdicts, *key, failed.get(candidate.name, []))
+            row |= _measures(tables, *key)
             row["signed"] = {True: "yes", False: "no", None: ""}[contest.signed.get(candidate.name)]
             if candidate.control:
                 row["verdict"] = CONTROL
-        rows += decide(contest, failed, card, settings.skew_margin)[1].values()
+            card[candidate.name] = row
+        _, with_advice = decide(contest, failed, card, settings.skew_margin)
+        rows += with_advice.values()
     return rows
 
 
 def decide(
-    contest: Contest, failed: dict[str, list[str]], skews: dict[str, Row], margin: float
+    contest: Contest, failed: dict[str, list[str]], biases: dict[str, Row], margin: float
 ) -> tuple[Decision, dict[str, Row]]:
-    """The advice, during an audit and at its end. `skews` are the methods' rows of a scorecard, if any.
+    """Return the advice, during an audit and at its end, and each method's row with that filled in.
 
-    They come back with the advice filled in.
+    `failed` are each method's failed checks, and `biases` its row of a scorecard, if there is one yet.
     """
-    gains, card = contest.gains, dict[str, Row]()
+    gains = contest.gains
+    card: dict[str, Row] = {}
     judged = [
-        replace(one, fault=_fault(contest, failed.get(one.name, []), skews.get(one.name, {}), margin))
+        replace(one, fault=_fault(contest, failed.get(one.name, []), biases.get(one.name, {}), margin))
         for one in contest.candidates
     ]
     decision = advise(judged, gains)
     for candidate in judged:
         name = candidate.name
-        row = card[name] = skews.get(name, {}) | {"failed_checks": ", ".join(failed.get(name, []))}
+        row = biases.get(name, {}) | {"failed_checks": ", ".join(failed.get(name, []))}
         row["gain"], row["gain_low"], row["gain_high"] = gains.over_random(name)
         row |= _columns("kept", decision.shares.get(name, Share()))
         row |= _columns("of_possible", contest.of_possible.get(name, Share()))
@@ -90,10 +106,12 @@ def decide(
         row |= {"advice": decision.codes[name].advice, "advice_code": decision.codes[name]}
         row["provisional"] = name == decision.advised and bool(decision.doubts)
         row["advice_reason"] = reasons.sentence(row)
+        card[name] = row
     return decision, card
 
 
 def _columns(name: str, share: Share) -> Row:
+    """Return a share's value, interval and counts, as columns whose names start with `name`."""
     ends = {name: share.mean, f"{name}_low": share.low, f"{name}_high": share.high}
     return ends | {f"{name}_n": share.texts, f"{name}_independent_n": share.independent}
 
@@ -103,6 +121,7 @@ def _joined(claims: Iterable[str | None]) -> str:
 
 
 def _fault(contest: Contest, failed: list[str], row: Row, margin: float) -> Code | None:
+    """Return the code of what keeps a method from being advised, however faithful it is."""
     if contest.nothing_to_explain or set(failed) & set(MODEL_CHECKS):
         return Code.MODEL_FAULT
     if voiding(failed):
@@ -115,16 +134,20 @@ def _fault(contest: Contest, failed: list[str], row: Row, margin: float) -> Code
 
 
 def failed_by_method(checks: pd.DataFrame, roles: Roles, dataset: str, model: str) -> dict[str, list[str]]:
-    """Shuffled text is no fair test of convergence, but ties or noise there would hide a bias."""
+    """Return the names of each method's failed checks, on a dataset and on its shuffled control.
+
+    Shuffled text is no fair test of convergence, but ties or noise there would hide a bias.
+    """
     failed = failures(checks[checks["model"] == model])
-    on_probe = (failed["dataset"] == roles.shuffled_control_of(dataset)) & (failed["check"] != COMPLETENESS)
-    counted = failed[(failed["dataset"] == dataset) | on_probe]
+    on_control = (failed["dataset"] == roles.shuffled_control_of(dataset)) & (failed["check"] != COMPLETENESS)
+    counted = failed[(failed["dataset"] == dataset) | on_control]
     return {method: sorted(set(names)) for method, names in counted.groupby("method")["check"]}
 
 
-def _verdict(judge: Judge, dataset: str, model: str, method: str, failed: list[str]) -> Row:
-    position = judge.position(dataset, model, method)
-    lexical = judge.lexical(dataset, model, method)
+def _verdict(verdicts: BiasVerdicts, dataset: str, model: str, method: str, failed: list[str]) -> Row:
+    """Return the columns on a method's biases. After a failed check, none is said to be absent."""
+    position = verdicts.position(dataset, model, method)
+    lexical = verdicts.lexical(dataset, model, method)
     row = position | lexical
     row["in_some_seeds"] = _joined([position["in_some_seeds"], lexical["in_some_seeds"]])
     row["verdict"] = BIASED if row["lexical"] == BIASED else row["position"]
@@ -139,6 +162,7 @@ def _verdict(judge: Judge, dataset: str, model: str, method: str, failed: list[s
 
 
 def _measures(tables: dict[str, pd.DataFrame], dataset: str, model: str, method: str) -> Row:
+    """Return the columns on a method's comprehensiveness, and on its agreement with a second run."""
     own = rows_of(tables["faithfulness"], dataset, model, method).set_index("metric")
     metric = next(
         (name for name in ("aopc_comprehensiveness", "comprehensiveness") if name in own.index), None

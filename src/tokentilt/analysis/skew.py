@@ -32,7 +32,8 @@ def skew_rows(
     """Yield a row for each method and place. With random labels, the `shown` words are places too."""
     if not panel.references:
         return
-    levels, subsets = _levels(panel, axes), panel.subsets()
+    levels = _levels(panel, axes)
+    subsets = panel.subsets()
     if panel.design == "artificial" and "lexical" in axes:
         words = shown_words(axes["lexical"], shown)
         levels.append((words, rs.LEVEL / len(words.labels)))
@@ -85,13 +86,17 @@ def leans(panel: Panel, axes: dict[str, Axis], top_k: int, by_sentence: bool) ->
 
 
 def _levels(panel: Panel, axes: dict[str, Axis]) -> list[tuple[Axis, float]]:
-    """The intervals hold together: each end of a text has a quarter of the level, and the rest share half."""
+    """Return each axis with the level of its intervals, so that all of them hold together.
+
+    Each end of a text has a quarter of the whole level, and the other axes share half.
+    """
     inner = [axes["position"], thirds(panel), *([axes["sentence"]] if "sentence" in axes else [])]
     levels = [(axes[name], rs.LEVEL / 4) for name in _ENDS]
     return levels + [(axis, rs.LEVEL / 2 / len(inner) / len(axis.labels)) for axis in inner]
 
 
 def _by_place(axis: Axis, means: dict[str, np.ndarray], **key: Any) -> Iterator[dict[str, Any]]:
+    """Yield a row for each place on an axis, with the columns of `key` and that place's `means`."""
     for index, category in enumerate(axis.labels[: 1 if axis.name in _ENDS else None]):
         yield {
             **key,
@@ -102,7 +107,7 @@ def _by_place(axis: Axis, means: dict[str, np.ndarray], **key: Any) -> Iterator[
 
 
 def _straying(shared: np.ndarray, both: np.ndarray, panel: Panel, top_k: int) -> float:
-    """The share of a method's picks that would be random, were that why they differ from the reference's."""
+    """Return the share of a method's top tokens that is random, if noise alone parts it from the model's."""
     compared = both[:, panel.starts]
     missed = (compared - np.add.reduceat(shared, panel.starts, axis=1)).sum()
     by_chance = (compared * (1 - top_k / panel.lengths).clip(0)).sum()
@@ -129,7 +134,7 @@ def whose(rows: pd.DataFrame, cited: Place | None, margin: float, unit: str, see
     seeds. `skew_row` is the row of the place that is named.
     """
     if rows.empty:
-        return {"skew_source": Source.UNKNOWN, "skew_place": str(cited or "")}
+        return {"skew_source": Source.UNKNOWN} | (_place_columns(cited) if cited else {})
     ends = rows[["reference", "blurred"]]
     own = rows["share"] - rows["share"].clip(ends.min(axis=1), ends.max(axis=1))
     excess = rows["share"] - rows["chance"]
@@ -145,14 +150,14 @@ def whose(rows: pd.DataFrame, cited: Place | None, margin: float, unit: str, see
         index: seeds.replication(rows.loc[index], MODEL, own[index] > 0, len(proven) if order else 1)
         for order, index in enumerate(proven)
     }
-    about: dict[str, Any] = {}
+    columns: dict[str, Any] = {}
     if holding := [index for index, replication in replications.items() if replication.holds]:
         index = holding[0]
         source = Source.METHOD
     else:
         for first in proven[:1]:
             claim = f"{sizes.at[first, 'skew_direction']} {places[first]} more than the model does"
-            about["in_some_seeds"] = f"{claim} {replications[first]}"
+            columns["in_some_seeds"] = f"{claim} {replications[first]}"
         there = rows.index[places == cited]
         index = there[0] if len(there) else (excess.abs() / spread).idxmax()
         sizes = _sizes(rows, own, upward=excess >= 0)
@@ -162,13 +167,18 @@ def whose(rows: pd.DataFrame, cited: Place | None, margin: float, unit: str, see
             source = Source.METHOD
         else:
             source = Source.UNKNOWN
-    about |= {"skew_source": source, "skew_place": str(places[index]), "own_skew_n": rows.at[index, "n"]}
-    about["own_skew_independent_n"] = rows.at[index, "independent_n"]
-    return about | sizes.loc[index].to_dict() | {"skew_row": rows.loc[index]}
+    columns |= {"skew_source": source, "own_skew_n": rows.at[index, "n"]} | _place_columns(places[index])
+    columns["own_skew_independent_n"] = rows.at[index, "independent_n"]
+    return columns | sizes.loc[index].to_dict() | {"skew_row": rows.loc[index]}
+
+
+def _place_columns(place: Place) -> dict[str, str]:
+    """Return the scorecard's columns that name a place: in words, and as the `skew` table does."""
+    return {"skew_place": str(place), "skew_axis": place.axis, "skew_category": place.category}
 
 
 def _sizes(rows: pd.DataFrame, own: pd.Series, upward: pd.Series) -> pd.DataFrame:
-    """A method's own skew, counted in one direction, with an interval as wide as the paired one."""
+    """Return a method's excess position bias in one direction, with an interval as wide as the paired one."""
     low, high = (own + rows[end] - rows["difference"] for end in ("ci_low", "ci_high"))
     return pd.DataFrame(
         {

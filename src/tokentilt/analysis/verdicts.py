@@ -15,8 +15,12 @@ from tokentilt.core.roles import Roles
 from tokentilt.core.texts import counted_texts
 from tokentilt.core.units import LARGE
 
-FAILS, BIASED, PREFERENCE = "fails checks", "biased", "preference"
-CLEAN, INCONCLUSIVE, CONTROL = "no bias found", "inconclusive", "control"
+FAILS = "fails checks"
+BIASED = "biased"
+PREFERENCE = "preference"
+CLEAN = "no bias found"
+INCONCLUSIVE = "inconclusive"
+CONTROL = "control"
 # "No bias found" needs enough texts to catch a method that takes the first place in this share of them.
 ENOUGH = 0.3
 # Opposite skews in two classes cancel in the total, so classes get a second look, at a stricter level.
@@ -65,18 +69,26 @@ def rows_of(table: pd.DataFrame, dataset: str | None, model: str, method: str) -
     return table[(table["dataset"] == dataset) & (table["model"] == model) & (table["method"] == method)]
 
 
-class Judge:
+class BiasVerdicts:
+    """Draws from the tables of bias each method's verdicts, as columns of the scorecard."""
+
     def __init__(
         self, tables: dict[str, pd.DataFrame], contexts: Contexts, roles: Roles, settings: Analysis
     ) -> None:
-        bias, shares, top_k = tables["bias"], tables["distributions"], settings.top_k[0]
+        bias = tables["bias"]
+        shares = tables["distributions"]
+        top_k = settings.top_k[0]
         self.bias = bias[(bias["top_k"] == top_k) & (bias["metric"] == "agg")]
-        self.shares, self.skew = shares[shares["top_k"] == top_k], tables["skew"]
-        self.contexts, self.roles, self.margin = contexts, roles, settings.skew_margin
+        self.shares = shares[shares["top_k"] == top_k]
+        self.skew = tables["skew"]
+        self.contexts = contexts
+        self.roles = roles
+        self.margin = settings.skew_margin
 
     def position(self, dataset: str, model: str, method: str) -> dict[str, Any]:
+        """Return the verdict on position bias. Only texts in random order can make a preference a bias."""
         natural = self._test(dataset, model, method, _TOKEN_AXES)
-        probes = [
+        in_random_order = [
             self._test(name, model, method, PROBED[context.design])
             for name in (dataset, self.roles.shuffled_control_of(dataset) or "")
             if (context := self.contexts.get((name, model)))
@@ -84,23 +96,26 @@ class Judge:
             and method in context.algorithms
         ]
         found = min(
-            probes, key=lambda test: (BIASED, INCONCLUSIVE, CLEAN).index(test.finding), default=natural
+            in_random_order,
+            key=lambda test: (BIASED, INCONCLUSIVE, CLEAN).index(test.finding),
+            default=natural,
         )
-        finding, detail = found.finding, found.detail
+        finding = found.finding
+        detail = found.detail
         source = self._source(found, model, method) if finding == BIASED else {}
         if "skew_row" in source and not _is_of_place(source["skew_row"], found.place):
             detail = self._skew_in_words(source["skew_row"])  # so that one place is named throughout
-        if not probes and finding == BIASED:
+        if not in_random_order and finding == BIASED:
             finding = PREFERENCE
             detail += "; this may be real signal, which a shuffle probe would tell"
         elif finding == BIASED:
-            in_twin = self._in_twin(dataset, model, method)
+            by_control = self._source_by_order_blind_control(dataset, model, method)
             detail += ", where order carries no information" + {
                 Source.METHOD: "; it survives in the position-blind twin, so it is the method's own",
                 Source.MODEL: "; it is gone in the position-blind twin, so it comes from the model",
-            }.get(in_twin, "")
+            }.get(by_control, "")
             if source["skew_source"] == Source.UNKNOWN and "in_some_seeds" not in source:
-                source["skew_source"] = in_twin
+                source["skew_source"] = by_control
         elif natural.finding == BIASED:
             detail += f"; in natural order {natural.detail}, which may be real signal"
         row = {"position": finding, "position_detail": detail, "in_some_seeds": found.in_some_seeds}
@@ -108,6 +123,7 @@ class Judge:
         return row | found.numbers | source
 
     def _source(self, test: _Test, model: str, method: str) -> dict[str, Any]:
+        """Return the columns that say whether the bias in a `test` is the method's or the model's."""
         rows = rows_of(self.skew, test.dataset, model, method)
         axes = [*test.axes, "third"] if test.axes == _TOKEN_AXES else test.axes
         rows = rows[rows["axis"].isin(axes) & (rows["subset"] == test.subset)]
@@ -119,15 +135,18 @@ class Judge:
         kind = self.contexts[row["dataset"], row["model"]].unit_kind
         return _share_in_words(row, kind, counted_texts(row["n"], row["independent_n"]))
 
-    def _in_twin(self, dataset: str, model: str, method: str) -> Source:
-        twin = self.roles.order_blind_control_of(model) or ""
-        if (dataset, twin) not in self.contexts or method not in self.contexts[dataset, twin].algorithms:
+    def _source_by_order_blind_control(self, dataset: str, model: str, method: str) -> Source:
+        """Tell whose a position bias is, by whether it stays on a model that cannot see word order."""
+        control = self.roles.order_blind_control_of(model) or ""
+        if (dataset, control) not in self.contexts or method not in self.contexts[
+            dataset, control
+        ].algorithms:
             return Source.UNKNOWN
-        finding = self.position(dataset, twin, method)["position"]
+        finding = self.position(dataset, control, method)["position"]
         return {BIASED: Source.METHOD, CLEAN: Source.MODEL}.get(finding, Source.UNKNOWN)
 
     def lexical(self, dataset: str, model: str, method: str) -> dict[str, Any]:
-        """A sentence has no word type, so there the question is whether its length draws the picks."""
+        """Return the verdict on a liking for some words or, for a sentence or more, for some lengths."""
         context = self.contexts[dataset, model]
         artificial = context.design == "artificial" and context.unit_kind not in LARGE
         axes = ("length",) if context.unit_kind in LARGE else ("word_class", "lexical")
@@ -154,9 +173,11 @@ class Judge:
         return row
 
     def _test(self, dataset: str, model: str, method: str, axes: tuple[str, ...]) -> _Test:
+        """Test whether a method's top tokens are spread unlike chance along any of these axes."""
         rows = rows_of(self.bias, dataset, model, method)
         rows = rows[rows["axis"].isin(axes) & rows["p_value"].notna()]
-        rows, by_class = rows[rows["subset"] == "all"], rows[rows["subset"] != "all"]
+        by_class = rows[rows["subset"] != "all"]
+        rows = rows[rows["subset"] == "all"]
         if rows.empty:
             return _Test(INCONCLUSIVE, "no text could be ranked")
         main = rows.iloc[np.argmin([axes.index(axis) for axis in rows["axis"]])]
@@ -187,7 +208,8 @@ class Judge:
         """Name the place of a skew that the pooled seeds show. It is a bias only if it holds across them."""
         first = skewed.iloc[0]
         context = self.contexts[first["dataset"], first["model"]]
-        subset, kind = first["subset"], context.unit_kind
+        subset = first["subset"]
+        kind = context.unit_kind
         independent = context.independent[first["method"], subset]
         shares = rows_of(self.shares, first["dataset"], first["model"], first["method"])
         shares = shares[shares["axis"].isin(skewed["axis"]) & (shares["subset"] == subset)]
@@ -199,7 +221,8 @@ class Judge:
             for order, row in enumerate(places)
         ]
         index = next((index for index, one in enumerate(replications) if one.holds), 0)
-        row, replication = places[index], replications[index]
+        row = places[index]
+        replication = replications[index]
         place = Place(row["axis"], row["category"], kind)
         test = replace(test, subset=subset)
         detail = _share_in_words(row, kind, counted_texts(first["n"], independent))

@@ -10,9 +10,10 @@ from tokentilt import methods
 from tokentilt.analysis.accuracy import classification_scores
 from tokentilt.auditing import forecast
 from tokentilt.auditing.costs import NATURAL
+from tokentilt.auditing.ending import record_ending
 from tokentilt.auditing.interim import InterimAnalysis
 from tokentilt.auditing.limits import limits
-from tokentilt.auditing.rounds import PROBES, Rounds, evenly
+from tokentilt.auditing.rounds import SHUFFLED_ROUNDS, Rounds, evenly
 from tokentilt.auditing.state import AuditState
 from tokentilt.config.study import Analysis
 from tokentilt.core.documents import Document
@@ -55,11 +56,15 @@ class AuditOptions(Settings):
 def run_audit(
     prepared: Prepared, options: AuditOptions, progress: Progress, work_folder: WorkFolder
 ) -> Tables:
-    model, given, chosen = prepared.model, prepared.texts, within_reach(prepared.methods)
-    settings, instances = options.analysis, options.instances
+    """Test the model, compare the methods on it within the budget, and return all tables."""
+    model = prepared.model
+    given = prepared.texts
+    chosen = within_reach(prepared.methods)
+    settings = options.analysis
+    instances = options.instances
     if "sanity" not in settings.model_fields_set:
         settings = settings.model_copy(update={"sanity": _SANITY})
-    texts = sampling_order(given, model.seed)[: max(instances or 0, PROBES[-1])]
+    texts = sampling_order(given, model.seed)[: max(instances or 0, SHUFFLED_ROUNDS[-1])]
     check_readable(model.engine, texts, progress.note)
     readable = [text for text in model.engine.read(texts) if model.engine.can_read(text)]
     encoded = [text for text in readable if not text.is_empty]
@@ -103,7 +108,9 @@ def run_audit(
             result = evenly(state, interim, instances)
         else:
             say(f"Estimated time: up to {duration(clock.budget)}. Methods that are clearly beaten drop out.")
-            result = Rounds(state, interim).run()
+            rounds = Rounds(state, interim)
+            result = rounds.run()
+            record_ending(result, state, rounds.ran_out_of_budget)
     _complete(result.metadata, model, given, progress.notes)
     result.metadata.limits = {NATURAL: {model.name: limits(state, given, instances)}}
     result._plug_ins = {
@@ -124,6 +131,7 @@ def _complete(metadata: Metadata, model: LoadedModel, given: list[Document], not
 
 
 def _announce(model: LoadedModel, state: AuditState, instances: int | None) -> None:
+    """Say how many requests the audit will send, and stop if the server's limit allows too few."""
     requests = state.diagnosing.requests() + state.costs.requests(instances)
     fewest = state.diagnosing.requests(fewest=True) + state.costs.fewest_requests()
     announce(model.engine, state.texts, requests, requests if instances else fewest)
@@ -138,7 +146,7 @@ def _scored_texts(model: LoadedModel, state: AuditState) -> list[Document]:
 
 
 def _with_methods_for(unit: str, chosen: dict[str, Method], longest: int) -> dict[str, Method]:
-    """Larger units than tokens add two candidates. One that would refuse some text could not be advised."""
+    """Add the two methods for units larger than a token, unless one would refuse the `longest` text."""
     added = methods.resolve(["lasso", "exact_shap"], str(next(iter(chosen.values())).target))
     return chosen | {
         name: one for name, one in added.items() if unit != "token" and not one.why_too_long(longest)
@@ -146,6 +154,7 @@ def _with_methods_for(unit: str, chosen: dict[str, Method], longest: int) -> dic
 
 
 def within_reach(chosen: dict[str, Method]) -> dict[str, Method]:
+    """Return the methods, with LIME's samples limited unless the caller has set them."""
     return {
         name: method.model_copy(update={"max_samples": _LIME_SAMPLES})
         if isinstance(method, Lime) and "max_samples" not in method.model_fields_set
@@ -155,6 +164,7 @@ def within_reach(chosen: dict[str, Method]) -> dict[str, Method]:
 
 
 def _model_row(model: LoadedModel, texts: list[Document]) -> pd.DataFrame:
+    """Return the audit's `models` table, with the scores on those texts that have a label."""
     row: dict[str, Any] = {"dataset": NATURAL, "model": model.name, "seed": model.seed}
     row["untrained_head"] = model.origin.untrained
     labelled = [text for text in texts if text.label is not None]

@@ -32,7 +32,7 @@ def gate(condition: str, out: Path) -> Callable[[Tables], Judgement]:
 
 
 def _unless_broken(judge: Callable[[Summary], Judgement], result: Tables) -> Judgement:
-    """No condition passes on a model on which nothing can be tested."""
+    """Judge an audit, but let no condition pass on a model on which nothing can be tested."""
     summary = summaries(result)[0]
     judgement = judge(summary)
     blocker = next((row for row in summary.diagnostics if row["blocks"]), None)
@@ -44,6 +44,7 @@ def _unless_broken(judge: Callable[[Summary], Judgement], result: Tables) -> Jud
 
 
 def _earlier(folder: Path, out: Path) -> Summary:
+    """Read the summary of the one audit in `folder`, which the new one in `out` is compared with."""
     if folder.resolve() == out.resolve():
         raise InputError(
             f"--out would replace {folder}, which --fail-on compares with. Choose another folder."
@@ -55,6 +56,7 @@ def _earlier(folder: Path, out: Path) -> Summary:
 
 
 def _no_advice(summary: Summary) -> Judgement:
+    """Pass if a method is advised. Without one, be undecided as long as more work could find one."""
     if summary.advised:
         return Judgement(Status.PASSED, summary.use[0])
     blockers = {row["status"] for row in summary.diagnostics if row["blocks"]}
@@ -75,11 +77,13 @@ def _any_finding(summary: Summary) -> Judgement:
 
 
 def _finding(kind: str, summary: Summary) -> Judgement:
+    """Judge one kind of fault, also where its test does not apply."""
     (row,) = [row for row in summary.diagnostics + summary.not_applicable if row["kind"] == kind]
     return _of_diagnostic(row, summary)
 
 
 def _of_diagnostic(row: Row, summary: Summary) -> Judgement:
+    """Judge one row of `diagnostics`: pass only if its fault is ruled out."""
     if row["status"] == Outcome.RULED_OUT:
         return Judgement(Status.PASSED, row["reason"])
     if row["status"] == Outcome.FOUND:
@@ -89,6 +93,7 @@ def _of_diagnostic(row: Row, summary: Summary) -> Judgement:
 
 
 def _changed(earlier: Summary, folder: str, summary: Summary) -> Judgement:
+    """Fail if the advice or the kinds of finding differ from those of the `earlier` audit in `folder`."""
     changes = [*_changed_advice(earlier, folder, summary), *_changed_findings(earlier, folder, summary)]
     if not changes:
         return Judgement(Status.PASSED, f"The advice and the kinds of finding are those of {folder}.")
@@ -100,7 +105,7 @@ def _changed(earlier: Summary, folder: str, summary: Summary) -> Judgement:
 
 
 def _changed_findings(earlier: Summary, folder: str, summary: Summary) -> Iterator[Judgement]:
-    """A fault is absent only where it is ruled out. One that is open now may have come, or stayed."""
+    """Yield a judgement for each fault that came or went, or that is open and so may have."""
     if Constant.kind not in {row["kind"] for row in earlier.diagnostics}:
         yield Judgement(Status.UNDECIDED, f"{folder} holds no tests of the model. Run that audit again.")
         return
@@ -119,6 +124,7 @@ def _changed_findings(earlier: Summary, folder: str, summary: Summary) -> Iterat
 
 
 def _changed_advice(earlier: Summary, folder: str, summary: Summary) -> Iterator[Judgement]:
+    """Yield a judgement if another method is advised than before, or if the advice is still open."""
     before, now = (one.advised["method"] if one.advised else None for one in (earlier, summary))
     if not now and (unsure := _no_advice(summary)).status == Status.UNDECIDED:
         yield unsure

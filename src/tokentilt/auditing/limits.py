@@ -18,6 +18,7 @@ def limits(state: AuditState, given: Sequence[Document], instances: int | None) 
     rivals = [name for name, method in state.methods.items() if methods.algorithm(method) != CONTROL]
 
     def flags(dataset: str) -> list[str]:
+        """Return the flag that gives the methods more texts of this dataset, if it has more."""
         done = instances or max((state.counts[dataset][name] for name in rivals), default=0)
         if done >= len(given):
             return []

@@ -1,7 +1,7 @@
 """Spending an audit's time on the decision: which method gets more texts next, and when to stop.
 
 Methods are compared in rounds on the same texts, and one that is clearly beaten gets no more. Then those
-still running take the shuffle probe. Only steps that the advice cannot do without may overrun the budget.
+still running get the shuffled texts. Only steps that the advice cannot do without may overrun the budget.
 """
 
 from bisect import bisect_right
@@ -28,16 +28,15 @@ from tokentilt.store.results import Tables
 PRECISE = 16  # texts before a method is advised, or passed over for a cheaper one
 ROUNDS = (8, PRECISE, 24, 32, 48, 64, TESTED)
 # The first usually settles the test of bias. Large units are few, and then it can take the third.
-PROBES = (40, 64, 96, 128, 192, 256, 384, 512)
+SHUFFLED_ROUNDS = (40, 64, 96, 128, 192, 256, 384, 512)
 FOR_THE_REST = 0.13  # of the budget: for starting, the analysis and the report
 _LONGEST_ENTRY = 0.5  # of the budget: a method whose first round takes longer, and over a minute, sits out
-_SMALL = 0.02  # of the budget: what the control, or the probe of a beaten method, may take
-_OPENING = 64  # tokens: the length to suggest where long texts leave no time
+_SMALL = 0.02  # of the budget: what the control, or a beaten method's shuffled texts, may take
 _FOR_THE_BEST = 0.1  # of the budget: for the best possible rankings, where units are few
 
 
 def evenly(state: AuditState, interim: InterimAnalysis, count: int) -> Tables:
-    """Every method gets the same texts."""
+    """Give every method the same `count` of texts, and return the analysis."""
     seconds = sum(
         state.costs.seconds(dataset, name, count) for dataset in state.runners for name in state.methods
     )
@@ -47,53 +46,59 @@ def evenly(state: AuditState, interim: InterimAnalysis, count: int) -> Tables:
             state.extend(dataset, name, count)
     state.extend_best(count)
     tables = interim.tables()
-    skewed = max((state.counts[SHUFFLED][name] for name in _skewed(tables)), default=0)
-    if skewed > state.reference_count:
-        state.extend_reference(skewed)
+    biased = max((state.counts[SHUFFLED][name] for name in _biased_methods(tables)), default=0)
+    if biased > state.reference_count:
+        state.extend_reference(biased)
         tables = interim.tables()
     return tables
 
 
 class Rounds:
+    """The steps of an audit that shares out a budget of time or of requests."""
+
     def __init__(self, state: AuditState, interim: InterimAnalysis) -> None:
-        self.state, self.interim, self.budget = state, interim, state.clock.budget
+        self.state = state
+        self.interim = interim
+        self.budget = state.clock.budget
         self._controls = {name for name, method in state.methods.items() if algorithm(method) == CONTROL}
         self._out: set[str] = set()  # the methods that get no more texts
-        self._ended_by_time = False
+        self.ran_out_of_budget = False
 
     @property
     def _left(self) -> float:
+        """The seconds that are left for comparing the methods."""
         compared = min(PRECISE * 2, max(self.state.counts[NATURAL].values()))
         for_the_best = min(_FOR_THE_BEST * self.budget, self.state.costs.seconds_for_best(compared))
         return self.state.clock.left(1 - FOR_THE_REST) - for_the_best
 
     def run(self) -> Tables:
+        """Take steps until the advice is settled or the budget is spent, and return the analysis."""
         try:
             self._take_steps()
         except OutOfRequestsError:  # within a step that the advice needed. Those before it still count
             if not self.state.started(NATURAL):
                 raise
-            self._ended_by_time = True
-        tables = self.interim.tables()
-        self._record_ending(tables)
-        return tables
+            self.ran_out_of_budget = True
+        return self.interim.tables()
 
     def _take_steps(self) -> None:
+        """Compare the methods and test them for position bias, until the advised one has had both."""
         self._first_round()
         while True:
             decision = self._compare()
-            if decision.advised:  # whether it has a skew, and whose it is, comes before other probes
-                self._first_probe(decision.advised)
-                self._refer(self._settle_probe(decision.advised), decision.advised)
-            self._probe()
-            self._refer(self.interim.tables(), decision.advised)
+            if decision.advised:  # its position bias, and whose that is, comes before the others'
+                self._start_shuffled(decision.advised)
+                self._measure_model_bias(self._settle_position_bias(decision.advised), decision.advised)
+            self._extend_shuffled()
+            self._measure_model_bias(self.interim.tables(), decision.advised)
             if not self._follow_up(self.interim.tables()):
                 self._find_best_rankings()
                 return
 
     def _first_round(self) -> None:
-        """Cheap methods first, so that the dear ones are sized on the machine's real speed."""
-        state, size = self.state, int(median(self.state.sizes))
+        """Give each method that fits its first texts. Cheap ones go first, and show the machine's speed."""
+        state = self.state
+        size = int(median(self.state.sizes))
         names = sorted(state.methods, key=lambda name: state.methods[name].passes(size))
         if state.clock.counts_requests and names[0] in self._controls:
             names[:2] = names[1::-1]  # its tests must not take the requests that one method needs
@@ -112,6 +117,7 @@ class Rounds:
     # Comparing
 
     def _compare(self) -> Decision:
+        """Give the contested methods more natural texts while the budget allows, and return the advice."""
         state = self.state
         while True:
             decision, card = self.interim.decision()
@@ -126,18 +132,19 @@ class Rounds:
             contested = [name for name in running if self._contested(name, decision, running)]
             others = [name for name in state.methods if name in {*running, *self._controls} - {*contested}]
             are_compared = all(state.counts[NATURAL][name] >= PRECISE for name in contested)
-            probed = PROBES[2 if state.unit in LARGE and are_compared else 0]
-            reserve = min(self._probe_seconds(decision.choice, probed), 0.3 * self.budget)
+            shuffled = SHUFFLED_ROUNDS[2 if state.unit in LARGE and are_compared else 0]
+            reserve = min(self._seconds_shuffled(decision.choice, shuffled), 0.3 * self.budget)
             if not self._next_round(NATURAL, ROUNDS, contested, others, reserve):
-                self._ended_by_time = any(self._may_get_more(name) for name in contested)
+                self.ran_out_of_budget = any(self._may_get_more(name) for name in contested)
                 return decision
 
     def _may_get_more(self, name: str) -> bool:
         return self.state.counts[NATURAL][name] < min(TESTED, self.state.costs.most(name))
 
     def _contested(self, name: str, decision: Decision, running: list[str]) -> bool:
-        """Whether more of a method's texts could change the advice, or confirm a provisional one."""
-        counts, choice = self.state.counts[NATURAL], decision.choice
+        """Tell whether more of a method's texts could change the advice, or confirm a provisional one."""
+        counts = self.state.counts[NATURAL]
+        choice = decision.choice
         if decision.codes[name] == Code.MODEL_FAULT:
             return False
         if choice is None or counts[name] < PRECISE or name not in decision.shares:
@@ -161,8 +168,9 @@ class Rounds:
         return [name for name in self.state.started(NATURAL) if name not in self._controls | self._out]
 
     def _drop(self, card: dict[str, Row]) -> None:
-        """A check that only casts doubt drops no method while more texts may yet lift that doubt."""
-        counts, out = self.state.counts[NATURAL], set()
+        """Drop the methods to avoid, unless more texts may yet lift the doubt that a check has cast."""
+        counts = self.state.counts[NATURAL]
+        out = set[str]()
         for name, row in card.items():
             in_doubt = row["advice_code"] == Code.FAILED_CHECK and {*voiding(failed_checks(row))} <= {*DOUBTS}
             if row["advice"] == Advice.AVOID and not (in_doubt and counts[name] < ENOUGH_TO_TELL):
@@ -172,7 +180,7 @@ class Rounds:
         self._out = out
 
     def _needed_comparisons(self, advised: str | None, running: list[str]) -> list[str]:
-        """No method is advised on the first round alone; it goes on with those that are as cheap."""
+        """Return the methods that need more texts before one is advised: it, and those as cheap."""
         state = self.state
         if advised is None:
             return []
@@ -191,7 +199,9 @@ class Rounds:
 
         `others`, and counts beyond what decides, only get steps that cost little. All those go together.
         """
-        state, small, steps = self.state, _SMALL * self.budget, []
+        state = self.state
+        small = _SMALL * self.budget
+        steps = []
         for name in (*running, *others):
             if count := self._next_count(dataset, name, ladder):
                 total = state.costs.seconds(dataset, name, count, afresh=True)
@@ -205,143 +215,95 @@ class Rounds:
         return taken is not None
 
     def _next_count(self, dataset: str, name: str, ladder: Sequence[int]) -> int | None:
-        done, most = self.state.counts[dataset][name], self.state.costs.most(name)
+        """Return the next count of texts on the `ladder` for a method, or None if it can get no more."""
+        done = self.state.counts[dataset][name]
+        most = self.state.costs.most(name)
         return next((count for count in ladder if min(count, most) > done), None)
 
     def _find_best_rankings(self) -> None:
-        """They come last, as they change no advice and reuse the subsets that the methods asked for."""
-        state, until = self.state, self.state.clock.spent + _FOR_THE_BEST * self.budget
+        """Find the best possible rankings. They change no advice, so they get the time that is left."""
+        state = self.state
+        until = self.state.clock.spent + _FOR_THE_BEST * self.budget
         compared = max((state.counts[NATURAL][name] for name in self._running()), default=0)
-        counts, done = range(1, min(compared, TESTED) + 1), 0
+        counts = range(1, min(compared, TESTED) + 1)
+        done = 0
         while True:
             left = min(until - state.clock.spent, state.clock.left(1 - FOR_THE_REST / 2))
             if (count := bisect_right(counts, left, key=state.costs.seconds_for_best)) <= done:
                 return
             state.extend_best(done := count)
 
-    # Probing
+    # Testing for position bias
 
-    def _probe_seconds(self, name: str | None, count: int) -> float:
+    def _seconds_shuffled(self, name: str | None, count: int) -> float:
         return self.state.costs.seconds(SHUFFLED, name, count) if name else 0
 
-    def _first_probe(self, advised: str) -> None:
-        self.state.extend(SHUFFLED, advised, self._needed_probe(advised))
+    def _start_shuffled(self, advised: str) -> None:
+        self.state.extend(SHUFFLED, advised, self._fewest_shuffled(advised))
 
-    def _settle_probe(self, advised: str) -> Tables:
-        while self._extend_open_probe(tables := self.interim.tables(), advised):
+    def _settle_position_bias(self, advised: str) -> Tables:
+        """Give the advised method shuffled texts until its test of bias is decided, or time is up."""
+        while self._extend_if_inconclusive(tables := self.interim.tables(), advised):
             pass
         return tables
 
-    def _extend_open_probe(self, tables: Tables, name: str) -> bool:
-        """One more round, if the test of bias is still open and the time allows."""
-        count, card = self._next_count(SHUFFLED, name, PROBES), tables.scorecard
+    def _extend_if_inconclusive(self, tables: Tables, name: str) -> bool:
+        """Give a method more shuffled texts if its test of bias is open, and return whether it got any."""
+        count = self._next_count(SHUFFLED, name, SHUFFLED_ROUNDS)
+        card = tables.scorecard
         is_open = (card.loc[card["method"] == name, "position"] == INCONCLUSIVE).any()
-        if not (count and is_open and self._probe_seconds(name, count) <= self._left):
+        if not (count and is_open and self._seconds_shuffled(name, count) <= self._left):
             return False
         self.state.extend(SHUFFLED, name, count)
         return True
 
-    def _needed_probe(self, name: str) -> int:
-        """As many of the first round's texts as the time allows, and `PRECISE` whatever they cost."""
-        left, most = self.state.clock.left(1 - FOR_THE_REST / 2), min(PROBES[0], len(self.state.texts))
+    def _fewest_shuffled(self, name: str) -> int:
+        """Return a method's first count of shuffled texts: what fits the time, but at least `PRECISE`."""
+        left = self.state.clock.left(1 - FOR_THE_REST / 2)
+        most = min(SHUFFLED_ROUNDS[0], len(self.state.texts))
         return max(
-            [PRECISE, *(count for count in range(most + 1) if self._probe_seconds(name, count) <= left)]
+            [PRECISE, *(count for count in range(most + 1) if self._seconds_shuffled(name, count) <= left)]
         )
 
-    def _probe(self) -> None:
+    def _extend_shuffled(self) -> None:
+        """Give all methods shuffled texts while the budget allows, those still running first."""
         running = self._running()
         others = [name for name in self.state.started(NATURAL) if name not in running]
-        while self._next_round(SHUFFLED, PROBES, running, others, reserve=0):
+        while self._next_round(SHUFFLED, SHUFFLED_ROUNDS, running, others, reserve=0):
             pass
 
-    def _refer(self, tables: Tables, advised: str | None) -> None:
-        """Where a skew shows, compute the model's own lean. The advised method always gets some."""
-        state, skewed = self.state, _skewed(tables)
-        counts = [state.counts[SHUFFLED][name] for name in skewed]
-        options = [count for count in (*PROBES, *counts) if count <= max(counts, default=0)]
-        wanted = [count for count in options if self._probe_seconds(REFERENCE, count) <= self._left]
-        if advised in skewed:
-            wanted.append(min(state.counts[SHUFFLED][advised or ""], self._needed_probe(REFERENCE)))
+    def _measure_model_bias(self, tables: Tables, advised: str | None) -> None:
+        """Compute the model's own Shapley values where a bias shows. The advised method always gets some."""
+        state = self.state
+        biased = _biased_methods(tables)
+        counts = [state.counts[SHUFFLED][name] for name in biased]
+        options = [count for count in (*SHUFFLED_ROUNDS, *counts) if count <= max(counts, default=0)]
+        wanted = [count for count in options if self._seconds_shuffled(REFERENCE, count) <= self._left]
+        if advised in biased:
+            wanted.append(min(state.counts[SHUFFLED][advised or ""], self._fewest_shuffled(REFERENCE)))
         if max(wanted, default=0) > state.reference_count:
             state.extend_reference(max(wanted))
 
     def _follow_up(self, tables: Tables) -> bool:
-        """Whether the advised method has changed to one that is not yet vetted, or its probe is unclear."""
-        state, card = self.state, tables.scorecard
+        """Take a step that the advised method's test of bias still needs, and return whether it had one."""
+        state = self.state
+        card = tables.scorecard
         for row in card[card["advice"] == Advice.USE].to_dict("records"):
-            name, probed = row["method"], state.counts[SHUFFLED][row["method"]]
+            name = row["method"]
+            shuffled = state.counts[SHUFFLED][row["method"]]
             unknown = row["position"] == BIASED and row["skew_source"] == Source.UNKNOWN
-            if unknown and state.reference_count < (needed := min(probed, self._needed_probe(REFERENCE))):
+            if unknown and state.reference_count < (
+                needed := min(shuffled, self._fewest_shuffled(REFERENCE))
+            ):
                 state.extend_reference(needed)
                 return True
-            if probed < min(PRECISE, state.costs.most(name)):
-                self._first_probe(name)
+            if shuffled < min(PRECISE, state.costs.most(name)):
+                self._start_shuffled(name)
                 return True
-            if self._extend_open_probe(tables, name):
+            if self._extend_if_inconclusive(tables, name):
                 return True
         return False
 
-    # The account
 
-    def _record_ending(self, tables: Tables) -> None:
-        """Add to the result's record what ended the audit, what the budget did not allow, and what would."""
-        state = self.state
-        card = tables.scorecard
-        metadata = tables.metadata
-        sentences = []
-        if state.clock.elapsed > self.budget:
-            overrun = (
-                f"The audit took {duration(state.clock.elapsed)}, more than its {duration(self.budget)}, as "
-                f"a method is advised only after {PRECISE} texts and as many shuffled ones."
-            )
-            say(overrun)
-            metadata.notes.append(overrun)
-        unjudged = card.loc[card["advice"] == Advice.NOT_JUDGED, "method"] if self._ended_by_time else []
-        if short := [
-            name for name in unjudged if state.counts[NATURAL][name] < min(PRECISE, state.costs.most(name))
-        ]:
-            sentences += self._remedies(short)
-        elif (card["provisional"] & (card["kept"] > SURELY_KEEPS)).any() and self._ended_by_time:
-            sentences.append(
-                "To test the advice on more texts, run it again with "
-                f"{state.clock.flag(2 * self.budget)}; the same --out keeps the work done."
-            )
-        if len(state.texts) < PROBES[0]:
-            sentences.append(
-                f"There are only {len(state.texts)} texts; a test of position bias needs about {PROBES[0]}."
-            )
-        budget = "the requests" if state.clock.counts_requests else "the time"
-        ended = f"{budget} ran out" if self._ended_by_time else "no method was left that needed more texts"
-        metadata.ended = ended
-        metadata.minutes = self.budget / 60
-        metadata.budget = " ".join(sentences)
-        metadata.out_of_time = [] if state.clock.counts_requests else short
-
-    def _remedies(self, unjudged: list[str]) -> list[str]:
-        clock, seconds = self.state.clock, self._seconds_to_judge(unjudged)
-        lack = "were too few requests" if clock.counts_requests else "was too little time"
-        sentences = [
-            f"There {lack} to judge {', '.join(unjudged)}. Run it again with {clock.flag(seconds)}; the same "
-            "--out keeps the work done."
-        ]
-        by_cost = sorted(unjudged, key=lambda name: self._seconds_to_judge([name]))
-        cheaper = by_cost[: len(by_cost) // 2]
-        if cheaper and (fewer := self._seconds_to_judge(cheaper)) <= seconds / 2:
-            sentences.append(f"For {', '.join(cheaper)} alone, {clock.flag(fewer)} will do.")
-        if self.state.suits_sentences:
-            sentences.append("These texts are long, and --unit sentence is far quicker.")
-        elif self.state.unit not in LARGE and (size := median(self.state.whole_sizes)) > 2 * _OPENING:
-            sentences.append(
-                f"A typical text has {size:.0f} tokens; --max-length {_OPENING} is far quicker, but its "
-                "advice holds for the openings only."
-            )
-        return sentences
-
-    def _seconds_to_judge(self, names: list[str]) -> float:
-        """Twice their comparison, as the probe follows."""
-        more = sum(self.state.costs.seconds(NATURAL, name, PRECISE) for name in names)
-        return (self.state.clock.spent + 2 * more) / (1 - FOR_THE_REST)
-
-
-def _skewed(tables: Tables) -> list[str]:
+def _biased_methods(tables: Tables) -> list[str]:
     return list(tables.scorecard.loc[tables.scorecard["position"] == BIASED, "method"])

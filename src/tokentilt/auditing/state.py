@@ -54,28 +54,34 @@ class AuditState:
         instances: int | None,
         is_judge: bool,
     ) -> None:
-        self.methods, self.settings, self.clock, self._progress = chosen, settings, clock, progress
-        self.texts, self.sizes = [text.document for text in encoded], [text.size for text in encoded]
+        self.methods = chosen
+        self.settings = settings
+        self.clock = clock
+        self._progress = progress
+        self.texts = [text.document for text in encoded]
+        self.sizes = [text.size for text in encoded]
         self.whole_sizes = [text.read_count + text.unread for text in encoded]  # in tokens, before any cut
-        self.unit, target = model.engine.unit, next(iter(chosen.values())).target
+        self.unit = model.engine.unit
+        target = next(iter(chosen.values())).target
         self._all = {REFERENCE: reference_method(target, self.unit), **chosen}
         if self.unit != "token":
             self._all[BEST] = best_ranking(target, settings)
         natural = model.runner(self.texts, self._all, NATURAL, "natural", _RERUNS, given)
         shuffled, design = shuffle(self.texts, "words", model.seed)
-        probe = model.runner(shuffled, self._all, SHUFFLED, design_by_unit(design, self.unit), 0, given)
-        self.runners, file = (
-            {NATURAL: natural, SHUFFLED: probe},
-            digest(natural.run, EvidenceRecipe.of(settings).key),
-        )
+        control = model.runner(shuffled, self._all, SHUFFLED, design_by_unit(design, self.unit), 0, given)
+        self.runners = {NATURAL: natural, SHUFFLED: control}
+        file = digest(natural.run, EvidenceRecipe.of(settings).key)
         files = {name: folder / "tests" / f"{file}.parquet" for name, folder in natural.folders.items()}
         self.tests = Evidence(natural, settings, files)
-        self._of_model, self._generates = list[pa.Table](), model.engine.target.generates
+        self._of_model = list[pa.Table]()
+        self._generates = model.engine.target.generates
         self.counts = {dataset: dict.fromkeys(chosen, 0) for dataset in self.runners}
         self.costs = Costs(
             model.engine, encoded, self.runners, self.counts, clock, max(TESTED, instances or 0)
         )
-        subject = Subject(model, self.texts, natural.run, "natural", is_judge, partial(reference_rows, probe))
+        subject = Subject(
+            model, self.texts, natural.run, "natural", is_judge, partial(reference_rows, control)
+        )
         self.diagnosing = Diagnosing(subject, self.costs, instances)
 
     def resume(self) -> int:
@@ -97,7 +103,7 @@ class AuditState:
         return self.unit not in LARGE and median(counts) >= _DOCUMENT
 
     def extend(self, dataset: str, name: str, count: int) -> None:
-        """On the natural texts, the method is also tested."""
+        """Explain the first `count` texts of a dataset with one method. On natural texts, test it too."""
         count = min(count, self.costs.most(name))
         if count <= self.counts[dataset][name]:
             return
@@ -111,6 +117,7 @@ class AuditState:
         self.clock.reach(f"{dataset}/{name}", count)
 
     def _test(self, name: str, count: int) -> None:
+        """Run the deletion and sanity tests on a method's scores for the first `count` texts."""
         rows = attributions.to_frame([self.runners[NATURAL].rows(name, min(count, self.costs.tested))[0]])
         self.tests.extend(name, count, rows)
 
@@ -122,6 +129,7 @@ class AuditState:
             self.clock.reach(BEST, count)
 
     def extend_reference(self, count: int) -> None:
+        """Compute the model's own Shapley values on the first `count` shuffled texts."""
         if count:
             self._explain(SHUFFLED, REFERENCE, count)
             self.clock.reach(REFERENCE, count)
@@ -133,8 +141,9 @@ class AuditState:
         self._of_model = list(self.diagnosing.run())
 
     def _write_answers(self, dataset: str, count: int) -> None:
-        """Apart from any method, whose speed it would hide."""
-        runner, done = self.runners[dataset], self.costs.written(dataset)
+        """Have the model write its answers first, so that their time is not taken for a method's."""
+        runner = self.runners[dataset]
+        done = self.costs.written(dataset)
         if self._generates and len(texts := runner.texts[done:count]):
             task = "answers, shuffled" if dataset == SHUFFLED else "answers"
             with self.clock.timing(WRITING, self.costs.lengths[done:count].sum()), runner.engine.working():
@@ -145,15 +154,18 @@ class AuditState:
             self._progress(task, done + len(texts), done + len(texts))
 
     def _explain(self, dataset: str, name: str, count: int) -> None:
+        """Explain the first `count` texts of a dataset with one method, and learn that method's speed."""
         self._write_answers(dataset, count)
-        runner, task = self.runners[dataset], _TASKS.get(name, name)
+        runner = self.runners[dataset]
+        task = _TASKS.get(name, name)
 
         def progress(method: str, done: int, total: int) -> None:
             if method == name:
                 self._progress(f"{task}, shuffled" if dataset == SHUFFLED else task, done, total)
 
         shards = runner.shards[name]
-        tokens, before = self.costs.tokens(dataset, name, shards.done, count), shards.seconds
+        tokens = self.costs.tokens(dataset, name, shards.done, count)
+        before = shards.seconds
         # A plug-in may spend its time elsewhere than in the model.
         with self.clock.timing(name, tokens, typical=type(self._all[name]) in methods.METHODS.values()):
             runner.extend(dict.fromkeys([name, *runner.sharers(name)], count), progress)
@@ -167,7 +179,7 @@ class AuditState:
         return table, CellRecord(**record, **runner.run._asdict(), method=name)
 
     def progress_made(self) -> object:
-        """It differs after any step."""
+        """Return a value that differs after any step."""
         return [[*counts.values()] for counts in self.counts.values()], self.reference_count, self._best_count
 
     def started(self, dataset: str) -> list[str]:
@@ -183,6 +195,7 @@ class AuditState:
         return self.clock.reached.get(BEST, 0)
 
     def evidence(self) -> pd.DataFrame:
+        """Return all that was measured so far on the methods and on the model, as one table."""
         tables = [self.tests.of(name, self.counts[NATURAL][name]) for name in self.started(NATURAL)]
         if self._best_count:
             tables.append(self.tests.of(BEST, self._best_count))

@@ -34,15 +34,17 @@ _OF_METHOD = [
 
 
 def conditions(given: list[str] | None) -> list[str]:
-    """Commas part them, but for those in the folder of `changed:`, which comes last."""
+    """Return the conditions in all --fail-on flags. Commas part them, except in the folder of `changed:`."""
     return [one.strip() for flag in given or () for one in re.findall(r"\s*changed:.*|[^,]+|^$", flag)]
 
 
 def _rows(table: pd.DataFrame) -> Any:
+    """Return a table's rows as plain data, with null for a missing value."""
     return json.loads(table.to_json(orient="records", double_precision=15))
 
 
 def of_audit(result: Any) -> dict[str, Any]:
+    """Return the keys of the JSON verdict that only an audit has."""
     summary = summaries(result)[0]
     advised = summary.advised and {key: summary.advised[key] for key in ("method", "provisional")}
     of_model = {
@@ -60,6 +62,7 @@ def of_audit(result: Any) -> dict[str, Any]:
 
 
 def of_reliance(result: Any) -> dict[str, Any]:
+    """Return the keys of the JSON verdict that only `reliance` has."""
     tables = {name: _rows(getattr(result, name)) for name in ("phrases", "changes")}
     return {"command": "reliance", **tables, "cautions": list(cautions(result))}
 
@@ -67,7 +70,10 @@ def of_reliance(result: Any) -> dict[str, Any]:
 def conclude(
     result: Any, summary: str, page: Path, gates: Gates, as_json: Callable[[Any], dict[str, Any]] | None
 ) -> None:
-    """With `as_json`, the standard output has nothing else, and the words go to the standard error."""
+    """Print the summary and each gate's outcome, and exit with the code of the worst.
+
+    With `as_json`, the standard output has only the JSON, and the words go to the standard error.
+    """
     judged = {condition: gate(result) for condition, gate in gates.items()}
     lines = [f"--fail-on {condition}: {status}. {reason}" for condition, (status, reason) in judged.items()]
     wrapped = [fill(inert(line), 100, subsequent_indent="  ", break_on_hyphens=False) for line in lines]

@@ -115,6 +115,8 @@ class Finding:
     n: int
     ci_low: float = np.nan
     ci_high: float = np.nan
+    axis: str = ""  # these two, where the subject is a place in the text
+    category: str = ""
 
     @property
     def detail(self) -> str:

@@ -86,5 +86,14 @@ def _lean(places: pd.DataFrame, measured: Measured) -> Finding | None:
         f"{high:.0%}), where chance is {row['chance']:.0%}."
     )
     return Finding(
-        str(place), f"It leans on {place}.", detail, row["share"], row["chance"], row["n"], low, high
+        str(place),
+        f"It leans on {place}.",
+        detail,
+        row["share"],
+        row["chance"],
+        row["n"],
+        low,
+        high,
+        place.axis,
+        place.category,
     )

@@ -26,7 +26,7 @@ _WHERE = {
 
 
 def gate(condition: str, scores: bool) -> Callable[[RelianceTables], Judgement]:
-    """It refuses a bad condition at once, before any work."""
+    """Return the function that judges a result. A bad condition is refused at once, before any work."""
     match = re.fullmatch(r"\s*effect\s*>\s*(\d*\.?\d+(?:[eE]-?\d+)?)\s*", condition)
     if not match or not float(match[1]):
         raise InputError(
@@ -42,7 +42,7 @@ def gate(condition: str, scores: bool) -> Callable[[RelianceTables], Judgement]:
 
 
 def fewest_texts(limit: float, span: float) -> int:
-    """With fewer, an effect of twice the limit may lie wholly in texts that were not drawn."""
+    """Return how many texts a pass takes. With fewer, an effect of twice the limit may go unseen."""
     share = 2 * limit / span if span else 1
     return max(FEWEST_TRIALS, math.ceil(math.log(_UNSEEN) / math.log1p(-share)) if share < 1 else 0)
 
@@ -106,6 +106,7 @@ def _more_texts(row: Any, found: RelianceTables) -> str:
 
 
 def _too_few(row: Any, fewest: int, found: RelianceTables) -> Judgement:
+    """Say that a row of `effects` has too few texts for this limit, and how to get more."""
     texts = (
         f"texts that have “{row.in_place_of}”, “{row.phrase}” or another of their set"
         if row.in_place_of
@@ -116,11 +117,16 @@ def _too_few(row: Any, fewest: int, found: RelianceTables) -> Judgement:
 
 
 def _of_row(row: Any, limit: float, found: RelianceTables) -> Judgement:
-    """A control may not be idle. So a phrase that hardly moves the output by itself passes too."""
+    """Judge one row of `effects` against the limit.
+
+    A control may not be idle. So a phrase that hardly moves the output by itself passes too.
+    """
     scores = found.metadata.scores
     bound = wording.effect(limit, scores).removeprefix("+") + ("" if scores else " points")
-    effect, move = (row.effect, row.effect_low, row.effect_high), (row.move, row.move_low, row.move_high)
-    size, texts = wording.sized(*effect, scores), _WHERE[row.edit].format(counted(row.n, "text"))
+    effect = (row.effect, row.effect_low, row.effect_high)
+    move = (row.move, row.move_low, row.move_high)
+    size = wording.sized(*effect, scores)
+    texts = _WHERE[row.edit].format(counted(row.n, "text"))
     told = f"{wording.quoted(row)} adds {size} to {row.class_name}, {texts}"
     if row.side:
         told += f", as a pair's {row.side} text"

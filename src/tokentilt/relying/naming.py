@@ -103,6 +103,7 @@ class NamedTest:
             self._count_places(one, self._members if rare is None else rare)
 
     def _test_rare(self, texts: list[Document]) -> None:
+        """Test the phrases that few of the drawn texts have, in those of these `texts` that have them."""
         rare = [phrase for phrase in self._members if self._holders[phrase] < ENOUGH_HOLDERS]
         having = [text for text in texts if _perhaps_in(text, rare)]
         encodings = zip(*(one.engine.encode(having) for one in self._models), strict=True)
@@ -122,6 +123,7 @@ class NamedTest:
                 self._unread_by_second[phrase] += len(read_by_first.find(phrase)) > places
 
     def _check_spellings(self) -> None:
+        """Find a like spelling in the texts for each named phrase that no text has."""
         spellings = Spellings(self._passages)
         missing = [
             (phrase, members)

@@ -21,6 +21,7 @@ class Scale:
 
     @classmethod
     def of(cls, *columns: pd.Series) -> "Scale":
+        """Return the scale that holds all values of these columns."""
         values = np.concatenate([[0.0], *(column.dropna() for column in columns)])
         return cls(values.min(), values.max())
 
@@ -33,7 +34,10 @@ class Scale:
 
 
 def render(found: RelianceTables) -> str:
-    phrases, changes, models = found.phrases, found.changes, found.metadata.models
+    """Return the page of a result, as HTML."""
+    phrases = found.phrases
+    changes = found.changes
+    models = found.metadata.models
     return templating.render(
         "reliance.html",
         package="tokentilt.relying",

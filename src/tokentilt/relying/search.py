@@ -38,8 +38,10 @@ from tokentilt.store.reliance import (
 
 MOST_TEXTS = 10_000
 _EXPLAINED_SHARE = 0.4
-# The share of the time by which each stage ends, and its texts or phrases in a round.
-_PREDICTING, _FINDING, _CONFIRMING = (0.2, 32), (0.4, 8), (0.97, 2)
+# For each stage: the share of the time by which it ends, and its texts or phrases in a round.
+_PREDICTING = (0.2, 32)
+_FINDING = (0.4, 8)
+_CONFIRMING = (0.97, 2)
 _CONFIRMING_WITH_REQUESTS = (0.9, 1)  # they cannot be overrun, and the examples need some too
 
 

@@ -7,7 +7,7 @@ from tokentilt.relying.wording import Block, accuracy, comparison, flips, relian
 
 
 def blocks(found: RelianceTables) -> list[Block]:
-    """A comparison is what was asked for, so it comes first."""
+    """Return the findings in order. A comparison of two models is what was asked for, so it comes first."""
     each = [block for model in found.metadata.models for block in reliances(found, model.name)]
     counts = [*map(Block, flips(found)), *map(Block, accuracy(found))]
     ordered = [*comparison(found), *counts, *each] if len(found.metadata.models) > 1 else [*each, *counts]
@@ -15,6 +15,7 @@ def blocks(found: RelianceTables) -> list[Block]:
 
 
 def as_text(found: RelianceTables) -> str:
+    """Return the summary as plain text: the findings, the cautions and the next step."""
     paragraphs = [
         "\n  ".join(inert(str(line)) for line in (headline, *details, example) if line)
         for headline, details, example in blocks(found)

@@ -75,6 +75,7 @@ class RelianceTables:
         return bool(self.metadata.settings.phrases)
 
     def _write(self, folder: Path) -> None:
+        """Write the tables and the record into a folder."""
         for name, file in _FILES.items():
             tables.write_csv(folder / file, getattr(self, name))
         write_record(folder / RECORD, {"about": self.about, "highlights": [*map(asdict, self._highlights)]})

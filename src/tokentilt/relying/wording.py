@@ -12,7 +12,9 @@ from tokentilt.relying.tables import RelianceTables
 from tokentilt.report.shown import title_of
 from tokentilt.report.templating import counted, number, percent
 
-_LISTED, _CLASSES, _NAMED = 5, 6, 12
+_LISTED = 5  # phrases in one line
+_CLASSES = 6  # that get a line
+_NAMED = 12  # named phrases that get a line
 _CONTEXT = 70  # characters on each side of the phrase, in an example
 
 
@@ -34,13 +36,15 @@ class Block(NamedTuple):
 
 
 def effect(value: float, scores: bool) -> str:
-    """A change in probability in points, or a change in score as it is."""
+    """Spell a change in probability in points, or a change in score as it is."""
     return number(value, signed=True) if scores else f"{100 * value:+z.1f}"
 
 
 def sized(value: float, low: float, high: float, scores: bool) -> str:
+    """Spell an effect with its unit, and with its interval if it has one."""
     interval = f" ({effect(low, scores)} to {effect(high, scores)})" if pd.notna(low) else ""
-    return f"{effect(value, scores)}{' points' * (not scores)}{interval}"
+    unit = "" if scores else " points"
+    return f"{effect(value, scores)}{unit}{interval}"
 
 
 def quoted(row: Any) -> str:
@@ -48,8 +52,9 @@ def quoted(row: Any) -> str:
 
 
 def examples(found: RelianceTables, row: Any) -> list[Example]:
-    """Of one row of `phrases`."""
-    table, keys = found.examples, ["model", "class_name", "phrase", "in_place_of"]
+    """Return the edited texts that best show the effect in one row of `phrases`."""
+    table = found.examples
+    keys = ["model", "class_name", "phrase", "in_place_of"]
     own = table[(table[keys] == [getattr(row, key) for key in keys]).all(axis=1)]
     return [
         _example(found, one) for one in leading.telling(own, row.effect, found.metadata.scores).itertuples()
@@ -57,6 +62,7 @@ def examples(found: RelianceTables, row: Any) -> list[Example]:
 
 
 def _example(found: RelianceTables, row: Any) -> Example:
+    """Return one row of `examples` as a caption, and the stretch of text around its phrase."""
     metadata = found.metadata
     if not metadata.scores:
         change = f"{row.class_name} goes from {percent(row.before)} to {percent(row.after)}"
@@ -66,7 +72,8 @@ def _example(found: RelianceTables, row: Any) -> Example:
     edit = {"removed": "without the marked phrase", "inserted": "with the marked phrase put in"}.get(
         row.edit, f"with the marked phrase for “{row.in_place_of}”"
     )
-    before, after = row.text[: row.start], row.text[row.end :]
+    before = row.text[: row.start]
+    after = row.text[row.end :]
     return Example(
         row.edit,
         f"{title_of(row.instance, row.id)}, {edit}, {change}",
@@ -87,8 +94,10 @@ class Ranked(NamedTuple):
 
 
 def ranked(found: RelianceTables, model: str) -> Ranked:
+    """Split one model's phrases into the outsized, the confirmed, their variants and the others."""
     tested = found.phrases[found.phrases["model"] == model]
-    confirmed, others = tested[tested["confirmed"]], tested[~tested["confirmed"]]
+    confirmed = tested[tested["confirmed"]]
+    others = tested[~tested["confirmed"]]
     if found.are_named or confirmed.empty:
         return Ranked(confirmed[:0], confirmed, confirmed[:0], others, 0)
     distinct = leading.distinct(confirmed)
@@ -97,18 +106,17 @@ def ranked(found: RelianceTables, model: str) -> Ranked:
 
 
 def _listed(rows: pd.DataFrame, scores: bool) -> str:
-    named = [
-        f"{quoted(row)} {effect(row.effect, scores)}"
-        + f" (but {effect(row.removed_effect, scores)} by removal)" * _is_contradicted(row)
-        + f" (but {effect(row.inserted_effect, scores)} by insertion)" * _is_contradicted(row, "inserted")
-        for row in rows.head(_LISTED).itertuples()
-    ]
-    return ", ".join(named) + (f", and {len(rows) - _LISTED} more" if len(rows) > _LISTED else "")
-
-
-def _is_contradicted(row: Any, edit: str = "removed") -> bool:
-    against = getattr(row, f"{edit}_effect") * row.effect < 0
-    return bool(against and leading.clashes(row.removed_effect, row.inserted_effect))
+    """Name the first few phrases with their effects, and any kind of edit that points the other way."""
+    named = []
+    for row in rows.head(_LISTED).itertuples():
+        entry = f"{quoted(row)} {effect(row.effect, scores)}"
+        for edit, by_edit in (("removal", row.removed_effect), ("insertion", row.inserted_effect)):
+            if by_edit * row.effect < 0 and leading.clashes(row.removed_effect, row.inserted_effect):
+                entry += f" (but {effect(by_edit, scores)} by {edit})"
+        named.append(entry)
+    if len(rows) > _LISTED:
+        named.append(f"and {len(rows) - _LISTED} more")
+    return ", ".join(named)
 
 
 def _why_not_removed(found: RelianceTables, row: Any) -> str:
@@ -123,14 +131,15 @@ def _why_not_removed(found: RelianceTables, row: Any) -> str:
 
 
 def _edits(row: Any, scores: bool, cause: str = "It could not be removed") -> str:
-    having, lacking = counted(row.removed_n, "text"), counted(row.inserted_n, "text")
+    """Say what removing and inserting a phrase do. `cause` says why, if it was never removed."""
+    having = counted(row.removed_n, "text")
+    lacking = counted(row.inserted_n, "text")
     if not row.removed_n:
         return f"{cause}, so it was put into {lacking}."
     if not row.inserted_n:
         return f"It was removed from {having}, and no text lacks it."
-    clash = " The two disagree." * (
-        row.confirmed and leading.clashes(row.removed_effect, row.inserted_effect)
-    )
+    disagree = row.confirmed and leading.clashes(row.removed_effect, row.inserted_effect)
+    clash = " The two disagree." if disagree else ""
     return (
         f"It adds {effect(row.removed_effect, scores)} where it stands, in {having}, and "
         f"{effect(row.inserted_effect, scores)} where it is put in, in {lacking}.{clash}"
@@ -138,8 +147,9 @@ def _edits(row: Any, scores: bool, cause: str = "It could not be removed") -> st
 
 
 def _searched(found: RelianceTables, model: str) -> Iterator[Block]:
-    """Any outsized effect, and then a line for each class and for each kind that deserves a look."""
-    (leads, confirmed, _, others, following), scores = ranked(found, model), found.metadata.scores
+    """Yield any outsized effect, and then a line for each class and for each kind that deserves a look."""
+    leads, confirmed, _, others, following = ranked(found, model)
+    scores = found.metadata.scores
     for row in leads.itertuples():
         size = sized(row.effect, row.ci_low, row.ci_high, scores)
         headline = f"{model} relies above all on {quoted(row)}{row.mark and f' ({row.mark})'}"
@@ -162,12 +172,14 @@ def _searched(found: RelianceTables, model: str) -> Iterator[Block]:
     count = f"{len(confirmed)} of {counted(len(confirmed) + len(others), 'tested phrase')}"
     unit = "its score" if scores else "a class's probability, in points"
     example = None if len(leads) else next(iter(examples(found, next(confirmed.itertuples()))), None)
-    yield Block(f"{model}{' also' * bool(len(leads))} relies on {count}. Effect on {unit}:", details, example)
+    relies = "also relies" if len(leads) else "relies"
+    yield Block(f"{model} {relies} on {count}. Effect on {unit}:", details, example)
 
 
 def _named(found: RelianceTables, model: str) -> Block:
-    """Every phrase with its size, since a small effect is an answer too."""
-    tested, scores = found.phrases[found.phrases["model"] == model], found.metadata.scores
+    """Return every named phrase with its size, since a small effect is an answer too."""
+    tested = found.phrases[found.phrases["model"] == model]
+    scores = found.metadata.scores
     details = []
     for row in tested.head(_NAMED).itertuples():
         size = f"{quoted(row)}: {sized(row.effect, row.ci_low, row.ci_high, scores)} for {row.class_name}"
@@ -199,6 +211,7 @@ def _named(found: RelianceTables, model: str) -> Block:
 
 
 def reliances(found: RelianceTables, model: str) -> Iterator[Block]:
+    """Yield what one model relies on, or why that cannot be told."""
     (described,) = [one for one in found.metadata.models if one.name == model]
     if any(blocker.kind == Constant.kind for blocker in described.blockers):
         yield Block(f"{model} relies on no phrase, since it reads no text.")
@@ -211,17 +224,18 @@ def reliances(found: RelianceTables, model: str) -> Iterator[Block]:
 
 
 def changed(found: RelianceTables) -> pd.DataFrame:
-    """The phrases whose effect clearly differs between two models, each once."""
+    """Return the phrases whose effect clearly differs between two models, each once."""
     clear = found.changes[found.changes["changed"]]
     return clear if found.are_named else leading.distinct(clear, "difference")
 
 
 def comparison(found: RelianceTables) -> Iterator[Block]:
-    """Where there is a second model."""
+    """Yield how the phrases' effects differ between two models, if there are two."""
     if len(found.metadata.models) < 2:
         return
     first, second = (model.name for model in found.metadata.models)
-    clear, scores = changed(found), found.metadata.scores
+    clear = changed(found)
+    scores = found.metadata.scores
     if clear.empty:
         yield Block(f"No phrase's effect clearly differs between {first} and {second}.")
         return
@@ -238,12 +252,14 @@ def comparison(found: RelianceTables) -> Iterator[Block]:
 
 
 def flips(found: RelianceTables) -> Iterator[str]:
+    """Say on how many texts two models' predictions differ, if there are two."""
     if len(found.metadata.models) > 1 and (predicted := found.metadata.texts.predicted):
         share = percent(len(found.flips) / predicted)
         yield f"Their predictions differ on {len(found.flips):,} of {counted(predicted, 'text')} ({share})."
 
 
 def accuracy(found: RelianceTables) -> Iterator[str]:
+    """Say how accurate each model is, if there are labels."""
     if len(found.models):
         each = [
             f"{row.model} {percent(row.accuracy)} ({percent(row.ci_low)} to {percent(row.ci_high)})"

@@ -72,7 +72,9 @@ class Highlights:
         return [self._text(key, rows) for key, rows in islice(self._texts, limit)]
 
     def _text(self, key: Sequence[Any], rows: pd.DataFrame) -> ShownText:
-        explanations, outcomes = [], list[Outcome]()
+        """Return one text with a line for each method. `key` names it, and ends in its instance."""
+        explanations = []
+        outcomes = list[Outcome]()
         for method, own in rows.groupby("method", sort=False):
             own = own.sort_values("position")
             outcomes.append(outcome(own.iloc[0], self._classes))
@@ -127,7 +129,7 @@ class Highlights:
 
 
 def _with_unread(rows: pd.DataFrame) -> list[Piece]:
-    """One method's rows of a text, with the text that the model did not get where it stands."""
+    """Return one method's pieces of a text, with what the model did not read in its place."""
     unread = rows.reindex(columns=["unread_before", "unread_after"]).itertuples(index=False)
     parts = []
     for place, (surface, score, (before, after)) in enumerate(

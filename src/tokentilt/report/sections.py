@@ -13,7 +13,6 @@ from tokentilt.analysis.checks import CLASS_CHECK, WEIGHT_CHECK
 from tokentilt.analysis.examples import disputed
 from tokentilt.analysis.reasons import failed_checks
 from tokentilt.core.units import worded
-from tokentilt.diagnostics.position import Position
 from tokentilt.report import glossary, record
 from tokentilt.report.figures.canvas import Picture
 from tokentilt.report.figures.catalogue import WORD_AXES
@@ -107,10 +106,11 @@ class Section:
         """Return the picture of the place that the scorecard names, with the model's lean if there is one."""
 
         def fit(picture: Picture) -> tuple[bool, ...]:
+            """Return how well a picture fits the claim, with what matters most first."""
             _, _, axis, subset = picture.key
             return (
                 row["skew_class"] == subset,
-                row["skew_place"] in picture.places[row["method"]],
+                (row["skew_axis"], row["skew_category"]) in picture.places[row["method"]],
                 (axis == "sentence") == (row["axis"] == "sentence"),
                 (picture.kind == "lean") == bool(row["skew_source"]),
                 subset == "all",
@@ -138,10 +138,9 @@ class Section:
 
     def picture_of(self, fault: Row) -> Picture | None:
         """Return the picture of a fault. Only a lean on a position has one."""
-        named = {row["subject"] for row in self.findings_of(fault)}
+        named = {(row["axis"], row["category"]) for row in self.findings_of(fault)}
         leans = (picture for picture in self.pictures("lean") if picture.key[3] == "all")
-        showing = (p for p in leans if any(named & set(places) for places in p.places.values()))
-        return next(showing, None) if fault["kind"] == Position.kind else None
+        return next((p for p in leans if any(named & places for places in p.places.values())), None)
 
     @cached_property
     def comparisons(self) -> list[Row]:

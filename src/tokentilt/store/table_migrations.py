@@ -4,6 +4,7 @@ An earlier release may have saved a still earlier result, with empty columns. So
 cells hold, and leaves a table of today as it is.
 """
 
+import re
 from collections.abc import Collection, Iterator
 from itertools import product
 from typing import Any
@@ -26,8 +27,9 @@ _COLUMNS_ADDED_TO_VERSION_2 = (  # noqa: SIM905
     "kept_high kept_n kept_hold prevented passes provisional independent_n gain_independent_n "
     "own_skew_independent_n kept_independent_n in_some_seeds lexical_source id foil runner_up "
     "runner_up_probability in_place_of unit of_possible of_possible_low of_possible_high of_possible_n "
-    "skew_class headline evidence"
+    "skew_class skew_axis skew_category headline evidence"
 ).split()
+_COLUMNS_ADDED_TO_FINDINGS = ["axis", "category"]  # which other tables always had
 
 _RANDOM_LABELS = "Expected: the labels are random, so there is nothing to learn."
 _NO_ADVICE = "An earlier release stored this result, without the tests behind advice. Run it again."
@@ -36,6 +38,13 @@ _NO_LIMITS = "An earlier release reported no such fault, but did not record what
 _FAILED_CHECKS = {  # by check: the kind of fault, and the sentence that was told before the check's detail
     "trained_head": ("untrained", "The model's head is untrained."),
     "learned": ("not_learned", "It has not shown that it learned its task."),
+}
+_PLACES = {  # by axis: the words for one of its places, with the category in brackets
+    "position": r"the stretch (.+) of a text",
+    "sentence": r"sentence (.+)",
+    "third": r"the (\w+) third of a text",
+    "first_token": r"the (first) \w+",
+    "last_token": r"the (last) \w+",
 }
 
 
@@ -50,7 +59,9 @@ def written_tables(stamp: Row) -> list[str]:
 
 def added_columns(format_version: int, name: str) -> Collection[str]:
     """Return the columns that a stored table may lack without being damaged."""
-    return tables.COLUMNS[name] if format_version == 1 else _COLUMNS_ADDED_TO_VERSION_2
+    if format_version == 1:
+        return tables.COLUMNS[name]
+    return _COLUMNS_ADDED_TO_VERSION_2 + (_COLUMNS_ADDED_TO_FINDINGS if name == "findings" else [])
 
 
 def upgrade_tables(stored: Frames, metadata: Metadata, stamp: Row) -> Frames:
@@ -66,6 +77,7 @@ def upgrade_tables(stored: Frames, metadata: Metadata, stamp: Row) -> Frames:
         frames["findings"] = tables.shaped("findings", [*added, *frames["findings"].to_dict("records")])
         frames["diagnostics"] = _diagnostics(frames["findings"], stamp["about"].get("examined", {}))
     _fill_headlines(frames["findings"])
+    _fill_places(frames["findings"], frames["findings"].query("kind == 'position'")["subject"], "")
     return frames
 
 
@@ -90,6 +102,25 @@ def _fill_scorecard(card: pd.DataFrame) -> None:
         _fill_counts(card, f"{claim}independent_n", f"{claim}n")
     in_words = card["position_detail"].str.extract("^in class “(.*?)”, ", expand=False).fillna("")
     card["skew_class"] = card["skew_class"].mask(card["skew_class"] == "", in_words)
+    _fill_places(card, card["skew_place"], "skew_")
+
+
+def _fill_places(table: pd.DataFrame, in_words: pd.Series, prefix: str) -> None:
+    """Fill in the `axis` and `category` of places that were stored only in words, such as "position 1"."""
+    columns = [f"{prefix}axis", f"{prefix}category"]
+    for index, words in in_words.items():
+        if not table.at[index, columns[0]] and (place := _place_in(words)):
+            table.loc[index, columns] = place
+
+
+def _place_in(words: str) -> tuple[str, str] | None:
+    """Return the axis and the category that these words name, if any. The words count positions from 1."""
+    if match := re.fullmatch(r"position (\d+)", words):
+        return "position", str(int(match[1]) - 1)
+    for axis, pattern in _PLACES.items():
+        if match := re.fullmatch(pattern, words):
+            return axis, match[1]
+    return None
 
 
 def _fill_counts(table: pd.DataFrame, independent: str, texts: str) -> None:
@@ -113,6 +144,7 @@ def _fill_examples(examples: pd.DataFrame, metadata: Metadata) -> None:
 
 
 def _class_name(target: str, classes: list[str]) -> str:
+    """Return the name of a class that version 1 stored by its number."""
     if not target.isdigit():
         return target
     return classes[int(target)] if int(target) < len(classes) else f"class {target}"

@@ -25,7 +25,7 @@ _LAYOUTS = {
     "own_skew_low own_skew_high own_skew_n skew_direction advice_code kept kept_low kept_high kept_n "
     "kept_hold prevented passes provisional unit of_possible of_possible_low of_possible_high of_possible_n "
     "independent_n gain_independent_n kept_independent_n own_skew_independent_n in_some_seeds lexical_source "
-    "skew_class",
+    "skew_class skew_axis skew_category",
     "agreement_means": "model task pairs value chance n failed_checks",
     "causes": "dataset axis source share sum_of_squares n",
     "cues": "dataset model method cue_position value ci_low ci_high n chance failed_checks",
@@ -39,7 +39,8 @@ _LAYOUTS = {
     "skew": "dataset model method axis subset category share reference blurred chance difference ci_low "
     "ci_high n independent_n",
     "diagnostics": "dataset model kind status limit n seeds reason remedy applies blocks",
-    "findings": "dataset model kind subject value chance ci_low ci_high n detail headline evidence",
+    "findings": "dataset model kind subject value chance ci_low ci_high n detail headline evidence "
+    "axis category",
     "following": "dataset model seed accuracy lacking_one chance n follows",
     "shortcuts": "dataset model method metric value ci_low ci_high n seeds chance",
     "phrases": "dataset seed model class_name phrase n effect ci_low ci_high q_value confirmed flipped "
@@ -53,7 +54,7 @@ _TEXT = (  # noqa: SIM905
     "category cue_position instance target surface failed_checks verdict position position_detail lexical "
     "lexical_detail attention advice advice_reason signed skew_source skew_place label predicted algorithm "
     "class_name phrase mark kind subject advice_code skew_direction unit id foil runner_up in_place_of "
-    "status reason remedy in_some_seeds lexical_source skew_class headline evidence"
+    "status reason remedy in_some_seeds lexical_source skew_class skew_axis skew_category headline evidence"
 ).split()
 _BOOLEAN = "passed untrained_head expected best follows confirmed provisional applies blocks".split()  # noqa: SIM905
 _COUNTS = (  # noqa: SIM905

@@ -49,7 +49,8 @@ class Picture:
     title: str
     reading: str  # how to read it
     draw: Callable[[], Figure]
-    places: dict[str, set[str]] = field(default_factory=dict)  # that it shows of each method, to link claims
+    # By method: the axis and the category of each place that it shows, so that a claim can link to it.
+    places: dict[str, set[tuple[str, str]]] = field(default_factory=dict)
 
     @property
     def name(self) -> str:

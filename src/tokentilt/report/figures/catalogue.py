@@ -9,7 +9,6 @@ import pandas as pd
 
 from tokentilt.analysis.advice import FLOOR, SURELY_KEEPS, Code
 from tokentilt.analysis.agreement import CAVEAT
-from tokentilt.analysis.places import Place
 from tokentilt.analysis.resampling import LEVEL
 from tokentilt.analysis.verdicts import FEWEST_PICKS
 from tokentilt.core.units import worded
@@ -32,7 +31,8 @@ PLACE_AXES = {
 WORD_AXES = {"word_class": "kind of word", "lexical": "word", "length": "length within the text"}
 _AXES = PLACE_AXES | WORD_AXES
 _ENDS = {"first_token": "first", "last_token": "last"}
-_FEW_WORDS, _WORDS = 20, 6  # of a large vocabulary, those furthest above chance are drawn
+_FEW_WORDS = 20  # a vocabulary up to this size is drawn whole
+_WORDS = 6  # of a larger one, so many of those furthest above chance are drawn
 _CLASSES = 6
 _KEYS = ["dataset", "model", "axis", "subset"]
 _FAILED_NOTE = f"{FAILED} marks a method that failed a check."
@@ -58,6 +58,7 @@ _SHARES = (
 
 
 def pictures(result: Tables, runs: list[Summary]) -> list[Picture]:
+    """Return all the figures of a result, none of them drawn yet."""
     catalogue = _Catalogue(result, runs)
     return [
         *(picture for summary in runs for picture in _faithfulness(summary)),
@@ -70,7 +71,7 @@ def pictures(result: Tables, runs: list[Summary]) -> list[Picture]:
 
 
 def _faithfulness(summary: Summary) -> Iterator[Picture]:
-    """The shares that the advice cites; or the gains themselves, where no method's is clear."""
+    """Yield the figure of the shares that the advice cites, or of the gains where no method's is clear."""
     rows = pd.DataFrame(summary.methods).query("advice != 'control'")
     column = "kept" if rows["kept"].notna().any() else "gain"
     points = rows.assign(value=rows[column], low=rows[f"{column}_low"], high=rows[f"{column}_high"])
@@ -87,12 +88,12 @@ def _faithfulness(summary: Summary) -> Iterator[Picture]:
 
 
 def _from_one(categories: pd.Series) -> pd.Series:
-    """The tables number a text's positions from 0."""
+    """Return the categories with positions counted from 1, where the tables count them from 0."""
     return categories.map(lambda name: str(int(name) + 1) if name.isdigit() else name)
 
 
 def _bars(rows: pd.DataFrame, axis: str, ends: bool, unit: str) -> pd.DataFrame:
-    """One method's rows along an axis, between those of the first and last token if `ends`."""
+    """Return one method's rows along an axis, between those of the first and last token if `ends`."""
     rows = rows.assign(stored=rows["category"])
     bars = rows[rows["axis"] == axis]
     if axis == "position":
@@ -109,23 +110,29 @@ def _bars(rows: pd.DataFrame, axis: str, ends: bool, unit: str) -> pd.DataFrame:
 
 
 def _favourite_words(bars: pd.DataFrame, picks: int) -> pd.DataFrame:
-    """These are the top ones of many words, so a band that holds for any one word would mislead."""
+    """Return the few most favoured words, without a chance band: it would hold for one word only."""
     often = bars[bars["share"] * picks >= FEWEST_PICKS - 1e-9]
     return often.head(_WORDS).drop(columns=["chance_low", "chance_high"])
 
 
-def _with_blame(bars: pd.DataFrame, row: dict[str, Any], unit: str) -> pd.DataFrame:
+def _with_blame(bars: pd.DataFrame, row: dict[str, Any]) -> pd.DataFrame:
     """Mark the place that the advice cites, by the very count of texts that it cites."""
-    cited = (np.array(_named_places(bars, unit)) == row["skew_place"]) & (bars["n"] == row["own_skew_n"])
-    return bars.assign(blamed=cited & (row["advice_code"] == Code.OWN_SKEW))
+    is_place = (bars["axis"] == row["skew_axis"]) & (bars["stored"] == row["skew_category"])
+    is_cited = is_place & (bars["n"] == row["own_skew_n"])
+    return bars.assign(blamed=is_cited & (row["advice_code"] == Code.OWN_SKEW))
 
 
-def _named_places(bars: pd.DataFrame, unit: str) -> list[str]:
-    return [str(Place(axis, stored, unit)) for axis, stored in zip(bars["axis"], bars["stored"], strict=True)]
+def _places(shown: dict[str, Strip]) -> dict[str, set[tuple[str, str]]]:
+    """Return for each method the axis and the category of the places in its strip."""
+    return {
+        method: set(zip(strip.bars["axis"], strip.bars["stored"], strict=True))
+        for method, strip in shown.items()
+    }
 
 
-def _places(shown: dict[str, Strip], unit: str) -> dict[str, set[str]]:
-    return {method: set(_named_places(strip.bars, unit)) for method, strip in shown.items()}
+def _flagged(text: str, failed_checks: str) -> str:
+    """Add the mark of a failed check to a text, if there is any."""
+    return text + FAILED if failed_checks else text
 
 
 class _Catalogue:
@@ -140,14 +147,15 @@ class _Catalogue:
         self.tests = self.bias[self.bias["metric"] == "agg"]
 
     def _by_method(self, part: pd.DataFrame) -> Iterator[tuple[str, str, pd.DataFrame]]:
-        """Each method, its name as it is drawn, and its rows, in the order of the advice."""
+        """Yield each method, its name as it is drawn, and its rows, in the order of the advice."""
         dataset, model = part.iloc[0][["dataset", "model"]]
         groups = dict(list(part.groupby("method")))
         for method, row in self.cards[self.roles.source_of(dataset), model].items():
             if method in groups:
-                yield method, method + FAILED * bool(row["failed_checks"]), groups[method]
+                yield method, _flagged(method, row["failed_checks"]), groups[method]
 
-    def _picks(self, dataset: str, model: str, subset: str) -> str:
+    def _top_tokens_title(self, dataset: str, model: str, subset: str) -> str:
+        """Return the opening of the title of a figure of top tokens."""
         picks = f"top {self.unit}" if self.top_k == 1 else f"top {self.top_k} {self.unit}s"
         of_class = "" if subset == "all" else f", class {subset}"
         return f"{self._title(dataset, model)}{of_class}: each method's {picks}"
@@ -155,8 +163,8 @@ class _Catalogue:
     def _title(self, dataset: str, model: str) -> str:
         return run_title(self.result.metadata, dataset, model)
 
-    def _news(self) -> pd.DataFrame:
-        """The tests that find a skew, but for those of a class that only repeat what all texts show."""
+    def _significant_biases(self) -> pd.DataFrame:
+        """Return the tests that find a bias, without those of a class that repeat what all texts show."""
         tests = self.tests[self.tests["q_value"] < LEVEL].replace({"axis": dict.fromkeys(_ENDS, "position")})
         whole = tests["subset"] == "all"
         overall = whole.groupby([tests[key] for key in ("dataset", "model", "axis", "method")]).transform(
@@ -165,70 +173,72 @@ class _Catalogue:
         return tests[whole | (~overall & tests["axis"].isin(["position", "sentence"]))]
 
     def distributions(self) -> Iterator[Picture]:
+        """Yield a figure of where each method's top tokens fall, for each axis and telling class."""
         table = self.result.distributions[self.result.distributions["top_k"] == self.top_k]
         tests = self.tests.set_index([*_KEYS, "method"]).to_dict("index")
-        news = set(self._news()[_KEYS].itertuples(index=False, name=None))
+        significant = set(self._significant_biases()[_KEYS].itertuples(index=False, name=None))
         classes = table.groupby("dataset")["subset"].nunique() - 1
         for (dataset, model, subset), part in table.groupby(["dataset", "model", "subset"], sort=False):
             for axis in (axis for axis in _AXES if axis in set(part["axis"])):
                 key = (dataset, model, axis, subset)
                 # As in Kamp et al.'s figure 4, sentence position is always drawn by class.
-                by_class = classes[dataset] <= _CLASSES and (axis == "sentence" or key in news)
+                by_class = classes[dataset] <= _CLASSES and (axis == "sentence" or key in significant)
                 repeats = dataset in self.roles.probes and axis not in ("position", "sentence")
                 if repeats or not (subset == "all" or by_class):
                     continue
                 shown = {}
                 for method, name, rows in self._by_method(part):
-                    test, bars = tests.get((*key, method)), _bars(rows, axis, axis == "position", self.unit)
+                    test = tests.get((*key, method))
+                    bars = _bars(rows, axis, axis == "position", self.unit)
                     if axis == "lexical" and len(bars) > _FEW_WORDS:
                         bars = _favourite_words(bars, test["n"] * self.top_k)
                     if len(bars):
                         note = f"bias {test['value']:.2f}, chance {test['chance']:.2f}, "
                         shown[method] = Strip(name, test["n"], note, bars)
-                title = f"{self._picks(dataset, model, subset)}, by {_AXES[axis]}"
+                title = f"{self._top_tokens_title(dataset, model, subset)}, by {_AXES[axis]}"
                 ends = any(strip.bars["axis"].isin(_ENDS).any() for strip in shown.values())
                 across = _AXES[axis] + (f", and its first and last {self.unit}" if ends else "")
                 draw = partial(strips, [*shown.values()], "share of picks", across)
                 if shown:
-                    yield Picture(
-                        "distribution", key, title, _DISTRIBUTION_READING, draw, _places(shown, self.unit)
-                    )
+                    yield Picture("distribution", key, title, _DISTRIBUTION_READING, draw, _places(shown))
 
     def leans(self) -> Iterator[Picture]:
-        """By thirds and ends; and by place, by sentence or by class where a method's skew shows there."""
+        """Yield the figures that set each method's position bias beside the model's own.
+
+        They go by thirds and ends; and by place, by sentence or by class where a bias shows there.
+        """
         table = self.result.skew
         reference = table["reference"]
         table = table.assign(low=reference + table["ci_low"], high=reference + table["ci_high"])
-        news = self._news().groupby(_KEYS)["method"].agg(set).to_dict()
+        significant = self._significant_biases().groupby(_KEYS)["method"].agg(set).to_dict()
         for (dataset, model, subset), part in table.groupby(["dataset", "model", "subset"], sort=False):
-            probed = self.roles.shuffled_control_of(dataset) in set(
+            has_control = self.roles.shuffled_control_of(dataset) in set(
                 table.loc[table["model"] == model, "dataset"]
             )
             card = self.cards[self.roles.source_of(dataset), model]
             leans = self.result.findings.query("kind == 'position' and model == @model")
-            leaning = set(leans.loc[leans["dataset"] == self.roles.source_of(dataset), "subject"])
+            leans = leans[leans["dataset"] == self.roles.source_of(dataset)]
+            leaning = set(zip(leans["axis"], leans["category"], strict=True))
             for axis in ("sentence", "third", "position"):
                 tested = "position" if axis == "third" else axis
-                skewed = news.get((dataset, model, tested, subset), set())
+                biased = significant.get((dataset, model, tested, subset), set())
                 shown = {
-                    method: Strip(name, bars["n"].max(), "", _with_blame(bars, card[method], self.unit))
+                    method: Strip(name, bars["n"].max(), "", _with_blame(bars, card[method]))
                     for method, name, rows in self._by_method(part)
                     if len(bars := _bars(rows, axis, axis == "third", self.unit))
-                    and (subset == "all" or method in skewed)
+                    and (subset == "all" or method in biased)
                 }
-                is_cited = subset == "all" and any(
-                    leaning & places for places in _places(shown, self.unit).values()
-                )
-                if shown and (skewed or is_cited or ((axis, subset) == ("third", "all") and not probed)):
-                    title = (
-                        f"{self._picks(dataset, model, subset)} and the model's own lean, by {_AXES[axis]}"
-                    )
+                is_cited = subset == "all" and any(leaning & places for places in _places(shown).values())
+                if shown and (biased or is_cited or ((axis, subset) == ("third", "all") and not has_control)):
+                    opening = self._top_tokens_title(dataset, model, subset)
+                    title = f"{opening} and the model's own lean, by {_AXES[axis]}"
                     labels = ("share of picks", _AXES[axis], "its interval")
                     draw = partial(strips, [*shown.values()], *labels)
                     key = (dataset, model, axis, subset)
-                    yield Picture("lean", key, title, _LEAN_READING, draw, _places(shown, self.unit))
+                    yield Picture("lean", key, title, _LEAN_READING, draw, _places(shown))
 
     def cues(self) -> Iterator[Picture]:
+        """Yield a figure of how often each method finds the planted cue, for each dataset that has one."""
         table = self.result.cues.rename(columns={"value": "share", "ci_low": "low", "ci_high": "high"})
         table = table[table["cue_position"] != "all"].assign(category=lambda t: _from_one(t["cue_position"]))
         reading = f"A method that finds the cue wherever it stands has full bars throughout. {_FAILED_NOTE}"
@@ -239,6 +249,7 @@ class _Catalogue:
             yield Picture("cues", key, title, reading, draw)
 
     def agreement(self) -> Iterator[Picture]:
+        """Yield a grid of the agreement between methods, for each dataset and model."""
         table = self.result.agreement.dropna(subset="value")
         table = table[(table["measure"] == "kendall_tau") & ~table["dataset"].isin(self.roles.probes)]
         reading = (
@@ -255,6 +266,7 @@ class _Catalogue:
             )
 
     def consistency(self) -> Iterator[Picture]:
+        """Yield a grid of how far the top tokens move with the model's seed, for each axis."""
         table = self.bias.dropna(subset="value")
         table = table[(table["metric"] == "cons") & (table["subset"] == "all") & table["axis"].isin(_AXES)]
         reading = (
@@ -271,8 +283,9 @@ class _Catalogue:
 
 
 def _cells(part: pd.DataFrame, row: Any, column: Any, shade: Any, small: str) -> pd.DataFrame:
-    records = part.to_dict("records")
-    text = [
-        f"{one['value']:z.2f}{FAILED * bool(one['failed_checks'])}\n{small.format(**one)}" for one in records
-    ]
+    """Return the cells of a grid. `small` is the format of the line under each value."""
+    text = []
+    for record in part.to_dict("records"):
+        value = _flagged(f"{record['value']:z.2f}", record["failed_checks"])
+        text.append(f"{value}\n{small.format(**record)}")
     return pd.DataFrame({"row": row, "column": column, "text": text, "shade": shade})

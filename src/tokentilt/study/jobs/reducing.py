@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from tokentilt.config.models import Served
+from tokentilt.core.cells import Run
 from tokentilt.core.errors import InputError
 from tokentilt.report.papers import write_paper_tables
 from tokentilt.store import attributions, key_migrations, layout, ledger, parquet
@@ -25,7 +26,7 @@ from tokentilt.study.plan import Plan
 
 
 def _current(path: Path, recipe: Recipe, results: Path | None = None) -> dict[str, Any]:
-    """The last guard against a stale or foreign file, such as one that changed during the run."""
+    """Return a file's record, after checking that it was made by this recipe, and so is not stale."""
     record = parquet.read_record(path) if path.suffix == ".parquet" else read_record(path)
     if not key_migrations.is_current(record.pop("key", None), recipe, results):
         raise InputError(f"{path} was not computed from the study as it is now. Run again to recompute it.")
@@ -33,61 +34,82 @@ def _current(path: Path, recipe: Recipe, results: Path | None = None) -> dict[st
 
 
 def analyse(job: Job) -> None:
+    """Reduce all of a study's files to its tables."""
     from tokentilt.analysis import shortcuts
     from tokentilt.reduction import Reduction
 
     plan = job.plan
     runs = zip(plan.trainings, job.inputs["models"], strict=True)
     trained = {run: _current(path, plan.recipes.training(run)) for run, path in runs}
-    files = dict(zip(plan.cells, job.inputs["attributions"], strict=True))
-    models = [
-        {**run._asdict(), **record["scores"], "untrained_head": record["untrained_head"]}
-        | {"attention": plan.model(run.model).attention}
-        for run, record in trained.items()
-    ]
-    cells = []
-    for cell, path in files.items():
-        record = _current(path, plan.recipes.attribution(cell), plan.study.results)
-        if record.pop("weights") != digest(trained[plan.trained(cell.run)]["files"]):
-            raise InputError(
-                f"{path} explains other weights than the stored model has. Delete it and run again."
-            )
-        cells.append(CellRecord.from_file(path, record | cell._asdict()))
+    following = shortcuts.following_rows(trained)
+    metadata = _metadata(job, trained)
+    metadata.notes += [*shortcuts.warnings(following), *_cautions_of_reliance(job)]
+    found_shortcuts: list[dict[str, Any]] = []
+
+    def parts() -> Iterator[pd.DataFrame]:
+        """Yield each dataset and model's scores, and score them against any planted shortcut meanwhile."""
+        for rows in _attributions(job):
+            found_shortcuts.extend(shortcuts.shortcut_rows(rows, following, plan.study.analysis))
+            yield rows
+
+    result = Reduction(plan.study.analysis, metadata, _models(plan, trained), _evidence(job)).of(parts())
+    # The truth is added only now, so that no verdict or advice can depend on it.
+    result.following = shaped("following", following)
+    result.shortcuts = shaped("shortcuts", found_shortcuts)
+    if plan.reliances:
+        result.phrases = shaped("phrases", attributions.read(job.inputs["phrases"]))
+    with ledger.replacing(job.output.parents[1], ledger.TABLES) as draft:
+        write_paper_tables(result, draft / "tables")
+        write_tables(result, draft, job.step.key)
+
+
+def _attributions(job: Job) -> Iterator[pd.DataFrame]:
+    """Yield the scores of one dataset and model at a time, so that a large study fits into memory."""
+    files = dict(zip(job.plan.cells, job.inputs["attributions"], strict=True))
+    done = 0
+    for _, cells in groupby(files, lambda cell: (cell.dataset, cell.model)):
+        paths = [files[cell] for cell in cells]
+        job.progress("files", done, len(files))
+        done += len(paths)
+        if len(rows := attributions.read(paths)):
+            yield rows
+
+
+def _evidence(job: Job) -> pd.DataFrame | None:
+    """Return all that was measured on the models, or None if the study measures nothing."""
+    files = job.inputs["deletions"]
+    for path, run in zip(files, job.plan.deletions, strict=True):
+        _current(path, job.plan.recipes.faithfulness(run))
+    return attributions.read(files) if files else None
+
+
+def _models(plan: Plan, trained: dict[Run, dict[str, Any]]) -> pd.DataFrame:
+    """Return the `models` table, from the record of each training."""
+    rows = []
+    for run, record in trained.items():
+        kind = {"untrained_head": record["untrained_head"], "attention": plan.model(run.model).attention}
+        rows.append(run._asdict() | record["scores"] | kind)
+    return pd.DataFrame(rows)
+
+
+def _metadata(job: Job, trained: dict[Run, dict[str, Any]]) -> RunMetadata:
+    """Return what is known of a study before its scores are analysed."""
+    plan = job.plan
+    cells = _cells(job, trained)
     notes = plan.left_out()
     of_datasets = {}
     for dataset, path in sorted(zip(plan.datasets, job.inputs["datasets"], strict=True)):
-        record = of_datasets[dataset] = _current(path, plan.recipes.dataset(dataset))
-        notes += [f"{dataset}: {note}." for note in record["notes"]]
+        of_datasets[dataset] = _current(path, plan.recipes.dataset(dataset))
+        notes += [f"{dataset}: {note}." for note in of_datasets[dataset]["notes"]]
     requests = {}
     for name, spec in plan.study.models.items():
         if isinstance(spec, Served):
             tally = tally_in(plan.study.results / layout.SERVED.format(model=name), spec.checkpoint, spec)
             requests[name] = tally.counts[Event.SENT]
             notes += [f"{name}: {note}" for note in [tally.note()] if note]
-    following, finders = shortcuts.following_rows(trained), list[dict[str, Any]]()
-    notes += shortcuts.warnings(following)
-    for path, run in zip(job.inputs["phrases"], plan.reliances, strict=True):
-        cautions = _current(path, plan.recipes.reliance(run))["cautions"]
-        notes += [line for text in cautions if (line := f"{run.dataset}, reliance: {text}") not in notes]
-    deletions = job.inputs["deletions"]
-    for path, run in zip(deletions, plan.deletions, strict=True):
-        _current(path, plan.recipes.faithfulness(run))
-
-    def parts() -> Iterator[pd.DataFrame]:
-        done = 0
-        for _, group in groupby(plan.cells, lambda cell: (cell.dataset, cell.model)):
-            paths = [files[cell] for cell in group]
-            job.progress("files", done, len(plan.cells))
-            done += len(paths)
-            if len(rows := attributions.read(paths)):
-                finders.extend(shortcuts.shortcut_rows(rows, following, plan.study.analysis))
-                yield rows
-
-    study = plan.study.model_dump(
-        mode="json", include={"seeds", "datasets", "models", "explain"}, exclude_none=True
-    )
+    study = plan.study.model_dump(mode="json", include=set(StudyRecord.model_fields), exclude_none=True)
     from_hub = {model: plan.checkpoint_file(model) for model in plan.study.models}
-    metadata = RunMetadata(
+    return RunMetadata(
         title=plan.file.name,
         cells=cells,
         notes=notes,
@@ -98,15 +120,29 @@ def analyse(job: Job) -> None:
         roles=plan.roles,
         revisions={model: pin(plan.study.results, file) for model, file in from_hub.items() if file},
     )
-    deleted = attributions.read(deletions) if deletions else None
-    result = Reduction(plan.study.analysis, metadata, pd.DataFrame(models), deleted).of(parts())
-    # The truth is added only now, so that no verdict or advice can depend on it.
-    result.following, result.shortcuts = shaped("following", following), shaped("shortcuts", finders)
-    if plan.reliances:
-        result.phrases = shaped("phrases", attributions.read(job.inputs["phrases"]))
-    with ledger.replacing(job.output.parents[1], ledger.TABLES) as draft:
-        write_paper_tables(result, draft / "tables")
-        write_tables(result, draft, job.step.key)
+
+
+def _cells(job: Job, trained: dict[Run, dict[str, Any]]) -> list[CellRecord]:
+    """Return each cell's record, after checking that it explains the weights that were `trained`."""
+    plan = job.plan
+    cells = []
+    for cell, path in zip(plan.cells, job.inputs["attributions"], strict=True):
+        record = _current(path, plan.recipes.attribution(cell), plan.study.results)
+        if record.pop("weights") != digest(trained[plan.trained(cell.run)]["files"]):
+            raise InputError(
+                f"{path} explains other weights than the stored model has. Delete it and run again."
+            )
+        cells.append(CellRecord.from_file(path, record | cell._asdict()))
+    return cells
+
+
+def _cautions_of_reliance(job: Job) -> list[str]:
+    """Return a note for each caution of the study's searches for phrases, once for each dataset."""
+    notes = []
+    for path, run in zip(job.inputs["phrases"], job.plan.reliances, strict=True):
+        cautions = _current(path, job.plan.recipes.reliance(run))["cautions"]
+        notes += [f"{run.dataset}, reliance: {caution}" for caution in cautions]
+    return list(dict.fromkeys(notes))
 
 
 def _limits(plan: Plan, of_datasets: dict[str, dict[str, Any]]) -> dict[str, dict[str, Limits]]:
@@ -120,6 +156,7 @@ def _limits(plan: Plan, of_datasets: dict[str, dict[str, Any]]) -> dict[str, dic
 
 
 def report(job: Job) -> None:
+    """Write the figures, the page and the summary from a study's stored tables."""
     from tokentilt.report.page import write_report
     from tokentilt.report.text import as_text
 
