@@ -54,6 +54,19 @@ def test_opposite_skews_in_two_classes_do_not_cancel():
     assert row["verdict"] == "biased" and row["position_detail"].startswith("in class")
 
 
+def test_a_bias_of_one_class_names_it_also_beside_the_models_own():
+    label = np.arange(200) % 2
+    picks = np.arange(200) // 2 % 5 + 5 * label
+    rows = rows_from({"halves": picking([picks], 10)}, label=label, design="shuffled_words")
+    even = rows_from({"": picking([np.arange(200) // 2 % 10], 10)}, dataset="data", model="model")
+    reference = even.rename(columns={"score": "value"}).assign(metric="reference")
+    result = Reduction(Analysis(resamples=500), RunMetadata(), tests=reference).of([rows])
+    row = one(result.scorecard, method="halves")
+    assert row["skew_axis"] == "third"  # and not the position that the test of bias alone names
+    assert row[["skew_class", "skew_direction", "skew_category"]].tolist() == ["1", "shuns", "first"]
+    assert row["position_detail"].startswith("in class “1”, only 0%")
+
+
 def test_the_probe_decides_and_the_twin_names_the_cause():
     natural, probe = (
         planted(dataset="d", model="model"),
