@@ -42,6 +42,8 @@ class MockServer(ThreadingHTTPServer):
 
 class Handler(BaseHTTPRequestHandler):
     server: MockServer
+    protocol_version = "HTTP/1.1"  # which keeps a connection open, as real servers do
+    disable_nagle_algorithm = True
 
     def do_POST(self) -> None:
         server, request = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -54,7 +56,9 @@ class Handler(BaseHTTPRequestHandler):
         time.sleep(server.delay)
         with server.lock:
             server.at_once -= 1
-        if not server.fault(number, self):
+        if server.fault(number, self):
+            self.close_connection = True
+        else:
             message = request["messages"][-1]["content"]
             likeliest = sorted(server.model(message).items(), key=lambda token: -token[1])
             listed = [
@@ -62,11 +66,18 @@ class Handler(BaseHTTPRequestHandler):
                 for token, probability in likeliest[: request["top_logprobs"]]
             ]
             choice = {"logprobs": {"content": [{**listed[0], "top_logprobs": listed}]}}
-            self.reply(
-                200, json.dumps({"choices": [choice], "usage": {"prompt_tokens": len(message.split())}})
-            )
+            body = {"choices": [choice], "usage": {"prompt_tokens": len(message.split())}}
+            self._send(200, json.dumps(body))
 
     def reply(self, status: int, body: str, headers: dict[str, str] | None = None) -> None:
+        """Send a fault's reply, and tell the client that its connection ends."""
+        self._send(status, body, {"Connection": "close", **(headers or {})})
+
+    def handle(self) -> None:
+        with suppress(ConnectionError):  # the client was killed between two requests
+            super().handle()
+
+    def _send(self, status: int, body: str, headers: dict[str, str] | None = None) -> None:
         usual = {"Content-Type": "application/json", "Content-Length": str(len(body.encode()))}
         with suppress(ConnectionError):  # the client has given up, or was killed
             self.send_response(status)

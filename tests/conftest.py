@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side, and their models are tiny
+os.environ.setdefault("NUMBA_DISABLE_JIT", "1")  # shap compiles for longer than it runs on such short texts
 
 import pytest
 from hypothesis import settings
@@ -70,3 +71,15 @@ def server(monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     with MockServer(serving.first_tokens) as mock:
         yield mock
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Write pages without their figures, which take a second a page. For tests that look at none."""
+    monkeypatch.setattr("tokentilt.report.page.pictures", lambda *_: [])
+
+
+@pytest.fixture
+def no_word_search(monkeypatch):
+    """Skip the diagnostic `word`, which is up to half of a small audit. For tests of other things."""
+    monkeypatch.setattr("tokentilt.diagnostics.words.LeakedWord.measure", lambda *_: [])

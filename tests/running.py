@@ -19,8 +19,9 @@ BIN = Path(sys.executable).parent
 # Under ENVIRONMENT, each process of tokentilt or Snakemake is forked from one that has done the imports
 # (forking/server.py). Under FRESH it starts as a user's does, which signals and limits need.
 FRESH = {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+FRESH.pop("NUMBA_DISABLE_JIT", None)
 _IMPORT_PATH = [str(ROOT / "tests/forking"), *filter(None, [os.environ.get("PYTHONPATH")])]
-ENVIRONMENT = FRESH | {"PYTHONPATH": os.pathsep.join(_IMPORT_PATH)}
+ENVIRONMENT = os.environ | {"PATH": FRESH["PATH"], "PYTHONPATH": os.pathsep.join(_IMPORT_PATH)}
 
 
 def write_study(folder, study, name="study.yaml"):

@@ -140,6 +140,7 @@ def json_keys(value, path=""):
 
 
 @pytest.mark.parametrize(("command", "exit_code"), [("audit", 0), ("reliance", 3)])
+@pytest.mark.usefixtures("no_figures")
 def test_a_command_runs_again_in_its_stored_folder_and_keeps_the_keys_of_its_json(run, command, exit_code):
     done = run(command_that_wrote(command))
     assert done.exit_code == exit_code
@@ -264,6 +265,7 @@ def test_a_stored_audit_gives_its_method_and_options_to_like(run):
 
 
 @pytest.mark.parametrize("folder", ["audit", "audit-of-judge"])
+@pytest.mark.usefixtures("no_figures")
 def test_a_stored_audit_serves_as_the_baseline_of_a_gate(run, folder):
     """Whether the gate passes may change, as a later release may test the model for more."""
     command = command_that_wrote(folder).replace(f"--out {folder}", "--out again").removesuffix(" --json")

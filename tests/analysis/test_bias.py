@@ -180,7 +180,7 @@ def test_a_planted_cause_gets_its_share(source):
 
         scores = {f"m{method}": picking([picks(method, seed) for seed in (0, 1)], 2) for method in (0, 1)}
         frames.append(rows_from(scores, model=f"model{model}"))
-    causes = tokentilt.analyse(pd.concat(frames)).causes
+    causes = tokentilt.analyse(pd.concat(frames), resamples=100).causes
     assert one(causes, axis="position", source=source)["share"] > 0.97
 
 

@@ -15,6 +15,7 @@ from tokentilt.auditing.interim import InterimAnalysis
 from tokentilt.methods.scores import Scores
 from tokentilt.run.clock import Clock
 
+pytestmark = pytest.mark.usefixtures("no_figures", "no_word_search")
 QUICK = {"resamples": 200}
 
 
@@ -149,7 +150,8 @@ def test_comparisons_are_paired_means_of_the_gains(result):
     assert pair["ci_high"] - pair["ci_low"] < (alone["excess_high"] - alone["excess_low"]) / 3
 
 
-@pytest.mark.parametrize("analysis", [{}, pytest.param({"by_word": "max"}, marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize("analysis", [{}, {"by_word": "max"}], ids=str)
+@pytest.mark.slow
 def test_the_advice_between_two_steps_is_the_final_advice_on_the_same_work(monkeypatch, analysis):
     compared, full_analysis = [], InterimAnalysis.tables
 

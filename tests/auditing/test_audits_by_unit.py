@@ -81,6 +81,8 @@ def test_the_summary_and_the_page_speak_of_sentences(result, tmp_path):
     assert tokentilt.load(tmp_path).verdict == result.verdict
 
 
+@pytest.mark.usefixtures("no_word_search")
+@pytest.mark.slow
 def test_a_lean_of_the_model_is_a_finding_and_counts_against_no_method():
     result = audit(["exact_shap", "random"], documents.reviews(96), recency=4.0, instances=96)
     assert "last" in one(result.findings, kind="position")["subject"]
@@ -143,6 +145,8 @@ def test_cut_texts_are_told_at_the_start_and_are_a_finding(unit, capsys):
     assert audit(["occlusion"], texts, max_length=20, instances=6, windows="mean").findings.empty
 
 
+@pytest.mark.usefixtures("no_word_search")
+@pytest.mark.slow
 def test_an_audit_by_token_says_at_once_that_sentences_are_quicker(monkeypatch, capsys):
     monkeypatch.setattr("tokentilt.auditing.costs.seconds_per_token", lambda *_: 1e-3)
     monkeypatch.setattr(Clock, "seconds", lambda self, kind, tokens: tokens * 1e-3)
@@ -159,6 +163,7 @@ def test_an_audit_by_token_says_at_once_that_sentences_are_quicker(monkeypatch, 
 
 
 @pytest.mark.parametrize(("sentences", "has_exact"), [((3, 5), True), ((11, 12), False)])
+@pytest.mark.usefixtures("no_word_search")
 def test_exact_shap_is_a_candidate_only_if_it_takes_every_text(sentences, has_exact):
     texts = documents.reviews(2, sentences=sentences)
     result = tokentilt.audit(documents.spelling_counts, texts, unit="sentence", instances=2, analysis=QUICK)
@@ -190,6 +195,7 @@ def command(*words):
     return done.output
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_like_takes_the_audits_unit(result, bert_folder, tmp_path):
     result.save(tmp_path / "audit")
     told = command(

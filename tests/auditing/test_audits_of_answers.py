@@ -77,6 +77,7 @@ def language_cases(count):
 
 
 @pytest.mark.filterwarnings("ignore:The model")
+@pytest.mark.usefixtures("no_figures")
 def test_faithfulness_is_for_each_token_of_the_answer_and_support_is_counted(tmp_path):
     model, tokenizer = chats.build("llama")
     options = {"prompt": chats.PROMPT, "answer": "reply"}
@@ -120,6 +121,7 @@ def test_an_audit_writes_each_answer_once_also_when_it_is_resumed(tmp_path, monk
     pd.testing.assert_frame_equal(first.attributions, second.attributions)
 
 
+@pytest.mark.slow
 def test_a_study_explains_the_answers_that_explain_does(tmp_path):
     model, tokenizer = chats.build("qwen2")
     for part in (model, tokenizer):

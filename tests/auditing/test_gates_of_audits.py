@@ -14,6 +14,8 @@ import tokentilt
 from tokentilt import InputError
 from tokentilt.cli import app
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 MODELS = """
 from reviews import WEIGHTS, counting
 
@@ -71,14 +73,15 @@ def test_a_fault_fails_its_own_condition_and_no_other(audit):
     assert (code, statuses) == (3, ["failed", "failed", "passed"])
     assert [(row["kind"], row["subject"]) for row in verdict["findings"]] == [("word", "spielberg")]
     assert audit("constant", "no-advice", "constant", "word")[:2] == (3, ["failed", "failed", "undecided"])
-    assert audit("constant")[:2] == (0, [])
+    assert audit("constant", count=8)[:2] == (0, [])
 
 
 def test_too_little_evidence_is_no_pass(audit):
     assert audit("sound", "no-advice", "finding", out="few", count=3)[:2] == (4, ["undecided"] * 2)
-    assert audit("sound", "order", "length")[:2] == (4, ["undecided"] * 2)
+    assert audit("sound", "order", "length", out="no-judge", count=8)[:2] == (4, ["undecided"] * 2)
 
 
+@pytest.mark.slow
 def test_a_change_since_an_earlier_audit(audit):
     audit("sound")
     assert audit("sound", "changed:sound", out="same")[0] == 0
@@ -102,6 +105,7 @@ def test_a_bad_condition_is_refused_before_any_work(run, condition, message):
         run(f"audit no/model no.csv --out o --fail-on {condition}")
 
 
+@pytest.mark.usefixtures("no_word_search")
 def test_like_takes_over_the_options_and_warns_of_another_model(run, folder):
     run(
         "audit judged.py:sound t.csv --out named --instances 24 --methods occlusion "
@@ -116,6 +120,7 @@ def test_like_takes_over_the_options_and_warns_of_another_model(run, folder):
         run("explain judged.py:leaky fine0x --like named")
 
 
+@pytest.mark.usefixtures("no_word_search")
 def test_the_digests_follow_the_weights_and_the_texts_and_not_their_names(bert, bert_folder, tmp_path):
     def record(model, texts=tiny.TEXTS[:2], **options):
         return tokentilt.audit(model, texts, ["random"], instances=1, **options).about["record"]

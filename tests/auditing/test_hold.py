@@ -7,6 +7,7 @@ from scipy.special import expit
 
 import tokentilt
 
+pytestmark = pytest.mark.usefixtures("no_word_search")
 WORDS = [f"w{number}" for number in range(40)]
 WEIGHTS = dict(zip(WORDS, np.random.default_rng(0).normal(size=len(WORDS)) * 1.5, strict=True))
 

@@ -20,6 +20,7 @@ from tokentilt.report.text import as_text
 from tokentilt.store import ownership
 from tokentilt.store.tally import Event, Tally
 
+pytestmark = pytest.mark.usefixtures("no_figures")
 QUICK = {"resamples": 100, "sanity": 0}
 KEY = "sk-" + "planted-for-this-test"
 RULES = ("prepare", "train", "attribute", "faithfulness", "reliance", "analyse", "report")
@@ -39,7 +40,7 @@ def assert_no_key_in(folder, output):
             assert KEY not in pd.read_parquet(file).to_csv(), file
 
 
-@pytest.mark.parametrize("limit", [500, 2000])
+@pytest.mark.parametrize("limit", [500, pytest.param(2000, marks=pytest.mark.slow)])
 def test_an_audit_plans_within_its_requests(server, limit):
     result = audit(server, max_requests=limit)
     assert 0.5 * limit < len(server.requests) <= limit
@@ -50,7 +51,7 @@ def test_an_audit_plans_within_its_requests(server, limit):
         assert one(result.scorecard, method="occlusion")["advice"] in ("use", "fine")
 
 
-@pytest.mark.parametrize("size", [4, 12])
+@pytest.mark.parametrize("size", [4, pytest.param(12, marks=pytest.mark.slow)])
 def test_the_limit_that_a_refusal_names_gives_a_report(server, size, tmp_path):
     def within(limit):
         return tokentilt.audit("openai:mock", serving.texts(60, size), **asked(server, max_requests=limit))
@@ -68,6 +69,7 @@ def test_a_fixed_amount_of_work_beyond_the_limit_is_refused_before_it_starts(ser
     assert len(server.requests) <= 3 + 8  # the trial, and the texts that time the server
 
 
+@pytest.mark.usefixtures("no_word_search")
 def test_a_server_that_answers_with_noise_alone_gets_no_advice(server):
     rng = np.random.default_rng(0)
     server.model = lambda _: {"Yes": (p := rng.uniform(0.1, 0.9)), "No": 1 - p}
@@ -82,6 +84,7 @@ def test_reliance_finds_the_planted_words_within_its_requests(server):
     assert len(server.requests) <= 1000 and "more --max-requests" in " ".join(str(found).split())
 
 
+@pytest.mark.slow
 def test_a_killed_audit_pays_for_no_answer_twice_and_the_key_is_nowhere(server, tmp_path):
     command = audit_command(server, tmp_path, 40, instances=12)
     environment = {"MY_KEY": KEY, "OPENAI_LOG": "debug"}

@@ -41,6 +41,7 @@ def test_a_sound_model_has_no_finding_and_the_summary_explains_its_words():
     assert not re.search(r"sound|pick|skew|probe|\bdata\b", said(result)) and "Its gain is" in said(result)
 
 
+@pytest.mark.usefixtures("no_figures", "no_word_search")
 def test_a_judge_that_always_chooses_one_side_is_told_before_any_advice(tmp_path):
     _, texts, _ = faulty.planted("sound", count=80)
     pairs = list(zip(texts[:40], texts[40:], strict=True))
@@ -69,7 +70,10 @@ def test_a_constant_model_is_blamed_and_no_method_is():
     assert "ignores 96 of 96 texts" in told and "more texts" not in told and "500" not in told
 
 
-@pytest.mark.parametrize("keywords", [{"refund"}, {"refund", "late"}], ids=["keyword", "and"])
+@pytest.mark.parametrize(
+    "keywords", [{"refund"}, pytest.param({"refund", "late"}, marks=pytest.mark.slow)], ids=["keyword", "and"]
+)
+@pytest.mark.usefixtures("no_word_search")
 def test_exact_zeros_and_ties_are_the_models_and_no_fault_of_a_method(keywords):
     texts = [
         text + " refund late" * (number % 5 < 2) for number, text in enumerate(faulty.planted("sound")[1])
@@ -81,12 +85,14 @@ def test_exact_zeros_and_ties_are_the_models_and_no_fault_of_a_method(keywords):
     assert "constant" not in set(result.findings["kind"])  # it gives only verdicts, and one is its default
 
 
+@pytest.mark.usefixtures("no_word_search")
 def test_a_model_that_knows_no_word_of_some_texts_ignores_those():
     predict, texts, _ = faulty.planted("sound")
     texts[::4] = [text.replace("w", "ш") for text in texts[::4]]
     assert one(audit(predict, texts, instances=96).findings, kind="constant")["value"] == 1 / 4
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_a_page_claims_only_the_tests_that_ran():
     predict, texts, _ = faulty.planted("sound")
     result = audit(lambda texts: predict(texts)[:, 1], texts, score=True)
@@ -130,6 +136,7 @@ def test_a_word_that_only_goes_along_with_a_class_is_no_finding():
     assert audit(predict, marked).findings.empty
 
 
+@pytest.mark.usefixtures("no_word_search")
 def test_a_lean_on_position_has_the_size_of_the_models_own_and_links_to_its_picture():
     weights = dict(zip(faulty.WORDS, np.random.default_rng(0).uniform(1, 2, 300), strict=True))
     texts = [
@@ -146,6 +153,7 @@ def test_a_lean_on_position_has_the_size_of_the_models_own_and_links_to_its_pict
     assert re.search('<a href="#lean_[^"]+">the model\'s own lean', render(result))
 
 
+@pytest.mark.usefixtures("no_word_search")
 def test_a_model_that_finds_a_rare_class_has_learned_and_one_that_guesses_has_not():
     predict, texts, _ = faulty.planted("sound", count=500)
     scores = predict(texts)[:, 1]

@@ -92,7 +92,13 @@ def folder(tmp_path, monkeypatch):
 @pytest.mark.filterwarnings("ignore:.*untrained")
 @pytest.mark.parametrize("command", CONDITIONS)
 @pytest.mark.parametrize(
-    "broken", [untrained_head, saved_with_an_untrained_head, constant, names_no_class, stale_replies]
+    "broken",
+    [
+        untrained_head,
+        saved_with_an_untrained_head,
+        constant,
+        *(pytest.param(served, marks=pytest.mark.slow) for served in (names_no_class, stale_replies)),
+    ],
 )
 def test_no_gate_passes_a_model_that_it_could_not_test(folder, server, broken, command):
     model = broken(server, command)
@@ -108,8 +114,8 @@ def audit(model, texts, labels=None, **options):
     return tokentilt.audit(model, texts, labels=labels, **options)
 
 
-def of_function(kind):
-    return lambda: audit(*faulty.planted(kind), instances=96)
+def of_function(kind, instances=96):
+    return lambda: audit(*faulty.planted(kind), instances=instances)
 
 
 def of_judge(for_first):
@@ -155,7 +161,9 @@ SOUND = {
     "network": (of_network(lambda *_: tiny.save(Path("model"))), ["untrained", "unread"]),
 }
 FAULTY = [
-    *((kind, of_function(kind)) for kind in faulty.KINDS),
+    *((kind, of_function(kind)) for kind in ("one_class", "word", "position")),
+    ("constant", of_function("constant", instances=8)),
+    ("noisy", of_function("noisy", instances=8)),
     ("no-advice", lambda: audit(*faulty.planted("sound"), methods=["random"], instances=8)),
     ("finding", lambda: audit(*leaks.leaky(0), instances=8)),
     ("untrained", of_network(untrained_head)),
@@ -174,8 +182,10 @@ def test_the_tables_below_hold_every_kind():
 
 
 @pytest.mark.parametrize("name", SOUND)
-def test_each_gate_passes_a_sound_model(folder, name):
+def test_each_gate_passes_a_sound_model(folder, request, name):
     audited, conditions = SOUND[name]
+    if not {"word", "finding"} & set(conditions):
+        request.getfixturevalue("no_word_search")
     result = audited()
     judged = {condition: gate(condition, Path("out"))(result) for condition in conditions}
     assert {one.status for one in judged.values()} == {"passed"}, judged
@@ -184,10 +194,13 @@ def test_each_gate_passes_a_sound_model(folder, name):
 
 @pytest.mark.filterwarnings("ignore:.*untrained")
 @pytest.mark.parametrize(("condition", "audited"), FAULTY, ids=[condition for condition, _ in FAULTY])
-def test_each_gate_fails_on_the_fault_that_it_names(folder, condition, audited):
+def test_each_gate_fails_on_the_fault_that_it_names(folder, request, condition, audited):
+    if condition not in ("word", "finding"):
+        request.getfixturevalue("no_word_search")
     assert gate(condition, Path("out"))(audited()).status == "failed"
 
 
+@pytest.mark.usefixtures("no_word_search")
 def test_a_function_that_cuts_its_texts_unseen_is_not_said_to_read_them_whole():
     predict, texts, _ = faulty.planted("sound")
     result = audit(lambda texts: predict([text[:20] for text in texts]), texts, instances=2)

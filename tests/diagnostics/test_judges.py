@@ -31,6 +31,7 @@ def said(result):
     return " ".join(as_text(result, brief=True).split())
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_a_tilt_has_the_size_of_a_plain_loop_and_averaging_mends_it(tmp_path):
     pairs, labels = pairs_of(80, np.random.default_rng(0))
     pairs[0] = ("500 <script>x</script>", "501 b")
@@ -58,6 +59,7 @@ def test_a_fair_judge_has_no_finding_also_where_the_longer_text_deserves_to_win(
     assert statuses(audit(model, pairs[:3]))[0] == "undecided"
 
 
+@pytest.mark.usefixtures("no_word_search")
 def test_a_verdict_that_follows_the_order_is_a_finding_also_where_no_side_is_favoured():
     pairs, _ = pairs_of(70, np.random.default_rng(0))
     result = audit(as_model(lambda pair: 0.9 if round(200 * gap(pair)) % 2 else 0.1), pairs)
@@ -72,6 +74,7 @@ def test_a_verdict_that_changes_by_noise_alone_is_not_put_down_to_the_order():
     assert set(result.findings["kind"]) == {"noisy"}
 
 
+@pytest.mark.usefixtures("no_word_search")
 def test_a_judge_has_one_count_of_pairs_and_one_accuracy():
     pairs, labels = pairs_of(65, np.random.default_rng(0))
     repeated = [*pairs, *(pair[::-1] for pair in pairs[:5])]
@@ -110,6 +113,7 @@ def test_swap_needs_pairs_and_two_classes():
         audit(lambda pairs: [1.0] * len(pairs), tiny.PAIRS, classes=None, score=True)
 
 
+@pytest.mark.usefixtures("no_word_search")
 def test_a_network_and_a_served_model_are_judges_too(bert, server):
     (model, tokenizer), pairs = bert, list(zip(tiny.TEXTS, tiny.TEXTS[1:], strict=False))
     both = [*pairs, *(pair[::-1] for pair in pairs)]
@@ -124,6 +128,7 @@ def test_a_network_and_a_served_model_are_judges_too(bert, server):
     assert one(result.findings, kind="order")["subject"] == "the first text"
 
 
+@pytest.mark.usefixtures("no_word_search")
 def test_a_study_tests_a_judge(tmp_path):
     (tmp_path / "judge.py").write_text(
         "def judge(pairs):\n    return [[0.1, 0.6 + len(pair[0]) / 100] for pair in pairs]"

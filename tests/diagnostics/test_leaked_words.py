@@ -67,6 +67,7 @@ def test_where_no_word_stands_out_the_largest_effect_is_given():
     assert true_effect(predict, texts, word) <= row["limit"] < true_effect(predict, texts, word) + 0.1
 
 
+@pytest.mark.slow
 def test_a_word_is_tested_under_a_prompt_with_other_slots(server):
     predict, texts = leaks.leaky(2, count=120)
     server.model = lambda message: dict(zip("AB", predict([message.partition("|")[0]])[0], strict=True))

@@ -17,6 +17,7 @@ import socket
 import sys
 import tempfile
 import threading
+from contextlib import suppress
 
 LIBRARIES = (
     "smart_open",
@@ -75,7 +76,8 @@ def supervise(program, connection):
 
     def kill_without_client():
         connection.recv(1)
-        os.killpg(program, signal.SIGKILL)
+        with suppress(ProcessLookupError):  # it has ended as it should
+            os.killpg(program, signal.SIGKILL)
 
     threading.Thread(target=kill_without_client, daemon=True).start()
     _, status = os.waitpid(program, 0)

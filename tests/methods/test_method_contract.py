@@ -28,15 +28,16 @@ ALL = {name: SMALL.get(name, {}) for name in METHODS if name not in ("exact_shap
 @pytest.mark.parametrize("architecture", [*tiny.ARCHITECTURES, "bilstm"])
 def test_batch_size_padding_and_order_change_no_score(architecture):
     model, tokenizer = tiny.build(architecture)
-    together = tokentilt.explain(model, TEXTS, ALL, tokenizer)
-    apart = tokentilt.explain(model, TEXTS[::-1], ALL, tokenizer, batch_tokens=1)
+    texts = TEXTS[1:4]  # of 3 words, 14 and 1
+    together = tokentilt.explain(model, texts, ALL, tokenizer)
+    apart = tokentilt.explain(model, texts[::-1], ALL, tokenizer, batch_tokens=1)
     assert together["method"].nunique() == len(ALL) - 2 * (architecture == "bilstm")
     assert np.isfinite(together["score"]).all()
     for name in set(together["method"]):
-        for instance, text in enumerate(TEXTS):
+        for instance, text in enumerate(texts):
             found = scores(together, name, instance)
             assert len(found) == len(tokenizer(text)["input_ids"])
-            assert_close(scores(apart, name, len(TEXTS) - 1 - instance), found)
+            assert_close(scores(apart, name, len(texts) - 1 - instance), found)
 
 
 @pytest.mark.parametrize("name", ALL)

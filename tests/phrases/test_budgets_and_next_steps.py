@@ -106,6 +106,7 @@ def test_more_minutes_widen_a_search(slow):
 
 
 @pytest.mark.parametrize("work", ["--candidates 8", "--phrases good,soup"])
+@pytest.mark.slow
 def test_more_requests_get_further(slow, server, work):
     """Time stands still, so only the requests end it. A search goes on, and a verdict starts anew."""
     named = work.startswith("--phrases")

@@ -74,6 +74,7 @@ def test_two_models_are_named_on_each_card_and_share_a_scale():
     assert [text.explanations[0].pieces[1].strength for text in shown._shown()] == pytest.approx([1, 0.5])
 
 
+@pytest.mark.usefixtures("no_figures", "no_word_search")
 def test_a_result_opens_again_whole(tmp_path):
     texts = pd.Series([text.replace("w1x", "=NA") for text in TEXTS], index=[f"={n:03}" for n in range(200)])
     found = tokentilt.reliance(

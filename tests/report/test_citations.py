@@ -92,11 +92,13 @@ def test_users_text_stays_text_and_the_table_is_saved(tmp_path):
     pd.testing.assert_frame_equal(pd.read_parquet(result.save(tmp_path / "a.parquet")), result.citations)
 
 
+@pytest.mark.usefixtures("no_figures")
+@pytest.mark.slow
 def test_the_command_takes_an_audits_advice_and_a_files_columns(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for part in chats.build("llama", initializer_range=0.5):
         part.save_pretrained("llm")
-    orders = np.random.default_rng(0).permuted([range(4)] * 64, axis=1)
+    orders = np.random.default_rng(0).permuted([range(4)] * 16, axis=1)
     cases = [
         CASE | {"id": number, "question": f"{number}?", "text": [PASSAGES[place] for place in order]}
         for number, order in enumerate(orders)

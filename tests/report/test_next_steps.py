@@ -53,6 +53,7 @@ def slow_machine(monkeypatch):
     monkeypatch.setattr("tokentilt.run.clock.Clock.seconds", lambda self, kind, tokens: tokens * 1e-3)
 
 
+@pytest.mark.usefixtures("no_word_search")
 def test_more_instances_settle_the_position_and_give_advice():
     audit = Audit(*leaks.leaky(0, markers=0, count=200), instances=4)
     assert status(audit.result, "position") != "ruled out" and not audit.result.recommended
@@ -60,6 +61,8 @@ def test_more_instances_settle_the_position_and_give_advice():
     assert status(again, "position") == "ruled out" and again.recommended
 
 
+@pytest.mark.usefixtures("no_word_search")
+@pytest.mark.slow
 def test_more_instances_test_more_texts_than_a_time_limit_ever_does():
     predict, texts, _ = faulty.planted("sound", count=300)
     numbered = [Document.of(text, instance=number) for number, text in enumerate(texts)]
@@ -88,6 +91,7 @@ def test_more_minutes_in_the_same_folder_settle_the_word(slow_machine, tmp_path)
     assert [one(result.diagnostics, kind="constant")["n"] for result in (audit.result, again)] == [40, 96]
 
 
+@pytest.mark.slow
 def test_more_requests_settle_the_word_and_the_summary_counts_them(server):
     audit = Audit("openai:mock", serving.texts(48, size=4), **serving.asked(server, max_requests=400))
     assert f"Requests sent to the server: {len(server.requests)}." in audit.result.verdict
@@ -97,6 +101,7 @@ def test_more_requests_settle_the_word_and_the_summary_counts_them(server):
     assert one(again.findings, kind="word")["subject"] == "bad"
 
 
+@pytest.mark.usefixtures("no_word_search")
 def test_windows_read_what_was_cut():
     predict, texts, _ = faulty.planted("sound", count=48)
     documents = [f"{first}. Then {second}." for first, second in zip(texts[::2], texts[1::2], strict=True)]
@@ -107,6 +112,7 @@ def test_windows_read_what_was_cut():
     assert "unread" not in set(by_sentence.following("For `unread`").findings["kind"])
 
 
+@pytest.mark.usefixtures("no_word_search")
 def test_swap_tests_the_order_and_asking_in_both_orders_removes_its_effect():
     pairs, _ = pairs_of(60, np.random.default_rng(0))
 
@@ -137,6 +143,7 @@ class First(tokentilt.Method):
         return 1
 
 
+@pytest.mark.usefixtures("no_word_search")
 def test_where_every_method_is_to_be_avoided_the_least_biased_and_one_to_add_are_named():
     methods = {"always": First(), "often": First(share=0.6)}
     audit = Audit(*faulty.planted("sound", count=48)[:2], methods=methods, instances=48)
@@ -150,6 +157,7 @@ def test_where_every_method_is_to_be_avoided_the_least_biased_and_one_to_add_are
 @pytest.mark.parametrize(
     ("flag", "unit", "most"), [("--unit sentence", "sentence", 10), ("--max-length 64", "token", 64)]
 )
+@pytest.mark.slow
 def test_long_texts_are_judged_by_sentence_or_by_their_openings(slow_machine, flag, unit, most):
     predict, texts = leaks.leaky(0, markers=0, count=160)
     between = ". Then " if unit == "sentence" else " "
@@ -200,6 +208,7 @@ class Study:
         ("analysis.faithfulness.instances", {"analysis": {"reference": 0, "faithfulness": {"instances": 4}}}),
     ],
 )
+@pytest.mark.slow
 def test_a_study_names_the_key_that_limits_its_advice(tmp_path, key, changes):
     study = Study(tmp_path, **changes)
     named = step(study.run(), ".*[Tt]o get advice")
@@ -207,6 +216,7 @@ def test_a_study_names_the_key_that_limits_its_advice(tmp_path, key, changes):
     assert study.set(named).run().recommended
 
 
+@pytest.mark.slow
 def test_a_study_names_the_keys_that_limit_its_diagnostics(tmp_path):
     study = Study(tmp_path, analysis={"resamples": 100, "reference": 2, "faithfulness": {"instances": 4}})
     before = study.run()
@@ -217,6 +227,8 @@ def test_a_study_names_the_keys_that_limit_its_diagnostics(tmp_path):
     assert set(after.diagnostics.query("applies")["status"]) == {"ruled out"}
 
 
+@pytest.mark.usefixtures("no_word_search")
+@pytest.mark.slow
 def test_a_study_without_shuffled_texts_is_told_how_to_get_them(tmp_path):
     study = Study(tmp_path, dataset={"shuffle": None})
     assert "`shuffle: words`" in step(study.run(), "To settle `position`")
@@ -224,6 +236,8 @@ def test_a_study_without_shuffled_texts_is_told_how_to_get_them(tmp_path):
     assert status(study.run(), "position") == "ruled out"
 
 
+@pytest.mark.usefixtures("no_word_search")
+@pytest.mark.slow
 def test_a_study_of_one_poor_method_is_told_which_to_add(tmp_path):
     study = Study(tmp_path, methods={"random": {}}, explain={"instances": 24})
     name = re.match(r"Add `(\w+)` to `methods`", step(study.run(), "Add"))[1]

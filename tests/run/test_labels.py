@@ -82,12 +82,14 @@ def test_target_and_foil_count_from_zero_whatever_the_labels_do():
 
 
 @pytest.mark.parametrize("classes", [["A", "B"], None])
+@pytest.mark.usefixtures("no_figures", "no_word_search")
 def test_a_perfect_judge_is_accurate_on_labels_one_and_two(classes):
     result = tokentilt.audit(judge, PAIRS, ["random"], labels=BETTER, classes=classes, swap=True, instances=8)
     assert result.models["accuracy"].tolist() == [1]
 
 
 @pytest.mark.parametrize("named", ["--classes A,B,tie", ""])
+@pytest.mark.usefixtures("no_figures", "no_word_search")
 def test_a_judge_with_ties_is_refused_and_the_remedy_works(named, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     pd.DataFrame(PAIRS, columns=["a", "b"]).assign(better=BETTER).to_csv("pairs.csv", index=False)

@@ -93,7 +93,12 @@ def outcome(name):
 
 @pytest.mark.parametrize(
     ("ending", "noise"),
-    [("error", 0), ("error", 0.001), *(pytest.param("kill", n, marks=pytest.mark.slow) for n in (0, 0.001))],
+    [
+        ("error", 0),
+        pytest.param("error", 0.001, marks=pytest.mark.slow),
+        pytest.param("kill", 0, marks=pytest.mark.slow),
+        pytest.param("kill", 0.001, marks=pytest.mark.slow),
+    ],
 )
 @pytest.mark.parametrize("name", COMMANDS)
 def test_after_a_late_end_under_a_tenth_of_the_answers_is_asked_again(name, ending, noise):
@@ -142,8 +147,9 @@ def test_two_functions_of_one_file_never_share_their_work():
         assert "spielberg" in set(pd.read_csv("out/tables/phrase_changes.csv").query("changed")["phrase"])
 
 
-@pytest.mark.parametrize("noise", [0, 0.001])
+@pytest.mark.parametrize("noise", [pytest.param(0, marks=pytest.mark.slow), 0.001])
 @pytest.mark.parametrize("name", ["audit", "reliance"])
+@pytest.mark.usefixtures("no_word_search")
 def test_a_model_that_was_mended_behind_its_function_starts_afresh(name, noise):
     run(COMMANDS[name], noise=noise)
     _, output, _ = run(COMMANDS[name], old=WEIGHTS, noise=noise)
@@ -195,6 +201,7 @@ def test_a_gate_on_a_network_resumes_a_finished_run(bert_folder, capsys):
     assert "Resuming" in capsys.readouterr().err
 
 
+@pytest.mark.usefixtures("no_word_search")
 def test_explain_after_an_audit_in_one_folder_gives_each_text_its_own_scores():
     run("--version")
     texts = TEXTS[:40]
@@ -283,6 +290,7 @@ def test_a_users_call_of_exit_is_an_error(code, arguments, words):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it limits the size of files")
 @pytest.mark.parametrize("limit", [30_000, 200_000], ids=["the answers", "the scores"])
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_the_work_goes_on_later(limit):
     command = "explain models.py:old texts.csv --out scores.csv"
     run("--version")
@@ -291,7 +299,7 @@ def test_a_full_disk_is_named_and_the_work_goes_on_later(limit):
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
 
     Path("models.py").write_text(MODELS.replace('log.open("a")', 'open(os.devnull, "a")'))
-    done = running.tokentilt(*command.split(), check=False, preexec_fn=no_room)
+    done = running.tokentilt(*command.split(), check=False, fresh=True, preexec_fn=no_room)
     assert done.returncode == 1 and "Error: no room left under" in done.stdout, done.stdout
     code, output, _ = run(command)
     assert code == 0 and "Resuming" in output and Path("scores.csv").stat().st_size > limit

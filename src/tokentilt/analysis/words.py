@@ -79,7 +79,7 @@ def word_types(tokens: pd.DataFrame) -> pd.Series:
 def word_classes(tokens: pd.DataFrame, text: np.ndarray) -> np.ndarray:
     """Indices into WORD_CLASSES. A word piece is any token of a word but its first."""
     codes, types = pd.factorize(word_types(tokens))
-    classes = np.array([_word_class(word) for word in types])[codes]
+    classes = np.array([word_class(word) for word in types])[codes]
     follows = np.append(False, text[1:] == text[:-1])
     if has(tokens, "word"):
         word = tokens["word"].to_numpy(float, na_value=np.nan)
@@ -91,7 +91,8 @@ def word_classes(tokens: pd.DataFrame, text: np.ndarray) -> np.ndarray:
     return np.where(tokens["special"], 5, np.where(piece & follows, 4, classes))
 
 
-def _word_class(word: str) -> int:
+def word_class(word: str) -> int:
+    """Return the index into WORD_CLASSES of a whole word in lower case."""
     if all(unicodedata.category(character)[0] in "PSZC" for character in word):
         return 0
     if re.fullmatch(r"[\d.,]+", word):

@@ -1,6 +1,7 @@
 """The share of texts that show something, and the conclusion that several diagnostics draw from it."""
 
 import math
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 from scipy.stats import binomtest
@@ -21,7 +22,7 @@ class Share(NamedTuple):
 
     @classmethod
     def of(cls, hits: float, n: float) -> Self:
-        low, high = binomtest(int(hits), int(n)).proportion_ci(1 - LEVEL)
+        low, high = _interval(int(hits), int(n))
         return cls(int(hits), int(n), low, high)
 
     @property
@@ -33,6 +34,12 @@ class Share(NamedTuple):
 
     def finding(self, subject: str, headline: str, evidence: str = "", chance: float = 0) -> Finding:
         return Finding(subject, headline, evidence, self.value, chance, self.n, self.low, self.high)
+
+
+@lru_cache(maxsize=1024)
+def _interval(hits: int, n: int) -> tuple[float, float]:
+    """Return the interval. SciPy searches for its ends, and an audit asks for the same ones at every step."""
+    return binomtest(hits, n).proportion_ci(1 - LEVEL)
 
 
 def at_most(share: float) -> int:

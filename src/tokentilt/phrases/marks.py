@@ -1,9 +1,6 @@
 """The kinds of phrase that deserve a look, since they seldom carry a task's meaning."""
 
-import numpy as np
-import pandas as pd
-
-from tokentilt.analysis.words import WORD_CLASSES, word_classes
+from tokentilt.analysis.words import WORD_CLASSES, word_class
 from tokentilt.phrases.passages import MARKUP, Holders, Key, Passage
 
 _MOSTLY = 0.8
@@ -13,8 +10,7 @@ def mark(key: Key, holders: Holders) -> str:
     """One of markup, punctuation, number, function word and name; or empty."""
     if any(MARKUP.fullmatch(word) for word in key):
         return "markup"
-    words = pd.DataFrame({"token": key, "special": False, "word": range(len(key))})
-    kinds = {WORD_CLASSES[index] for index in word_classes(words, np.zeros(len(key)))}
+    kinds = {WORD_CLASSES[word_class(word)] for word in key}
     if "content word" not in kinds:
         return next(kind for kind in ("number", "function word", "punctuation") if kind in kinds)
     return "name" if _is_a_name(holders) else ""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -67,20 +68,36 @@ _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 
 def shaped(name: str, rows: Any) -> pd.DataFrame:
     """Return the rows as the table `name`, with exactly its columns and their types, even if empty."""
-    table = pd.DataFrame(rows).reindex(columns=COLUMNS[name])
-    for column in table:
-        if column in _TEXT:
-            table[column] = table[column].astype("str").fillna("")
-        elif column in _BOOLEAN:
-            table[column] = table[column].isin([True, "True"])
-        elif column in _COUNTS:
-            table[column] = pd.to_numeric(table[column]).fillna(0).astype(int)
-        elif column in ("js_base", "seed"):  # e is a base, and others' runs may have names
-            numeric = table[column].astype(str).str.fullmatch(r"-?\d+").all()
-            table[column] = table[column].astype(int if numeric else "str")
-        else:
-            table[column] = table[column].astype(float)
-    return table
+    table = pd.DataFrame(rows)
+    if table.shape == (0, 0):
+        return _empty(name).copy()
+    return _typed_table(name, table)
+
+
+@cache
+def _empty(name: str) -> pd.DataFrame:
+    """Return the table `name` without rows. An audit asks for hundreds of those."""
+    return _typed_table(name, pd.DataFrame())
+
+
+def _typed_table(name: str, table: pd.DataFrame) -> pd.DataFrame:
+    table = table.reindex(columns=COLUMNS[name])
+    columns = {column: _typed(column, cells).array for column, cells in table.items()}
+    return pd.DataFrame(columns, index=table.index)
+
+
+def _typed(column: str, cells: pd.Series) -> pd.Series:
+    """Return the cells in the type that this column has."""
+    if column in _TEXT:
+        return cells.astype("str").fillna("")
+    if column in _BOOLEAN:
+        return cells.isin([True, "True"])
+    if column in _COUNTS:
+        return pd.to_numeric(cells).fillna(0).astype(int)
+    if column in ("js_base", "seed"):  # e is a base, and others' runs may have names
+        numeric = cells.astype(str).str.fullmatch(r"-?\d+").all()
+        return cells.astype(int if numeric else "str")
+    return cells.astype(float)
 
 
 def _as_text(cell: Any) -> Any:
