@@ -86,7 +86,7 @@ def test_the_prompt_runs_once_and_the_head_only_where_it_is_read():
     task = PromptedCausal(
         model, tokenizer, Question(prompt=PROMPT, classes=BRANCHING), first_texts=[Document.of(TEXTS[0])]
     )
-    assert task.route.caches_prefix and task.route.answers_at_once
+    assert task.route.caches_prefix and task.route.classes_at_once
     shapes = []
     for layer in (task.module.model.norm, task.module.lm_head):
         layer.register_forward_hook(lambda _, __, output: shapes.append(output.shape[:2]))
@@ -95,7 +95,7 @@ def test_the_prompt_runs_once_and_the_head_only_where_it_is_read():
         engine.cache.clear()
         engine.predict(texts)
     prefix = texts[0].special.argmin()
-    stems = {answer[:end] for answer in task.answers for end in range(len(answer))}
+    stems = {answer[:end] for answer in task.class_ids for end in range(len(answer))}
     assert shapes == [(1, prefix), *[(1, len(texts[0]) - prefix + len(stems) - 1), (1, len(stems))] * 2]
 
 

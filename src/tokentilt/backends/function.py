@@ -26,12 +26,14 @@ def open_function(request: ModelRequest, documents: Sequence[Document]) -> "Func
     """Return the backend for a model that can be called on a list of texts, or else None."""
     if functions.predictor(request.model) is None:
         return None
-    if stray := [key for key in _FOR_NETWORKS if getattr(request, key)]:
-        raise InputError(f"`{stray[0]}` is not for a function, which gets the bare text. Remove it.")
+    for option in _FOR_NETWORKS:
+        if getattr(request, option):
+            raise InputError(f"`{option}` is not for a function, which gets the bare text. Remove it.")
     return Function(request.model, request.classes, request.score, request.max_length)
 
 
 def _as_input(document: Document) -> Input:
+    """Return what the function gets of a document: its text, or a tuple of its texts."""
     return document.segments if len(document.segments) > 1 else document.segments[0]
 
 
@@ -54,9 +56,9 @@ class Function(ClassBackend):
         self.head = "identity" if score else "sigmoid"
         self._model = model
         self._predict = functions.predictor(model) or model
-        self._score = score
-        self._are_named = bool(classes)
-        self._of_object = functions.own_classes(model) or []
+        self._gives_scores = score
+        self._has_given_classes = bool(classes)
+        self._object_classes = functions.own_classes(model) or []
 
     @property
     def _name(self) -> str:
@@ -76,20 +78,26 @@ class Function(ClassBackend):
     def check(
         self, texts: Sequence[Features], outputs_of: Callable[..., np.ndarray], explains_prediction: bool
     ) -> None:
+        """Check that our outputs match the object's own `predict` on the texts that are read whole."""
         logits = outputs_of(texts)
         whole = [index for index, text in enumerate(texts) if not text.truncated]
         if whole:
             inputs = [_as_input(texts[index].document) for index in whole]
             parity_check.check_against_predict(
-                self._model, inputs, logits[whole], self.classes, self._are_named, explains_prediction
+                self._model, inputs, logits[whole], self.classes, self._has_given_classes, explains_prediction
             )
 
     def run(self, inputs: Sequence[Document]) -> np.ndarray:
         texts = [_as_input(document) for document in inputs]
-        outputs = self._checked(self._call(texts), texts)
-        return outputs if self._score else logit(outputs.clip(_TINY, 1 - _TINY))
+        outputs = self._as_array(self._call(texts))
+        if not self.classes and outputs.ndim == 2:
+            self.classes = self._default_classes(outputs.shape[1])
+        self._check_shape(outputs, texts)
+        self._check_values(outputs, texts)
+        return outputs if self._gives_scores else logit(outputs.clip(_TINY, 1 - _TINY))
 
     def _call(self, inputs: list[Input]) -> Any:
+        """Call the user's function, and return its result. Any failure becomes a `ModelError`."""
         try:
             with waiting(f"{self._name}, which was given {len(inputs):,} texts"):
                 return self._predict(list(inputs))
@@ -100,24 +108,30 @@ class Function(ClassBackend):
                 f"starts with {inputs[0]!r:.80}.{empty} Mend that, and run it again."
             ) from error
 
-    def _names_for(self, width: int) -> list[str]:
-        if len(self._of_object) == width or (self._of_object and not self._score):
-            return self._of_object
-        return ["score"] if width == 1 else [*map(str, range(width))]
+    def _default_classes(self, width: int) -> list[str]:
+        """Return names for `width` outputs: the object's own classes if they apply, or else numbers."""
+        if len(self._object_classes) == width or (self._object_classes and not self._gives_scores):
+            return self._object_classes
+        return ["score"] if width == 1 else [str(index) for index in range(width)]
 
-    def _checked(self, answer: Any, inputs: list[Input]) -> np.ndarray:
+    def _as_array(self, returned: Any) -> np.ndarray:
+        """Return the function's result as an array. A column of single probabilities becomes two classes."""
+        is_tensor = hasattr(returned, "detach")
         try:
-            values = np.array(answer.tolist() if hasattr(answer, "detach") else answer, dtype=np.float64)
+            values = np.array(returned.tolist() if is_tensor else returned, dtype=np.float64)
         except (TypeError, ValueError):
             raise ModelError(
-                f"{self._name} returned {answer!r:.80}. Return numbers: a row of probabilities for each text."
+                f"{self._name} returned {returned!r:.80}. "
+                "Return numbers: a row of probabilities for each text."
             ) from None
-        if self._score and values.ndim == 1:
-            values = values[:, None]
-        if values.shape[1:] == (1,) and not self._score and len(self.classes) in (0, 2):
-            values = np.hstack([1 - values, values])
-        if not self.classes and values.ndim == 2:
-            self.classes = self._names_for(values.shape[1])
+        if self._gives_scores:
+            return values[:, None] if values.ndim == 1 else values
+        if values.shape[1:] == (1,) and len(self.classes) in (0, 2):
+            return np.hstack([1 - values, values])
+        return values
+
+    def _check_shape(self, values: np.ndarray, inputs: list[Input]) -> None:
+        """Check that there is a row for each input, and a column for each class."""
         if values.shape != (len(inputs), len(self.classes)) or not values.size:
             classes = f"{len(self.classes)} classes" if self.classes else "classes"
             raise ModelError(
@@ -125,17 +139,21 @@ class Function(ClassBackend):
                 f"text, with a probability for each of the {classes}; for one score, pass --score "
                 "(`score` in a study or in Python)."
             )
-        valid = np.isfinite(values).all(1)
-        if not valid.all():
+
+    def _check_values(self, values: np.ndarray, inputs: list[Input]) -> None:
+        """Check that all values are finite and, unless they are scores, between 0 and 1."""
+        is_finite = np.isfinite(values).all(1)
+        if not is_finite.all():
+            first_bad = is_finite.argmin()
             raise ModelError(
-                f"{self._name} returned NaN or infinity for {inputs[valid.argmin()]!r:.80}. It must answer "
+                f"{self._name} returned NaN or infinity for {inputs[first_bad]!r:.80}. It must answer "
                 "any text, even an empty one. Mend that, and run it again."
             )
-        valid = ((values >= -_ROUNDING) & (values <= 1 + _ROUNDING)).all(1)
-        if not self._score and not valid.all():
+        is_in_range = ((values >= -_ROUNDING) & (values <= 1 + _ROUNDING)).all(1)
+        if not self._gives_scores and not is_in_range.all():
+            first_bad = is_in_range.argmin()
             raise ModelError(
-                f"{self._name} returned {values[valid.argmin()].round(3).tolist()!r:.80} for "
-                f"{inputs[valid.argmin()]!r:.80}. Return probabilities, from 0 to 1; or pass --score "
+                f"{self._name} returned {values[first_bad].round(3).tolist()!r:.80} for "
+                f"{inputs[first_bad]!r:.80}. Return probabilities, from 0 to 1; or pass --score "
                 "(`score` in a study or in Python) to explain these numbers as they are."
             )
-        return values

@@ -20,45 +20,60 @@ from tokentilt.models.server import Conversation, Reply, Server
 from tokentilt.store.tally import Event
 
 _ROUNDING = 1e-6  # of the sum of the returned probabilities
-_A_POINT = 0.01
+_UNSURE_SHARE = 0.01  # of the classes' probability. A reply that leaves more in doubt counts as unsure
+_CHARACTERS_IN_A_TOKEN = 4  # where a server does not count
 _MARKER = re.compile(r"<\|[^|<>\s]+\|>|</?s>|\[/?INST]|<(start|end)_of_turn>")
 
 
 class Reading(NamedTuple):
+    """What one reply's likeliest first tokens say about the classes."""
+
     logits: np.ndarray  # each class's log-probability, or its upper bound
     missing: np.ndarray  # for each class, whether no returned token spells it
     shared: dict[str, float]  # the probability of each token that begins several classes
 
     def share_of(self, probability: float) -> float:
+        """Return a probability as a share of that of all classes together."""
         return probability / float(np.exp(self.logits).sum())
 
 
 def classes_begun_by(token: str, classes: Sequence[str]) -> list[int]:
-    spelled = token.strip().casefold()
-    return [
-        index for index, name in enumerate(classes) if spelled and name.strip().casefold().startswith(spelled)
-    ]
+    """Return the indices of the classes whose names begin with a token, in any case and after any space."""
+    beginning = token.strip().casefold()
+    if not beginning:
+        return []
+    return [index for index, name in enumerate(classes) if name.strip().casefold().startswith(beginning)]
 
 
 def read(tokens: Sequence[tuple[str, float]], classes: Sequence[str]) -> Reading:
-    """A token spells a class if it is its name or begins only that name, in any case and after any space.
+    """Return each class's log-probability, from a reply's likeliest first tokens and theirs.
 
+    A token spells a class if it is its name or begins only that name, in any case and after any space.
     Beside "Yes", the token "Y" is no spelling: a model that has the whole word does not write it in parts.
     """
     names = {name.strip().casefold() for name in classes}
-    whole = [token.rstrip() for token, _ in tokens if token.strip().casefold() in names]
-    spellings, shared = [list[float]() for _ in classes], dict[str, float]()
+    whole_names = [token.rstrip() for token, _ in tokens if token.strip().casefold() in names]
+    logprobs_by_class: list[list[float]] = [[] for _ in classes]
+    shared: dict[str, float] = {}
     for token, logprob in tokens:
-        if token.rstrip() not in whole and any(word.startswith(token) for word in whole):
+        is_whole_name = token.rstrip() in whole_names
+        if not is_whole_name and any(name.startswith(token) for name in whole_names):
             continue
-        if len(begun := classes_begun_by(token, classes)) > 1:
+        begun = classes_begun_by(token, classes)
+        if len(begun) > 1:
             shared[token] = float(np.exp(logprob))
         elif begun:
-            spellings[begun[0]].append(logprob)
-    logprobs = np.array([logprob for _, logprob in tokens])
-    bound = min(logprobs.min(), np.log(max(1 - np.exp(logprobs).sum(), _ROUNDING)))
-    logits = np.array([logsumexp(own) if own else bound for own in spellings])
-    return Reading(logits, np.array([not own for own in spellings]), shared)
+            logprobs_by_class[begun[0]].append(logprob)
+    bound = _upper_bound(np.array([logprob for _, logprob in tokens]))
+    logits = np.array([logsumexp(logprobs) if logprobs else bound for logprobs in logprobs_by_class])
+    missing = np.array([not logprobs for logprobs in logprobs_by_class])
+    return Reading(logits, missing, shared)
+
+
+def _upper_bound(logprobs: np.ndarray) -> float:
+    """Return the highest log-probability that a token can have if it is not among those returned."""
+    left_over = max(1 - np.exp(logprobs).sum(), _ROUNDING)
+    return float(min(logprobs.min(), np.log(left_over)))
 
 
 def open_served(request: ModelRequest, documents: Sequence[Document]) -> "Served | None":
@@ -76,7 +91,7 @@ class Served(ServedBackend, ClassBackend):
         super().__init__(request.max_length)
         self._request = request
         self._template = Template(str(request.prompt), request.system)
-        self._tried: list[tuple[Conversation, Reply]] = []
+        self._trial_replies: list[tuple[Conversation, Reply]] = []
         self.classes = request.asked_classes()
         self.server = Server(request.model, request)
         self.origin.name = self.server.name
@@ -92,14 +107,14 @@ class Served(ServedBackend, ClassBackend):
         )
         return {"task": "served", "head": self.head, "served_model": self.server.name, **asked}
 
-    def remarks(self, texts: Sequence[Document]) -> list[str]:
-        marked = [
-            text for text in texts if _MARKER.search(" ".join([*text.segments, *dict(text.fields).values()]))
-        ]
+    def remarks(self, documents: Sequence[Document]) -> list[str]:
+        marked = [document for document in documents if _has_marker(document)]
+        if not marked:
+            return []
         return [
-            f"{len(marked)} of {len(texts)} texts, first of all text {text.instance}, hold a marker of chat "
-            "templates, such as <|im_end|>. They are sent as they are, and a server may take it for a marker."
-            for text in marked[:1]
+            f"{len(marked)} of {len(documents)} texts, first of all text {marked[0].instance}, hold a marker "
+            "of chat templates, such as <|im_end|>. They are sent as they are, and a server may take it for "
+            "a marker."
         ]
 
     def _conversation(self, document: Document) -> Conversation:
@@ -115,45 +130,63 @@ class Served(ServedBackend, ClassBackend):
     def run_in_batches(self, inputs: Sequence[Document]) -> Iterator[tuple[list[int], Outputs]]:
         """Send the requests side by side, and yield each output as its reply arrives."""
         for index, reply in self.server.replies([self._conversation(document) for document in inputs]):
-            yield [index], [self._counted(read(reply.tokens, self.classes))]
+            reading = read(reply.tokens, self.classes)
+            self._count(reading)
+            yield [index], [reading.logits]
 
-    def _counted(self, reading: Reading) -> np.ndarray:
-        unknown = np.exp(reading.logits[reading.missing]).sum() + sum(reading.shared.values())
+    def _count(self, reading: Reading) -> None:
+        """Count a reply in the server's tally, and whether it left a class out or much in doubt."""
+        in_doubt = np.exp(reading.logits[reading.missing]).sum() + sum(reading.shared.values())
         self.server.tally.add(Event.ANSWERED)
         if reading.missing.any():
             self.server.tally.add(Event.BOUNDED)
-        if reading.share_of(unknown) > _A_POINT:
+        if reading.share_of(in_doubt) > _UNSURE_SHARE:
             self.server.tally.add(Event.UNSURE)
-        return reading.logits
 
     def trial(self, documents: Sequence[Document]) -> tuple[Outputs, list[str]]:
-        logits, readings = [], []
-        for document in documents:  # one by one, so that a refusal costs one request
-            conversation = self._conversation(document)
-            ((_, reply),) = self.server.replies([conversation])
-            readings.append(reading := read(reply.tokens, self.classes))
-            for token, probability in reading.shared.items():
-                if reading.share_of(probability) > LITTLE_ON_ANSWERS:
-                    first, second, *_ = classes_begun_by(token, self.classes)
-                    raise InputError(alike(self.classes[first], self.classes[second], token))
-            logits.append(self._counted(reading))
-            self._tried.append((conversation, reply))
-        likeliest = max(self._tried[0][1].tokens, key=lambda token: token[1])[0]
+        # One by one, so that a refusal costs one request.
+        readings = [self._try_document(document) for document in documents]
+        _, first_reply = self._trial_replies[0]
+        likeliest, _ = max(first_reply.tokens, key=lambda token: token[1])
         if all(reading.missing.all() for reading in readings):
             raise InputError(
                 f"On your first texts, none of the model's likeliest first tokens begins a class. It would "
                 f"rather say {likeliest!r}. Spell `classes` as the model does, or name them in the prompt. "
                 "If the model thinks before it answers, turn that off on the server."
             )
-        mass = median(float(np.exp(reading.logits[~reading.missing]).sum()) for reading in readings)
-        return np.array(logits), [little_on_answers(mass, likeliest)] if mass < LITTLE_ON_ANSWERS else []
+        on_classes = median(float(np.exp(reading.logits[~reading.missing]).sum()) for reading in readings)
+        remarks = [little_on_answers(on_classes, likeliest)] if on_classes < LITTLE_ON_ANSWERS else []
+        return np.array([reading.logits for reading in readings]), remarks
+
+    def _try_document(self, document: Document) -> Reading:
+        """Send one request, and return its reading. Refuse classes that begin with the same likely token."""
+        conversation = self._conversation(document)
+        ((_, reply),) = self.server.replies([conversation])
+        reading = read(reply.tokens, self.classes)
+        for token, probability in reading.shared.items():
+            if reading.share_of(probability) > LITTLE_ON_ANSWERS:
+                first, second, *_ = classes_begun_by(token, self.classes)
+                raise InputError(alike(self.classes[first], self.classes[second], token))
+        self._count(reading)
+        self._trial_replies.append((conversation, reply))
+        return reading
 
     def prompt_tokens(self, document: Document) -> float:
         """Return about how many tokens a document's request has, by the server's count in the trial."""
-        counted = [(_characters(asked), reply.prompt_tokens) for asked, reply in self._tried]
-        characters, tokens = np.sum([(size, count or size / 4) for size, count in counted], axis=0)
-        return float(_characters(self._conversation(document)) * tokens / characters)
+        characters = 0
+        tokens = 0.0
+        for conversation, reply in self._trial_replies:
+            size = _character_count(conversation)
+            characters += size
+            tokens += reply.prompt_tokens or size / _CHARACTERS_IN_A_TOKEN
+        return _character_count(self._conversation(document)) * tokens / characters
 
 
-def _characters(conversation: Conversation) -> int:
+def _has_marker(document: Document) -> bool:
+    """Return whether a text or a field holds what looks like a marker of a chat template."""
+    strings = [*document.segments, *dict(document.fields).values()]
+    return bool(_MARKER.search(" ".join(strings)))
+
+
+def _character_count(conversation: Conversation) -> int:
     return sum(len(turn["content"]) for turn in conversation)

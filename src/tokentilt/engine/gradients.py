@@ -116,10 +116,10 @@ def with_precise_norm(network: Network) -> nn.Module | None:
     There, Gradient × Input is a sum that cancels to a ten-thousandth of its terms, or less. In float32,
     what remains would depend on the batch.
     """
-    name = network.finding("bare norm", lambda: abilities.bare_norm(network))
+    name = network.measure_once("embedding norm", lambda: abilities.embedding_norm_name(network))
     if name is None:
         return None
-    model = network.variant()
+    model = network.module_copy()
     model.get_submodule(name).double().register_forward_hook(lambda _, __, output: output.float())
     return model
 
@@ -148,7 +148,7 @@ def with_rescale_rules(network: Network) -> nn.Module:
 
     Attention, LayerNorm, gating and LSTM cells have no rule, and keep their gradients.
     """
-    model = network.variant()
+    model = network.module_copy()
     calls = abilities.activation_calls(network)
     rescaled = {
         layer: _Rescaled(layer, max(calls[name], 1) * network.most_passes)

@@ -9,12 +9,21 @@ import torch
 from torch import Tensor
 
 from tokentilt.features.base import TokenRow
+from tokentilt.models import embeddings
 from tokentilt.models.encoding import Encoder
 
 
 def to_device(values: np.ndarray, device: torch.device) -> Tensor:
-    """Only CUDA has read a temporary by the time that an asynchronous copy returns."""
+    """Return an array as a tensor on the device."""
+    # Only CUDA has read a temporary by the time that an asynchronous copy returns.
     return torch.from_numpy(values).to(device, non_blocking=device.type == "cuda")
+
+
+def usual_batch_tokens(model: Any, device: torch.device) -> int:
+    """Return a batch size: on a GPU as many tokens as it can hold, and on a CPU those that fit its cache."""
+    if device.type == "cuda":
+        return 32768
+    return int(np.clip(2**19 // embeddings.width(model), 1024, 4096))
 
 
 @dataclass(frozen=True)

@@ -1,95 +1,121 @@
-"""What a neural network can give to methods, found by trying it on the first text."""
+"""What a neural network can give to methods, found by running it on its trial inputs."""
 
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 from operator import attrgetter
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from tokentilt.backends.base import NO_LAYERS, UNIFORM, Need
-from tokentilt.backends.network.routes import agree
+from tokentilt.backends.network.protocol import NetworkOnTrial, Pooled
+from tokentilt.backends.network.route_choice import FIRST, RESIZED, REVERSED, agree
 from tokentilt.core.errors import first_line
-from tokentilt.models.batches import to_device
+from tokentilt.models.batches import Batch, to_device
 from tokentilt.models.copies import quantiser
 
-Pooled = Literal["first", "last", "mean"]
-_STOCK = ("torch.nn.", "transformers.", "tokentilt.")
+_KNOWN_LIBRARIES = ("torch.nn.", "transformers.", "tokentilt.")
 
 
-def why_not(network: Any, need: Need) -> str | None:
-    """The reason that is given when a method with this need is left out."""
-    trial, failure = _TRIALS[need]
+def why_not(network: NetworkOnTrial, need: Need) -> str | None:
+    """Return why the network cannot give what a method needs, or None if it can."""
+    check, reason_if_it_raises = _CHECKS[need]
     try:
-        return trial(network)
+        return check(network)
     except Exception as error:  # a model's code may raise anything
-        return f"{failure} ({first_line(error)})"
+        return f"{reason_if_it_raises} ({first_line(error)})"
 
 
-def _reads(network: Any, layer: str) -> bool:
-    """Whether embeddings decide the output: given those of other tokens, it must answer for those."""
-    text, reverse = (network.batch([probe]) for probe in network.probes[:2])
+def _trial_batch(network: NetworkOnTrial, *indices: int) -> Batch:
+    """Return some of the trial inputs as one batch."""
+    return network.batch([network.trial_inputs[index] for index in indices])
+
+
+def _follows_embeddings(network: NetworkOnTrial, layer: str) -> bool:
+    """Return whether the embeddings decide the output, even where the ids are those of another text."""
+    text = _trial_batch(network, FIRST)
+    reverse = _trial_batch(network, REVERSED)
     with torch.no_grad():
-        return agree(
-            network.logits(network.embed(reverse, layer), text, layer), network.logits(None, reverse)
-        )
+        from_embeddings = network.logits(network.embed(reverse, layer), text, layer)
+        return agree(from_embeddings, network.logits(None, reverse))
 
 
-def _embeddings(network: Any) -> str | None:
-    if network.route.takes_embeddings or _reads(network, "word"):
+def _why_no_embeddings(network: NetworkOnTrial) -> str | None:
+    """Return why the network cannot be run from word embeddings, or None if it can."""
+    if network.route.takes_embeddings or _follows_embeddings(network, "word"):
         return None
     return "this model reads its tokens through more than their embeddings"
 
 
-def _embedding_block(network: Any) -> str | None:
-    return None if _reads(network, "block") else "this model has no embedding block; use `layer: word`"
+def _why_no_embedding_block(network: NetworkOnTrial) -> str | None:
+    """Return why the network cannot be run from its embedding block's output, or None if it can."""
+    if _follows_embeddings(network, "block"):
+        return None
+    return "this model has no embedding block; use `layer: word`"
 
 
-def _gradients(network: Any) -> str | None:
-    if (library := quantiser(network.plain)) in ("torch.ao", "torchao"):
+def _why_no_gradients(network: NetworkOnTrial) -> str | None:
+    """Return why the network gives no gradients at its embeddings, or None if it does."""
+    library = quantiser(network.plain)
+    if library in ("torch.ao", "torchao"):
         return f"a model quantised by {library} gives no gradients"
     if reason := network.lacks("embeddings"):
         return reason
-    stock = all(type(layer).__module__.startswith(_STOCK) for layer in network.plain.modules())
-    if stock and network.architecture.gradients_tested:
+    has_only_known_layers = all(
+        type(layer).__module__.startswith(_KNOWN_LIBRARIES) for layer in network.plain.modules()
+    )
+    if has_only_known_layers and network.architecture.gradients_tested:
         return None
-    batch = network.batch(network.probes[:1])
+    batch = _trial_batch(network, FIRST)
     embedded = network.embed(batch).requires_grad_()
     (gradient,) = torch.autograd.grad(network.logits(embedded, batch)[0, -1], embedded)
     return None if gradient.any() else "no gradient reaches this model's embeddings"
 
 
 def is_activation(layer: nn.Module) -> bool:
-    stock = isinstance(layer, nn.GELU | nn.SiLU | nn.Tanh | nn.ReLU)
-    return stock or type(layer).__module__ == "transformers.activations"
+    """Return whether a layer is one of torch's or transformers' elementwise nonlinearities."""
+    if isinstance(layer, nn.GELU | nn.SiLU | nn.Tanh | nn.ReLU):
+        return True
+    return type(layer).__module__ == "transformers.activations"
 
 
-def _activations(network: Any, probes: list[int]) -> list[tuple[str, Tensor]]:
-    """The name and the input of each activation that is called on a batch of these probes."""
+def _activation_inputs(network: NetworkOnTrial, batch: Batch) -> list[tuple[str, Tensor]]:
+    """Run a batch, and return the name and the input of each activation that is called, in order."""
     calls: list[tuple[str, Tensor]] = []
-    batch = network.batch([network.probes[index] for index in probes])
+
+    def record(name: str, _layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        calls.append((name, inputs[0]))
+
     with ExitStack() as hooks, torch.no_grad():
         network.logits(None, batch)  # so that a prefix is cached before the hooks listen
         for name, layer in network.module.named_modules():
             if is_activation(layer):
-                hook = layer.register_forward_pre_hook(
-                    lambda _, inputs, name=name: calls.append((name, inputs[0]))
-                )
-                hooks.enter_context(hook)
+                hooks.enter_context(layer.register_forward_pre_hook(partial(record, name)))
         network.logits(network.embed(batch), batch)
     return calls
 
 
-def activation_calls(network: Any) -> Counter[str]:
-    """How often one pass calls each activation: more than once, where layers are shared."""
-    return network.finding("calls", lambda: Counter(name for name, _ in _activations(network, [0])))
+def activation_calls(network: NetworkOnTrial) -> Counter[str]:
+    """Return how often one pass calls each activation: more than once, where layers are shared."""
+
+    def count() -> Counter[str]:
+        calls = _activation_inputs(network, _trial_batch(network, FIRST))
+        return Counter(name for name, _ in calls)
+
+    return network.measure_once("calls", count)
 
 
-def inline_activation_ends(network: Any, model: Any) -> tuple[nn.Module, nn.Module] | None:
-    """The modules on each side of the head's inline activation, if the head is the architecture's own."""
+def inline_activation_ends(network: NetworkOnTrial, model: nn.Module) -> tuple[nn.Module, nn.Module] | None:
+    """Return the modules before and after an activation that the head calls as a plain function.
+
+    Return None if the architecture has no such activation, or the head is not the architecture's own.
+    """
     inline = network.architecture.inline_activation
+    if inline is None:
+        return None
     for owner in model.modules():
         if type(owner).__module__.startswith("transformers."):
             with suppress(AttributeError):
@@ -97,54 +123,65 @@ def inline_activation_ends(network: Any, model: Any) -> tuple[nn.Module, nn.Modu
     return None
 
 
-def _paired_activations(network: Any) -> str | None:
-    """DeepLIFT runs texts and baselines as a batch's two halves, and compares them at each activation."""
-    paired = network.can_batch and all(
-        one.shape == other.shape and len(one) % 2 == 0 and _halves_swapped(one, other)
-        for (_, one), (_, other) in zip(
-            _activations(network, [0, 1]), _activations(network, [1, 0]), strict=True
-        )
-    )
-    return None if paired else "this model's activations do not keep a text apart from its baseline"
+def _why_no_paired_activations(network: NetworkOnTrial) -> str | None:
+    """Return why DeepLIFT cannot compare a text with its baseline at each activation, or None if it can.
+
+    It runs texts and baselines as a batch's two halves, so each activation's input must keep those halves.
+    """
+    reason = "this model's activations do not keep a text apart from its baseline"
+    if not network.can_batch:
+        return reason
+    in_order = _activation_inputs(network, _trial_batch(network, FIRST, REVERSED))
+    exchanged = _activation_inputs(network, _trial_batch(network, REVERSED, FIRST))
+    for (_, one), (_, other) in zip(in_order, exchanged, strict=True):
+        if not _are_halves_exchanged(one, other):
+            return reason
+    return None
 
 
-def _halves_swapped(one: Tensor, other: Tensor) -> bool:
-    apart = (one.roll(len(one) // 2, 0) - other).abs().max()
-    return bool(apart <= 0.1 * (one - other).abs().max() + 1e-5)
+def _are_halves_exchanged(one: Tensor, other: Tensor) -> bool:
+    """Return whether one tensor is about the other with its first and second half of rows exchanged."""
+    if one.shape != other.shape or len(one) % 2:
+        return False
+    difference = (one - other).abs().max()
+    difference_after_exchange = (one.roll(len(one) // 2, 0) - other).abs().max()
+    return bool(difference_after_exchange <= 0.1 * difference + 1e-5)
 
 
-def _attention(network: Any) -> str | None:
+def _why_no_attention(network: NetworkOnTrial) -> str | None:
+    """Return why the network's attention cannot score a text's tokens, or None if it can."""
     if getattr(network.config, "uniform", False):
         return UNIFORM
     if getattr(network.config, "is_encoder_decoder", False) and not network.has_cross_attention:
         return "an encoder and a decoder have no one attention map"
-    text = network.probes[0]
-    keys = network.attention(network.batch([text])).shape[1]
-    if keys != len(text):
+    key_count = network.attention(_trial_batch(network, FIRST)).shape[1]
+    if key_count != len(network.trial_inputs[FIRST]):
         return "this model's attention covers other places than the text's tokens, such as virtual tokens"
     return None if network.pooled_token() else "it is unknown which tokens this model's head reads"
 
 
-def _self_attention(network: Any) -> str | None:
+def _why_no_self_attention(network: NetworkOnTrial) -> str | None:
+    """Return why not every layer gives a map of self-attention over the text, or None if each does."""
     if not network.architecture.self_attention:
         return NO_LAYERS
     if reason := network.lacks("attention"):
         return reason
-    _, keys, layers, queries = network.attention(network.batch(network.probes[:1])).shape
-    whole = keys == queries and layers >= getattr(network.config, "num_hidden_layers", layers)
-    return None if whole else "not all of this model's layers are self-attention over the text"
+    _, keys, layers, queries = network.attention(_trial_batch(network, FIRST)).shape
+    if keys == queries and layers >= getattr(network.config, "num_hidden_layers", layers):
+        return None
+    return "not all of this model's layers are self-attention over the text"
 
 
-def pooled_token(network: Any, logits_of: Callable[[Any], Tensor]) -> Pooled | None:
-    """The rows of the last layer that the gradient of a logit reaches."""
+def pooled_token(network: NetworkOnTrial, logits_of: Callable[[Any], Tensor]) -> Pooled | None:
+    """Return which of the last layer's rows the head reads, by where a logit's gradient is not zero."""
     if not network.architecture.self_attention:
         return "first"  # its one query
     if network.lacks("gradients"):
         return None
-    batch = network.batch([network.probes[0 if len(network.probes[0]) > 1 else 2]])
-    output = network.forward(
-        network.embed(batch).requires_grad_(), batch, module=network.plain, output_hidden_states=True
-    )
+    has_several_tokens = len(network.trial_inputs[FIRST]) > 1
+    batch = _trial_batch(network, FIRST if has_several_tokens else RESIZED)
+    embedded = network.embed(batch).requires_grad_()
+    output = network.forward(embedded, batch, module=network.plain, output_hidden_states=True)
     (gradient,) = torch.autograd.grad(logits_of(output)[0, -1], output.hidden_states[-1], allow_unused=True)
     if gradient is None:
         return None
@@ -157,40 +194,49 @@ def pooled_token(network: Any, logits_of: Callable[[Any], Tensor]) -> Pooled | N
 
 
 @torch.no_grad()
-def bare_norm(network: Any) -> str | None:
-    """The name of a norm that takes the bare word embeddings, and is all that reads them."""
-    text, batch = network.probes[0], network.batch(network.probes[:1])
-    words = network.embed(batch)
-    if network.free_tokens:
-        network.logits(words, batch)  # so that the prefix is cached before the hooks listen
-    norms: dict[nn.Module, str] = {
+def embedding_norm_name(network: NetworkOnTrial) -> str | None:
+    """Return the name of a LayerNorm that gets the bare word embeddings, if nothing else reads them."""
+    text = network.trial_inputs[FIRST]
+    batch = _trial_batch(network, FIRST)
+    embedded = network.embed(batch)
+    norm_names: dict[nn.Module, str] = {
         layer: name for name, layer in network.module.named_modules() if isinstance(layer, nn.LayerNorm)
     }
     calls: list[tuple[nn.Module, Tensor]] = []
+
+    def record(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        calls.append((layer, inputs[0]))
+
+    if network.free_tokens:
+        network.logits(embedded, batch)  # so that the prefix is cached before the hooks listen
     with ExitStack() as hooks:
-        for layer in norms:
-            hooks.enter_context(
-                layer.register_forward_pre_hook(lambda own, inputs: calls.append((own, inputs[0])))
-            )
-        expected = network.logits(words, batch)
+        for layer in norm_names:
+            hooks.enter_context(layer.register_forward_pre_hook(record))
+        expected = network.logits(embedded, batch)
     if not calls:
         return None
-    first, states = calls[0]
-    word = words[0, text.special.argmin()]
-    if states.shape[-1] != len(word) or not (states == word).all(-1).any():
+
+    first_norm, norm_input = calls[0]
+    first_word = embedded[0, text.special.argmin()]
+    gets_bare_embedding = norm_input.shape[-1] == len(first_word) and (norm_input == first_word).all(-1).any()
+    if not gets_bare_embedding:
         return None
+
     # If nothing else reads the embeddings, they may change as long as the norm gets the old ones.
-    old_inputs = (states for layer, states in calls if layer is first)
-    doubled = torch.where(to_device(text.special, words.device)[:, None], words, 2 * words)
-    with first.register_forward_pre_hook(lambda *_: next(old_inputs)):
-        return norms[first] if agree(network.logits(doubled, batch), expected) else None
+    old_inputs = (states for layer, states in calls if layer is first_norm)
+    is_special = to_device(text.special, embedded.device)
+    doubled = torch.where(is_special[:, None], embedded, 2 * embedded)
+    with first_norm.register_forward_pre_hook(lambda *_: next(old_inputs)):
+        is_unchanged = agree(network.logits(doubled, batch), expected)
+    return norm_names[first_norm] if is_unchanged else None
 
 
-_TRIALS: dict[Need, tuple[Callable[[Any], str | None], str]] = {
-    "embeddings": (_embeddings, "this model cannot be run from embeddings"),
-    "embedding block": (_embedding_block, "this model has no embedding block; use `layer: word`"),
-    "gradients": (_gradients, "this model gives no gradients"),
-    "paired activations": (_paired_activations, "DeepLIFT cannot follow this model's activations"),
-    "attention": (_attention, "this model gives no attention maps"),
-    "transformer": (_self_attention, "this model gives no attention maps"),
+# For each need: its check, and the reason that is given if the check raises an error.
+_CHECKS: dict[Need, tuple[Callable[[NetworkOnTrial], str | None], str]] = {
+    "embeddings": (_why_no_embeddings, "this model cannot be run from embeddings"),
+    "embedding block": (_why_no_embedding_block, "this model has no embedding block; use `layer: word`"),
+    "gradients": (_why_no_gradients, "this model gives no gradients"),
+    "paired activations": (_why_no_paired_activations, "DeepLIFT cannot follow this model's activations"),
+    "attention": (_why_no_attention, "this model gives no attention maps"),
+    "transformer": (_why_no_self_attention, "this model gives no attention maps"),
 }

@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 
 from tokentilt.backends.base import AnswerBackend, Generation
-from tokentilt.backends.network.abilities import Pooled
 from tokentilt.backends.network.language import LanguageModel, shortened
+from tokentilt.backends.network.protocol import Pooled
 from tokentilt.config.request import Question
 from tokentilt.core.documents import Answer, Document
 from tokentilt.core.errors import InputError
@@ -82,7 +82,7 @@ class Answering(LanguageModel, AnswerBackend):
         self._reserved = min(self._max_new_tokens, int(_FOR_THE_ANSWER * self.encoder.max_length))
         self._scored_tokens = lru_cache(4096)(self._tokenize_answer)
         self._decoded = lru_cache(4096)(self._decode)
-        self.settle_on(documents, "answer")
+        self.choose_route_for(documents, "answer")
 
     # Answers
 
@@ -167,7 +167,7 @@ class Answering(LanguageModel, AnswerBackend):
         ids = self._scored_tokens(_STAND_IN).ids
         return self._followed_by(prompt, np.resize(ids, length or min(len(ids), self._reserved)).tolist())
 
-    def trial(self, documents: Sequence[Document]) -> list[Tokens]:
+    def tokenize_for_trial(self, documents: Sequence[Document]) -> list[Tokens]:
         prompts = (tokens.take(tokens.type_ids == _PROMPT) for tokens in self.tokenize(documents))
         return [self._with_stand_in(shortened(prompt)) for prompt in prompts]
 
@@ -184,7 +184,7 @@ class Answering(LanguageModel, AnswerBackend):
         padded = super().run_together(batches)
         return [output[: self.query_count(row)] for row, output in zip(rows, padded, strict=True)]
 
-    def reference(self, text: Tokens) -> Tensor:
+    def plain_output(self, text: Tokens) -> Tensor:
         answer = AnswerPlaces.of(self.batch([text]))
         steps = self.plain_steps(self.batch([text.take(text.type_ids == _PROMPT)]), answer.ids[0, :-1])
         return answer.log_probabilities(steps)[0]

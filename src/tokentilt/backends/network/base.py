@@ -14,9 +14,11 @@ from torch import Tensor
 
 from tokentilt.backends import parity_check
 from tokentilt.backends.base import Need
-from tokentilt.backends.network import abilities, routes
+from tokentilt.backends.network import abilities, route_choice
 from tokentilt.backends.network.batched import Batched, row_of
-from tokentilt.backends.network.routes import Route
+from tokentilt.backends.network.measurements import Measurements, measurements_of
+from tokentilt.backends.network.protocol import Pooled
+from tokentilt.backends.network.routes import STAND_IN, Route, usual_routes
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError, first_line
 from tokentilt.core.grouping import in_groups
@@ -25,7 +27,7 @@ from tokentilt.features.base import Features, TokenRow
 from tokentilt.features.tokens import Tokens
 from tokentilt.models import devices, embeddings, fast_paths
 from tokentilt.models.architectures import architecture
-from tokentilt.models.batches import Batch
+from tokentilt.models.batches import Batch, usual_batch_tokens
 from tokentilt.models.copies import frozen_copy, quantiser, with_random_weights
 from tokentilt.models.encoding import Encoder
 from tokentilt.models.quieting import quiet
@@ -35,22 +37,23 @@ T = TypeVar("T")
 
 
 class Network(Batched):
-    """It works on copies of the modules that share the caller's weights.
+    """A Hugging Face network. It runs on copies of the modules, which share the caller's weights.
 
-    So the caller's model keeps its mode, dtype, hooks and attention implementation. A subclass says what
-    the plain model gives for one text (`reference`) and how a batch is run (`logits`), then calls `settle`.
+    So the caller's model keeps its mode, dtype, hooks and attention implementation. A subclass defines
+    `plain_output` for one text and `logits` for a batch, and then calls `choose_route`.
     """
 
     traits: ClassVar[Traits] = Traits()
     can_mask = True
     has_cross_attention = False  # whether `attention` is that of a decoder to its encoder
     wrapper: Unwrapped | None = None  # the pipeline that the network came in, if our outputs must match it
-    stand_in = Document.of(routes.STAND_IN)  # the text that is tried where the user has given none
-    extremes: Sequence[Tokens] = ()  # a shortest and a longest input, on which the route must hold too
+    stand_in = Document.of(STAND_IN)  # the text that is tried where the user has given none
+    extreme_inputs: Sequence[Tokens] = ()  # a shortest and a longest, on which the route is checked too
     most_passes = 1  # through the model, for one batch
     route: Route
+    plain: Any  # the copy with no fast paths, whose outputs every route must match
     module: Any  # the copy that runs, with the route's fast paths
-    probes: list[Tokens]
+    trial_inputs: list[Tokens]  # on which routes and abilities are tried
 
     def __init__(
         self,
@@ -62,14 +65,14 @@ class Network(Batched):
         first_texts: Sequence[Document] = (),
         more_markers: Iterable[str] = (),
     ) -> None:
-        """`first_texts` are the user's, on which the route and the tokenizer are checked."""
+        """Copy the model. `first_texts` are the user's, on which route and tokenizer are checked."""
         super().__init__()
-        self._callers = model
+        self._callers_model = model
         self.first_texts = first_texts
         self.precision = precision
         self.device = torch.device(device or model.device)
-        self._left_mps = self.device.type == "mps"
-        if self._left_mps:
+        self._was_on_mps = self.device.type == "mps"
+        if self._was_on_mps:
             self.device = torch.device("cpu")
         self.device_type = self.device.type
         self.batches_at_once = 16 if self.device.type == "cuda" else 1  # fetching outputs leaves a GPU idle
@@ -80,16 +83,14 @@ class Network(Batched):
         self.config = self.plain.config
         self.config.use_cache = False
         self.config.return_dict = True
-        self.batch_tokens = _usual_batch_tokens(self.plain, self.device)
+        self.batch_tokens = usual_batch_tokens(self.plain, self.device)
         self.architecture = architecture(self.config)
         self.encoder = Encoder(tokenizer, self.config, max_length, first_texts, more_markers)
         self.max_length = self.encoder.max_length
         known_ids = (self.encoder.role_ids[role] for role in ("pad", "unk", "eos", "mask"))
         self.pad_id = next((token_id for token_id in known_ids if token_id is not None), 0)
-        arguments = inspect.signature(type(self.plain).forward).parameters
-        open_ended = any(argument.kind is argument.VAR_KEYWORD for argument in arguments.values())
-        self.encoder.uses_type_ids &= open_ended or "token_type_ids" in arguments
-        self._findings: dict[Hashable, Any] = {}
+        self.encoder.uses_type_ids &= _accepts_type_ids(self.plain)
+        self._measurements: Measurements = {}
         self._eager: Any = None
 
     @abstractmethod
@@ -97,7 +98,7 @@ class Network(Batched):
         """Return each document's tokens, as the model gets them in use."""
 
     @abstractmethod
-    def reference(self, text: Tokens) -> Tensor:
+    def plain_output(self, text: Tokens) -> Tensor:
         """Return the output for one text, by the plainest use of the plain model."""
 
     @abstractmethod
@@ -107,48 +108,59 @@ class Network(Batched):
         """Return the outputs [rows, entries], from the embeddings if they are given, or else from the ids."""
 
     def routes(self) -> Iterator[Route]:
-        """The ways to run the model, fastest first."""
-        return routes.usual(self.architecture)
+        """Yield the ways to run the model, fastest first."""
+        return usual_routes(self.architecture)
 
-    def trial(self, texts: Sequence[Document]) -> list[Tokens]:
-        """The inputs from which `probes` are made."""
-        return self.tokenize(texts)
+    def tokenize_for_trial(self, documents: Sequence[Document]) -> list[Tokens]:
+        """Return the tokens from which the trial inputs are made."""
+        return self.tokenize(documents)
 
-    def checked_probes(self) -> list[int]:
-        """Those of `probes` whose logits are held to the plain model's."""
-        return list(range(len(self.probes)))
+    def trial_indices_to_compare(self) -> list[int]:
+        """Return the indices of the trial inputs whose outputs are compared with the plain model's."""
+        return list(range(len(self.trial_inputs)))
 
-    def settle(self, question: Hashable) -> None:
-        """Take the first route that gives the plain model's logits. A known model is not tried again."""
+    def choose_route(self, question: Hashable) -> None:
+        """Take the first route that gives the plain model's outputs. A known model is not tried again."""
         fast_paths.limit_kernel_cache()
-        self.probes = routes.probes(self)
-        pairs = len(self.probes[0].document.segments)
-        key: Any = (type(self), question, pairs, self.precision, self.device, type(self.encoder.tokenizer))
-        self._findings = routes.remembered(self._callers, key)
-        if (longest := max(map(len, self.extremes), default=0)) > self._findings.get("longest", 0):
-            self._findings.clear()
-            self._findings["longest"] = longest
-        route, self._hidden_precision = self.finding("route", lambda: routes.choose(self))
-        self.follow(route.in_bfloat16() if self.precision == "bfloat16" else route)
+        texts = [text for text in self.tokenize_for_trial(self.first_texts) if not text.is_empty]
+        texts = texts or self.tokenize_for_trial([self.stand_in])
+        self.trial_inputs = route_choice.make_trial_inputs(texts, self.encoder.max_length)
+        self._recall_measurements(question)
+        route, self._own_precision = self.measure_once("route", lambda: route_choice.choose(self))
+        self.use_route(route.in_bfloat16() if self.precision == "bfloat16" else route)
 
-    def follow(self, route: Route) -> None:
+    def _recall_measurements(self, question: Hashable) -> None:
+        """Take over what earlier calls measured about this model, unless they tried only shorter inputs."""
+        segment_count = len(self.trial_inputs[0].document.segments)
+        tokenizer_class = type(self.encoder.tokenizer)
+        key: Any = (type(self), question, segment_count, self.precision, self.device, tokenizer_class)
+        self._measurements = measurements_of(self._callers_model, key)
+        longest = max(map(len, self.extreme_inputs), default=0)
+        if longest > self._measurements.get("longest", 0):
+            self._measurements.clear()
+            self._measurements["longest"] = longest
+
+    def use_route(self, route: Route) -> None:
         """Run the model by this route from now on."""
         self.route = route
         self.can_pad = route.pads
         self.can_batch = route.batches
         self._eager = None
         with self.working():
-            self.module = self.variant()
+            self.module = self.module_copy()
 
-    def finding(self, name: str, measure: Callable[[], T]) -> T:
-        """Something measured once about the model. It must not hold weights, or depend on their values."""
-        if name not in self._findings:
+    def measure_once(self, name: str, measure: Callable[[], T]) -> T:
+        """Return a measurement of the model, which is taken only the first time that it is asked for.
+
+        It must not hold weights, or depend on their values.
+        """
+        if name not in self._measurements:
             with self.working(exact=True), torch.random.fork_rng([]):
-                self._findings[name] = measure()
-        return self._findings[name]  # type: ignore[no-any-return]
+                self._measurements[name] = measure()
+        return self._measurements[name]  # type: ignore[no-any-return]
 
-    def variant(self) -> Any:
-        """Another copy of the modules, with the route's fast paths, for a method to alter."""
+    def module_copy(self) -> Any:
+        """Return another copy of the modules, with the route's fast paths, for a method to alter."""
         module = frozen_copy(self.plain, self.device, keep_half=True)
         for fast_path in self.route.fast_paths:
             fast_path(module)
@@ -168,7 +180,7 @@ class Network(Batched):
 
     @property
     def may_change(self) -> bool:
-        """Only the user's code can build other weights from the same files."""
+        """Whether the user's code builds it, since only that can make other weights from the same files."""
         return self.origin.code is not None
 
     def weights_digest(self) -> str:
@@ -182,25 +194,26 @@ class Network(Batched):
             return None
         network = copy.copy(self)
         network.plain = with_random_weights(self.plain, self.device, seed)
-        network._findings = dict(self._findings)
-        network.follow(self.route)
+        network._measurements = dict(self._measurements)
+        network.use_route(self.route)
         return network
 
     def lacks(self, need: Need) -> str | None:
-        return self.finding(need, lambda: abilities.why_not(self, need))
+        return self.measure_once(need, lambda: abilities.why_not(self, need))
 
     def settings(self) -> dict[str, Any]:
-        precision = self._hidden_precision or self.precision
+        precision = self._own_precision or self.precision
         return {"max_length": self.encoder.max_length, "precision": precision}
 
-    def remarks(self, texts: Sequence[Document]) -> list[str]:
+    def remarks(self, documents: Sequence[Document]) -> list[str]:
         remarks = []
-        if self._left_mps:
+        if self._was_on_mps:
             remarks.append("The model runs on the CPU here: Apple's MPS lacks the float64 that scores need.")
-        if marked := [markers for text in texts if (markers := self.encoder.markers_in(text))]:
+        marked = [markers for markers in map(self.encoder.markers_in, documents) if markers]
+        if marked:
             remarks.append(
-                f"{len(marked)} of {len(texts)} texts hold a special token, such as {marked[0][0]}, which is "
-                "read as plain text. If it separates two texts, give them as a pair."
+                f"{len(marked)} of {len(documents)} texts hold a special token, such as {marked[0][0]}, "
+                "which is read as plain text. If it separates two texts, give them as a pair."
             )
         return remarks
 
@@ -212,6 +225,7 @@ class Network(Batched):
 
     @contextmanager
     def working(self, exact: bool = False) -> Iterator[None]:
+        """Set torch up for the model within this block. With `exact`, TF32 stays off."""
         products = devices.float32_products(self.precision == "tf32" and not exact)
         no_autocast = torch.autocast(self.device.type, enabled=False)
         with products, no_autocast, quiet(), torch.inference_mode(False), torch.enable_grad():
@@ -229,7 +243,7 @@ class Network(Batched):
             ) from error
 
     def embed(self, batch: Batch, layer: str = "word") -> Tensor:
-        """Word embeddings, or the output of the whole embedding block."""
+        """Return the word embeddings or, for the layer "block", the whole embedding block's output."""
         block = embeddings.block(self.module) if layer == "block" else None
         if block is None:
             return self.module.get_input_embeddings()(batch.ids)
@@ -244,23 +258,31 @@ class Network(Batched):
         tail: tuple[Tensor, Tensor],
         limit: int | None = None,
     ) -> tuple[Tensor | None, Batch]:
-        """`Batch.with_tail` for the ids and type ids of `tail`, and the embeddings that go with it."""
+        """Return the embeddings and the batch, with `tail` in place of each row's last `dropped` tokens.
+
+        `tail` holds ids and type ids. The tokens before it keep the embeddings that they were given.
+        """
         longer = batch.with_tail(dropped, *tail, limit)
         if embedded is None:
             return None, longer
-        own, width = self.embed(longer, layer), longer.ids.shape[1] - len(tail[0])
-        kept = torch.arange(width, device=self.device) < (batch.lengths - dropped)[:, None]
-        start = torch.where(kept[..., None], embedded[:, :width], own[:, :width])
-        return torch.cat([start, own[:, width:]], 1), longer
+        from_ids = self.embed(longer, layer)
+        width = longer.ids.shape[1] - len(tail[0])
+        is_before_tail = torch.arange(width, device=self.device) < (batch.lengths - dropped)[:, None]
+        start = torch.where(is_before_tail[..., None], embedded[:, :width], from_ids[:, :width])
+        return torch.cat([start, from_ids[:, width:]], 1), longer
 
     def forward(
         self, embedded: Tensor | None, batch: Batch, layer: str = "word", module: Any = None, **more: Any
     ) -> Any:
-        """The model's output. From embeddings, positions never depend on which ids are pads."""
+        """Run the model on the current route, from `embedded` if given, and return its raw output.
+
+        From embeddings, positions never depend on which ids are pads.
+        """
         module = self.module if module is None else module
         arguments = {**batch.arguments(self.encoder), **more}
         with ExitStack() as hooks:
-            if embedded is not None and layer == "block" and (block := embeddings.block(module)) is not None:
+            block = embeddings.block(module) if layer == "block" else None
+            if embedded is not None and block is not None:
                 hooks.enter_context(embeddings.output_replaced(block, embedded))
                 embedded = None
             if self.route.takes_embeddings:
@@ -273,25 +295,25 @@ class Network(Batched):
             return module(input_ids=batch.ids, **arguments)
 
     def forward_plain(self, batch: Batch, **more: Any) -> Any:
-        """As a user calls the model on what its tokenizer gives."""
+        """Run the plain model as a user calls it on a tokenizer's output, and return its raw output."""
         arguments = batch.arguments(self.encoder) | {"attention_mask": torch.ones_like(batch.ids)}
         return self.plain(input_ids=batch.ids, **arguments, **more)
 
     def eager(self) -> Any:
-        """Fused kernels keep no attention maps, so those come from a copy with the plain kernel."""
+        """Return a copy of the modules with the plain attention kernel, as fused ones keep no maps."""
         if self._eager is None:
-            self._eager = self.variant()
+            self._eager = self.module_copy()
             self._eager.set_attn_implementation("eager")
         return self._eager
 
     @torch.no_grad()
     def attention(self, batch: Batch) -> Tensor:
-        """[rows, keys, layers, queries], averaged over heads."""
+        """Return the attention [rows, keys, layers, queries], averaged over heads."""
         maps = self.forward(None, batch, module=self.eager(), output_attentions=True).attentions
         return torch.stack([layer.mean(1) for layer in maps], 1).permute(0, 3, 1, 2)
 
-    def pooled_token(self) -> abilities.Pooled | None:
-        """Which of the last layer's rows the head reads. None if that is unknown, or depends on the text."""
+    def pooled_token(self) -> Pooled | None:
+        """Return which of the last layer's rows the head reads: None if unknown, or if it varies."""
         return None
 
     def attention_maps(self, texts: Sequence[Features]) -> Iterator[np.ndarray]:
@@ -314,11 +336,12 @@ class Network(Batched):
 
     def embeddings_of(self, rows: Sequence[Any], layer: str = "word") -> np.ndarray:
         """Return the embeddings [rows, tokens, dimensions] of rows that have the same length."""
-        return self.embed(Batch.pad(rows, self.pad_id, self.device), layer).detach().cpu().double().numpy()
+        batch = Batch.pad(rows, self.pad_id, self.device)
+        return self.embed(batch, layer).detach().cpu().double().numpy()
 
 
-def _usual_batch_tokens(model: Any, device: torch.device) -> int:
-    """Return a batch size: on a GPU as many tokens as it can hold, and on a CPU those that fit its cache."""
-    if device.type == "cuda":
-        return 32768
-    return int(np.clip(2**19 // embeddings.width(model), 1024, 4096))
+def _accepts_type_ids(model: Any) -> bool:
+    """Return whether the model's `forward` can be given `token_type_ids`."""
+    arguments = inspect.signature(type(model).forward).parameters
+    takes_any_keyword = any(argument.kind is argument.VAR_KEYWORD for argument in arguments.values())
+    return takes_any_keyword or "token_type_ids" in arguments

@@ -10,6 +10,7 @@ from tokentilt.backends.base import ClassBackend
 from tokentilt.backends.network import abilities
 from tokentilt.backends.network.base import Network
 from tokentilt.backends.network.prompts import Prompt
+from tokentilt.backends.network.protocol import Pooled
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
 from tokentilt.core.outputs import Head
@@ -19,7 +20,7 @@ from tokentilt.models.batches import Batch
 
 
 class Classifier(Network, ClassBackend):
-    """`head` overrides the config's. `takes_pairs` says that it will be given pairs."""
+    """A network whose own head gives the outputs."""
 
     traits = Traits(has_head=True)
 
@@ -33,6 +34,7 @@ class Classifier(Network, ClassBackend):
         prompt: Prompt | None = None,
         **running: Any,
     ) -> None:
+        """Set the model up. `head` overrides the config's. `takes_pairs` says that it will get pairs."""
         super().__init__(model, tokenizer, **running, more_markers=prompt.markers if prompt else ())
         self._prompt = prompt
         if prompt:
@@ -41,44 +43,46 @@ class Classifier(Network, ClassBackend):
             self.stand_in = Document.of(*(self.stand_in.segments * 2))
         allow_batches(self.config)
         self._stated_head = head or _stated_head(self.config)
-        self.settle(self._stated_head)
-        self._outputs = self.finding("outputs", self._count_outputs)
-        self.head = self._stated_head or ("sigmoid" if self._outputs == 1 else "softmax")
-        own = self.own_classes
-        if classes and len(classes) != len(own):
+        self.choose_route(self._stated_head)
+        self._output_count = self.measure_once("outputs", self._count_outputs)
+        self.head = self._stated_head or ("sigmoid" if self._output_count == 1 else "softmax")
+        own_classes = self.own_classes
+        if classes and len(classes) != len(own_classes):
             raise InputError(
-                f"`classes` has {len(classes)} names for the model's {len(own)} outputs. Give one "
+                f"`classes` has {len(classes)} names for the model's {len(own_classes)} outputs. Give one "
                 "for each. To ask an NLI model about classes of your own, add --hypothesis."
             )
-        self.classes = classes or own
+        self.classes = classes or own_classes
 
     @torch.no_grad()
     def _count_outputs(self) -> int:
-        """A head of one's own need not be as wide as the config says."""
-        return logits_of(self.forward(None, self.batch(self.probes[:1]))).shape[1]
+        """Return how many logits the model gives. A custom head need not be as wide as the config says."""
+        output = self.forward(None, self.batch(self.trial_inputs[:1]))
+        return logits_of(output).shape[1]
 
     @property
     def own_classes(self) -> list[str]:
-        if self._outputs == 1 and self.head == "sigmoid":
+        """The config's names for the classes. One that it leaves unnamed goes by its index."""
+        if self._output_count == 1 and self.head == "sigmoid":
             return ["0", "1"]
-        named = self.config.id2label or {}
-        if self._outputs == 1 and named.get(0, "LABEL_0") == "LABEL_0":
+        labels = self.config.id2label or {}
+        if self._output_count == 1 and labels.get(0, "LABEL_0") == "LABEL_0":
             return ["score"]
-        names = [
-            str(named.get(index, index) if len(named) == self._outputs else index)
-            for index in range(self._outputs)
-        ]
+        if len(labels) != self._output_count:  # they are those of another head
+            labels = {}
+        names = [str(labels.get(index, index)) for index in range(self._output_count)]
         return [str(index) if name == f"LABEL_{index}" else name for index, name in enumerate(names)]
 
-    def tokenize(self, texts: Sequence[Document]) -> list[Tokens]:
+    def tokenize(self, documents: Sequence[Document]) -> list[Tokens]:
         if self._prompt:
-            return self._prompt.encode(self.encoder, texts)
-        return self.encoder.encode(texts)
+            return self._prompt.encode(self.encoder, documents)
+        return self.encoder.encode(documents)
 
     def settings(self) -> dict[str, Any]:
-        return super().settings() | {"head": self.head} | (self._prompt.settings() if self._prompt else {})
+        of_prompt = self._prompt.settings() if self._prompt else {}
+        return super().settings() | {"head": self.head} | of_prompt
 
-    def reference(self, text: Tokens) -> Tensor:
+    def plain_output(self, text: Tokens) -> Tensor:
         logits = checked_logits(self.forward_plain(self.batch([text])), self.plain)
         if logits.shape[1] == 1 and self._stated_head == "softmax":
             raise InputError("The softmax of one logit is always 1. Use the sigmoid, or the score itself.")
@@ -90,40 +94,49 @@ class Classifier(Network, ClassBackend):
         return self._per_class(logits_of(self.forward(embedded, batch, layer, module)))
 
     def _per_class(self, logits: Tensor) -> Tensor:
-        """A classifier's single logit z stands for two classes, as -z and z."""
-        two_in_one = logits.shape[1] == 1 and self._stated_head != "identity"
-        return torch.cat([-logits, logits], -1) if two_in_one else logits
+        """Return a logit for each class. A classifier's single logit z stands for two, as -z and z."""
+        is_binary = logits.shape[1] == 1 and self._stated_head != "identity"
+        return torch.cat([-logits, logits], -1) if is_binary else logits
 
-    def pooled_token(self) -> abilities.Pooled | None:
-        return self.finding("pooled", lambda: abilities.pooled_token(self, logits_of))
+    def pooled_token(self) -> Pooled | None:
+        return self.measure_once("pooled", lambda: abilities.pooled_token(self, logits_of))
 
 
 def _stated_head(config: Any) -> Head | None:
-    """What the config says of its outputs. sentence-transformers stores a reranker's activation there."""
+    """Return the head that the config states, or None if it states none.
+
+    sentence-transformers stores a reranker's activation there.
+    """
     stored = getattr(config, "sentence_transformers", None) or {}
     activation = stored.get("activation_fn") or getattr(config, "sbert_ce_default_activation_function", None)
-    reranks = config.num_labels == 1 and activation == "torch.nn.modules.linear.Identity"
-    if reranks or config.problem_type == "regression":
+    is_reranker = config.num_labels == 1 and activation == "torch.nn.modules.linear.Identity"
+    if is_reranker or config.problem_type == "regression":
         return "identity"
     return "sigmoid" if config.problem_type == "multi_label_classification" else None
 
 
 def allow_batches(config: Any) -> None:
-    """A decoder finds its last token by the pad id, and refuses batches without one. -1 matches none."""
+    """Give the config a pad id if it has none: -1, which matches no token.
+
+    A decoder finds its last token by the pad id, and refuses batches without one.
+    """
     for part in (config, getattr(config, "text_config", None)):
         if part is not None and getattr(part, "pad_token_id", None) is None:
             part.pad_token_id = -1
 
 
 def logits_of(output: Any) -> Tensor:
-    """[rows, outputs], from any of the forms that a `forward` returns."""
+    """Return the logits [rows, outputs], from any of the forms that a `forward` returns."""
     if isinstance(output, Mapping):
         output = output["logits"]
     logits = output[0] if isinstance(output, tuple | list) else getattr(output, "logits", output)
-    return (logits[:, None] if logits.dim() == 1 else logits).float()
+    if logits.dim() == 1:
+        logits = logits[:, None]
+    return logits.float()
 
 
 def checked_logits(output: Any, model: Any) -> Tensor:
+    """Return the logits [1, outputs] for one text. Refuse an output that is no sequence classifier's."""
     name = type(model).__name__
     if isinstance(output, Mapping) and "logits" not in output:
         raise InputError(f"A {name} gives no logits. Load it with AutoModelForSequenceClassification.")
@@ -134,7 +147,8 @@ def checked_logits(output: Any, model: Any) -> Tensor:
         raise InputError(
             f"This {name} does not give one row of logits for one text. Return [texts, classes]."
         )
-    if logits.shape[1] > 1 and logits.min() >= 0 and (logits.sum() - 1).abs() < 1e-6:
+    are_probabilities = logits.shape[1] > 1 and logits.min() >= 0 and (logits.sum() - 1).abs() < 1e-6
+    if are_probabilities:
         raise InputError(
             f"This {name} returns probabilities where logits are due. Return the logits, "
             "or wrap it in a function from texts to probabilities."

@@ -1,4 +1,4 @@
-"""The answers to a prompt, arranged so that what they begin with in common is computed once."""
+"""The names of classes after a prompt, arranged so that what they begin with in common is computed once."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,55 +11,76 @@ Ids = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Continuation:
-    """Tokens to put after the prompt, and the answers' tokens that the model's outputs there give.
+    """Tokens to put after the prompt, and the tokens of class names that the outputs there score.
 
     Step 0 is the prompt's last token, and step n the nth of `ids`.
     """
 
     ids: Tensor
-    depths: Tensor  # how many of `ids` come before each in its own answer
+    depths: Tensor  # how many of `ids` come before each in its own class name
     visible: Tensor  # [ids, ids]: which each may attend to
-    steps: Tensor  # for each token that is read: the step that predicts it,
+    steps: Tensor  # for each token that is scored: the step that predicts it,
     tokens: Tensor  # its id,
-    answers: Tensor  # and [tokens, answers], 1 for the answer that it is part of
+    classes: Tensor  # and [tokens, classes], 1 for the class whose name it is part of
 
     @property
     def is_chain(self) -> bool:
+        """Whether its tokens form one plain sequence, with no branch."""
         return len(self.ids) == 0 or int(self.depths.max()) == len(self.ids) - 1
 
     def log_probabilities(self, logits: Tensor) -> Tensor:
-        """[rows, answers] from logits [rows, steps, vocabulary]. An answer that is read elsewhere gets 0."""
+        """Return each class's log-probability [rows, classes], from logits [rows, steps, vocabulary].
+
+        A class that another continuation scores gets 0.
+        """
         logits = logits.float()
-        return (logits[:, self.steps, self.tokens] - logits.logsumexp(-1)[:, self.steps]) @ self.answers
+        by_token = logits[:, self.steps, self.tokens] - logits.logsumexp(-1)[:, self.steps]
+        return by_token @ self.classes
 
 
-def tree(answers: Sequence[Ids], device: torch.device, chosen: Sequence[int] | None = None) -> Continuation:
-    """One continuation with every distinct beginning of the `chosen` answers. A last token is never fed."""
-    chosen = range(len(answers)) if chosen is None else chosen
-    read = [
-        (index, answers[index][:end], token) for index in chosen for end, token in enumerate(answers[index])
-    ]
-    stems = sorted({stem for _, stem, _ in read})
-    nodes = stems[1:]
+def tree(class_ids: Sequence[Ids], device: torch.device, chosen: Sequence[int] | None = None) -> Continuation:
+    """Return one continuation with every distinct prefix of the `chosen` classes' names, by default all.
+
+    A name's last token is only scored, and never fed to the model.
+    """
+    if chosen is None:
+        chosen = range(len(class_ids))
+    # For each token that is scored: its class, the tokens before it, and its id.
+    owners = []
+    prefixes = []
+    tokens = []
+    for index in chosen:
+        for place, token in enumerate(class_ids[index]):
+            owners.append(index)
+            prefixes.append(class_ids[index][:place])
+            tokens.append(token)
+    by_step = sorted(set(prefixes))
+    nodes = by_step[1:]  # the first is the empty prefix, which is the prompt's end
 
     def tensor(values: list[int]) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=device)
 
-    visible = [node[: len(other)] == other for node in nodes for other in nodes]
+    visible = [_starts_with(node, other) for node in nodes for other in nodes]
     return Continuation(
         ids=tensor([node[-1] for node in nodes]),
         depths=tensor([len(node) - 1 for node in nodes]),
         visible=torch.tensor(visible, dtype=torch.bool, device=device).view(len(nodes), len(nodes)),
-        steps=tensor([stems.index(stem) for _, stem, _ in read]),
-        tokens=tensor([token for _, _, token in read]),
-        answers=torch.eye(len(answers), device=device)[[index for index, _, _ in read]],
+        steps=tensor([by_step.index(prefix) for prefix in prefixes]),
+        tokens=tensor(tokens),
+        classes=torch.eye(len(class_ids), device=device)[owners],
     )
 
 
-def chains(answers: Sequence[Ids], device: torch.device) -> list[Continuation]:
-    """The fewest plain sequences along which every answer can be read."""
-    groups: dict[Ids, list[int]] = {}
-    for index in sorted(range(len(answers)), key=lambda index: -len(answers[index])):
-        stem = answers[index][:-1]
-        groups.setdefault(next((own for own in groups if own[: len(stem)] == stem), stem), []).append(index)
-    return [tree(answers, device, chosen) for chosen in groups.values()]
+def chains(class_ids: Sequence[Ids], device: torch.device) -> list[Continuation]:
+    """Return the fewest plain sequences along which every class's name can be scored."""
+    classes_by_chain: dict[Ids, list[int]] = {}
+    longest_first = sorted(range(len(class_ids)), key=lambda index: -len(class_ids[index]))
+    for index in longest_first:
+        fed = class_ids[index][:-1]
+        chain = next((known for known in classes_by_chain if _starts_with(known, fed)), fed)
+        classes_by_chain.setdefault(chain, []).append(index)
+    return [tree(class_ids, device, chosen) for chosen in classes_by_chain.values()]
+
+
+def _starts_with(ids: Ids, prefix: Ids) -> bool:
+    return ids[: len(prefix)] == prefix

@@ -6,7 +6,8 @@ torch is imported only once the model is found, so that a wrong name is told at 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,68 +23,117 @@ from tokentilt.models import checkpoints, hub, wrappers
 if TYPE_CHECKING:
     from tokentilt.backends.network.base import Network
 
-# Those of loaded models, by their source.
-_TOKENIZERS: WeakKeyDictionary[Any, dict[str | None, Any]] = WeakKeyDictionary()
+# For each loaded model: the folder and the tokenizer that were loaded for it, by their source.
+_TOKENIZERS: WeakKeyDictionary[Any, dict[str | None, tuple[Path, Any]]] = WeakKeyDictionary()
+
+
+@dataclass
+class _Loaded:
+    """A network in memory, and what is known of where it came from."""
+
+    model: Any
+    tokenizer: Any  # an object, a name or a folder; or None if it is not known yet
+    wrapper: (
+        wrappers.Unwrapped
+    )  # what the pipeline or the saved folder says about options the model is called
+    source: str  # its id or path, or "" if it does not say
+    device: str | None
+    folders: list[Path] = field(default_factory=list)  # that it and its tokenizer were loaded from
+    missing_weights: list[str] = field(default_factory=list)
 
 
 def open_network(request: ModelRequest, documents: Sequence[Document]) -> Backend:
     """Load the network if it is named, and return the backend for what the request asks of it."""
-    model = request.model
-    tokenizer, trust = request.tokenizer, (request.allow_pickle, request.trust_remote_code)
-    folders = []
-    if is_named(model):
-        folders = checkpoints.with_base(checkpoints.fetch(model, request.revision, *trust), *trust)
-    from tokentilt.models import devices, heads
+    loaded = _from_name(request) if is_named(request.model) else _from_object(request)
+    request = _with_options_of_wrapper(request, loaded.wrapper)
+    _check_is_network(loaded.model)
+    _add_tokenizer(loaded, request.trust_remote_code)
+    _check_device(loaded.device)
+    backend = _make_backend(loaded, request, documents)
+    backend.origin = _origin(loaded, request.revision)
+    is_called_as_wrapper_does = request.tokenizer is None and not (request.prompt or request.hypothesis)
+    if is_called_as_wrapper_does:
+        backend.wrapper = loaded.wrapper
+    return backend
 
-    device, missing = request.device, list[str]()
-    if folders:
-        source = str(model)
-        model, missing = _load(folders, request)
-        inner, device = wrappers.as_saved(folders[0], model), device or devices.default_device()
-        if tokenizer is None:
-            tokenizer = next((folder for folder in folders if hub.has_tokenizer(folder)), folders[-1])
-    else:
-        inner = wrappers.unwrap(model)
-        model, tokenizer = inner.model, inner.tokenizer if tokenizer is None else tokenizer
-        source = getattr(model, "name_or_path", "")
-    stated = {key: value for key, value in inner.options.items() if value and not getattr(request, key)}
-    request = request.model_copy(update=stated)
+
+def _from_name(request: ModelRequest) -> _Loaded:
+    """Fetch and load the network that the request names by its id or folder."""
+    trust = (request.allow_pickle, request.trust_remote_code)
+    fetched = checkpoints.fetch(request.model, request.revision, *trust)
+    folders = checkpoints.with_base(fetched, *trust)
+    from tokentilt.models import devices
+
+    model, missing_weights = _load_weights(folders, request)
+    wrapper = wrappers.as_saved(folders[0], model)
+    device = request.device or devices.default_device()
+    tokenizer = request.tokenizer
+    if tokenizer is None:
+        tokenizer = next((folder for folder in folders if hub.has_tokenizer(folder)), folders[-1])
+    return _Loaded(model, tokenizer, wrapper, str(request.model), device, folders, missing_weights)
+
+
+def _from_object(request: ModelRequest) -> _Loaded:
+    """Return the network that the request holds, taken out of any pipeline or other wrapper."""
+    wrapper = wrappers.unwrap(request.model)
+    tokenizer = wrapper.tokenizer if request.tokenizer is None else request.tokenizer
+    source = getattr(wrapper.model, "name_or_path", "")
+    return _Loaded(wrapper.model, tokenizer, wrapper, source, request.device)
+
+
+def _with_options_of_wrapper(request: ModelRequest, wrapper: wrappers.Unwrapped) -> ModelRequest:
+    """Return the request with the wrapper's options, such as its `max_length`, where the user gave none."""
+    options = {name: value for name, value in wrapper.options.items() if value and not getattr(request, name)}
+    return request.model_copy(update=options)
+
+
+def _check_is_network(model: Any) -> None:
+    """Check that an object is a Hugging Face model."""
     if not hasattr(model, "config") or not hasattr(model, "get_input_embeddings"):
         raise InputError(
             f"A {type(model).__name__} is no Hugging Face model. Pass an id, folder or model, "
             "or a function from texts to probabilities."
         )
-    if tokenizer is None and not source:
-        raise InputError("This model does not say where it came from. Pass its `tokenizer` too.")
-    if tokenizer is None or is_named(tokenizer):
-        folder, tokenizer = _tokenizer(model, tokenizer and str(tokenizer), request.trust_remote_code)
-        folders += [] if folder in folders else [folder]
+
+
+def _check_device(device: str | None) -> None:
+    """Check that a device that was asked for can be used."""
+    from tokentilt.models import devices
+
     if device and not device.startswith("mps"):  # the backend moves that to the CPU
         devices.require(device)
-    running = {
-        "max_length": request.max_length,
-        "precision": request.precision,
-        "device": device,
-        "first_texts": documents[:FIRST_TEXTS],
-    }
-    backend = _backend(model, tokenizer, request, inner, documents, running)
-    backend.origin = Origin(
-        f"{Path(source).absolute().name if source else ''} {request.revision or ''}", folders
-    )
-    if not _generates(model):
-        backend.origin.untrained = heads.warn_if_untrained(model, missing)
-        backend.origin.looks_untrained = heads.looks_new(model)
-    if request.tokenizer is None and not (request.prompt or request.hypothesis):
-        backend.wrapper = inner
-    return backend
 
 
-def _load(folders: list[Path], request: ModelRequest) -> tuple[Any, list[str]]:
+def _add_tokenizer(loaded: _Loaded, trust_remote_code: bool) -> None:
+    """Load the network's tokenizer, unless it is an object already."""
+    if loaded.tokenizer is None and not loaded.source:
+        raise InputError("This model does not say where it came from. Pass its `tokenizer` too.")
+    if loaded.tokenizer is None or is_named(loaded.tokenizer):
+        name = str(loaded.tokenizer) if loaded.tokenizer else None
+        folder, loaded.tokenizer = _load_tokenizer(loaded.model, name, trust_remote_code)
+        if folder not in loaded.folders:
+            loaded.folders.append(folder)
+
+
+def _origin(loaded: _Loaded, revision: str | None) -> Origin:
+    """Return the record of where the network came from. Warn if its head is untrained."""
+    from tokentilt.models import heads
+
+    name = Path(loaded.source).absolute().name if loaded.source else ""
+    origin = Origin(f"{name} {revision or ''}", loaded.folders)
+    if not _can_generate(loaded.model):
+        origin.untrained = heads.warn_if_untrained(loaded.model, loaded.missing_weights)
+        origin.looks_untrained = heads.looks_new(loaded.model)
+    return origin
+
+
+def _load_weights(folders: list[Path], request: ModelRequest) -> tuple[Any, list[str]]:
+    """Return the model in a folder, or an adapter on its base, and the names of missing weights."""
     from tokentilt.models import adapters, loading
 
     is_classifier = request.score or request.multi_label or loading.is_classifier(folders[0])
     generates = request.has_answers or (request.prompt is not None and not is_classifier)
-    how: dict[str, Any] = {
+    options: dict[str, Any] = {
         "allow_pickle": request.allow_pickle,
         "trust_remote_code": request.trust_remote_code,
         "generates": generates,
@@ -91,11 +141,11 @@ def _load(folders: list[Path], request: ModelRequest) -> tuple[Any, list[str]]:
     }
     if len(folders) == 1:
         loading.check_architecture(folders[0], generates)
-        model, missing = loading.load_model(folders[0], request.seed, **how)
+        model, missing = loading.load_model(folders[0], request.seed, **options)
     elif adapters.is_for_generation(folders[0]) and not generates:
         raise loading.needs_prompt(f"The adapter in {folders[0]}")
     else:
-        model, missing = adapters.load_adapted(folders[0], folders[1], request.seed, **how)
+        model, missing = adapters.load_adapted(folders[0], folders[1], request.seed, **options)
     if generates and missing:
         raise InputError(
             f"`prompt` needs a language model, and {folders[0]} has no {missing[0]}. Remove `prompt`."
@@ -103,8 +153,11 @@ def _load(folders: list[Path], request: ModelRequest) -> tuple[Any, list[str]]:
     return model, missing
 
 
-def _tokenizer(model: Any, source: str | None, trust_remote_code: bool) -> tuple[Path, Any]:
-    """Without a `source`, from where a loaded model came. It remembers no revision or subfolder."""
+def _load_tokenizer(model: Any, source: str | None, trust_remote_code: bool) -> tuple[Path, Any]:
+    """Return a tokenizer's folder and the tokenizer, which is loaded once for each model and source.
+
+    Without a `source`, it comes from where the model did. A model remembers no revision or subfolder.
+    """
     from tokentilt.models.loading import load_tokenizer
 
     known = _TOKENIZERS.setdefault(model, {})
@@ -117,16 +170,41 @@ def _tokenizer(model: Any, source: str | None, trust_remote_code: bool) -> tuple
                 "revision, or from a subfolder, pass its `tokenizer`.",
                 stacklevel=2,
             )
-    return known[source]  # type: ignore[no-any-return]
+    return known[source]
 
 
-def _generates(model: Any) -> bool:
+def _can_generate(model: Any) -> bool:
     return hasattr(model, "can_generate") and bool(model.can_generate())
 
 
+def _make_backend(loaded: _Loaded, request: ModelRequest, documents: Sequence[Document]) -> Network:
+    """Return the backend that suits the kind of model."""
+    from tokentilt.models.loading import refuse_other_task
+
+    class_name = type(loaded.model).__name__
+    refuse_other_task(class_name, f"A {class_name}")
+    running = {
+        "max_length": request.max_length,
+        "precision": request.precision,
+        "device": loaded.device,
+        "first_texts": documents[:FIRST_TEXTS],
+    }
+    if _can_generate(loaded.model):
+        return _language_backend(loaded, request, documents, running)
+    if request.has_answers:
+        raise InputError(
+            f"An answer needs a language model, and this is a {class_name}. Load it with "
+            "AutoModelForCausalLM or AutoModelForSeq2SeqLM."
+        )
+    if request.hypothesis:
+        return _zero_shot_backend(loaded, request, running)
+    return _classifier_backend(loaded, request, running)
+
+
 def _language_backend(
-    model: Any, tokenizer: Any, request: ModelRequest, texts: Sequence[Document], running: dict[str, Any]
+    loaded: _Loaded, request: ModelRequest, documents: Sequence[Document], running: dict[str, Any]
 ) -> Network:
+    """Return the backend for a language model, which scores either an answer or the names of classes."""
     from tokentilt.backends.network.answering import AnsweringSeq2Seq
     from tokentilt.backends.network.answering_causal import AnsweringCausal
     from tokentilt.backends.network.prompted import PromptedSeq2Seq
@@ -134,47 +212,43 @@ def _language_backend(
     from tokentilt.models.loading import needs_prompt
 
     if not request.asked_prompt or request.score or request.multi_label:
-        raise needs_prompt(f"A {type(model).__name__}")
-    has_encoder = model.config.is_encoder_decoder
+        raise needs_prompt(f"A {type(loaded.model).__name__}")
+    has_encoder = loaded.model.config.is_encoder_decoder
+    backend_class: Callable[..., Network]
     if request.has_answers:
-        return (AnsweringSeq2Seq if has_encoder else AnsweringCausal)(
-            model, tokenizer, request, texts, **running
-        )
-    return (PromptedSeq2Seq if has_encoder else PromptedCausal)(model, tokenizer, request, texts, **running)
+        backend_class = AnsweringSeq2Seq if has_encoder else AnsweringCausal
+    else:
+        backend_class = PromptedSeq2Seq if has_encoder else PromptedCausal
+    return backend_class(loaded.model, loaded.tokenizer, request, documents, **running)
 
 
-def _backend(
-    model: Any,
-    tokenizer: Any,
-    request: ModelRequest,
-    inner: wrappers.Unwrapped,
-    texts: Sequence[Document],
-    running: dict[str, Any],
-) -> Network:
+def _zero_shot_backend(loaded: _Loaded, request: ModelRequest, running: dict[str, Any]) -> Network:
+    """Return the backend for an NLI model that is asked about the request's classes."""
+    from tokentilt.backends.network.zero_shot import ZeroShot, require_entailment
+
+    is_zero_shot_pipeline = "hypothesis" in loaded.wrapper.options
+    if not is_zero_shot_pipeline:  # a pipeline's own guess is the call that the user really makes
+        require_entailment(loaded.model.config)
+    hypothesis = str(request.hypothesis)
+    classes = request.asked_classes()
+    return ZeroShot(loaded.model, loaded.tokenizer, hypothesis, classes, request.multi_label, **running)
+
+
+def _classifier_backend(loaded: _Loaded, request: ModelRequest, running: dict[str, Any]) -> Network:
+    """Return the backend for a model with a head for classes or for a score."""
     from tokentilt.backends.network.classifier import Classifier
     from tokentilt.backends.network.prompts import Prompt
-    from tokentilt.backends.network.zero_shot import ZeroShot, require_entailment
-    from tokentilt.models.loading import refuse_other_task
 
-    refuse_other_task(type(model).__name__, f"A {type(model).__name__}")
-    if _generates(model):
-        return _language_backend(model, tokenizer, request, texts, running)
-    if request.has_answers:
-        raise InputError(
-            f"An answer needs a language model, and this is a {type(model).__name__}. Load it with "
-            "AutoModelForCausalLM or AutoModelForSeq2SeqLM."
-        )
-    if request.hypothesis:
-        is_zero_shot_pipeline = "hypothesis" in inner.options
-        if not is_zero_shot_pipeline:  # a pipeline's own guess is the call that the user really makes
-            require_entailment(model.config)
-        return ZeroShot(
-            model, tokenizer, request.hypothesis, request.asked_classes(), request.multi_label, **running
-        )
-    head: Head | None = "identity" if request.score else "sigmoid" if request.multi_label else inner.head
-    prompt = Prompt(request, tokenizer, "classifier") if request.prompt else None
-    return Classifier(model, tokenizer, head, request.classes, request.fixed is not None, prompt, **running)
+    head: Head | None = loaded.wrapper.head
+    if request.score:
+        head = "identity"
+    elif request.multi_label:
+        head = "sigmoid"
+    prompt = Prompt(request, loaded.tokenizer, "classifier") if request.prompt else None
+    takes_pairs = request.fixed is not None
+    return Classifier(loaded.model, loaded.tokenizer, head, request.classes, takes_pairs, prompt, **running)
 
 
 def is_named(thing: Any) -> bool:
+    """Return whether a model or tokenizer is given by its id or path, and not as an object."""
     return isinstance(thing, str | PathLike)

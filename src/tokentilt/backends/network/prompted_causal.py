@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,15 @@ import torch
 from torch import Tensor
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
-from tokentilt.backends.network import abilities, continuations, routes
+from tokentilt.backends.network import continuations
 from tokentilt.backends.network.continuations import Continuation
 from tokentilt.backends.network.prompted import Prompted, total
-from tokentilt.backends.network.routes import Route
+from tokentilt.backends.network.protocol import Pooled
+from tokentilt.backends.network.routes import Route, usual_routes
 from tokentilt.models.batches import Batch, to_device
 
-_WINDOWS = (
-    "sliding_window",
-    "attention_chunk_size",
-    "window_size",
-)  # limits on attention, as configs name them
+# Limits on how far back a token attends, as configs name them.
+_WINDOW_NAMES = ("sliding_window", "attention_chunk_size", "window_size")
 
 
 class _PrefixLayer(DynamicLayer):
@@ -28,9 +27,12 @@ class _PrefixLayer(DynamicLayer):
     def __init__(self, keys: Tensor, values: Tensor) -> None:
         super().__init__()
         self.lazy_initialization(keys, values)
-        self.keys, self.values = keys, values
+        self.keys = keys
+        self.values = values
 
     def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
+        """Return the prefix's keys and values in front of each row's own, and store nothing."""
+
         def joined(prefix: Tensor, own: Tensor) -> Tensor:
             return torch.cat([prefix.expand(len(own), -1, -1, -1), own], -2)
 
@@ -38,32 +40,33 @@ class _PrefixLayer(DynamicLayer):
 
 
 class PromptedCausal(Prompted):
+    """It reads each class's name after the prompt: all of them in one pass, where the model allows that."""
+
     def prepare(self) -> None:
-        self._tree = continuations.tree(self.answers, self.device)
-        windows = (getattr(self.config.get_text_config(), name, None) for name in _WINDOWS)
-        self._window = min((size for size in windows if isinstance(size, int) and size > 0), default=np.inf)
+        self._tree = continuations.tree(self.class_ids, self.device)
+        self._window = _attention_window(self.config.get_text_config())
 
     def routes(self) -> Iterator[Route]:
-        caches = (True, False) if len(self._prefix_ids()) > 1 else (False,)
-        for caches_prefix in caches:
-            for at_once in (True, False) if len(self.chains) > 1 else (False,):
-                for takes_embeddings in (True, False):
-                    yield Route(takes_embeddings, caches_prefix=caches_prefix, answers_at_once=at_once)
-        yield from (
-            route for route in routes.usual(replace(self.architecture, last_attention=None)) if not route.pads
-        )
+        caching = (True, False) if len(self._prefix_ids()) > 1 else (False,)
+        branching = (True, False) if len(self.chains) > 1 else (False,)
+        for caches_prefix, classes_at_once, takes_embeddings in product(caching, branching, (True, False)):
+            yield Route(takes_embeddings, caches_prefix=caches_prefix, classes_at_once=classes_at_once)
+        for route in usual_routes(replace(self.architecture, last_attention=None)):
+            if not route.pads:
+                yield route
 
     def _prefix_ids(self) -> np.ndarray:
-        first = self.probes[0]
+        """Return the ids of the prompt's tokens that come before the text."""
+        first = self.trial_inputs[0]
         return first.ids[: first.special.argmin()]
 
-    def follow(self, route: Route) -> None:
-        super().follow(route)
+    def use_route(self, route: Route) -> None:
+        super().use_route(route)
         self._prefix = to_device(self._prefix_ids(), self.device)
         self.free_tokens = len(self._prefix) if route.caches_prefix else 0
         self._prefix_states: list[tuple[Tensor, Tensor]] = []
 
-    def pooled_token(self) -> abilities.Pooled:
+    def pooled_token(self) -> Pooled:
         return "last"
 
     def logits(
@@ -71,42 +74,45 @@ class PromptedCausal(Prompted):
     ) -> Tensor:
         # The tree's own mask would lift a window on attention, and its row must fit the model.
         width = batch.ids.shape[1] + len(self._tree.ids)
-        at_once = self.route.answers_at_once and width <= min(self._window, self.encoder.max_length)
-        tails = [self._tree] if at_once else self.chains
-        return total([own.log_probabilities(self._steps(embedded, batch, own, module)) for own in tails])
+        tree_fits = width <= min(self._window, self.encoder.max_length)
+        tails = [self._tree] if self.route.classes_at_once and tree_fits else self.chains
+        parts = [tail.log_probabilities(self._step_logits(embedded, batch, tail, module)) for tail in tails]
+        return total(parts)
 
-    def _steps(
+    def _step_logits(
         self, embedded: Tensor | None, batch: Batch, continuation: Continuation, module: Any
     ) -> Tensor:
-        """The logits [rows, steps, vocabulary] at the prompt's last token and along a continuation."""
-        lengths, cached = batch.lengths, self._cached_length(batch)
-        tail = continuation.ids, torch.zeros_like(continuation.ids)
+        """Return the logits [rows, steps, vocabulary] at the prompt's last token and along a continuation."""
+        lengths = batch.lengths
+        cached = self._cached_length(batch)
+        tail = (continuation.ids, torch.zeros_like(continuation.ids))
         embedded, batch = self.with_tail(embedded, batch, "word", 0, tail)
-        more = (
-            {} if continuation.is_chain else _tree_layout(continuation, lengths, batch.ids.shape[1], cached)
-        )
+        arguments: dict[str, Any] = {}
+        if not continuation.is_chain:
+            arguments |= _tree_layout(continuation, lengths, batch.ids.shape[1], cached)
         if cached:
-            more |= {self.cache_argument: self._cache(cached), "use_cache": True}
+            arguments |= {self.cache_argument: self._prefix_cache(cached), "use_cache": True}
             embedded = None if embedded is None else embedded[:, cached:]
             batch = Batch(batch.ids[:, cached:], batch.type_ids[:, cached:], batch.mask)
-        places = (lengths - 1 - cached)[:, None] + torch.arange(len(continuation.ids) + 1, device=self.device)
-        return self.logits_at(places, embedded, batch, module, **more)
+        last_of_prompt = lengths - 1 - cached
+        places = last_of_prompt[:, None] + torch.arange(len(continuation.ids) + 1, device=self.device)
+        return self.logits_at(places, embedded, batch, module, **arguments)
 
     def _cached_length(self, batch: Batch) -> int:
-        """How much of the prefix all rows share: a text may join the prefix's last token to its own first."""
+        """Return how many of the prefix's tokens all rows begin with, or 0 if the route caches none.
+
+        A text may join the prefix's last token to its own first.
+        """
         if not self.route.caches_prefix:
             return 0
         most = min(len(self._prefix), int(batch.lengths.min()) - 1)
-        return int((batch.ids[:, :most] == self._prefix[:most]).all(0).cumprod(0).sum())
+        is_shared = (batch.ids[:, :most] == self._prefix[:most]).all(0)
+        return int(is_shared.cumprod(0).sum())
 
-    def _cache(self, length: int) -> DynamicCache:
+    def _prefix_cache(self, length: int) -> DynamicCache:
+        """Return a cache with the keys and values of the prefix's first `length` tokens."""
         if not self._prefix_states:
-            with torch.no_grad():
-                ids, filled = self._prefix[None], DynamicCache()
-                self.module.base_model(input_ids=ids, use_cache=True, **{self.cache_argument: filled})
-            if filled.get_seq_length() != len(self._prefix):
-                raise ValueError("this model keeps its past in another way")
-            self._prefix_states = [(layer.keys, layer.values) for layer in filled.layers]
+            self._prefix_states = self._run_prefix()
         cache = DynamicCache()
         cache.layers = [
             _PrefixLayer(keys[..., :length, :], values[..., :length, :])
@@ -114,15 +120,37 @@ class PromptedCausal(Prompted):
         ]
         return cache
 
+    @torch.no_grad()
+    def _run_prefix(self) -> list[tuple[Tensor, Tensor]]:
+        """Run the model on the prefix, and return each layer's keys and values."""
+        cache = DynamicCache()
+        self.module.base_model(input_ids=self._prefix[None], use_cache=True, **{self.cache_argument: cache})
+        if cache.get_seq_length() != len(self._prefix):
+            raise ValueError("this model keeps its past in another way")
+        return [(layer.keys, layer.values) for layer in cache.layers]
+
+
+def _attention_window(config: Any) -> float:
+    """Return how many tokens back the model can attend, which is infinite if the config sets no limit."""
+    sizes = [getattr(config, name, None) for name in _WINDOW_NAMES]
+    return min((size for size in sizes if isinstance(size, int) and size > 0), default=np.inf)
+
 
 def _tree_layout(tree: Continuation, lengths: Tensor, width: int, cached: int) -> dict[str, Any]:
-    """Positions and a mask under which each answer's tokens see only the prompt and their own beginning."""
+    """Return positions and a mask under which a class name's tokens see only the prompt and that name.
+
+    `lengths` are those of the rows' prompts. The first `cached` tokens are keys, but no queries.
+    """
     places = torch.arange(width, device=lengths.device)
-    node = places - lengths[:, None]
+    node = places - lengths[:, None]  # [rows, places]: the index in the tree
     is_node = (node >= 0) & (node < len(tree.ids))
     node = node.clamp(0, len(tree.ids) - 1)
     positions = torch.where(is_node, lengths[:, None] + tree.depths[node], places)
-    both = is_node[:, cached:, None] & is_node[:, None]
-    hidden = (places > places[cached:, None]) | (both & ~tree.visible[node[:, cached:, None], node[:, None]])
-    mask = hidden[:, None].float() * torch.finfo(torch.float32).min
+
+    # These are [rows, queries, keys].
+    is_later = places > places[cached:, None]
+    are_both_nodes = is_node[:, cached:, None] & is_node[:, None]
+    is_other_branch = are_both_nodes & ~tree.visible[node[:, cached:, None], node[:, None]]
+    is_hidden = is_later | is_other_branch
+    mask = is_hidden[:, None].float() * torch.finfo(torch.float32).min
     return {"position_ids": positions[:, cached:], "attention_mask": mask}
