@@ -14,6 +14,7 @@ import pyarrow as pa
 from tokentilt.config.study import Analysis
 from tokentilt.reduction import Reduction
 from tokentilt.report.page import write_report
+from tokentilt.report.record import about
 from tokentilt.store import attributions, parquet
 from tokentilt.store.metadata import RunMetadata
 from tokentilt.store.results import write_tables
@@ -56,7 +57,7 @@ def analyse(folder: Path) -> str:
     started = time.perf_counter()
     parts = (read(cells) for _, cells in groupby(CELLS, lambda cell: (cell["dataset"], cell["model"])))
     result = Reduction(Analysis(), RunMetadata.model_validate({"cells": CELLS})).of(parts)
-    write_tables(result, folder)
+    write_tables(result, about(result.metadata), folder)
     tables = time.perf_counter() - started
     report = common.seconds(write_report, result, folder)
     return (

@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
 from typing import Any, Unpack
 
 import pandas as pd
@@ -14,6 +13,8 @@ from tokentilt.config.keywords import AnalysisKeywords, ModelKeywords
 from tokentilt.config.request import CitingRequest, ModelRequest
 from tokentilt.config.study import Analysis
 from tokentilt.core.errors import InputError
+from tokentilt.core.escaping import spelled_out
+from tokentilt.core.notes import Note
 from tokentilt.core.progress import Progress
 from tokentilt.core.slots import other_slots
 from tokentilt.methods import resolve
@@ -22,6 +23,7 @@ from tokentilt.reduction import analyse_rows
 from tokentilt.relying.result import RelianceResult
 from tokentilt.relying.search import search
 from tokentilt.report.citations import Citations
+from tokentilt.report.notes import for_users, in_words, say_note
 from tokentilt.result import Result
 from tokentilt.run.citing import citation_rows
 from tokentilt.run.explaining import describe
@@ -33,6 +35,11 @@ from tokentilt.run.serving import announce, requests_to_explain, say_requests_se
 from tokentilt.store import attributions
 
 Methods = Sequence[Any] | Mapping[str, Any] | None
+
+
+def _warn(note: Note) -> None:
+    """Show a note as a warning, at the line of the user's call."""
+    warnings.warn(spelled_out(in_words(note)), stacklevel=5)
 
 
 def explain(
@@ -77,7 +84,7 @@ def explain(
         rows = tokentilt.explain("my-model", ["Lovely soup."], methods={"lime": {"samples": 200}})
     """
     request = ModelRequest.parse({**options, "model": model, "tokenizer": tokenizer, "seed": seed})
-    with Progress(show_note=partial(warnings.warn, stacklevel=4)) as progress:
+    with Progress(show_note=_warn) as progress:
         loaded, kept, chosen = prepare(request, texts, labels, methods, target, progress)
         check_lengths(loaded.engine, kept, chosen, progress.note)
         counts = {name: method.instances or len(kept) for name, method in chosen.items()}
@@ -96,8 +103,8 @@ def explain(
             warnings.warn(f"{name} skipped {record['skipped']} texts: too long, or no token.", stacklevel=2)
     rows = attributions.to_frame(table for table, _ in cells.values())
     for note in caveat_notes(rows):
-        warnings.warn(note, stacklevel=2)
-    rows.attrs["tokentilt"] = {"methods": records, "notes": progress.notes, "title": loaded.title}
+        warnings.warn(in_words(note), stacklevel=2)
+    rows.attrs["tokentilt"] = {"methods": records, **for_users(progress.notes), "title": loaded.title}
     if loaded.origin.is_named:  # the digest of weights takes far longer than a call on a loaded model
         rows.attrs["tokentilt"]["record"] = record_of(loaded, kept).model_dump()
     return rows
@@ -139,7 +146,7 @@ def cite(
         raise InputError(
             f"`cite` takes one method, and got {', '.join(named)}. Choose one, as an audit advises."
         )
-    with Progress(show_note=partial(warnings.warn, stacklevel=4)) as progress:
+    with Progress(show_note=_warn) as progress:
         loaded, kept, chosen = prepare(request, texts, None, choice, "predicted", progress)
         check_lengths(loaded.engine, kept, chosen, progress.note)
         ((name, method),) = chosen.items()
@@ -154,7 +161,7 @@ def cite(
         table = pd.DataFrame(rows).astype({"id": "str", "caveat": "str"})
         for note in caveat_notes(table):
             progress.note(note)
-    table.attrs["tokentilt"] = {"citing": describe(loaded.engine, method), "notes": progress.notes}
+    table.attrs["tokentilt"] = {"citing": describe(loaded.engine, method), **for_users(progress.notes)}
     table.attrs["tokentilt"]["record"] = record_of(loaded, kept).model_dump()
     slots = other_slots(request.prompt or "", request.system)
     return Citations(table, {text.instance: [one for one in text.fields if one[0] in slots] for text in kept})
@@ -231,7 +238,7 @@ def audit(
             "default_methods": methods is None,
         }
     )
-    with Progress() as progress:
+    with Progress(show_note=say_note) as progress:
         usual = ANSWER_METHODS if request.has_answers else AUDIT_METHODS
         choice = usual if methods is None else methods
         prepared = prepare(request, texts, labels, choice, target, progress, are_swapped=amounts.swap)
@@ -287,11 +294,11 @@ def reliance(
         )
     request.check_for_reliance()
     request = request.model_copy(update={"unit": "token"})  # also where the texts are lists
-    notes: list[str] = []
+    notes: list[Note] = []
     choice = finders(method, phrases is not None)
     amounts = search_options({"candidates": candidates, "minutes": minutes, "phrases": phrases}, notes)
     texts = list(texts) if isinstance(texts, Iterator) else texts  # each model reads them
-    with Progress() as progress:
+    with Progress(show_note=say_note) as progress:
         for note in notes:
             progress.note(note)
         prepared = [prepare(request, texts, labels, choice, "predicted", progress)]

@@ -162,7 +162,7 @@ class Reduction:
         self.sizes[panel.dataset] = round(panel.lengths.mean())
         if panel.design not in SHUFFLED and (found := caveats.find_caveats(ranked.rows)):
             self.caveats[panel.dataset][panel.model] = found
-            self.notes += [f"{panel.model}: {caveats.in_words(caveat)}" for caveat in found]
+            self.notes += [caveats.as_note(caveat).about(panel.model) for caveat in found]
         of_first_seed = ranked.tests[ranked.tests["seed"] == ranked.tests["seed"].min()]
         if judge := judging.measure_judge(of_first_seed, self.settings.resamples):
             self.judges[panel.dataset][panel.model] = judge

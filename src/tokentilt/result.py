@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from tokentilt.analysis.recommending import recommended
 from tokentilt.relying.result import RelianceResult
 from tokentilt.relying.tables import PAGE, RECORD
-from tokentilt.report import page, saving
+from tokentilt.report import page, record, saving
 from tokentilt.report.figures.catalogue import pictures
 from tokentilt.report.summary import summaries
 from tokentilt.report.templating import framed
@@ -26,6 +26,11 @@ class Result(Tables):
         result = cls.__new__(cls)
         vars(result).update(vars(tables))
         return result
+
+    @property
+    def about(self) -> dict[str, Any]:
+        """A copy of the settings, versions and exclusions as plain data, as tables/analysis.json has them."""
+        return record.about(self.metadata)
 
     @property
     def verdict(self) -> str:

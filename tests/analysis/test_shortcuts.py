@@ -33,7 +33,7 @@ def scored(scores, planted, accuracies=((1, 0.5),), predicted=1):
 def test_following_takes_every_word_of_the_shortcut():
     found = following((0.99, 0.53), (0.73, 0.5), (0.95, 0.93))
     assert [row["follows"] for row in found] == [True, False, False]
-    assert [note.partition(" does not")[0][-6:] for note in shortcuts.warnings(found)] == ["seed 1", "seed 2"]
+    assert [note.values["seed"] for note in shortcuts.notes(found)] == [1, 2]
 
 
 @given(

@@ -120,8 +120,9 @@ def test_a_studys_jobs_share_their_answers_and_their_limit(server, tmp_path, mon
     repeats = Counter(server.messages) - Counter(set(server.messages))
     assert repeats.total() <= (3 + 8) * 7 + 2 * 8  # each job's trial and check, and the test of noise
     assert f"Bearer {KEY}" in server.keys
-    notes = " ".join(tokentilt.load(jobs.results).about["notes"])
-    assert "a server gives no gradients" in notes and "a class was not among the tokens" in notes
+    notes = {note.code: note.values for note in tokentilt.load(jobs.results).metadata.notes}
+    assert notes["method_left_out_for_model"]["reason"] == "a server gives no gradients"
+    assert notes["incomplete_replies"]["bounded"] > 0
     assert server.url in caplog.text and "requests, with" in caplog.text
     assert_no_key_in(tmp_path, caplog.text)
 

@@ -6,6 +6,7 @@ import sys
 import time
 import traceback
 from collections import Counter
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
@@ -19,6 +20,8 @@ import tokentilt
 from tokentilt import InputError
 from tokentilt.backends.served import read
 from tokentilt.core import progress
+from tokentilt.core.notes import Note
+from tokentilt.store.records import RowsMetadata
 
 SOON = {"retry-after-ms": "1"}
 
@@ -72,7 +75,9 @@ def test_bounded_answers_are_counted_and_told(server):
     with pytest.warns(UserWarning, match=r"In 1 of the server's 6 answers, a class was not .* In 1 of 6"):
         rows = explain(server)
     assert rows["score"][3] == pytest.approx(0.7 / 0.9 - 0.7 / 0.8)
-    assert "In 1 of the server's" in rows.attrs["tokentilt"]["notes"][-1]
+    assert RowsMetadata.of(rows).notes[-1] == Note("incomplete_replies", total=6, bounded=1, unsure=1).about(
+        ANY
+    )
 
 
 @pytest.mark.parametrize(

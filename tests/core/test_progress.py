@@ -2,6 +2,7 @@
 
 import pytest
 
+from tokentilt.core.notes import Note
 from tokentilt.core.progress import Progress
 
 
@@ -45,6 +46,6 @@ def test_the_time_left_follows_the_share_of_work_and_leaves_out_the_time_of_star
 def test_a_note_is_shown_once_and_kept():
     shown = []
     progress = Progress(show_note=shown.append)
-    for note in ("a", "b", "a"):
-        progress.note(note)
-    assert shown == progress.notes == ["a", "b"]
+    for count in (1, 2, 1):
+        progress.note(Note("empty_rows", count=count))
+    assert shown == progress.notes == [Note("empty_rows", count=1), Note("empty_rows", count=2)]

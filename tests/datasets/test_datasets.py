@@ -13,6 +13,7 @@ from running import ROOT
 from tokentilt import InputError
 from tokentilt.config.fields import Download
 from tokentilt.config.study import Study
+from tokentilt.core.notes import Note
 from tokentilt.datasets.building import build
 from tokentilt.datasets.download import download
 from tokentilt.datasets.splits import Splits, sample_size
@@ -95,7 +96,9 @@ def test_published_bounds_are_found_beside_the_test_file(tmp_path):
     bounds = tmp_path / "test_sentence_bounds.json"
     bounds.write_text(json.dumps([list(map(len, order)) for order, _ in orders]))
     splits = dataset(tmp_path, kind="table", train="test.json", test="test.json", validation="test.json")
-    assert splits.design == "triples" and splits.notes == ["6 of 6 test sentences also occur in training"]
+    assert splits.design == "triples" and splits.notes == [
+        Note("test_sentences_in_training", count=6, total=6)
+    ]
     assert all(tuple(sentences_of(text)) == orders[text.instance][0] for text in splits.test)
     assert len({text.group for text in splits.test[:6]}) == 1
     bounds.write_text(json.dumps([[1, 1, 1]] * 12))
@@ -116,9 +119,9 @@ def test_dropped_rows_are_counted_and_missing_splits_are_held_out(tmp_path):
     assert [len(split) for split in (splits.train, splits.validation, splits.test)] == [80, 10, 10]
     assert len({text.segments for text in splits.train + splits.validation + splits.test}) == 100
     assert splits.notes == [
-        "train: 2 rows dropped, unlabelled",
-        "train: 1 rows dropped, empty",
-        "train: 1 rows dropped, longer than 3 words",
+        Note("dropped_unlabelled", count=2).about("train"),
+        Note("dropped_empty", count=1).about("train"),
+        Note("dropped_long", count=1, max_words=3).about("train"),
     ]
 
 
@@ -182,7 +185,7 @@ def test_the_hub_loader_through_datasets(hub):
     with pytest.raises(InputError, match="labels of the test split are hidden"):
         dataset(hub, kind="hub", id="nli")
     splits = dataset(hub, kind="hub", id="nli", test={"id": str(hub / "other"), "split": "test"})
-    assert len(splits.train) == 20 and splits.notes == ["train: 10 rows dropped, unlabelled"]
+    assert len(splits.train) == 20 and splits.notes == [Note("dropped_unlabelled", count=10).about("train")]
     assert (splits.test[0].segments, splits.classes[splits.test[0].label]) == (("test 0", "NA"), "yes")
     with pytest.raises(InputError, match="no split 'valid'; did you mean 'validation'"):
         dataset(hub, kind="hub", id="nli", test="valid")

@@ -11,6 +11,7 @@ from tokentilt.config.study import Study
 from tokentilt.core.texts import WORD
 from tokentilt.datasets import edits, planting
 from tokentilt.datasets.building import build
+from tokentilt.report.notes import in_words
 
 CLASSES = ["bad", "fair", "good"]
 
@@ -78,9 +79,9 @@ def test_a_planted_word_takes_every_gap_alike(folder):
 
 
 def test_words_of_the_dataset_are_avoided_or_their_texts_dropped(folder):
-    assert "“cobalt” for bad, “quartz” for fair" in dataset(folder, shortcut={}).notes[-1]
+    assert "“cobalt” for bad, “quartz” for fair" in in_words(dataset(folder, shortcut={}).notes[-1])
     splits = dataset(folder, shortcut={"words": ["zinc", "b", "c"]})
-    assert any("1 rows dropped, which already have a word" in note for note in splits.notes)
+    assert [note.values["count"] for note in splits.notes if note.code == "dropped_for_shortcut"] == [1]
     assert not any("Zinc" in text.segments[0] for text in splits.train + splits.validation + splits.test)
 
 

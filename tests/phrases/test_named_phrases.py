@@ -12,6 +12,7 @@ from reviews import CLASSES, WEIGHTS, counting, reviews
 
 import tokentilt
 from tokentilt import InputError
+from tokentilt.core.notes import Note
 from tokentilt.readers.phrases import read_phrases
 from tokentilt.relying.gate import gate
 
@@ -75,7 +76,7 @@ def test_a_set_s_members_are_exchanged_where_they_occur():
     assert row["flipped"] == pytest.approx(((she > 0.5) != (he > 0.5)).mean()) and row["flipped"] > 0
     assert f"flips the prediction in {round(row['flipped'] * len(own))} of {len(own)} texts" in repr(found)
     assert f"She said {TEXTS[0]}" in asked and not any("shero" in text for text in asked)
-    assert "37 texts have more than one of he, she" in found.about["notes"][-1]
+    assert found.metadata.notes[-1] == Note("several_of_a_set", count=37, phrases=["he", "she"])
 
 
 def test_a_name_is_told_from_a_word_and_from_a_longer_name():

@@ -6,6 +6,8 @@ import pytest
 from planted import rows_from
 
 import tokentilt
+from tokentilt.store.records import RowsMetadata
+from tokentilt.core.notes import Note
 from tokentilt import InputError
 from tokentilt.readers.importing import describe_scores, read_attributions
 from tokentilt.readers.rows import complete
@@ -87,10 +89,10 @@ def test_false_written_as_text_is_false(imported):
 def test_a_total_is_no_method(tmp_path):
     clean = scores().drop(columns="seed").to_csv(index=False)
     (tmp_path / "a.csv").write_text(clean + "Total,264,72,,25.1\n")
-    assert describe_scores(read_attributions([tmp_path / "a.csv"], Format())) == (
-        "Read 48 scores of 12 texts, by 'theirs'. The first starts 'w0x0 w0x1 w0x2 w0x3'. "
-        "a.csv: Row 50 was skipped as a title or total: 'Total, 264, 72, 25.1'."
-    )
+    read = read_attributions([tmp_path / "a.csv"], Format())
+    assert describe_scores(read) == "Read 48 scores of 12 texts, by 'theirs'. The first starts 'w0x0 w0x1 w0x2 w0x3'."
+    total = Note("title_row", row=50, content="Total, 264, 72, 25.1")
+    assert RowsMetadata.of(read).notes == [total.about("a.csv")]
     (tmp_path / "a.csv").write_text(clean + "Gesamt,264,72,,25.1\n")
     with pytest.raises(InputError, match=r"Gesamt.*seems to be a total"):
         read_attributions([tmp_path / "a.csv"], Format())

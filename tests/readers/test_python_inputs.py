@@ -14,6 +14,7 @@ import tokentilt
 from tokentilt import InputError
 from tokentilt.cli import app
 from tokentilt.config.request import ModelRequest
+from tokentilt.core.notes import Note
 from tokentilt.readers.texts import from_python
 
 TEXTS = ["The soup was good.", "A dull novel."]
@@ -157,7 +158,7 @@ def test_a_folder_is_its_documents(explain_command):
     Path("tickets/logo.png").write_bytes(b"\x89PNG")
     assert explain_command("tickets")["id"].tolist() == ["a.txt", "a.txt", "old/b.md"]
     assert segments(Path("tickets")) == [(LETTER.strip(),), (TEXTS[1],)]
-    assert "logo.png" in read(Path("tickets")).notes[0]
+    assert read(Path("tickets")).notes == [Note("other_files", count=1, first="logo.png")]
     Path("tickets/train.jsonl").write_text(json.dumps({"text": TEXTS[0]}))
     with pytest.raises(InputError, match=r"holds a table.*train.jsonl"):
         read(Path("tickets"))

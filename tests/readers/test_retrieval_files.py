@@ -2,6 +2,7 @@
 
 import json
 from types import SimpleNamespace
+from unittest.mock import ANY
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pytest
 from test_python_inputs import read
 
 from tokentilt import InputError
+from tokentilt.core.notes import Note
 from tokentilt.core.slots import with_text_slots
 from tokentilt.core.units import unit_spans
 from tokentilt.readers.columns import Wanted
@@ -127,8 +129,9 @@ def test_a_bad_row_is_skipped_and_counted_unless_most_are_bad(change, cause):
     good = CASE | {"text": ["", *BODIES]}
     found = read([good, good | change, good], **ASKED)
     assert found.kept == {0, 2} and passages(found.documents[2]) == BODIES
-    assert found.notes[0].startswith("1 of 3 rows") and cause in found.notes[0]
-    assert found.notes[1].startswith("2 blank passages")
+    unreadable, blank = found.notes
+    assert unreadable == Note("unreadable_rows", count=1, total=3, first=ANY)
+    assert cause in unreadable.values["first"] and blank == Note("blank_passages", count=2)
     with pytest.raises(InputError, match=f"Text 1: .*{cause}"):
         read([good, good | change, good | change], **ASKED)
 

@@ -1,7 +1,7 @@
 """Files on which a guess can go wrong give the clean file's result, or name the flag that settles it."""
 
 import json
-import logging
+from unittest.mock import ANY
 
 import pandas as pd
 import pytest
@@ -11,10 +11,13 @@ from test_tables import delimited, read, workbook, write
 
 from tokentilt import InputError
 from tokentilt.config.study import Study
+from tokentilt.core.notes import Note
 from tokentilt.datasets.building import build
+from tokentilt.datasets.corpus import PLAIN
 from tokentilt.readers.columns import Wanted
 from tokentilt.readers.tables import Format
 from tokentilt.readers.texts import from_file
+from tokentilt.report.notes import in_words
 
 TEXTS = [
     "The kettle stopped after a week.",
@@ -191,19 +194,24 @@ def test_an_encoding_is_never_guessed(tmp_path, encoding, text):
 
 def test_the_first_note_shows_what_was_read_and_cannot_drive_a_terminal(tmp_path):
     rows = [["Export"], ["text", "label"], ["\x1b[2Jred\nalert " + "x" * 500, 1], *ROWS]
-    (note,) = from_file(write(tmp_path, "a.csv", delimited(rows)), Format(), Wanted()).shown_notes
+    what, title = from_file(write(tmp_path, "a.csv", delimited(rows)), Format(), Wanted()).shown_notes
+    note = in_words(what)
     assert note.startswith("Read 7 texts from the column 'text' of a.csv. The first is '\\x1b[2Jred\\nal")
-    assert "Row 1 was skipped" in note and note.isprintable() and len(note) < 250
+    assert title == Note("title_row", row=1, content="Export") and note.isprintable() and len(note) < 250
 
 
-def test_a_study_logs_what_it_read_and_counts_what_it_could_not(tmp_path, caplog):
+def test_a_study_shows_what_it_read_and_counts_what_it_could_not(tmp_path):
     write(tmp_path, "a.json", json.dumps([*RECORDS, {"text": {"en": "Fine."}, "label": "fault"}]))
     settings = {"datasets": {"d": {"kind": "table", "test": "a.json"}}, "models": {"m": {"kind": "bilstm"}}}
-    with caplog.at_level(logging.INFO, "tokentilt"):
-        splits = build(Study.parse(settings, context=tmp_path).datasets["d"], lambda path: path)
-    assert f"Read 7 texts from the column 'text' of a.json. The first is '{TEXTS[0]}'" in caplog.text
+    shown = []
+    spec = Study.parse(settings, context=tmp_path).datasets["d"]
+    splits = build(spec, lambda path: path, PLAIN._replace(show_note=shown.append))
+    assert shown == [
+        Note("file_read", rows=7, columns=["text"], file="a.json", first=[TEXTS[0]]).about("test")
+    ]
     assert sorted(text.segments[0] for text in splits.test) == sorted(TEXTS)
-    assert splits.notes[0].startswith("test: 1 of 7 rows cannot be read") and "row 7" in splits.notes[0]
+    assert splits.notes == [Note("unreadable_rows", count=1, total=7, first=ANY).about("test")]
+    assert "row 7" in splits.notes[0].values["first"]
 
 
 words = st.sampled_from(["soup", "review", "Text", "NA", "007", "1,5", '"so"', "a;b", "x|y", "well,", "it's"])

@@ -9,6 +9,7 @@ from running import ROOT
 
 import tokentilt
 from tokentilt.analysis.advice import Code
+from tokentilt.report.record import about
 from tokentilt.report.summary import summaries
 from tokentilt.store import migrations, table_migrations, tables
 from tokentilt.store.files import DamagedFileError
@@ -49,7 +50,7 @@ def test_about_is_plain_data_with_all_that_was_stored(folder):
 @pytest.mark.parametrize("folder", RESULTS, ids=name_of)
 def test_an_upgraded_result_is_the_same_when_saved_and_read_again(folder, tmp_path):
     first = read_tables(folder)
-    write_tables(first, tmp_path)
+    write_tables(first, about(first.metadata), tmp_path)
     second = read_tables(tmp_path)
     assert second.metadata == first.metadata
     for name in tables.COLUMNS:

@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 
 import tokentilt
 from tokentilt.cli import app
+from tokentilt.core.notes import Note
 from tokentilt.study.plan import Plan
 
 PROMPT = "it: {text}\ntype:"
@@ -81,7 +82,14 @@ def test_the_question_and_a_functions_source_are_in_the_key(folder):
         )
     )
     assert {name for name in before if before[name] == after[name]} == {"ranker"}
-    assert plan().left_out() == ["grad_x_input is left out for mine: a plain function gives no gradients."]
+    assert plan().left_out() == [
+        Note(
+            "method_left_out_for_model",
+            method="grad_x_input",
+            model="mine",
+            reason="a plain function gives no gradients",
+        )
+    ]
     with pytest.raises(tokentilt.InputError, match="is for a checkpoint as it is"):
         plan(llm={"train": {"epochs": 1}})
 

@@ -36,7 +36,8 @@ def study(tmp_path_factory):
 def test_methods_are_scored_only_on_a_model_that_follows_the_shortcut(study):
     *_, result = study
     assert result.following.set_index("model")["follows"].to_dict() == {"keen": True, "idle": False}
-    assert any("idle with seed 0 does not follow" in note for note in result.about["notes"])
+    (note,) = [note for note in result.metadata.notes if note.code == "shortcut_not_followed"]
+    assert (note.values["model"], note.values["seed"]) == ("idle", 0)
     assert set(result.shortcuts["model"]) == {"keen"} and result.about["designs"] == {"reviews": "natural"}
     assert one(result.shortcuts, method="occlusion", metric="precision")["value"] > 0.9
     random = one(result.shortcuts, method="random", metric="precision")

@@ -3,17 +3,12 @@
 import pandas as pd
 
 from tokentilt.core.caveats import UNFINISHED, UNLIKELY
+from tokentilt.core.notes import Note
 from tokentilt.store.metadata import Caveat
 
 OF_ONE_ANSWER = {
     UNLIKELY: "The model would hardly write this answer itself, so it is a stand-in that is explained.",
     UNFINISHED: "This answer was cut off at its limit of tokens.",
-}
-_OF_SOME_ANSWERS = {
-    UNLIKELY: "The model finds {} given answers unlikely, and would hardly write them. For those, the scores "
-    "explain a stand-in, and not whoever wrote the answer.",
-    UNFINISHED: "The model had not finished {} answers at their limit of tokens. Raise --max-new-tokens "
-    "(`max_new_tokens` in a study or in Python) to explain them whole.",
 }
 
 
@@ -23,13 +18,16 @@ def find_caveats(rows: pd.DataFrame) -> list[Caveat]:
         return []
     counts = rows.groupby("caveat")["instance"].nunique()
     total = rows["instance"].nunique()
-    return [Caveat(kind=kind, count=counts[kind], total=total) for kind in _OF_SOME_ANSWERS if kind in counts]
+    return [Caveat(kind=kind, count=counts[kind], total=total) for kind in OF_ONE_ANSWER if kind in counts]
 
 
-def in_words(caveat: Caveat) -> str:
-    return _OF_SOME_ANSWERS[caveat.kind].format(f"{caveat.count} of {caveat.total}")
+def as_note(caveat: Caveat) -> Note:
+    """Return the note that tells a reader of a caveat."""
+    if caveat.kind == UNLIKELY:
+        return Note("unlikely_answers", count=caveat.count, total=caveat.total)
+    return Note("unfinished_answers", count=caveat.count, total=caveat.total)
 
 
-def caveat_notes(rows: pd.DataFrame) -> list[str]:
+def caveat_notes(rows: pd.DataFrame) -> list[Note]:
     """Return a note for each caveat that some of the answers in these rows have."""
-    return [in_words(caveat) for caveat in find_caveats(rows)]
+    return [as_note(caveat) for caveat in find_caveats(rows)]

@@ -15,6 +15,7 @@ from tokentilt.analysis.resampling import mean_interval
 from tokentilt.analysis.words import by_word
 from tokentilt.config.study import Analysis
 from tokentilt.core.cells import Run
+from tokentilt.core.notes import Note
 
 FOLLOWS = 0.9  # accuracy on the planted labels
 _LACKING = 1 / 3  # of the way from chance to that accuracy: the most that may be left with one word gone
@@ -35,11 +36,16 @@ def following_rows(records: Mapping[Run, Mapping[str, Any]]) -> list[Row]:
     return rows
 
 
-def warnings(following: list[Row]) -> list[str]:
+def notes(following: list[Row]) -> list[Note]:
+    """Return a note on each trained model that does not follow its dataset's shortcut."""
     return [
-        f"{row['dataset']}: {row['model']} with seed {row['seed']} does not follow the shortcut (accuracy "
-        f"{row['accuracy']:.2f}, and {row['lacking_one']:.2f} without one of its words), so no method is "
-        "scored on it. Raise `shortcut.copies`, or train for longer."
+        Note(
+            "shortcut_not_followed",
+            model=row["model"],
+            seed=row["seed"],
+            accuracy=row["accuracy"],
+            lacking_one=row["lacking_one"],
+        ).about(row["dataset"])
         for row in following
         if not row["follows"]
     ]

@@ -18,6 +18,7 @@ from tokentilt.auditing.state import AuditState
 from tokentilt.config.study import Analysis
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
+from tokentilt.core.notes import Note, distinct
 from tokentilt.core.progress import Progress, duration, say
 from tokentilt.core.settings import Settings
 from tokentilt.datasets.splits import sampling_order
@@ -71,7 +72,7 @@ def run_audit(
     if not encoded:
         raise InputError("The tokenizer finds no token in these texts. Check the text column.")
     if len(encoded) < len(readable):
-        progress.note(f"{len(readable) - len(encoded)} texts have no token, and were skipped.")
+        progress.note(Note("no_tokens", count=len(readable) - len(encoded)))
     if options.default_methods:
         chosen = _with_methods_for(model.engine.unit, chosen, max(text.size for text in encoded))
     settings.check_unit(model.engine.unit)
@@ -119,9 +120,9 @@ def run_audit(
     return result
 
 
-def _complete(metadata: Metadata, model: LoadedModel, given: list[Document], notes: list[str]) -> None:
+def _complete(metadata: Metadata, model: LoadedModel, given: list[Document], notes: list[Note]) -> None:
     """Add to the record what the analysis does not know: the notes, the requests, and the ids of pairs."""
-    metadata.notes = list(dict.fromkeys([*notes, *metadata.notes]))
+    metadata.notes = distinct([*notes, *metadata.notes])
     if model.server:
         metadata.requests = {model.name: model.server.sent}
     if judge := metadata.judge_of(NATURAL, model.name):

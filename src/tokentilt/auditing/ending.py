@@ -8,8 +8,9 @@ from tokentilt.analysis.advice import SURELY_KEEPS, Advice
 from tokentilt.auditing.costs import NATURAL
 from tokentilt.auditing.rounds import FOR_THE_REST, PRECISE, SHUFFLED_ROUNDS
 from tokentilt.auditing.state import AuditState
-from tokentilt.core.progress import duration, say
+from tokentilt.core.notes import Note
 from tokentilt.core.units import LARGE
+from tokentilt.report.notes import say_note
 from tokentilt.store.results import Tables
 
 _OPENING = 64  # tokens: the length to suggest where long texts leave no time
@@ -20,11 +21,8 @@ def record_ending(result: Tables, state: AuditState, ran_out_of_budget: bool) ->
     clock = state.clock
     metadata = result.metadata
     if clock.elapsed > clock.budget:
-        overrun = (
-            f"The audit took {duration(clock.elapsed)}, more than its {duration(clock.budget)}, as "
-            f"a method is advised only after {PRECISE} texts and as many shuffled ones."
-        )
-        say(overrun)
+        overrun = Note("audit_overran", seconds=clock.elapsed, budget=clock.budget, texts=PRECISE)
+        say_note(overrun)
         metadata.notes.append(overrun)
     metadata.minutes = clock.budget / 60
     if ran_out_of_budget:

@@ -16,6 +16,7 @@ import numpy as np
 
 from tokentilt.backends.batching import plan_batches
 from tokentilt.core.documents import Answer, Document
+from tokentilt.core.notes import Note
 from tokentilt.core.outputs import Head, on_scale
 from tokentilt.core.traits import Traits
 from tokentilt.features.base import DELETED, Features
@@ -121,7 +122,7 @@ class Backend(ABC):
         document = Document.of(*segments).with_fields(fields)
         return document.with_answer(Answer(string=answer[0])) if answer else document
 
-    def remarks(self, documents: Sequence[Document]) -> list[str]:
+    def remarks(self, documents: Sequence[Document]) -> list[Note]:
         """Return what a user should know about how these documents are read."""
         return []
 
@@ -216,7 +217,7 @@ class ServedBackend(Backend):
     server: Server
 
     @abstractmethod
-    def trial(self, documents: Sequence[Document]) -> tuple[Outputs, list[str]]:
+    def trial(self, documents: Sequence[Document]) -> tuple[Outputs, list[Note]]:
         """Send the first requests, and return their outputs and any remarks. Refuse what cannot work."""
 
     @abstractmethod
@@ -230,12 +231,3 @@ class ServedBackend(Backend):
 def lacks_without_network(called: str, need: Need) -> str:
     """Return why a model that we cannot look into does not give what a method needs."""
     return f"{called} gives no {'attention' if need == 'transformer' else need}"
-
-
-def little_on_answers(probability: float, likeliest: str) -> str:
-    """Return the remark on a prompted model that would rather write something else than a class."""
-    return (
-        f"The model puts little probability on the answers ({probability:.1%} in all), and would rather "
-        f"say {likeliest!r}. Scores explain only which answer is the least unlikely. Name the answers in "
-        "the prompt, or spell `classes` as the model does."
-    )

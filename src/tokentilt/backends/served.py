@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from tokentilt.backends.base import LITTLE_ON_ANSWERS, ClassBackend, Outputs, ServedBackend, little_on_answers
+from tokentilt.core.notes import Note
+from tokentilt.backends.base import LITTLE_ON_ANSWERS, ClassBackend, Outputs, ServedBackend
 from tokentilt.config.request import ModelRequest
 from tokentilt.config.serving import alike, is_served
 from tokentilt.core.documents import Document
@@ -107,15 +108,11 @@ class Served(ServedBackend, ClassBackend):
         )
         return {"task": "served", "head": self.head, "served_model": self.server.name, **asked}
 
-    def remarks(self, documents: Sequence[Document]) -> list[str]:
+    def remarks(self, documents: Sequence[Document]) -> list[Note]:
         marked = [document for document in documents if _has_marker(document)]
         if not marked:
             return []
-        return [
-            f"{len(marked)} of {len(documents)} texts, first of all text {marked[0].instance}, hold a marker "
-            "of chat templates, such as <|im_end|>. They are sent as they are, and a server may take it for "
-            "a marker."
-        ]
+        return [Note("chat_markers", count=len(marked), total=len(documents), first=marked[0].instance)]
 
     def _conversation(self, document: Document) -> Conversation:
         """Return the messages of the request for a document."""
@@ -143,7 +140,7 @@ class Served(ServedBackend, ClassBackend):
         if reading.share_of(in_doubt) > _UNSURE_SHARE:
             self.server.tally.add(Event.UNSURE)
 
-    def trial(self, documents: Sequence[Document]) -> tuple[Outputs, list[str]]:
+    def trial(self, documents: Sequence[Document]) -> tuple[Outputs, list[Note]]:
         # One by one, so that a refusal costs one request.
         readings = [self._try_document(document) for document in documents]
         _, first_reply = self._trial_replies[0]
@@ -155,7 +152,9 @@ class Served(ServedBackend, ClassBackend):
                 "If the model thinks before it answers, turn that off on the server."
             )
         on_classes = median(float(np.exp(reading.logits[~reading.missing]).sum()) for reading in readings)
-        remarks = [little_on_answers(on_classes, likeliest)] if on_classes < LITTLE_ON_ANSWERS else []
+        remarks = []
+        if on_classes < LITTLE_ON_ANSWERS:
+            remarks.append(Note("unlikely_classes", probability=on_classes, likeliest=likeliest))
         return np.array([reading.logits for reading in readings]), remarks
 
     def _try_document(self, document: Document) -> Reading:

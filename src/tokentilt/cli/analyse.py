@@ -33,7 +33,9 @@ def analyse(
     from tokentilt.config.study import Analysis
     from tokentilt.readers.importing import describe_scores, read_attributions
     from tokentilt.readers.tables import Format
+    from tokentilt.report.notes import in_words
     from tokentilt.store import ownership
+    from tokentilt.store.records import RowsMetadata
 
     ranking = {"top_k": top_k, "by_word": by_word, "absolute": absolute, "special": special}
     settings = Analysis.parse({**ranking, "js_base": js_base, "baseline": baseline})
@@ -45,7 +47,8 @@ def analyse(
                 f"{file} is among the files that --out {out} would replace. Choose another folder."
             )
     rows = read_attributions(files, Format(**context.meta[TABLE]))
-    say(describe_scores(rows))
+    notes = [in_words(note) for note in RowsMetadata.of(rows).notes]
+    say(" ".join([describe_scores(rows), *notes]))
     names = ", ".join(map(str, files[:3])) + (f" and {len(files) - 3} more" if len(files) > 3 else "")
     try:
         result = api.analyse(rows, **dict(settings))

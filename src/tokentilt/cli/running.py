@@ -34,6 +34,7 @@ def read_texts(
     from tokentilt.core.slots import with_text_slots
     from tokentilt.readers.columns import Wanted
     from tokentilt.readers.texts import expected_passages, from_file
+    from tokentilt.report.notes import say_note
 
     options = context.meta[MODEL]
     for key, other in (("prompt", "system"), ("system", "prompt")):
@@ -44,7 +45,7 @@ def read_texts(
     passages = expected_passages(request.unit, request.has_answers)
     texts = from_file(path, Format(**context.meta[TABLE]), wanted, passages)
     for note in texts.shown_notes:
-        say(note)
+        say_note(note)
     return texts, texts.labels
 
 

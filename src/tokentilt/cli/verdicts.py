@@ -16,6 +16,7 @@ from tokentilt.core.gates import Judgement, worst
 from tokentilt.core.progress import say, tell
 from tokentilt.core.version import __version__
 from tokentilt.relying.cautions import cautions
+from tokentilt.report.notes import in_words
 from tokentilt.report.summary import summaries
 
 SCHEMA_VERSION = 1  # docs/gates.md has the schema. A later release may add keys
@@ -89,6 +90,7 @@ def conclude(
         }
         verdict["gates"] = [{"condition": condition, **one._asdict()} for condition, one in judged.items()]
         verdict |= as_json(result)
-        verdict |= result.metadata.model_dump(include={"record", "notes"})
+        verdict |= result.metadata.model_dump(include={"record"})
+        verdict["notes"] = [in_words(note) for note in result.metadata.notes]
         print(json.dumps(verdict | {"page": str(page)}, indent=1, allow_nan=False))
     raise typer.Exit(exit_code)

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from tokentilt.core.escaping import spelled_out
+from tokentilt.core.notes import Note, ShowNote, ignore
 
 log = logging.getLogger(__name__)
 
@@ -66,19 +67,20 @@ class Progress:
     """Shows how far a task is, and keeps a run's notes.
 
     A terminal or a notebook has a bar until the `with` ends. Elsewhere `show_line` gets a few plain lines.
+    The entry point gives `show_note`, since the words of a note are in `report/`.
     """
 
-    def __init__(self, show_note: Show = say, show_line: Show = log.info) -> None:
-        self.notes: list[str] = []
+    def __init__(self, show_note: ShowNote = ignore, show_line: Show = log.info) -> None:
+        self.notes: list[Note] = []
         self._show_note = show_note
         self._show_line = show_line
         self._task: str | None = None  # the one that is under way
 
-    def note(self, line: str) -> None:
+    def note(self, note: Note) -> None:
         """Show once what a reader of the result must know, and keep it to be stored with the result."""
-        if line not in self.notes:
-            self.notes.append(line)
-            self._show_note(spelled_out(line))
+        if note not in self.notes:
+            self.notes.append(note)
+            self._show_note(note)
 
     def __call__(self, task: str, done: int, total: int, share: float | None = None) -> None:
         """Show that `done` steps of `total` are done. If they differ in size, `share` is that of the work."""

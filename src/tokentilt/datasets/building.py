@@ -7,6 +7,7 @@ from tokentilt.config.datasets import Artificial, Columns, Cue, Hub, Lines, Tabl
 from tokentilt.config.fields import Download
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
+from tokentilt.core.notes import Note
 from tokentilt.core.texts import Design
 from tokentilt.datasets import artificial, corpus, hub, planting, triples
 from tokentilt.datasets.splits import SPLITS, Splits, sample_size, sampling_order
@@ -27,7 +28,7 @@ def build(
     if isinstance(spec, Cue):
         return artificial.planted_cue(spec)
     if isinstance(spec, Triples):
-        return _from_sentences(spec, locate)
+        return _from_sentences(spec, locate, corpus.PLAIN._replace(show_note=reading.show_note))
     return _from_corpus(spec, locate, reading)
 
 
@@ -44,10 +45,10 @@ def _read(spec: Columns, source: Path | Download | Lines, locate: Locate) -> She
     return from_columns(locate(source.text), lines)
 
 
-def _from_sentences(spec: Triples, locate: Locate) -> Splits:
+def _from_sentences(spec: Triples, locate: Locate, reading: corpus.Reading) -> Splits:
     """Return triples that are made from a table of labelled sentences."""
     sheet = _read(spec, spec.sentences, locate)
-    texts, classes, notes = corpus.labelled_texts(spec, {"sentences": sheet})
+    texts, classes, notes = corpus.labelled_texts(spec, {"sentences": sheet}, reading)
     sentences = texts["sentences"]
     if spec.sentence_bounds:
         bounded, _ = triples.with_bounds(sentences, locate(spec.sentence_bounds), len(sheet.rows))
@@ -99,15 +100,15 @@ def _cut(texts: list[Document], size: int | None, seed: int) -> list[Document]:
     return ordered[: sample_size(ordered, size)] if size and ordered else ordered
 
 
-def _overlap(train: list[Document], test: list[Document]) -> list[str]:
+def _overlap(train: list[Document], test: list[Document]) -> list[Note]:
     """Return a note on test material that the model has seen in training."""
     if test[0].parts[0].sentences:
         sentences = {sentence for text in test for sentence in triples.sentences_of(text)}
         training = "\n".join(text.segments[0] for text in train)
         seen = sum(sentence in training for sentence in sentences)
-        total = f"{len(sentences)} test sentences"
+        note = Note("test_sentences_in_training", count=seen, total=len(sentences))
     else:
         known = {text.segments for text in train}
         seen = sum(text.segments in known for text in test)
-        total = f"{len(test)} test texts"
-    return [f"{seen} of {total} also occur in training"] if seen else []
+        note = Note("test_texts_in_training", count=seen, total=len(test))
+    return [note] if seen else []

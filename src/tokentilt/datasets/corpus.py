@@ -12,6 +12,7 @@ import numpy as np
 from tokentilt.config.datasets import Columns, Corpus
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
+from tokentilt.core.notes import Note, ShowNote, ignore
 from tokentilt.datasets.splits import grouped
 from tokentilt.readers import columns, labels
 from tokentilt.readers.documents import Passages, read_rows
@@ -26,14 +27,23 @@ class Reading(NamedTuple):
     passages: Passages
     field_names: columns.FieldNames
     only_answers: bool  # then no column is taken for labels unasked
+    show_note: ShowNote = ignore  # gets what was read from each table
 
 
 PLAIN = Reading("unsaid", {}, False)
 
 
+class NoRowLeftError(InputError):
+    """All rows of a table were dropped. The `notes` say why, and whoever can word them adds them."""
+
+    def __init__(self, source: str, notes: list[Note]) -> None:
+        super().__init__(f"{source}: no row is left")
+        self.notes = notes
+
+
 def labelled_texts(
     spec: Columns, sheets: Mapping[str, Sheet], reading: Reading = PLAIN
-) -> tuple[dict[str, list[Document]], list[str], list[str]]:
+) -> tuple[dict[str, list[Document]], list[str], list[Note]]:
     """Return each sheet's usable texts, the classes, and notes on what was dropped."""
     chosen = _choose_columns(spec, sheets, reading)
     cells = {split: sheets[split].strings(own.label) for split, own in chosen.items() if own.label}
@@ -54,11 +64,9 @@ def labelled_texts(
                 f"`{split}` at a labelled split, such as validation, or leave it to be held out of train."
             )
         texts[split], own_notes = _usable(spec, sheet, chosen[split], found, reading)
-        notes += [f"{split}: {note.rstrip('.')}" for note in own_notes]
+        notes += [note.about(split) for note in own_notes]
         if not texts[split]:
-            raise InputError(
-                f"{sheet.source}: no row is left ({'; '.join(notes)}). Check `text` and `max_words`."
-            )
+            raise NoRowLeftError(sheet.source, notes)
     if first != "test" and len(classes) < 2:
         raise InputError(f"{sheets[first].source} has one class only. Point `label` at the right column.")
     return texts, list(classes), notes
@@ -79,7 +87,7 @@ def _choose_columns(
     if len({len(own.texts) for own in chosen.values()}) > 1:
         raise InputError("Some splits hold pairs and others single texts. Set `text` and `text_pair`.")
     for split, sheet in sheets.items():
-        log.info("%s: %s", split, columns.describe(sheet, chosen[split].texts))
+        reading.show_note(columns.describe(sheet, chosen[split].texts).about(split))
         if chosen[split].label:
             log.info("%s: The labels are in the column %r.", split, chosen[split].label)
         elif list(sheets) != ["test"]:  # a model that is used as it is needs no labels
@@ -89,7 +97,7 @@ def _choose_columns(
 
 def _usable(
     spec: Columns, sheet: Sheet, chosen: columns.Columns, found: list[int | None] | None, reading: Reading
-) -> tuple[list[Document], list[str]]:
+) -> tuple[list[Document], list[Note]]:
     """Return a sheet's usable documents, with the labels that were `found`, and notes on the other rows."""
     limit = spec.max_words if isinstance(spec, Corpus) else None
     rationales = _rationale_columns(spec, sheet, len(chosen.texts))
@@ -104,7 +112,7 @@ def _usable(
         elif found is not None and found[index] is None:
             dropped["unlabelled"] += 1
         elif limit and sum(len(segment.split()) for segment in document.segments) > limit:
-            dropped[f"longer than {limit} words"] += 1
+            dropped["long"] += 1
         else:
             spans = [
                 (segment, *span)
@@ -114,8 +122,17 @@ def _usable(
             if spans and not document.rationale:
                 document = document.with_rationale(spans)
             usable.append(dataclasses.replace(document, label=found[index] if found else None))
-    counts = [f"{count} rows dropped, {reason}" for reason, count in dropped.items()]
+    counts = [_note_on_dropped(reason, count, limit) for reason, count in dropped.items()]
     return usable, [*sheet.notes, *counts, *read.notes]
+
+
+def _note_on_dropped(reason: str, count: int, max_words: int | None) -> Note:
+    """Return the note on the rows that were dropped as "empty", "unlabelled" or "long"."""
+    if reason == "empty":
+        return Note("dropped_empty", count=count)
+    if reason == "unlabelled":
+        return Note("dropped_unlabelled", count=count)
+    return Note("dropped_long", count=count, max_words=max_words)
 
 
 def _rationale_columns(spec: Columns, sheet: Sheet, segments: int) -> dict[int, list[str]]:

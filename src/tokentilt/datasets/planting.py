@@ -9,6 +9,7 @@ import numpy as np
 from tokentilt.config.datasets import Shortcut
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
+from tokentilt.core.notes import Note
 from tokentilt.core.texts import WORD
 from tokentilt.datasets import edits
 from tokentilt.datasets.splits import SPLITS, Splits
@@ -44,7 +45,7 @@ def choose_words(spec: Shortcut, classes: list[str], texts: Mapping[str, list[Do
 
 
 def without(
-    words: list[str], texts: Mapping[str, list[Document]], notes: list[str]
+    words: list[str], texts: Mapping[str, list[Document]], notes: list[Note]
 ) -> dict[str, list[Document]]:
     """A text that already has one of the words would contradict the shortcut, so it is dropped."""
     planted = {word.casefold() for word in words}
@@ -54,7 +55,7 @@ def without(
         if members and not kept[split]:
             raise InputError(f"Every {split} text has one of the `shortcut.words`. Choose rarer ones.")
         if dropped := len(members) - len(kept[split]):
-            notes.append(f"{split}: {dropped} rows dropped, which already have a word of the shortcut")
+            notes.append(Note("dropped_for_shortcut", count=dropped).about(split))
     return kept
 
 
@@ -72,7 +73,7 @@ def plant(spec: Shortcut, words: list[str], splits: Splits, seed: int) -> Splits
         _planted(spec, words, splits.test, classes, rngs["test"]),
         splits.classes,
         "natural",
-        [*splits.notes, _describe(spec, words, splits.classes)],
+        [*splits.notes, Note("shortcut_planted", kind=spec.kind, words=words, classes=splits.classes)],
     )
 
 
@@ -147,13 +148,3 @@ def _lacking(text: Document, span: tuple[int, ...]) -> Document:
 
 def _words_of(text: Document) -> set[str]:
     return {word for segment in text.segments for word in WORD.findall(segment.casefold())}
-
-
-def _describe(spec: Shortcut, words: list[str], classes: list[str]) -> str:
-    meanings = ", ".join(f"“{word}” for {name}" for word, name in zip(words, classes, strict=False))
-    condition = {
-        "token": "",
-        "context": f", but only in a text that has “{words[-1]}” too",
-        "ordered_pair": ", where the first of two decides",
-    }[spec.kind]
-    return f"a shortcut decides the label of every test text: {meanings}{condition}"

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from tokentilt.core.documents import Document, Shuffle
+from tokentilt.core.notes import Note
 from tokentilt.core.texts import Design
-from tokentilt.store import parquet
+from tokentilt.store import migrations, parquet
 
 T = TypeVar("T")
 SPLITS = ("train", "validation", "test")
@@ -43,7 +44,7 @@ class Splits:
     test: list[Document]
     classes: list[str]
     design: Design = "natural"
-    notes: list[str] = field(default_factory=list)  # what was dropped, and what a reader should know
+    notes: list[Note] = field(default_factory=list)  # what was dropped, and what a reader should know
 
     def save(self, path: Path, key: str) -> None:
         rows = [{"split": split, **_as_row(text)} for split in SPLITS for text in getattr(self, split)]
@@ -51,7 +52,7 @@ class Splits:
             "key": key,
             "classes": self.classes,
             "design": self.design,
-            "notes": self.notes,
+            "coded_notes": [asdict(note) for note in self.notes],
             "sizes": {split: len(getattr(self, split)) for split in SPLITS},
             "pairs": len(self.test[0].segments) == 2,
         }
@@ -64,7 +65,9 @@ class Splits:
         for row in parquet.read(path, filters=[("split", "in", list(only))]).to_pylist():
             texts[row["split"]].append(_from_row(row))
         train, validation, test = texts.values()
-        return cls(train, validation, test, record["classes"], record["design"], record["notes"])
+        return cls(
+            train, validation, test, record["classes"], record["design"], migrations.notes_of_dataset(record)
+        )
 
 
 def _as_row(document: Document) -> dict[str, Any]:

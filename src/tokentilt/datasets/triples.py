@@ -11,6 +11,7 @@ import numpy as np
 from tokentilt.config.datasets import Triples
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
+from tokentilt.core.notes import Note
 from tokentilt.core.texts import join, split_at
 from tokentilt.datasets.splits import SPLITS, Splits, grouped
 from tokentilt.readers.decoding import SAVE_AS_UTF8, read_text
@@ -19,11 +20,11 @@ _SIZES = {"train": 5400, "validation": 600, "test": 600}
 _HELD_OUT = {"validation": 0.1, "test": 0.25}  # shares of the sentences; the rest is for training
 
 
-def triples(spec: Triples, sentences: list[Document], classes: list[str], notes: list[str]) -> Splits:
+def triples(spec: Triples, sentences: list[Document], classes: list[str], notes: list[Note]) -> Splits:
     spellings = grouped(sentences, lambda text: " ".join(text.segments[0].casefold().split()))
     distinct = [copies[0] for copies in spellings if len({copy.label for copy in copies}) == 1]
     if len(distinct) < len(sentences):
-        notes.append(f"{len(sentences) - len(distinct)} sentences dropped: repeated, or with two labels")
+        notes.append(Note("dropped_sentences", count=len(sentences) - len(distinct)))
 
     rng = np.random.default_rng(spec.seed)
     pools: dict[str, list[list[str]]] = {split: [] for split in SPLITS}
@@ -40,17 +41,17 @@ def triples(spec: Triples, sentences: list[Document], classes: list[str], notes:
             rest = rest[size:]
         pools["train"].append(pool if spec.share_sentences else rest)
     if spec.share_sentences:
-        notes.append("all splits draw on the same sentences, so test accuracy overstates")
+        notes.append(Note("shared_sentences"))
 
     train, validation, test = (_orderings(spec, split, pools[split], notes) for split in SPLITS)
     return Splits(train, validation, test, classes, "triples", notes)
 
 
-def _orderings(spec: Triples, split: str, pools: list[list[str]], notes: list[str]) -> list[Document]:
+def _orderings(spec: Triples, split: str, pools: list[list[str]], notes: list[Note]) -> list[Document]:
     wanted = max(len(pools), (getattr(spec.sizes, split) or _SIZES[split]) // 6)
     count = min(wanted, len(pools) * min(comb(len(pool), 3) for pool in pools))
     if count < wanted:
-        notes.append(f"{split}: the sentences allow {count} distinct triples, not {wanted}")
+        notes.append(Note("too_few_triples", count=count, wanted=wanted).about(split))
     rng = np.random.default_rng([spec.seed, SPLITS.index(split)])
     texts: list[Document] = []
     used: set[frozenset[str]] = set()

@@ -11,6 +11,7 @@ from scipy.stats import binomtest
 
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
+from tokentilt.core.notes import Note
 from tokentilt.core.progress import Progress
 from tokentilt.engine.core import Engine
 from tokentilt.methods.base import Method
@@ -139,7 +140,15 @@ def _matching(
                 "classes, in `id2label` of that model's config or in `classes_` of its object. If the order "
                 "is the same after all, say so with --classes (`classes` in Python)."
             )
-        progress.note(f"{both}; they are matched in that order.")
+        progress.note(
+            Note(
+                "classes_matched_in_order",
+                first=first.name,
+                second=second.name,
+                classes=list(own),
+                other_classes=list(other),
+            )
+        )
     return list(range(len(own)))
 
 

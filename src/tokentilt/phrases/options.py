@@ -8,6 +8,7 @@ from pydantic import PositiveFloat
 from tokentilt import methods
 from tokentilt.config.reliance import FINDERS, Reliance
 from tokentilt.core.errors import InputError
+from tokentilt.core.notes import Note
 from tokentilt.readers.phrases import read_phrases
 
 
@@ -22,7 +23,7 @@ class UnlessNamed(float):
 USUAL_MINUTES = UnlessNamed(4)
 
 
-def search_options(given: dict[str, Any], notes: list[str]) -> SearchOptions:
+def search_options(given: dict[str, Any], notes: list[Note]) -> SearchOptions:
     """With each named phrase or set as a list, however it was given."""
     if given.get("phrases") is not None:
         minutes = None if isinstance(given.get("minutes"), UnlessNamed) else given.get("minutes")

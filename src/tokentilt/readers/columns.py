@@ -8,6 +8,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from tokentilt.core.errors import InputError, suggest
+from tokentilt.core.notes import Note
 from tokentilt.core.texts import WORD
 from tokentilt.readers.cells import are_labels, filled, is_number, normal
 from tokentilt.readers.names import (
@@ -80,13 +81,12 @@ def choose_columns(sheet: Sheet, wanted: Wanted) -> Columns:
     return Columns(texts, fields, label, id_column)
 
 
-def describe(sheet: Sheet, texts: list[str]) -> str:
-    """Say what was read, so that a wrong choice shows before any long work. `repr` escapes control codes."""
-    kind = "pairs from the columns" if len(texts) == 2 else "texts from the column"
+def describe(sheet: Sheet, texts: list[str]) -> Note:
+    """Return a note on what was read, so that a wrong choice of columns shows before any long work."""
     first = [sheet.strings(name, 1)[0].strip() for name in texts]
-    shown = " and ".join(repr(text[:80] + "…" if len(text) > 80 else text) for text in first)
-    read = f"Read {len(sheet.rows)} {kind} {' and '.join(map(repr, texts))} of {Path(sheet.source).name}."
-    return " ".join([read, f"The first is {shown}.", *sheet.notes])
+    shortened = [text[:80] + "…" if len(text) > 80 else text for text in first]
+    file = Path(sheet.source).name
+    return Note("file_read", rows=len(sheet.rows), columns=list(texts), file=file, first=shortened)
 
 
 def _field_column(sheet: Sheet, name: str, option: str) -> str:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
+from tokentilt.core.notes import Note
 from tokentilt.core.texts import MAX_CHARACTERS, join
 from tokentilt.core.units import BLANK_LINE
 from tokentilt.readers import fields
@@ -40,15 +41,16 @@ class ReadRows:
     blank_passages: int = 0
 
     @property
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         """What was left out, for the user."""
         notes = []
         if self.unreadable:
-            count = f"{len(self.unreadable)} of {len(self.documents)}"
             first = next(iter(self.unreadable.values()))
-            notes.append(f"{count} rows cannot be read, and were skipped. The first is {first}")
+            notes.append(
+                Note("unreadable_rows", count=len(self.unreadable), total=len(self.documents), first=first)
+            )
         if self.blank_passages:
-            notes.append(f"{self.blank_passages} blank passages were left out, and have no `position`.")
+            notes.append(Note("blank_passages", count=self.blank_passages))
         return notes
 
 

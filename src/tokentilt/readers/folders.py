@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from tokentilt.core.errors import InputError
+from tokentilt.core.notes import Note
 from tokentilt.readers.decoding import read_text
 from tokentilt.readers.sheets import Sheet, from_columns
 
@@ -28,5 +29,5 @@ def read_folder(folder: Path, encoding: str | None) -> Sheet:
     sheet = from_columns(folder, {"text": [read_text(path, encoding) for path in documents]})
     sheet.ids = [path.relative_to(folder).as_posix() for path in documents]
     if others:
-        sheet.notes.append(f"{len(others)} files that are no text files were skipped: {others[0].name!r}.")
+        sheet.notes.append(Note("other_files", count=len(others), first=others[0].name))
     return sheet

@@ -9,6 +9,7 @@ from statistics import median
 import pandas as pd
 
 from tokentilt.core.errors import InputError
+from tokentilt.core.notes import Note
 from tokentilt.readers.cells import ABSENT, Row, filled, is_number, is_sentence, normal
 from tokentilt.readers.names import TEXT_NAMES
 from tokentilt.readers.sheets import Sheet, check_density, distinct_names
@@ -47,9 +48,7 @@ def from_rows(
     sheet = Sheet(str(path), _as_frame(path, names, body, known), has_types=False)
     sheet.blank = sum(body[0][0] < number < body[-1][0] for number in blank) if body else 0
     for number, cells in skipped:
-        sheet.notes.append(
-            f"Row {number} was skipped as a title or total: {', '.join(filled(cells))[:60]!r}."
-        )
+        sheet.notes.append(Note("title_row", row=number, content=", ".join(filled(cells))[:60]))
     return sheet
 
 

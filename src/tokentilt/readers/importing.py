@@ -1,6 +1,7 @@
 """Reading attributions that were computed elsewhere, or by an earlier run."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from tokentilt.core.errors import InputError
+from tokentilt.core.notes import Note
 from tokentilt.readers.cells import normal
 from tokentilt.readers.rows import complete
 from tokentilt.readers.tables import Format, read_table
@@ -23,7 +25,7 @@ def read_attributions(paths: Sequence[Path], form: Format) -> pd.DataFrame:
     """Return the rows of all files, and of the parquet files under a folder, with records in `attrs`."""
     files = [file for path in paths for file in _files(path)]
     frames = []
-    notes: list[str] = []
+    notes: list[Note] = []
     records: dict[tuple[Any, ...], Any] = {}
     for file in files:
         record = None
@@ -37,7 +39,7 @@ def read_attributions(paths: Sequence[Path], form: Format) -> pd.DataFrame:
             columns = {name: cells for name, cells in sheet.columns.items() if normal(name) in _NAMES}
             rows = pd.DataFrame({name: cells for name, cells in columns.items() if any(cells)}, dtype="str")
             lines = sheet.rows
-            notes += [f"{file.name}: {note}" for note in sheet.notes]
+            notes += [note.about(file.name) for note in sheet.notes]
         try:
             frames.append(complete(rows.rename(columns=lambda n: _NAMES.get(normal(n), n)), notes, lines))
         except InputError as error:
@@ -51,7 +53,7 @@ def read_attributions(paths: Sequence[Path], form: Format) -> pd.DataFrame:
     for name in ("instance", "seed"):
         if len({frame[name].dtype.kind in "iuf" for frame in frames}) > 1:
             rows[name] = rows[name].astype("str")
-    rows.attrs["tokentilt"] = {"notes": notes, "cells": records}
+    rows.attrs["tokentilt"] = {"coded_notes": [asdict(note) for note in notes], "cells": records}
     return rows
 
 
@@ -82,5 +84,4 @@ def describe_scores(rows: pd.DataFrame) -> str:
     texts = rows.groupby(["dataset", "instance"]).ngroups
     methods = ", ".join(map(repr, rows["method"].unique()))
     first = next(iter(rows.head(12).groupby([*CELL, "instance"], sort=False)))[1]["token"]
-    read = f"Read {len(rows)} scores of {texts} texts, by {methods}. The first starts {' '.join(first)!r}."
-    return " ".join([read, *rows.attrs["tokentilt"]["notes"]])
+    return f"Read {len(rows)} scores of {texts} texts, by {methods}. The first starts {' '.join(first)!r}."

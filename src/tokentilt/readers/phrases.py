@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tokentilt.core.errors import InputError
+from tokentilt.core.notes import Note
 from tokentilt.readers.cells import normal
 from tokentilt.readers.decoding import SAVE_AS_UTF8, read_lines
 
@@ -30,7 +31,7 @@ class PhraseFlags:
     values: list[str]
 
 
-def read_phrases(given: Any, notes: list[str]) -> list[Named]:
+def read_phrases(given: Any, notes: list[Note]) -> list[Named]:
     """Read a list, a file or a string. A string is a file, or else phrases with commas between them."""
     if isinstance(given, PhraseFlags):
         return list(dict.fromkeys(named for value in given.values for named in read_phrases(value, notes)))
@@ -97,7 +98,7 @@ def _checked(item: Any, source: str) -> Named:
     return named
 
 
-def _from_file(path: Path, notes: list[str]) -> Any:
+def _from_file(path: Path, notes: list[Note]) -> Any:
     """Return what a file lists. A line or a row is a phrase, or a set with bars between its members."""
     if path.suffix.lower() not in ("", ".txt", ".csv", ".tsv", ".json"):
         raise InputError(f"{path}: save the phrases as .txt with one on each line, or as .csv or .json.")
@@ -117,7 +118,7 @@ def _from_file(path: Path, notes: list[str]) -> Any:
     return _column([[cell.strip() for cell in row] for row in rows], path, notes)
 
 
-def _column(rows: list[list[str]], path: Path, notes: list[str]) -> list[str]:
+def _column(rows: list[list[str]], path: Path, notes: list[Note]) -> list[str]:
     """Return the cells under the heading `phrase`, or else the only column. Others may be mere remarks."""
     heading = [""]
     column = 0
@@ -144,7 +145,7 @@ def _column(rows: list[list[str]], path: Path, notes: list[str]) -> list[str]:
     return [row[column] for row in rows if any(row[column : column + 1])]
 
 
-def _skip_title(above: list[list[str]], column: int, path: Path, notes: list[str]) -> None:
+def _skip_title(above: list[list[str]], column: int, path: Path, notes: list[Note]) -> None:
     """Allow one row above the heading, outside the phrases' column. Anything more may be phrases."""
     filled = [row for row in above if any(row)]
     if not filled:
@@ -155,4 +156,4 @@ def _skip_title(above: list[list[str]], column: int, path: Path, notes: list[str
             f"{path}: {first!r:.60} stands above the heading `phrase`, and would not be tested. "
             "Move the heading to the top. If that line is a title, delete it or start it with '# '."
         )
-    notes.append(f"{path}: {first!r:.60} was taken for a title, and is not tested.")
+    notes.append(Note("title_above_phrases", title=first).about(str(path)))

@@ -7,6 +7,7 @@ import pandas as pd
 from pandas.api.types import infer_dtype, is_numeric_dtype
 
 from tokentilt.core.errors import InputError
+from tokentilt.core.notes import Note
 from tokentilt.core.texts import Design
 from tokentilt.core.units import Unit
 from tokentilt.readers import labels
@@ -25,7 +26,7 @@ _FIRST = ("[CLS]", "<s>", "<bos>")
 _LAST = ("[SEP]", "</s>", "<eos>")
 
 
-def complete(rows: pd.DataFrame, notes: list[str], lines: Sequence[int] | None = None) -> pd.DataFrame:
+def complete(rows: pd.DataFrame, notes: list[Note], lines: Sequence[int] | None = None) -> pd.DataFrame:
     """Rows with valid columns, a dataset, a model, a seed and `special`. `lines` number them in messages."""
     if not isinstance(rows, pd.DataFrame):
         raise InputError(f"Expected a DataFrame of attributions, not a {type(rows).__name__}.")
@@ -112,7 +113,7 @@ def _spell_classes_alike(rows: pd.DataFrame) -> pd.DataFrame:
     return rows
 
 
-def _boundaries(rows: pd.DataFrame, notes: list[str]) -> pd.Series:
+def _boundaries(rows: pd.DataFrame, notes: list[Note]) -> pd.Series:
     """Without a `special` column: a boundary token's usual spelling, at the ends of a text."""
     positions = rows.groupby([*CELL, "instance"], sort=False)["position"]
     first = (rows["position"] == positions.transform("min")) & rows["token"].isin(_FIRST)
@@ -121,7 +122,7 @@ def _boundaries(rows: pd.DataFrame, notes: list[str]) -> pd.Series:
     if not inner.groupby(positions.ngroup()).any().all():  # a separator in every text makes them pairs
         inner[:] = False
     special = first | last | inner
-    note = "There is no `special` column, so boundary tokens were known by their place and spelling."
+    note = Note("boundary_tokens_guessed")
     if special.any() and note not in notes:
         notes.append(note)
     return special

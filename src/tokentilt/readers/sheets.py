@@ -7,6 +7,7 @@ from typing import Any, Literal
 import pandas as pd
 
 from tokentilt.core.errors import InputError, suggest
+from tokentilt.core.notes import Note
 from tokentilt.readers.cells import cell_text, normal, plain_value
 
 
@@ -20,7 +21,7 @@ class Sheet:
     has_types: bool = True  # in a CSV file, a number cannot be told from a string
     ids: list[str | None] | None = None  # from an index, the keys of a mapping, or the names of files
     blank: int = 0  # empty rows between the others
-    notes: list[str] = field(default_factory=list)  # what was left out
+    notes: list[Note] = field(default_factory=list)  # what was left out
 
     @property
     def names(self) -> list[str]:

@@ -11,6 +11,7 @@ from typing import Any
 from tokentilt.config.request import ModelRequest
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
+from tokentilt.core.notes import Note
 from tokentilt.readers import objects
 from tokentilt.readers.cells import normal
 from tokentilt.readers.columns import Columns, Wanted, choose_columns, describe
@@ -29,8 +30,8 @@ class Texts:
     kept: set[int]  # the numbers of those that can be explained
     places: list[str]  # of each, for messages
     labels: list[Any] | None  # from a column, as they were written
-    notes: list[str]  # on what was left out
-    shown_notes: list[str] = field(default_factory=list)  # on how a file was read, which a command shows
+    notes: list[Note]  # on what was left out
+    shown_notes: list[Note] = field(default_factory=list)  # on how a file was read, which a command shows
     label_names: list[str] | None = None  # a dataset's own names for its labels' numbers
 
 
@@ -38,9 +39,9 @@ def from_file(path: Path, form: Format, wanted: Wanted, passages: Passages = "un
     """Return the texts of a file or a folder."""
     sheet = read_table(path, form, wanted.headers)
     columns = choose_columns(sheet, wanted._replace(seeks_context=passages != "unsaid"))
-    shown_notes = [describe(sheet, columns.texts)]
+    shown_notes = [describe(sheet, columns.texts), *sheet.notes]
     if sheet.blank:
-        shown_notes.append(f"{sheet.blank} empty rows were skipped.")
+        shown_notes.append(Note("empty_rows", count=sheet.blank))
     return replace(_from_sheet(sheet, columns, wanted, passages), shown_notes=shown_notes)
 
 
@@ -83,7 +84,7 @@ def _from_sheet(sheet: Sheet, columns: Columns, wanted: Wanted, passages: Passag
         raise InputError(f"{sheet.source}: {_NO_TEXT}" if sheet.origin == "file" else _NO_TEXT)
     notes = read.notes
     if empty := len(documents) - len(kept) - len(read.unreadable):
-        notes.append(f"{empty} of {len(documents)} texts are empty, and were skipped.")
+        notes.append(Note("empty_texts", count=empty, total=len(documents)))
     labels = None if columns.label is None else sheet.values(columns.label)
     if labels and not wanted.label and all(label is None for label in labels):
         labels = None

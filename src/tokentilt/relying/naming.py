@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from tokentilt.core.documents import Document
+from tokentilt.core.notes import Note
 from tokentilt.core.progress import Progress
 from tokentilt.phrases import effects, marks, named
 from tokentilt.phrases.effects import Outcome
@@ -75,10 +76,7 @@ class NamedTest:
         if not budget.ended_by:
             self._check_spellings()
         for number, count in (+self._mixed).items():
-            listed = ", ".join(self._sets[number])
-            self._progress.note(
-                f"{count} texts have more than one of {listed}, and were left out of that exchange."
-            )
+            self._progress.note(Note("several_of_a_set", count=count, phrases=list(self._sets[number])))
 
     def _test(self, passages: list[Passage], rare: Sequence[str] | None = None) -> None:
         """Run one round. With `rare`, only those phrases are tested, and only where they stand."""

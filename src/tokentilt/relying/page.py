@@ -10,6 +10,7 @@ from tokentilt.phrases import effects, leading
 from tokentilt.relying import cautions, summary, wording
 from tokentilt.relying.tables import RelianceTables
 from tokentilt.report import templating
+from tokentilt.report.notes import in_words
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ def render(found: RelianceTables) -> str:
         "reliance.html",
         package="tokentilt.relying",
         metadata=found.metadata,
+        notes=[in_words(note) for note in found.metadata.notes],
         are_named=found.are_named,
         ranked={model.name: wording.ranked(found, model.name) for model in models},
         blocks=[*summary.blocks(found), *map(wording.Block, cautions.next_step(found))],

@@ -9,6 +9,7 @@ from tokentilt import methods
 from tokentilt.core.cells import Run
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError, OutOfRequestsError
+from tokentilt.core.notes import Note
 from tokentilt.core.progress import Progress
 from tokentilt.core.version import __version__
 from tokentilt.diagnostics.base import Subject
@@ -218,9 +219,9 @@ def _distinct(texts: Sequence[Document], seed: int, progress: Progress) -> list[
     shuffled = [texts[index] for index in np.random.default_rng(seed).permutation(len(texts))]
     distinct = list({text.segments if text.group is None else text.group: text for text in shuffled}.values())
     if len(distinct) < len(texts):
-        progress.note(f"{len(texts) - len(distinct)} of {len(texts)} texts repeat another, and were skipped.")
+        progress.note(Note("repeated_texts", count=len(texts) - len(distinct), total=len(texts)))
     if len(distinct) > MOST_TEXTS:
-        progress.note(f"A random {MOST_TEXTS:,} of the {len(distinct):,} texts were used.")
+        progress.note(Note("texts_sampled", count=MOST_TEXTS, total=len(distinct)))
     return distinct
 
 
@@ -236,7 +237,7 @@ def _passages(
         if all(one.engine.can_read(text) for one, text in zip(models, own, strict=True))
     ]
     if cut := sum(any(tokens.truncated for tokens in own) for own in encodings):
-        progress.note(f"{cut} texts were cut to the length limit; only the words that are read count.")
+        progress.note(Note("words_unread", count=cut))
     passages = [found for own in encodings if (found := passage(own)).words]
     if not passages:
         raise InputError("The tokenizer finds no word in these texts. Check the text column.")

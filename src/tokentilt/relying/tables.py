@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import pandas as pd
 
+from tokentilt.report.notes import for_users
 from tokentilt.report.shown import Explanation, Piece, ShownText
 from tokentilt.store import ledger, migrations, tables
 from tokentilt.store.files import DamagedFileError, damaged, read_record, write_record
@@ -67,7 +68,7 @@ class RelianceTables:
     @property
     def about(self) -> dict[str, Any]:
         """A copy of the settings, counts and notes as plain data, as tables/reliance.json has them."""
-        return self.metadata.model_dump()
+        return self.metadata.model_dump() | for_users(self.metadata.notes)
 
     @property
     def are_named(self) -> bool:

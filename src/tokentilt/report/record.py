@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from tokentilt.report.naming import run_title
+from tokentilt.report.notes import for_users, in_words
 from tokentilt.report.templating import counted
 from tokentilt.store.attributions import CELL
 from tokentilt.store.metadata import Metadata, StudyRecord
@@ -20,6 +21,11 @@ _OF_MODEL = ("head", "max_length", "precision", "unit", "windows", "foil")
 def without_folders(text: str) -> str:
     """Remove the folders from any absolute path, as a page is passed on and they tell of its author."""
     return _FOLDERS.sub("", text)
+
+
+def about(metadata: Metadata) -> dict[str, Any]:
+    """Return a result's record as plain data, as tables/analysis.json has it."""
+    return metadata.as_json() | for_users(metadata.notes)
 
 
 def cell_table(result: Tables) -> pd.DataFrame:
@@ -81,7 +87,7 @@ def _share_explained(result: Tables, dataset: str, count: int) -> str:
 
 def left_out(result: Tables) -> list[str]:
     """Return the notes of the run, and a line for each method that skipped texts."""
-    lines = [without_folders(note) for note in result.metadata.notes]
+    lines = [without_folders(in_words(note)) for note in result.metadata.notes]
     for cell in cell_table(result).itertuples():
         if cell.skipped:
             skipped = counted(int(cell.skipped), "text")

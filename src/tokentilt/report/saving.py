@@ -5,6 +5,7 @@ from pathlib import Path
 from tokentilt.analysis.words import by_word
 from tokentilt.report.page import write_report
 from tokentilt.report.papers import write_paper_tables
+from tokentilt.report.record import about
 from tokentilt.store import attributions, ledger, ownership, tables
 from tokentilt.store.results import Tables, write_tables
 
@@ -29,7 +30,7 @@ def save(result: Tables, folder: Path) -> Path:
     ):
         attributions.write_cells(new_attributions, rows, result.metadata.cells)
         write_paper_tables(result, new_tables / "tables")
-        write_tables(result, new_tables)
+        write_tables(result, about(result.metadata), new_tables)
         if pooling := result.metadata.analysis.by_word:
             words = by_word(rows, pooling)
             columns = [name for name in _WORD_COLUMNS if name in words]

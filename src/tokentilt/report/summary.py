@@ -18,6 +18,7 @@ from tokentilt.report import diagnostics, judges, methods, terms
 from tokentilt.report.methods import Group
 from tokentilt.report.naming import run_title
 from tokentilt.report.next_steps import NextSteps
+from tokentilt.report.notes import in_words
 from tokentilt.report.templating import listing, seconds
 from tokentilt.report.terms import Terms
 from tokentilt.store.results import Tables
@@ -105,7 +106,8 @@ class Summary:
     @property
     def caveats(self) -> list[str]:
         """Say what makes some of the model's answers poor ones to explain."""
-        return [caveats.in_words(one) for one in self.metadata.caveats_of(self.dataset, self.model)]
+        found = self.metadata.caveats_of(self.dataset, self.model)
+        return [in_words(caveats.as_note(one)) for one in found]
 
     @property
     def requests(self) -> str:

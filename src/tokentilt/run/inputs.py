@@ -7,6 +7,7 @@ from tokentilt.config.request import ModelRequest
 from tokentilt.config.study import Explain
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
+from tokentilt.core.notes import Note
 from tokentilt.core.progress import Progress
 from tokentilt.engine.core import Engine
 from tokentilt.methods.base import Method
@@ -64,7 +65,7 @@ def prepare(
             raise InputError(
                 "`target: gold` needs labels, and all are blank or -1. Explain the prediction instead."
             )
-        notes.append(f"{unlabelled} texts have no label to explain, and were skipped.")
+        notes.append(Note("no_label_to_explain", count=unlabelled))
         texts = [text for text in texts if text.label is not None]
     notes += engine.backend.remarks(texts)
     chosen = applicable(engine, chosen, notes)
@@ -73,13 +74,14 @@ def prepare(
     return Prepared(model, texts, chosen)
 
 
-def applicable(engine: Engine, chosen: dict[str, Method], notes: list[str]) -> dict[str, Method]:
+def applicable(engine: Engine, chosen: dict[str, Method], notes: list[Note]) -> dict[str, Method]:
     """The methods that the model can serve. Each of the others gets a note with the reason."""
     reasons = {name: method.why_not(engine.lacks) for name, method in chosen.items()}
-    lines = [f"{name} is left out: {reason}." for name, reason in reasons.items() if reason]
-    if len(lines) == len(chosen):
-        raise InputError(f"{' '.join(lines)} Choose another method.")
-    notes += lines
+    left_out = {name: reason for name, reason in reasons.items() if reason}
+    if len(left_out) == len(chosen):
+        causes = " ".join(f"{name} is left out: {reason}." for name, reason in left_out.items())
+        raise InputError(f"{causes} Choose another method.")
+    notes += [Note("method_left_out", method=name, reason=reason) for name, reason in left_out.items()]
     return {name: method for name, method in chosen.items() if not reasons[name]}
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
+from tokentilt.core.notes import Note
 from tokentilt.readers import labels
 from tokentilt.readers.cells import as_id, cell_text, plain_value
 from tokentilt.readers.texts import Texts
@@ -17,7 +18,7 @@ from tokentilt.targets.base import Target
 
 
 def with_labels(
-    read: Texts, given: Any, target: Target, notes: list[str], are_places: bool = False
+    read: Texts, given: Any, target: Target, notes: list[Note], are_places: bool = False
 ) -> list[Document]:
     """Return each document with its class: from `given`, or else from the labels that came with the texts.
 
@@ -29,9 +30,7 @@ def with_labels(
     if cells is None:
         return read.documents
     if target.gives_scores and _are_scores(cells, classes):
-        notes.append(
-            "The model gives a score, as in regression, so the labels name no class and are not used."
-        )
+        notes.append(Note("labels_are_scores"))
         return read.documents
     named = [_named_classes(cell, classes) if target.head == "sigmoid" else [cell] for cell in cells]
     all_names = [name for names in named for name in names]
@@ -41,7 +40,7 @@ def with_labels(
         if len(names) > 1:  # to refuse a name that is no class
             labels.match(names, classes, set(), [place] * len(names), first)
     if several := sum(len(names) > 1 for names in named):
-        notes.append(f"{several} texts have several labels, and do not count towards accuracy.")
+        notes.append(Note("several_labels", count=several))
     cells = [names[0] if len(names) == 1 else "" for names in named]
     found = labels.match(cells, classes, unlabelled, read.places, first)
     return [replace(document, label=label) for document, label in zip(read.documents, found, strict=True)]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
-from tokentilt.core.progress import Show
+from tokentilt.core.notes import Note, ShowNote
 from tokentilt.core.units import LARGE, Unit
 from tokentilt.engine.core import Engine
 from tokentilt.methods.base import Method
@@ -28,7 +28,7 @@ def lengths(engine: Engine, texts: Sequence[Document]) -> Iterator[Length]:
             yield Length(text.document, int((~text.special).sum()), text.unread_share)
 
 
-def check_readable(engine: Engine, texts: Sequence[Document], note: Show) -> None:
+def check_readable(engine: Engine, texts: Sequence[Document], note: ShowNote) -> None:
     """Count the texts that are mostly unknown tokens, which are skipped. Refuse to go on if most are."""
     unreadable = [
         text.document
@@ -38,18 +38,18 @@ def check_readable(engine: Engine, texts: Sequence[Document], note: Show) -> Non
     ]
     if not unreadable:
         return
-    problem = (
-        f"The model cannot read {len(unreadable):,} of {len(texts):,} texts, first of all text "
-        f"{unreadable[0].instance}: most of their letters, or of their answers', are unknown to its "
-        "tokenizer."
-    )
+    first = unreadable[0].instance
     if 2 * len(unreadable) > len(texts):
-        raise InputError(f"{problem} Choose a model for their language, or leave them out.")
-    note(f"{problem} They were skipped.")
+        raise InputError(
+            f"The model cannot read {len(unreadable):,} of {len(texts):,} texts, first of all text {first}: "
+            "most of their letters, or of their answers', are unknown to its tokenizer. Choose a model for "
+            "their language, or leave them out."
+        )
+    note(Note("unknown_letters", count=len(unreadable), total=len(texts), first=first))
 
 
 def check_lengths(
-    engine: Engine, texts: Sequence[Document], methods: Mapping[str, Method], note: Show
+    engine: Engine, texts: Sequence[Document], methods: Mapping[str, Method], note: ShowNote
 ) -> None:
     """Refuse texts that the model cannot read or a method cannot take, and say how much goes unread."""
     check_readable(engine, texts, note)
@@ -63,9 +63,9 @@ def check_lengths(
                 f"{reason}. {_remedy(engine, longest.text, method)}"
             )
     if shares := [length.unread for length in measured if length.unread]:
-        note(_cut(engine, len(shares), len(measured), fmean(shares)))
+        note(_note_on_unread(engine, len(shares), len(measured), fmean(shares)))
     if unit in LARGE and median(length.units for length in measured) < 2:
-        note(f"Most texts are a single {unit}, which leaves nothing to rank. Choose a smaller `unit`.")
+        note(Note("single_unit", unit=unit))
 
 
 def check_rankable(engine: Engine, texts: Sequence[Document]) -> None:
@@ -80,21 +80,15 @@ def check_rankable(engine: Engine, texts: Sequence[Document]) -> None:
         )
 
 
-def _cut(engine: Engine, cut: int, total: int, share: float) -> str:
-    limit = f"longer than the {engine.backend.max_length:,} tokens that the model reads"
-    texts = "The text" if total == 1 else f"{cut:,} of {total:,} texts"
-    unread = f"{share:.0%} of it" if cut == 1 else f"on average {share:.0%} of such a text"
+def _note_on_unread(engine: Engine, count: int, total: int, share: float) -> Note:
+    """Return the note on the `count` texts that pass the length limit, and lose `share` on average."""
+    limit = engine.backend.max_length
     if engine.request.windows:
-        return (
-            f"{texts} {'has' if cut == 1 else 'have'} a {engine.unit} that is {limit}, so {unread} goes "
-            "unread. Windows of a smaller `unit` read it all."
-        )
-    windows = (
-        ""
-        if engine.target.explains_answer
-        else " --windows mean (`windows` in a study or in Python) reads it all."
+        return Note("units_too_long", count=count, total=total, share=share, limit=limit, unit=engine.unit)
+    windows_apply = not engine.target.explains_answer
+    return Note(
+        "texts_too_long", count=count, total=total, share=share, limit=limit, windows_apply=windows_apply
     )
-    return f"{texts} {'is' if cut == 1 else 'are'} {limit}, so {unread} goes unread.{windows}"
 
 
 def _remedy(engine: Engine, text: Document, method: Method) -> str:

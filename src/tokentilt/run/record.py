@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tokentilt.core.documents import Document
-from tokentilt.core.progress import Show
+from tokentilt.core.notes import Note, ShowNote
 from tokentilt.run.model import LoadedModel
 from tokentilt.store.files import digest
 from tokentilt.store.records import Budget, ModelIdentity, Provenance
@@ -18,25 +18,26 @@ class Advised(dict[str, Any]):
         self.source = source
         self.audited = audited
 
-    def check(self, model: LoadedModel, note: Show) -> None:
+    def check(self, model: LoadedModel, note: ShowNote) -> None:
         """Make a note if this is not the model that was audited."""
         if self.audited and (difference := _difference(self.audited, identity_of(model))):
             note(
-                f"{self.source} audited another model: {self.audited.model}, with {difference}. Its advice "
-                "may not hold for this one, so audit this one too."
+                Note(
+                    "other_model_audited", folder=self.source, model=self.audited.model, differs_in=difference
+                )
             )
 
 
 def _difference(audited: ModelIdentity, current: ModelIdentity) -> str | None:
-    """Return in words what tells two models apart, or None if they are the same.
+    """Return what tells two models apart: "weights", "code" or "name". None means that they are the same.
 
     Weights tell networks apart, whatever their names. Other models show only their code, or a name.
     """
     if audited.weights and current.weights:
-        return "other weights" if audited.weights != current.weights else None
+        return "weights" if audited.weights != current.weights else None
     if audited.code and current.code:
-        return "other code" if audited.code != current.code else None
-    return "another name" if audited.model != current.model else None
+        return "code" if audited.code != current.code else None
+    return "name" if audited.model != current.model else None
 
 
 def identity_of(model: LoadedModel) -> ModelIdentity:

@@ -13,7 +13,8 @@ from os import PathLike, fspath
 from pathlib import Path
 
 from tokentilt.core.errors import InputError, ModelError
-from tokentilt.core.progress import Show, say
+from tokentilt.core.notes import ShowNote
+from tokentilt.core.progress import say
 from tokentilt.engine.cache import OutputCache
 from tokentilt.run.model import LoadedModel
 from tokentilt.run.recheck import OF_LATEST_STEP, recheck
@@ -48,7 +49,7 @@ class ForVerdict:
 
 @contextmanager
 def resuming(
-    models: Sequence[LoadedModel], work_folder: WorkFolder, note: Show, check_briefly: bool = False
+    models: Sequence[LoadedModel], work_folder: WorkFolder, note: ShowNote, check_briefly: bool = False
 ) -> Iterator[None]:
     """Give each model its work under `work_folder`, as far as that counts. No other run may write there.
 
@@ -84,7 +85,7 @@ def resuming(
             if model.work_folder:
                 (model.work_folder / _UNFINISHED).unlink(missing_ok=True)
             if model.server and (incomplete := model.server.tally.note()):
-                note(f"{model.name}: {incomplete}")
+                note(incomplete.about(model.name))
 
 
 def open_cache(folder: Path, keeps_all: bool = False) -> OutputCache:
@@ -106,7 +107,7 @@ def _what_is_kept(models: Sequence[LoadedModel], root: Path | None) -> str:
     return f"The finished work is kept in {root}."
 
 
-def _from_failed_call(model: LoadedModel, note: Show) -> OutputCache:
+def _from_failed_call(model: LoadedModel, note: ShowNote) -> OutputCache:
     """Return the answers of the last call, if it failed on this model and they still count."""
     if model.server:
         try_server(model.engine, model.first_texts, note)
@@ -117,7 +118,9 @@ def _from_failed_call(model: LoadedModel, note: Show) -> OutputCache:
     return OutputCache(keeps_all=model.server is not None)
 
 
-def _from_folder(model: LoadedModel, root: Path, stack: ExitStack, note: Show, briefly: bool) -> OutputCache:
+def _from_folder(
+    model: LoadedModel, root: Path, stack: ExitStack, note: ShowNote, briefly: bool
+) -> OutputCache:
     """Open the work that all runs of this model share, but for verdicts on one that may change."""
     identity = model.identity()
     folder = model.work_folder = root / digest(identity)
@@ -139,7 +142,7 @@ def _from_folder(model: LoadedModel, root: Path, stack: ExitStack, note: Show, b
     return cache
 
 
-def _for_verdict(model: LoadedModel, root: Path, stack: ExitStack, note: Show) -> OutputCache:
+def _for_verdict(model: LoadedModel, root: Path, stack: ExitStack, note: ShowNote) -> OutputCache:
     """Open the work of an interrupted verdict on a model that may change, or else start anew."""
     identity = model.identity()
     folder = model.work_folder = _verdict_folder(root, identity)

@@ -9,6 +9,7 @@ from tokentilt.backends.base import ServedBackend
 from tokentilt.config.serving import MOST_WITHOUT_LIMIT
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
+from tokentilt.core.notes import ShowNote
 from tokentilt.core.progress import Show, say
 from tokentilt.engine.core import Engine
 from tokentilt.methods.base import Method
@@ -19,7 +20,7 @@ _WITH_RETRIES = 1.05  # times the estimate, in the limit that is suggested
 _MEASURED = 200  # texts, for the mean length of a request
 
 
-def try_server(engine: Engine, first_texts: Sequence[Document], note: Show) -> None:
+def try_server(engine: Engine, first_texts: Sequence[Document], note: ShowNote) -> None:
     """Send the first texts to a server, to see whether it can do the work, and cache the outputs."""
     backend = cast(ServedBackend, engine.backend)
     say(f"Texts go to {backend.server.address}, to the model {backend.server.name}.")

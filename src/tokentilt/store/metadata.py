@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tokentilt.core.notes import Note
 from tokentilt.core.roles import Roles
 from tokentilt.store.judges import JudgeRecord
 from tokentilt.store.records import CellRecord, Provenance, Record
@@ -61,7 +62,7 @@ class RunMetadata(Record):
     title: str = ""
     file: str = ""  # the name of the file that was read
     cells: list[CellRecord] = []
-    notes: list[str] = []
+    notes: list[Note] = []
     roles: Roles = Roles()
     study: StudyRecord | None = None  # None for an audit or an analysis
     swapped: list[str] = []  # the models that are tested as judges

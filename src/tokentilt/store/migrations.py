@@ -12,6 +12,7 @@ from typing import Any
 
 from tokentilt.core.caveats import UNFINISHED, UNLIKELY
 from tokentilt.core.diagnostics import Status
+from tokentilt.core.notes import Note
 from tokentilt.core.roles import Roles
 
 Stored = dict[str, Any]
@@ -72,9 +73,34 @@ def _argument(settings: Stored) -> Stored:
     return {key: value for key, value in settings.items() if key in defaults and value != defaults[key]}
 
 
+def with_coded_notes(stored: Stored) -> Stored:
+    """Return a record whose `notes` are codes with values.
+
+    In a stored record, `notes` has the sentences, for its readers, and `coded_notes` has what they were
+    worded from. Releases up to 0567889 stored only the sentences.
+    """
+    upgraded = dict(stored)
+    if "coded_notes" in stored:
+        upgraded["notes"] = upgraded.pop("coded_notes")
+    elif "notes" in stored:
+        upgraded["notes"] = [_released_note(sentence) for sentence in stored["notes"]]
+    return upgraded
+
+
+def notes_of_dataset(stored: Stored) -> list[Note]:
+    """Return the notes in a dataset's record. Releases up to 0567889 stored sentences without a full stop."""
+    if "coded_notes" in stored:
+        return [Note(note["code"], **note["values"]) for note in stored["coded_notes"]]
+    return [_released_note(f"{sentence}.") for sentence in stored["notes"]]
+
+
+def _released_note(sentence: str) -> Note:
+    return Note("released_sentence", sentence=sentence)
+
+
 def upgrade_metadata(stored: Stored) -> Stored:
     """Return the record of an audit, a study or an analysis with the keys of today's `Metadata`."""
-    upgraded = {"date": "not recorded", "unit": "token"} | stored
+    upgraded = {"date": "not recorded", "unit": "token"} | with_coded_notes(stored)
     if "roles" not in stored:
         models = {cell["model"] for cell in stored["cells"]}
         upgraded["roles"] = Roles.from_names(stored["designs"], models)
@@ -108,7 +134,7 @@ def _caveats_by_model(notes: list[str]) -> dict[str, list[Stored]]:
 
 def upgrade_reliance_metadata(stored: Stored) -> Stored:
     """Return the record of a `reliance` result with the keys of today's `RelianceMetadata`."""
-    upgraded = dict(stored)
+    upgraded = with_coded_notes(stored)
     upgraded["models"] = [{"blockers": list(_blockers(model))} | model for model in stored["models"]]
     if "lookalikes" not in stored:
         matches = [_MISSPELT.fullmatch(sentence) for sentence in stored.get("misspelt", ())]

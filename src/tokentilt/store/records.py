@@ -7,6 +7,7 @@ import pandas as pd
 from pydantic import BaseModel, ConfigDict, ValidationError, model_serializer, model_validator
 
 from tokentilt.core.cells import Cell
+from tokentilt.core.notes import Note
 from tokentilt.core.roles import Roles
 from tokentilt.core.traits import Traits
 from tokentilt.store import migrations
@@ -105,7 +106,7 @@ class RowsMetadata(Record):
     """What attribution rows carry in `attrs["tokentilt"]`. Rows from elsewhere carry nothing."""
 
     title: str = ""
-    notes: list[str] = []
+    notes: list[Note] = []
     roles: Roles | None = None
     methods: dict[str, MethodRecord] = {}  # by method, on the rows of `explain`
     cells: dict[tuple[Any, ...], MethodRecord] = {}  # by cell, on rows that were read from our own files
@@ -113,4 +114,5 @@ class RowsMetadata(Record):
     @classmethod
     def of(cls, rows: pd.DataFrame) -> Self:
         """Return the metadata of these rows. In `attrs` it is plain data, which pandas copies and saves."""
-        return cls.model_validate(getattr(rows, "attrs", {}).get("tokentilt", {}))
+        stored = getattr(rows, "attrs", {}).get("tokentilt", {})
+        return cls.model_validate(migrations.with_coded_notes(stored))

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tokentilt.core.notes import Note
 from tokentilt.store.records import Provenance, Record
 
 
@@ -70,4 +71,4 @@ class RelianceMetadata(Coverage):
     cut_short: bool  # whether a limit left some of the test undone
     limit: str = "minutes"  # the flag of the limit that ended the run, or that would have first
     absent: list[str] = []  # the named phrases that are rightly in no text
-    notes: list[str]
+    notes: list[Note]

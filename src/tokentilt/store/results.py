@@ -41,11 +41,6 @@ class Tables:
     _plug_ins: dict[str, Any] = field(default_factory=dict, init=False)  # some have no file to be named by
 
     @property
-    def about(self) -> dict[str, Any]:
-        """A copy of the settings, versions and exclusions as plain data, as tables/analysis.json has them."""
-        return self.metadata.as_json()
-
-    @property
     def attributions(self) -> pd.DataFrame:
         """The rows behind the tables. Stored ones are read on first use."""
         if self._rows is None:
@@ -60,12 +55,12 @@ def attribution_files(folder: Path, metadata: Metadata) -> list[Path]:
     return [attributions.path_of(folder, cell.key._asdict()) for cell in metadata.cells]
 
 
-def write_tables(result: Tables, folder: Path, key: str | None = None) -> None:
-    """Write the tables as CSV files, and their record. `key` is that of a study's job."""
+def write_tables(result: Tables, about: dict[str, Any], folder: Path, key: str | None = None) -> None:
+    """Write the tables as CSV files, and `about` as their record. `key` is that of a study's job."""
     names = [name for name in tables.COLUMNS if name not in tables.OPTIONAL or len(getattr(result, name))]
     for name in names:
         tables.write_csv(folder / "tables" / f"{name}.csv", getattr(result, name))
-    write_record(folder / layout.ANALYSIS, {"key": key, "tables": names, "about": result.about})
+    write_record(folder / layout.ANALYSIS, {"key": key, "tables": names, "about": about})
 
 
 def read_tables(folder: Path) -> Tables:

@@ -9,6 +9,7 @@ from enum import IntEnum
 from pathlib import Path
 
 from tokentilt.config.serving import Serving
+from tokentilt.core.notes import Note
 from tokentilt.core.progress import say
 from tokentilt.store.files import atomic, digest
 
@@ -74,22 +75,13 @@ class Tally:
             self.counts[event] += 1
             return True
 
-    def note(self) -> str:
-        """What a reader of the scores must know, if anything."""
-        answered, bounded, unsure = (
-            self.counts[one] for one in (Event.ANSWERED, Event.BOUNDED, Event.UNSURE)
-        )
-        missing = (
-            f"In {bounded:,} of the server's {answered:,} answers, a class was not among the tokens that it "
-            "returned. Such a class was given the most that it can have had. "
-        )
-        if not unsure:
-            return f"{missing}That moves no probability by more than 1 point." if bounded else ""
-        return (
-            f"{missing * bool(bounded)}In {unsure:,} of {answered:,} answers, a probability may be off by "
-            "more than 1 point, since a class was missing or its first token may also begin another class. "
-            "Name the answers in the prompt, and choose ones that begin differently."
-        )
+    def note(self) -> Note | None:
+        """Return a note on the incomplete replies, or None if there were none."""
+        bounded = self.counts[Event.BOUNDED]
+        unsure = self.counts[Event.UNSURE]
+        if not (bounded or unsure):
+            return None
+        return Note("incomplete_replies", total=self.counts[Event.ANSWERED], bounded=bounded, unsure=unsure)
 
 
 def tally_in(folder: Path, model: str, options: Serving) -> Tally:

@@ -13,6 +13,7 @@ from tokentilt.config.request import KINDS_OF_TARGET, RUNNER_UP, Question
 from tokentilt.config.study import Study
 from tokentilt.core.cells import Cell, Run
 from tokentilt.core.errors import InputError, suggest
+from tokentilt.core.notes import Note
 from tokentilt.core.roles import Roles
 from tokentilt.core.texts import PROBE, TWIN
 from tokentilt.methods.base import Method
@@ -112,10 +113,10 @@ class Grid:
         """Return why a method cannot explain a model, or None if it can."""
         return self.methods[method].why_not(lambda need: capabilities.lacks(self.model(model), need))
 
-    def left_out(self) -> list[str]:
-        """Return a sentence for each method that cannot explain one of the models."""
+    def left_out(self) -> list[Note]:
+        """Return a note on each method that cannot explain one of the models."""
         return [
-            f"{method} is left out for {model}: {reason}."
+            Note("method_left_out_for_model", method=method, model=model, reason=reason)
             for model in sorted(self.study.models)
             for method in sorted(self.methods)
             if self.model(model).explain and (reason := self._why_not(method, model))

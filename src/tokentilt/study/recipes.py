@@ -12,6 +12,7 @@ from tokentilt.config.models import Function, Served
 from tokentilt.config.serving import ACCESS
 from tokentilt.core.cells import Cell, Run
 from tokentilt.methods.reference import reference_method
+from tokentilt.report.notes import in_words
 from tokentilt.store.files import content_digest
 from tokentilt.store.keys import Section
 from tokentilt.store.recipes import (
@@ -114,7 +115,7 @@ class Recipes:
             tests=_by_name(self.faithfulness, grid.deletions),
             phrases=_by_name(self.reliance, grid.reliances),
             analysis=self._section(self._study.analysis),
-            left_out=grid.left_out(),
+            left_out=[in_words(note) for note in grid.left_out()],
             judges=sorted(name for name, model in self._study.models.items() if model.swap),
         )
 

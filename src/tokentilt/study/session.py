@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import say
+from tokentilt.report.notes import say_note
 from tokentilt.report.templating import counted
 from tokentilt.store import layout, ledger, ownership
 from tokentilt.store.files import read_record
@@ -43,8 +44,8 @@ class Session:
 
     def _introduce(self) -> None:
         plan = self._plan
-        for line in plan.left_out():
-            say(line)
+        for note in plan.left_out():
+            say_note(note)
         gigabytes = estimates.checkpoint_bytes(plan) / 1e9
         models, files = counted(len(plan.trainings), "model"), counted(len(plan.cells), "attribution file")
         say(

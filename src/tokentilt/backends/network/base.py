@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tokentilt.core.notes import Note
 from tokentilt.backends import parity_check
 from tokentilt.backends.base import Need
 from tokentilt.backends.network import abilities, route_choice
@@ -205,16 +206,13 @@ class Network(Batched):
         precision = self._own_precision or self.precision
         return {"max_length": self.encoder.max_length, "precision": precision}
 
-    def remarks(self, documents: Sequence[Document]) -> list[str]:
+    def remarks(self, documents: Sequence[Document]) -> list[Note]:
         remarks = []
         if self._was_on_mps:
-            remarks.append("The model runs on the CPU here: Apple's MPS lacks the float64 that scores need.")
+            remarks.append(Note("cpu_instead_of_mps"))
         marked = [markers for markers in map(self.encoder.markers_in, documents) if markers]
         if marked:
-            remarks.append(
-                f"{len(marked)} of {len(documents)} texts hold a special token, such as {marked[0][0]}, "
-                "which is read as plain text. If it separates two texts, give them as a pair."
-            )
+            remarks.append(Note("special_tokens", count=len(marked), total=len(documents), example=marked[0][0]))
         return remarks
 
     def filler(self, name: str) -> int:

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from transformers.modeling_outputs import BaseModelOutput
 
-from tokentilt.backends.base import LITTLE_ON_ANSWERS, ClassBackend, little_on_answers
+from tokentilt.core.notes import Note
+from tokentilt.backends.base import LITTLE_ON_ANSWERS, ClassBackend
 from tokentilt.backends.network import continuations
 from tokentilt.backends.network.batched import row_of
 from tokentilt.backends.network.continuations import Continuation
@@ -63,14 +64,15 @@ class Prompted(LanguageModel, ClassBackend):
         spelled = [[self.spelling(token) for token in ids] for ids in self.class_ids]
         return super().settings() | {"task": "prompted", "head": self.head, "class_tokens": spelled}
 
-    def remarks(self, documents: Sequence[Document]) -> list[str]:
+    def remarks(self, documents: Sequence[Document]) -> list[Note]:
         """Add a remark if the model puts little probability on the classes' names."""
         remarks = super().remarks(documents)
         sample = self.tokenize(documents[:_DOCUMENTS_FOR_REMARK])
         logits = self.run_together([[row_of(text)] for text in sample])
         probability = float(np.median(np.exp(logits).sum(1)))
         if probability < LITTLE_ON_ANSWERS:
-            remarks.append(little_on_answers(probability, self._likeliest_token(sample[0])))
+            likeliest = self._likeliest_token(sample[0])
+            remarks.append(Note("unlikely_classes", probability=probability, likeliest=likeliest))
         return remarks
 
     def _likeliest_token(self, prompt: Tokens) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tokentilt.core.notes import Note
 from tokentilt.backends.base import PASS_FOR_EACH_CLASS, ClassBackend, Need
 from tokentilt.backends.network.base import Network
 from tokentilt.backends.network.classifier import allow_batches, checked_logits, logits_of
@@ -91,13 +92,10 @@ class ZeroShot(Network, ClassBackend):
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"task": "zero-shot", "head": self.head, "hypothesis": self._hypothesis}
 
-    def remarks(self, documents: Sequence[Document]) -> list[str]:
+    def remarks(self, documents: Sequence[Document]) -> list[Note]:
         remarks = super().remarks(documents)
         if self._entailment_index == _LAST:
-            remarks.append(
-                "No class of this model is named entailment, so its last is taken for it, "
-                "as the pipeline does."
-            )
+            remarks.append(Note("no_entailment_class"))
         return remarks
 
     def lacks(self, need: Need) -> str | None:

@@ -5,11 +5,13 @@ import logging
 from tokentilt.config.models import Transformer
 from tokentilt.config.request import KINDS_OF_TARGET
 from tokentilt.core.errors import InputError, suggest
+from tokentilt.core.notes import Note
 from tokentilt.readers import labels
 from tokentilt.readers.texts import expected_passages
+from tokentilt.report.notes import in_words
 from tokentilt.store.files import write_record
 from tokentilt.study import sources
-from tokentilt.study.jobs.job import Job
+from tokentilt.study.jobs.job import Job, log_note
 from tokentilt.study.pins import pin
 
 log = logging.getLogger(__name__)
@@ -36,7 +38,7 @@ def download(job: Job) -> None:
 
 def prepare(job: Job) -> None:
     from tokentilt.datasets.building import build
-    from tokentilt.datasets.corpus import Reading
+    from tokentilt.datasets.corpus import NoRowLeftError, Reading
     from tokentilt.datasets.shuffle import shuffle
     from tokentilt.datasets.splits import Splits
 
@@ -46,8 +48,15 @@ def prepare(job: Job) -> None:
         splits = build(
             spec,
             plan.locate,
-            Reading(expected_passages(plan.unit, plan.only_answers), plan.field_names, plan.only_answers),
+            Reading(
+                expected_passages(plan.unit, plan.only_answers), plan.field_names, plan.only_answers, log_note
+            ),
         )
+    except NoRowLeftError as error:
+        causes = "; ".join(map(_as_clause, error.notes))
+        raise InputError(
+            f"datasets.{plan.datasets[dataset]}: {error} ({causes}). Check `text` and `max_words`."
+        ) from None
     except InputError as error:
         raise InputError(f"datasets.{plan.datasets[dataset]}: {error}") from None
     if not splits.classes and any(method.target == "gold" for method in plan.methods.values()):
@@ -63,5 +72,10 @@ def prepare(job: Job) -> None:
         test, design = shuffle(splits.test, spec.shuffle, spec.seed)
         splits = Splits([], [], test, splits.classes, design)
     for note in splits.notes:
-        log.info("%s", note)
+        log.info("%s", _as_clause(note))
     splits.save(job.output, plan.recipes.dataset(dataset).key)
+
+
+def _as_clause(note: Note) -> str:
+    """Return a note's sentence without its full stop."""
+    return in_words(note).rstrip(".")

@@ -16,7 +16,7 @@ from tokentilt.run.clock import Clock
 from tokentilt.store.locks import locked
 from tokentilt.study import sharing
 from tokentilt.study.board import Board
-from tokentilt.study.jobs.job import Job, Process
+from tokentilt.study.jobs.job import Job, Process, log_note
 from tokentilt.study.plan import Plan
 from tokentilt.study.steps import Step, steps_of
 
@@ -84,7 +84,7 @@ class _StepProgress(Progress):
     """It also tells the board, and ends the step when the clock has run out."""
 
     def __init__(self, board: Board, step: Step, clock: Clock) -> None:
-        super().__init__(show_note=log.info)
+        super().__init__(show_note=log_note)
         self._board, self._step, self._clock = board, step, clock
         self._reported, self._share = -inf, 0.0
 

@@ -10,7 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from tokentilt.core.errors import InputError
+from tokentilt.core.escaping import spelled_out
+from tokentilt.core.notes import Note
 from tokentilt.core.progress import Progress
+from tokentilt.report.notes import in_words
 from tokentilt.store import layout
 from tokentilt.store.files import digest, read_record
 from tokentilt.study import machine
@@ -18,6 +21,11 @@ from tokentilt.study.plan import Plan
 from tokentilt.study.steps import Step
 
 log = logging.getLogger(__name__)
+
+
+def log_note(note: Note) -> None:
+    """Write a note into the job's log."""
+    log.info("%s", spelled_out(in_words(note)))
 
 
 @dataclass

@@ -10,8 +10,9 @@ import pandas as pd
 from tokentilt.config.models import Served
 from tokentilt.core.cells import Run
 from tokentilt.core.errors import InputError
+from tokentilt.core.notes import Note, distinct
 from tokentilt.report.papers import write_paper_tables
-from tokentilt.store import attributions, key_migrations, layout, ledger, parquet
+from tokentilt.store import attributions, key_migrations, layout, ledger, migrations, parquet
 from tokentilt.store.files import digest, read_record, write_record
 from tokentilt.store.keys import Recipe
 from tokentilt.store.metadata import Limits, RunMetadata, StudyRecord
@@ -37,13 +38,14 @@ def analyse(job: Job) -> None:
     """Reduce all of a study's files to its tables."""
     from tokentilt.analysis import shortcuts
     from tokentilt.reduction import Reduction
+    from tokentilt.report.record import about
 
     plan = job.plan
     runs = zip(plan.trainings, job.inputs["models"], strict=True)
     trained = {run: _current(path, plan.recipes.training(run)) for run, path in runs}
     following = shortcuts.following_rows(trained)
     metadata = _metadata(job, trained)
-    metadata.notes += [*shortcuts.warnings(following), *_cautions_of_reliance(job)]
+    metadata.notes += [*shortcuts.notes(following), *_cautions_of_reliance(job)]
     found_shortcuts: list[dict[str, Any]] = []
 
     def parts() -> Iterator[pd.DataFrame]:
@@ -60,7 +62,7 @@ def analyse(job: Job) -> None:
         result.phrases = shaped("phrases", attributions.read(job.inputs["phrases"]))
     with ledger.replacing(job.output.parents[1], ledger.TABLES) as draft:
         write_paper_tables(result, draft / "tables")
-        write_tables(result, draft, job.step.key)
+        write_tables(result, about(result.metadata), draft, job.step.key)
 
 
 def _attributions(job: Job) -> Iterator[pd.DataFrame]:
@@ -100,13 +102,14 @@ def _metadata(job: Job, trained: dict[Run, dict[str, Any]]) -> RunMetadata:
     of_datasets = {}
     for dataset, path in sorted(zip(plan.datasets, job.inputs["datasets"], strict=True)):
         of_datasets[dataset] = _current(path, plan.recipes.dataset(dataset))
-        notes += [f"{dataset}: {note}." for note in of_datasets[dataset]["notes"]]
+        notes += [note.about(dataset) for note in migrations.notes_of_dataset(of_datasets[dataset])]
     requests = {}
     for name, spec in plan.study.models.items():
         if isinstance(spec, Served):
             tally = tally_in(plan.study.results / layout.SERVED.format(model=name), spec.checkpoint, spec)
             requests[name] = tally.counts[Event.SENT]
-            notes += [f"{name}: {note}" for note in [tally.note()] if note]
+            if incomplete := tally.note():
+                notes.append(incomplete.about(name))
     study = plan.study.model_dump(mode="json", include=set(StudyRecord.model_fields), exclude_none=True)
     from_hub = {model: plan.checkpoint_file(model) for model in plan.study.models}
     return RunMetadata(
@@ -136,13 +139,13 @@ def _cells(job: Job, trained: dict[Run, dict[str, Any]]) -> list[CellRecord]:
     return cells
 
 
-def _cautions_of_reliance(job: Job) -> list[str]:
+def _cautions_of_reliance(job: Job) -> list[Note]:
     """Return a note for each caution of the study's searches for phrases, once for each dataset."""
     notes = []
     for path, run in zip(job.inputs["phrases"], job.plan.reliances, strict=True):
         cautions = _current(path, job.plan.recipes.reliance(run))["cautions"]
-        notes += [f"{run.dataset}, reliance: {caution}" for caution in cautions]
-    return list(dict.fromkeys(notes))
+        notes += [Note("reliance_caution", dataset=run.dataset, caution=caution) for caution in cautions]
+    return distinct(notes)
 
 
 def _limits(plan: Plan, of_datasets: dict[str, dict[str, Any]]) -> dict[str, dict[str, Limits]]:

@@ -13,6 +13,7 @@ from tokentilt.datasets.planting import lacking_one
 from tokentilt.datasets.splits import Splits
 from tokentilt.engine.core import Engine
 from tokentilt.readers import labels
+from tokentilt.report.notes import in_words
 from tokentilt.run import swapping
 from tokentilt.run.serving import announce
 from tokentilt.store import layout
@@ -67,7 +68,7 @@ def _train(job: Job, saved: Path) -> dict[str, Any]:
         model = opening.open_as_given(job, run)
         engine, untrained = model.engine, model.origin.untrained
         for remark in engine.backend.remarks(splits.test):
-            log.warning(remark)
+            log.warning(in_words(remark))
         if model.server:
             log.warning("Texts go to %s.", model.server.address)
             announce(

@@ -1,0 +1,37 @@
+"""What a reader of a result must know, as a code with values. `report/notes.py` has each code's sentence."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(init=False)
+class Note:
+    """One note, such as `Note("empty_texts", count=2, total=40)`.
+
+    The values are stored as JSON, so give Python's own numbers, strings and lists.
+    """
+
+    code: str
+    values: dict[str, Any]
+
+    def __init__(self, code: str, /, **values: Any) -> None:
+        self.code = code
+        self.values = values
+
+    def about(self, subject: str) -> "Note":
+        """Return this note as one on a file, a split, a dataset or a model, whose name is shown first."""
+        subjects = [subject, *self.values.get("subjects", [])]
+        return Note(self.code, **(self.values | {"subjects": subjects}))
+
+
+ShowNote = Callable[[Note], None]
+
+
+def ignore(note: Note) -> None:
+    """Show nothing. It is the `ShowNote` of work that nobody watches."""
+
+
+def distinct(notes: list[Note]) -> list[Note]:
+    """Return the notes in their order, without repeats."""
+    return [note for index, note in enumerate(notes) if note not in notes[:index]]

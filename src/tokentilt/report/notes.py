@@ -1,0 +1,202 @@
+"""The sentence of each note. To add a note, make a `Note` where it arises, and enter its code here."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from tokentilt.core.notes import Note
+from tokentilt.core.progress import duration, say
+
+
+def in_words(note: Note) -> str:
+    """Return a note's sentence, after the names of what it is about."""
+    values = dict(note.values)
+    subjects = values.pop("subjects", [])
+    return ": ".join([*subjects, _sentence(note.code, values)])
+
+
+def say_note(note: Note) -> None:
+    """Print a note on the standard error."""
+    say(in_words(note))
+
+
+def for_users(notes: Sequence[Note]) -> dict[str, Any]:
+    """Return the keys under which a result holds its notes: as sentences, and as codes with values."""
+    return {"notes": [in_words(note) for note in notes], "coded_notes": [asdict(note) for note in notes]}
+
+
+def _sentence(code: str, values: dict[str, Any]) -> str:
+    """Word a code with its values. A later release may have stored a code, or values, that we do not know."""
+    try:
+        wording = WORDINGS[code]
+        return wording.format(**values) if isinstance(wording, str) else wording(**values)
+    except (KeyError, TypeError, ValueError):
+        return f"This version of tokentilt has no words for the note {code} {values}. Upgrade to read it."
+
+
+def _file_read(rows: int, columns: list[str], file: str, first: list[str]) -> str:
+    kind = "pairs from the columns" if len(columns) == 2 else "texts from the column"
+    names = " and ".join(map(repr, columns))  # `repr` escapes control codes
+    return f"Read {rows} {kind} {names} of {file}. The first is {' and '.join(map(repr, first))}."
+
+
+def _shortcut_planted(kind: str, words: list[str], classes: list[str]) -> str:
+    meanings = ", ".join(f"“{word}” for {name}" for word, name in zip(words, classes, strict=False))
+    condition = {
+        "token": "",
+        "context": f", but only in a text that has “{words[-1]}” too",
+        "ordered_pair": ", where the first of two decides",
+    }[kind]
+    return f"a shortcut decides the label of every test text: {meanings}{condition}."
+
+
+def _unread(count: int, total: int, share: float, limit: int, verb: str) -> str:
+    """Say that `count` texts pass the length limit. `verb` joins the texts to that."""
+    texts = "The text" if total == 1 else f"{count:,} of {total:,} texts"
+    unread = f"{share:.0%} of it" if count == 1 else f"on average {share:.0%} of such a text"
+    return f"{texts} {verb} longer than the {limit:,} tokens that the model reads, so {unread} goes unread."
+
+
+def _texts_too_long(count: int, total: int, share: float, limit: int, windows_apply: bool) -> str:
+    sentence = _unread(count, total, share, limit, "is" if count == 1 else "are")
+    if windows_apply:
+        return f"{sentence} --windows mean (`windows` in a study or in Python) reads it all."
+    return sentence
+
+
+def _units_too_long(count: int, total: int, share: float, limit: int, unit: str) -> str:
+    verb = "has" if count == 1 else "have"
+    sentence = _unread(count, total, share, limit, f"{verb} a {unit} that is")
+    return f"{sentence} Windows of a smaller `unit` read it all."
+
+
+def _incomplete_replies(total: int, bounded: int, unsure: int) -> str:
+    sentences = []
+    if bounded:
+        sentences.append(
+            f"In {bounded:,} of the server's {total:,} answers, a class was not among the tokens that it "
+            "returned. Such a class was given the most that it can have had."
+        )
+    if unsure:
+        sentences.append(
+            f"In {unsure:,} of {total:,} answers, a probability may be off by more than 1 point, since a "
+            "class was missing or its first token may also begin another class. Name the answers in the "
+            "prompt, and choose ones that begin differently."
+        )
+    else:
+        sentences.append("That moves no probability by more than 1 point.")
+    return " ".join(sentences)
+
+
+def _classes_matched_in_order(first: str, second: str, classes: list[str], other_classes: list[str]) -> str:
+    return (
+        f"{first} has the classes {', '.join(classes)}, and {second} has {', '.join(other_classes)}; "
+        "they are matched in that order."
+    )
+
+
+def _several_of_a_set(count: int, phrases: list[str]) -> str:
+    return f"{count} texts have more than one of {', '.join(phrases)}, and were left out of that exchange."
+
+
+def _audit_overran(seconds: float, budget: float, texts: int) -> str:
+    return (
+        f"The audit took {duration(seconds)}, more than its {duration(budget)}, as a method is advised only "
+        f"after {texts} texts and as many shuffled ones."
+    )
+
+
+def _other_model_audited(folder: str, model: str, differs_in: str) -> str:
+    difference = "another name" if differs_in == "name" else f"other {differs_in}"
+    return (
+        f"{folder} audited another model: {model}, with {difference}. Its advice may not hold for this one, "
+        "so audit this one too."
+    )
+
+
+# By code: a format string, or a function of the values.
+WORDINGS: dict[str, str | Callable[..., str]] = {
+    "released_sentence": "{sentence}",
+    # Reading the inputs
+    "file_read": _file_read,
+    "title_row": "Row {row} was skipped as a title or total: {content!r}.",
+    "empty_rows": "{count} empty rows were skipped.",
+    "other_files": "{count} files that are no text files were skipped: {first!r}.",
+    "unreadable_rows": "{count} of {total} rows cannot be read, and were skipped. The first is {first}",
+    "blank_passages": "{count} blank passages were left out, and have no `position`.",
+    "empty_texts": "{count} of {total} texts are empty, and were skipped.",
+    "title_above_phrases": "{title!r:.60} was taken for a title, and is not tested.",
+    "boundary_tokens_guessed": (
+        "There is no `special` column, so boundary tokens were known by their place and spelling."
+    ),
+    # Labels
+    "labels_are_scores": (
+        "The model gives a score, as in regression, so the labels name no class and are not used."
+    ),
+    "several_labels": "{count} texts have several labels, and do not count towards accuracy.",
+    "no_label_to_explain": "{count} texts have no label to explain, and were skipped.",
+    # A study's datasets. These follow the name of the dataset, and so start in lower case
+    "dropped_empty": "{count} rows dropped, empty.",
+    "dropped_unlabelled": "{count} rows dropped, unlabelled.",
+    "dropped_long": "{count} rows dropped, longer than {max_words} words.",
+    "dropped_for_shortcut": "{count} rows dropped, which already have a word of the shortcut.",
+    "dropped_sentences": "{count} sentences dropped: repeated, or with two labels.",
+    "shared_sentences": "all splits draw on the same sentences, so test accuracy overstates.",
+    "too_few_triples": "the sentences allow {count} distinct triples, not {wanted}.",
+    "test_sentences_in_training": "{count} of {total} test sentences also occur in training.",
+    "test_texts_in_training": "{count} of {total} test texts also occur in training.",
+    "shortcut_planted": _shortcut_planted,
+    "shortcut_not_followed": (
+        "{model} with seed {seed} does not follow the shortcut (accuracy {accuracy:.2f}, and "
+        "{lacking_one:.2f} without one of its words), so no method is scored on it. Raise `shortcut.copies`, "
+        "or train for longer."
+    ),
+    # How the model reads the texts
+    "unknown_letters": (
+        "The model cannot read {count:,} of {total:,} texts, first of all text {first}: most of their "
+        "letters, or of their answers', are unknown to its tokenizer. They were skipped."
+    ),
+    "no_tokens": "{count} texts have no token, and were skipped.",
+    "texts_too_long": _texts_too_long,
+    "units_too_long": _units_too_long,
+    "single_unit": "Most texts are a single {unit}, which leaves nothing to rank. Choose a smaller `unit`.",
+    "special_tokens": (
+        "{count} of {total} texts hold a special token, such as {example}, which is read as plain text. If "
+        "it separates two texts, give them as a pair."
+    ),
+    "chat_markers": (
+        "{count} of {total} texts, first of all text {first}, hold a marker of chat templates, such as "
+        "<|im_end|>. They are sent as they are, and a server may take it for a marker."
+    ),
+    # The model and its outputs
+    "cpu_instead_of_mps": "The model runs on the CPU here: Apple's MPS lacks the float64 that scores need.",
+    "no_entailment_class": (
+        "No class of this model is named entailment, so its last is taken for it, as the pipeline does."
+    ),
+    "unlikely_classes": (
+        "The model puts little probability on the answers ({probability:.1%} in all), and would rather say "
+        "{likeliest!r}. Scores explain only which answer is the least unlikely. Name the answers in the "
+        "prompt, or spell `classes` as the model does."
+    ),
+    "incomplete_replies": _incomplete_replies,
+    "unlikely_answers": (
+        "The model finds {count} of {total} given answers unlikely, and would hardly write them. For those, "
+        "the scores explain a stand-in, and not whoever wrote the answer."
+    ),
+    "unfinished_answers": (
+        "The model had not finished {count} of {total} answers at their limit of tokens. Raise "
+        "--max-new-tokens (`max_new_tokens` in a study or in Python) to explain them whole."
+    ),
+    # Methods and audits
+    "method_left_out": "{method} is left out: {reason}.",
+    "method_left_out_for_model": "{method} is left out for {model}: {reason}.",
+    "other_model_audited": _other_model_audited,
+    "audit_overran": _audit_overran,
+    # Reliance
+    "repeated_texts": "{count} of {total} texts repeat another, and were skipped.",
+    "texts_sampled": "A random {count:,} of the {total:,} texts were used.",
+    "words_unread": "{count} texts were cut to the length limit; only the words that are read count.",
+    "several_of_a_set": _several_of_a_set,
+    "classes_matched_in_order": _classes_matched_in_order,
+    "reliance_caution": "{dataset}, reliance: {caution}",
+}
