@@ -24,7 +24,7 @@ from tokentilt.auditing.costs import seconds_per_token
 from tokentilt.auditing.forecast import seconds_to_judge
 from tokentilt.config.request import ModelRequest
 from tokentilt.core.progress import Progress
-from tokentilt.run.inputs import prepare
+from tokentilt.run.preparation import prepare
 
 MODEL, SEEDS, MINUTES, UNSEEN = common.MODELS["DistilBERT"], (0, 1, 2), 15, 60
 SOONER, KEEPS = 20, 0.85

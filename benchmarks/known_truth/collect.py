@@ -21,7 +21,7 @@ from tokentilt.config.study import Analysis
 from tokentilt.core.progress import Progress
 from tokentilt.reduction import Reduction
 from tokentilt.run.evidence import Evidence
-from tokentilt.run.inputs import prepare
+from tokentilt.run.preparation import prepare
 from tokentilt.store import attributions, evidence
 from tokentilt.store.metadata import RunMetadata
 

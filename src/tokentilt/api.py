@@ -27,8 +27,8 @@ from tokentilt.report.notes import for_users, in_words, say_note
 from tokentilt.result import Result
 from tokentilt.run.citing import citation_rows
 from tokentilt.run.explaining import describe
-from tokentilt.run.inputs import prepare
 from tokentilt.run.lengths import check_lengths
+from tokentilt.run.preparation import prepare
 from tokentilt.run.record import record_of
 from tokentilt.run.resuming import WorkFolder, resuming
 from tokentilt.run.serving import announce, requests_to_explain, say_requests_sent

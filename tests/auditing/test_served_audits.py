@@ -18,7 +18,7 @@ import tokentilt
 from tokentilt import InputError
 from tokentilt.report.text import as_text
 from tokentilt.store import ownership
-from tokentilt.store.tally import Event, Tally
+from tokentilt.store.request_counter import Event, RequestCounter
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 QUICK = {"resamples": 100, "sanity": 0}
@@ -135,7 +135,7 @@ def test_a_study_tests_a_named_phrase_on_new_replies_and_counts_them_with_the_re
     jobs.run("reliance")
     assert pd.read_parquet(next(jobs.results.glob("reliance/*/*/*")))["confirmed"].all()
     (count,) = jobs.results.rglob("requests-*")
-    assert Tally(count).counts[Event.SENT] == len(server.requests)
+    assert RequestCounter(count).counts[Event.SENT] == len(server.requests)
 
 
 def serving_with_leak(message):

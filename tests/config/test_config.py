@@ -5,8 +5,8 @@ import pytest
 import yaml
 from running import ROOT
 
-from tokentilt.core.notes import Note
 from tokentilt import InputError
+from tokentilt.core.notes import Note
 from tokentilt.store import ownership
 from tokentilt.study.plan import Plan
 from tokentilt.study.studyfile import check_yaml
@@ -80,7 +80,12 @@ def test_a_method_that_does_not_apply_is_left_out_with_its_reason():
     found = Plan(config, ROOT / "config.yaml")
     assert {cell.method for cell in found.cells} == {"attention"}
     assert found.left_out() == [
-        Note("method_left_out_for_model", method="attention_flow", model="lstm", reason="it needs a transformer's layers of self-attention")
+        Note(
+            "method_left_out_for_model",
+            method="attention_flow",
+            model="lstm",
+            reason="it needs a transformer's layers of self-attention",
+        )
     ]
 
 

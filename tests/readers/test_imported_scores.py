@@ -6,13 +6,13 @@ import pytest
 from planted import rows_from
 
 import tokentilt
-from tokentilt.store.records import RowsMetadata
-from tokentilt.core.notes import Note
 from tokentilt import InputError
+from tokentilt.core.notes import Note
 from tokentilt.readers.importing import describe_scores, read_attributions
 from tokentilt.readers.rows import complete
 from tokentilt.readers.tables import Format
 from tokentilt.store.attributions import SCHEMA
+from tokentilt.store.records import RowsMetadata
 
 
 def scores(texts=12, **columns):
@@ -90,7 +90,10 @@ def test_a_total_is_no_method(tmp_path):
     clean = scores().drop(columns="seed").to_csv(index=False)
     (tmp_path / "a.csv").write_text(clean + "Total,264,72,,25.1\n")
     read = read_attributions([tmp_path / "a.csv"], Format())
-    assert describe_scores(read) == "Read 48 scores of 12 texts, by 'theirs'. The first starts 'w0x0 w0x1 w0x2 w0x3'."
+    assert (
+        describe_scores(read)
+        == "Read 48 scores of 12 texts, by 'theirs'. The first starts 'w0x0 w0x1 w0x2 w0x3'."
+    )
     total = Note("title_row", row=50, content="Total, 264, 72, 25.1")
     assert RowsMetadata.of(read).notes == [total.about("a.csv")]
     (tmp_path / "a.csv").write_text(clean + "Gesamt,264,72,,25.1\n")

@@ -16,7 +16,7 @@ from tokentilt.core.progress import Progress
 from tokentilt.methods import resolve
 from tokentilt.report.citations import Citations
 from tokentilt.run.citing import citation_rows
-from tokentilt.run.inputs import ModelRequest, prepare
+from tokentilt.run.preparation import ModelRequest, prepare
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model (finds|had not)")
 

@@ -12,7 +12,7 @@ from mock_server import MockServer
 from serving import PROMPT
 
 from tokentilt.engine.cache import OutputCache
-from tokentilt.store.tally import Event, Tally
+from tokentilt.store.request_counter import Event, RequestCounter
 from validation.simulation import Bound, Simulation
 
 CONCURRENCY = 4
@@ -48,7 +48,7 @@ def lost_by_a_kill(server, folder, command, environment, at):
         assert process.wait() < 0
     server.fault = lambda *_: False
     stored = sum(len(OutputCache(file)) for file in folder.glob("out/.work/*/answers.sqlite"))
-    sent = sum(Tally(file).counts[Event.SENT] for file in folder.glob("out/.work/requests-*"))
+    sent = sum(RequestCounter(file).counts[Event.SENT] for file in folder.glob("out/.work/requests-*"))
     assert sent >= at  # each is counted before it is sent
     return sent - stored
 

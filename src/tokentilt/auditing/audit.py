@@ -25,9 +25,9 @@ from tokentilt.datasets.splits import sampling_order
 from tokentilt.methods.base import Method
 from tokentilt.methods.surrogate import Lime
 from tokentilt.run import explaining, swapping
-from tokentilt.run.inputs import Prepared
 from tokentilt.run.lengths import check_lengths, check_rankable, check_readable
 from tokentilt.run.model import LoadedModel
+from tokentilt.run.preparation import Prepared
 from tokentilt.run.record import record_of
 from tokentilt.run.resuming import WorkFolder, resuming
 from tokentilt.run.serving import announce

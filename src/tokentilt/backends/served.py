@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from tokentilt.core.notes import Note
 from tokentilt.backends.base import LITTLE_ON_ANSWERS, ClassBackend, Outputs, ServedBackend
 from tokentilt.config.request import ModelRequest
 from tokentilt.config.serving import alike, is_served
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
+from tokentilt.core.notes import Note
 from tokentilt.core.slots import Template
 from tokentilt.core.traits import Traits
 from tokentilt.features.base import Features
 from tokentilt.models.server import Conversation, Reply, Server
-from tokentilt.store.tally import Event
+from tokentilt.store.request_counter import Event
 
 _ROUNDING = 1e-6  # of the sum of the returned probabilities
 _UNSURE_SHARE = 0.01  # of the classes' probability. A reply that leaves more in doubt counts as unsure
@@ -132,13 +132,13 @@ class Served(ServedBackend, ClassBackend):
             yield [index], [reading.logits]
 
     def _count(self, reading: Reading) -> None:
-        """Count a reply in the server's tally, and whether it left a class out or much in doubt."""
+        """Count a reply in the server's counter, and whether it left a class out or much in doubt."""
         in_doubt = np.exp(reading.logits[reading.missing]).sum() + sum(reading.shared.values())
-        self.server.tally.add(Event.ANSWERED)
+        self.server.counter.add(Event.ANSWERED)
         if reading.missing.any():
-            self.server.tally.add(Event.BOUNDED)
+            self.server.counter.add(Event.BOUNDED)
         if reading.share_of(in_doubt) > _UNSURE_SHARE:
-            self.server.tally.add(Event.UNSURE)
+            self.server.counter.add(Event.UNSURE)
 
     def trial(self, documents: Sequence[Document]) -> tuple[Outputs, list[Note]]:
         # One by one, so that a refusal costs one request.

@@ -10,7 +10,7 @@ from tokentilt.config.serving import MOST_WITHOUT_LIMIT, PREFIX, Serving, is_loo
 from tokentilt.core.errors import InputError, ModelError, OutOfRequestsError
 from tokentilt.core.progress import waiting
 from tokentilt.models.credentials import credentials_for
-from tokentilt.store.tally import Event, Tally
+from tokentilt.store.request_counter import Event, RequestCounter
 
 Conversation = list[dict[str, str]]
 
@@ -41,7 +41,7 @@ class Server:
         self.name = model.removeprefix(PREFIX)
         self.options = options
         self.address = str(options.base_url)
-        self.tally = Tally()
+        self.counter = RequestCounter()
         self._credentials = credentials_for(options)
         # Texts go to no other address: no redirect is followed, and no proxy gets what it could read.
         connection = openai.DefaultHttpxClient(
@@ -75,7 +75,7 @@ class Server:
 
     @property
     def sent(self) -> int:
-        return self.tally.counts[Event.SENT]
+        return self.counter.counts[Event.SENT]
 
     @property
     def requests_left(self) -> float:
@@ -85,8 +85,8 @@ class Server:
         """It is called before every try. The client passes its own kind of error on, and tries no more."""
         most = self.options.max_requests
         if self.needs_limit:  # an estimate can be too low, as that of a plug-in method
-            most = self.tally.sent_by_earlier_runs + _FAR_BEYOND_ESTIMATE
-        if not self.tally.add(Event.SENT, most):
+            most = self.counter.sent_by_earlier_runs + _FAR_BEYOND_ESTIMATE
+        if not self.counter.add(Event.SENT, most):
             raise self._openai.OpenAIError("no request is left")
 
     def replies(self, conversations: Sequence[Conversation]) -> Iterator[tuple[int, Reply]]:

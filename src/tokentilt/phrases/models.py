@@ -19,8 +19,8 @@ from tokentilt.phrases.candidates import Candidate
 from tokentilt.phrases.effects import Outcome
 from tokentilt.phrases.trials import Trial
 from tokentilt.readers import labels
-from tokentilt.run.inputs import Prepared
 from tokentilt.run.model import LoadedModel
+from tokentilt.run.preparation import Prepared
 from tokentilt.run.runner import Runner
 from tokentilt.store import attributions
 

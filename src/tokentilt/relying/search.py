@@ -22,8 +22,8 @@ from tokentilt.relying.blockers import blockers
 from tokentilt.relying.budget import Budget
 from tokentilt.relying.naming import NamedTest
 from tokentilt.relying.result import RelianceResult
-from tokentilt.run.inputs import Prepared
 from tokentilt.run.lengths import check_readable
+from tokentilt.run.preparation import Prepared
 from tokentilt.run.record import record_of
 from tokentilt.run.resuming import ForVerdict, WorkFolder, resuming
 from tokentilt.run.serving import announce, requests_to_explain

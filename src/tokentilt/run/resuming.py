@@ -21,7 +21,7 @@ from tokentilt.run.recheck import OF_LATEST_STEP, recheck
 from tokentilt.run.serving import try_server
 from tokentilt.store import ownership
 from tokentilt.store.files import digest, if_sound, read_record, write_record
-from tokentilt.store.tally import has_tally, move_tallies, tally_in
+from tokentilt.store.request_counter import counter_in, has_counts, move_counts
 
 _RECORD = "model.json"
 _ANSWERS = "answers.sqlite"
@@ -84,7 +84,7 @@ def resuming(
         for model in models:
             if model.work_folder:
                 (model.work_folder / _UNFINISHED).unlink(missing_ok=True)
-            if model.server and (incomplete := model.server.tally.note()):
+            if model.server and (incomplete := model.server.counter.note()):
                 note(incomplete.about(model.name))
 
 
@@ -95,7 +95,7 @@ def open_cache(folder: Path, keeps_all: bool = False) -> OutputCache:
 
 def remove_unless_paid_for(work_folder: Path) -> None:
     """Remove the folder of a finished run, unless a server's replies are in it, of this run or another."""
-    if not has_tally(work_folder):
+    if not has_counts(work_folder):
         shutil.rmtree(work_folder, ignore_errors=True)
 
 
@@ -133,8 +133,8 @@ def _from_folder(
     if model.may_change and cache.was_damaged:
         _remove_scores(folder)
     if model.server:
-        model.server.tally = tally_in(root, model.server.model, model.server.options)
-        model.server.tally.repair(len(cache))
+        model.server.counter = counter_in(root, model.server.model, model.server.options)
+        model.server.counter.repair(len(cache))
         try_server(model.engine, model.first_texts, note)
     if not _still_counts(model, cache, briefly, refuses_change=model.server is not None):
         _discard(folder, cache)
@@ -157,16 +157,16 @@ def _for_verdict(model: LoadedModel, root: Path, stack: ExitStack, note: ShowNot
     stack.callback(cache.close)  # before the lock ends
     (folder / _UNFINISHED).touch()
     is_whole = not cache.was_damaged  # or the check could miss a phrase
-    own_tally = None
+    own_counter = None
     if model.server:
-        if model.server.tally.file is None:  # a study has one count for all its jobs
-            own_tally = model.server.tally = tally_in(folder, model.server.model, model.server.options)
-            is_whole &= not own_tally.repair(len(cache))
+        if model.server.counter.file is None:  # a study has one count for all its jobs
+            own_counter = model.server.counter = counter_in(folder, model.server.model, model.server.options)
+            is_whole &= not own_counter.repair(len(cache))
         try_server(model.engine, model.first_texts, note)
     if not (is_whole and _still_counts(model, cache)):
         _discard(folder, cache)
-        if own_tally:
-            own_tally.forget_earlier_runs()
+        if own_counter:
+            own_counter.forget_earlier_runs()
     cache.cite(cache.latest(OF_LATEST_STEP))  # this run too may end before that step's phrase is cited
     write_record(folder / _RECORD, {"name": model.name, **identity})
     return cache
@@ -179,7 +179,7 @@ def _verdict_folder(root: Path, identity: dict[str, object]) -> Path:
 def _take_over_verdict(verdict: Path, folder: Path) -> None:
     """Let a run that gives no verdict go on from a finished one, and not pay for its replies again."""
     if verdict.exists() and not (verdict / _UNFINISHED).exists():
-        move_tallies(verdict, folder.parent)
+        move_counts(verdict, folder.parent)
         verdict.rename(folder)
 
 

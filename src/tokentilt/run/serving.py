@@ -81,6 +81,6 @@ def require_limit(server: Server, requests: float) -> None:
 
 def say_requests_sent(server: Server) -> None:
     """Say what this run has cost, and what the runs before it in the same folder have."""
-    earlier = server.tally.sent_by_earlier_runs
+    earlier = server.counter.sent_by_earlier_runs
     line = f"Requests sent to {server.address}: {server.sent - earlier:,}."
     say(f"{line} With earlier runs: {server.sent:,}." if earlier else line)

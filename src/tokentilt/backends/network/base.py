@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tokentilt.core.notes import Note
 from tokentilt.backends import parity_check
 from tokentilt.backends.base import Need
 from tokentilt.backends.network import abilities, route_choice
@@ -23,6 +22,7 @@ from tokentilt.backends.network.routes import STAND_IN, Route, usual_routes
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError, first_line
 from tokentilt.core.grouping import in_groups
+from tokentilt.core.notes import Note
 from tokentilt.core.traits import Traits
 from tokentilt.features.base import Features, TokenRow
 from tokentilt.features.tokens import Tokens
@@ -212,7 +212,9 @@ class Network(Batched):
             remarks.append(Note("cpu_instead_of_mps"))
         marked = [markers for markers in map(self.encoder.markers_in, documents) if markers]
         if marked:
-            remarks.append(Note("special_tokens", count=len(marked), total=len(documents), example=marked[0][0]))
+            remarks.append(
+                Note("special_tokens", count=len(marked), total=len(documents), example=marked[0][0])
+            )
         return remarks
 
     def filler(self, name: str) -> int:

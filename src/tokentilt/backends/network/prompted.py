@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 from transformers.modeling_outputs import BaseModelOutput
 
-from tokentilt.core.notes import Note
 from tokentilt.backends.base import LITTLE_ON_ANSWERS, ClassBackend
 from tokentilt.backends.network import continuations
 from tokentilt.backends.network.batched import row_of
@@ -17,6 +16,7 @@ from tokentilt.backends.network.language import LanguageModel
 from tokentilt.config.request import Question
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
+from tokentilt.core.notes import Note
 from tokentilt.core.outputs import Head
 from tokentilt.core.traits import Traits
 from tokentilt.features.tokens import Tokens

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tokentilt.core.notes import Note
 from tokentilt.backends.base import PASS_FOR_EACH_CLASS, ClassBackend, Need
 from tokentilt.backends.network.base import Network
 from tokentilt.backends.network.classifier import allow_batches, checked_logits, logits_of
 from tokentilt.core.documents import TEXT, Document, Part
 from tokentilt.core.errors import InputError
+from tokentilt.core.notes import Note
 from tokentilt.core.traits import Traits
 from tokentilt.features.tokens import Tokens
 from tokentilt.models.batches import Batch, to_device

@@ -17,9 +17,9 @@ from tokentilt.store.files import digest, read_record, write_record
 from tokentilt.store.keys import Recipe
 from tokentilt.store.metadata import Limits, RunMetadata, StudyRecord
 from tokentilt.store.records import CellRecord
+from tokentilt.store.request_counter import Event, counter_in
 from tokentilt.store.results import read_tables, write_tables
 from tokentilt.store.tables import shaped
-from tokentilt.store.tally import Event, tally_in
 from tokentilt.study.jobs.job import Job
 from tokentilt.study.limits import limits
 from tokentilt.study.pins import pin
@@ -106,9 +106,9 @@ def _metadata(job: Job, trained: dict[Run, dict[str, Any]]) -> RunMetadata:
     requests = {}
     for name, spec in plan.study.models.items():
         if isinstance(spec, Served):
-            tally = tally_in(plan.study.results / layout.SERVED.format(model=name), spec.checkpoint, spec)
-            requests[name] = tally.counts[Event.SENT]
-            if incomplete := tally.note():
+            counter = counter_in(plan.study.results / layout.SERVED.format(model=name), spec.checkpoint, spec)
+            requests[name] = counter.counts[Event.SENT]
+            if incomplete := counter.note():
                 notes.append(incomplete.about(name))
     study = plan.study.model_dump(mode="json", include=set(StudyRecord.model_fields), exclude_none=True)
     from_hub = {model: plan.checkpoint_file(model) for model in plan.study.models}

@@ -7,7 +7,7 @@ import pyarrow as pa
 from tokentilt.phrases.options import search_options
 from tokentilt.relying import cautions
 from tokentilt.relying.search import search
-from tokentilt.run.inputs import Prepared, applicable
+from tokentilt.run.preparation import Prepared, applicable
 from tokentilt.store import layout, parquet
 from tokentilt.study.jobs import opening
 from tokentilt.study.jobs.explaining import texts_of

@@ -23,7 +23,7 @@ class Event(IntEnum):
     UNSURE = ord("u")  # an answer in which what is not known may move a probability by over a point
 
 
-class Tally:
+class RequestCounter:
     def __init__(self, file: Path | None = None) -> None:
         self.file = file
         self._lock = threading.Lock()
@@ -84,18 +84,18 @@ class Tally:
         return Note("incomplete_replies", total=self.counts[Event.ANSWERED], bounded=bounded, unsure=unsure)
 
 
-def tally_in(folder: Path, model: str, options: Serving) -> Tally:
+def counter_in(folder: Path, model: str, options: Serving) -> RequestCounter:
     """Another question to the same model is other work, with a count of its own."""
     asked = options.model_dump(include={"base_url", "prompt", "system", "classes", "top_logprobs"})
-    return Tally(folder / f"{_PREFIX}{digest(model, sorted(asked.items()))}")
+    return RequestCounter(folder / f"{_PREFIX}{digest(model, sorted(asked.items()))}")
 
 
-def has_tally(folder: Path) -> bool:
+def has_counts(folder: Path) -> bool:
     """Whether any run in this folder has sent a request."""
     return any(folder.glob(f"{_PREFIX}*"))
 
 
-def move_tallies(source: Path, folder: Path) -> None:
+def move_counts(source: Path, folder: Path) -> None:
     """Add the counts in `source` to those in `folder`."""
     for file in list(source.glob(f"{_PREFIX}*")):
         with (folder / file.name).open("ab") as stream:
