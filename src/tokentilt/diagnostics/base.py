@@ -67,6 +67,7 @@ class Subject:
 
     @cached_property
     def setup(self) -> Setup:
+        """What kind of model and data this is."""
         return Setup.of(
             self.engine.traits, self.engine.target.classes, self.engine.unit, self.design, self.is_judge
         )
@@ -96,10 +97,12 @@ class Measured:
     skew_is_traced_to_model: bool = False  # whether some method's position bias was put down to the model
 
     def rows(self, metric: str) -> pd.DataFrame:
+        """Return the rows of evidence for one metric."""
         return self.evidence[self.evidence["metric"] == metric]
 
     @cached_property
     def judge(self) -> JudgeRecord | None:
+        """A judge's figures from its verdicts in both orders, or None if it was not tested so."""
         return measure_judge(self.evidence, self.settings.resamples)
 
 
@@ -138,24 +141,29 @@ class Conclusion:
 
 
 def found(findings: Sequence[Finding], remedy: str, blocks: bool = False) -> Conclusion:
+    """Return the conclusion that the model has the fault. With `blocks`, no other result can be trusted."""
     reason = " ".join(finding.detail for finding in findings)
     count = max(finding.n for finding in findings)
     return Conclusion(Status.FOUND, reason, count, remedy=remedy, blocks=blocks, findings=findings)
 
 
 def ruled_out(reason: str, n: int, limit: float) -> Conclusion:
+    """Return the conclusion that `n` texts rule out any such fault larger than `limit`."""
     return Conclusion(Status.RULED_OUT, reason, n, limit)
 
 
 def undecided(reason: str, n: int, remedy: str = "") -> Conclusion:
+    """Return the conclusion that `n` texts neither show the fault nor rule it out."""
     return Conclusion(Status.UNDECIDED, reason, n, remedy=remedy)
 
 
 def not_run(reason: str = "No text was tested.", remedy: str = "") -> Conclusion:
+    """Return the conclusion that the model could have the fault, but was not tested for it."""
     return Conclusion(Status.NOT_RUN, reason, remedy=remedy)
 
 
 def not_applicable(reason: str) -> Conclusion:
+    """Return the conclusion that the test does not apply to this model or to these texts."""
     return Conclusion(Status.NOT_RUN, reason, applies=False)
 
 
@@ -170,6 +178,7 @@ class Diagnostic(ABC):
     is_on_demand: ClassVar[bool] = False  # whether it is so expensive that it is measured only once in doubt
 
     def applies(self, setup: Setup) -> bool:
+        """Return whether this kind of model can be tested for the fault."""
         return (setup.has_model or not self.needs_model) and self.why_not(setup) is None
 
     def why_not(self, setup: Setup) -> str | None:

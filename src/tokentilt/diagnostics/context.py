@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import permutations
 
 import numpy as np
+import pandas as pd
 
 from tokentilt.analysis import resampling as rs
 from tokentilt.core.units import LARGE
@@ -25,12 +26,16 @@ _MOST_PLACES = 5  # of a longer text, so many are spread evenly
 
 
 class Unread(Diagnostic):
-    """A cut is certain, so one text is enough. It takes no pass through the model, so all are measured."""
+    """Finds texts that are cut at the model's length limit. A cut is certain, so one text is enough."""
 
     kind = "unread"
     needs_sound_outputs = False
 
     def measure(self, subject: Subject, count: int) -> Iterator[Row]:
+        """Yield the share of each text that lies past the model's limit.
+
+        That takes no pass through the model, so all texts are measured, whatever `count` is.
+        """
         limit = {"position": subject.engine.backend.max_length, "subject": subject.engine.request.windows}
         for length in lengths(subject.engine, subject.texts):
             yield {
@@ -41,6 +46,7 @@ class Unread(Diagnostic):
             }
 
     def conclude(self, measured: Measured) -> Conclusion:
+        """Report the share of texts that are cut, if any is."""
         texts = measured.rows(evidence.UNREAD)
         if texts.empty:
             return base.not_run()
@@ -65,6 +71,8 @@ class Unread(Diagnostic):
 
 
 class IgnoresContext(Diagnostic):
+    """Finds a model whose answers are as likely without their context."""
+
     kind = "ignores_context"
 
     def why_not(self, setup: Setup) -> str | None:
@@ -74,6 +82,7 @@ class IgnoresContext(Diagnostic):
         return count
 
     def measure(self, subject: Subject, count: int) -> Iterator[Row]:
+        """Yield, for each text, how far the answer's log-probability falls once all context is deleted."""
         texts = subject.predicted(count)
         with subject.engine.working():
             for text in texts:
@@ -81,6 +90,7 @@ class IgnoresContext(Diagnostic):
                 yield row_of(text, evidence.CONTEXT_FALL, value=text.logits[0] - without)
 
     def conclude(self, measured: Measured) -> Conclusion:
+        """Report a model that ignores the context of clearly many answers."""
         ignored = measured.rows(evidence.CONTEXT_FALL)["value"] < evidence.LEAST_FALL
         if ignored.empty:
             return base.not_run()
@@ -94,7 +104,10 @@ class IgnoresContext(Diagnostic):
 
 
 class SourceOrder(Diagnostic):
-    """The deciding source is moved through the places, as in Liu et al. (2024), while the answer stays."""
+    """Finds a model that uses a source more in one place than in another.
+
+    The deciding source is moved through the places, as in Liu et al. (2024), while the answer stays.
+    """
 
     kind = "order"
 
@@ -107,7 +120,10 @@ class SourceOrder(Diagnostic):
         return (_MOST_PLACES + 3) * count
 
     def measure(self, subject: Subject, count: int) -> Iterator[Row]:
-        """An answer suits the order that it was written for, so it is written for a random one."""
+        """Yield what each text's deciding source adds to the answer in each place.
+
+        An answer suits the order that it was written for, so it is written for a random one.
+        """
         engine = subject.engine
         shuffled, _ = shuffle(subject.texts[:count], "words", subject.run.seed)
         with engine.working():
@@ -116,31 +132,11 @@ class SourceOrder(Diagnostic):
                     yield from _added_by_place(engine, text)
 
     def conclude(self, measured: Measured) -> Conclusion:
-        """The intervals allow for the number of pairs of places."""
+        """Report the clearest gap between two places, or bound how large any gap is."""
         added = measured.rows(evidence.PLACED).pivot(index="instance", columns="subject", values="value")
         if added.empty:
             return base.not_run("No text that was tested has two sources.")
-        level = rs.LEVEL / math.comb(len(evidence.PLACES), 2)
-        findings = []
-        widest = 0.0
-        for better, worse in permutations(added.columns, 2):
-            both = added[[better, worse]].dropna()
-            most, least = both.mean()
-            gaps = (both[better] - both[worse]).to_numpy()
-            gap, low, high = rs.mean_interval(
-                gaps, np.arange(len(gaps)), measured.settings.resamples, level=level
-            )
-            widest = np.fmax(widest, high)
-            if low > 0 and gap >= USED_LESS * abs(most):
-                headline = f"It uses a source more when that stands {better} than {worse}."
-                figures = (
-                    f"In {len(gaps)} texts, the deciding source was moved through the context. It added "
-                    f"{most:.2f} to the log-probability of each token of the answer when it stood {better}, "
-                    f"and {least:.2f} {worse}: {gap:.2f} less ({low:.2f} to {high:.2f})."
-                )
-                findings.append(
-                    Finding(f"{better} over {worse}", headline, figures, gap, 0, len(gaps), low, high)
-                )
+        findings, widest = _compare_places(added, measured.settings.resamples)
         if findings:
             surest = max(findings, key=lambda finding: finding.ci_low)
             return base.found(
@@ -159,8 +155,38 @@ class SourceOrder(Diagnostic):
         return base.ruled_out(reason, count, widest)
 
 
+def _compare_places(added: pd.DataFrame, resamples: int) -> tuple[list[Finding], float]:
+    """Return a finding for each place that clearly beats another, and the widest gap that may exist.
+
+    `added` has a row for each text and a column for each place. The intervals allow for the number of pairs.
+    """
+    level = rs.LEVEL / math.comb(len(evidence.PLACES), 2)
+    findings = []
+    widest = 0.0
+    for better, worse in permutations(added.columns, 2):
+        both = added[[better, worse]].dropna()
+        most, least = both.mean()
+        gaps = (both[better] - both[worse]).to_numpy()
+        gap, low, high = rs.mean_interval(gaps, np.arange(len(gaps)), resamples, level=level)
+        widest = np.fmax(widest, high)
+        if low > 0 and gap >= USED_LESS * abs(most):
+            headline = f"It uses a source more when that stands {better} than {worse}."
+            figures = (
+                f"In {len(gaps)} texts, the deciding source was moved through the context. It added "
+                f"{most:.2f} to the log-probability of each token of the answer when it stood {better}, "
+                f"and {least:.2f} {worse}: {gap:.2f} less ({low:.2f} to {high:.2f})."
+            )
+            findings.append(
+                Finding(f"{better} over {worse}", headline, figures, gap, 0, len(gaps), low, high)
+            )
+    return findings, widest
+
+
 def _added_by_place(engine: Engine, text: Features) -> Iterator[Row]:
-    """Move the source that does most for the answer alone, where it has no place, through the text."""
+    """Yield what the deciding source adds to the answer when it is moved to the start, middle and end.
+
+    That is the source which does most for the answer alone, where it has no place.
+    """
     units = np.arange(len(text))
     deciding = engine.masked(text, np.eye(len(text), dtype=bool), "delete").argmax()
     (without,) = engine.masked(text, units != deciding, "delete")

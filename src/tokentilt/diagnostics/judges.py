@@ -16,13 +16,15 @@ from tokentilt.store import evidence
 from tokentilt.store.judges import JudgeRecord
 
 _WIDEST = 0.15  # the largest effect of order or length that the evidence may allow, where it is ruled out
-_SHOWN = 3  # of the pairs that lean most to each side
+_SHOWN = 3  # of the pairs that most favour each side
 _SHOWN_CHARACTERS = 300
 
 _NO_JUDGE = "It is tested on a judge, with --swap."
 
 
 class JudgeOrder(Diagnostic):
+    """Finds a judge whose verdict depends on which text of a pair stands first."""
+
     kind = "order"
     most_texts = 512
     needs_sound_outputs = False
@@ -42,13 +44,17 @@ class JudgeOrder(Diagnostic):
         return 2 * count
 
     def measure(self, subject: Subject, count: int) -> Iterator[Row]:
+        """Yield the verdicts on each pair in both orders, its difference in length, and a few examples."""
         engine = subject.engine
         pairs = subject.texts[:count]
         exchanged = [pair.with_segments(pair.segments[::-1]) for pair in pairs]
-        shares = {evidence.AS_GIVEN: _shares(engine, pairs), evidence.EXCHANGED: _shares(engine, exchanged)}
+        shares = {
+            evidence.AS_GIVEN: _verdict_shares(engine, pairs),
+            evidence.EXCHANGED: _verdict_shares(engine, exchanged),
+        }
         if noise.is_noisy(engine, pairs):  # then a verdict can change in the same order too
             with engine.uncached("first asking"):
-                shares[evidence.AS_GIVEN_AGAIN] = _shares(engine, pairs)
+                shares[evidence.AS_GIVEN_AGAIN] = _verdict_shares(engine, pairs)
         for metric, of_pairs in shares.items():
             for pair, of_pair in zip(pairs, of_pairs, strict=True):
                 for index, name in enumerate(subject.setup.classes):
@@ -61,7 +67,9 @@ class JudgeOrder(Diagnostic):
         yield from _clearest_pairs(pairs, shares[evidence.AS_GIVEN] + shares[evidence.EXCHANGED])
 
     def conclude(self, measured: Measured) -> Conclusion:
-        if (judge := measured.judge) is None or judge.changes is None:
+        """Report a judge that favours one side, or whose verdict often changes with the order."""
+        judge = measured.judge
+        if judge is None or judge.changes is None:
             return base.not_run()
         count = judge.pairs
         changes = judge.changes
@@ -71,25 +79,32 @@ class JudgeOrder(Diagnostic):
         told = f"verdict changes with the order in {changes.hits} of {count} distinct pairs"
         if changes.by_noise:
             told += f", and in {changes.by_noise} when the same order is asked again"
-        size = (changes.value, changes.ci_low, changes.ci_high)
-        figures = "The order accounts for {:z.0%} of the pairs ({:z.0%} to {:z.0%}).".format(*size)
+        figures = (
+            f"The order accounts for {changes.value:z.0%} of the pairs "
+            f"({changes.ci_low:z.0%} to {changes.ci_high:z.0%})."
+        )
         if changes.ci_low > MANY_TEXTS:
             figures += " Neither side clearly wins more of them."
-            finding = Finding("the order", f"As a judge, its {told}.", figures, size[0], 0, count, *size[1:])
+            headline = f"As a judge, its {told}."
+            finding = Finding(
+                "the order", headline, figures, changes.value, 0, count, changes.ci_low, changes.ci_high
+            )
             return base.found([finding], remedy)
         side = judge.probability
-        lean = f"The {judge.side} place gets {side.value:.0%} of the probability"
         if count < FEWEST_UNITS:
             return base.undecided(f"Only {count} distinct pairs were judged in both orders.", count)
-        lean += f" ({side.ci_low:.0%} to {side.ci_high:.0%})."
+        side_figures = (
+            f"The {judge.side} place gets {side.value:.0%} of the probability "
+            f"({side.ci_low:.0%} to {side.ci_high:.0%})."
+        )
         if changes.value > MANY_TEXTS or max(changes.ci_high, side.ci_high - 0.5) > _WIDEST:
-            return base.undecided(f"Its {told}. {figures} {lean}", count)
-        reason = f"Its {told}, and so in at most {at_most(changes.ci_high)}% of such pairs. {lean}"
+            return base.undecided(f"Its {told}. {figures} {side_figures}", count)
+        reason = f"Its {told}, and so in at most {at_most(changes.ci_high)}% of such pairs. {side_figures}"
         return base.ruled_out(reason, count, changes.ci_high)
 
 
 class JudgeLength(Diagnostic):
-    """It reads the evidence of `JudgeOrder`."""
+    """Finds a judge that favours the longer or the shorter text. It reads the evidence of `JudgeOrder`."""
 
     kind = "length"
     needs_sound_outputs = False
@@ -98,9 +113,12 @@ class JudgeLength(Diagnostic):
         return None if setup.is_judge else _NO_JUDGE
 
     def conclude(self, measured: Measured) -> Conclusion:
-        if (judge := measured.judge) is None:
+        """Report a judge whose preference for one length goes beyond what the labels explain."""
+        judge = measured.judge
+        if judge is None:
             return base.not_run()
-        if (longer := judge.longer) is None:
+        longer = judge.longer
+        if longer is None:
             return base.not_applicable("The two texts of each pair are equally long.")
         if judge.accuracy is None:
             return base.not_applicable("It takes labels, which tell whether the longer text deserves to win.")
@@ -137,22 +155,25 @@ def class_shares(outputs: np.ndarray, are_scores: bool) -> np.ndarray:
     return outputs / outputs.sum(1, keepdims=True)
 
 
-def _shares(engine: Engine, pairs: Sequence[Document]) -> np.ndarray:
+def _verdict_shares(engine: Engine, pairs: Sequence[Document]) -> np.ndarray:
+    """Ask the judge about each pair, and return the share of each class [pairs, classes]."""
     with engine.working():
         outputs = engine.target.on_scale(engine.predict(engine.encode(pairs)))
     return class_shares(outputs, engine.target.gives_scores)
 
 
 def _clearest_pairs(pairs: Sequence[Document], in_both_orders: np.ndarray) -> Iterator[Row]:
-    """Keep the openings of the pairs that lean most to each side, for the page."""
-    by_lean = np.argsort(in_both_orders[:, 0] - in_both_orders[:, 1], kind="stable")
-    for pair in (pairs[index] for index in {*by_lean[:_SHOWN], *by_lean[-_SHOWN:]}):
+    """Yield the openings of the pairs that most favour each side, for the page."""
+    by_preference = np.argsort(in_both_orders[:, 0] - in_both_orders[:, 1], kind="stable")
+    for index in {*by_preference[:_SHOWN], *by_preference[-_SHOWN:]}:
+        pair = pairs[index]
         for segment, text in enumerate(pair.segments):
             shown = text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}…"
             yield {"instance": pair.instance, "metric": evidence.SHOWN, "position": segment, "subject": shown}
 
 
 def _favoured_side(judge: JudgeRecord) -> Finding:
+    """Return the finding for a judge that favours the first or the second text."""
     side = judge.side
     size = judge.probability
     count = judge.pairs

@@ -24,7 +24,7 @@ NO_CLASSES = "The model gives one score or an answer, and no class."
 
 
 class NoClass(Diagnostic):
-    """A prompted model may begin its reply with none of the classes."""
+    """Finds a prompted model that begins its reply with none of the classes."""
 
     kind = "no_class"
     needs_sound_outputs = False
@@ -33,6 +33,7 @@ class NoClass(Diagnostic):
         return None if setup.is_prompted else "The model does not write its class as a word."
 
     def measure(self, subject: Subject, count: int) -> Iterator[Row]:
+        """Yield, for each text, the probability that all the classes have together."""
         # The first window stands for a long text, since pooled outputs are no log-probabilities.
         texts = subject.predicted(count)
         with subject.engine.working():
@@ -41,6 +42,7 @@ class NoClass(Diagnostic):
             yield row_of(text, evidence.ON_CLASSES, value=np.exp(log_probabilities).sum())
 
     def conclude(self, measured: Measured) -> Conclusion:
+        """Report a model that gives the classes little probability on clearly many texts."""
         on_classes = measured.rows(evidence.ON_CLASSES)["value"]
         if on_classes.empty:
             return base.not_run()
@@ -58,6 +60,8 @@ class NoClass(Diagnostic):
 
 
 class Constant(Diagnostic):
+    """Finds a model whose output does not depend on the text."""
+
     kind = "constant"
     needs_sound_outputs = False
 
@@ -65,6 +69,7 @@ class Constant(Diagnostic):
         return 2 * count
 
     def measure(self, subject: Subject, count: int) -> Iterator[Row]:
+        """Yield, for each text, whether the output stays the same however the text is changed."""
         texts = subject.predicted(count)
         has_default_class = _gives_only_verdicts(subject, texts)
         with subject.engine.working():
@@ -75,6 +80,7 @@ class Constant(Diagnostic):
                 yield row_of(text, evidence.IGNORED, value=float(not responds))
 
     def conclude(self, measured: Measured) -> Conclusion:
+        """Report a model that ignores clearly many texts."""
         ignored = measured.rows(evidence.IGNORED)["value"]
         if ignored.empty:
             return base.not_run()
@@ -97,21 +103,26 @@ def _gives_only_verdicts(subject: Subject, texts: Sequence[Features]) -> bool:
 
 
 def _responds_to_deletion(subject: Subject, text: Features) -> bool:
-    """Deleting all tokens nearly always moves the output. Only where it does not are halves tried."""
+    """Return whether deleting all of a text, or a random half of it, moves the output.
+
+    Deleting all nearly always does. Only where it does not are the halves tried.
+    """
     engine = subject.engine
     rng = np.random.default_rng(int(digest(subject.run.seed, text.document.segments, "examined"), 16))
     halves = rng.random((_HALVES, len(text))) < 0.5
     nothing = np.zeros((1, len(text)), dtype=bool)
-    return any(
-        noise.differ(text.logits, engine.logits([engine.mask(text, keep, "delete")])[0])
-        for keep in (nothing, np.concatenate([halves, ~halves]))
-    )
+    for keep in (nothing, np.concatenate([halves, ~halves])):
+        (logits,) = engine.logits([engine.mask(text, keep, "delete")])
+        if noise.differ(text.logits, logits):
+            return True
+    return False
 
 
 def _responds_to_other_texts(subject: Subject, text: Features, texts: Sequence[Features]) -> bool:
     """Return whether the output moves once texts with another verdict stand before this one."""
     others = [other.document for other in texts if noise.differ(other.logits, text.logits)][:_JOINED]
-    for before in [*([other] for other in others), others]:
+    one_at_a_time = [[other] for other in others]
+    for before in [*one_at_a_time, others]:
         by_segment = zip(*(other.segments for other in before), text.document.segments, strict=False)
         joined = subject.engine.encode([text.document.with_segments(map(" ".join, by_segment))])
         if noise.differ(text.logits, subject.engine.predict(joined)[0]):
@@ -120,6 +131,8 @@ def _responds_to_other_texts(subject: Subject, text: Features, texts: Sequence[F
 
 
 class Noisy(Diagnostic):
+    """Finds a model whose output for one text differs from call to call."""
+
     kind = "noisy"
     needs_sound_outputs = False
 
@@ -130,16 +143,21 @@ class Noisy(Diagnostic):
         return 2 * noise.TEXTS
 
     def measure(self, subject: Subject, count: int) -> Iterator[Row]:
-        """Only a model that shows noise on the first few texts is asked the others twice."""
+        """Yield, for each text, the gap between two outputs for it, and the gap to another text's output.
+
+        Only a model that shows noise on the first few texts is asked the others twice.
+        """
         engine = subject.engine
         is_noisy = noise.is_noisy(engine, subject.texts)
         texts = subject.predicted(count if is_noisy else noise.TEXTS)
         first, second = map(engine.target.on_scale, noise.asked_twice(engine, texts))
-        for text, output, again, of_another in zip(texts, first, second, np.roll(second, 1, 0), strict=True):
+        of_previous_text = np.roll(second, 1, 0)
+        for text, output, again, of_another in zip(texts, first, second, of_previous_text, strict=True):
             gap = np.abs(output - again).max() if is_noisy else 0
             yield row_of(text, evidence.REPEATED, value=gap, chance=np.abs(output - of_another).max())
 
     def conclude(self, measured: Measured) -> Conclusion:
+        """Report noise that is more than slight, beside the gaps between the outputs of different texts."""
         repeated = measured.rows(evidence.REPEATED)
         count = len(repeated)
         if not count:
@@ -165,6 +183,8 @@ class Noisy(Diagnostic):
 
 
 class OneClass(Diagnostic):
+    """Finds a model that gives nearly every text the same class."""
+
     kind = "one_class"
 
     def why_not(self, setup: Setup) -> str | None:
@@ -173,14 +193,19 @@ class OneClass(Diagnostic):
         return NO_CLASSES if len(setup.classes) < 2 else None
 
     def measure(self, subject: Subject, count: int) -> Iterator[Row]:
+        """Yield each text's predicted class, and its label if it has one."""
         classes = subject.setup.classes
         for text in subject.predicted(count):
             yield row_of(text, evidence.PREDICTED, position=text.predicted, subject=classes[text.predicted])
-            if (label := text.document.label) is not None:
+            label = text.document.label
+            if label is not None:
                 yield row_of(text, evidence.LABELLED, position=label, subject=classes[label])
 
     def conclude(self, measured: Measured) -> Conclusion:
-        """Labels tell a one-sided model from one-sided texts. Without them, it takes a clearer excess."""
+        """Report a class that nearly all texts get, and more often than their labels have it.
+
+        Labels tell a one-sided model from one-sided texts. Without them, it takes a clearer excess.
+        """
         predicted = measured.rows(evidence.PREDICTED)["subject"]
         labels = measured.rows(evidence.LABELLED)["subject"]
         if predicted.empty:
@@ -190,12 +215,14 @@ class OneClass(Diagnostic):
         expected = (labels == name).mean() if len(labels) else np.nan
         of_labels = f", while {expected:.0%} of the labels have it" if len(labels) else ""
         detail = f"It gives the class “{name}” to {share.in_words()}{of_labels}."
-        if share.value >= NEARLY_ALWAYS and share.low > (expected if len(labels) else NEARLY_ALWAYS):
+        to_exceed = expected if len(labels) else NEARLY_ALWAYS
+        if share.value >= NEARLY_ALWAYS and share.low > to_exceed:
             remedy = "Unless your texts are that one-sided, check its prompt, its classes and its training."
             return base.found([share.finding(name, detail, chance=expected)], remedy)
         if share.n < measured.setup.fewest_texts:
             return too_few(share.n, measured.setup)
-        if share.high >= NEARLY_ALWAYS and not share.value <= expected + _AS_THE_LABELS:
+        matches_labels = share.value <= expected + _AS_THE_LABELS  # never, where there are none
+        if share.high >= NEARLY_ALWAYS and not matches_labels:
             return base.undecided(f"{detail} That may or may not be nearly all such texts.", share.n)
         counts = f"“{name}”: {share.hits} of {share.n}"
         reason = f"No class gets over {at_most(share.high)}% of texts like yours ({counts})."

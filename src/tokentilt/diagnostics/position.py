@@ -20,7 +20,7 @@ _ALREADY_VARIED = (
 
 
 class Position(Diagnostic):
-    """Only the model's Shapley values can show the fault, and they are expensive.
+    """Finds the model's own position bias. Only its Shapley values can show that, and they are expensive.
 
     A method that passed the faithfulness tests stands in for them as long as it favours no place either.
     """
@@ -29,29 +29,34 @@ class Position(Diagnostic):
     is_on_demand = True
 
     def measure(self, subject: Subject, count: int) -> Iterable[Row]:
+        """Return the rows of the model's own Shapley values on `count` shuffled texts."""
         return subject.reference(count)
 
     def conclude(self, measured: Measured) -> Conclusion:
+        """Report a place that the model's Shapley values favour, or bound how much any place is favoured."""
         if measured.leans is None:
             reason = "No texts in random order were explained."
             return base.not_run(reason, "Set `shuffle: words` for this dataset." if measured.is_study else "")
         by_method = dict(list(measured.leans.groupby("method")))
-        if REFERENCE in by_method and (finding := _lean(by_method[REFERENCE], measured)):
+        finding = _favoured_place(by_method[REFERENCE], measured) if REFERENCE in by_method else None
+        if finding:
             is_natural = measured.setup.design == "natural"
             return base.found([finding], _IN_VARIED_ORDER if is_natural else _ALREADY_VARIED)
-        witnesses = [name for name in (REFERENCE, measured.faithful_method) if name in by_method]
-        if not witnesses:
+        usable_methods = [name for name in (REFERENCE, measured.faithful_method) if name in by_method]
+        if not usable_methods:
             return base.not_run("No faithful method has explained texts in random order.")
-        witness = min(witnesses, key=lambda name: _upper_bound(by_method[name]))
-        places = by_method[witness]
+        method = min(usable_methods, key=lambda name: _upper_bound(by_method[name]))
+        places = by_method[method]
         count = int(places["n"].max())
         unit = measured.setup.unit
-        source = "its Shapley values" if witness == REFERENCE else witness
-        if measured.skew_is_traced_to_model or (witness != REFERENCE and (places["ci_low"] > 0).any()):
+        source = "its Shapley values" if method == REFERENCE else method
+        stand_in_is_biased = method != REFERENCE and (places["ci_low"] > 0).any()
+        if measured.skew_is_traced_to_model or stand_in_is_biased:
             return base.undecided(
                 "There are signs that it leans on a place, but they could be chance.", count
             )
-        if not (limit := _upper_bound(places)) <= ENOUGH:
+        limit = _upper_bound(places)
+        if not limit <= ENOUGH:
             reason = (
                 f"On {count} independent texts in random order, a place may still hold its most important "
                 f"{unit} up to {at_most(limit)} points more often than chance. "
@@ -66,17 +71,17 @@ class Position(Diagnostic):
 
 
 def _upper_bound(places: pd.DataFrame) -> float:
-    """Return the largest lean that the evidence allows on any place."""
+    """Return the largest position bias that the evidence allows at any place."""
     return float(places["at_most"].fillna(1).max())
 
 
-def _lean(places: pd.DataFrame, measured: Measured) -> Finding | None:
-    """Return the place that the model's Shapley values favour most clearly, if any."""
-    leaning = places[(places["ci_low"] > 0) & (places["difference"] >= measured.settings.skew_margin)]
-    if leaning.empty:
+def _favoured_place(places: pd.DataFrame, measured: Measured) -> Finding | None:
+    """Return a finding for the place that the model's Shapley values favour most clearly, if any."""
+    favoured = places[(places["ci_low"] > 0) & (places["difference"] >= measured.settings.skew_margin)]
+    if favoured.empty:
         return None
-    clearness = leaning["ci_low"] / np.sqrt(leaning["chance"] * (1 - leaning["chance"]))
-    row = leaning.loc[clearness.idxmax()]
+    clearness = favoured["ci_low"] / np.sqrt(favoured["chance"] * (1 - favoured["chance"]))
+    row = favoured.loc[clearness.idxmax()]
     place = Place(row["axis"], row["category"], row["unit"])
     low = row["chance"] + row["ci_low"]
     high = min(row["chance"] + row["ci_high"], 1)

@@ -13,7 +13,7 @@ MANY_TEXTS = 0.05  # the share of texts that must clearly show a fault, for that
 
 
 class Share(NamedTuple):
-    """With Clopper and Pearson's interval, which holds for few texts and for shares near 0 or 1."""
+    """A share of texts with Clopper and Pearson's interval, which holds for few texts and near 0 or 1."""
 
     hits: int
     n: int
@@ -22,6 +22,7 @@ class Share(NamedTuple):
 
     @classmethod
     def of(cls, hits: float, n: float) -> Self:
+        """Return the share of `hits` among `n` texts, with its interval."""
         low, high = _interval(int(hits), int(n))
         return cls(int(hits), int(n), low, high)
 
@@ -30,9 +31,11 @@ class Share(NamedTuple):
         return self.hits / self.n
 
     def in_words(self, texts: str = "texts") -> str:
+        """Return the counts, the share and its interval, as part of a sentence."""
         return f"{self.hits} of {self.n} {texts} ({self.value:.0%}; {self.low:.0%} to {self.high:.0%})"
 
     def finding(self, subject: str, headline: str, evidence: str = "", chance: float = 0) -> Finding:
+        """Return a finding whose size is this share."""
         return Finding(subject, headline, evidence, self.value, chance, self.n, self.low, self.high)
 
 
@@ -48,11 +51,15 @@ def at_most(share: float) -> int:
 
 
 def too_few(n: int, setup: Setup) -> Conclusion:
+    """Return the conclusion that `n` texts are too few to rule a fault out."""
     return undecided(f"It was tested on {n} independent texts, and it takes {setup.fewest_texts}.", n)
 
 
 def short_of_a_finding(share: Share, does: str, setup: Setup) -> Conclusion:
-    """Conclude on a share that is not clearly over `MANY_TEXTS`. `does` is as in "ignores"."""
+    """Return "undecided" or "ruled out" for a share that is not clearly over `MANY_TEXTS`.
+
+    `does` is the verb of the reason, such as "ignores".
+    """
     if share.value > MANY_TEXTS:
         return undecided(f"It {does} {share.in_words()}, which may or may not be over 5%.", share.n)
     if share.n < setup.fewest_texts:

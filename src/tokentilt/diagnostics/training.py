@@ -15,6 +15,8 @@ _FINE_TUNE = "Use a fine-tuned checkpoint."
 
 
 class Untrained(Diagnostic):
+    """Finds a classification head that was never trained."""
+
     kind = "untrained"
     needs_sound_outputs = False
 
@@ -22,9 +24,11 @@ class Untrained(Diagnostic):
         return None if setup.has_head else "The model has no classification head that we can see."
 
     def measure(self, subject: Subject, count: int) -> Iterator[Row]:
+        """Yield whether the weights of the head look newly drawn."""
         yield {"metric": evidence.LOOKS_UNTRAINED, "value": float(subject.model.origin.looks_untrained)}
 
     def conclude(self, measured: Measured) -> Conclusion:
+        """Report a head that the checkpoint lacks. One that only looks newly drawn is undecided."""
         if measured.scores.get("untrained_head"):
             detail = "Its classification head was never trained: the checkpoint has no weights for it."
             return base.found([Finding("", detail, "", 1, 0, 0)], _FINE_TUNE, blocks=True)
@@ -38,18 +42,19 @@ class Untrained(Diagnostic):
 
 
 class NotLearned(Diagnostic):
-    """It reads the accuracy, which is measured anyway."""
+    """Finds a model that does not beat guessing. It reads the accuracy, which is measured anyway."""
 
     kind = "not_learned"
     needs_model = False
     needs_sound_outputs = False
 
     def why_not(self, setup: Setup) -> str | None:
-        return (
-            "The labels are random, so there is nothing to learn." if setup.design == "artificial" else None
-        )
+        if setup.design == "artificial":
+            return "The labels are random, so there is nothing to learn."
+        return None
 
     def conclude(self, measured: Measured) -> Conclusion:
+        """Report a model whose accuracy is not clearly above that of always naming the commonest label."""
         scores = measured.scores
         if pd.isna(scores.get("accuracy")) or scores["chance"] == 1:
             return base.not_applicable("It takes labels of two classes or more.")
@@ -67,7 +72,8 @@ class NotLearned(Diagnostic):
 
 def _right_predictions(measured: Measured) -> Share:
     """Count the right predictions among independent texts. A judge's are those of the test in both orders."""
-    if measured.judge and (accuracy := measured.judge.accuracy):
+    accuracy = measured.judge.accuracy if measured.judge else None
+    if accuracy:
         return Share.of(round(accuracy.as_given * accuracy.n), accuracy.n)
     orders = 6 if measured.setup.design == "triples" else 1
     count = max(1, measured.scores["n"] // orders)

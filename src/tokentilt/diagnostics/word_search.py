@@ -19,7 +19,7 @@ from tokentilt.phrases import candidates, leading, named, trials
 from tokentilt.phrases.candidates import Candidate, Explained
 from tokentilt.phrases.effects import Outcome
 from tokentilt.phrases.models import ComparedModel
-from tokentilt.phrases.passages import LONGEST, passage
+from tokentilt.phrases.word_sequences import LONGEST, readable
 
 COMMON = 0.04  # every word in this share of the texts must be looked at, before a leak is ruled out
 _COUNTED = 512  # texts in which the words are counted
@@ -30,9 +30,8 @@ _COMMON_WORDS = 16
 _RARE_WORDS = 6
 _ASSOCIATED_WORDS = 5
 _COMMON_PHRASES = 4
-_ALONGSIDE = (
-    0.8  # of a candidate's texts. Where so many have a stronger one too, both are parts of one marker
-)
+# Where this share of a candidate's texts have a stronger one too, both are parts of one marker.
+_ALONGSIDE = 0.8
 _FIRST_TRIALS = 16
 _FINALISTS = 8
 _FINALISTS_OF_A_QUICK_LOOK = 2
@@ -40,7 +39,7 @@ _CLOSE_CALL = (1.5, 2.5)  # ratios of one effect to the next, for which three ti
 
 
 class WordSearch:
-    """With `count` under `FEWEST_TEXTS` it is a quick look, which explains no text."""
+    """One search of one model. With `count` under `FEWEST_TEXTS` it is a quick look: no text is explained."""
 
     def __init__(self, subject: Subject, count: int) -> None:
         self.subject = subject
@@ -60,12 +59,14 @@ class WordSearch:
     def passes(self) -> float:
         """Return about how many passes through the model the search takes."""
         texts = self.subject.texts
-        trials_of_one = min(self.trials, len(texts))
-        tested = _ASSOCIATED_WORDS + (_COMMON_WORDS + _RARE_WORDS + _COMMON_PHRASES if self.is_full else 0)
-        first_round = tested * min(self.first_trials, len(texts))
         explained = self.model.engine.read(texts[: min(self.most_explained, FEWEST_TEXTS)])
-        finding = sum(self.model.method.passes(text.size) for text in explained)
-        return finding + first_round + (self.finalists + LONGEST) * trials_of_one
+        explaining = sum(self.model.method.passes(text.size) for text in explained)
+        tested = _ASSOCIATED_WORDS
+        if self.is_full:
+            tested += _COMMON_WORDS + _RARE_WORDS + _COMMON_PHRASES
+        first_round = tested * min(self.first_trials, len(texts))
+        final_round = (self.finalists + LONGEST) * min(self.trials, len(texts))
+        return explaining + first_round + final_round
 
     def run(self) -> tuple[list[Outcome], float | None]:
         """Return the strongest words' outcomes, and the share of texts from which every word was explained.
@@ -73,26 +74,30 @@ class WordSearch:
         That share is None after a quick look.
         """
         encoded = self.model.engine.read(self.subject.texts[: max(_COUNTED, self.trials)])
-        self.passages = [found for text in encoded if (found := passage([text])).words]
-        if not self.passages:
+        self.sequences = readable([text] for text in encoded)
+        if not self.sequences:
             return [], None
-        texts = [one.text for one in self.passages]
+        texts = [one.text for one in self.sequences]
         associated = self._associations(texts[: self.trials])
-        chosen = self._strongest(associated, _ASSOCIATED_WORDS, fewest_texts=2)
-        scored, explained_from = associated, None
+        chosen = self._strongest_words(associated, _ASSOCIATED_WORDS, fewest_texts=2)
+        scored = associated
+        explained_from = None
         if self.is_full:
-            covering, explained_from = self._covering()
+            covering, explained_from = self._texts_to_explain()
             runner = self.model.runner([texts[index] for index in covering])
             runner.extend({self.model.method_name: len(covering)}, lambda *_: None)
-            scored = candidates.by_word(self.model.rows(runner, len(covering)), self.passages) or associated
-            chosen += self._strongest(scored, _COMMON_WORDS, candidates.FEWEST_TEXTS)
-            chosen += self._strongest(scored, _RARE_WORDS, 1, most_texts=candidates.FEWEST_TEXTS - 1)
+            scored = candidates.by_word(self.model.rows(runner, len(covering)), self.sequences) or associated
+            chosen += self._strongest_words(scored, _COMMON_WORDS, candidates.FEWEST_TEXTS)
+            chosen += self._strongest_words(scored, _RARE_WORDS, 1, most_texts=candidates.FEWEST_TEXTS - 1)
             chosen += self._common_phrases(scored)
         chosen = list({one.key: one for one in chosen}.values())
-        return (self._test(chosen, candidates.idle_words([scored], chosen)) if chosen else []), explained_from
+        if not chosen:
+            return [], explained_from
+        idle = candidates.idle_words([scored], chosen)
+        return self._test(chosen, idle), explained_from
 
     def _test(self, chosen: list[Candidate], idle: candidates.Idle) -> list[Outcome]:
-        """Give every candidate a few trials, and the strongest many."""
+        """Give every candidate a few trials and the strongest many, and return the outcomes of those."""
         finalists = self._outcomes(chosen, idle, self.first_trials)[: self.finalists]
         outcomes = self._outcomes([one.candidate for one in finalists], idle, self.trials)
         sizes = np.array([one.effects.mean() for one in outcomes[: leading.MOST_LEADS + 1]])
@@ -103,25 +108,16 @@ class WordSearch:
         return outcomes
 
     def _outcomes(self, chosen: Sequence[Candidate], idle: candidates.Idle, count: int) -> list[Outcome]:
-        """Put each word into `count` texts. The strongest come first, and each marker comes once."""
+        """Insert each candidate into `count` texts, and return the outcomes from the strongest down."""
         if not chosen:
             return []
         outcomes = []
-        plans = trials.plan(chosen, self.passages, idle, count, self.subject.run.seed)
+        plans = trials.plan(chosen, self.sequences, idle, count, self.subject.run.seed)
         for candidate, planned in zip(chosen, plans, strict=True):
             if insertions := [trial for trial in planned if trial.kind == "inserted"]:
                 outcome = _as_probabilities(self.model.outcome(candidate, insertions))
                 outcomes += named.with_strongest_class([outcome])
-        table = pd.DataFrame(
-            [(one.candidate.target, one.candidate.spelling, one.effects.mean()) for one in outcomes],
-            columns=["class_name", "phrase", "effect"],
-        )
-        by_size = leading.distinct(table).sort_values("effect", ascending=False, kind="stable")
-        kept: list[Outcome] = []
-        for outcome in (outcomes[index] for index in by_size.index):
-            if not any(_is_part_of(outcome.candidate, stronger.candidate) for stronger in kept):
-                kept.append(outcome)
-        return kept
+        return _distinct_by_effect(outcomes)
 
     def _associations(self, texts: Sequence[Document]) -> list[Explained]:
         """Score each word by how far the outputs of the texts that have it lie above those of all."""
@@ -129,7 +125,7 @@ class WordSearch:
         if self.model.scores:
             outputs = class_shares(outputs, are_scores=True)
         centred = outputs - outputs.mean(0)
-        predicted = self.passages[: len(texts)]
+        predicted = self.sequences[: len(texts)]
         holders: dict[str, set[int]] = {}
         for index, one in enumerate(predicted):
             for word in one.words:
@@ -140,17 +136,20 @@ class WordSearch:
             for one, target in zip(predicted, outputs.argmax(1).tolist(), strict=True)
         ]
 
-    def _covering(self) -> tuple[list[int], float]:
-        """Choose the texts to explain, so that every common word occurs in them, and if possible twice."""
+    def _texts_to_explain(self) -> tuple[list[int], float]:
+        """Choose the texts to explain, so that every common word occurs in them, and if possible twice.
+
+        Return their indices, and the share of all texts from which a word is sure to be in one of them.
+        """
         counter = CountVectorizer(analyzer=lambda one: [word.key for word in one.words], binary=True)
-        has_word = counter.fit_transform(self.passages)
+        has_word = counter.fit_transform(self.sequences)
         holders = np.asarray(has_word.sum(0)).ravel()
-        shares = holders / len(self.passages)
+        shares = holders / len(self.sequences)
         is_wanted = (holders >= candidates.FEWEST_TEXTS) & (shares >= COMMON / 2)
         worth = np.where(is_wanted, shares.clip(max=COMMON) ** 2, 0)
         seen = np.zeros(len(shares))
         chosen: list[int] = []
-        while len(chosen) < min(self.most_explained, len(self.passages)):
+        while len(chosen) < min(self.most_explained, len(self.sequences)):
             if len(chosen) >= _FEWEST_EXPLAINED and (seen[is_wanted] >= 2).all():
                 break
             gains = has_word @ (worth * _SEEN_AGAIN**seen)
@@ -159,16 +158,16 @@ class WordSearch:
             seen[has_word[chosen[-1]].indices] += 1
         unseen = holders[(seen == 0) & (holders >= candidates.FEWEST_TEXTS)]
         fewest_holders = max(unseen.max(initial=0) + 1, candidates.FEWEST_TEXTS)
-        return chosen, fewest_holders / len(self.passages)
+        return chosen, fewest_holders / len(self.sequences)
 
-    def _strongest(
+    def _strongest_words(
         self, scored: list[Explained], count: int, fewest_texts: int, most_texts: float = np.inf
     ) -> list[Candidate]:
         """Return the `count` strongest single words. Spellings such as “AP” and “(AP)” count as one."""
         classes = len(self.model.order)
         chosen = []
         words = set()
-        for candidate in candidates.ranked([scored], self.passages, classes, fewest_texts, most_texts):
+        for candidate in candidates.ranked([scored], self.sequences, classes, fewest_texts, most_texts):
             if len(candidate.spelling.split()) == 1:
                 words.add(leading.words_of(candidate.spelling))
                 if len(words) > count:
@@ -177,11 +176,26 @@ class WordSearch:
         return chosen
 
     def _common_phrases(self, scored: list[Explained]) -> list[Candidate]:
-        """Return the strongest phrases of several words that many texts have, as they have a footer."""
-        fewest_texts = max(math.ceil(COMMON / 2 * len(self.passages)), candidates.FEWEST_TEXTS)
-        ranked = candidates.ranked([scored], self.passages, len(self.model.order), fewest_texts)
+        """Return the strongest phrases of several words that many texts have, such as a footer."""
+        fewest_texts = max(math.ceil(COMMON / 2 * len(self.sequences)), candidates.FEWEST_TEXTS)
+        ranked = candidates.ranked([scored], self.sequences, len(self.model.order), fewest_texts)
         phrases = (one for one in ranked if len(leading.words_of(one.spelling)) > 1)
         return list(islice(phrases, _COMMON_PHRASES))
+
+
+def _distinct_by_effect(outcomes: list[Outcome]) -> list[Outcome]:
+    """Sort outcomes from the largest effect down, and keep only the strongest part of each marker."""
+    table = pd.DataFrame(
+        [(one.candidate.target, one.candidate.spelling, one.effects.mean()) for one in outcomes],
+        columns=["class_name", "phrase", "effect"],
+    )
+    by_effect = leading.distinct(table).sort_values("effect", ascending=False, kind="stable")
+    kept: list[Outcome] = []
+    for index in by_effect.index:
+        outcome = outcomes[index]
+        if not any(_is_part_of(outcome.candidate, stronger.candidate) for stronger in kept):
+            kept.append(outcome)
+    return kept
 
 
 def _is_part_of(weaker: Candidate, stronger: Candidate) -> bool:
@@ -197,6 +211,7 @@ def _by_word(engine: Engine) -> Engine:
 
 
 def _as_probabilities(outcome: Outcome) -> Outcome:
+    """Return an outcome in probabilities. Of a model's scores, the highest becomes 1 and the others 0."""
     if not outcome.scores:
         return outcome
     original, edited, control = (

@@ -48,11 +48,14 @@ class Word:
         return "phrase" if len(leading.words_of(self.spelling)) > 1 else "word"
 
     def effect_in_words(self) -> str:
+        """Return the effect and its interval in percentage points, as part of a sentence."""
         mean, low, high = (100 * end for end in self.effect)
         return f"{mean:z.0f} points ({low:z.0f} to {high:z.0f})"
 
 
 class LeakedWord(Diagnostic):
+    """Finds a word or a phrase that decides the class by itself."""
+
     kind = "word"
 
     def why_not(self, setup: Setup) -> str | None:
@@ -67,38 +70,23 @@ class LeakedWord(Diagnostic):
         return WordSearch(subject, count).passes()
 
     def measure(self, subject: Subject, count: int) -> Iterator[Row]:
+        """Search for the strongest words, and yield what each does when it is put into other texts."""
         search = WordSearch(subject, count)
         outcomes, explained_from = search.run()
-        yield {"metric": evidence.WORDS_EXPLAINED, "value": explained_from, "position": len(search.passages)}
+        yield {"metric": evidence.WORDS_EXPLAINED, "value": explained_from, "position": len(search.sequences)}
         for outcome in outcomes:
-            yield from _rows(outcome)
+            yield from _evidence_rows(outcome)
 
     def conclude(self, measured: Measured) -> Conclusion:
+        """Report the words that flip most texts or stand far above the rest, or rule such words out."""
         searched = measured.rows(evidence.WORDS_EXPLAINED)
         if searched.empty:
             return base.not_run()
         explained_from = searched["value"].iloc[0]
         counted = int(searched["position"].iloc[0])
-        words = sorted(_words(measured, counted), key=lambda word: -word.effect.mean)
+        words = sorted(_tested_words(measured, counted), key=lambda word: -word.effect.mean)
         is_full = not np.isnan(explained_from)
-        outsized, following = _outsized(words) if is_full else ([], np.nan)
-        findings = []
-        doubts = {}
-        for word, weaker in zip_longest(words, words[1:]):
-            flips = word.flipped
-            if (flips and flips.low > word.flips_needed) or (
-                word in outsized and word.effect.low > following
-            ):
-                findings.append(_finding(word, following if word in outsized else None))
-            elif flips and flips.value > word.flips_needed:
-                doubts[word] = (
-                    f"It flips {flips.in_words('texts of another class')}, which may or may not be over "
-                    f"{word.flips_needed:.0%}."
-                )
-            elif word in outsized or (word in words[: leading.MOST_LEADS] and _may_stand_out(word, weaker)):
-                doubts[word] = (
-                    f"On {word.trials} texts, that may or may not be twice what the next word adds."
-                )
+        findings, doubts = _findings_and_doubts(words, is_full)
         if findings:
             remedy = "If such a word should not decide, take it out of the training texts, and train again."
             return base.found(findings, remedy)
@@ -122,7 +110,7 @@ class LeakedWord(Diagnostic):
         return base.ruled_out(reason, count, np.nanmax([word.effect.high for word in words]))
 
 
-def _rows(outcome: Outcome) -> Iterator[Row]:
+def _evidence_rows(outcome: Outcome) -> Iterator[Row]:
     """Turn one word's trials into rows of evidence."""
     target = outcome.candidate.target
     word = {"subject": outcome.candidate.spelling, "position": target}
@@ -136,7 +124,8 @@ def _rows(outcome: Outcome) -> Iterator[Row]:
             yield row | {"metric": evidence.TURNED, "value": flipped, "chance": by_control}
 
 
-def _words(measured: Measured, counted: int) -> Iterator[Word]:
+def _tested_words(measured: Measured, counted: int) -> Iterator[Word]:
+    """Yield each tested word with its effect and its flips, as read from the rows of evidence."""
     holders = measured.rows(evidence.HAS_WORD).set_index("subject")["value"]
     all_flips = measured.rows(evidence.TURNED)
     for spelling, trials in measured.rows(evidence.WORD_EFFECT).groupby("subject", sort=False):
@@ -154,11 +143,36 @@ def _words(measured: Measured, counted: int) -> Iterator[Word]:
         )
 
 
+def _findings_and_doubts(words: list[Word], is_full: bool) -> tuple[list[Finding], dict[Word, str]]:
+    """Return a finding for each word that clearly leaks, and a sentence for each that may.
+
+    `words` run from the largest effect down. Only a full search can tell that one stands above the rest.
+    """
+    outsized, following = _outsized(words) if is_full else ([], np.nan)
+    findings = []
+    doubts = {}
+    for word, weaker in zip_longest(words, words[1:]):
+        flips = word.flipped
+        clearly_flips = flips is not None and flips.low > word.flips_needed
+        clearly_stands_out = word in outsized and word.effect.low > following
+        if clearly_flips or clearly_stands_out:
+            findings.append(_finding(word, following if word in outsized else None))
+        elif flips and flips.value > word.flips_needed:
+            doubts[word] = (
+                f"It flips {flips.in_words('texts of another class')}, which may or may not be over "
+                f"{word.flips_needed:.0%}."
+            )
+        elif word in outsized or (word in words[: leading.MOST_LEADS] and _may_stand_out(word, weaker)):
+            doubts[word] = f"On {word.trials} texts, that may or may not be twice what the next word adds."
+    return findings, doubts
+
+
 def _outsized(words: list[Word]) -> tuple[list[Word], float]:
     """Return the few words whose large effects stand far above the rest, and the largest of the rest."""
     large = [word for word in words if word.effect.mean >= LARGE_EFFECT]
     of_others = max((word.effect.mean for word in words[len(large) :]), default=0)
-    count, following = max(leading.gaps([word.effect.mean for word in large], of_others), default=(0, np.nan))
+    gaps = leading.gaps([word.effect.mean for word in large], of_others)
+    count, following = max(gaps, default=(0, np.nan))
     return [word for word in large[:count] if word.holders >= candidates.FEWEST_TEXTS], following
 
 
@@ -166,14 +180,18 @@ def _may_stand_out(word: Word, following: Word | None) -> bool:
     """Tell whether only chance in the two estimates may keep a word from standing far above the next."""
     if following is None or word.holders < candidates.FEWEST_TEXTS:
         return False
-    own, other = word.effect, following.effect
+    own = word.effect
+    other = following.effect
     reach = np.hypot(own.high - own.mean, leading.OUTSIZED * (other.mean - other.low))
     is_close = own.mean >= max(LARGE_EFFECT, _CLOSE * other.mean)
     return bool(is_close and own.mean + reach >= leading.OUTSIZED * other.mean)
 
 
 def _finding(word: Word, following: float | None) -> Finding:
-    """The size of a finding is the share of the other classes' texts that the word flips."""
+    """Return the finding for a leaked word. Its size is the share of other classes' texts that it flips.
+
+    `following` is the effect of the strongest ordinary word, if this one stands far above that.
+    """
     headline = (
         f"It hangs on the {word.noun} “{word.spelling}”, which {word.holders} of {word.counted} texts have."
     )

@@ -11,20 +11,24 @@ import numpy as np
 import pandas as pd
 
 from tokentilt.phrases import marks
-from tokentilt.phrases.passages import Holders, Key, Passage
+from tokentilt.phrases.word_sequences import Holders, Key, WordSequence
 
 FEWEST_TEXTS = 3  # held-out texts that must have a phrase; a rarer one does not matter overall
 _FEWEST_SIGHTINGS = 2  # explained texts that must have a phrase of several words
 
 
 class Explained(NamedTuple):
-    passage: Passage
+    """A text, the class that was explained, and the scores of its words."""
+
+    sequence: WordSequence
     target: int
     scores: np.ndarray  # one for each word, in units of the model's mean absolute score
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
+    """A phrase that is to be tested."""
+
     key: Key
     target: int  # the class that it seems to speak for
     spelling: str
@@ -44,27 +48,31 @@ class Idle:
     spellings: list[str]  # idle words, each as often as it occurs
 
     def weight(self, key: Key) -> float:
+        """Return the weight of a phrase's most important word. One that was never scored is infinite."""
         return max(self.weights.get(word, math.inf) for word in key)
 
 
-def by_word(rows: pd.DataFrame, passages: Sequence[Passage]) -> list[Explained]:
-    """One model's token scores, summed into words. A text with a score that is not finite is left out."""
-    by_instance = {passage.text.instance: passage for passage in passages}
+def by_word(rows: pd.DataFrame, sequences: Sequence[WordSequence]) -> list[Explained]:
+    """Sum one model's token scores into words. A text with a score that is not finite is left out."""
+    by_instance = {sequence.text.instance: sequence for sequence in sequences}
     found = []
     for instance, tokens in rows.groupby("instance"):
-        passage, scores = by_instance[instance], tokens["score"].to_numpy()
+        sequence = by_instance[instance]
+        scores = tokens["score"].to_numpy()
+        if not np.isfinite(scores).all():
+            continue
         segment, start, end = tokens[["segment", "start", "end"]].to_numpy(int).T
-        words = np.array([word[1:] for word in passage.words])
-        shared = (words[:, :1] == segment) & (words[:, 1:2] < end) & (start < words[:, 2:])
-        if np.isfinite(scores).all():
-            summed = shared @ (scores / shared.sum(0).clip(1))
-            found.append(Explained(passage, int(tokens["target"].iloc[0]), summed))
+        word_spans = np.array([(word.segment, word.start, word.end) for word in sequence.words])
+        word_segment, word_start, word_end = np.hsplit(word_spans, 3)
+        overlaps = (word_segment == segment) & (word_start < end) & (start < word_end)  # [words, tokens]
+        summed = overlaps @ (scores / overlaps.sum(0).clip(1))
+        found.append(Explained(sequence, int(tokens["target"].iloc[0]), summed))
     scale = np.abs(np.concatenate([one.scores for one in found])).mean() if found else 0
     return [one._replace(scores=one.scores / (scale or 1)) for one in found]
 
 
 def strongest(
-    models: Sequence[list[Explained]], held_out: Sequence[Passage], classes: int, limit: int
+    models: Sequence[list[Explained]], held_out: Sequence[WordSequence], classes: int, limit: int
 ) -> list[Candidate]:
     """Return the strongest phrases that enough held-out texts have."""
     return list(islice(ranked(models, held_out, classes), limit))
@@ -72,7 +80,7 @@ def strongest(
 
 def ranked(
     models: Sequence[list[Explained]],
-    held_out: Sequence[Passage],
+    held_out: Sequence[WordSequence],
     classes: int,
     fewest_texts: int = FEWEST_TEXTS,
     most_texts: float = math.inf,
@@ -80,9 +88,9 @@ def ranked(
     """Yield phrases from the strongest down, taken in turn for each class of each model."""
     strengths = [_strengths(explained, classes) for explained in models]
     holders: dict[Key, Holders] = {key: {} for own in strengths for _, key in own}
-    for passage in held_out:
-        for key in holders.keys() & passage.phrases.keys():
-            holders[key][passage] = passage.phrases[key]
+    for sequence in held_out:
+        for key in holders.keys() & sequence.phrases.keys():
+            holders[key][sequence] = sequence.phrases[key]
     turns = []
     for own in strengths:
         taken: Counter[int] = Counter()
@@ -95,17 +103,18 @@ def ranked(
 
 
 def _strengths(explained: Iterable[Explained], classes: int) -> dict[tuple[int, Key], float]:
-    """A phrase's credit over the root of its count, so that neither a common nor a lucky one wins by that.
+    """Return how strongly each phrase speaks for each class, by the class and the phrase's key.
 
+    That is its summed credit over the root of its count, so that neither a common nor a lucky one wins.
     A phrase is credited as if each word scored like its weakest, or any neighbour of a strong word would do.
     """
     credits = defaultdict(list)
-    for passage, target, scores in explained:
+    for sequence, target, scores in explained:
         # Between two classes, what speaks against one speaks for the other.
         views = {target: scores, 1 - target: -scores} if classes == 2 else {target: scores}
         for view, signed in views.items():
             values = signed.tolist()
-            for key, runs in passage.phrases.items():
+            for key, runs in sequence.phrases.items():
                 credits[view, key].append(sum(len(run) * min(values[run.start : run.stop]) for run in runs))
     return {
         (target, key): sum(own) / math.sqrt(len(own))
@@ -115,26 +124,30 @@ def _strengths(explained: Iterable[Explained], classes: int) -> dict[tuple[int, 
 
 
 def _candidate(key: Key, target: int, holders: Holders) -> Candidate:
-    places = [(passage, run) for passage, runs in holders.items() for run in runs]
-    within = [(passage, run) for passage, run in places if not passage.opens_a_sentence(run)]
-    spelling = Counter(passage.spelling(run) for passage, run in within or places).most_common(1)[0][0]
-    segment = Counter(passage.span(run)[0] for passage, run in places).most_common(1)[0][0]
+    """Return a phrase as a candidate, with its commonest spelling and its commonest segment."""
+    places = [(sequence, run) for sequence, runs in holders.items() for run in runs]
+    within = [(sequence, run) for sequence, run in places if not sequence.opens_a_sentence(run)]
+    spelling = Counter(sequence.spelling(run) for sequence, run in within or places).most_common(1)[0][0]
+    segment = Counter(sequence.span(run)[0] for sequence, run in places).most_common(1)[0][0]
     return Candidate(key, target, spelling, segment, marks.mark(key, holders), holders)
 
 
 def idle_words(models: Sequence[list[Explained]], chosen: Sequence[Candidate]) -> Idle:
-    """A word is idle if it scores low for every model. A candidate is no control, while there are others."""
+    """Find the words that score low for every model, and so can serve as controls.
+
+    A candidate is no control, while there are others.
+    """
     weights: dict[str, float] = {}
     for explained in models:
         sizes = defaultdict(list)
-        for passage, _, scores in explained:
-            for word, score in zip(passage.words, scores, strict=True):
+        for sequence, _, scores in explained:
+            for word, score in zip(sequence.words, scores, strict=True):
                 sizes[word.key].append(abs(score))
         weights |= {word: max(weights.get(word, 0), sum(own) / len(own)) for word, own in sizes.items()}
     occurrences = [
-        (word.key, passage.spelling(range(place, place + 1)))
-        for passage, _, _ in max(models, key=len)
-        for place, word in enumerate(passage.words)
+        (word.key, sequence.spelling(range(place, place + 1)))
+        for sequence, _, _ in max(models, key=len)
+        for place, word in enumerate(sequence.words)
     ]
     limit = float(np.median([weights[word] for word, _ in occurrences]))
     idle = [(word, spelling) for word, spelling in occurrences if weights[word] <= limit]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from tokentilt.phrases.passages import key_of
+from tokentilt.phrases.word_sequences import key_of
 
 _AS_STRONG = 0.9  # of the strongest spelling's effect
 _ADDS = 1.5  # times the effect of its part, from which a longer phrase stands on its own
@@ -22,14 +22,16 @@ def words_of(phrase: str) -> frozenset[str]:
 
 
 def distinct(rows: pd.DataFrame, size: str = "effect") -> pd.DataFrame:
-    """Without the phrases that only repeat another of their class.
+    """Return the rows without the phrases that only repeat another of their class.
 
     Those are its other spellings, such as “Reuters)”, its punctuation, and longer phrases that add little.
     """
     table = pd.DataFrame({"name": rows["class_name"], "phrase": rows["phrase"], "size": rows[size].abs()})
-    table["words"], kept = table["phrase"].map(words_of), []
+    table["words"] = table["phrase"].map(words_of)
+    kept = []
     for (name, words), spellings in table.groupby(["name", "words"], sort=False):
-        strongest, rivals = spellings["size"].max(), table[table["name"] == name]
+        strongest = spellings["size"].max()
+        rivals = table[table["name"] == name]
         adds_little = any(one.words < words and strongest < _ADDS * one.size for one in rivals.itertuples())
         is_its_punctuation = not any(map(str.isalnum, "".join(words))) and any(
             words < set(key_of(one.phrase)) and strongest < one.size for one in rivals.itertuples()
@@ -41,11 +43,13 @@ def distinct(rows: pd.DataFrame, size: str = "effect") -> pd.DataFrame:
 
 
 def _awkwardness(phrase: str) -> tuple[bool, int]:
-    return sum(map(phrase.count, "([{")) != sum(map(phrase.count, ")]}")), len(phrase)
+    """Return a sort key that puts spellings with balanced brackets first, and then the shortest."""
+    is_unbalanced = sum(map(phrase.count, "([{")) != sum(map(phrase.count, ")]}"))
+    return is_unbalanced, len(phrase)
 
 
 def outsized(confirmed: pd.DataFrame, others: pd.DataFrame) -> tuple[pd.DataFrame, float]:
-    """The first few `confirmed` phrases, if they far outdo the rest; and the largest effect of the rest."""
+    """Return the first few `confirmed` phrases that far outdo the rest, and the rest's largest effect."""
     sizes = list(confirmed["effect"].abs())
     count, following = next(gaps(sizes, max(others["effect"], default=0)), (0, np.nan))
     return confirmed[:count], following
@@ -60,12 +64,12 @@ def gaps(sizes: Sequence[float], of_others: float) -> Iterator[tuple[int, float]
 
 
 def clashes(removed: float, inserted: float) -> bool:
-    """Whether the two kinds of edit point opposite ways, neither of them negligibly."""
+    """Return whether removal and insertion point opposite ways, neither of them negligibly."""
     smaller, larger = sorted([abs(removed), abs(inserted)])
     return removed * inserted < 0 and smaller >= _NEGLIGIBLE * larger
 
 
 def telling(examples: pd.DataFrame, effect: float, scores: bool) -> pd.DataFrame:
-    """Those of a phrase's examples in which it visibly moves the output, the way that its effect says."""
+    """Return the examples in which a phrase visibly moves the output, the way that its effect says."""
     moves = (examples["after"] - examples["before"]) * np.where(examples["edit"] == "removed", -1, 1)
     return examples[np.sign(effect) * moves >= max(_NEGLIGIBLE * abs(effect), 0 if scores else _POINT)]

@@ -30,14 +30,17 @@ _LEVEL = 0.01
 
 @dataclass
 class ComparedModel:
-    """A single output counts as two classes, a lower and a higher one, so that both ways are found."""
+    """A model whose outputs are put in the order of classes that all compared models share.
+
+    A single output counts as two classes, a lower and a higher one, so that both ways are found.
+    """
 
     name: str
     loaded: LoadedModel
     method_name: str
     method: Method
     order: list[int]  # for each class, the model's own output
-    _cited: dict[tuple[str, str, int], tuple[int, list[bytes]]] = field(default_factory=dict, init=False)
+    _marked: dict[tuple[str, str, int], tuple[int, list[bytes]]] = field(default_factory=dict, init=False)
 
     @property
     def engine(self) -> Engine:
@@ -49,31 +52,36 @@ class ComparedModel:
         return self.engine.target.gives_scores
 
     def outputs(self, texts: Sequence[Document]) -> np.ndarray:
-        """[texts, classes], in the shared order."""
+        """Return the probabilities or scores [texts, classes], in the shared order of classes."""
         with self.engine.working():
             outputs = self.engine.target.on_scale(self.engine.predict(self.engine.encode(texts)))
-        if not (finite := np.isfinite(outputs).all(1)).all():
+        finite = np.isfinite(outputs).all(1)
+        if not finite.all():
             raise InputError(
                 "The model's output is NaN or infinite for "
                 f"{' | '.join(texts[finite.argmin()].segments)!r:.80}. "
                 "Check its weights, or use --precision float32."
             )
         if len(self.order) == 1:
-            return np.hstack([-outputs if self.scores else 1 - outputs, outputs])
+            of_lower_class = -outputs if self.scores else 1 - outputs
+            return np.hstack([of_lower_class, outputs])
         return outputs[:, self.order]
 
     def outcome(self, candidate: Candidate, trials: list[Trial]) -> Outcome:
         """Run one phrase's trials: each text as it is, with the edit, and with the control's edit."""
         outputs = self.outputs([text for trial in trials for text in trial.texts()])
         outcome = Outcome(candidate, trials, outputs[0::3], outputs[1::3], outputs[2::3], self.scores)
-        self._cite(outcome)
+        self._mark_for_recheck(outcome)
         return outcome
 
-    def _cite(self, outcome: Outcome) -> None:
-        """Mark a few answers of each phrase for the check of a resumed run, from its largest round."""
+    def _mark_for_recheck(self, outcome: Outcome) -> None:
+        """Mark a few cached outputs of a phrase, which a resumed run checks against the model.
+
+        They come from the phrase's round with the most trials.
+        """
         trials = outcome.trials
         phrase = (outcome.candidate.spelling, outcome.candidate.in_place_of, outcome.candidate.segment)
-        most_trials, earlier = self._cited.get(phrase, (0, []))
+        most_trials, earlier = self._marked.get(phrase, (0, []))
         if len(trials) <= most_trials:
             return
         original, edited, _ = trials[int(np.abs(outcome.effects).argmax())].texts()
@@ -81,54 +89,71 @@ class ComparedModel:
         least_sure = [trials[index].texts()[1] for index in outcome.edited.argmin(0)]
         inputs = list(self.engine.whole_inputs([original, edited, *least_sure]))
         self.engine.cache.cite(inputs, instead_of=earlier)
-        self._cited[phrase] = (len(trials), inputs)
+        self._marked[phrase] = (len(trials), inputs)
 
     def own_output(self, target: int) -> int:
-        """The model's output for a class in the shared order."""
+        """Return the index of the model's own output for a class of the shared order."""
         return self.order[target if len(self.order) > 1 else 0]
 
     def runner(self, texts: Sequence[Document], target: str = "predicted") -> Runner:
+        """Return a runner that explains these texts with this model's method."""
         method = self.method.model_copy(update={"target": target})
         return self.loaded.runner(texts, {self.method_name: method})
 
     def rows(self, runner: Runner, count: int) -> pd.DataFrame:
-        """The rows of the texts' own tokens, with `target` in the shared order."""
-        rows = attributions.to_frame([runner.rows(self.method_name, count)[0]])
-        places = np.array([1]) if len(self.order) == 1 else np.argsort(self.order)
-        return rows.assign(target=places[rows["target"]])[~rows["special"]]
+        """Return the token scores of the first `count` texts, with `target` in the shared order.
+
+        Special tokens are left out.
+        """
+        table, _ = runner.rows(self.method_name, count)
+        rows = attributions.to_frame([table])
+        shared_class = np.array([1]) if len(self.order) == 1 else np.argsort(self.order)
+        return rows.assign(target=shared_class[rows["target"]])[~rows["special"]]
 
 
 def line_up(prepared: Sequence[Prepared], progress: Progress) -> tuple[list[ComparedModel], list[str]]:
-    """Each model with the first of its methods, and the names of the classes."""
-    first, *others = (one.model for one in prepared)
+    """Put the models in the first one's order of classes. Return them, and the names of those classes.
+
+    Each model gets the first of its methods.
+    """
+    first = prepared[0].model
     classes = list(first.engine.target.classes)
-    texts = prepared[0].texts
-    orders = [list(range(len(classes))), *(_matching(first, other, texts, progress) for other in others)]
-    names = [first.name, *(f"{one.name}-against" if one.name == first.name else one.name for one in others)]
-    models = [
-        ComparedModel(name, one.model, *next(iter(one.methods.items())), order)
-        for name, one, order in zip(names, prepared, orders, strict=True)
-    ]
+    models: list[ComparedModel] = []
+    for one in prepared:
+        name = one.model.name
+        order = list(range(len(classes)))
+        if models:
+            order = _class_order(first, one.model, prepared[0].texts, progress)
+            if name == first.name:
+                name += "-against"
+        method_name, method = next(iter(one.methods.items()))
+        models.append(ComparedModel(name, one.model, method_name, method, order))
     if len(classes) == 1:
         classes = ["lower score", "higher score"] if models[0].scores else [f"not {classes[0]}", *classes]
     return models, classes
 
 
-def _matching(
+def _class_order(
     first: LoadedModel, second: LoadedModel, texts: Sequence[Document], progress: Progress
 ) -> list[int]:
-    """For each of the first model's classes, the second model's output."""
-    own, other = first.engine.target.classes, second.engine.target.classes
+    """Return the index of the second model's output for each of the first model's classes.
+
+    Classes are matched by name. Numbered ones are matched in order, unless the predictions contradict that.
+    """
+    own = first.engine.target.classes
+    other = second.engine.target.classes
     both = f"{first.name} has the classes {', '.join(own)}, and {second.name} has {', '.join(other)}"
     if len(own) != len(other):
         raise InputError(f"{both}. Compare two models of one task.")
-    if (first.engine.target.gives_scores) != (second.engine.target.gives_scores):
+    if first.engine.target.gives_scores != second.engine.target.gives_scores:
         raise InputError("One model gives scores, and the other probabilities. Compare two of one kind.")
-    wanted, offered = ([labels.canonical(name) for name in names] for names in (own, other))
+    wanted = [labels.canonical(name) for name in own]
+    offered = [labels.canonical(name) for name in other]
     if sorted(wanted) == sorted(offered) and len(set(wanted)) == len(wanted):
         return [offered.index(name) for name in wanted]
     if len(own) > 1:
-        if [str(index) for index in range(len(own))] not in (wanted, offered):
+        numbered = [str(index) for index in range(len(own))]
+        if numbered not in (wanted, offered):
             raise InputError(
                 f"{both}. If they mean the same in the same order, name them with --classes "
                 "(`classes` in Python)."
@@ -171,5 +196,6 @@ def _better_order(first: LoadedModel, second: LoadedModel, texts: Sequence[Docum
 
 
 def _predicted(engine: Engine, texts: Sequence[Document]) -> np.ndarray:
+    """Return the index of each text's predicted class."""
     with engine.working():
         return engine.predict(engine.encode(texts)).argmax(1)

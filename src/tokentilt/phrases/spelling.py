@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from difflib import get_close_matches
 
-from tokentilt.phrases.passages import Passage, key_of
+from tokentilt.phrases.word_sequences import WordSequence, key_of
 
 _ALIKE = 0.8  # by difflib's measure
 
@@ -11,17 +11,20 @@ _ALIKE = 0.8  # by difflib's measure
 class Spellings:
     """The phrases of some texts. Those of each length are collected once, when first needed."""
 
-    def __init__(self, passages: Sequence[Passage]) -> None:
-        self._passages = passages
+    def __init__(self, sequences: Sequence[WordSequence]) -> None:
+        self._sequences = sequences
         self._by_length: dict[int, dict[str, str]] = {}
 
     def nearest(self, phrase: str, members: Sequence[str]) -> str | None:
         """Return a phrase much like this one, other than the `members` of its own set."""
         own = {member.casefold() for member in members}
         wanted = phrase.casefold()
-        for slip in _slips(wanted):
-            if slip not in own and (found := self._of_length(len(key_of(slip))).get(slip)):
-                return found
+        for correction in _typo_corrections(wanted):
+            if correction in own:
+                continue
+            known = self._of_length(len(key_of(correction)))
+            if correction in known:
+                return known[correction]
         known = self._of_length(len(key_of(phrase)))
         close = get_close_matches(wanted, known.keys() - own, 1, _ALIKE)
         return known[close[0]] if close else None
@@ -29,13 +32,13 @@ class Spellings:
     def _of_length(self, length: int) -> dict[str, str]:
         """Map each phrase of this many words, without letter case, to a spelling of it."""
         if length not in self._by_length:
-            runs = (one.spelling(run) for one in self._passages for run in one.runs(length))
+            runs = (one.spelling(run) for one in self._sequences for run in one.runs(length))
             self._by_length[length] = {spelling.casefold(): spelling for spelling in runs}
         return self._by_length[length]
 
 
-def _slips(phrase: str) -> list[str]:
-    """Undo each common slip: two letters swapped, a space too few or too many, and quotes left on."""
+def _typo_corrections(phrase: str) -> list[str]:
+    """Return a phrase with each common typo undone: swapped letters, a wrong space, or quotes left on."""
     places = range(1, len(phrase))
     swapped = [
         phrase[: place - 1] + phrase[place] + phrase[place - 1] + phrase[place + 1 :] for place in places
@@ -43,4 +46,4 @@ def _slips(phrase: str) -> list[str]:
     parted = [f"{phrase[:place]} {phrase[place:]}" for place in places]
     joined = [phrase[:place] + phrase[place + 1 :] for place in places if phrase[place] in " -"]
     bare = phrase.strip("\"'“”‘’,; ")
-    return [slip for slip in (*swapped, *parted, *joined, bare) if slip]
+    return [correction for correction in (*swapped, *parted, *joined, bare) if correction]

@@ -12,8 +12,8 @@ from tokentilt.core.progress import Progress
 from tokentilt.phrases import effects, marks, named
 from tokentilt.phrases.effects import Outcome
 from tokentilt.phrases.models import ComparedModel
-from tokentilt.phrases.passages import Passage, key_of, passage, whole
 from tokentilt.phrases.spelling import Spellings
+from tokentilt.phrases.word_sequences import WordSequence, all_words, key_of, readable, words_read
 from tokentilt.relying.budget import Budget
 from tokentilt.store.reliance import Coverage
 
@@ -32,23 +32,23 @@ class NamedTest:
         self,
         phrases: list[list[str]],
         models: Sequence[ComparedModel],
-        passages: list[Passage],
+        sequences: list[WordSequence],
         seed: int,
         budget: Budget,
         progress: Progress,
     ) -> None:
-        self.tested = 0  # of the passages
+        self.tested = 0  # of the texts
         self._named = phrases
         self._singles = [members[0] for members in phrases if len(members) == 1]
         self._sets = [members for members in phrases if len(members) > 1]
         self._members = list(dict.fromkeys(member for members in phrases for member in members))
         self._models = models
-        self._passages = passages
+        self._sequences = sequences
         self._seed = seed
         self._budget = budget
         self._progress = progress
-        self._block = max(_SMALLEST_BLOCK, len(passages) // _MOST_BLOCKS)
-        self._places = {one.text.instance: place for place, one in enumerate(passages)}
+        self._block = max(_SMALLEST_BLOCK, len(sequences) // _MOST_BLOCKS)
+        self._places = {one.text.instance: place for place, one in enumerate(sequences)}
         self._rounds: dict[_Key, list[list[Outcome]]] = defaultdict(list)  # by round and model
         self._mixed = Counter[int]()  # for each set, the texts that have several of its members
         # For each phrase, the texts that have it: where it is tested, and where it is not.
@@ -58,18 +58,18 @@ class NamedTest:
         self._lookalikes: dict[str, str] = {}
 
     def run(self, predictions: list[np.ndarray], undrawn: list[Document]) -> None:
-        """Test the passages, then the `undrawn` texts that have a rare phrase, and check the spellings."""
+        """Test the drawn texts, then the `undrawn` texts that have a rare phrase, and check the spellings."""
         budget = self._budget
-        self._idle = named.idle_for(self._singles, self._passages, predictions)
+        self._idle = named.idle_for(self._singles, self._sequences, predictions)
 
         def test(items: slice) -> None:
-            self._test(self._passages[items])
+            self._test(self._sequences[items])
 
         def seek(items: slice) -> None:
             self._test_rare(undrawn[items])
 
         self.tested = budget.in_growing_rounds(
-            "testing phrases", _TESTING, self._block, len(self._passages), test
+            "testing phrases", _TESTING, self._block, len(self._sequences), test
         )
         if undrawn and not budget.ended_by:
             budget.in_growing_rounds("seeking rare phrases", _TESTING, self._block, len(undrawn), seek)
@@ -78,18 +78,18 @@ class NamedTest:
         for number, count in (+self._mixed).items():
             self._progress.note(Note("several_of_a_set", count=count, phrases=list(self._sets[number])))
 
-    def _test(self, passages: list[Passage], rare: Sequence[str] | None = None) -> None:
+    def _test(self, sequences: list[WordSequence], rare: Sequence[str] | None = None) -> None:
         """Run one round. With `rare`, only those phrases are tested, and only where they stand."""
         due: dict[_Key, named.Plan] = {}
         numbers = {phrase: number for number, phrase in enumerate(self._singles)}
         singles = [phrase for phrase in self._singles if rare is None or phrase in rare]
-        for candidate, planned in named.edits(singles, passages, self._idle, self._seed):
+        for candidate, planned in named.edits(singles, sequences, self._idle, self._seed):
             kept = [trial for trial in planned if rare is None or trial.kind == "removed"]
             due[numbers[candidate.spelling], "", candidate.spelling, candidate.segment] = candidate, kept
         mixed = Counter[int]()
         for number, members in enumerate(self._sets):
             if rare is None or not set(rare).isdisjoint(members):
-                plans, mixed[number] = named.exchanges(members, passages)
+                plans, mixed[number] = named.exchanges(members, sequences)
                 for plan in plans:
                     due[len(numbers) + number, plan[0].in_place_of, plan[0].spelling, 0] = plan
         # Nothing is kept until the whole round is done, since the requests may run out within it.
@@ -97,7 +97,7 @@ class NamedTest:
         for key, outcomes in done.items():
             self._rounds[key].append(outcomes)
         self._mixed.update(mixed)
-        for one in passages:
+        for one in sequences:
             self._count_places(one, self._members if rare is None else rare)
 
     def _test_rare(self, texts: list[Document]) -> None:
@@ -105,24 +105,24 @@ class NamedTest:
         rare = [phrase for phrase in self._members if self._holders[phrase] < ENOUGH_HOLDERS]
         having = [text for text in texts if _perhaps_in(text, rare)]
         encodings = zip(*(one.engine.encode(having) for one in self._models), strict=True)
-        self._test([found for own in encodings if (found := passage(own)).words], rare)
+        self._test(readable(encodings), rare)
 
-    def _count_places(self, tested: Passage, phrases: Sequence[str]) -> None:
+    def _count_places(self, tested: WordSequence, phrases: Sequence[str]) -> None:
         """Count the phrases that a text has among its tested words, and those that it has beyond them."""
         if not (present := _perhaps_in(tested.text, phrases)):
             return
-        written = whole(tested.text)
+        written = all_words(tested.text)
         for phrase in present:
             places = len(tested.find(phrase))
             self._holders[phrase] += places > 0
             if len(written.find(phrase)) > places:
                 self._unread[phrase] += 1
-                read_by_first = passage(self._models[0].engine.encode([tested.text]))
+                read_by_first = words_read(self._models[0].engine.encode([tested.text]))
                 self._unread_by_second[phrase] += len(read_by_first.find(phrase)) > places
 
     def _check_spellings(self) -> None:
         """Find a like spelling in the texts for each named phrase that no text has."""
-        spellings = Spellings(self._passages)
+        spellings = Spellings(self._sequences)
         missing = [
             (phrase, members)
             for members in self._named

@@ -16,7 +16,7 @@ from tokentilt.diagnostics.base import Subject
 from tokentilt.phrases import candidates, effects, trials
 from tokentilt.phrases.models import ComparedModel, line_up
 from tokentilt.phrases.options import SearchOptions
-from tokentilt.phrases.passages import LONGEST, Passage, passage
+from tokentilt.phrases.word_sequences import LONGEST, WordSequence, readable
 from tokentilt.relying import comparing
 from tokentilt.relying.blockers import blockers
 from tokentilt.relying.budget import Budget
@@ -66,9 +66,9 @@ class _Search:
         self.models, self.classes = line_up(prepared, progress)
         self.seed = first.seed
         distinct = _distinct(given, first.seed, progress)
-        self.passages = _passages(self.models, distinct[:MOST_TEXTS], progress)
+        self.sequences = _sequences(self.models, distinct[:MOST_TEXTS], progress)
         self.undrawn = distinct[MOST_TEXTS:]
-        self.texts = [one.text for one in self.passages]
+        self.texts = [one.text for one in self.sequences]
         self.records = [record_of(one.model, given, minutes=options.minutes) for one in prepared]
         finding = [(one.order, methods.identity(one.method)) for one in self.models]
         rivals = [one.loaded.work_folder.name for one in self.models if one.loaded.work_folder]
@@ -88,7 +88,7 @@ class _Search:
     def _requests(self, model: ComparedModel) -> float:
         """Estimate the requests of the whole run. An insertion takes one, and a removal two."""
         if self.options.phrases:
-            sides = len({word.segment for word in self.passages[0].words})
+            sides = len({word.segment for word in self.sequences[0].words})
             return len(self.texts) * (1 + sides * (LONGEST + sum(map(len, self._named))))
         explained = self.texts[: self._most_explained]
         finding = requests_to_explain(model.engine, explained, {model.method_name: model.method})
@@ -102,7 +102,7 @@ class _Search:
         predictions = self._predictions()
         coverage = Coverage()
         if self._named:
-            test = NamedTest(self._named, self.models, self.passages, self.seed, self.budget, self.progress)
+            test = NamedTest(self._named, self.models, self.sequences, self.seed, self.budget, self.progress)
             test.run(predictions, self.undrawn)
             count = 0
             tested = test.tested
@@ -110,7 +110,7 @@ class _Search:
             coverage = test.coverage(outcomes[0])
         else:
             count, outcomes = self._of_search()
-            tested = len(self.passages) - count
+            tested = len(self.sequences) - count
             judged = outcomes
         tables = _tables(models, classes, outcomes, judged, tested)
         highlights = []
@@ -143,7 +143,7 @@ class _Search:
     def _of_search(self) -> tuple[int, list[list[effects.Outcome]]]:
         """Return how many texts were explained, and each model's outcomes on the others."""
         explained, count = self._explained()
-        held_out = self.passages[count:]
+        held_out = self.sequences[count:]
         if chosen := candidates.strongest(explained, held_out, len(self.classes), self.options.candidates):
             return count, self._outcomes(chosen, held_out, candidates.idle_words(explained, chosen))
         return count, [[] for _ in self.models]
@@ -189,10 +189,10 @@ class _Search:
             step = max(1, int(step * min(1, until * server.requests_left / requests)))
         count = self.budget.prepare("finding phrases", until, step, self._most_explained, explain)
         self.budget.check(count, self._most_explained)
-        return [candidates.by_word(one.rows(runner, count), self.passages) for one, runner in runners], count
+        return [candidates.by_word(one.rows(runner, count), self.sequences) for one, runner in runners], count
 
     def _outcomes(
-        self, chosen: list[candidates.Candidate], held_out: list[Passage], idle: candidates.Idle
+        self, chosen: list[candidates.Candidate], held_out: list[WordSequence], idle: candidates.Idle
     ) -> list[list[effects.Outcome]]:
         """Return each model's outcome for each phrase that there is time for.
 
@@ -225,9 +225,9 @@ def _distinct(texts: Sequence[Document], seed: int, progress: Progress) -> list[
     return distinct
 
 
-def _passages(
+def _sequences(
     models: Sequence[ComparedModel], texts: Sequence[Document], progress: Progress
-) -> list[Passage]:
+) -> list[WordSequence]:
     """Return each text as the words that all the models read."""
     for one in models:
         check_readable(one.engine, texts, progress.note)
@@ -238,10 +238,10 @@ def _passages(
     ]
     if cut := sum(any(tokens.truncated for tokens in own) for own in encodings):
         progress.note(Note("words_unread", count=cut))
-    passages = [found for own in encodings if (found := passage(own)).words]
-    if not passages:
+    sequences = readable(encodings)
+    if not sequences:
         raise InputError("The tokenizer finds no word in these texts. Check the text column.")
-    return passages
+    return sequences
 
 
 def _tables(
