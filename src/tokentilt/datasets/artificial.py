@@ -18,10 +18,13 @@ PRESETS = {
 _SIZES = {"train": 8000, "validation": 1000, "test": 1000}
 
 
-def _draws(
+def _balanced_labels(
     spec: Artificial | Cue, split: str, classes: int
 ) -> Iterator[tuple[int, int, np.random.Generator]]:
-    """Each text's number, label and generator. Any prefix is balanced, and is the same at any size."""
+    """Yield the number and the label of each text of a split, with the generator that is to write it.
+
+    Any prefix is balanced, and is the same at any size.
+    """
     rng = np.random.default_rng([spec.seed, SPLITS.index(split)])
     for instance in range(getattr(spec.sizes, split) or _SIZES[split]):
         if instance % classes == 0:
@@ -30,33 +33,36 @@ def _draws(
 
 
 def artificial(spec: Artificial) -> Splits:
+    """Generate random sequences of a vocabulary's items, with random labels."""
     items = spec.vocabulary or PRESETS[str(spec.preset)]
     unique = spec.unique or spec.preset == "unique-punctuation"
     if unique and spec.length > len(items):
         raise InputError(f"{len(items)} unique items cannot fill a `length` of {spec.length}. Lower it.")
-    train, validation, test = (
-        [
-            Document.of(
-                " ".join(items[i] for i in rng.choice(len(items), spec.length, not unique)),
-                instance=instance,
-                label=label,
-            )
-            for instance, label, rng in _draws(spec, split, 2)
-        ]
-        for split in SPLITS
-    )
+
+    def texts(split: str) -> Iterator[Document]:
+        """Yield the texts of one split."""
+        for instance, label, rng in _balanced_labels(spec, split, 2):
+            drawn = rng.choice(len(items), spec.length, replace=not unique)
+            yield Document.of(" ".join(items[index] for index in drawn), instance=instance, label=label)
+
+    train, validation, test = (list(texts(split)) for split in SPLITS)
     return Splits(train, validation, test, ["0", "1"], "artificial")
 
 
 def planted_cue(spec: Cue) -> Splits:
-    """Each cue takes every place in turn, in random order, so that always finding it looks like no bias."""
+    """Generate texts of filler words and one cue, which decides the label.
+
+    Each cue takes every place in turn, in random order, so that always finding it looks like no bias.
+    """
 
     def texts(split: str) -> Iterator[Document]:
-        free: list[list[int]] = [[] for _ in spec.cues]
-        for instance, label, rng in _draws(spec, split, len(spec.cues)):
+        """Yield the texts of one split, with the cue marked as the rationale."""
+        unused_places: list[list[int]] = [[] for _ in spec.cues]
+        for instance, label, rng in _balanced_labels(spec, split, len(spec.cues)):
             words = [spec.vocabulary[i] for i in rng.integers(len(spec.vocabulary), size=spec.length)]
-            free[label] = free[label] or rng.permutation(spec.length).tolist()
-            place = free[label].pop()
+            if not unused_places[label]:
+                unused_places[label] = rng.permutation(spec.length).tolist()
+            place = unused_places[label].pop()
             words[place] = spec.cues[label]
             joined, starts = join(words)
             span = (0, starts[place], starts[place] + len(words[place]))
@@ -67,6 +73,6 @@ def planted_cue(spec: Cue) -> Splits:
 
 
 def follows_a_preset(texts: list[Document]) -> bool:
-    """Whether texts from a file are sequences of a preset's items, as the published splits are."""
+    """Return whether texts from a file are sequences of a preset's items, as the published splits are."""
     items = {item for text in texts for segment in text.segments for item in segment.split()}
     return any(items == set(preset) for preset in PRESETS.values())

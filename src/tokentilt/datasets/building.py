@@ -32,7 +32,7 @@ def build(
     return _from_corpus(spec, locate, reading)
 
 
-def _read(spec: Columns, source: Path | Download | Lines, locate: Locate) -> Sheet:
+def _read_source(spec: Columns, source: Path | Download | Lines, locate: Locate) -> Sheet:
     """Return one split's table, or its line-aligned files as a table."""
     named = {key: getattr(spec, key, None) for key in ("text", "text_pair", "label")}
     if not isinstance(source, Lines):
@@ -47,14 +47,17 @@ def _read(spec: Columns, source: Path | Download | Lines, locate: Locate) -> She
 
 def _from_sentences(spec: Triples, locate: Locate, reading: corpus.Reading) -> Splits:
     """Return triples that are made from a table of labelled sentences."""
-    sheet = _read(spec, spec.sentences, locate)
+    sheet = _read_source(spec, spec.sentences, locate)
     texts, classes, notes = corpus.labelled_texts(spec, {"sentences": sheet}, reading)
     sentences = texts["sentences"]
     if spec.sentence_bounds:
         bounded, _ = triples.with_bounds(sentences, locate(spec.sentence_bounds), len(sheet.rows))
-        sentences = list(
-            dict.fromkeys(Document.of(s, label=t.label) for t in bounded for s in triples.sentences_of(t))
-        )
+        single_sentences = [
+            Document.of(sentence, label=text.label)
+            for text in bounded
+            for sentence in triples.sentences_of(text)
+        ]
+        sentences = list(dict.fromkeys(single_sentences))
     return triples.triples(spec, sentences, classes, notes)
 
 
@@ -63,7 +66,8 @@ def _from_corpus(spec: Table | Hub, locate: Locate, reading: corpus.Reading) -> 
     if isinstance(spec, Hub):
         sheets = hub.read_hub(spec)
     else:
-        sheets = {split: _read(spec, source, locate) for split in SPLITS if (source := getattr(spec, split))}
+        sources = {split: getattr(spec, split) for split in SPLITS}
+        sheets = {split: _read_source(spec, source, locate) for split, source in sources.items() if source}
     explained = sheets.get("test") or sheets.get("train")
     if explained is None:
         raise InputError("The dataset has neither a `train` nor a `test` split. Name them.")
@@ -79,28 +83,29 @@ def _from_corpus(spec: Table | Hub, locate: Locate, reading: corpus.Reading) -> 
             texts["test"], complete = triples.with_bounds(
                 texts["test"], locate(spec.sentence_bounds), len(explained.rows)
             )
-            design = "triples" if complete else design
+            if complete:
+                design = "triples"
         if spec.artificial or (spec.artificial is None and artificial.follows_a_preset(texts["test"])):
             design = "artificial"
     if spec.shortcut:
         words = planting.choose_words(spec.shortcut, classes, texts)
         texts = planting.without(words, texts, notes)
     if design != "artificial":
-        notes += _overlap(texts.get("train", []), texts["test"])
+        notes += _overlap_notes(texts.get("train", []), texts["test"])
     train, validation, test = (
-        _cut(texts.get(split, []), getattr(spec.sizes, split), spec.seed) for split in SPLITS
+        _sample(texts.get(split, []), getattr(spec.sizes, split), spec.seed) for split in SPLITS
     )
     splits = Splits(train, validation, test, classes, design, notes)
     return planting.plant(spec.shortcut, words, splits, spec.seed) if spec.shortcut else splits
 
 
-def _cut(texts: list[Document], size: int | None, seed: int) -> list[Document]:
+def _sample(texts: list[Document], size: int | None, seed: int) -> list[Document]:
     """Return a sample of about `size` texts, or all of them, in the order in which they are explained."""
     ordered = sampling_order(texts, seed)
     return ordered[: sample_size(ordered, size)] if size and ordered else ordered
 
 
-def _overlap(train: list[Document], test: list[Document]) -> list[Note]:
+def _overlap_notes(train: list[Document], test: list[Document]) -> list[Note]:
     """Return a note on test material that the model has seen in training."""
     if test[0].parts[0].sentences:
         sentences = {sentence for text in test for sentence in triples.sentences_of(text)}

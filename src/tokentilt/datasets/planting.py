@@ -22,7 +22,10 @@ _SPARE_WORDS = (
 
 
 def choose_words(spec: Shortcut, classes: list[str], texts: Mapping[str, list[Document]]) -> list[str]:
-    """One word for each class, and then the context word if there is one."""
+    """Return the shortcut's words: one for each class, and then the context word if there is one.
+
+    Any that `spec` does not name is a spare word that the dataset lacks.
+    """
     if len(classes) < 2:
         raise InputError("A `shortcut` decides the label, so it needs classes. Set `label` or `classes`.")
     if spec.words and len(spec.words) != len(classes):
@@ -47,7 +50,7 @@ def choose_words(spec: Shortcut, classes: list[str], texts: Mapping[str, list[Do
 def without(
     words: list[str], texts: Mapping[str, list[Document]], notes: list[Note]
 ) -> dict[str, list[Document]]:
-    """A text that already has one of the words would contradict the shortcut, so it is dropped."""
+    """Drop the texts that already have one of the words, since they would contradict the shortcut."""
     planted = {word.casefold() for word in words}
     kept = {}
     for split, members in texts.items():
@@ -60,10 +63,11 @@ def without(
 
 
 def plant(spec: Shortcut, words: list[str], splits: Splits, seed: int) -> Splits:
-    """The planted label is drawn without regard to the text, so only the shortcut can tell it.
+    """Return the splits with the shortcut planted: in every test text, and in added copies of the others.
 
-    The planted words become a text's rationale, the deciding one first. Order still means what it
-    meant in the corpus, so the texts count as natural ones.
+    The planted label is drawn without regard to the text, so only the shortcut can tell it. The planted words
+    become a text's rationale, the deciding one first. Order still means what it meant in the corpus, so the
+    texts count as natural ones.
     """
     classes = len(splits.classes)
     rngs = {split: np.random.default_rng([seed, number]) for number, split in enumerate(SPLITS)}
@@ -80,9 +84,10 @@ def plant(spec: Shortcut, words: list[str], splits: Splits, seed: int) -> Splits
 def _with_copies(
     spec: Shortcut, words: list[str], texts: list[Document], classes: int, rng: np.random.Generator
 ) -> list[Document]:
-    """The texts as they were, so that the real task is learned too, and then planted copies of them."""
+    """Return the texts as they were, so that the real task is learned too, and then planted copies."""
 
     def copies() -> list[Document]:
+        """Draw the texts to copy. None comes twice before all have come once."""
         count = math.ceil(spec.copies * len(texts))
         return [texts[index] for index in np.resize(rng.permutation(len(texts)), count)]
 
@@ -97,7 +102,10 @@ def _with_copies(
 def _planted(
     spec: Shortcut, words: list[str], texts: list[Document], classes: int, rng: np.random.Generator
 ) -> list[Document]:
-    """Labels are dealt in rounds, so that every prefix of the texts is balanced."""
+    """Give each text a new label, and plant the shortcut for that label in it.
+
+    Labels are dealt in rounds, so that every prefix of the texts is balanced.
+    """
     labels = [int(label) for _ in texts[::classes] for label in rng.permutation(classes)]
     return [
         dataclasses.replace(_with_shortcut(spec, words, text, label, rng), label=label)
@@ -108,11 +116,13 @@ def _planted(
 def _with_shortcut(
     spec: Shortcut, words: list[str], text: Document, label: int, rng: np.random.Generator
 ) -> Document:
+    """Return a text with the words that stand for `label` under this kind of shortcut."""
     if spec.kind == "token":
         return _with_words(text, [words[label]], rng)
     if spec.kind == "ordered_pair":
         other = (label + rng.integers(1, len(words))) % len(words)
         return _with_words(text, [words[label], words[other]], rng)
+    # The context word, which is the last of `words`, stands before or after the deciding one.
     if rng.random() < 0.5:
         return _with_words(text, [words[label], words[-1]], rng)
     planted = _with_words(text, [words[-1], words[label]], rng)
@@ -120,31 +130,39 @@ def _with_shortcut(
 
 
 def _with_words(text: Document, words: list[str], rng: np.random.Generator) -> Document:
-    """The words at random gaps of the first segment, in the order given, and marked as the rationale."""
+    """Insert words in order at random gaps of the first segment, and mark them as the rationale."""
     string = text.segments[0]
     sentences = text.parts[0].sentences
-    spans, grown = [], 0
-    for word, place in zip(words, np.sort(rng.choice(edits.gaps(string), len(words))), strict=True):
-        gap = int(place) + grown
+    places = np.sort(rng.choice(edits.gaps(string), len(words)))
+    spans = []
+    added_so_far = 0
+    for word, place in zip(words, places, strict=True):
+        gap = int(place) + added_so_far
         longer, start = edits.insert(string, gap, word)
         added = len(longer) - len(string)
         spans.append((0, start, start + len(word)))
-        sentences = sentences and tuple(first + added if first > gap else first for first in sentences)
-        string, grown = longer, grown + added
+        if sentences:
+            sentences = tuple(first + added if first > gap else first for first in sentences)
+        string = longer
+        added_so_far += added
     return text.with_part(0, string=string, sentences=sentences).with_rationale(spans)
 
 
 def lacking_one(texts: list[Document]) -> list[list[Document]]:
-    """For each part of the shortcut, the planted texts without that part."""
+    """Return, for each word of the shortcut, the planted texts without that word."""
     return [
-        [_lacking(text, text.rationale[part]) for text in texts] for part in range(len(texts[0].rationale))
+        [_without_span(text, text.rationale[part]) for text in texts]
+        for part in range(len(texts[0].rationale))
     ]
 
 
-def _lacking(text: Document, span: tuple[int, ...]) -> Document:
-    first = edits.remove(text.segments[0], [(span[1], span[2])])
+def _without_span(text: Document, span: tuple[int, int, int]) -> Document:
+    """Return a text with one span of its first segment removed."""
+    _, start, end = span
+    first = edits.remove(text.segments[0], [(start, end)])
     return Document.of(first, *text.segments[1:], instance=text.instance, label=text.label)
 
 
 def _words_of(text: Document) -> set[str]:
+    """Return the distinct words of a text, without letter case."""
     return {word for segment in text.segments for word in WORD.findall(segment.casefold())}

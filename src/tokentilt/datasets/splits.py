@@ -37,7 +37,7 @@ _SCHEMA = pa.schema(
 
 @dataclass
 class Splits:
-    """`test` is in sampling order: the first n texts are the sample of size n."""
+    """A dataset's three splits. `test` is in sampling order: its first n texts are the sample of size n."""
 
     train: list[Document]
     validation: list[Document]
@@ -47,6 +47,7 @@ class Splits:
     notes: list[Note] = field(default_factory=list)  # what was dropped, and what a reader should know
 
     def save(self, path: Path, key: str) -> None:
+        """Write all splits to one parquet file, with the key of the recipe that made them."""
         rows = [{"split": split, **_as_row(text)} for split in SPLITS for text in getattr(self, split)]
         record = {
             "key": key,
@@ -60,6 +61,7 @@ class Splits:
 
     @classmethod
     def load(cls, path: Path, only: Sequence[str] = SPLITS) -> "Splits":
+        """Read the splits that `save` wrote. Those that are not in `only` are left empty."""
         record = parquet.read_record(path)
         texts: dict[str, list[Document]] = {split: [] for split in SPLITS}
         for row in parquet.read(path, filters=[("split", "in", list(only))]).to_pylist():
@@ -100,6 +102,7 @@ def _from_row(row: dict[str, Any]) -> Document:
 
 
 def grouped(items: Sequence[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    """Return the items in lists of those with the same key, in order of first appearance."""
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)
@@ -107,18 +110,20 @@ def grouped(items: Sequence[T], key: Callable[[T], Hashable]) -> list[list[T]]:
 
 
 def sampling_order(texts: Sequence[Document], seed: int) -> list[Document]:
-    """A seeded order in which groups stay together, and every prefix has the classes in proportion."""
+    """Shuffle the texts so that groups stay together, and every prefix has the classes in proportion."""
     rng = np.random.default_rng(seed)
-    units = grouped(texts, lambda text: ("text", text.instance) if text.group is None else text.group)
-    keyed: list[Any] = []
-    for members in grouped(units, lambda unit: unit[0].label):
-        places = (rng.permutation(len(members)) + 0.5) / len(members)
-        keyed += zip(places, members, strict=True)
-    return [text for _, unit in sorted(keyed, key=lambda pair: pair[0]) for text in unit]
+    groups = grouped(texts, lambda text: ("text", text.instance) if text.group is None else text.group)
+    placed: list[tuple[float, list[Document]]] = []
+    for of_class in grouped(groups, lambda group: group[0].label):
+        # Each class is spread evenly between 0 and 1.
+        places = (rng.permutation(len(of_class)) + 0.5) / len(of_class)
+        placed += zip(places, of_class, strict=True)
+    placed.sort(key=lambda pair: pair[0])
+    return [text for _, group in placed for text in group]
 
 
 def sample_size(ordered: Sequence[Document], wanted: int) -> int:
-    """The size of the largest sample of whole groups within `wanted`; one group at least."""
+    """Return the largest size up to `wanted` that cuts no group, or else that of the first group."""
     ends = [
         index
         for index in range(1, len(ordered) + 1)

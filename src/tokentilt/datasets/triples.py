@@ -21,15 +21,28 @@ _HELD_OUT = {"validation": 0.1, "test": 0.25}  # shares of the sentences; the re
 
 
 def triples(spec: Triples, sentences: list[Document], classes: list[str], notes: list[Note]) -> Splits:
+    """Make a dataset of triples from labelled sentences. Repeated and contradictory ones are dropped."""
     spellings = grouped(sentences, lambda text: " ".join(text.segments[0].casefold().split()))
     distinct = [copies[0] for copies in spellings if len({copy.label for copy in copies}) == 1]
     if len(distinct) < len(sentences):
         notes.append(Note("dropped_sentences", count=len(sentences) - len(distinct)))
 
+    pools = _sentence_pools(spec, distinct, classes)
+    if spec.share_sentences:
+        notes.append(Note("shared_sentences"))
+
+    train, validation, test = (_orderings(spec, split, pools[split], notes) for split in SPLITS)
+    return Splits(train, validation, test, classes, "triples", notes)
+
+
+def _sentence_pools(
+    spec: Triples, sentences: list[Document], classes: list[str]
+) -> dict[str, list[list[str]]]:
+    """Divide the sentences among the splits. Each split gets one list for each class."""
     rng = np.random.default_rng(spec.seed)
     pools: dict[str, list[list[str]]] = {split: [] for split in SPLITS}
     for label, name in enumerate(classes):
-        pool = [text.segments[0].strip() for text in distinct if text.label == label]
+        pool = [text.segments[0].strip() for text in sentences if text.label == label]
         if len(pool) < 9:
             raise InputError(
                 f"Class '{name}' has {len(pool)} distinct sentences. Three splits need 9 or more."
@@ -40,14 +53,11 @@ def triples(spec: Triples, sentences: list[Document], classes: list[str], notes:
             pools[split].append(pool if spec.share_sentences else rest[:size])
             rest = rest[size:]
         pools["train"].append(pool if spec.share_sentences else rest)
-    if spec.share_sentences:
-        notes.append(Note("shared_sentences"))
-
-    train, validation, test = (_orderings(spec, split, pools[split], notes) for split in SPLITS)
-    return Splits(train, validation, test, classes, "triples", notes)
+    return pools
 
 
 def _orderings(spec: Triples, split: str, pools: list[list[str]], notes: list[Note]) -> list[Document]:
+    """Draw one split's distinct triples, from each class in turn, and return each in all six orders."""
     wanted = max(len(pools), (getattr(spec.sizes, split) or _SIZES[split]) // 6)
     count = min(wanted, len(pools) * min(comb(len(pool), 3) for pool in pools))
     if count < wanted:
@@ -71,33 +81,44 @@ def _orderings(spec: Triples, split: str, pools: list[list[str]], notes: list[No
 
 
 def with_bounds(texts: list[Document], path: Path, rows: int) -> tuple[list[Document], bool]:
-    """Attach published sentence lengths. Also says whether all texts form whole groups of six orders."""
-    content = read_text(path, remedy=SAVE_AS_UTF8)
-    try:
-        bounds = [[int(length) for length in row] for row in json.loads(content)]
-    except (ValueError, TypeError, OverflowError, RecursionError):
-        raise InputError(
-            f"{path} must be a JSON list with a list of sentence lengths for each text."
-        ) from None
-    if len(bounds) != rows:
-        raise InputError(f"{path} has {len(bounds)} rows for {rows} texts. Give it one for each.")
+    """Mark where each text's sentences start, by the lengths in a file, and group its reorderings with it.
+
+    Return the texts, and whether they all form whole groups: three sentences in six orders.
+    """
+    lengths_by_row = _read_sentence_lengths(path, rows)
     bounded = []
     for text in texts:
-        lengths = bounds[text.instance]
+        lengths = lengths_by_row[text.instance]
         if min(lengths, default=0) < 0 or sum(lengths) + len(lengths) - 1 != len(text.segments[0]):
             raise InputError(
                 f"{path}, row {text.instance + 1}: the lengths {lengths}, joined by single spaces, do not "
                 f"add up to the text's {len(text.segments[0])} characters. Correct the row."
             )
-        bounded.append(text.with_part(0, sentences=join([" " * length for length in lengths])[1]))
+        _, starts = join([" " * length for length in lengths])
+        bounded.append(text.with_part(0, sentences=starts))
     groups = grouped(bounded, lambda text: tuple(sorted(sentences_of(text))))
-    complete = all(len(group) == 6 == len({text.segments for text in group}) for group in groups)
-    complete &= all(len(text.parts[0].sentences or ()) == 3 for text in bounded)
+    has_six_orders = all(len(group) == 6 == len({text.segments for text in group}) for group in groups)
+    has_three_sentences = all(len(text.parts[0].sentences or ()) == 3 for text in bounded)
     regrouped = [
         dataclasses.replace(text, group=number) for number, group in enumerate(groups) for text in group
     ]
-    return sorted(regrouped, key=lambda text: text.instance), complete
+    return sorted(regrouped, key=lambda text: text.instance), has_six_orders and has_three_sentences
+
+
+def _read_sentence_lengths(path: Path, rows: int) -> list[list[int]]:
+    """Read a JSON file that has a list of sentence lengths for each of a table's `rows`."""
+    content = read_text(path, remedy=SAVE_AS_UTF8)
+    try:
+        lengths = [[int(length) for length in row] for row in json.loads(content)]
+    except (ValueError, TypeError, OverflowError, RecursionError):
+        raise InputError(
+            f"{path} must be a JSON list with a list of sentence lengths for each text."
+        ) from None
+    if len(lengths) != rows:
+        raise InputError(f"{path} has {len(lengths)} rows for {rows} texts. Give it one for each.")
+    return lengths
 
 
 def sentences_of(text: Document) -> list[str]:
+    """Return the sentences of a text's first segment, as its dataset marks them."""
     return split_at(text.segments[0], text.parts[0].sentences or (0,))
