@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 
 from tokentilt.backends.base import LITTLE_ON_ANSWERS, ClassBackend, Outputs, ServedBackend
 from tokentilt.config.request import ModelRequest
-from tokentilt.config.serving import alike, is_served
+from tokentilt.config.serving import is_served, same_beginning_message
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
 from tokentilt.core.notes import Note
@@ -165,7 +165,7 @@ class Served(ServedBackend, ClassBackend):
         for token, probability in reading.shared.items():
             if reading.share_of(probability) > LITTLE_ON_ANSWERS:
                 first, second, *_ = classes_begun_by(token, self.classes)
-                raise InputError(alike(self.classes[first], self.classes[second], token))
+                raise InputError(same_beginning_message(self.classes[first], self.classes[second], token))
         self._count(reading)
         self._trial_replies.append((conversation, reply))
         return reading

@@ -22,9 +22,12 @@ class Lines(Settings):
 
 
 def _source_tag(value: Any) -> str:
+    """Return which kind of `Source` a value is: line-aligned files, a download or a path."""
     if isinstance(value, dict):
         return "<lines>" if {"text", "label"} & set(value) else "<url>"
-    return "<url>" if isinstance(value, Download) else "<lines>" if isinstance(value, Lines) else "<path>"
+    if isinstance(value, Download):
+        return "<url>"
+    return "<lines>" if isinstance(value, Lines) else "<path>"
 
 
 Source = Annotated[
@@ -74,6 +77,7 @@ class Artificial(BaseDataset):
 
     @model_validator(mode="after")
     def _has_items(self) -> Self:
+        """Check that exactly one of `preset` and `vocabulary` is given."""
         if (self.preset is None) == (self.vocabulary is None):
             raise ValueError("give either `preset` or `vocabulary`")
         return self
@@ -92,6 +96,7 @@ class Cue(BaseDataset):
 
     @model_validator(mode="after")
     def _cues_are_distinct(self) -> Self:
+        """Check that no cue is repeated, or is a filler word too."""
         if len(set(self.cues)) < len(self.cues) or set(self.cues) & set(self.vocabulary):
             raise ValueError("each of `cues` must occur once, and not in `vocabulary`")
         return self
@@ -149,9 +154,12 @@ class Shortcut(Settings):
 
     @model_validator(mode="after")
     def _single_distinct_words(self) -> Self:
+        """Check that each planted word is one word and is given once, and that `context` fits `kind`."""
         if self.context is not None and self.kind != "context":
             raise ValueError("`context` needs `kind: context`; set it, or leave the word out")
-        given = [*(self.words or ()), *([] if self.context is None else [self.context])]
+        given = list(self.words or ())
+        if self.context is not None:
+            given.append(self.context)
         for word in given:
             if not WORD.fullmatch(word):
                 raise ValueError(f"{word!r} is not one word; give words without spaces or punctuation")
@@ -177,7 +185,8 @@ class Corpus(Columns):
     """Plants a known shortcut, and scores each method by how well it finds it."""
 
     @model_validator(mode="after")
-    def _one_truth(self) -> Self:
+    def _shortcut_or_rationale(self) -> Self:
+        """Check that a shortcut and a rationale are not both given."""
         if self.shortcut and (self.rationale or self.rationale_pair):
             raise ValueError("a `shortcut` replaces the labels that a `rationale` explains; give only one")
         return self
@@ -199,9 +208,15 @@ class Table(Corpus):
     """Whether words are in random order and labels random. Default: detected for the three presets."""
 
     @model_validator(mode="after")
-    def _complete(self) -> Self:
+    def _has_a_file(self) -> Self:
+        """Check that there is a training file or a test file."""
         if self.train is None and self.test is None:
             raise ValueError("give a `train` file, a `test` file or both")
+        return self
+
+    @model_validator(mode="after")
+    def _find_sentence_bounds(self) -> Self:
+        """Default `sentence_bounds` to the file of that name beside the test file, if it exists."""
         if self.sentence_bounds is None and isinstance(self.test, Path):
             beside = self.test.with_name(f"{self.test.stem}_sentence_bounds.json")
             if beside.is_file():

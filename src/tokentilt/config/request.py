@@ -20,10 +20,12 @@ from tokentilt.core.units import Unit
 
 Precision = Literal["float32", "tf32", "bfloat16"]
 
-KINDS_OF_TARGET, RUNNER_UP = ("predicted", "gold"), "runner-up"  # these name no one class
+# The values of `target` and of `foil` that name no one class.
+KINDS_OF_TARGET = ("predicted", "gold")
+RUNNER_UP = "runner-up"
 
 _FOR_CLASSES = ("classes", "hypothesis", "multi_label", "score")
-_EXCLUSIVE = {
+_EXCLUSIVE = {  # each option, and those that do not go with it
     "prompt": ("hypothesis",),
     "generate": ("answer", *_FOR_CLASSES),
     "answer": _FOR_CLASSES,
@@ -38,6 +40,7 @@ _ONLY_FLAGS = {
 
 
 def _iso_date(value: Any) -> str:
+    """Return a date, or its string, in the form 2025-01-31."""
     return date.fromisoformat(str(value)).isoformat()
 
 
@@ -60,6 +63,7 @@ class Outputs(Settings):
 
     @model_validator(mode="after")
     def _distinct_classes(self) -> Self:
+        """Check that no class is empty or named twice."""
         if self.classes and len({name for name in self.classes if name.strip()}) < len(self.classes):
             raise ValueError("`classes` has an empty or repeated name; list each class once")
         return self
@@ -91,8 +95,10 @@ class Question(Outputs):
 
     @model_validator(mode="after")
     def _one_question(self) -> Self:
+        """Check that the options ask the model one thing, and that each has those that it needs."""
         for key, others in _EXCLUSIVE.items():
-            if getattr(self, key) and (clash := [other for other in others if getattr(self, other)]):
+            clash = [other for other in others if getattr(self, other)]
+            if getattr(self, key) and clash:
                 raise ValueError(f"`{key}` and `{clash[0]}` do not go together; remove one")
         if self.system is not None and not (self.prompt or self.has_answers):
             raise ValueError("`system` needs a `prompt`; give one, or remove it")
@@ -109,14 +115,20 @@ class Question(Outputs):
 
     @property
     def asked_prompt(self) -> str | None:
+        """The prompt that the model gets. Where an answer is explained, the default is the bare text."""
         return self.prompt or ("{text}" if self.has_answers else None)
 
     def field_names(self) -> dict[str, str]:
-        """The keys or columns that each text needs beside `text`, each with the option that asks for it."""
-        named = {name: option for option in ("answer", "support") if (name := getattr(self, option))}
-        return named | dict.fromkeys(other_slots(self.prompt or "", self.system), "prompt")
+        """Return the columns that each text needs beside `text`, each with the option that asks for it."""
+        names = {}
+        if self.answer:
+            names[self.answer] = "answer"
+        if self.support:
+            names[self.support] = "support"
+        return names | dict.fromkeys(other_slots(self.prompt or "", self.system), "prompt")
 
     def check_for_reliance(self) -> None:
+        """Check that `reliance` can work with these options: no answer, and no slot beside the texts."""
         if self.has_answers:
             raise InputError(
                 "`reliance` tests what turns a class, and takes no answer. Use `cite` or `audit`."
@@ -128,12 +140,15 @@ class Question(Outputs):
             )
 
     def asked_classes(self) -> list[str]:
+        """Return the classes that a prompt or a hypothesis chooses from. It is an error to have none."""
         if not self.classes:
-            answers = " To explain the model's own answer, give --generate." * bool(self.prompt)
-            raise InputError(
+            message = (
                 f"A {'prompt' if self.prompt else 'hypothesis'} needs the classes to choose from. "
-                f"Give --classes (`classes` in a study or in Python).{answers}"
+                "Give --classes (`classes` in a study or in Python)."
             )
+            if self.prompt:
+                message += " To explain the model's own answer, give --generate."
+            raise InputError(message)
         return self.classes
 
 
@@ -160,12 +175,14 @@ class Cutting(Settings):
 
     @model_validator(mode="after")
     def _windows_of_units(self) -> Self:
+        """Check that `windows` is not asked for by token."""
         if self.windows and self.unit == "token":
             raise ValueError("`windows` needs a larger `unit` than token; choose word or sentence")
         return self
 
     @property
     def chosen_unit(self) -> Unit:
+        """The unit that gets scores, with the default filled in."""
         return self.unit or ("sentence" if self.windows else "token")
 
 
@@ -190,35 +207,35 @@ class ModelRequest(Serving, Cutting, ModelOptions):
     @model_validator(mode="before")
     @classmethod
     def _no_flags(cls, values: dict[str, Any]) -> dict[str, Any]:
-        if flag := next((key for key in _ONLY_FLAGS if key in values), None):
-            raise ValueError(f"`{flag}` is only a flag of the commands; in Python, {_ONLY_FLAGS[flag]}")
+        """Refuse a keyword that only the commands have, and say what Python has in its place."""
+        for flag, instead in _ONLY_FLAGS.items():
+            if flag in values:
+                raise ValueError(f"`{flag}` is only a flag of the commands; in Python, {instead}")
         return values
 
     @model_validator(mode="before")
     @classmethod
     def _id_with_revision(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """Split `id@revision` into `model` and `revision`, unless it is a path or `revision` is given."""
         model = values.get("model")
-        named = (
-            isinstance(model, str)
-            and not os.path.exists(model)
-            and re.fullmatch(r"([\w./-]+)@([^:]+)", model)
-        )
-        return (
-            {**values, "model": named[1], "revision": named[2]}
-            if named and not values.get("revision")
-            else values
-        )
+        if not isinstance(model, str) or os.path.exists(model) or values.get("revision"):
+            return values
+        match = re.fullmatch(r"([\w./-]+)@([^:]+)", model)
+        if not match:
+            return values
+        return {**values, "model": match[1], "revision": match[2]}
 
     @model_validator(mode="after")
     def _served_or_not(self) -> Self:
+        """Check that a served model has the options that it needs, and that no other model has a server's."""
         of_server = set(Serving.model_fields)
         if is_served(self.model):
-            others = {"model", "seed", "batch_tokens", *Cutting.model_fields, *of_server}
-            self.check_served(self.model, self.model_dump(exclude=others, exclude_defaults=True))
-        elif self.model is not None and (stray := self.model_dump(include=of_server, exclude_defaults=True)):
-            raise ValueError(
-                f"`{next(iter(stray))}` is for a served model; name it openai:NAME, or remove that"
-            )
+            always_allowed = {"model", "seed", "batch_tokens", *Cutting.model_fields, *of_server}
+            self.check_served(self.model, self.model_dump(exclude=always_allowed, exclude_defaults=True))
+        elif self.model is not None:
+            stray = list(self.model_dump(include=of_server, exclude_defaults=True))
+            if stray:
+                raise ValueError(f"`{stray[0]}` is for a served model; name it openai:NAME, or remove that")
         return self
 
     def as_asked(self, document: Document) -> Document:
@@ -234,24 +251,27 @@ class ModelRequest(Serving, Cutting, ModelOptions):
         return document
 
     def for_model(self, model: Any) -> Self:
-        """The same options for another model, but for the revision, and a server that it does not have."""
+        """Return the same request for another model, with no revision, and no server unless it is served."""
         options = {key: value for key, value in self if is_served(model) or key not in Serving.model_fields}
         return self.parse(options | {"model": model, "revision": None})
 
     def scoring_options(self) -> dict[str, Any]:
-        """The options that were given and that `explain` needs too, to give the same scores."""
+        """Return the options that were given and that `explain` needs too, to give the same scores."""
         others = {"model", "tokenizer", "seed", "device", "batch_tokens", "allow_pickle", "trust_remote_code"}
         return self.model_dump(exclude={*others, *ACCESS}, exclude_defaults=True)
 
 
 def with_audited(given: dict[str, Any], audited: dict[str, Any]) -> dict[str, Any]:
-    """The options of an audit that go with the `given` ones, which stand.
+    """Return those of an audit's options that can be added to the `given` ones, which take precedence.
 
     Texts and keys go only where the user says. A revision is of one model, and `support` of one file.
     """
     clashing = {"base_url", *ACCESS, "revision", "support", *given}
     for key, others in _EXCLUSIVE.items():
-        clashing |= set(others) if given.get(key) else {key} if any(map(given.get, others)) else set()
+        if given.get(key):
+            clashing.update(others)
+        elif any(given.get(other) for other in others):
+            clashing.add(key)
     if given.get("unit") not in (None, audited.get("unit")):
         clashing.add("windows")
     return {key: value for key, value in audited.items() if key not in clashing}

@@ -18,11 +18,12 @@ _OF_A_QUESTION = ("prompt", "system", "classes", "fixed", "max_length")
 
 
 def is_served(model: Any) -> bool:
+    """Return whether a model is named as one behind a server: `openai:NAME`."""
     return isinstance(model, str) and model.startswith(PREFIX)
 
 
 def is_loopback(url: str) -> bool:
-    """Whether the address is this machine's own. No name is looked up."""
+    """Return whether the address is this machine's own. No name is looked up."""
     host = urlsplit(url).hostname or ""
     try:
         address = ip_address(host)
@@ -36,8 +37,11 @@ def base_of(url: str) -> str:
     return url.rstrip("/").removesuffix("/chat/completions")
 
 
-def _address(url: str) -> str:
-    """It is shown and stored, so it may hold no secret, and no message repeats a bad one."""
+def _checked_address(url: str) -> str:
+    """Check that a server's address is whole and holds no secret, and return its base.
+
+    It is shown and stored, and no message repeats a bad one.
+    """
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname:
         raise ValueError("give the server's whole address, as in http://localhost:8080/v1")
@@ -46,7 +50,7 @@ def _address(url: str) -> str:
     return base_of(url)
 
 
-def _variable(name: str) -> str:
+def _checked_variable_name(name: str) -> str:
     """Refuse what is no variable's name. It may be the key itself, so no message repeats it."""
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
         raise ValueError("give the name of the environment variable that holds the key, such as MY_KEY")
@@ -56,9 +60,9 @@ def _variable(name: str) -> str:
 class Serving(Settings):
     """Where a served model is, and how it is asked."""
 
-    base_url: Annotated[str, AfterValidator(_address)] | None = None
+    base_url: Annotated[str, AfterValidator(_checked_address)] | None = None
     """The address of the server of `openai:NAME`, such as `http://localhost:8080/v1`."""
-    api_key_env: Annotated[str, AfterValidator(_variable)] | None = None
+    api_key_env: Annotated[str, AfterValidator(_checked_variable_name)] | None = None
     """The environment variable that holds that server's key. Without it, only OpenAI's own gets a key."""
     max_requests: PositiveInt | None = None
     """The most requests, with retries and resumed runs. Beyond loopback, work of over 2,000 needs it."""
@@ -72,7 +76,10 @@ class Serving(Settings):
     """How many of the likeliest first tokens are asked for. Most servers allow 20, and some only 5."""
 
     def check_served(self, model: str, options: dict[str, Any]) -> None:
-        """`options` are those of a network, as far as they differ from their defaults."""
+        """Check that a served model has a name, an address, a prompt and classes, and no other options.
+
+        `options` are those of a network, as far as they differ from their defaults.
+        """
         if not model.removeprefix(PREFIX).strip():
             raise ValueError(
                 f"`{PREFIX}` needs the name that the server knows the model by, as in {PREFIX}NAME"
@@ -98,17 +105,19 @@ class Serving(Settings):
             raise ValueError(
                 f"{model} needs two or more answers as --classes (`classes` in a study or in Python)."
             )
-        _check_beginnings(options["classes"])
+        _check_first_words(options["classes"])
 
 
-def _check_beginnings(classes: list[str]) -> None:
+def _check_first_words(classes: list[str]) -> None:
+    """Check that no class's first word begins that of another, since a server tells only one token."""
     words = sorted((name.split()[0].casefold(), name) for name in classes)
     for (word, name), (other_word, other) in pairwise(words):
         if other_word.startswith(word):
-            raise ValueError(alike(name, other, word))
+            raise ValueError(same_beginning_message(name, other, word))
 
 
-def alike(name: str, other: str, beginning: str) -> str:
+def same_beginning_message(name: str, other: str, beginning: str) -> str:
+    """Return the message for two classes that a server's first token cannot tell apart."""
     return (
         f"The classes {name!r} and {other!r} both begin with {beginning!r}, and a server tells only of an "
         "answer's first token. Ask for answers that begin differently, such as A and B."

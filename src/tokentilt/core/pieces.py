@@ -23,17 +23,18 @@ class _Piece(NamedTuple):
     indentation: str = ""  # of its line. That of the first line is the first piece's `before`
 
 
-_NONE = _Piece("", 0, 0, "", "", True, True)
+# Takes up a number between two strings, so that their pieces are never neighbours.
+_SPACER = _Piece("", 0, 0, "", "", True, True)
 
 
 class Pieces:
-    """Each piece has a number of its own, and two are neighbours exactly if their numbers are."""
+    """The pieces of some strings. Each has a number, and two are neighbours exactly if their numbers are."""
 
     def __init__(self, first_number: int = 0) -> None:
-        self._pieces = [_NONE] * first_number
+        self._pieces = [_SPACER] * first_number
 
     def add(self, string: str, spans: Iterable[Sequence[int]]) -> np.ndarray:
-        """Number the pieces of a string, which has only white space beside them."""
+        """Add the pieces of a string, and return their numbers. Only white space may lie beside them."""
         edges = [(0, 0), *spans, (len(string), len(string))]
         gaps = [string[left[1] : right[0]] for left, right in pairwise(edges)]
         numbers = len(self._pieces) + np.arange(len(gaps) - 1)
@@ -48,7 +49,7 @@ class Pieces:
             self._pieces.append(
                 _Piece(string, start, end, before, after, index == 0, is_last, line, indentation)
             )
-        self._pieces.append(_NONE)
+        self._pieces.append(_SPACER)
         return numbers
 
     def text(self, number: int) -> str:

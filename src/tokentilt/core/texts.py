@@ -7,13 +7,14 @@ from typing import Literal
 import regex
 
 # What order means in a dataset. In all but "natural" some position carries no information by
-# construction, so that a skew along it is bias and cannot be signal.
+# construction, so that a preference for it is bias and cannot be signal.
 Design = Literal[
     "natural", "artificial", "cue", "triples", "shuffled_words", "shuffled_sentences", "shuffled_units"
 ]
 SHUFFLED = ("shuffled_words", "shuffled_sentences", "shuffled_units")
 
-PROBE, TWIN = "-shuffled", "-blind"  # what the names of a shuffle probe and of a twin end with
+PROBE = "-shuffled"  # what the name of a shuffled control ends with
+TWIN = "-blind"  # the same, for an order-blind control
 MAX_CHARACTERS = 1_000_000
 
 # Words follow Unicode's annex 29, but a point or a colon between letters parts them, as in "end.Next".
@@ -42,29 +43,36 @@ def counted_texts(texts: float, independent: float) -> str:
 
 
 def word_spans(text: str, tokens: Iterable[Sequence[int]]) -> list[tuple[int, int]]:
-    """Where each word starts and ends. Words that share a token, given by its offsets, count as one."""
+    """Return where each word starts and ends. Words that share one of the `tokens`' spans count as one."""
     words = [match.span() for match in WORD.finditer(text)]
-    starts, ends = [start for start, _ in words], [end for _, end in words]
-    continuing: set[int] = set()
+    starts = [start for start, _ in words]
+    ends = [end for _, end in words]
+    joined_to_previous: set[int] = set()
     for start, end in tokens:
-        continuing.update(range(bisect_right(ends, start) + 1, bisect_left(starts, end)))
+        joined_to_previous.update(range(bisect_right(ends, start) + 1, bisect_left(starts, end)))
     spans: list[tuple[int, int]] = []
     for index, (start, end) in enumerate(words):
-        spans.append((spans.pop()[0] if index in continuing else start, end))
+        if index in joined_to_previous:
+            start, _ = spans.pop()
+        spans.append((start, end))
     return spans
 
 
 def sentence_starts(text: str) -> tuple[int, ...]:
-    """For `shuffle: sentences` alone, whose stored scores rest on these bounds. See `core/units.py`."""
+    """Return where each sentence starts, by its closing mark alone.
+
+    Only `shuffle: sentences` uses it, whose stored scores rest on these bounds. See `core/sentences.py`.
+    """
     return (0, *(match.end() for match in _SENTENCE_END.finditer(text)))
 
 
 def split_at(text: str, starts: tuple[int, ...]) -> list[str]:
+    """Cut a text at these offsets, and return its parts without the white space around them."""
     return [text[start:end].strip() for start, end in zip(starts, (*starts[1:], len(text)), strict=True)]
 
 
 def join(parts: Sequence[str], between: str = " ") -> tuple[str, tuple[int, ...]]:
-    """The parts as one string, and where each starts."""
+    """Return the parts as one string, and the offset at which each starts."""
     starts = [0]
     for part in parts[:-1]:
         starts.append(starts[-1] + len(part) + len(between))

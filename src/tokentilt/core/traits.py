@@ -7,8 +7,6 @@ from dataclasses import dataclass
 class Traits:
     has_answers: bool = False  # the log-probability of an answer is explained
     has_head: bool = False  # it has a classification head, whose weights we can see
-    is_prompted: bool = (
-        False  # each class is a word that the model may write, and its logit a log-probability
-    )
+    is_prompted: bool = False  # each class is a word to write, and its logit a log-probability
     is_served: bool = False  # each output is a request to a server
     is_opaque: bool = False  # it may do to a text what we cannot see, such as cut it

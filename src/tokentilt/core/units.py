@@ -34,8 +34,10 @@ def unit_spans(text: Document, segment: int, unit: Unit) -> np.ndarray:
     bounds = sorted({0, *starts})
     spans = []
     for start, stop in zip(bounds, [*bounds[1:], len(string)], strict=True):
-        if part := string[start:stop].rstrip():
-            spans.append((start + len(part) - len(part.lstrip()), start + len(part)))
+        part = string[start:stop].rstrip()
+        if part:
+            leading_space = len(part) - len(part.lstrip())
+            spans.append((start + leading_space, start + len(part)))
     return np.array(spans, dtype=np.int64).reshape(-1, 2)
 
 
