@@ -49,7 +49,9 @@ def analyse(
     rows = read_attributions(files, Format(**context.meta[TABLE]))
     notes = [in_words(note) for note in RowsMetadata.of(rows).notes]
     say(" ".join([describe_scores(rows), *notes]))
-    names = ", ".join(map(str, files[:3])) + (f" and {len(files) - 3} more" if len(files) > 3 else "")
+    names = ", ".join(map(str, files[:3]))
+    if len(files) > 3:
+        names += f" and {len(files) - 3} more"
     try:
         result = api.analyse(rows, **dict(settings))
     except InputError as error:

@@ -1,6 +1,7 @@
 """tokentilt audit"""
 
 import shlex
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -67,12 +68,22 @@ def audit(
         result.metadata.title = f"{model} on {table.name}"
         result.metadata.file = table.name
         result.metadata.model = model
-        has_answers = {"generate", "answer"} & set(result.metadata.options)
-        command = ["cite", model, "TABLE"] if has_answers else ["explain", model, "TEXT_OR_FILE"]
-        apply = shlex.join(["tokentilt", *command, "--like", str(out)])
-        same = [name for name in ("base_url", "api_key_env", "tokenizer") if model_options(context)[name]]
-        if text_pair:
-            same += ["text", "text_pair"]
-        flags = ", ".join(f"--{name.replace('_', '-')}" for name in same)
-        summary = saved(result, out, apply + (f"  # and the same {flags}" if flags else ""))
+        has_answers = bool({"generate", "answer"} & set(result.metadata.options))
+        command = _follow_up_command(context, model, out, has_answers, has_pairs=bool(text_pair))
+        summary = saved(result, out, command)
     verdicts.conclude(result, summary, out / "report.html", gates, verdicts.of_audit if as_json else None)
+
+
+def _follow_up_command(
+    context: typer.Context, model: str, out: Path, has_answers: bool, has_pairs: bool
+) -> str:
+    """Return the command that applies the audit's advice, with a comment on any flags to give again."""
+    arguments = ["cite", model, "TABLE"] if has_answers else ["explain", model, "TEXT_OR_FILE"]
+    command = shlex.join(["tokentilt", *arguments, "--like", str(out)])
+    repeated = [name for name in ("base_url", "api_key_env", "tokenizer") if model_options(context)[name]]
+    if has_pairs:
+        repeated += ["text", "text_pair"]
+    if not repeated:
+        return command
+    flags = ", ".join(f"--{name.replace('_', '-')}" for name in repeated)
+    return f"{command}  # and the same {flags}"

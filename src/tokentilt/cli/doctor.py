@@ -24,10 +24,11 @@ def doctor(
         raise typer.Exit(1) from None
 
     failed = 0
-    for finding in check_machine(device):
-        failed += not finding.passed
-        print(f"{'ok' if finding.passed else 'FAILED':8}{finding.check:17}{finding.detail}", flush=True)
-        if finding.remedy:
-            print(f"{'':8}Remedy: {finding.remedy}")
+    for check in check_machine(device):
+        if not check.passed:
+            failed += 1
+        print(f"{'ok' if check.passed else 'FAILED':8}{check.check:17}{check.detail}", flush=True)
+        if check.remedy:
+            print(f"{'':8}Remedy: {check.remedy}")
     print(f"\nChecks that failed: {failed}." if failed else "\nAll checks passed.")
     raise typer.Exit(1 if failed else 0)

@@ -59,16 +59,16 @@ def explain(
     chosen = DEFAULT_METHOD if methods is None else methods
     if like:
         chosen = advised_methods(like, methods, target, model, context)
-    settings.check_unit(
-        Cutting.parse({key: context.meta[MODEL][key] for key in Cutting.model_fields}).chosen_unit
-    )
+    cutting = Cutting.parse({key: context.meta[MODEL][key] for key in Cutting.model_fields})
+    settings.check_unit(cutting.chosen_unit)
     texts: Any = [source if text_pair is None else (source, text_pair)]
     labels = None if label is None else [label]
-    if is_file := _names_a_file(source, text or id_column):
+    is_file = _names_a_file(source, text or id_column)
+    if is_file:
         texts, labels = read_texts(context, Path(source), text, text_pair, label, id_column)
-    work_folder = (
-        out.with_name(f".{out.name}{layout.WORK}") if out and (is_file or is_served(model)) else None
-    )
+    work_folder = None
+    if out and (is_file or is_served(model)):
+        work_folder = out.with_name(f".{out.name}{layout.WORK}")
     with running(resumes=work_folder is not None, quiet=not is_file):
         keywords = {"labels": labels, "target": target, "work_folder": work_folder, **model_options(context)}
         rows = api.explain(model, texts, chosen, **keywords)

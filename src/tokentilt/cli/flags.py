@@ -12,13 +12,17 @@ import typer
 from typer.core import TyperCommand, TyperOption
 
 # Classes under tokentilt.config. They are imported on first use, so that --help need not wait for pydantic.
-TABLE, MODEL = "datasets.Format", "request.ModelRequest"
+TABLE = "datasets.Format"
+MODEL = "request.ModelRequest"
+
+_METAVARS = {"classes": "A,B", "prompt": "TEXT_OR_FILE", "foil": "CLASS|runner-up"}
 
 
 class StrictCommand(TyperCommand):
     """A command that refuses two values for a flag that takes one. Typer would keep the last."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Parse the arguments, after checking that no flag for a single value has two different ones."""
         singles = [flag for flag in self.params if isinstance(flag, TyperOption) and not flag.multiple]
         collecting = [_repeatable(flag) if flag in singles else flag for flag in self.params]
         parser = TyperCommand(self.name, params=collecting).make_parser(ctx)
@@ -76,11 +80,12 @@ def given_options(context: typer.Context) -> dict[str, Any]:
     }
 
 
-def _classes(given: str) -> list[str]:
+def _parse_classes(given: str) -> list[str]:
+    """Return the names in a list that is parted by commas."""
     return [name.strip() for name in given.split(",")]
 
 
-def _prompt(given: str) -> str:
+def _parse_prompt(given: str) -> str:
     """Return the prompt in the file of this name, or else the string itself."""
     from tokentilt.readers.decoding import SAVE_AS_UTF8, read_text
 
@@ -94,7 +99,8 @@ def _prompt(given: str) -> str:
 def _flags(settings: str) -> list[Any]:
     """Return a flag for each optional field of a class of settings."""
 
-    def command() -> None: ...
+    def command() -> None:
+        """Stand in for a command, since Typer makes flags only from a function's signature."""
 
     module, kind = settings.split(".")
     fields = getattr(import_module(f"tokentilt.config.{module}"), kind).model_fields
@@ -108,20 +114,26 @@ def _flags(settings: str) -> list[Any]:
 def _flag(settings: str, name: str, field: Any) -> inspect.Parameter:
     """Return the flag for one field of a class of settings. It stores its value in `context.meta`."""
 
-    def keep(context: typer.Context, value: Any) -> None:
-        if read := {"classes": _classes, "prompt": _prompt}.get(name):
-            value = read(value) if value else None
+    def store(context: typer.Context, value: Any) -> None:
+        """Parse the flag's value, and put it into `context.meta`."""
+        parse = {"classes": _parse_classes, "prompt": _parse_prompt}.get(name)
+        if parse:
+            value = parse(value) if value else None
         context.meta.setdefault(settings, {})[name] = value
 
     kinds = _kinds(field.annotation)
     flag = name.replace("_", "-")
     kind = next((kind for kind in (bool, int, float) if kind in kinds), str)
     choices = "|".join(choice for choice in kinds if isinstance(choice, str))
+    can_be_turned_off = kind is bool and field.default is not False
+    help_text = field.description
+    if name == "prompt":
+        help_text += " \\n is a new line."
     option = typer.Option(
-        f"--{flag}/--no-{flag}" if kind is bool and field.default is not False else f"--{flag}",
-        metavar=choices or {"classes": "A,B", "prompt": "TEXT_OR_FILE", "foil": "CLASS|runner-up"}.get(name),
-        help=field.description + (" \\n is a new line." if name == "prompt" else ""),
-        callback=keep,
+        f"--{flag}/--no-{flag}" if can_be_turned_off else f"--{flag}",
+        metavar=choices or _METAVARS.get(name),
+        help=help_text,
+        callback=store,
         expose_value=False,
     )
     annotation = Annotated[kind, option]  # type: ignore[valid-type]

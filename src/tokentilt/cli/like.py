@@ -27,7 +27,7 @@ def advised_methods(like: Path, methods: str | None, target: str, model: str, co
         reasons = [" ".join(summary.use) for summary in summaries(audit)]
         reason = reasons[0] if len(reasons) == 1 else f"It covers {len(reasons)} datasets or models."
         raise InputError(f"{like} advises no one method. {reason} Name one with --methods.")
-    taken = _options(audit, like, model, given_options(context))
+    taken = _options_to_take_over(audit, like, model, given_options(context))
     context.meta[MODEL] |= taken
     used = ", ".join(advised)
     if taken:
@@ -39,7 +39,7 @@ def advised_methods(like: Path, methods: str | None, target: str, model: str, co
     return Advised(chosen, str(like), audit.metadata.record)
 
 
-def _options(audit: Any, like: Path, model: str, given: dict[str, Any]) -> dict[str, Any]:
+def _options_to_take_over(audit: Any, like: Path, model: str, given: dict[str, Any]) -> dict[str, Any]:
     """Return the options of the model to take over from an audit, and warn where the `given` ones differ."""
     from tokentilt.analysis.recommending import cutting
     from tokentilt.config.request import with_audited
@@ -51,7 +51,8 @@ def _options(audit: Any, like: Path, model: str, given: dict[str, Any]) -> dict[
         if given[key] != judged[key]:
             said = _as_flag(key, judged[key])
             say(f"{like} judged the methods with {said}, so its advice may not hold with yours.")
-    if lost := [key for key in metadata.options_without_values if key not in audited and key not in given]:
+    lost = [key for key in metadata.options_without_values if key not in audited and key not in given]
+    if lost:
         flags = ", ".join(_as_flag(key, True) for key in lost)
         say(f"{like} is of an earlier release, and does not hold its {flags}. Give the same yourself.")
     taken = with_audited(given, audited)

@@ -15,6 +15,7 @@ Absolute = Annotated[bool, typer.Option("--absolute", help="Rank by absolute sco
 
 
 def _column(help: str) -> Any:
+    """Return a flag that names a column."""
     return typer.Option(metavar="COL", help=help)
 
 

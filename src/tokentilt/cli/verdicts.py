@@ -47,16 +47,18 @@ def _rows(table: pd.DataFrame) -> Any:
 def of_audit(result: Any) -> dict[str, Any]:
     """Return the keys of the JSON verdict that only an audit has."""
     summary = summaries(result)[0]
-    advised = summary.advised and {key: summary.advised[key] for key in ("method", "provisional")}
-    of_model = {
-        name: getattr(result, name).drop(columns=["dataset", "model"]) for name in ("findings", "diagnostics")
-    }
+    advice = None
+    recommended = None
+    if summary.advised:
+        method = summary.advised["method"]
+        advice = {"method": method, "provisional": summary.advised["provisional"]}
+        recommended = {method: options_of(result, summary.dataset, summary.model, method)}
     return {
         "command": "audit",
-        "advice": advised,
-        "recommended": advised
-        and {advised["method"]: options_of(result, summary.dataset, summary.model, advised["method"])},
-        **{name: _rows(table) for name, table in of_model.items()},
+        "advice": advice,
+        "recommended": recommended,
+        "findings": _rows(result.findings.drop(columns=["dataset", "model"])),
+        "diagnostics": _rows(result.diagnostics.drop(columns=["dataset", "model"])),
         "next_steps": summary.next.all(),
         "methods": _rows(pd.DataFrame(summary.methods)[_OF_METHOD]),
     }
@@ -78,7 +80,8 @@ def conclude(
     judged = {condition: gate(result) for condition, gate in gates.items()}
     lines = [f"--fail-on {condition}: {status}. {reason}" for condition, (status, reason) in judged.items()]
     wrapped = [fill(inert(line), 100, subsequent_indent="  ", break_on_hyphens=False) for line in lines]
-    (say if as_json else tell)("\n\n".join([summary, *wrapped]))
+    write = say if as_json else tell
+    write("\n\n".join([summary, *wrapped]))
     status = worst(judged.values()).status if judged else None
     exit_code = status.exit_code if status else 0
     if as_json:
