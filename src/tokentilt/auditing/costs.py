@@ -10,7 +10,7 @@ from tokentilt.analysis.panel import CONTROL
 from tokentilt.core.texts import PROBE
 from tokentilt.engine.core import Engine
 from tokentilt.features.base import Features
-from tokentilt.methods.base import Perturbation
+from tokentilt.methods.base import Method, Perturbation
 from tokentilt.methods.best import BEST
 from tokentilt.methods.shapley import ExactShap
 from tokentilt.methods.surrogate import Lasso
@@ -21,13 +21,18 @@ from tokentilt.run.runner import Runner
 NATURAL = "data"
 SHUFFLED = NATURAL + PROBE
 TESTED = 96  # texts on which faithfulness is measured under a time limit, at most
-TESTS, WRITING = "(tests)", "(writing)"  # kinds of work that the clock times, beside the methods
+# Kinds of work that the clock times, beside the methods.
+TESTS = "(tests)"
+WRITING = "(writing)"
 FEWEST_REQUESTED = 8  # texts of any step, where a server's requests are limited
 _TIMED_ROWS = 32
 
 
 class Costs:
-    """`counts` are the texts that each candidate has had in each dataset. The audit keeps them up to date."""
+    """Estimates the cost of each step that an audit could take next.
+
+    `counts` are the texts that each candidate has had in each dataset. The audit keeps them up to date.
+    """
 
     def __init__(
         self,
@@ -39,37 +44,43 @@ class Costs:
         tested: int,
     ) -> None:
         self.tested = tested  # the most texts on which faithfulness is measured
-        self.runners, self.counts, self.clock = runners, counts, clock
-        self._all, self._server, self._generates = (
-            runners[NATURAL].methods,
-            engine.backend.server,
-            engine.target.generates,
-        )
-        self.methods = {name: self._all[name] for name in counts[NATURAL]}
+        self.runners = runners
+        self.counts = counts
+        self.clock = clock
+        self._all_methods = runners[NATURAL].methods  # also the reference and the best ranking
+        self._server = engine.backend.server
+        self._generates = engine.target.generates
+        self.methods = {name: self._all_methods[name] for name in counts[NATURAL]}
         self.sizes = [text.size for text in encoded]
         self.lengths = np.array([engine.backend.cost(text) for text in encoded])
         # A server is asked for no subset twice. A network's passes may also be those of gradients.
         self._subsets = np.exp2(np.minimum(self.sizes, 30)) if self._server else np.full(len(encoded), np.inf)
-        self._costs = {
-            name: np.cumsum(
-                [0, *(np.minimum([*map(method.passes, self.sizes)], self._subsets) * self.lengths)]
-            )
-            for name, method in self._all.items()
+        self._tokens_up_to = {
+            name: self._running_tokens(method) for name, method in self._all_methods.items()
         }
         if USUAL not in clock.rates:
             clock.rates[USUAL] = seconds_per_token(engine, encoded)
 
+    def _running_tokens(self, method: Method) -> np.ndarray:
+        """Return the tokens that a method sends through the model for the first 0, 1, 2, ... texts."""
+        passes = np.minimum([method.passes(size) for size in self.sizes], self._subsets)
+        return np.cumsum([0, *(passes * self.lengths)])
+
     def most(self, name: str) -> int:
+        """Return the most texts that a method can get: all, or its own limit."""
         return min(len(self.sizes), self.methods[name].instances or len(self.sizes))
 
-    def seconds(self, dataset: str, name: str, count: int, afresh: bool = False) -> float:
-        """To bring a method up to `count` texts, from where it is or `afresh`."""
+    def seconds(self, dataset: str, name: str, count: int, from_start: bool = False) -> float:
+        """Return about how long it takes to bring a method up to `count` texts, with their tests.
+
+        With `from_start`, the texts that it has had already count too.
+        """
         count = min(count, self.most(name) if name in self.methods else count)
-        seconds = self._explaining_seconds(dataset, name, count, afresh)
-        if self._generates:  # also `afresh`, or a cheap method would run far ahead of the others
+        seconds = self._explaining_seconds(dataset, name, count, from_start)
+        if self._generates:  # also `from_start`, or a cheap method would run far ahead of the others
             seconds += self.clock.seconds(WRITING, self.lengths[self.written(dataset) : count].sum())
         if dataset == NATURAL:
-            tested = 0 if afresh else self.counts[dataset][name]
+            tested = 0 if from_start else self.counts[dataset][name]
             seconds += self.clock.seconds(TESTS, self.test_tokens(tested, count))
         return seconds
 
@@ -92,62 +103,83 @@ class Costs:
         return 2 * first_round
 
     def _requests(self, dataset: str, name: str, count: int) -> float:
-        """From the start. No text takes more than all its subsets."""
+        """Return the requests for a method's first `count` texts. No text takes more than all its subsets."""
         count = min(count, self.most(name))
-        planned = self.tokens(dataset, name, 0, count) + (dataset == NATURAL) * self.test_tokens(0, count)
+        planned = self.tokens(dataset, name, 0, count)
+        if dataset == NATURAL:
+            planned += self.test_tokens(0, count)
         return min(planned, float(self._subsets[:count].sum()))
 
     def has_requests_for(self, name: str, count: int) -> bool:
-        """Unlike the time, a limit on requests cannot be overrun."""
+        """Return whether enough requests are left for a method's first `count` texts.
+
+        Unlike the time, a limit on requests cannot be overrun.
+        """
         return not self._server or self._requests(NATURAL, name, count) <= self._server.requests_left
 
     def seconds_for_best(self, count: int) -> float:
-        return self._explaining_seconds(NATURAL, BEST, count) if BEST in self._all else 0
+        """Return about how long it takes to find the best possible rankings of `count` texts."""
+        return self._explaining_seconds(NATURAL, BEST, count) if BEST in self._all_methods else 0
 
-    def _explaining_seconds(self, dataset: str, name: str, count: int, afresh: bool = False) -> float:
-        explained = 0 if afresh else self.runners[dataset].shards[name].done
+    def _explaining_seconds(self, dataset: str, name: str, count: int, from_start: bool = False) -> float:
+        """Return about how long a method takes to explain up to `count` texts, without their tests.
+
+        A text whose subsets are all in the cache costs a perturbation method nothing.
+        """
+        explained = 0 if from_start else self.runners[dataset].shards[name].done
         count = min(count, len(self.sizes))
         tokens = self.tokens(dataset, name, explained, count)
-        if not afresh and (name == BEST or isinstance(self._all[name], Perturbation)):
-            tabled = explained + np.flatnonzero(self._is_tabled(dataset)[explained:count])
-            tokens -= sum(self.tokens(dataset, name, index, index + 1) for index in tabled.tolist())
+        if not from_start and (name == BEST or isinstance(self._all_methods[name], Perturbation)):
+            cached = explained + np.flatnonzero(self._is_fully_cached(dataset)[explained:count])
+            tokens -= sum(self.tokens(dataset, name, index, index + 1) for index in cached.tolist())
         return self.clock.seconds(name, tokens)
 
-    def _is_tabled(self, dataset: str) -> np.ndarray:
-        """For each text, whether the memory has all its subsets, or nearly all.
+    def _is_fully_cached(self, dataset: str) -> np.ndarray:
+        """Return, for each text, whether the cache has the outputs of all its subsets, or nearly all.
 
         That is so once a method has asked for them, or the tests have asked for as many as there are.
         """
-        is_tabled = np.zeros(len(self.sizes), dtype=bool)
+        is_cached = np.zeros(len(self.sizes), dtype=bool)
         if dataset == NATURAL:
             tested = min(self.tested, max(self.counts[dataset].values()))
-            is_tabled[:tested] = np.array(self.sizes[:tested]) <= np.log2(deletion.PASSES)
+            is_cached[:tested] = np.array(self.sizes[:tested]) <= np.log2(deletion.PASSES)
         for name, count in self.counts[dataset].items():
-            if isinstance(method := self.methods[name], ExactShap | Lasso):
-                is_tabled[:count] |= (
-                    np.log2([method.passes(n) for n in self.sizes[:count]]) >= self.sizes[:count]
-                )
-        return is_tabled
+            method = self.methods[name]
+            if isinstance(method, ExactShap | Lasso):
+                sizes = self.sizes[:count]
+                is_cached[:count] |= np.log2([method.passes(size) for size in sizes]) >= sizes
+        return is_cached
 
     def tokens(self, dataset: str, name: str, start: int, stop: int) -> float:
-        costs, start = self._costs[name], min(start, stop)
-        reruns = self.runners[dataset].reruns * self._all[name].sampling
-        return float(costs[stop] - costs[start] + costs[min(stop, reruns)] - costs[min(start, reruns)])
+        """Return the tokens that a method sends through the model for the texts from `start` to `stop`.
+
+        A sampling method explains the first few texts twice.
+        """
+        up_to = self._tokens_up_to[name]
+        start = min(start, stop)
+        reruns = self.runners[dataset].reruns if self._all_methods[name].sampling else 0
+        return float(up_to[stop] - up_to[start] + up_to[min(stop, reruns)] - up_to[min(start, reruns)])
 
     def test_tokens(self, start: int, stop: int) -> float:
+        """Return the tokens that the deletion tests take, for the texts from `start` to `stop`."""
         tested = slice(start, min(stop, self.tested))
         return float(np.minimum(deletion.PASSES, self._subsets[tested]) @ self.lengths[tested])
 
     def written(self, dataset: str) -> int:
-        """How many texts have their generated answer."""
+        """Return how many texts of a dataset have their generated answer."""
         return self.clock.reached.get(f"{dataset}/{WRITING}", 0)
 
 
 def seconds_per_token(engine: Engine, texts: Sequence[Features]) -> float:
-    """Timed on batches of masked copies of a text of typical length; on a server, by texts that are due."""
+    """Time the model, and return its seconds for one token; for a server, for one request.
+
+    A server is timed on the first texts, which are needed anyway. Any other model is timed on batches of
+    masked copies of a text of typical length.
+    """
     if engine.backend.server:
-        due = texts[: max(engine.backend.server.options.concurrency, FEWEST_REQUESTED)]
-        return engine.evaluator.timed(partial(engine.predict, due))[1] / len(due)
+        first_texts = texts[: max(engine.backend.server.options.concurrency, FEWEST_REQUESTED)]
+        _, seconds = engine.evaluator.timed(partial(engine.predict, first_texts))
+        return seconds / len(first_texts)
     typical = sorted(texts, key=lambda text: len(text.windows[0].tokens))[len(texts) * 2 // 3]
     text = engine.answered(typical).windows[0].tokens
     cost = engine.backend.cost(text)

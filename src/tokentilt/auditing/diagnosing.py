@@ -16,7 +16,7 @@ _MARGIN = 1.5  # on a budget that is suggested, since a machine's speed varies
 
 
 class Diagnosing:
-    """With `instances`, no count of texts depends on the machine's speed."""
+    """Plans and runs an audit's diagnostics. With `instances`, no count depends on the machine's speed."""
 
     def __init__(self, subject: Subject, costs: Costs, instances: int | None) -> None:
         self.subject = subject
@@ -27,6 +27,7 @@ class Diagnosing:
 
     @property
     def most_texts(self) -> int:
+        """The most texts that any diagnostic gets."""
         return min(len(self.subject.texts), max(self.counts.values()))
 
     def run(self) -> Iterator[pa.Table]:
@@ -34,7 +35,7 @@ class Diagnosing:
         say(f"Testing the model itself, on up to {self.most_texts} independent texts.")
         for diagnostic, count in self.counts.items():
             if count:
-                self._clock.reach(_stage(diagnostic), count)
+                self._clock.reach(_stage_name(diagnostic), count)
                 yield catalogue.measure(diagnostic, self.subject, count)
 
     def requests(self, fewest: bool = False) -> float:
@@ -46,9 +47,10 @@ class Diagnosing:
 
     def limits(self, available: int) -> dict[str, list[str]]:
         """Return for each kind the flag that gives it more texts, or none where it has had them all."""
-        return {one.kind: self._flags(one, count, available) for one, count in self.counts.items()}
+        return {one.kind: self._flags_for_more(one, count, available) for one, count in self.counts.items()}
 
-    def _flags(self, diagnostic: Diagnostic, count: int, available: int) -> list[str]:
+    def _flags_for_more(self, diagnostic: Diagnostic, count: int, available: int) -> list[str]:
+        """Return the flag that would give a diagnostic more than `count` texts, if there are more."""
         if count >= available:
             return []
         if not self._instances and count < diagnostic.most_texts:
@@ -57,16 +59,21 @@ class Diagnosing:
         return [f"--instances {min(available, 2 * max(count, USUAL_TEXTS))}"]
 
     def _texts_for(self, diagnostic: Diagnostic) -> int:
+        """Return how many texts a diagnostic gets: by `instances`, or else by its share of the budget.
+
+        Under a budget, it never gets fewer than in the run that is resumed.
+        """
         setup = self.subject.setup
         if self._instances:
             return diagnostic.texts_for(setup, max(self._instances, setup.fewest_texts))
-        return max(self._within_budget(diagnostic), self._clock.reached.get(_stage(diagnostic), 0))
+        return max(self._within_budget(diagnostic), self._clock.reached.get(_stage_name(diagnostic), 0))
 
     def _within_budget(self, diagnostic: Diagnostic) -> int:
         """Return the most texts that fit its share. It may overrun the time, but not a limit on requests."""
         fewest = diagnostic.fewest_texts(self.subject.setup)
         steps = {fewest, FEWEST_TEXTS, USUAL_TEXTS, 2 * USUAL_TEXTS, diagnostic.most_texts}
-        for count in sorted((one for one in steps if fewest <= one <= diagnostic.most_texts), reverse=True):
+        allowed = [count for count in steps if fewest <= count <= diagnostic.most_texts]
+        for count in sorted(allowed, reverse=True):
             if self._seconds(diagnostic, count) <= SHARE * self._clock.budget:
                 return count
         server = self.subject.model.server
@@ -78,11 +85,13 @@ class Diagnosing:
         return max(FEWEST_REQUESTED, int(fewest * SHARE * limit / self._passes(diagnostic, fewest)))
 
     def _passes(self, diagnostic: Diagnostic, count: int) -> float:
+        """Return about how many passes a diagnostic takes on `count` texts, with their predictions."""
         count = min(count, len(self.subject.texts))
         predicting = count * (_WRITING if self.subject.engine.target.generates else 1)
         return predicting + diagnostic.cost(self.subject, count)
 
     def _seconds(self, diagnostic: Diagnostic, count: int) -> float:
+        """Return about how long a diagnostic takes on `count` texts."""
         return self._clock.seconds(USUAL, self._passes(diagnostic, count) * self._costs.lengths.mean())
 
 
@@ -91,5 +100,6 @@ def _is_vital(diagnostic: Diagnostic) -> bool:
     return not diagnostic.needs_sound_outputs
 
 
-def _stage(diagnostic: Diagnostic) -> str:
+def _stage_name(diagnostic: Diagnostic) -> str:
+    """Return the name under which the clock records how many texts a diagnostic has had."""
     return f"({diagnostic.kind})"

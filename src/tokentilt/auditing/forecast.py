@@ -15,9 +15,13 @@ from tokentilt.run.clock import USUAL
 def seconds_to_judge(
     engine: Engine, texts: Sequence[Features], methods: Mapping[str, Method], rate: float
 ) -> dict[str, float]:
-    """For each method: its comparison, and as much again for its probe. `rate` is a token's seconds."""
+    """Return about how long it takes to judge each method. `rate` is the seconds for one token.
+
+    That is the time for its comparison, and as much again for its shuffled control.
+    """
 
     def tokens(method: Method, text: Features) -> float:
+        """Return the tokens that go through the model to explain one text and to test its scores."""
         return (method.passes(text.size) + deletion.PASSES) * engine.backend.cost(text)
 
     return {
@@ -27,17 +31,19 @@ def seconds_to_judge(
 
 
 def warning(state: AuditState) -> str:
-    engine, clock = state.runners[NATURAL].engine, state.clock
+    """Return a warning that suggests `--unit sentence`, or "" if the budget will do for these texts."""
     if not state.suits_sentences:
         return ""
-    by_sentence = engine.with_options(unit="sentence", windows=None).read(state.texts[:PRECISE])
-    needed, needed_by_sentence = (
-        seconds_to_judge(engine, texts, state.methods, clock.seconds(USUAL, 1))
-        for texts in (engine.read(state.texts[:PRECISE]), by_sentence)
-    )
-    if not (late := _beyond(needed, clock.budget)):
+    engine = state.runners[NATURAL].engine
+    clock = state.clock
+    texts = state.texts[:PRECISE]
+    rate = clock.seconds(USUAL, 1)
+    needed = seconds_to_judge(engine, engine.read(texts), state.methods, rate)
+    late = _over_budget(needed, clock.budget)
+    if not late:
         return ""
-    seconds = sum(needed_by_sentence.values())
+    by_sentence = engine.with_options(unit="sentence", windows=None).read(texts)
+    seconds = sum(seconds_to_judge(engine, by_sentence, state.methods, rate).values())
     return (
         "These texts are long. By token, judging all methods would take about "
         f"{clock.amount(sum(needed.values()))}, so {clock.amount(clock.budget)} will probably not do for "
@@ -46,9 +52,12 @@ def warning(state: AuditState) -> str:
     )
 
 
-def _beyond(seconds: Mapping[str, float], budget: float) -> list[str]:
-    """The methods whose comparison no longer fits, if the cheapest go first."""
-    names = sorted(seconds, key=lambda name: seconds[name])
-    return [
-        name for rank, name in enumerate(names, 1) if sum(seconds[one] for one in names[:rank]) / 2 > budget
-    ]
+def _over_budget(seconds: Mapping[str, float], budget: float) -> list[str]:
+    """Return the methods whose comparison no longer fits the budget, if the cheapest go first."""
+    late = []
+    spent = 0.0
+    for name in sorted(seconds, key=lambda name: seconds[name]):
+        spent += seconds[name] / 2  # the other half is for the shuffled control
+        if spent > budget:
+            late.append(name)
+    return late

@@ -160,7 +160,9 @@ class Rounds:
                 for rival in running
                 if rival != name
             )
-        own, chosen = (self.state.costs.seconds(NATURAL, one, TESTED, afresh=True) for one in (name, choice))
+        own, chosen = (
+            self.state.costs.seconds(NATURAL, one, TESTED, from_start=True) for one in (name, choice)
+        )
         share = decision.shares[name]
         return own < chosen and share.high >= KEEPS and counts[name] <= share.texts
 
@@ -184,7 +186,7 @@ class Rounds:
         state = self.state
         if advised is None:
             return []
-        cost = {name: state.costs.seconds(NATURAL, name, PRECISE, afresh=True) for name in running}
+        cost = {name: state.costs.seconds(NATURAL, name, PRECISE, from_start=True) for name in running}
         limit = max(cost[advised], _SMALL * self.budget)
         return [
             name
@@ -204,7 +206,7 @@ class Rounds:
         steps = []
         for name in (*running, *others):
             if count := self._next_count(dataset, name, ladder):
-                total = state.costs.seconds(dataset, name, count, afresh=True)
+                total = state.costs.seconds(dataset, name, count, from_start=True)
                 if (name in running and count <= TESTED) or total <= small:
                     steps.append((max(total, small) * count, name, count))
         taken = None

@@ -37,7 +37,7 @@ _TASKS = {REFERENCE: "the model's own lean", BEST: "the best possible rankings"}
 
 
 class AuditState:
-    """Each method has explained a prefix of the texts, and a prefix of their shuffled copies.
+    """The work of an audit. Each method has explained a prefix of the texts, and of their shuffled copies.
 
     `encoded` are those texts, drawn from all that were `given`.
     """
@@ -63,17 +63,19 @@ class AuditState:
         self.whole_sizes = [text.read_count + text.unread for text in encoded]  # in tokens, before any cut
         self.unit = model.engine.unit
         target = next(iter(chosen.values())).target
-        self._all = {REFERENCE: reference_method(target, self.unit), **chosen}
+        self._all_methods = {REFERENCE: reference_method(target, self.unit), **chosen}
         if self.unit != "token":
-            self._all[BEST] = best_ranking(target, settings)
-        natural = model.runner(self.texts, self._all, NATURAL, "natural", _RERUNS, given)
+            self._all_methods[BEST] = best_ranking(target, settings)
+        natural = model.runner(self.texts, self._all_methods, NATURAL, "natural", _RERUNS, given)
         shuffled, design = shuffle(self.texts, "words", model.seed)
-        control = model.runner(shuffled, self._all, SHUFFLED, design_by_unit(design, self.unit), 0, given)
+        control = model.runner(
+            shuffled, self._all_methods, SHUFFLED, design_by_unit(design, self.unit), 0, given
+        )
         self.runners = {NATURAL: natural, SHUFFLED: control}
         file = digest(natural.run, EvidenceRecipe.of(settings).key)
         files = {name: folder / "tests" / f"{file}.parquet" for name, folder in natural.folders.items()}
         self.tests = Evidence(natural, settings, files)
-        self._of_model = list[pa.Table]()
+        self._model_evidence = list[pa.Table]()
         self._generates = model.engine.target.generates
         self.counts = {dataset: dict.fromkeys(chosen, 0) for dataset in self.runners}
         self.costs = Costs(
@@ -123,7 +125,8 @@ class AuditState:
 
     def extend_best(self, count: int) -> None:
         """Find and test the best possible ranking of those of the first `count` texts that have few units."""
-        if BEST in self._all and (count := min(count, TESTED, len(self.texts))):
+        count = min(count, TESTED, len(self.texts))
+        if BEST in self._all_methods and count:
             self._explain(NATURAL, BEST, count)
             self._test(BEST, count)
             self.clock.reach(BEST, count)
@@ -138,20 +141,23 @@ class AuditState:
         """Test the model itself."""
         for dataset in self.runners:
             self._write_answers(dataset, self.diagnosing.most_texts)
-        self._of_model = list(self.diagnosing.run())
+        self._model_evidence = list(self.diagnosing.run())
 
     def _write_answers(self, dataset: str, count: int) -> None:
         """Have the model write its answers first, so that their time is not taken for a method's."""
         runner = self.runners[dataset]
         done = self.costs.written(dataset)
-        if self._generates and len(texts := runner.texts[done:count]):
-            task = "answers, shuffled" if dataset == SHUFFLED else "answers"
-            with self.clock.timing(WRITING, self.costs.lengths[done:count].sum()), runner.engine.working():
-                for number, text in enumerate(texts, done):
-                    self._progress(task, number, done + len(texts))
-                    explaining.encode(runner.engine, [text])
-            self.clock.reach(f"{dataset}/{WRITING}", done + len(texts))
-            self._progress(task, done + len(texts), done + len(texts))
+        texts = runner.texts[done:count]
+        if not self._generates or not texts:
+            return
+        total = done + len(texts)
+        task = "answers, shuffled" if dataset == SHUFFLED else "answers"
+        with self.clock.timing(WRITING, self.costs.lengths[done:count].sum()), runner.engine.working():
+            for number, text in enumerate(texts, done):
+                self._progress(task, number, total)
+                explaining.encode(runner.engine, [text])
+        self.clock.reach(f"{dataset}/{WRITING}", total)
+        self._progress(task, total, total)
 
     def _explain(self, dataset: str, name: str, count: int) -> None:
         """Explain the first `count` texts of a dataset with one method, and learn that method's speed."""
@@ -160,6 +166,7 @@ class AuditState:
         task = _TASKS.get(name, name)
 
         def progress(method: str, done: int, total: int) -> None:
+            """Show this method's progress, and not that of the methods that share its passes."""
             if method == name:
                 self._progress(f"{task}, shuffled" if dataset == SHUFFLED else task, done, total)
 
@@ -167,9 +174,10 @@ class AuditState:
         tokens = self.costs.tokens(dataset, name, shards.done, count)
         before = shards.seconds
         # A plug-in may spend its time elsewhere than in the model.
-        with self.clock.timing(name, tokens, typical=type(self._all[name]) in methods.METHODS.values()):
+        is_built_in = type(self._all_methods[name]) in methods.METHODS.values()
+        with self.clock.timing(name, tokens, typical=is_built_in):
             runner.extend(dict.fromkeys([name, *runner.sharers(name)], count), progress)
-        if tokens:  # other methods may have left it answers, which its next texts will lack
+        if tokens:  # other methods may have left it cached outputs, which its next texts will lack
             self.clock.rates[name] = max(self.clock.rates[name], (shards.seconds - before) / tokens)
 
     def cell(self, dataset: str, name: str) -> tuple[pa.Table, CellRecord]:
@@ -183,6 +191,7 @@ class AuditState:
         return [[*counts.values()] for counts in self.counts.values()], self.reference_count, self._best_count
 
     def started(self, dataset: str) -> list[str]:
+        """Return the methods that have explained any text of a dataset."""
         return [name for name, count in self.counts[dataset].items() if count]
 
     @property
@@ -201,4 +210,4 @@ class AuditState:
             tables.append(self.tests.of(BEST, self._best_count))
         if self.reference_count:
             tables.append(catalogue.measure(Position(), self.diagnosing.subject, self.reference_count))
-        return evidence.joined([*tables, *self._of_model]).to_pandas()
+        return evidence.joined([*tables, *self._model_evidence]).to_pandas()
