@@ -59,7 +59,7 @@ def reasons(study):
     """Each due step with its reason, found in this process, which costs far less than a dry run."""
     plan = Plan(yaml.safe_load(study.read_text()), study)
     steps = steps_of(plan)
-    due = find_stale(plan, steps, forced=set()).due
+    due = find_stale(plan, steps, forced=set()).out_of_date
     return [(steps[file], explained(steps[file], reason)) for file, reason in due.items()]
 
 

@@ -14,7 +14,9 @@ from tokentilt.study.board import Board
 from tokentilt.study.staleness import NEW, explained
 from tokentilt.study.steps import Step
 
-_MOST_REASONS, _MOST_FAILURES, _MOST_WARNINGS = 3, 3, 5
+_MOST_REASONS = 3
+_MOST_FAILURES = 3
+_MOST_WARNINGS = 5
 _LABEL = re.compile(r"^\[[^]]*\] ")  # what a job's log lines start with
 
 
@@ -27,13 +29,13 @@ class Display:
         self._stopping = threading.Event()
         self._drawing: threading.Thread | None = None
 
-    def begin(self, steps: list[Step], due: dict[str, str], weights: dict[str, float]) -> None:
+    def begin(self, steps: list[Step], out_of_date: dict[str, str], weights: dict[str, float]) -> None:
         """Say which jobs will run and why, and start the bar."""
         counts = Counter(step.rule for step in steps)
         say(f"To do: {', '.join(f'{count} {rule}' for rule, count in counts.items())}.")
-        changed = [step for step in steps if step.key and due.get(step.file, NEW) != NEW]
+        changed = [step for step in steps if step.key and out_of_date.get(step.file, NEW) != NEW]
         causes = [step for step in changed if not step.is_reduction] or changed[:1]
-        reasons = list(dict.fromkeys(explained(step, due[step.file]) for step in causes))
+        reasons = list(dict.fromkeys(explained(step, out_of_date[step.file]) for step in causes))
         for reason in reasons[:_MOST_REASONS]:
             say(f"  {reason}")
         if len(reasons) > _MOST_REASONS:
@@ -56,6 +58,7 @@ class Display:
                 progress("Jobs", done, len(weights), share)
 
     def stop(self) -> None:
+        """Stop the bar, and wait until it is drawn for the last time."""
         self._stopping.set()
         if self._drawing:
             self._drawing.join()

@@ -13,7 +13,7 @@ BRIEF = "TOKENTILT_BRIEF"  # set in the environment, it puts a progress bar in p
 
 
 def workflow_root() -> Path:
-    """The wheel's bundle, or in an editable install the checkout itself."""
+    """Return the folder of the Snakefile: the wheel's bundle, or in an editable install the checkout."""
     package = Path(__file__).parents[1]
     return package / "_workflow" if (package / "_workflow").is_dir() else package.parents[1]
 
@@ -24,6 +24,7 @@ def snakefile() -> str:
 
 
 def write_default_study(folder: Path) -> Path:
+    """Copy the default study and its data into a folder, and return its file. Nothing is overwritten."""
     root = workflow_root()
     names = [Path("config.yaml"), *(path.relative_to(root) for path in (root / "data" / "causal").iterdir())]
     for name in names:
@@ -36,6 +37,7 @@ def write_default_study(folder: Path) -> Path:
 
 
 def snakemake_command(study: Path, options: list[str]) -> list[str]:
+    """Return the command that runs a study's workflow, with defaults for the `options` that are not given."""
     study = study / "config.yaml" if study.is_dir() else study
     if not study.is_file():
         raise InputError(f"There is no study file {study}. `tokentilt init DIR` writes one.")
@@ -43,21 +45,11 @@ def snakemake_command(study: Path, options: list[str]) -> list[str]:
         check_yaml(study)
     except InputError as error:
         raise InputError(f"{study}: {error}") from None
-    root, study = workflow_root(), study.absolute()
-    options = [
-        part
-        for option in options
-        for part in (option.split("=", 1) if option.startswith("--profile=") else [option])
-    ]
-    for index, option in enumerate(options[:-1]):
-        if (
-            option == "--profile"
-            and options[index + 1] in ("slurm", "profiles/slurm")
-            and not Path(options[index + 1]).is_dir()
-        ):
-            options[index + 1] = str(root / "profiles" / "slurm")
+    study = study.absolute()
+    options = _with_bundled_profile(options)
 
     def given(*flags: str) -> bool:
+        """Return whether any option starts with one of these flags."""
         return any(option.startswith(flags) for option in options)
 
     command = [sys.executable, "-m", "snakemake", "--configfile", str(study)]
@@ -69,5 +61,17 @@ def snakemake_command(study: Path, options: list[str]) -> list[str]:
     if BRIEF in os.environ:
         command += ["--logger", "tokentilt"]
     if not given("--workflow-profile"):
-        command += ["--workflow-profile", str(root / "profiles" / "default")]
+        command += ["--workflow-profile", str(workflow_root() / "profiles" / "default")]
     return [*command, "--snakefile", snakefile(), "--directory", str(study.parent), *options]
+
+
+def _with_bundled_profile(options: list[str]) -> list[str]:
+    """Return the options with `--profile slurm` pointing at our own profile, unless that folder exists."""
+    words: list[str] = []
+    for option in options:
+        words += option.split("=", 1) if option.startswith("--profile=") else [option]
+    for index in range(1, len(words)):
+        names_slurm = words[index - 1] == "--profile" and words[index] in ("slurm", "profiles/slurm")
+        if names_slurm and not Path(words[index]).is_dir():
+            words[index] = str(workflow_root() / "profiles" / "slurm")
+    return words

@@ -32,7 +32,10 @@ _LOADED: dict[tuple[int, str | None], "Rules"] = {}  # Snakemake reads a module 
 
 
 def load(workflow: Any, config: dict[str, Any], module: str | None = None) -> "Rules":
-    """`module` is the workflow's name within a user's own. Bad input ends the run with one line."""
+    """Return the study's rules for a Snakefile. Bad input ends the run with one line.
+
+    `module` is the workflow's name within a user's own.
+    """
     if (id(workflow), module) not in _LOADED:
         try:
             _LOADED[id(workflow), module] = _load(Bridge(workflow), config, module)
@@ -42,14 +45,16 @@ def load(workflow: Any, config: dict[str, Any], module: str | None = None) -> "R
 
 
 def _load(bridge: Bridge, config: dict[str, Any], module: str | None) -> "Rules":
+    """Read and check the study, or on a cluster's node take over the one that the main process read."""
     variable = f"{_HANDED_ON}_{digest(module)}"
     if not bridge.is_main and variable in os.environ:
         study = json.loads(os.environ[variable])
         return Rules(Plan.handed_on(study), bridge, study["run"], study["declared"])
     if module:
         plan, declared = _of_module(bridge, config, module)
+        results = short(plan.study.results)
         for (_, other), earlier in _LOADED.items():
-            if earlier.results == (results := short(plan.study.results)):
+            if earlier.results == results:
                 raise InputError(
                     f"The modules {other} and {module} both write to {results}. Set `results` in one."
                 )
@@ -68,30 +73,36 @@ def _load(bridge: Bridge, config: dict[str, Any], module: str | None) -> "Rules"
 
 
 def _of_module(bridge: Bridge, config: dict[str, Any], module: str) -> tuple[Plan, str]:
-    """The plan, and the results folder as the rules must name it, which is without the module's `prefix`.
+    """Return a module's plan, and its results folder as the rules must name it: without the `prefix`.
 
     The study has no file of its own. It goes by the module's name, and its paths start at the working folder.
     """
     try:
         declared = str(short(Plan(config, Path(module), is_module=True).study.results))
-        return Plan(
-            {**config, "results": bridge.with_prefix(declared)}, Path(module), is_module=True
-        ), declared
+        plan = Plan({**config, "results": bridge.with_prefix(declared)}, Path(module), is_module=True)
     except InputError as error:
-        hint = f'\nIts `config` must hold a study and nothing else, as in `config: config["{module}"]`.'
-        is_more = not config or not config.keys() <= Study.model_fields.keys()
-        raise InputError(f"module {module}: {error}{hint * is_more}") from None
+        message = f"module {module}: {error}"
+        if not config or not config.keys() <= Study.model_fields.keys():
+            message += (
+                f'\nIts `config` must hold a study and nothing else, as in `config: config["{module}"]`.'
+            )
+        raise InputError(message) from None
+    return plan, declared
 
 
 class Rules:
     name = NAME
 
     def __init__(self, plan: Plan, bridge: Bridge, run: str, declared: str) -> None:
-        self._plan, self._bridge, self._declared = plan, bridge, Path(declared)
-        self._steps, self.results = steps_of(plan), short(plan.study.results)
+        self._plan = plan
+        self._bridge = bridge
+        self._declared = Path(declared)
+        self._steps = steps_of(plan)
+        self.results = short(plan.study.results)
         self._board = Board(plan.study.results / layout.BOARDS / run)
         self.handed_on = {**plan.to_hand_on(), "run": run, "declared": declared}
-        self._session, self._cards = None, bridge.pool("gpu") or len(local_gpus()) or 1
+        self._cards = bridge.pool("gpu") or len(local_gpus()) or 1
+        self._session = None
         if bridge.is_main:
             self._session = Session(plan, self._steps, self._board, bridge)
             bridge.add_pool("real_cores", cores())
@@ -99,43 +110,50 @@ class Rules:
                 bridge.add_pool("gpu_slots", self._cards * plan.study.compute.jobs_per_gpu)
 
     def path(self, template: str) -> str:
-        """A file under the results folder, or a pattern with wildcards."""
+        """Return the path of a file under the results folder, or of a pattern with wildcards."""
         return str(self._declared / template)
 
     def _step(self, rule: str, wildcards: Any) -> Step:
+        """Return the step that a rule has for these wildcards."""
         file = RULES[rule].output.format(**wildcards)
         if file not in self._steps:
             raise InputError(f"{self.results / file} is no file of this study. Run without naming it.")
         return self._steps[file]
 
     def needs(self, rule: str) -> Resources:
+        """Return what gives a rule's jobs their threads, memory and other resources."""
         return Resources(self._plan, lambda wildcards: self._step(rule, wildcards), self._board, self._bridge)
 
     def input(self, rule: str, name: str) -> Callable[[Any], list[str]]:
-        """The input function for one of the inputs that steps.py gives a rule."""
+        """Return the input function for one of the inputs that steps.py gives a rule."""
 
         def files(wildcards: Any) -> list[str]:
+            """Return a job's input files. Those of an up-to-date step must not make it run by their dates."""
             step = self._step(rule, wildcards)
             needed = step.inputs.get(name, [])
             if self._session is None:
                 return [self.path(need) for need in needed]
-            fed, due = self._fed, self._session.staleness.due
-            if step.file in due or (step.is_reduction and name != "downloads"):
+            fed = self._fed_by_users_rules
+            out_of_date = self._session.staleness.out_of_date
+            if step.file in out_of_date or (step.is_reduction and name != "downloads"):
                 return [self.path(need) for need in needed]
             followed = fed if name not in _ONLY_ORDER else ()
             return [
                 self.path(need) if need in followed else self._bridge.only_orders(self.path(need))
                 for need in needed
-                if need in followed or need not in due
+                if need in followed or need not in out_of_date
             ]
 
         return files
 
     def users_files(self, rule: str) -> Callable[[Any], list[str]]:
-        """The input function for those files of a step that a rule of the user's makes."""
-        return lambda wildcards: [*map(self._bridge.without_prefix, self._made(self._step(rule, wildcards)))]
+        """Return the input function for those files of a step that a rule of the user's makes."""
+        return lambda wildcards: [
+            *map(self._bridge.without_prefix, self._made_by_users_rules(self._step(rule, wildcards)))
+        ]
 
-    def _made(self, step: Step) -> list[str]:
+    def _made_by_users_rules(self, step: Step) -> list[str]:
+        """Return the files of a step that the user's rules make. Exit if any other is missing."""
         files = [str(short(file)) for file in step.users_files(self._plan)] if self._plan.is_module else []
         made = [*filter(self._bridge.is_made_by_a_rule, files)]
         if missing := [file for file in files if file not in made and not os.path.exists(file)]:
@@ -143,19 +161,22 @@ class Rules:
         return made
 
     @cached_property
-    def _fed(self) -> set[str]:
-        """The steps that rest on such a file. They follow it, as no key tells whether it will change."""
+    def _fed_by_users_rules(self) -> set[str]:
+        """The steps that rest on a file of a user's rule. They follow its date, as no key foresees it."""
         fed = set[str]()
         for file, step in self._steps.items():
             sources = (
                 need for name, needs in step.inputs.items() if name not in _ONLY_ORDER for need in needs
             )
-            if self._made(step) or not fed.isdisjoint(sources):
+            if self._made_by_users_rules(step) or not fed.isdisjoint(sources):
                 fed.add(file)
         return fed
 
     def figures(self) -> list[str]:
-        """Those that exist, for Snakemake's own report. They are no output: it would delete their folder."""
+        """Return the figures that exist, for Snakemake's own report.
+
+        They are no output of a rule, since Snakemake would delete their folder.
+        """
         names = [] if self._bridge.schedules_jobs else ledger.checksums(self.results, ledger.REPORT)
         return [self.path(name) for name in names if name.endswith(".png") and (self.results / name).exists()]
 
@@ -169,6 +190,9 @@ class Rules:
         return shlex.join([sys.executable, file])
 
     def settings(self, wildcards: Any, output: Any) -> str:
-        """The study, as a job gets it. Taking `output` tells Snakemake not to compare this between runs."""
+        """Return the study as JSON, as a job gets it.
+
+        Taking `output` tells Snakemake not to compare this between runs.
+        """
         place = {"results": str(self.results), "on_cluster": self._bridge.on_cluster, "cards": self._cards}
         return json.dumps(self.handed_on | place, default=str)

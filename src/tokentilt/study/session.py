@@ -1,4 +1,4 @@
-"""One run of a study, as its main process sees it: what is due, what is set up first, and how it ended."""
+"""One run of a study, as its main process sees it: what must run, what is set up first, and how it ended."""
 
 import atexit
 import os
@@ -27,10 +27,13 @@ from tokentilt.study.studyfile import short
 
 
 class Session:
-    """It is the `Watcher` of the bridge."""
+    """Follows one run from its first job to its summary. It is the `Watcher` of the bridge."""
 
     def __init__(self, plan: Plan, steps: dict[str, Step], board: Board, bridge: Bridge) -> None:
-        self._plan, self._steps, self._board, self._bridge = plan, steps, board, bridge
+        self._plan = plan
+        self._steps = steps
+        self._board = board
+        self._bridge = bridge
         self._results = short(plan.study.results)
         self._by_path = {str(self._results / file): step for file, step in steps.items()}
         self._held = ExitStack()
@@ -43,11 +46,13 @@ class Session:
         atexit.register(self._end)
 
     def _introduce(self) -> None:
+        """Say how large the study is, and whether another run or a stale lock is in its way."""
         plan = self._plan
         for note in plan.left_out():
             say_note(note)
         gigabytes = estimates.checkpoint_bytes(plan) / 1e9
-        models, files = counted(len(plan.trainings), "model"), counted(len(plan.cells), "attribution file")
+        models = counted(len(plan.trainings), "model")
+        files = counted(len(plan.cells), "attribution file")
         say(
             f"Study: {models}, {files}. Checkpoints take about {gigabytes:.2g} GB of disk in {self._results}."
         )
@@ -63,31 +68,37 @@ class Session:
 
     @cached_property
     def staleness(self) -> Staleness:
-        """Made for the first input function, since only then does Snakemake know what is forced."""
+        """The steps that are out of date, which Snakemake is told to run.
+
+        It is made for the first input function, since only then does Snakemake know what is forced.
+        """
         ours = {str(self._results / kind.output): rule for rule, kind in RULES.items()}
         ours |= {path: step.file for path, step in self._by_path.items() if step.subject or not step.key}
         forced = {ours[one] for one in self._bridge.forced() if one in ours}
         found = find_stale(self._plan, self._steps, forced)
-        self._bridge.force(str(self._results / file) for file in found.due)
+        self._bridge.force(str(self._results / file) for file in found.out_of_date)
         if self._plan.is_module and self._bridge.schedules_jobs:
-            self._bridge.forget(path for path, step in self._by_path.items() if step.file not in found.due)
+            self._bridge.forget(
+                path for path, step in self._by_path.items() if step.file not in found.out_of_date
+            )
         if not self._bridge.runs_jobs:
             for file in (file for files in found.damaged.values() for file in files):
                 say(f"{self._results / file} is damaged, or was edited. A run would make it again.")
         return found
 
     def _step(self, outputs: list[str]) -> Step | None:
+        """Return the step that makes one of these files, or None for a job of the user's own."""
         return next((self._by_path[path] for path in outputs if path in self._by_path), None)
 
     def reason(self, outputs: list[str]) -> str | None:
+        """Return why the job with these outputs must run, or None if it is no out-of-date step of ours."""
         step = self._step(outputs)
-        return (
-            explained(step, self.staleness.due[step.file])
-            if step and step.file in self.staleness.due
-            else None
-        )
+        if step is None or step.file not in self.staleness.out_of_date:
+            return None
+        return explained(step, self.staleness.out_of_date[step.file])
 
     def begin(self, outputs: list[str]) -> None:
+        """Lock and set up the results folder for the jobs that make these files, and start the bar."""
         wanted = set(outputs)
         steps = [step for path, step in self._by_path.items() if path in wanted]
         if not steps:  # all are the user's own
@@ -97,16 +108,20 @@ class Session:
         with ownership.room_in(self._results):
             self._set_up(steps)
         self._scheduled = {step.file for step in steps}
-        self._unfinished, self._log_file = set(self._scheduled), self._bridge.log_file
+        self._unfinished = set(self._scheduled)
+        self._log_file = self._bridge.log_file
         if self._display:
             gpu = uses_gpus(self._plan, self._bridge)
             weights = {step.file: estimates.effort(self._plan, step, gpu) for step in steps}
-            self._display.begin(steps, self.staleness.due, weights)
+            self._display.begin(steps, self.staleness.out_of_date, weights)
 
     def _check_datasets(self, steps: list[Step]) -> None:
-        """Snakemake passes over a rule whose input cannot be made, if that rule has an old output."""
+        """Check that the user's files exist, for each out-of-date dataset that is needed and has no job.
+
+        Snakemake passes over a rule whose input cannot be made, if that rule has an old output.
+        """
         needed = {need for step in steps for need in step.needs} - {step.file for step in steps}
-        for step in (self._steps[file] for file in sorted(needed & self.staleness.due.keys())):
+        for step in (self._steps[file] for file in sorted(needed & self.staleness.out_of_date.keys())):
             if missing := [file for file in step.users_files(self._plan) if not file.exists()]:
                 raise InputError(
                     f"datasets.{step.subject}: {short(missing[0])} is missing, and cannot be made."
@@ -119,9 +134,15 @@ class Session:
         reasons.write_notes(plan.study.results, recipes, stored_keys)
 
     def _set_up(self, steps: list[Step]) -> None:
-        results, found = self._results, self.staleness
+        """Make the results folder ready for these steps.
+
+        That pins downloads, sets damaged files aside, empties forced steps' saved work, and posts the board.
+        """
+        results = self._results
+        found = self.staleness
         for step in self._steps.values():
-            if step.rule == "download":  # an earlier release pinned none, and Snakemake deletes what is due
+            # An earlier release pinned no download, and Snakemake deletes a file before it makes it again.
+            if step.rule == "download":
                 pin(results, step.file)
         for step in steps:
             for file in found.damaged.get(step.file, []):
@@ -141,16 +162,20 @@ class Session:
             link.symlink_to(Path(__file__).parents[1])
 
     def job_finished(self, outputs: list[str], log: str) -> None:
+        """Record that a job is done, and pass on the warnings in its log."""
         if step := self._step(outputs):
             self._unfinished.discard(step.file)
             if self._display:
                 self._display.finished(step, Path(log))
 
     def job_failed(self, outputs: list[str], log: str, message: str) -> None:
-        if (step := self._step(outputs)) and self._display:
+        """Show why one of our jobs failed."""
+        step = self._step(outputs)
+        if step and self._display:
             self._display.failed(step, Path(log), message)
 
     def _end(self) -> None:
+        """Release the results folder as the process exits, and say how the run ended."""
         if self._display:
             self._display.stop()
         if self._plan.is_module and self._scheduled:  # its data may have been made since the run began
@@ -168,9 +193,12 @@ class Session:
             self._show_verdict()
 
     def _show_verdict(self) -> None:
+        """Print the report's summary and its path, unless the report is out of date."""
         if "staleness" not in vars(self):  # a user's workflow needed none of our files
             return
-        is_outdated = layout.REPORT in self.staleness.due or (self._plan.is_module and self._scheduled)
+        is_outdated = layout.REPORT in self.staleness.out_of_date or (
+            self._plan.is_module and self._scheduled
+        )
         if is_outdated and layout.REPORT not in self._scheduled:
             return
         results = self._plan.study.results  # by now, Snakemake is back in the folder that it was started in

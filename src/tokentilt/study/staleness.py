@@ -1,4 +1,4 @@
-"""Which of a study's files are due, and why: they are missing, damaged, forced, or carry another key."""
+"""Which of a study's files are out of date, and why: missing, damaged, forced, or with another key."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,12 +10,13 @@ from tokentilt.study import reasons
 from tokentilt.study.plan import Plan
 from tokentilt.study.steps import Step
 
-NEW, FORCED = "not computed yet", "forced from the command line"
+NEW = "not computed yet"
+FORCED = "forced from the command line"
 
 
 @dataclass
 class Staleness:
-    due: dict[str, str] = field(default_factory=dict)  # each step's file, and the reason
+    out_of_date: dict[str, str] = field(default_factory=dict)  # each step's file, and the reason
     forced: set[str] = field(default_factory=set)
     damaged: dict[str, list[str]] = field(default_factory=dict)  # each step's files that are to be kept aside
     records: dict[str, dict[str, Any]] = field(default_factory=dict)  # of the files that can be read
@@ -31,16 +32,16 @@ def find_stale(plan: Plan, steps: dict[str, Step], forced: set[str]) -> Stalenes
         record = found.records.get(file)
         if {step.rule, file} & forced:
             found.forced.add(file)
-            found.due[file] = FORCED
+            found.out_of_date[file] = FORCED
         elif step.recipe is None:  # a download
             if not _is_downloaded(plan, file):
-                found.due[file] = "not downloaded yet"
+                found.out_of_date[file] = "not downloaded yet"
         elif record is None:
-            found.due[file] = damage if file in found.damaged else NEW
+            found.out_of_date[file] = damage if file in found.damaged else NEW
         elif not key_migrations.is_current(record.get("key"), step.recipe, results):
-            found.due[file] = reasons.what_changed(step.recipe, record, notes)
+            found.out_of_date[file] = reasons.what_changed(step.recipe, record, notes)
         elif reason := damage or _outdated_by_inputs(step, found):
-            found.due[file] = reason
+            found.out_of_date[file] = reason
     return found
 
 
@@ -75,13 +76,14 @@ def _outdated_by_inputs(step: Step, found: Staleness) -> str:
     """Return why a file with the right key must still be made again, or "" if it need not."""
     if step.records_weights:
         (model,) = step.inputs["model"]
-        if model in found.due:
+        if model in found.out_of_date:
             return "its model is made again"
         if found.records[step.file].get("weights") != digest(found.records[model]["files"]):
             return "it explains other weights than the stored model has"
     elif step.is_reduction:
-        made_again = [file for name, files in step.inputs.items() if name != "downloads" for file in files]
-        if made_again := [file for file in made_again if file in found.due]:
+        inputs = [file for name, files in step.inputs.items() if name != "downloads" for file in files]
+        made_again = [file for file in inputs if file in found.out_of_date]
+        if made_again:
             return f"{_some(made_again)} made again"
     return ""
 

@@ -37,12 +37,13 @@ class Step:
     output: ClassVar[str]  # the pattern of its files
     module: ClassVar[str]  # under jobs/. Its function of the rule's name does the work
     resumes_from: ClassVar[tuple[str, ...]] = ()  # folders of saved work, which forcing it empties
-    # It costs little, so it follows its inputs, also by date. Any other step is due by its key alone.
+    # It costs little, so it follows its inputs, also by date. Any other step goes by its key alone.
     is_reduction: ClassVar[bool] = False
-    records_weights: ClassVar[bool] = False  # then it is due once its model has others
+    records_weights: ClassVar[bool] = False  # then it is out of date once its model has others
     ledger_part: ClassVar[str | None] = None  # where it writes more files than its output
 
     def __init_subclass__(cls) -> None:
+        """Name each new class's rule, and enter it in `RULES`."""
         cls.rule = cls.__name__.lower()
         RULES[cls.rule] = cls
 
@@ -80,8 +81,10 @@ class Step:
 
     @property
     def label(self) -> str:
-        parts = self.subject if self.run else [self.subject] if self.subject else []
-        return " ".join(map(str, [self.rule, *parts]))
+        """The rule and its subject, as messages name the step."""
+        if self.run:
+            return " ".join(map(str, [self.rule, *self.subject]))
+        return f"{self.rule} {self.subject}" if self.subject else self.rule
 
     @property
     def topic(self) -> str:
@@ -95,6 +98,7 @@ class Download(Step):
 
     @classmethod
     def of(cls, plan: Plan) -> Iterator[Self]:
+        """Yield a step for each file that a dataset or a model needs from elsewhere."""
         for name in plan.datasets:
             yield from (cls(file, None) for file in sources.downloads(plan.dataset(name)))
         for name in plan.models:
@@ -107,6 +111,7 @@ class Prepare(Step):
 
     @classmethod
     def of(cls, plan: Plan) -> Iterator[Self]:
+        """Yield a step for each dataset."""
         for name in plan.datasets:
             downloads = list(sources.downloads(plan.dataset(name)))
             yield cls(_dataset(name), plan.recipes.dataset(name), name, {"downloads": downloads})
@@ -126,6 +131,7 @@ class Train(Step):
 
     @classmethod
     def of(cls, plan: Plan) -> Iterator[Self]:
+        """Yield a step for each dataset, model and seed that has a model of its own."""
         for run in plan.trainings:
             inputs = {
                 "dataset": [_dataset(run.dataset)],
@@ -152,6 +158,7 @@ class Attribute(Step):
 
     @classmethod
     def of(cls, plan: Plan) -> Iterator[Self]:
+        """Yield a step for each cell. Cells that share their passes wait for the first of them."""
         for cell in plan.cells:
             first = plan.sharers(cell)[0]
             sampling = plan.methods[cell.method].sampling
@@ -178,12 +185,12 @@ class Faithfulness(Step):
 
     @classmethod
     def of(cls, plan: Plan) -> Iterator[Self]:
+        """Yield a step for each run that gets deletion tests."""
         for run in plan.deletions:
             cells = plan.cells_of(run)
             inputs = {**_model_and_texts(plan, run), "attributions": _files(layout.ATTRIBUTIONS, cells)}
-            inputs["probe"] = (
-                [_dataset(probe)] if (probe := plan.roles.shuffled_control_of(run.dataset)) else []
-            )
+            control = plan.roles.shuffled_control_of(run.dataset)
+            inputs["probe"] = [_dataset(control)] if control else []
             yield cls(layout.of(cls.output, run), plan.recipes.faithfulness(run), run, inputs)
 
     def passes(self, plan: Plan, training_texts: float, tokens: int) -> float:
@@ -199,6 +206,7 @@ class Reliance(Step):
 
     @classmethod
     def of(cls, plan: Plan) -> Iterator[Self]:
+        """Yield a step for each run whose phrases are searched."""
         for run in plan.reliances:
             yield cls(
                 layout.of(cls.output, run), plan.recipes.reliance(run), run, _model_and_texts(plan, run)
@@ -219,6 +227,7 @@ class Analyse(Step):
 
     @classmethod
     def of(cls, plan: Plan) -> Iterator[Self]:
+        """Yield the one step that reduces all other files to the tables."""
         inputs = {
             "datasets": [*map(_dataset, plan.datasets)],
             "models": _files(layout.MODEL, plan.trainings),
@@ -246,10 +255,12 @@ def steps_of(plan: Plan) -> dict[str, Step]:
 
 
 def _dataset(name: str) -> str:
+    """Return the file of a prepared dataset."""
     return layout.DATASET.format(dataset=name)
 
 
 def _files(template: str, subjects: list[Run] | list[Cell]) -> list[str]:
+    """Return the file of each run or cell, by a pattern of `layout`."""
     return [layout.of(template, subject) for subject in subjects]
 
 
