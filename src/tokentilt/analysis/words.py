@@ -12,6 +12,7 @@ from tokentilt.readers.rows import complete, has
 from tokentilt.store.attributions import CELL
 
 WORD_CLASSES = ("punctuation", "function word", "number", "content word", "word piece", "boundary")
+_PUNCTUATION, _FUNCTION_WORD, _NUMBER, _CONTENT_WORD, _WORD_PIECE, _BOUNDARY = range(len(WORD_CLASSES))
 _POOLED = ("score", "rerun_score", "reference_score", "magnitude")
 _POOLINGS = ("sum", "mean", "max")
 # English determiners, pronouns, prepositions, conjunctions, auxiliaries, negation and clitics.
@@ -69,7 +70,7 @@ def by_word(rows: pd.DataFrame, pooling: str = "sum") -> pd.DataFrame:
 
 
 def word_types(tokens: pd.DataFrame) -> pd.Series:
-    """The word that each token is part of, from the text where that is known, without letter case."""
+    """Return the word that each token is part of, in lower case. Without `word_text`, that is the token."""
     spelled = tokens["token"].str.replace(r"^(##|[Ġ▁])(?=.)", "", regex=True).str.strip()
     if has(tokens, "word_text"):
         spelled = tokens["word_text"].where(tokens["word_text"].fillna("") != "", spelled)
@@ -77,7 +78,10 @@ def word_types(tokens: pd.DataFrame) -> pd.Series:
 
 
 def word_classes(tokens: pd.DataFrame, text: np.ndarray) -> np.ndarray:
-    """Indices into WORD_CLASSES. A word piece is any token of a word but its first."""
+    """Return each token's index into `WORD_CLASSES`. A word piece is any token of a word but its first.
+
+    `text` says which text each token belongs to.
+    """
     codes, types = pd.factorize(word_types(tokens))
     classes = np.array([word_class(word) for word in types])[codes]
     follows = np.append(False, text[1:] == text[:-1])
@@ -85,16 +89,18 @@ def word_classes(tokens: pd.DataFrame, text: np.ndarray) -> np.ndarray:
         word = tokens["word"].to_numpy(float, na_value=np.nan)
         piece = np.append(False, word[1:] == word[:-1])
     elif (spaced := tokens["token"].str.match("[Ġ▁]").to_numpy()).any():
-        piece = ~spaced & (classes != 0) & (np.roll(classes, 1) != 0)
+        piece = ~spaced & (classes != _PUNCTUATION) & (np.roll(classes, 1) != _PUNCTUATION)
     else:
         piece = tokens["token"].str.match("##.").to_numpy()
-    return np.where(tokens["special"], 5, np.where(piece & follows, 4, classes))
+    return np.where(tokens["special"], _BOUNDARY, np.where(piece & follows, _WORD_PIECE, classes))
 
 
 def word_class(word: str) -> int:
-    """Return the index into WORD_CLASSES of a whole word in lower case."""
+    """Return the index into `WORD_CLASSES` of a whole word in lower case."""
     if all(unicodedata.category(character)[0] in "PSZC" for character in word):
-        return 0
+        return _PUNCTUATION
     if re.fullmatch(r"[\d.,]+", word):
-        return 2
-    return 1 if word in _FUNCTION_WORDS or re.split("['’]", word.lstrip("'’"))[0] in _FUNCTION_WORDS else 3
+        return _NUMBER
+    before_apostrophe = re.split("['’]", word.lstrip("'’"))[0]
+    is_function_word = word in _FUNCTION_WORDS or before_apostrophe in _FUNCTION_WORDS
+    return _FUNCTION_WORD if is_function_word else _CONTENT_WORD

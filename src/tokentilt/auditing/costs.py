@@ -135,7 +135,7 @@ class Costs:
         return self.clock.seconds(name, tokens)
 
     def _is_fully_cached(self, dataset: str) -> np.ndarray:
-        """Return, for each text, whether the cache has the outputs of all its subsets, or nearly all.
+        """Return for each text whether the cache has the outputs of all its subsets, or nearly all.
 
         That is so once a method has asked for them, or the tests have asked for as many as there are.
         """

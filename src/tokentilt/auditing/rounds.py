@@ -139,6 +139,7 @@ class Rounds:
                 return decision
 
     def _may_get_more(self, name: str) -> bool:
+        """Return whether a method can still be tested on more natural texts."""
         return self.state.counts[NATURAL][name] < min(TESTED, self.state.costs.most(name))
 
     def _contested(self, name: str, decision: Decision, running: list[str]) -> bool:
@@ -167,6 +168,7 @@ class Rounds:
         return own < chosen and share.high >= KEEPS and counts[name] <= share.texts
 
     def _running(self) -> list[str]:
+        """Return the started methods that are no controls, and have not been eliminated."""
         return [name for name in self.state.started(NATURAL) if name not in self._controls | self._out]
 
     def _drop(self, card: dict[str, Row]) -> None:
@@ -238,9 +240,11 @@ class Rounds:
     # Testing for position bias
 
     def _seconds_shuffled(self, name: str | None, count: int) -> float:
+        """Return about how long it takes to bring a method, if any, up to `count` shuffled texts."""
         return self.state.costs.seconds(SHUFFLED, name, count) if name else 0
 
     def _start_shuffled(self, advised: str) -> None:
+        """Give the advised method its first shuffled texts."""
         self.state.extend(SHUFFLED, advised, self._fewest_shuffled(advised))
 
     def _settle_position_bias(self, advised: str) -> Tables:
@@ -308,4 +312,5 @@ class Rounds:
 
 
 def _biased_methods(tables: Tables) -> list[str]:
+    """Return the methods that the scorecard finds to have a position bias."""
     return list(tables.scorecard.loc[tables.scorecard["position"] == BIASED, "method"])

@@ -44,10 +44,12 @@ def waiting(source: str) -> Iterator[Callable[[], None]]:
     last_heard = time.monotonic()
 
     def heard() -> None:
+        """Record a sign of life."""
         nonlocal last_heard
         last_heard = time.monotonic()
 
     def watch() -> None:
+        """Say that we are still waiting, each time that the silence has doubled."""
         told = 0.0
         while not ended.wait(_PATIENCE / 10):
             if (silence := time.monotonic() - last_heard) < told:

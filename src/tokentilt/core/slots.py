@@ -34,6 +34,7 @@ def _slot_pattern(prompt: str, system: str | None) -> re.Pattern[str]:
 
 
 def _name(slot: re.Match[str]) -> str:
+    """Return a slot's name, whether it is in double or in single braces."""
     return slot[1] or slot[2]
 
 

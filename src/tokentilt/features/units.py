@@ -149,6 +149,7 @@ class Units(Features):
         return self.unit_windows
 
     def render(self, keep: np.ndarray, filler: int, mask_special: bool = False) -> Rendering:
+        """Return the model inputs for these masks. Each window gets one for each of its distinct masks."""
         masks = DistinctMasks([keep[:, window.units] for window in self.windows], filler == DELETED)
         inputs = (
             self._input(window, row, filler)
@@ -157,6 +158,7 @@ class Units(Features):
         )
 
         def by_mask(outputs: np.ndarray) -> np.ndarray:
+            """Return one output for each mask, pooled over the text's windows."""
             by_window = outputs[masks.needed]
             pooling = self.cutter.pooling
             return pooling.pool(by_window, masks.counted) if pooling else by_window[0]
@@ -177,12 +179,14 @@ class Units(Features):
         return model_input
 
     def with_tokens(self, tokens: Features) -> Features:
+        """Return the same units over other tokens. Any added tokens, such as an answer's, are in no unit."""
         (window,) = self.unit_windows
         owners = np.pad(window.owners, (0, len(tokens) - len(window.owners)), constant_values=-1)
         window = replace(window, tokens=tokens, owners=owners)
         return replace(self, document=tokens.document, unit_windows=(window,))
 
     def window_weights(self, outputs_of: Callable[[list[Features]], np.ndarray]) -> np.ndarray:
+        """Return each window's share in the pooled output: equal under `mean`, and else by which decides."""
         pooling = self.cutter.pooling
         if pooling is None or pooling.rule == "mean":
             return np.full(len(self.windows), 1 / len(self.windows))
@@ -190,6 +194,7 @@ class Units(Features):
         return pooling.deciding_shares(outputs_of([window.tokens for window in self.windows]), classes)
 
     def shuffled(self, rng: np.random.Generator) -> Features:
+        """Return the text with the units of each segment in random order."""
         by_segment = [rng.permutation(self.places_in(segment)) for segment in np.unique(self.segment)]
         return self.reordered(np.concatenate(by_segment))
 

@@ -83,10 +83,12 @@ def fill_windows(
     """
 
     def window(first: int, count: int) -> Features:
+        """Return the tokens of the window that holds `count` units from `first` on."""
         string = document.segments[segment][spans[first, 0] : spans[first + count - 1, 1]]
         return tokenize([document.with_part(segment, string=string)])[0]
 
     def units_that_fit(first: int) -> int:
+        """Return how many units from `first` on the model reads whole, found by doubling and bisecting."""
         left = len(spans) - first
         too_many = 2
         while too_many < left and not window(first, too_many).truncated:

@@ -93,6 +93,6 @@ ARCHITECTURES = {
 
 
 def architecture(config: Any) -> Architecture:
-    """The entry for a config, or for a config that it derives from; without one, the defaults."""
+    """Return the entry for a config, or for a config that it derives from, or else the defaults."""
     names = (getattr(kind, "model_type", None) for kind in (config, *type(config).__mro__))
     return next((ARCHITECTURES[name] for name in names if name in ARCHITECTURES), Architecture())

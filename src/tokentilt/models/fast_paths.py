@@ -17,18 +17,24 @@ _WIDENED_AT_ONCE = 4096  # rows of a matrix
 
 
 def _product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Return `rows @ weight.T + bias`, computed by oneDNN."""
     return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
 
 
 def _packed(weight: Tensor) -> Tensor:
+    """Return a matrix in the layout that oneDNN multiplies fastest."""
     return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 1024)
 
 
 def _onednn_works() -> bool:
-    """Both calls are private to torch, so another version may lack them or read their arguments otherwise."""
+    """Return whether oneDNN is there, and gives the right product of two small matrices.
+
+    Both calls are private to torch, so another version may lack them or read their arguments otherwise.
+    """
     if not torch.backends.mkldnn.is_available() or platform.machine() != "x86_64":
         return False
-    rows, weight = torch.arange(6.0, dtype=torch.float32).view(2, 3), torch.ones(4, 3, dtype=torch.float32)
+    rows = torch.arange(6.0, dtype=torch.float32).view(2, 3)
+    weight = torch.ones(4, 3, dtype=torch.float32)
     try:
         return all(_product(rows, matrix).equal(rows @ weight.t()) for matrix in (weight, _packed(weight)))
     except (AttributeError, RuntimeError, TypeError):
@@ -36,14 +42,18 @@ def _onednn_works() -> bool:
 
 
 class _OneDnnProduct(torch.autograd.Function):
+    """A linear layer's product through oneDNN, with its gradients."""
+
     @staticmethod
     def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor | None, layer: "OneDnnLinear") -> Tensor:
+        """Return the layer's output. The rows are saved only if the weights need a gradient."""
         ctx.layer = layer
         ctx.save_for_backward(rows if weight.requires_grad else None)
         return layer.multiply(rows, bias)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
+        """Return those of the gradients to the rows, the weights and the bias that are needed."""
         gradient = gradient.contiguous()
         flat = gradient.flatten(0, -2)
         (rows,) = ctx.saved_tensors
@@ -65,6 +75,7 @@ class OneDnnLinear(nn.Linear):
     rows_seen: Counter[bool]
 
     def multiply(self, rows: Tensor, bias: Tensor | None = None, transposed: bool = False) -> Tensor:
+        """Multiply rows by the layer's matrix. A frozen one is packed once it has seen enough rows."""
         weight = self.weight.detach().t() if transposed else self.weight.detach()
         if self.weight.requires_grad:
             return _product(rows, weight, bias)
@@ -76,6 +87,7 @@ class OneDnnLinear(nn.Linear):
         return _product(rows, self.packed[transposed], bias)
 
     def forward(self, input: Tensor) -> Tensor:
+        """Apply the layer through oneDNN, or by torch's default where the input is empty or not float32."""
         if torch.is_autocast_enabled("cpu") or input.dtype != torch.float32 or not input.numel():
             return super().forward(input)
         if torch.is_grad_enabled():
@@ -87,6 +99,7 @@ class WideningLinear(nn.Linear):
     """Keeps its matrix in half precision, and multiplies in float32, a part at a time."""
 
     def forward(self, input: Tensor) -> Tensor:
+        """Apply the layer in float32, widening one part of its matrix at a time."""
         parts = [input.float() @ part.float().t() for part in self.weight.split(_WIDENED_AT_ONCE)]
         return torch.cat(parts, -1) + (0 if self.bias is None else self.bias)
 
@@ -99,11 +112,13 @@ class BFloat16Linear(nn.Linear):
 
 
 def is_large_product(layer: nn.Module) -> bool:
+    """Return whether a layer is a plain linear one, and large enough to be worth replacing."""
     plain = type(layer) in (nn.Linear, WideningLinear, Conv1D)
     return plain and type(layer.weight) is nn.Parameter and layer.weight.numel() >= _SMALL
 
 
 def large_layers(model: nn.Module) -> list[Any]:
+    """Return a model's large linear layers. Those of GPT-2's kind are turned into `nn.Linear` in place."""
     layers: list[Any] = [layer for layer in model.modules() if is_large_product(layer)]
     for layer in layers:
         if type(layer) is Conv1D:  # GPT-2's linear layer, with its matrix transposed
@@ -114,20 +129,26 @@ def large_layers(model: nn.Module) -> list[Any]:
 
 
 def limit_kernel_cache() -> None:
-    """oneDNN and torch keep a kernel for each shape of batch, which adds up. They read this at first use."""
+    """Limit the kernels that oneDNN and torch keep, one for each shape of batch.
+
+    Both read the limit at first use.
+    """
     for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(variable, "32")
 
 
 def use_onednn(model: Any) -> None:
+    """Make a model's large float32 layers multiply through oneDNN, on a CPU where that works."""
     if model.device.type == "cpu" and _onednn_works():
         for layer in large_layers(model):
             if layer.weight.dtype == torch.float32:
                 layer.__class__ = OneDnnLinear
-                layer.packed, layer.rows_seen = {}, Counter()
+                layer.packed = {}
+                layer.rows_seen = Counter()
 
 
 def use_bfloat16(model: Any) -> None:
+    """Make a model's large layers multiply in bfloat16, but for a language model's head."""
     head = model.get_output_embeddings()  # a language model's
     for layer in large_layers(model):
         if layer is not head:
@@ -135,14 +156,20 @@ def use_bfloat16(model: Any) -> None:
 
 
 def _first_token(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """Cut a layer's inputs down to their first token. This is a hook that runs before the layer."""
     return tuple(states[:, :1] for states in inputs)
 
 
 def _first_query_only(attention: Any, heads: int, layers: list[Any], output: nn.Module) -> None:
-    """With one query, its head's key and value matrices can be applied once, and not to every token."""
-    plain, (query, key, value) = attention.forward, layers
+    """Make an attention layer compute its output for the first token alone.
+
+    With one query, its head's key and value matrices can be applied once, and not to every token.
+    """
+    plain = attention.forward
+    query, key, value = layers
 
     def forward(states: Tensor, attention_mask: Tensor | None = None, **more: Any) -> Any:
+        """Return the attention's output at the first token, and no attention map."""
         if attention.config._attn_implementation != "sdpa":  # the other kernels are asked for their maps
             return plain(states, attention_mask=attention_mask, **more)
         keys, values = (layer.weight.float().unflatten(0, (heads, -1)) for layer in (key, value))
@@ -157,7 +184,7 @@ def _first_query_only(attention: Any, heads: int, layers: list[Any], output: nn.
 
 
 def pool_early(model: Any) -> None:
-    """In the last layer, compute only the first token, which is all that the head reads."""
+    """Make the last layer compute only the first token, which is all that the head reads."""
     parts = architecture(model.config).last_attention
     assert parts is not None
     last = model.base_model.get_submodule(parts.layers)[-1]

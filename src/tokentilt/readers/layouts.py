@@ -70,6 +70,7 @@ def _is_a_case(mapping: Mapping[Any, Any], lists: Collection[Any]) -> bool:
 
 
 def _with_ids(sheet: Sheet, keys: Collection[Any]) -> Sheet:
+    """Give a sheet's rows these keys as their ids, and return the sheet."""
     sheet.ids = [as_id(key) for key in keys]
     return sheet
 

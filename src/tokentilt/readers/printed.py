@@ -44,5 +44,6 @@ class _WithoutArrays(ast.NodeTransformer):
     """Replaces `array([...], dtype=object)` and `list([...])` by the list within."""
 
     def visit_Call(self, node: ast.Call) -> Any:
+        """Return the list within a call of `array` or `list`, and any other call as it is."""
         is_array = isinstance(node.func, ast.Name) and node.func.id in ("array", "list")
         return self.visit(node.args[0]) if is_array and node.args else node

@@ -25,11 +25,11 @@ Row = dict[str, Any]
 def model_rows(
     models: Sequence[ComparedModel], texts: Sequence[Document], outputs: list[np.ndarray]
 ) -> list[Row]:
-    """Accuracy with its Wilson interval, on those of the predicted texts that have a label."""
+    """Return each model's accuracy with its Wilson interval, on the predicted texts that have a label."""
     rows = []
     for one, own in zip(models, outputs, strict=True):
         predicted = zip(texts, own.argmax(1), strict=False)
-        right = [text.label == answer for text, answer in predicted if text.label is not None]
+        right = [text.label == prediction for text, prediction in predicted if text.label is not None]
         if right:
             low, high = binomtest(int(sum(right)), len(right)).proportion_ci(method="wilson")
             rows.append(
@@ -45,7 +45,7 @@ def model_rows(
 
 
 def flip_rows(texts: Sequence[Document], outputs: list[np.ndarray], classes: Sequence[str]) -> list[Row]:
-    """The texts on which the two models predict differently; first those on which both are surest."""
+    """Return the texts on which the two models predict differently, from where both are surest down."""
     rows = [
         {
             "instance": text.instance,
@@ -64,7 +64,10 @@ def flip_rows(texts: Sequence[Document], outputs: list[np.ndarray], classes: Seq
 
 
 def _to_show(flips: list[Row]) -> list[Row]:
-    """The first of each direction in turn: flips one way may have another cause than those the other way."""
+    """Choose the flips to highlight, from each direction in turn.
+
+    Flips one way may have another cause than those the other way.
+    """
     directions = grouped(flips, lambda row: (row["predicted"], row["predicted_against"]))
     return [row for turn in zip_longest(*directions) for row in turn if row][:SHOWN]
 
@@ -72,10 +75,16 @@ def _to_show(flips: list[Row]) -> list[Row]:
 def highlights(
     models: Sequence[ComparedModel], texts: Sequence[Document], flips: list[Row], classes: list[str]
 ) -> list[ShownText]:
-    """Both models explain the first one's prediction, so that a colour means the same in both lines."""
-    by_instance, shown = {text.instance: text for text in texts}, _to_show(flips)
+    """Explain a few flipped texts with both models, and return them for the page.
+
+    Both models explain the first one's prediction, so that a colour means the same in both lines.
+    """
+    shown = _to_show(flips)
+    if not shown:
+        return []
+    by_instance = {text.instance: text for text in texts}
     scored = []
-    for one in models if shown else ():
+    for one in models:
         aimed = [
             replace(by_instance[row["instance"]], label=one.own_output(classes.index(row["predicted"])))
             for row in shown
@@ -89,14 +98,18 @@ def highlights(
 def _card(
     flip: Row, models: Sequence[ComparedModel], scored: list[pd.DataFrame], classes: list[str]
 ) -> ShownText:
-    """The two lines share a scale, unless the models need different methods."""
+    """Return one flipped text, with a coloured line for each model.
+
+    The two lines share a scale, unless the models need different methods.
+    """
     of_text = [rows[rows["instance"] == flip["instance"]] for rows in scored]
     is_shared = len({one.method_name for one in models}) == 1
     scale = max(rows["score"].abs().max() for rows in of_text) if is_shared else np.nan
     lines = []
     for one, rows, own, suffix in zip(models, scored, of_text, ("", "_against"), strict=True):
         signed = tells_sign(algorithm(one.method), one.method.options(), rows["score"])
-        target, probability = classes[own["target"].iloc[0]], own["probability"].iloc[0]
+        target = classes[own["target"].iloc[0]]
+        probability = own["probability"].iloc[0]
         remark = f"predicted {flip['predicted' + suffix]} ({percent(flip['probability' + suffix])})"
         coloured = pieces(surfaces(own), own["score"], scale)
         lines.append(Explanation(one.name, "", signed, target, probability, coloured, remark=remark))

@@ -26,7 +26,7 @@ _Key = tuple[int, str, str, int]  # the number of a phrase or set, `in_place_of`
 
 
 class NamedTest:
-    """All phrases get the same texts. A round is planned only once it is due, so a budget bounds that too."""
+    """All phrases get the same texts. A round is planned just before it runs, so a budget bounds that."""
 
     def __init__(
         self,
@@ -63,9 +63,11 @@ class NamedTest:
         self._idle = named.idle_for(self._singles, self._sequences, predictions)
 
         def test(items: slice) -> None:
+            """Test all phrases on these drawn texts."""
             self._test(self._sequences[items])
 
         def seek(items: slice) -> None:
+            """Test the rare phrases on those of these undrawn texts that have them."""
             self._test_rare(undrawn[items])
 
         self.tested = budget.in_growing_rounds(
@@ -80,20 +82,26 @@ class NamedTest:
 
     def _test(self, sequences: list[WordSequence], rare: Sequence[str] | None = None) -> None:
         """Run one round. With `rare`, only those phrases are tested, and only where they stand."""
-        due: dict[_Key, named.Plan] = {}
+        to_run: dict[_Key, named.Plan] = {}
         numbers = {phrase: number for number, phrase in enumerate(self._singles)}
         singles = [phrase for phrase in self._singles if rare is None or phrase in rare]
         for candidate, planned in named.edits(singles, sequences, self._idle, self._seed):
             kept = [trial for trial in planned if rare is None or trial.kind == "removed"]
-            due[numbers[candidate.spelling], "", candidate.spelling, candidate.segment] = candidate, kept
+            key = (numbers[candidate.spelling], "", candidate.spelling, candidate.segment)
+            to_run[key] = (candidate, kept)
         mixed = Counter[int]()
         for number, members in enumerate(self._sets):
             if rare is None or not set(rare).isdisjoint(members):
                 plans, mixed[number] = named.exchanges(members, sequences)
-                for plan in plans:
-                    due[len(numbers) + number, plan[0].in_place_of, plan[0].spelling, 0] = plan
+                for candidate, planned in plans:
+                    key = (len(numbers) + number, candidate.in_place_of, candidate.spelling, 0)
+                    to_run[key] = (candidate, planned)
         # Nothing is kept until the whole round is done, since the requests may run out within it.
-        done = {key: [one.outcome(*plan) for one in self._models] for key, plan in due.items() if plan[1]}
+        done = {
+            key: [one.outcome(candidate, planned) for one in self._models]
+            for key, (candidate, planned) in to_run.items()
+            if planned
+        }
         for key, outcomes in done.items():
             self._rounds[key].append(outcomes)
         self._mixed.update(mixed)
@@ -131,6 +139,7 @@ class NamedTest:
         ]
 
         def check(items: slice) -> None:
+            """Look for a like spelling of these missing phrases."""
             for phrase, members in missing[items]:
                 if alike := spellings.nearest(phrase, members):
                     self._lookalikes[phrase] = alike
@@ -159,6 +168,7 @@ class NamedTest:
         outcome = effects.joined(rounds)
 
         def rank(index: int) -> tuple[int, bool, int]:
+            """Return a trial's sort key: its block of texts, removals first, and then its text's place."""
             trial = outcome.trials[index]
             place = self._places.get(trial.instance, len(self._places))
             return place // self._block, trial.kind != "removed", place
@@ -192,4 +202,5 @@ def _perhaps_in(text: Document, phrases: Sequence[str]) -> list[str]:
 
 
 def _size(outcomes: list[Outcome]) -> float:
+    """Return the largest absolute mean effect among these outcomes."""
     return max(abs(float(one.effects.mean())) for one in outcomes)

@@ -27,10 +27,11 @@ class Scale:
         return cls(values.min(), values.max())
 
     def __call__(self, value: float) -> str:
-        """A place across the chart, as a percentage."""
+        """Return where a value lies across the chart, as a CSS percentage."""
         return f"{2 + 96 * (value - self.low) / (self.high - self.low or 1):.1f}%"
 
     def width(self, value: float) -> str:
+        """Return the width of a value's bar, as a CSS percentage."""
         return f"{96 * abs(value) / (self.high - self.low or 1):.1f}%"
 
 

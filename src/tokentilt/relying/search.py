@@ -66,7 +66,7 @@ class _Search:
         self.models, self.classes = line_up(prepared, progress)
         self.seed = first.seed
         distinct = _distinct(given, first.seed, progress)
-        self.sequences = _sequences(self.models, distinct[:MOST_TEXTS], progress)
+        self.sequences = _readable_texts(self.models, distinct[:MOST_TEXTS], progress)
         self.undrawn = distinct[MOST_TEXTS:]
         self.texts = [one.text for one in self.sequences]
         self.records = [record_of(one.model, given, minutes=options.minutes) for one in prepared]
@@ -164,6 +164,7 @@ class _Search:
         parts = [[one.outputs([])] for one in self.models]
 
         def predict(items: slice) -> None:
+            """Add each model's outputs for these texts."""
             for one, outputs in zip(self.models, parts, strict=True):
                 outputs.append(one.outputs(self.texts[items]))
 
@@ -177,6 +178,7 @@ class _Search:
         runners = [(one, one.runner(self.texts)) for one in self.models]
 
         def explain(items: slice) -> None:
+            """Explain the texts up to the end of this round, with each model."""
             for one, runner in runners:
                 runner.extend({one.method_name: items.stop}, lambda *_: None)
 
@@ -204,8 +206,9 @@ class _Search:
         outcomes: list[list[effects.Outcome]] = [[] for _ in self.models]
 
         def test(items: slice) -> None:
-            due = [(candidate, planned) for candidate, planned in plans[items] if planned]
-            of_round = [[one.outcome(*plan) for plan in due] for one in self.models]
+            """Run these phrases' trials on each model. The outcomes are kept once all models have them."""
+            to_run = [(candidate, planned) for candidate, planned in plans[items] if planned]
+            of_round = [[one.outcome(*plan) for plan in to_run] for one in self.models]
             for so_far, new in zip(outcomes, of_round, strict=True):
                 so_far += new
 
@@ -225,7 +228,7 @@ def _distinct(texts: Sequence[Document], seed: int, progress: Progress) -> list[
     return distinct
 
 
-def _sequences(
+def _readable_texts(
     models: Sequence[ComparedModel], texts: Sequence[Document], progress: Progress
 ) -> list[WordSequence]:
     """Return each text as the words that all the models read."""

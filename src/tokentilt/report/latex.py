@@ -17,7 +17,10 @@ from tokentilt.report.cells import FAILED, Cell
 _PAGE = 340
 _COLUMN = 215
 _GAP = 6
-_KEY, _TITLE, _VALUE = 70, 82, 88  # the most for each kind of cell. Three keys and a value still fit
+# The most for each kind of cell. Three keys and a value still fit.
+_KEY = 70
+_TITLE = 82
+_VALUE = 88
 _LOOK = rf"smallskip\footnotesize\setlength{{\tabcolsep}}{{{_GAP // 2}pt}}"
 _LINES_ON_A_PAGE = 42
 _EM = 8.5

@@ -147,6 +147,7 @@ def _accuracy(result: Tables) -> PaperTable:
     """Return table 1 of Neely et al.: each model's accuracy over its seeds."""
 
     def cell(row: Any) -> Cell:
+        """Return the cell for one accuracy, with its spread over seeds and its chance level."""
         spread = "" if pd.isna(row["seed_sd"]) else f" ± {row['seed_sd']:.3f}"
         return Cell(f"{row['accuracy']:.3f}{spread} ({row['chance']:.2f})", int(row["n"]))
 
@@ -212,6 +213,7 @@ def _markdown(caption: str, header: list[str], body: list[list[Cell]]) -> str:
     """Return a table as Markdown, in which a user's text cannot act as markup."""
 
     def spelled(cell: Cell) -> str:
+        """Return a cell as Markdown, with its count, and with any markup in it escaped."""
         text = " ".join(cell.text.split()) + ("" if cell.n is None else f", n={cell.n}")
         text = re.sub(r"([\\`*|<>\[\]&$~]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", text)
         return f"*{text}*" if cell.grey else text

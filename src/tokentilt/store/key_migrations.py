@@ -182,6 +182,7 @@ def _section(section: Section) -> dict[str, Any]:
     """Return a section as those keys digested it: nested, without defaults, and with files by content."""
 
     def content(value: Any) -> Any:
+        """Return a value as it was digested: a file by its content, and a section by what it changes."""
         if isinstance(value, Path):
             return section.digests[value]
         if isinstance(value, Download):
@@ -191,6 +192,7 @@ def _section(section: Section) -> dict[str, Any]:
         return changed(value) if isinstance(value, BaseModel) else value
 
     def changed(settings: BaseModel, ignored: tuple[str, ...] = ()) -> dict[str, Any]:
+        """Return the fields of a section that differ from their defaults."""
         declared = type(settings).model_fields
         return {
             name: content(value)

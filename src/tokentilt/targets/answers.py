@@ -45,6 +45,7 @@ class AnswerTarget(Target):
         return isinstance(backend, AnswerBackend) and request.has_answers
 
     def _statements(self, text: Features) -> Statements:
+        """Return the statements of a text's answer."""
         return self._cut_once(text.document.answer)
 
     def _cut(self, answer: Answer) -> Statements:
@@ -68,6 +69,7 @@ class AnswerTarget(Target):
         return self._statements(text).strings[index]
 
     def caveat(self, text: Features) -> str | None:
+        """Return the code for a generated answer that was cut off, or for a given one that is unlikely."""
         answer = text.document.answer
         if answer and self.generates:
             return UNFINISHED if answer.is_cut_off else None

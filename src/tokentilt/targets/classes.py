@@ -41,6 +41,7 @@ class ClassTarget(Target):
         return self.on_scale(logits, scale), text.target
 
     def magnitude(self, text: Features, logits: np.ndarray, scale: str) -> float:
+        """Return the size of the terms behind `value`. For a probability, it is scaled by the slope."""
         of_logits = super().magnitude(text, logits, scale)
         if scale != "probability" or self.gives_scores:
             return of_logits
@@ -65,6 +66,7 @@ class ClassAgainstFoil(ClassTarget):
         return isinstance(backend, ClassBackend) and request.foil is not None and len(backend.classes) > 1
 
     def value(self, text: Features, logits: np.ndarray, scale: str = "probability") -> np.ndarray:
+        """Return the log-odds of the target against the foil, whatever `scale` is."""
         own = logits[..., text.target]
         foil = logits[..., text.foil]
         return log_expit(own) - log_expit(foil) if self._link == "sigmoid" else own - foil
@@ -76,6 +78,7 @@ class ClassAgainstFoil(ClassTarget):
         return super().magnitude(text, logits, "logit")
 
     def check(self, choice: str | None) -> None:
+        """Check that the target and the foil name classes, and not the same one."""
         target = None if choice in (None, *KINDS_OF_TARGET) else self.index_of(str(choice))
         foil = self._named_foil()
         if foil is not None and foil == target:
@@ -84,7 +87,10 @@ class ClassAgainstFoil(ClassTarget):
             )
 
     def choose(self, text: Features, choice: str | None) -> Features:
-        """Also choose the foil. Where the named one is this text's own target, the runner-up stands in."""
+        """Return the text with its target and its foil chosen.
+
+        Where the named foil is this text's own target, the runner-up stands in.
+        """
         text = super().choose(text, choice)
         foil = self._named_foil()
         return replace(text, foil=runner_up(text, text.target) if foil in (None, text.target) else foil)

@@ -27,6 +27,7 @@ class ClassValue(nn.Module):
         self.sigmoid = nn.Sigmoid()
 
     def forward(self, logits: Tensor, rows: Tensor) -> Tensor:
+        """Return each row's logit, contrast or probability for its text's target."""
         target = self.targets[rows, None]
         own = logits.gather(1, target)[:, 0]
         if self.scale == "contrast" and self.head == "softmax":
@@ -51,6 +52,7 @@ class LogOdds(nn.Module):
         self.softplus_of_foil = nn.Softplus()
 
     def forward(self, logits: Tensor, rows: Tensor) -> Tensor:
+        """Return each row's log-odds of its text's target against its foil."""
         own, foil = logits.gather(1, self.classes[rows]).unbind(1)
         if self.head != "sigmoid":
             return own - foil
@@ -67,5 +69,6 @@ class SumOfTokens(nn.Module):
         self.counted = to_device(np.array([np.pad(own, (0, longest - len(own))) for own in counted]), device)
 
     def forward(self, log_probabilities: Tensor, rows: Tensor) -> Tensor:
+        """Return each row's sum over the counted tokens of its text's answer."""
         counted = self.counted[rows, : log_probabilities.shape[1]]
         return torch.where(counted, log_probabilities, 0).sum(1)

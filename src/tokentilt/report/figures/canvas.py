@@ -19,7 +19,12 @@ from tokentilt.store.files import digest
 
 WIDTH = 3.8  # inches: legible both on a phone and in a paper's column
 _TITLE_LETTERS = 12  # to an inch
-BLUE, PALE, VERMILION, GREEN, GREY, INK = "#0072B2", "#8fc1de", "#D55E00", "#00805e", "#dcdcdc", "#222222"
+BLUE = "#0072B2"
+PALE = "#8fc1de"
+VERMILION = "#D55E00"
+GREEN = "#00805e"
+GREY = "#dcdcdc"
+INK = "#222222"
 _STYLE: dict[Any, Any] = {
     "font.size": 8,
     "font.sans-serif": ["DejaVu Sans", "Arial"],
@@ -35,6 +40,7 @@ _STYLE: dict[Any, Any] = {
 
 @contextmanager
 def _styled() -> Iterator[None]:
+    """Apply our style to matplotlib within the block, and silence its warnings of missing glyphs."""
     with mpl.rc_context(), warnings.catch_warnings():
         mpl.rcdefaults()  # the same figure, whatever a user's own style is
         mpl.rcParams.update(_STYLE)
@@ -54,13 +60,14 @@ class Picture:
 
     @property
     def name(self) -> str:
+        """A name that is safe for a file. Where it had to be changed, a digest keeps it distinct."""
         name = "_".join((self.kind, *self.key))
         safe = re.sub(r"[^\w.+-]", "-", name, flags=re.ASCII)[:150]
         return safe if safe == name else f"{safe}-{digest(name)[:6]}"
 
     @cached_property
     def figure(self) -> Figure:
-        """Without a title."""
+        """The drawn figure, without a title."""
         with _styled():
             figure = self.draw()
             ConstrainedLayoutEngine().execute(figure)  # once, and not for each file that is saved
@@ -71,14 +78,17 @@ class Picture:
 
     @cached_property
     def svg(self) -> str:
-        figure, buffer = self.figure, io.StringIO()
+        """The figure as SVG, for the page."""
+        figure = self.figure
+        buffer = io.StringIO()
         with _styled():
             figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
         return buffer.getvalue()
 
     def png(self) -> bytes:
-        """With the title above it, so that the file can be passed on alone."""
-        figure, buffer = self.figure, io.BytesIO()
+        """Return the figure as PNG, with the title above it, so that the file can be passed on alone."""
+        figure = self.figure
+        buffer = io.BytesIO()
         width, height = figure.get_size_inches()
         lines = wrap(label(self.title, 200), int(_TITLE_LETTERS * width))
         with _styled():
@@ -90,16 +100,20 @@ class Picture:
 
 
 def label(text: str, most: int = 26) -> str:
-    """A user's word, printable, and shortened in the middle, since names often differ at their ends."""
+    """Return a user's word as a printable label of at most `most` characters.
+
+    It is shortened in the middle, since names often differ at their ends.
+    """
     text = "".join(letter if letter.isprintable() else "�" for letter in " ".join(text.split()))
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
 
 
 def new_figure(width: float, height: float) -> Figure:
-    """The size is in inches. matplotlib makes room for the labels within it."""
+    """Return an empty figure of this size in inches. matplotlib makes room for the labels within it."""
     return Figure((width, height), layout="constrained")
 
 
 def add_legend(figure: Figure, handles: list[Any], columns: int) -> None:
+    """Put a compact legend above a figure."""
     spacing: dict[str, Any] = {"columnspacing": 1, "handlelength": 1.4, "handletextpad": 0.4, "borderpad": 0}
     figure.legend(handles=handles, ncols=columns, loc="outside upper center", **spacing)
