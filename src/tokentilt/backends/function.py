@@ -88,6 +88,7 @@ class Function(ClassBackend):
             )
 
     def run(self, inputs: Sequence[Document]) -> np.ndarray:
+        """Call the function on the texts, check its result, and return log-odds, or scores as they are."""
         texts = [_as_input(document) for document in inputs]
         outputs = self._as_array(self._call(texts))
         if not self.classes and outputs.ndim == 2:

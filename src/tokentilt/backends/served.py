@@ -109,6 +109,7 @@ class Served(ServedBackend, ClassBackend):
         return {"task": "served", "head": self.head, "served_model": self.server.name, **asked}
 
     def remarks(self, documents: Sequence[Document]) -> list[Note]:
+        """Return a remark if any document has what a server may take for a chat template's marker."""
         marked = [document for document in documents if _has_marker(document)]
         if not marked:
             return []
@@ -142,6 +143,7 @@ class Served(ServedBackend, ClassBackend):
 
     def trial(self, documents: Sequence[Document]) -> tuple[Outputs, list[Note]]:
         # One by one, so that a refusal costs one request.
+        """Send the first requests, and return their logits and remarks. Refuse replies with no class."""
         readings = [self._try_document(document) for document in documents]
         _, first_reply = self._trial_replies[0]
         likeliest, _ = max(first_reply.tokens, key=lambda token: token[1])

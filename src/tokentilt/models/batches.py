@@ -1,5 +1,6 @@
 """Rows of token ids, stacked for a model."""
 
+import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +27,13 @@ def usual_batch_tokens(model: Any, device: torch.device) -> int:
     return int(np.clip(2**19 // embeddings.width(model), 1024, 4096))
 
 
+def accepts_type_ids(model: Any) -> bool:
+    """Return whether the model's `forward` can be given `token_type_ids`."""
+    arguments = inspect.signature(type(model).forward).parameters
+    takes_any_keyword = any(argument.kind is argument.VAR_KEYWORD for argument in arguments.values())
+    return takes_any_keyword or "token_type_ids" in arguments
+
+
 @dataclass(frozen=True)
 class Batch:
     """Right-padded rows of token ids, on the model's device."""
@@ -48,32 +56,41 @@ class Batch:
         return cls(ids, type_ids, None if is_token.all() else mask)
 
     def take(self, rows: Tensor) -> "Batch":
+        """Return a batch of the rows with these indices, which may repeat."""
         return Batch(self.ids[rows], self.type_ids[rows], None if self.mask is None else self.mask[rows])
 
     def row(self, index: int) -> "Batch":
-        """One row, without its padding."""
+        """Return a batch of one row, without its padding."""
         length = int(self.lengths[index])
         return Batch(self.ids[None, index, :length], self.type_ids[None, index, :length], None)
 
     @property
     def lengths(self) -> Tensor:
-        return torch.full_like(self.ids[:, 0], self.ids.shape[1]) if self.mask is None else self.mask.sum(1)
+        """The number of tokens in each row, without its padding."""
+        if self.mask is None:
+            return torch.full_like(self.ids[:, 0], self.ids.shape[1])
+        return self.mask.sum(1)
 
     def with_tail(self, dropped: int, ids: Tensor, type_ids: Tensor, limit: int | None = None) -> "Batch":
-        """Each row with these tokens in place of its last `dropped`, and of more if it would pass `limit`."""
-        rows, width = self.ids.shape
-        room = width - dropped if limit is None else min(width - dropped, limit - len(ids))
-        places = torch.arange(room + len(ids), device=ids.device)
-        in_tail = places - (self.lengths - dropped).clamp(max=room)[:, None]
-        # Past the tail comes padding. A row that needs any had some in its last place.
-        source = torch.where(in_tail < 0, places, width - 1)
-        source = torch.where((in_tail >= 0) & (in_tail < len(ids)), width + in_tail, source)
-        new_ids, new_types = (
-            torch.cat([own, tail.expand(rows, -1)], 1).gather(1, source)
-            for own, tail in ((self.ids, ids), (self.type_ids, type_ids))
-        )
-        return Batch(new_ids, new_types, None if self.mask is None else (in_tail < len(ids)).long())
+        """Return a batch in which these tokens replace each row's last `dropped` ones.
+
+        A row that would be longer than `limit` loses more of its own tokens.
+        """
+        row_count, width = self.ids.shape
+        most_kept = width - dropped if limit is None else min(width - dropped, limit - len(ids))
+        tail_starts = (self.lengths - dropped).clamp(max=most_kept)
+        places = torch.arange(most_kept + len(ids), device=ids.device)
+        place_in_tail = places - tail_starts[:, None]
+        is_token = place_in_tail < len(ids)
+        # Each new place is copied from a column of the old rows, to which the tail is appended.
+        # Past the tail comes padding. A row that needs any had some in its last column.
+        columns = torch.where(place_in_tail < 0, places, width - 1)
+        columns = torch.where((place_in_tail >= 0) & is_token, width + place_in_tail, columns)
+        new_ids = torch.cat([self.ids, ids.expand(row_count, -1)], 1).gather(1, columns)
+        new_type_ids = torch.cat([self.type_ids, type_ids.expand(row_count, -1)], 1).gather(1, columns)
+        return Batch(new_ids, new_type_ids, None if self.mask is None else is_token.long())
 
     def arguments(self, encoder: Encoder) -> dict[str, Tensor | None]:
+        """Return the model's keyword arguments beside the ids: the mask, and type ids if it uses them."""
         types = {"token_type_ids": self.type_ids} if encoder.uses_type_ids else {}
         return {"attention_mask": self.mask, **types}

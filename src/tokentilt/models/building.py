@@ -21,7 +21,10 @@ log = logging.getLogger(__name__)
 def build_transformer(
     spec: Transformer, folder: Path, seed: int, blind: bool, classes: list[str] | None
 ) -> tuple[Any, Any, list[str]]:
-    """The model, its tokenizer and its missing weights. With `classes`, it gets a head for them."""
+    """Return the model in a folder, its tokenizer and the names of its missing weights.
+
+    With `classes`, it gets a head for them. With `blind`, it cannot tell positions apart.
+    """
     if is_adapter(folder):
         raise InputError(
             f"{folder} is an adapter, which a study explains as it is. Set `train: false`, and no variant."
@@ -31,7 +34,7 @@ def build_transformer(
     config = read_json(folder / "config.json")
     overrides = variants.config_overrides(config, uniform, blind)
     if classes:
-        overrides |= {**_head(classes), "ignore_mismatched_sizes": True}
+        overrides |= {**_head_config(classes), "ignore_mismatched_sizes": True}
     model, missing = load_model(folder, seed, spec.allow_pickle, spec.trust_remote_code, **overrides)
     if classes and model.config.pad_token_id is None:  # a decoder finds its last token by the pad id
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
@@ -46,7 +49,9 @@ def build_transformer(
 def build_bilstm(
     spec: BiLSTM, vectors_file: Path | None, seed: int, train: list[Document], classes: list[str]
 ) -> tuple[Any, Any]:
-    tokenizer = bilstm.build_tokenizer((part for text in train for part in text.segments), spec.min_count)
+    """Return a new BiLSTM, and a tokenizer for the words of `train`. It starts from any word vectors."""
+    strings = (string for document in train for string in document.segments)
+    tokenizer = bilstm.build_tokenizer(strings, spec.min_count)
     vocabulary = tokenizer.get_vocab()
     vectors = read_vectors(vectors_file, vocabulary) if vectors_file else {}
     torch.manual_seed(seed)
@@ -57,7 +62,7 @@ def build_bilstm(
             hidden_size=spec.hidden_size,
             pairs=len(train[0].segments) == 2,
             uniform=spec.attention == "uniform",
-            **_head(classes),
+            **_head_config(classes),
         )
     )
     if vectors:
@@ -67,7 +72,8 @@ def build_bilstm(
     return model, tokenizer
 
 
-def _head(classes: list[str]) -> dict[str, Any]:
+def _head_config(classes: list[str]) -> dict[str, Any]:
+    """Return the entries of a config that describe a single-label head for these classes."""
     return {
         "id2label": dict(enumerate(classes)),
         "label2id": {name: index for index, name in enumerate(classes)},

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,13 +20,20 @@ _LIMIT_NAMES = ("max_seq_len", "max_sequence_length", "seq_length")  # in config
 _LETTER = re.compile(r"[^\W_]")  # or digit
 _SIGN = re.compile(r"\S")
 _UNSTATED_LIMIT = 8192  # attention over many more tokens would not fit a usual machine's memory
+_NO_LIMIT_FROM = 1e20  # transformers writes 1e30 where a tokenizer has no limit
+
+
+class _Token(NamedTuple):
+    id: int
+    offsets: np.ndarray  # its start and end
+    spelling: str
 
 
 class Encoder:
-    """Gives a tokenizer's own ids, cut to the model's limit. Only `markers` in a text are read otherwise.
+    """It cuts texts into a tokenizer's own ids, up to the model's limit.
 
-    Markers are the tokens that give an input its structure, such as `[SEP]`: within a text they are
-    plain characters. The tokenizer is the caller's, and is left as it was.
+    Only markers are read otherwise. Those are the tokens that give an input its structure, such as `[SEP]`:
+    within a text they are plain characters. The tokenizer is the caller's, and is left as it was.
     """
 
     def __init__(
@@ -37,27 +44,28 @@ class Encoder:
         first_texts: Sequence[Document] = (),
         more_markers: Iterable[str] = (),
     ) -> None:
+        """Find the length limit and the markers. On `first_texts`, test the faster way to tokenise."""
         if not hasattr(tokenizer, "convert_ids_to_tokens"):
             raise InputError(
                 f"A {type(tokenizer).__name__} is no tokenizer of transformers'. Pass the model's."
             )
         self.tokenizer = tokenizer
-        self.max_length = _limit(tokenizer, config, max_length)
+        self.max_length = _length_limit(tokenizer, config, max_length)
         self.side = tokenizer.truncation_side
         self.uses_type_ids = (
             "token_type_ids" in tokenizer.model_input_names and architecture(config).takes_type_ids
         )
         self.role_ids = {role: getattr(tokenizer, f"{role}_token_id", None) for role in _ROLES}
-        named = {str(token) for role in _ROLES if (token := getattr(tokenizer, f"{role}_token", None))}
-        self._markers = named | set(more_markers)
-        self._marker = _any_of(self._markers)
-        self._own_special = _any_of(special_tokens(tokenizer) - self._markers)
-        self._backend = getattr(tokenizer, "backend_tokenizer", None)
-        if self._backend is not None and not all(map(self._backend_agrees, first_texts)):
-            self._backend = None  # the tokenizer's class does more than its backend, so it is called itself
+        role_tokens = [getattr(tokenizer, f"{role}_token", None) for role in _ROLES]
+        self._markers = {str(token) for token in role_tokens if token} | set(more_markers)
+        self._marker_pattern = _any_of(self._markers)
+        self._other_special_pattern = _any_of(special_tokens(tokenizer) - self._markers)
+        self._fast_tokenizer = getattr(tokenizer, "backend_tokenizer", None)
+        if self._fast_tokenizer is not None and not all(map(self._fast_tokenizer_agrees, first_texts)):
+            self._fast_tokenizer = None  # the tokenizer's class does more than that, so it is called itself
 
     def filler(self, name: str) -> int:
-        """The id of the mask, pad or unk token, or of the nearest stand-in where there is none."""
+        """Return the id of the mask, pad or unk token, or of the nearest stand-in where there is none."""
         for role in (name, "pad", "unk", "eos", "mask"):
             if (token_id := self.role_ids[role]) is not None:
                 return int(token_id)
@@ -67,6 +75,7 @@ class Encoder:
         )
 
     def spelling(self, token_id: int) -> str:
+        """Return a token as the vocabulary spells it."""
         return str(self.tokenizer.convert_ids_to_tokens(token_id))
 
     def can_read(self, tokens: Features) -> bool:
@@ -80,27 +89,33 @@ class Encoder:
             read = string[slice(*tokens.read_span(segment))]
             spans = tokens.offsets[is_unknown & (tokens.segment == segment)]
             unknown = "".join(string[start:end] for start, end in np.unique(spans, axis=0))
-            counts = _LETTER if _LETTER.search(read) else _SIGN
-            if 2 * len(counts.findall(unknown)) > len(counts.findall(read)):
+            countable = _LETTER if _LETTER.search(read) else _SIGN
+            if 2 * len(countable.findall(unknown)) > len(countable.findall(read)):
                 return False
         return True
 
     def ordinary_ids(self) -> np.ndarray:
+        """Return the ids of all the vocabulary's tokens that are not special."""
         return np.delete(np.arange(len(self.tokenizer)), self.tokenizer.all_special_ids)
 
-    def markers_in(self, text: Document) -> list[str]:
-        return [marker for segment in text.segments for marker in self._marker.findall(segment)]
+    def markers_in(self, document: Document) -> list[str]:
+        """Return each marker, such as `[SEP]`, that is written in a document's texts."""
+        return [marker for segment in document.segments for marker in self._marker_pattern.findall(segment)]
 
-    def encode(self, texts: Sequence[Document], cuts_fixed: bool = True, reserved: int = 0) -> list[Tokens]:
-        """Return each text's tokens, cut so that `reserved` tokens of the model's limit stay free.
+    def encode(
+        self, documents: Sequence[Document], cuts_fixed: bool = True, reserved: int = 0
+    ) -> list[Tokens]:
+        """Return each document's tokens, cut so that `reserved` tokens of the model's limit stay free.
 
         With `cuts_fixed`, a pair is cut as its tokenizer cuts it, so a long fixed text loses tokens too.
         """
         encoded = []
-        for text, tokens in zip(texts, self.read(texts), strict=True):
-            if self.markers_in(text):
-                if not any(map(self._own_special.search, text.segments)):
-                    tokens = self.read([text], split_special=True)[0]
+        for document, tokens in zip(documents, self.read(documents), strict=True):
+            if self.markers_in(document):
+                # The tokenizer can split special tokens itself, but only all of them or none.
+                has_other_special = any(map(self._other_special_pattern.search, document.segments))
+                if not has_other_special:
+                    (tokens,) = self.read([document], split_special=True)
                 tokens = self.spell_out_markers(tokens)
             if not cuts_fixed:
                 tokens = tokens.with_fixed_parts()
@@ -108,136 +123,147 @@ class Encoder:
         return encoded
 
     def read(
-        self, texts: Sequence[Document], boundaries: bool = True, split_special: bool = False
+        self, documents: Sequence[Document], boundaries: bool = True, split_special: bool = False
     ) -> list[Tokens]:
-        """Whole texts, as the tokenizer reads them."""
+        """Return each document's tokens as the tokenizer gives them, however many they are.
+
+        `boundaries` adds tokens such as `[CLS]`. With `split_special`, special tokens are read as plain text.
+        """
         try:
-            with self._lent(split_special):
-                if self._backend is None:
-                    return [self._read_by_call(text, boundaries, split_special) for text in texts]
-                inputs = [text.segments if len(text.segments) == 2 else text.segments[0] for text in texts]
-                encodings = self._backend.encode_batch(inputs, add_special_tokens=boundaries)
+            with self._without_padding_or_truncation(split_special):
+                if self._fast_tokenizer is None:
+                    return [self._read_by_call(document, boundaries, split_special) for document in documents]
+                inputs = [one.segments if len(one.segments) == 2 else one.segments[0] for one in documents]
+                encodings = self._fast_tokenizer.encode_batch(inputs, add_special_tokens=boundaries)
         except Exception as error:  # tokenizers raises bare Exceptions
             raise InputError(
                 f"The tokenizer cannot read these texts ({first_line(error)}). Pass the model's own."
             ) from error
         return [
-            _tokens(text, found.ids, found.type_ids, found.sequence_ids, found.offsets, found.tokens)
-            for text, found in zip(texts, encodings, strict=True)
+            _make_tokens(document, found.ids, found.type_ids, found.sequence_ids, found.offsets, found.tokens)
+            for document, found in zip(documents, encodings, strict=True)
         ]
 
     @contextmanager
-    def _lent(self, split_special: bool = False) -> Iterator[None]:
-        """A backend remembers how it last padded and cut. Set that aside, and put it back."""
-        backend = getattr(self.tokenizer, "backend_tokenizer", None)
-        if backend is None:
+    def _without_padding_or_truncation(self, split_special: bool = False) -> Iterator[None]:
+        """Turn off, within this block, the padding and truncation that a fast tokenizer remembers."""
+        fast = getattr(self.tokenizer, "backend_tokenizer", None)
+        if fast is None:
             yield
             return
-        truncation, padding, splits = backend.truncation, backend.padding, backend.encode_special_tokens
+        truncation = fast.truncation
+        padding = fast.padding
+        splits_special = fast.encode_special_tokens
         try:
-            backend.no_truncation()
-            backend.no_padding()
-            backend.encode_special_tokens = split_special or bool(self.tokenizer.split_special_tokens)
+            fast.no_truncation()
+            fast.no_padding()
+            fast.encode_special_tokens = split_special or bool(self.tokenizer.split_special_tokens)
             yield
         finally:
-            backend.encode_special_tokens = splits
+            fast.encode_special_tokens = splits_special
             if truncation:
-                backend.enable_truncation(**truncation)
+                fast.enable_truncation(**truncation)
             if padding:
-                backend.enable_padding(**padding)
+                fast.enable_padding(**padding)
 
-    def _backend_agrees(self, text: Document) -> bool:
-        ids = self.read([text])[0].ids.tolist()
-        with self._lent():
+    def _fast_tokenizer_agrees(self, document: Document) -> bool:
+        """Return whether the inner fast tokenizer gives the same ids as a call of the tokenizer itself."""
+        ids = self.read([document])[0].ids.tolist()
+        with self._without_padding_or_truncation():
             try:
-                return bool(self.tokenizer(*text.segments, verbose=False)["input_ids"] == ids)
+                return bool(self.tokenizer(*document.segments, verbose=False)["input_ids"] == ids)
             except (ValueError, TypeError):  # it wants more than text, as the model then will
                 return True
 
-    def _read_by_call(self, text: Document, boundaries: bool, split_special: bool) -> Tokens:
-        """For a tokenizer that gives no offsets."""
-        options = {"verbose": False} | ({"split_special_tokens": True} if split_special else {})
+    def _read_by_call(self, document: Document, boundaries: bool, split_special: bool) -> Tokens:
+        """Return a document's tokens from a tokenizer that gives no offsets. Those are found by spelling."""
+        options = {"verbose": False}
+        if split_special:
+            options["split_special_tokens"] = True
         found = self.tokenizer(
-            *text.segments,
+            *document.segments,
             add_special_tokens=boundaries,
             return_special_tokens_mask=True,
             return_token_type_ids=True,
             **options,
         )
         spellings = self.tokenizer.convert_ids_to_tokens(found["input_ids"])
-        places = np.flatnonzero(np.array(found["special_tokens_mask"]) == 0)
-        in_first = len(self.tokenizer(text.segments[0], add_special_tokens=False, **options)["input_ids"])
-        sequence, offsets = np.full(len(spellings), None), np.zeros((len(spellings), 2))
-        for segment, (string, own) in enumerate(
-            zip(text.segments, np.split(places, [in_first]), strict=False)
-        ):
-            sequence[own] = segment
-            offsets[own] = find_offsets(string, [spellings[place] for place in own])
+        text_places = np.flatnonzero(np.array(found["special_tokens_mask"]) == 0)
+        first_text = self.tokenizer(document.segments[0], add_special_tokens=False, **options)
+        places_by_segment = np.split(text_places, [len(first_text["input_ids"])])
+        segment_ids = np.full(len(spellings), None)
+        offsets = np.zeros((len(spellings), 2))
+        for segment, (string, places) in enumerate(zip(document.segments, places_by_segment, strict=False)):
+            segment_ids[places] = segment
+            offsets[places] = find_offsets(string, [spellings[place] for place in places])
         type_ids = found["token_type_ids"] if self.uses_type_ids else [0] * len(spellings)
-        return _tokens(text, found["input_ids"], type_ids, sequence, offsets, spellings)
+        return _make_tokens(document, found["input_ids"], type_ids, segment_ids, offsets, spellings)
 
     def spell_out_markers(self, text: Tokens) -> Tokens:
         """Replace each marker that was read within the text by the tokens of its characters."""
         marker_ids = self.tokenizer.convert_tokens_to_ids(sorted(self._markers))
-        places, pieces = [], []  # for each new token: the old one's place, and its id, offsets and spelling
+        new_tokens: list[_Token] = []
+        old_places = []  # of the token that each new one comes from
         for place, token_id in enumerate(text.ids):
-            own = [(token_id, text.offsets[place], text.tokens[place])]
+            replacement = [_Token(token_id, text.offsets[place], text.tokens[place])]
             if token_id in marker_ids and not text.special[place]:
                 start, end = text.offsets[place]
-                surface = text.document.segments[text.segment[place]][start:end]
-                if surface.strip() in self._markers:  # and not a word that the vocabulary lacks
-                    own = self._spelled(surface, start, marker_ids)
-            places += [place] * len(own)
-            pieces += own
-        ids, offsets, spellings = zip(*pieces, strict=True)
-        spread = text.take(np.array(places))
-        return replace(spread, ids=np.array(ids), offsets=np.array(offsets), tokens=list(spellings))
+                characters = text.document.segments[text.segment[place]][start:end]
+                if characters.strip() in self._markers:  # and not a word that the vocabulary lacks
+                    replacement = self._as_plain_text(characters, start, marker_ids)
+            new_tokens += replacement
+            old_places += [place] * len(replacement)
+        ids, offsets, spellings = zip(*new_tokens, strict=True)
+        repeated = text.take(np.array(old_places))
+        return replace(repeated, ids=np.array(ids), offsets=np.array(offsets), tokens=list(spellings))
 
-    def _spelled(self, string: str, start: int, marker_ids: list[int]) -> list[Any]:
-        plain = self.read([Document.of(string)], boundaries=False, split_special=True)[0]
-        known = plain.ids[plain.ids != self.role_ids["unk"]]
-        if (
-            len(string) > 1 and np.isin(known, marker_ids).any()
-        ):  # it is an ordinary piece of the vocabulary too
-            return self._spelled(string[:1], start, marker_ids) + self._spelled(
-                string[1:], start + 1, marker_ids
-            )
-        return list(zip(plain.ids, plain.offsets + start, plain.tokens, strict=True))
+    def _as_plain_text(self, string: str, start: int, marker_ids: list[int]) -> list[_Token]:
+        """Return tokens that spell a marker's characters, which begin at `start`, without any marker's id."""
+        (plain,) = self.read([Document.of(string)], boundaries=False, split_special=True)
+        known_ids = plain.ids[plain.ids != self.role_ids["unk"]]
+        if len(string) > 1 and np.isin(known_ids, marker_ids).any():
+            # The marker is an ordinary piece of the vocabulary too, so it must be broken up.
+            first = self._as_plain_text(string[:1], start, marker_ids)
+            return first + self._as_plain_text(string[1:], start + 1, marker_ids)
+        return [_Token(*token) for token in zip(plain.ids, plain.offsets + start, plain.tokens, strict=True)]
 
 
 def special_tokens(tokenizer: Any) -> set[str]:
+    """Return the spellings of all of a tokenizer's special tokens, added ones included."""
     added = getattr(tokenizer, "added_tokens_decoder", {}).values()
     return {*map(str, tokenizer.all_special_tokens), *(token.content for token in added if token.special)}
 
 
 def _any_of(strings: set[str]) -> re.Pattern[str]:
+    """Return a pattern that matches any of the strings. With no strings, it matches nothing."""
     return re.compile("|".join(map(re.escape, sorted(strings - {""}))) or "(?!)")
 
 
-def _tokens(
-    text: Document, ids: Any, type_ids: Any, sequence_ids: Any, offsets: Any, spellings: list[str]
+def _make_tokens(
+    document: Document, ids: Any, type_ids: Any, segment_ids: Any, offsets: Any, spellings: list[str]
 ) -> Tokens:
-    sequence = np.array([-1 if index is None else index for index in sequence_ids], dtype=np.int64)
+    """Return a tokenizer's lists as `Tokens`. Among `segment_ids`, a boundary token has None."""
+    segments = np.array([-1 if index is None else index for index in segment_ids], dtype=np.int64)
     return Tokens(
-        document=text,
+        document=document,
         ids=np.array(ids, dtype=np.int64),
         type_ids=np.array(type_ids, dtype=np.int64),
-        segment=np.maximum.accumulate(sequence.clip(0)),
-        special=sequence < 0,
-        fixed=np.zeros(len(sequence), dtype=bool),
+        segment=np.maximum.accumulate(segments.clip(0)),
+        special=segments < 0,
+        fixed=np.zeros(len(segments), dtype=bool),
         offsets=np.array(offsets, dtype=np.int64).reshape(-1, 2),
         tokens=spellings,
     )
 
 
-def _limit(tokenizer: Any, config: Any, asked: int | None) -> int:
-    config = config.get_text_config() if hasattr(config, "text_config") else config
+def _length_limit(tokenizer: Any, config: Any, asked: int | None) -> int:
+    """Return the most tokens that an input may have, by the model, the tokenizer and what was `asked`."""
+    if hasattr(config, "text_config"):
+        config = config.get_text_config()
     positions = getattr(config, "max_position_embeddings", None)
     if not isinstance(positions, int) or positions <= 0:  # no table of positions: any length can be asked for
         limits = [tokenizer.model_max_length, *(getattr(config, name, None) for name in _LIMIT_NAMES)]
-        stated = [
-            limit for limit in limits if limit and 0 < limit < 1e20
-        ]  # transformers writes 1e30 for none
+        stated = [limit for limit in limits if limit and 0 < limit < _NO_LIMIT_FROM]
         return asked or int(min(stated, default=_UNSTATED_LIMIT))
     if architecture(config).positions_follow_pad_id:
         positions -= (config.pad_token_id or 0) + 1

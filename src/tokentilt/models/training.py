@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch.optim import Optimizer
 
 from tokentilt.config.models import Training
 from tokentilt.core.documents import Document
@@ -22,7 +23,12 @@ from tokentilt.store.files import atomic
 
 log = logging.getLogger(__name__)
 
-_BUCKET = 50  # batches that are sorted by length together
+_BATCHES_IN_A_BUCKET = 50  # whose examples are sorted by length together
+_DOCUMENTS_AT_ONCE = 4096  # that are tokenised
+_DEFAULT_DECAY = {"adamw": 0.01, "amsgrad": 1e-5}
+
+History = list[dict[str, float]]  # each finished epoch's validation loss and accuracy
+Weights = dict[str, torch.Tensor]
 
 
 class Example(NamedTuple):
@@ -31,14 +37,12 @@ class Example(NamedTuple):
 
 
 def resolve(settings: Training, bilstm: bool, pairs: bool) -> Training:
-    """Fill in the defaults that depend on the model and the dataset."""
+    """Return the settings with the defaults that depend on the model and the dataset filled in."""
     optimizer = settings.optimizer or ("amsgrad" if bilstm else "adamw")
-    rate = (pairs and settings.pair_learning_rate) or settings.learning_rate or (1e-3 if bilstm else 2e-5)
-    decay = (
-        {"adamw": 0.01, "amsgrad": 1e-5}[optimizer]
-        if settings.weight_decay is None
-        else settings.weight_decay
-    )
+    rate = settings.learning_rate or (1e-3 if bilstm else 2e-5)
+    if pairs and settings.pair_learning_rate:
+        rate = settings.pair_learning_rate
+    decay = _DEFAULT_DECAY[optimizer] if settings.weight_decay is None else settings.weight_decay
     return settings.model_copy(update={"optimizer": optimizer, "learning_rate": rate, "weight_decay": decay})
 
 
@@ -51,48 +55,65 @@ def fit(
     seed: int,
     state_file: Path,
     progress: Progress,
-) -> list[dict[str, float]]:
+) -> History:
     """Train `model` in place, leave it at its best epoch, and return each epoch's validation scores."""
     if not hasattr(model, "score"):  # a decoder's layers would be stored transposed
         fast_paths.use_onednn(model)
-    examples, held_out = _examples(encoder, train), _examples(encoder, validation)
-    optimizer = _optimizer(model, settings)
-    per_epoch = math.ceil(len(examples) / settings.batch_size)
-    total = per_epoch * settings.epochs
-    history, best = _resume(state_file, model, optimizer)
+    examples = _encode_examples(encoder, train)
+    held_out = _encode_examples(encoder, validation)
+    optimizer = _make_optimizer(model, settings)
+    steps_per_epoch = math.ceil(len(examples) / settings.batch_size)
+    total_steps = steps_per_epoch * settings.epochs
+    history, best_weights = _resume(state_file, model, optimizer)
 
-    while not _finished(history, settings):
+    while not _is_finished(history, settings):
         epoch = len(history)
         rng = np.random.default_rng([seed, epoch])  # nothing random carries over, so resuming is exact
         torch.manual_seed(int(rng.integers(2**63)))
         model.train()
-        for step, batch in enumerate(_buckets(examples, settings.batch_size, rng), epoch * per_epoch):
-            for group in optimizer.param_groups:
-                group["lr"] = _rate(settings, step, total)
-            with devices.repeatable(model.device):
-                torch.nn.functional.cross_entropy(*_forward(model, encoder, batch)).backward()
-            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
-            optimizer.step()
-            optimizer.zero_grad()
-            progress("training", step + 1, total)
+        batches = _shuffled_batches(examples, settings.batch_size, rng)
+        for step, batch in enumerate(batches, epoch * steps_per_epoch):
+            _train_step(model, encoder, optimizer, batch, _learning_rate(settings, step, total_steps))
+            progress("training", step + 1, total_steps)
 
-        history.append(_validate(model, encoder, held_out, settings.batch_size))
-        log.info("epoch %d: validation loss %.4f, accuracy %.3f", epoch + 1, *history[-1].values())
-        if not math.isfinite(history[-1]["loss"]):
+        scores = _validate(model, encoder, held_out, settings.batch_size)
+        history.append(scores)
+        log.info("epoch %d: validation loss %.4f, accuracy %.3f", epoch + 1, *scores.values())
+        if not math.isfinite(scores["loss"]):
             raise InputError("Training diverged: the loss is not finite. Lower `train.learning_rate`.")
         if _best_epoch(history, settings) == epoch:
-            best = {name: weight.to("cpu", copy=True) for name, weight in model.state_dict().items()}
-        if not _finished(history, settings):
-            state = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
-            with atomic(state_file) as scratch, scratch.open("wb") as file:
-                torch.save({**state, "history": history, "best": best}, file)
+            best_weights = {name: weight.to("cpu", copy=True) for name, weight in model.state_dict().items()}
+        if not _is_finished(history, settings):
+            _save_state(state_file, model, optimizer, history, best_weights)
 
-    model.load_state_dict(best)
+    model.load_state_dict(best_weights)
     model.eval()
     return history
 
 
-def _resume(state_file: Path, model: Any, optimizer: Any) -> tuple[list[dict[str, float]], dict[str, Any]]:
+def _train_step(
+    model: Any, encoder: Encoder, optimizer: Optimizer, batch: list[Example], learning_rate: float
+) -> None:
+    """Update the weights on one batch, with the gradient clipped to a norm of 1."""
+    for group in optimizer.param_groups:
+        group["lr"] = learning_rate
+    with devices.repeatable(model.device):
+        logits, labels = _logits_and_labels(model, encoder, batch)
+        torch.nn.functional.cross_entropy(logits, labels).backward()
+    torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
+    optimizer.step()
+    optimizer.zero_grad()
+
+
+def _save_state(state_file: Path, model: Any, optimizer: Optimizer, history: History, best: Weights) -> None:
+    """Save all that `_resume` needs to go on after this epoch."""
+    state = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
+    with atomic(state_file) as scratch, scratch.open("wb") as file:
+        torch.save({**state, "history": history, "best": best}, file)
+
+
+def _resume(state_file: Path, model: Any, optimizer: Optimizer) -> tuple[History, Weights]:
+    """Load any saved state into model and optimiser. Return the history and the best weights so far."""
     if not state_file.exists():
         return [], {}
     try:
@@ -106,16 +127,18 @@ def _resume(state_file: Path, model: Any, optimizer: Any) -> tuple[list[dict[str
     return state["history"], state["best"]
 
 
-def _examples(encoder: Encoder, texts: Sequence[Document]) -> list[Example]:
-    return [
-        Example(TokenRow(tokens.ids, tokens.type_ids), tokens.document.label or 0)
-        for start in range(0, len(texts), 4096)
-        for tokens in encoder.encode(texts[start : start + 4096])
-        if len(tokens)
-    ]
+def _encode_examples(encoder: Encoder, documents: Sequence[Document]) -> list[Example]:
+    """Return each document's ids and label. One that has no token is left out."""
+    examples = []
+    for start in range(0, len(documents), _DOCUMENTS_AT_ONCE):
+        for tokens in encoder.encode(documents[start : start + _DOCUMENTS_AT_ONCE]):
+            if len(tokens):
+                examples.append(Example(TokenRow(tokens.ids, tokens.type_ids), tokens.document.label or 0))
+    return examples
 
 
-def _optimizer(model: Any, settings: Training) -> torch.optim.Optimizer:
+def _make_optimizer(model: Any, settings: Training) -> Optimizer:
+    """Return AMSGrad, or else AdamW with no weight decay on biases and norms."""
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     decay = settings.weight_decay or 0.0
     if settings.optimizer == "amsgrad":
@@ -127,24 +150,40 @@ def _optimizer(model: Any, settings: Training) -> torch.optim.Optimizer:
     return torch.optim.AdamW(groups, fused=True)
 
 
-def _rate(settings: Training, step: int, total: int) -> float:
-    """transformers' schedules warm up from a first step at rate 0, so they would train other weights."""
-    peak, warmup = settings.learning_rate or 0.0, settings.warmup_steps
+def _learning_rate(settings: Training, step: int, total_steps: int) -> float:
+    """Return the learning rate of a step: a linear warm-up, and then the peak or a linear decay.
+
+    transformers' schedules warm up from a first step at rate 0, so they would train other weights.
+    """
+    peak = settings.learning_rate or 0.0
+    warmup = settings.warmup_steps
     if step < warmup:
         return peak * (step + 1) / warmup
-    return peak * (total - step) / (total - warmup) if settings.schedule == "linear" else peak
+    if settings.schedule == "linear":
+        return peak * (total_steps - step) / (total_steps - warmup)
+    return peak
 
 
-def _buckets(examples: list[Example], size: int, rng: np.random.Generator) -> list[list[Example]]:
+def _shuffled_batches(examples: list[Example], size: int, rng: np.random.Generator) -> list[list[Example]]:
+    """Return one epoch's batches in random order. The examples of a batch have similar lengths."""
     shuffled = [examples[index] for index in rng.permutation(len(examples))]
     batches = []
-    for start in range(0, len(shuffled), size * _BUCKET):
-        bucket = sorted(shuffled[start : start + size * _BUCKET], key=lambda example: len(example.row.ids))
-        batches += [bucket[first : first + size] for first in range(0, len(bucket), size)]
+    for start in range(0, len(shuffled), size * _BATCHES_IN_A_BUCKET):
+        bucket = shuffled[start : start + size * _BATCHES_IN_A_BUCKET]
+        batches += _batches_by_length(bucket, size)
     return [batches[index] for index in rng.permutation(len(batches))]
 
 
-def _forward(model: Any, encoder: Encoder, examples: list[Example]) -> tuple[torch.Tensor, torch.Tensor]:
+def _batches_by_length(examples: list[Example], size: int) -> list[list[Example]]:
+    """Return the examples in batches of `size`, shortest first."""
+    ordered = sorted(examples, key=lambda example: len(example.row.ids))
+    return [ordered[start : start + size] for start in range(0, len(ordered), size)]
+
+
+def _logits_and_labels(
+    model: Any, encoder: Encoder, examples: list[Example]
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Run the model on one batch, and return its logits and the true labels."""
     batch = Batch.pad([example.row for example in examples], encoder.filler("pad"), model.device)
     labels = torch.tensor([example.label for example in examples], device=model.device)
     return model(input_ids=batch.ids, **batch.arguments(encoder)).logits, labels
@@ -152,25 +191,27 @@ def _forward(model: Any, encoder: Encoder, examples: list[Example]) -> tuple[tor
 
 @torch.no_grad()
 def _validate(model: Any, encoder: Encoder, examples: list[Example], size: int) -> dict[str, float]:
+    """Return the model's loss and accuracy on the examples, which it gets in batches of `size`."""
     model.eval()
-    ordered = sorted(examples, key=lambda example: len(example.row.ids))
-    parts = [
-        _forward(model, encoder, ordered[start : start + size]) for start in range(0, len(ordered), size)
-    ]
-    logits, labels = (torch.cat(column) for column in zip(*parts, strict=True))
+    by_batch = [_logits_and_labels(model, encoder, batch) for batch in _batches_by_length(examples, size)]
+    logits = torch.cat([logits for logits, _ in by_batch])
+    labels = torch.cat([labels for _, labels in by_batch])
     loss = torch.nn.functional.cross_entropy(logits, labels)
-    return {"loss": float(loss), "accuracy": float((logits.argmax(-1) == labels).float().mean())}
+    accuracy = (logits.argmax(-1) == labels).float().mean()
+    return {"loss": float(loss), "accuracy": float(accuracy)}
 
 
-def _best_epoch(history: list[dict[str, float]], settings: Training) -> int:
+def _best_epoch(history: History, settings: Training) -> int:
+    """Return the index of the best epoch by `settings.best_by`. Of equal ones, it is the first."""
     if settings.best_by == "last":
         return len(history) - 1
-    sign = 1 if settings.best_by == "loss" else -1
-    return int(np.argmin([sign * epoch[settings.best_by] for epoch in history]))
+    scores = [epoch[settings.best_by] for epoch in history]
+    return int(np.argmin(scores) if settings.best_by == "loss" else np.argmax(scores))
 
 
-def _finished(history: list[dict[str, float]], settings: Training) -> bool:
+def _is_finished(history: History, settings: Training) -> bool:
+    """Return whether all epochs are done, or `patience` of them have passed since the best."""
     if not history:
         return False
-    stalled = len(history) - 1 - _best_epoch(history, settings)
-    return len(history) >= settings.epochs or stalled >= (settings.patience or math.inf)
+    epochs_since_best = len(history) - 1 - _best_epoch(history, settings)
+    return len(history) >= settings.epochs or epochs_since_best >= (settings.patience or math.inf)

@@ -28,6 +28,7 @@ class AnsweringCausal(Answering):
         self._has_chosen_route = True
 
     def routes(self) -> Iterator[Route]:
+        """Yield the routes that compute shared prefixes once, and then the usual ones."""
         yield Route(caches_prefix=True)
         yield Route(takes_embeddings=False, caches_prefix=True)
         yield from usual_routes(replace(self.architecture, last_attention=None))
@@ -49,6 +50,7 @@ class AnsweringCausal(Answering):
     def logits(
         self, embedded: Tensor | None, batch: Batch, layer: str = "word", module: Any = None
     ) -> Tensor:
+        """Return the log-probabilities [rows, steps] of each row's answer tokens."""
         answer = AnswerPlaces.of(batch)
         if self.shares_prefixes and embedded is None and module is None:
             return self._run_as_tree(batch, answer)
@@ -123,6 +125,7 @@ class AnsweringCausal(Answering):
         return sliding
 
     def answer_attention(self, row: Batch) -> Sequence[Tensor]:
+        """Return each layer's attention [1, heads, steps, keys] from the places that predict the answer."""
         before_answer = int(AnswerPlaces.of(row).first[0]) - 1
         # The prompt is computed without maps, which would take memory by the square of its length.
         cached = before_answer if self.shares_prefixes else 0

@@ -2,7 +2,6 @@
 
 import copy
 import hashlib
-import inspect
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -28,7 +27,7 @@ from tokentilt.features.base import Features, TokenRow
 from tokentilt.features.tokens import Tokens
 from tokentilt.models import devices, embeddings, fast_paths
 from tokentilt.models.architectures import architecture
-from tokentilt.models.batches import Batch, usual_batch_tokens
+from tokentilt.models.batches import Batch, accepts_type_ids, usual_batch_tokens
 from tokentilt.models.copies import frozen_copy, quantiser, with_random_weights
 from tokentilt.models.encoding import Encoder
 from tokentilt.models.quieting import quiet
@@ -90,7 +89,7 @@ class Network(Batched):
         self.max_length = self.encoder.max_length
         known_ids = (self.encoder.role_ids[role] for role in ("pad", "unk", "eos", "mask"))
         self.pad_id = next((token_id for token_id in known_ids if token_id is not None), 0)
-        self.encoder.uses_type_ids &= _accepts_type_ids(self.plain)
+        self.encoder.uses_type_ids &= accepts_type_ids(self.plain)
         self._measurements: Measurements = {}
         self._eager: Any = None
 
@@ -170,6 +169,7 @@ class Network(Batched):
     def check(
         self, texts: Sequence[Features], outputs_of: Callable[..., np.ndarray], explains_prediction: bool
     ) -> None:
+        """Check that our outputs match those of the pipeline or other wrapper that the model came in."""
         whole = [text for text in texts if not text.truncated]  # the caller may have asked for another limit
         if self.wrapper and self.wrapper.compare and whole:
             documents = [text.document for text in whole]
@@ -191,6 +191,7 @@ class Network(Batched):
         return content.hexdigest()[:20]
 
     def randomised(self, seed: int) -> Self | None:
+        """Return a copy of this backend with random weights, or None if the model is quantised."""
         if quantiser(self.plain):
             return None
         network = copy.copy(self)
@@ -200,6 +201,7 @@ class Network(Batched):
         return network
 
     def lacks(self, need: Need) -> str | None:
+        """Return why the network cannot give what a method needs, or None. It is tried once to find out."""
         return self.measure_once(need, lambda: abilities.why_not(self, need))
 
     def settings(self) -> dict[str, Any]:
@@ -207,6 +209,7 @@ class Network(Batched):
         return {"max_length": self.encoder.max_length, "precision": precision}
 
     def remarks(self, documents: Sequence[Document]) -> list[Note]:
+        """Return remarks on a move from MPS to the CPU, and on special tokens within the texts."""
         remarks = []
         if self._was_on_mps:
             remarks.append(Note("cpu_instead_of_mps"))
@@ -232,6 +235,7 @@ class Network(Batched):
             yield
 
     def outputs(self, batch: Batch) -> Tensor:
+        """Return a batch's outputs [rows, entries]. A failure of the model becomes an `InputError`."""
         try:
             return self.logits(None, batch)
         except torch.OutOfMemoryError:
@@ -338,10 +342,3 @@ class Network(Batched):
         """Return the embeddings [rows, tokens, dimensions] of rows that have the same length."""
         batch = Batch.pad(rows, self.pad_id, self.device)
         return self.embed(batch, layer).detach().cpu().double().numpy()
-
-
-def _accepts_type_ids(model: Any) -> bool:
-    """Return whether the model's `forward` can be given `token_type_ids`."""
-    arguments = inspect.signature(type(model).forward).parameters
-    takes_any_keyword = any(argument.kind is argument.VAR_KEYWORD for argument in arguments.values())
-    return takes_any_keyword or "token_type_ids" in arguments

@@ -83,6 +83,7 @@ class Classifier(Network, ClassBackend):
         return super().settings() | {"head": self.head} | of_prompt
 
     def plain_output(self, text: Tokens) -> Tensor:
+        """Return the plain model's logits for one text, after checking that they are a classifier's."""
         logits = checked_logits(self.forward_plain(self.batch([text])), self.plain)
         if logits.shape[1] == 1 and self._stated_head == "softmax":
             raise InputError("The softmax of one logit is always 1. Use the sigmoid, or the score itself.")

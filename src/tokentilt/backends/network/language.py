@@ -32,6 +32,7 @@ class LanguageModel(Network):
     """A causal or sequence-to-sequence model, which gets each text within a prompt."""
 
     def __init__(self, model: Any, tokenizer: Any, question: Question, **running: Any) -> None:
+        """Set up the prompt and copy the model. The subclass then chooses a route."""
         self.is_causal = not model.config.is_encoder_decoder
         self.prompt = Prompt(question, tokenizer, "causal" if self.is_causal else "seq2seq")
         super().__init__(model, tokenizer, **running, more_markers=self.prompt.markers)

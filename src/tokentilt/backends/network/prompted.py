@@ -82,17 +82,20 @@ class Prompted(LanguageModel, ClassBackend):
         return str(self.encoder.tokenizer.decode([int(token_id)]))
 
     def plain_output(self, text: Tokens) -> Tensor:
+        """Return each class's log-probability after one prompt, from a plain pass for each chain."""
         batch = self.batch([text])
         parts = [chain.log_probabilities(self.plain_steps(batch, chain.ids)) for chain in self.chains]
         return total(parts)[0]
 
 
 class PromptedSeq2Seq(Prompted):
-    """The encoder reads each row once for all answers. It sees both ways, so no prefix can be kept."""
+    """The encoder reads each row once for all classes. It sees both ways, so no prefix can be kept."""
 
     def logits(
         self, embedded: Tensor | None, batch: Batch, layer: str = "word", module: Any = None
     ) -> Tensor:
+        """Return each class's log-probability [rows, classes], from a decoder pass for each chain."""
+
         def run_chain(chain: Continuation, **encoded: Any) -> Any:
             """Return the model's raw output, with the chain as the decoder's input."""
             decoder_ids = torch.cat([self.decoder_start, chain.ids]).repeat(len(batch.ids), 1)

@@ -43,10 +43,12 @@ class PromptedCausal(Prompted):
     """It reads each class's name after the prompt: all of them in one pass, where the model allows that."""
 
     def prepare(self) -> None:
+        """Build the tree of all class names, and find how far back the model attends."""
         self._tree = continuations.tree(self.class_ids, self.device)
         self._window = _attention_window(self.config.get_text_config())
 
     def routes(self) -> Iterator[Route]:
+        """Yield the routes that cache the prefix or score all classes at once, and then plainer ones."""
         caching = (True, False) if len(self._prefix_ids()) > 1 else (False,)
         branching = (True, False) if len(self.chains) > 1 else (False,)
         for caches_prefix, classes_at_once, takes_embeddings in product(caching, branching, (True, False)):
@@ -61,6 +63,7 @@ class PromptedCausal(Prompted):
         return first.ids[: first.special.argmin()]
 
     def use_route(self, route: Route) -> None:
+        """Run the model by this route from now on, and forget the prefix's keys and values."""
         super().use_route(route)
         self._prefix = to_device(self._prefix_ids(), self.device)
         self.free_tokens = len(self._prefix) if route.caches_prefix else 0
@@ -73,6 +76,7 @@ class PromptedCausal(Prompted):
         self, embedded: Tensor | None, batch: Batch, layer: str = "word", module: Any = None
     ) -> Tensor:
         # The tree's own mask would lift a window on attention, and its row must fit the model.
+        """Return each class's log-probability [rows, classes], from one tree or else from each chain."""
         width = batch.ids.shape[1] + len(self._tree.ids)
         tree_fits = width <= min(self._window, self.encoder.max_length)
         tails = [self._tree] if self.route.classes_at_once and tree_fits else self.chains

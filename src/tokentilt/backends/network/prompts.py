@@ -34,6 +34,7 @@ class Prompt:
     """A prompt with slots. The whole string is rendered and tokenised for each text, as it is in use."""
 
     def __init__(self, question: Question, tokenizer: Any, reader: Reader) -> None:
+        """Parse the question's prompt, and fill it with a stand-in text to see how it ends."""
         self._asked = str(question.asked_prompt)
         self._system = question.system
         self._reader = reader

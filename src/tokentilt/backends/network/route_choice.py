@@ -16,7 +16,9 @@ from tokentilt.features.tokens import Tokens
 from tokentilt.models.copies import quantiser
 
 # The places of the trial inputs in their list.
-FIRST, REVERSED, RESIZED = 0, 1, 2
+FIRST = 0
+REVERSED = 1
+RESIZED = 2
 
 # The largest difference in a logit that counts as rounding, which grows with the length.
 _TOLERANCE = 2e-4

@@ -43,6 +43,7 @@ class ZeroShot(Network, ClassBackend):
         multi_label: bool = False,
         **running: Any,
     ) -> None:
+        """Tokenise the hypothesis for each class, and choose a route."""
         if not _SLOT.search(hypothesis):
             raise InputError("`hypothesis` needs {label} where the class goes: 'This text is about {label}.'")
         super().__init__(model, tokenizer, **running)
@@ -93,6 +94,7 @@ class ZeroShot(Network, ClassBackend):
         return super().settings() | {"task": "zero-shot", "head": self.head, "hypothesis": self._hypothesis}
 
     def remarks(self, documents: Sequence[Document]) -> list[Note]:
+        """Add a remark if we had to guess which class means entailment."""
         remarks = super().remarks(documents)
         if self._entailment_index == _LAST:
             remarks.append(Note("no_entailment_class"))
@@ -114,6 +116,7 @@ class ZeroShot(Network, ClassBackend):
         return torch.nn.functional.pad(embedded, (0, 0, 0, batch.ids.shape[1] - embedded.shape[1]))
 
     def plain_output(self, text: Tokens) -> Tensor:
+        """Return each class's logit for one text, from a pass of the plain model for each class."""
         batch = self.batch([text])
 
         def run_with_tail(tail: Tail) -> Tensor:
@@ -125,6 +128,8 @@ class ZeroShot(Network, ClassBackend):
     def logits(
         self, embedded: Tensor | None, batch: Batch, layer: str = "word", module: Any = None
     ) -> Tensor:
+        """Return the logits [rows, classes], from a pass for each class with its hypothesis."""
+
         def run_with_tail(tail: Tail) -> Tensor:
             limit = self.encoder.max_length
             pairs_embedded, pairs = self.with_tail(embedded, batch, layer, self._unfilled_length, tail, limit)
