@@ -41,23 +41,30 @@ def key_of(model_input: bytes, draw: bytes = b"") -> bytes:
 
 
 class OutputCache:
+    """A model's outputs and generations, by the key of their input."""
+
     def __init__(self, file: Path | None = None, keeps_all: bool = False) -> None:
-        """With `keeps_all` it forgets nothing, and also keeps the inputs of the `latest` step."""
+        """Open the cache in a file, or else in this process.
+
+        With `keeps_all` it forgets nothing, and also keeps the inputs of the `latest` step.
+        """
         self._file = file
         self._keeps_all = keeps_all
         self.was_damaged = False
         self._connect()
-        self._repairing(self._set_up)
+        self._with_repair(self._set_up)
 
     def _connect(self) -> None:
+        """Open the database, and have it closed when the cache is collected."""
         self._db = outputs.connect(self._file)
         self._close = weakref.finalize(self, self._db.close)
 
     def _set_up(self) -> None:
+        """Create the tables, and upgrade those that an earlier release wrote."""
         outputs.set_up(self._db)
         output_migrations.upgrade(self._db)
 
-    def _repairing(self, operation: Callable[[], T]) -> T:
+    def _with_repair(self, operation: Callable[[], T]) -> T:
         """Do the operation. If it meets damage, rebuild the file from what is sound, and do it again."""
         try:
             return operation()
@@ -80,14 +87,15 @@ class OutputCache:
     def recall(self, keys: Iterable[bytes]) -> dict[bytes, CachedOutput]:
         """Return the outputs that are known, by key."""
         wanted = list(set(keys))
-        return self._repairing(lambda: self._recall(wanted))
+        return self._with_repair(lambda: self._recall(wanted))
 
     def _recall(self, keys: list[bytes]) -> dict[bytes, CachedOutput]:
+        """Read the rows of these keys. Raise a `DatabaseError` if a file's row fails its checksum."""
         known = {}
         for start in range(0, len(keys), _KEYS_IN_A_QUERY):
             some = keys[start : start + _KEYS_IN_A_QUERY]
-            slots = ",".join("?" * len(some))
-            query = f"SELECT key, value, seconds, checksum FROM outputs WHERE key IN ({slots})"
+            placeholders = ",".join("?" * len(some))
+            query = f"SELECT key, value, seconds, checksum FROM outputs WHERE key IN ({placeholders})"
             for key, value, seconds, checksum in self._db.execute(query, some).fetchall():
                 if self._file and not outputs.is_sound(key, value, seconds, checksum):
                     raise sqlite3.DatabaseError("a row does not match its checksum")
@@ -105,7 +113,7 @@ class OutputCache:
             kept[key] = CachedOutput(np.asarray(output, np.float64).tobytes(), seconds / len(batch))
             is_sampled = key[0] < 256 / SAMPLED and not draw
             rows.append(outputs.new_row(key, *kept[key], model_input if is_sampled else None))
-        self._repairing(lambda: self._insert(rows))
+        self._with_repair(lambda: self._insert(rows))
         return kept
 
     def generation(self, prompt: bytes, generate: Callable[[], Generation]) -> Generation:
@@ -115,28 +123,32 @@ class OutputCache:
             return json.loads(known[key].value)  # type: ignore[no-any-return]
         written = generate()
         row = outputs.new_row(key, json.dumps(written).encode(), 0.0, None)
-        self._repairing(lambda: self._insert([row]))
+        self._with_repair(lambda: self._insert([row]))
         return written
 
     def take_over(self, other: "OutputCache") -> None:
         """Add another cache's outputs. Where both have one, this one's stays."""
         rows = other._select(f"SELECT {outputs.COLUMNS} FROM outputs")
-        self._repairing(lambda: self._insert(rows))
+        self._with_repair(lambda: self._insert(rows))
 
     def clear(self) -> None:
-        self._repairing(lambda: self._db.executescript("DELETE FROM outputs; DELETE FROM latest"))
+        """Forget all outputs."""
+        self._with_repair(lambda: self._db.executescript("DELETE FROM outputs; DELETE FROM latest"))
 
     def cite(self, inputs: Iterable[bytes], instead_of: Iterable[bytes] = ()) -> None:
-        """Mark the outputs that a result rests on, so that a resumed run asks for them again."""
+        """Mark the outputs that a result rests on, so that a resumed run asks for them again.
+
+        The outputs of the inputs `instead_of` lose that mark.
+        """
         marked = [(model_input, key_of(model_input)) for model_input in inputs]
         replaced = [(key_of(model_input),) for model_input in instead_of]
 
-        def mark() -> None:
+        def update_marks() -> None:
             with self._db:
                 self._db.executemany("UPDATE outputs SET input = NULL, cited = 0 WHERE key = ?", replaced)
                 self._db.executemany("UPDATE outputs SET input = ?, cited = 1 WHERE key = ?", marked)
 
-        self._repairing(mark)
+        self._with_repair(update_marks)
 
     def begin_step(self, inputs: Iterable[bytes]) -> None:
         """Note the inputs that the model is about to get. No result cites them until all are done."""
@@ -144,45 +156,56 @@ class OutputCache:
             return
         rows = [(model_input,) for model_input in inputs]
 
-        def replace() -> None:
+        def replace_latest() -> None:
             with self._db:
                 self._db.execute("DELETE FROM latest")
                 self._db.executemany("INSERT INTO latest VALUES (?)", rows)
 
-        self._repairing(replace)
+        self._with_repair(replace_latest)
 
     def cited(self) -> list[bytes]:
         """Return the inputs of all cited outputs."""
-        return self._with_outputs("SELECT input FROM outputs WHERE cited")
+        return self._inputs_with_outputs("SELECT input FROM outputs WHERE cited")
 
     def sample(self, count: int) -> list[bytes]:
         """Return the inputs of a random few of the outputs that are not cited."""
-        return self._with_outputs("SELECT input FROM outputs WHERE input IS NOT NULL AND NOT cited")[:count]
+        query = "SELECT input FROM outputs WHERE input IS NOT NULL AND NOT cited"
+        return self._inputs_with_outputs(query)[:count]
 
     def latest(self, count: int) -> list[bytes]:
         """Return the inputs of a random few of the outputs of the last step."""
-        return self._with_outputs("SELECT input FROM latest")[:count]
+        return self._inputs_with_outputs("SELECT input FROM latest")[:count]
 
-    def _with_outputs(self, query: str) -> list[bytes]:
-        """Return the selected inputs that have an output, by key. Keys are digests, so that is at random."""
+    def _inputs_with_outputs(self, query: str) -> list[bytes]:
+        """Return the query's inputs that have an output, in the order of their keys, which is random."""
         inputs = {key_of(one): one for (one,) in self._select(query) if isinstance(one, bytes)}
         return [inputs[key] for key in sorted(self.recall(inputs))]
 
     def _select(self, query: str) -> list[Any]:
-        return self._repairing(lambda: self._db.execute(query).fetchall())
+        """Return all rows of a query, after repairing the file if need be."""
+        return self._with_repair(lambda: self._db.execute(query).fetchall())
 
     def _insert(self, rows: Iterable[outputs.Row]) -> None:
+        """Add rows in one transaction, and keep the cache within its size unless it `keeps_all`."""
         with self._db:
             outputs.insert(self._db, rows)
-            while not self._keeps_all and self._bytes_in_use() > MOST_BYTES:
-                quarter = self._value("SELECT count(*) FROM outputs") // 4 + 1
-                oldest = "SELECT rowid FROM outputs ORDER BY rowid LIMIT ?"
-                if not self._db.execute(f"DELETE FROM outputs WHERE rowid IN ({oldest})", [quarter]).rowcount:
-                    break
+            if not self._keeps_all:
+                self._evict_oldest()
+
+    def _evict_oldest(self) -> None:
+        """Delete the oldest quarter of the rows, again and again, until the rest fit into `MOST_BYTES`."""
+        oldest = "SELECT rowid FROM outputs ORDER BY rowid LIMIT ?"
+        while self._bytes_in_use() > MOST_BYTES:
+            quarter = self._select_number("SELECT count(*) FROM outputs") // 4 + 1
+            deleted = self._db.execute(f"DELETE FROM outputs WHERE rowid IN ({oldest})", [quarter])
+            if not deleted.rowcount:
+                return
 
     def _bytes_in_use(self) -> int:
-        pages = self._value("PRAGMA page_count") - self._value("PRAGMA freelist_count")
-        return pages * self._value("PRAGMA page_size")
+        """Return the size of the database without its free pages."""
+        pages = self._select_number("PRAGMA page_count") - self._select_number("PRAGMA freelist_count")
+        return pages * self._select_number("PRAGMA page_size")
 
-    def _value(self, query: str) -> int:
+    def _select_number(self, query: str) -> int:
+        """Return the one number that a query gives."""
         return int(self._db.execute(query).fetchone()[0])

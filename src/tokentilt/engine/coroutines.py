@@ -11,12 +11,12 @@ from tokentilt.engine.core import Engine
 from tokentilt.engine.masks import Masked
 
 T = TypeVar("T")
-Ask = Callable[[Masked], np.ndarray]
+Ask = Callable[[Masked], np.ndarray]  # returns a request's logits, and lets other explainers run meanwhile
 
 
 @contextmanager
 def global_random(rng: np.random.Generator) -> Iterator[None]:
-    """shap and captum draw from numpy's global generator: lend them this text's own."""
+    """Make `rng` numpy's global generator within this block, since shap and captum draw from that."""
     legacy: Any = np.random  # numpy's stubs lack these two functions
     callers = legacy.get_bit_generator()
     legacy.set_bit_generator(rng.bit_generator)
@@ -27,20 +27,27 @@ def global_random(rng: np.random.Generator) -> Iterator[None]:
 
 
 def interleave(
-    engine: Engine, tasks: Sequence[Callable[[Ask], T]], rngs: Sequence[np.random.Generator]
+    engine: Engine, explainers: Sequence[Callable[[Ask], T]], rngs: Sequence[np.random.Generator]
 ) -> list[T]:
-    """Run each task until it asks for logits, answer all the requests at once, and repeat."""
-    running = [greenlet(task) for task in tasks]
+    """Run the explainers side by side, each with its own generator, and return their results.
+
+    Each runs until it asks for logits. Then all requests go to the engine at once, and all are resumed.
+    """
+    coroutines = [greenlet(explainer) for explainer in explainers]
     results: dict[int, T] = {}
-    answers: dict[int, object] = dict.fromkeys(range(len(tasks)), getcurrent().switch)
-    while answers:
+    ask = getcurrent().switch
+    # What each unfinished explainer gets next: first its argument, and then the logits that it asked for.
+    to_send: dict[int, object] = dict.fromkeys(range(len(explainers)), ask)
+    while True:
         requests = {}
-        for index, answer in answers.items():
+        for index, sent in to_send.items():
             with global_random(rngs[index]):
-                value = running[index].switch(answer)
-            if running[index].dead:
-                results[index] = value
+                received = coroutines[index].switch(sent)
+            if coroutines[index].dead:
+                results[index] = received
             else:
-                requests[index] = value
-        answers = dict(zip(requests, engine.logits(list(requests.values())), strict=True)) if requests else {}
-    return [results[index] for index in range(len(tasks))]
+                requests[index] = received
+        if not requests:
+            return [results[index] for index in range(len(explainers))]
+        logits = engine.logits(list(requests.values()))
+        to_send = dict(zip(requests, logits, strict=True))

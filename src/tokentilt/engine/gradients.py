@@ -17,7 +17,7 @@ from tokentilt.models.batches import Batch, to_device
 
 
 class Differentiable(nn.Module):
-    """One batch of texts. `forward` takes embeddings, and the text that each row belongs to."""
+    """The explained number of one batch of texts, as a module whose input is their embeddings."""
 
     def __init__(
         self,
@@ -28,7 +28,7 @@ class Differentiable(nn.Module):
         layer: str,
         module: Any = None,
     ) -> None:
-        """`layer` says which embeddings are the input. `module` is an altered copy of the network to run."""
+        """Embed the batch at `layer`. `module` is an altered copy of the network, to run in its place."""
         super().__init__()
         self.network = engine.network
         self.texts = texts
@@ -37,31 +37,34 @@ class Differentiable(nn.Module):
         self.module = module
         self.value = engine.target.differentiable(texts, scale, batch.ids.device)
         self.rows = torch.arange(len(texts), device=batch.ids.device)
-        self.fixed = self._flags([text.fixed for text in texts], padding=False)
+        self.fixed = self._padded_flags([text.fixed for text in texts], padding=False)
         self._any_fixed = any(text.fixed.any() for text in texts)
         self.inputs = self.network.embed(batch, layer)
 
-    def _flags(self, flags: list[np.ndarray], padding: bool) -> Tensor:
+    def _padded_flags(self, flags: list[np.ndarray], padding: bool) -> Tensor:
+        """Return each text's flags as one tensor [texts, tokens], with `padding` past a text's end."""
         padded = np.full(self.batch.ids.shape, padding)
         for row, own in zip(padded, flags, strict=True):
             row[: len(own)] = own
         return to_device(padded, self.batch.ids.device)
 
     def forward(self, embedded: Tensor, rows: Tensor) -> Tensor:
+        """Return the explained number for each row of embeddings. `rows` says which text each belongs to."""
         if self._any_fixed:  # no noise or baseline moves them, and they get no score
             embedded = torch.where(self.fixed[rows, :, None], self.inputs[rows], embedded)
-        return self.value(self.network.logits(embedded, self.batch.take(rows), self.layer, self.module), rows)
+        logits = self.network.logits(embedded, self.batch.take(rows), self.layer, self.module)
+        return self.value(logits, rows)
 
     def baseline(self, name: str, mask_special: bool, rng: np.random.Generator | None = None) -> Tensor:
-        """The embeddings of the texts with their tokens replaced: by a filler, by zeros or at random."""
+        """Return the texts' embeddings with their tokens replaced: by a filler, by zeros or at random."""
         ids = self.batch.ids
-        kept = self._flags(
-            [text.fixed if mask_special else text.special for text in self.texts], padding=True
-        )
+        kept_by_text = [text.fixed if mask_special else text.special for text in self.texts]
+        kept = self._padded_flags(kept_by_text, padding=True)
         if name == "zero":
             return self.inputs * kept[..., None]
         if name == "random" and rng is not None:
-            filler: Any = to_device(rng.choice(self.network.encoder.ordinary_ids(), ids.shape), ids.device)
+            random_ids = rng.choice(self.network.encoder.ordinary_ids(), ids.shape)
+            filler: Any = to_device(random_ids, ids.device)
         else:
             filler = self.network.encoder.filler(name)
         replaced = Batch(torch.where(kept, ids, filler), self.batch.type_ids, self.batch.mask)
@@ -69,7 +72,10 @@ class Differentiable(nn.Module):
 
     @torch.no_grad()
     def change_from(self, baselines: Tensor) -> Tensor:
-        """What complete scores add up to: the output less its mean at the baselines [copies, texts, ...]."""
+        """Return each text's output less its mean at the baselines [copies, texts, ...].
+
+        Complete scores add up to that.
+        """
         at_baselines = torch.stack([self(baseline, self.rows) for baseline in baselines])
         return self(self.inputs, self.rows) - at_baselines.mean(0)
 
@@ -81,7 +87,10 @@ class Differentiable(nn.Module):
         target_ind: None = None,
         additional_forward_args: Any = None,
     ) -> tuple[Tensor, ...]:
-        """captum's `gradient_func`, in as many passes as the token budget needs."""
+        """Return the gradient at each row of `inputs`, in as many passes as the token budget needs.
+
+        It has the signature of captum's `gradient_func`.
+        """
         size = self.network.rows_that_fit(inputs[0].shape[1])
         rows = additional_forward_args[0]
         parts = []
@@ -92,7 +101,10 @@ class Differentiable(nn.Module):
 
 
 def gradients_at(engine: Engine, text: Features, at: np.ndarray | None, output: str) -> np.ndarray:
-    """For a plug-in: in the shape of `at`, which is the text's own embeddings unless it is given."""
+    """Return the gradients of one text's output, `at` any embeddings or else at its own.
+
+    The result has the shape of those embeddings. Plug-ins get their gradients from here.
+    """
     module = with_precise_norm(engine.network)
     batch = engine.network.batch([text])
     function = Differentiable(engine, [text], batch, output, "word", module)
@@ -104,23 +116,23 @@ def gradients_at(engine: Engine, text: Features, at: np.ndarray | None, output: 
             "as `engine.embeddings(text)` does."
         )
     flat = points.reshape(-1, *own.shape)
-    (found,) = function.gradients(
-        function, (flat,), additional_forward_args=[function.rows.repeat(len(flat))]
-    )
-    return found.reshape(points.shape).cpu().double().numpy()
+    rows = function.rows.repeat(len(flat))
+    (gradients,) = function.gradients(function, (flat,), additional_forward_args=[rows])
+    return gradients.reshape(points.shape).cpu().double().numpy()
 
 
 def with_precise_norm(network: Network) -> nn.Module | None:
-    """For a model whose first step is a norm of the bare word embedding: a copy that does it in float64.
+    """Return a copy of the model whose first norm works in float64, or None if it needs no such copy.
 
-    There, Gradient × Input is a sum that cancels to a ten-thousandth of its terms, or less. In float32,
-    what remains would depend on the batch.
+    It needs one if that norm gets the bare word embedding. Gradient × Input is then a sum that cancels to a
+    ten-thousandth of its terms, or less. In float32, what remains would depend on the batch.
     """
     name = network.measure_once("embedding norm", lambda: abilities.embedding_norm_name(network))
     if name is None:
         return None
     model = network.module_copy()
-    model.get_submodule(name).double().register_forward_hook(lambda _, __, output: output.float())
+    norm = model.get_submodule(name).double()
+    norm.register_forward_hook(lambda _, __, output: output.float())
     return model
 
 
@@ -140,15 +152,23 @@ class _Rescaled(nn.Module):
         self._turns = cycle(self.listed)
 
     def forward(self, states: Tensor) -> Tensor:
+        """Apply the activation in float64, through the module whose turn it is."""
         return next(self._turns)(states.double()).to(states.dtype)
 
 
 def with_rescale_rules(network: Network) -> nn.Module:
-    """A copy of the model in which captum's DeepLIFT finds every elementwise nonlinearity.
+    """Return a copy of the model in which captum's DeepLIFT finds every elementwise nonlinearity.
 
     Attention, LayerNorm, gating and LSTM cells have no rule, and keep their gradients.
     """
     model = network.module_copy()
+    _wrap_activation_modules(network, model)
+    _wrap_inline_activation(network, model)
+    return model
+
+
+def _wrap_activation_modules(network: Network, model: nn.Module) -> None:
+    """Replace each activation module in `model` by a `_Rescaled` one."""
     calls = abilities.activation_calls(network)
     rescaled = {
         layer: _Rescaled(layer, max(calls[name], 1) * network.most_passes)
@@ -159,15 +179,17 @@ def with_rescale_rules(network: Network) -> nn.Module:
         for name, child in list(parent._modules.items()):
             if child in rescaled:
                 setattr(parent, name, rescaled[child])
+
+
+def _wrap_inline_activation(network: Network, model: nn.Module) -> None:
+    """Where the head calls its activation as a plain function, bypass that call with a `_Rescaled` module."""
     inline = network.architecture.inline_activation
-    if inline and (ends := abilities.inline_activation_ends(network, model)):
-        activation = nn.ReLU() if inline.function == "relu" else nn.Tanh()
-        _route_through(model, ends[0], _Rescaled(activation, network.most_passes), ends[1])
-    return model
-
-
-def _route_through(model: nn.Module, before: nn.Module, activation: nn.Module, after: nn.Module) -> None:
-    outputs: list[Tensor] = []
+    ends = abilities.inline_activation_ends(network, model)
+    if not inline or not ends:
+        return
+    before, after = ends
+    activation = _Rescaled(nn.ReLU() if inline.function == "relu" else nn.Tanh(), network.most_passes)
     model.add_module("head_activation", activation)
+    outputs: list[Tensor] = []
     before.register_forward_hook(lambda _, __, output: outputs.append(output))
     after.register_forward_pre_hook(lambda *_: (activation(outputs.pop()),))
