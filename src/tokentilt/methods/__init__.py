@@ -4,7 +4,6 @@ import inspect
 import marshal
 import re
 from collections.abc import Mapping, Sequence
-from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -49,11 +48,12 @@ def identity(method: Method, unit: str = "token") -> str:
 
 def recipe(method: Method, unit: str = "token") -> MethodRecipe:
     """Return all that decides a method's scores: its options, a plug-in's source, and what it wraps."""
-    plug_ins = [
+    plug_in_classes = [
         kind
         for kind in type(method).__mro__
         if issubclass(kind, Method) and not kind.__module__.startswith("tokentilt.")
     ]
+    sources = [_source_digest(kind) for kind in plug_in_classes]
     given = method.options(defaults=False)
     defaults = method.options()
     defaults |= {name: _default_of(method, name) for name in given}
@@ -64,7 +64,7 @@ def recipe(method: Method, unit: str = "token") -> MethodRecipe:
         options=given,
         defaults=defaults,
         revision=method.revision,
-        sources=list(dict.fromkeys(map(_source, plug_ins))),
+        sources=list(dict.fromkeys(sources)),
         wrapped=[recipe(inner, unit) for inner in method.wrapped_methods()],
     )
 
@@ -77,8 +77,8 @@ def _default_of(method: Method, option: str) -> Any:
     return declared.default
 
 
-def _source(kind: type[Method]) -> str:
-    """A digest of a class's file or, in a notebook, of its compiled functions."""
+def _source_digest(kind: type[Method]) -> str:
+    """Return a digest of a class's file or, in a notebook, of its compiled functions and defaults."""
     file = getattr(inspect.getmodule(kind), "__file__", None)
     if file and Path(file).is_file():
         return file_digest(Path(file))
@@ -89,52 +89,70 @@ def _source(kind: type[Method]) -> str:
 
 
 def resolve(choice: Any, target: str = "predicted", folder: Path | None = None) -> dict[str, Method]:
-    """Methods by name, from a list of names or a mapping of names to options."""
+    """Return the methods that a user chose, by name. Those without a target of their own get `target`.
+
+    `choice` is a name or a method, a list of those, or a mapping of names to options.
+    A plug-in's file is looked for in `folder`.
+    """
+    folder = folder or Path.cwd()
+    methods = {}
+    for name, options in _as_mapping(choice, folder).items():
+        if not re.fullmatch(NAME, str(name)):
+            raise InputError(
+                f"methods.{name}: use only letters, digits and _ . + -; put a path under `method`"
+            )
+        method = _build(str(name), options, folder)
+        method = method.model_copy(update={"target": method.target or target})
+        if _wrapped_targets(method) - {None, method.target}:
+            raise InputError(f"methods.{name}: set `target` on this method, not on the one that it wraps")
+        methods[str(name)] = method
+    return methods
+
+
+def _as_mapping(choice: Any, folder: Path) -> Mapping[Any, Any]:
+    """Return a choice of methods, in any of its forms, as a mapping of names to options or to methods."""
     if choice is None:
         choice = DEFAULT_METHODS
     if isinstance(choice, str):
         choice = [name.strip() for name in choice.split(",") if name.strip()]
-    folder = folder or Path.cwd()
     if isinstance(choice, Method | type):
         choice = [choice]
     if isinstance(choice, list | tuple):
         choice = _by_name(choice, folder)
     if not isinstance(choice, Mapping) or not choice:
         raise InputError("methods: give at least one, as a list of names or a mapping of names to options")
-    methods = {}
-    for name, options in choice.items():
-        if not re.fullmatch(NAME, str(name)):
-            raise InputError(
-                f"methods.{name}: use only letters, digits and _ . + -; put a path under `method`"
-            )
-        method = _build(str(name), options, folder)
-        method = methods[str(name)] = method.model_copy(update={"target": method.target or target})
-        if _wrapped_targets(method) - {None, method.target}:
-            raise InputError(f"methods.{name}: set `target` on this method, not on the one that it wraps")
-    return methods
+    return choice
 
 
 def _wrapped_targets(method: Method) -> set[str | None]:
-    return {
-        target for inner in method.wrapped_methods() for target in (inner.target, *_wrapped_targets(inner))
-    }
+    """Return the targets of all methods that this one wraps, at any depth."""
+    targets = set()
+    for inner in method.wrapped_methods():
+        targets |= {inner.target, *_wrapped_targets(inner)}
+    return targets
 
 
 def _by_name(items: Sequence[Any], folder: Path) -> dict[str, Method]:
-    """A list's methods, each once. Different ones of the same name become `name`, `name_2` and so on."""
+    """Return a list's methods by name, each once. Different ones of one name become `name`, `name_2`, ..."""
     named: dict[str, Method] = {}
     for item in items:
         if isinstance(item, Method):
-            name, method = algorithm(item), item
+            name = algorithm(item)
+            method = item
         else:
             name = item.__name__ if isinstance(item, type) else re.split("[:.]", str(item))[-1]
             method = _build(name, {"method": item}, folder)
-        candidates = chain([name], (f"{name}_{number}" for number in count(2)))
-        named[next(free for free in candidates if free not in named or named[free] == method)] = method
+        unique_name = name
+        number = 1
+        while unique_name in named and named[unique_name] != method:
+            number += 1
+            unique_name = f"{name}_{number}"
+        named[unique_name] = method
     return named
 
 
 def _build(name: str, options: Any, folder: Path) -> Method:
+    """Return the method for one entry of a mapping, whose value is a method, a class or its options."""
     if isinstance(options, Method):
         return options
     if isinstance(options, type):

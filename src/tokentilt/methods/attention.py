@@ -1,7 +1,7 @@
 """Attention as explanation. Each method starts from the rows that the head pools."""
 
 from collections.abc import Sequence
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import PositiveInt
@@ -21,12 +21,14 @@ class OfAttention(OfTokens):
     needs: ClassVar[Need | None] = "attention"
     shard: ClassVar[int] = 32
 
-    def from_maps(self, maps: np.ndarray, pooling: np.ndarray) -> np.ndarray:
+    def from_maps(self, maps: np.ndarray, query_weights: np.ndarray) -> np.ndarray:
+        """Return each token's score, from attention [layers, queries, tokens] and each query's weight."""
         raise NotImplementedError
 
     def explain_tokens(
         self, engine: Engine, texts: Sequence[Features], rngs: Sequence[np.random.Generator]
     ) -> Sequence[np.ndarray | None]:
+        """Return each text's scores from its attention maps, at the queries that decide its output."""
         scores = []
         for text, maps in zip(texts, engine.network.attention_maps(texts), strict=True):
             weights = engine.target.query_weights(text)
@@ -45,11 +47,12 @@ class Attention(OfAttention):
     layers: Literal["last", "all"] = "last"
     """The last layer's attention, or the mean of all layers'."""
 
-    def from_maps(self, maps: np.ndarray, pooling: np.ndarray) -> np.ndarray:
-        return pooling @ (maps[-1] if self.layers == "last" else maps.mean(0))
+    def from_maps(self, maps: np.ndarray, query_weights: np.ndarray) -> np.ndarray:
+        return query_weights @ (maps[-1] if self.layers == "last" else maps.mean(0))
 
 
 def _with_residual(maps: np.ndarray) -> np.ndarray:
+    """Return the maps with the identity added for the residual connection, and rows that sum to 1."""
     maps = maps + np.eye(maps.shape[-1])
     return maps / maps.sum(-1, keepdims=True)
 
@@ -59,10 +62,12 @@ class AttentionRollout(OfAttention):
 
     needs: ClassVar[Need | None] = "transformer"
 
-    def from_maps(self, maps: np.ndarray, pooling: np.ndarray) -> np.ndarray:
+    def from_maps(self, maps: np.ndarray, query_weights: np.ndarray) -> np.ndarray:
+        """Carry the queries' weights down through the layers, from the last to the first."""
+        weights = query_weights
         for layer in _with_residual(maps)[::-1]:
-            pooling = pooling @ layer
-        return pooling
+            weights = weights @ layer
+        return weights
 
 
 class AttentionFlow(AttentionRollout):
@@ -74,29 +79,41 @@ class AttentionFlow(AttentionRollout):
     def explain_tokens(
         self, engine: Engine, texts: Sequence[Features], rngs: Sequence[np.random.Generator]
     ) -> Sequence[np.ndarray | None]:
+        """Return each text's scores, or None for one that is longer than `max_tokens`."""
         short = [text for text in texts if len(text) <= self.max_tokens]
         scores = iter(super().explain_tokens(engine, short, rngs))
         return [next(scores) if len(text) <= self.max_tokens else None for text in texts]
 
-    def from_maps(self, maps: np.ndarray, pooling: np.ndarray) -> np.ndarray:
-        from scipy import sparse
+    def from_maps(self, maps: np.ndarray, query_weights: np.ndarray) -> np.ndarray:
+        """Return the maximum flow from the top layer to each input token, as a share of all flows."""
         from scipy.sparse.csgraph import maximum_flow
 
-        layers, count, _ = maps.shape
+        token_count = maps.shape[1]
         if not np.isfinite(maps).all():
-            return np.full(count, np.nan)
-        # Node l * count + i is token i after l layers. The last node is a source that feeds the top.
-        source = (layers + 1) * count
-        layer, query, key = np.indices(maps.shape).reshape(3, -1)
-        tails = np.concatenate([(layer + 1) * count + query, np.full(count, source)])
-        heads = np.concatenate([layer * count + key, layers * count + np.arange(count)])
-        capacities = np.rint(_CAPACITY * np.concatenate([_with_residual(maps).ravel(), pooling]))
-        edges = (tails.astype(np.int32), heads.astype(np.int32))
-        graph = sparse.csr_array((capacities.astype(np.int32), edges), shape=(source + 1, source + 1))
+            return np.full(token_count, np.nan)
+        graph = _flow_graph(maps, query_weights)
+        source = graph.shape[0] - 1
         flows = np.array(
-            [maximum_flow(graph, source, token).flow_value for token in range(count)], dtype=float
+            [maximum_flow(graph, source, token).flow_value for token in range(token_count)], dtype=float
         )
         return flows / flows.sum()
 
     def passes(self, tokens: int) -> float:
         return 1 + tokens**2 / 200
+
+
+def _flow_graph(maps: np.ndarray, query_weights: np.ndarray) -> Any:
+    """Return a sparse matrix of capacities, in which attention leads from each layer to the one below.
+
+    Node `l * tokens + i` is token i after l layers. The last node is a source that feeds the top layer.
+    """
+    from scipy import sparse
+
+    layers, tokens, _ = maps.shape
+    source = (layers + 1) * tokens
+    layer, query, key = np.indices(maps.shape).reshape(3, -1)
+    from_nodes = np.concatenate([(layer + 1) * tokens + query, np.full(tokens, source)])
+    to_nodes = np.concatenate([layer * tokens + key, layers * tokens + np.arange(tokens)])
+    capacities = np.rint(_CAPACITY * np.concatenate([_with_residual(maps).ravel(), query_weights]))
+    edges = (from_nodes.astype(np.int32), to_nodes.astype(np.int32))
+    return sparse.csr_array((capacities.astype(np.int32), edges), shape=(source + 1, source + 1))

@@ -27,6 +27,7 @@ Layer = Literal["word", "block"]
 
 METHODS: dict[str, type[Method]] = {}  # the built-in methods by name, as listed in methods/__init__.py
 _MOST_MASKED = 2e8  # masks times tokens, for one text
+_DEFAULT_PASSES = 200  # for a plug-in that does not state its cost
 _SCOPE = {"instances", "datasets", "models"}  # keys that say where a method runs, and move no score
 
 
@@ -82,19 +83,25 @@ class Method(Settings):
         self, engine: Engine, texts: Sequence[Features], rngs: Sequence[np.random.Generator]
     ) -> Sequence[Any]:
         """Call `explain` on each text, with the objects that a plug-in gets."""
-        small = PlugInEngine(engine)
-        return [self.explain(small, PlugInText._of(text), rng) for text, rng in zip(texts, rngs, strict=True)]
+        plug_in_engine = PlugInEngine(engine)
+        return [
+            self.explain(plug_in_engine, PlugInText._of(text), rng)
+            for text, rng in zip(texts, rngs, strict=True)
+        ]
 
     def passes(self, tokens: int) -> float:
-        """About how many forward passes a text of this length costs. It sets budgets and time limits."""
-        return sum(inner.passes(tokens) for inner in self.wrapped_methods()) or 200
+        """Return about how many forward passes a text of this length costs, for budgets and time limits."""
+        return sum(inner.passes(tokens) for inner in self.wrapped_methods()) or _DEFAULT_PASSES
 
     def why_too_long(self, tokens: int) -> str | None:
-        """Why it refuses a text of this length, if it does."""
-        return next(filter(None, (inner.why_too_long(tokens) for inner in self.wrapped_methods())), None)
+        """Return why the method refuses a text of this length, or None if it takes it."""
+        for inner in self.wrapped_methods():
+            if reason := inner.why_too_long(tokens):
+                return reason
+        return None
 
     def requirements(self) -> list[Need]:
-        """What it needs of a task, beyond hiding tokens. A wrapper needs all that its methods need."""
+        """Return what it needs of a backend beyond hiding tokens, with all that wrapped methods need."""
         wrapped = [need for inner in self.wrapped_methods() for need in inner.requirements()]
         if self.needs and self.needs not in get_args(Need):
             raise InputError(
@@ -104,31 +111,40 @@ class Method(Settings):
         return [self.needs, *wrapped] if self.needs else wrapped
 
     def why_not(self, lacks: Callable[[Need], str | None]) -> str | None:
-        """Why it does not apply to a task that `lacks` some things, if it does not."""
-        return next(filter(None, map(lacks, self.requirements())), None)
+        """Return why the method does not apply to a model that `lacks` some things, or None if it applies."""
+        for need in self.requirements():
+            if reason := lacks(need):
+                return reason
+        return None
 
     def shared_work(self) -> Hashable | None:
-        """Equal for methods that reduce one computation differently, and so can run as one."""
+        """Return a key that is equal for methods which can share one computation, or else None."""
         return None
 
     def wrapped_methods(self) -> list[Method]:
-        """The methods that its fields hold."""
+        """Return the methods that its fields hold."""
         return [inner for name in type(self).model_fields for inner in _methods_in(getattr(self, name))]
 
     def for_unit(self, unit: str) -> Self:
-        """This method and those that it wraps, with the defaults that suit this kind of unit."""
-        wrapping = {name: value for name, value in self if _methods_in(value)}
-        changed = _with_each_method(wrapping, lambda inner: inner.for_unit(unit))
+        """Return this method and those that it wraps, with the defaults that suit this kind of unit."""
+        wrapping_fields = {name: value for name, value in self if _methods_in(value)}
+        changed = _with_each_method(wrapping_fields, lambda inner: inner.for_unit(unit))
         return self.model_copy(update=changed) if changed and unit in LARGE else self
 
     def options(self, defaults: bool = True) -> dict[str, Any]:
-        """The settings that move a score. A wrapped method is a mapping of its name and its own settings."""
-        values = {name: getattr(self, name) for name in type(self).model_fields}
-        wrapping = {name: _described(value, defaults) for name, value in values.items() if _methods_in(value)}
-        plain = self.model_dump(mode="json", exclude=_SCOPE | set(wrapping), exclude_defaults=not defaults)
-        if "method" in wrapping:  # among stored settings, this key is the wrapper's own name
-            wrapping["wrapped_method"] = wrapping.pop("method")
-        return plain | wrapping
+        """Return the settings that move a score: all, or without `defaults` only those that differ.
+
+        A wrapped method is given as a mapping of its name and its own settings.
+        """
+        wrapped = {}
+        for name in type(self).model_fields:
+            value = getattr(self, name)
+            if _methods_in(value):
+                wrapped[name] = _with_each_method(value, lambda inner: _name_and_options(inner, defaults))
+        plain = self.model_dump(mode="json", exclude=_SCOPE | set(wrapped), exclude_defaults=not defaults)
+        if "method" in wrapped:  # among stored settings, this key is the wrapper's own name
+            wrapped["wrapped_method"] = wrapped.pop("method")
+        return plain | wrapped
 
     @model_validator(mode="wrap")
     @classmethod
@@ -137,30 +153,26 @@ class Method(Settings):
     ) -> Any:
         """Read a name, a class, `{method: name, option: value}` or `{name: options}` as that method."""
         if isinstance(choice, str | type):
-            return cls._named(choice, {}, info.context)
+            return cls._from_name_or_class(choice, {}, info.context)
         if not isinstance(choice, Mapping):
             return validate(choice)
         if "method" in choice and "method" not in cls.model_fields:
             options = dict(choice)
-            return cls._named(options.pop("method"), options, info.context)
+            return cls._from_name_or_class(options.pop("method"), options, info.context)
         if cls is Method:
             name, given = next(iter(choice.items()), (None, None))
             if len(choice) != 1 or not isinstance(given or {}, Mapping):
                 raise InputError("say which method this is, as in {method: occlusion}")
             return cls.model_validate({"method": name, **(given or {})}, context=info.context)
-        # pydantic reads no default, and that of a wrapped method may be a name too.
-        defaults = {
-            name: field.default
-            for name, field in cls.model_fields.items()
-            if _holds_methods(field.annotation) and field.default and not field.is_required()
-            if not field.default_factory
-        }
-        return validate({**defaults, **choice})
+        # pydantic validates no default, and that of a wrapped method may be a name too.
+        return validate({**_defaults_of_wrapped(cls), **choice})
 
     @classmethod
-    def _named(cls, kind: Any, options: Mapping[str, Any], folder: Path | None) -> Method:
+    def _from_name_or_class(cls, kind: Any, options: Mapping[str, Any], folder: Path | None) -> Method:
+        """Return the method of a built-in name, a `file.py:Class` in `folder` or a class, with options."""
         if isinstance(kind, str):
-            if kind not in METHODS and not re.search("[:.]", kind):
+            is_import_path = re.search("[:.]", kind)
+            if kind not in METHODS and not is_import_path:
                 raise InputError(f"unknown method '{kind}'; {suggest(kind, METHODS)}")
             kind = METHODS.get(kind) or import_named(kind, folder)
         if not (isinstance(kind, type) and issubclass(kind, cls)):
@@ -169,28 +181,43 @@ class Method(Settings):
         return kind.model_validate(options, context=folder)
 
     @model_validator(mode="after")
-    def _cover_wrapped(self) -> Self:
-        """A wrapper samples if any method in it does."""
-        if wrapped := self.wrapped_methods():
-            if stray := sorted(key for key in _SCOPE for inner in wrapped if getattr(inner, key) is not None):
-                raise InputError(f"set `{stray[0]}` on this method, not on the one that it wraps")
-            # This shadows the class's value, for this instance alone.
-            vars(self).update(sampling=self.sampling or any(inner.sampling for inner in wrapped))
+    def _check_wrapped(self) -> Self:
+        """Check that no wrapped method says where it runs. Mark the wrapper as sampling if any of them is."""
+        wrapped = self.wrapped_methods()
+        if not wrapped:
+            return self
+        for key in sorted(_SCOPE):
+            if any(getattr(inner, key) is not None for inner in wrapped):
+                raise InputError(f"set `{key}` on this method, not on the one that it wraps")
+        # This shadows the class's value, for this instance alone.
+        vars(self).update(sampling=self.sampling or any(inner.sampling for inner in wrapped))
         return self
 
 
 def algorithm(method: Method) -> str:
-    """The method's name in the table, or a plug-in's class name, whatever the user calls it."""
+    """Return the method's built-in name, or a plug-in's class name, whatever the user calls it."""
     return next((name for name, kind in METHODS.items() if kind is type(method)), type(method).__name__)
 
 
+def _defaults_of_wrapped(kind: type[Method]) -> dict[str, Any]:
+    """Return the plain default of each of a class's fields that holds methods and has one."""
+    defaults = {}
+    for name, field in kind.model_fields.items():
+        has_plain_default = not field.is_required() and not field.default_factory
+        if _holds_methods(field.annotation) and has_plain_default and field.default:
+            defaults[name] = field.default
+    return defaults
+
+
 def _holds_methods(annotation: Any) -> bool:
+    """Return whether a type is a `Method`, or has one anywhere among its arguments."""
     if parts := get_args(annotation):
         return any(map(_holds_methods, parts))
     return isinstance(annotation, type) and issubclass(annotation, Method)
 
 
 def _methods_in(value: Any) -> list[Method]:
+    """Return the methods in a field's value, which may be one, or lists and mappings of them."""
     if isinstance(value, Mapping):
         value = list(value.values())
     if isinstance(value, list | tuple):
@@ -199,6 +226,7 @@ def _methods_in(value: Any) -> list[Method]:
 
 
 def import_libraries(method: Method) -> None:
+    """Import the slow libraries of a method and of those that it wraps, before any text is timed."""
     if method._library:
         import_module(method._library)
     for inner in method.wrapped_methods():
@@ -206,6 +234,7 @@ def import_libraries(method: Method) -> None:
 
 
 def _with_each_method(value: Any, change: Callable[[Method], Any]) -> Any:
+    """Return a field's value with `change` applied to each method in it, at any depth."""
     if isinstance(value, Mapping):
         return {key: _with_each_method(item, change) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -213,12 +242,10 @@ def _with_each_method(value: Any, change: Callable[[Method], Any]) -> Any:
     return change(value) if isinstance(value, Method) else value
 
 
-def _described(value: Any, defaults: bool) -> Any:
-    def described(method: Method) -> dict[str, Any]:  # its target is its wrapper's
-        options = {key: option for key, option in method.options(defaults).items() if key != "target"}
-        return {"method": algorithm(method), **options}
-
-    return _with_each_method(value, described)
+def _name_and_options(wrapped: Method, defaults: bool) -> dict[str, Any]:
+    """Return a wrapped method's name and settings, without the target, which is its wrapper's."""
+    options = {key: option for key, option in wrapped.options(defaults).items() if key != "target"}
+    return {"method": algorithm(wrapped), **options}
 
 
 class OfTokens(Method):
@@ -230,6 +257,7 @@ class OfTokens(Method):
     def explain_tokens(
         self, engine: Engine, texts: Sequence[Features], rngs: Sequence[np.random.Generator]
     ) -> Sequence[Any]:
+        """Return the scores of each text's tokens. Each text is one input of the model."""
         raise NotImplementedError
 
     def explain_many(
@@ -249,12 +277,15 @@ class Perturbation(Method):
     a mask."""
 
     def for_unit(self, unit: str) -> Self:
-        is_open = self.filler == "mask" and "filler" not in self.model_fields_set
+        """Return the method for this unit. Sentences and larger units are deleted, unless `filler` is set."""
         method = super().for_unit(unit)
-        return method.model_copy(update={"filler": "delete"}) if is_open and unit in LARGE else method
+        has_default_filler = self.filler == "mask" and "filler" not in self.model_fields_set
+        if has_default_filler and unit in LARGE:
+            return method.model_copy(update={"filler": "delete"})
+        return method
 
     def options(self, defaults: bool = True) -> dict[str, Any]:
-        """A filler that was asked for is always among them, since the default depends on the unit."""
+        """Return the settings, always with a filler that was asked for: its default depends on the unit."""
         return super().options(defaults) | self.model_dump(include={"filler"}, exclude_unset=True)
 
     def why_too_long(self, tokens: int) -> str | None:
@@ -264,5 +295,8 @@ class Perturbation(Method):
     def scores(
         self, engine: Engine, text: Features, values: np.ndarray, logits: np.ndarray, change: float = np.nan
     ) -> Scores:
-        """Wrap scores that are differences between outputs, whose rounding starts in `logits`."""
+        """Return `values`, which are differences between outputs, as `Scores`.
+
+        The size of `logits` tells how much of them may be rounding. `change` is what they should add up to.
+        """
         return Scores(values, engine.target.magnitude(text, logits, self.output), change)

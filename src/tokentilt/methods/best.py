@@ -1,4 +1,4 @@
-"""The ranking with the most gain that a text allows. Where units are few, each method is set beside it."""
+"""The most faithful ranking that a text allows. Where units are few, each method is set beside it."""
 
 import math
 from collections.abc import Sequence
@@ -17,12 +17,15 @@ BEST = "(best ranking)"  # its name beside other methods, none of which can have
 
 
 def tested_fillers(engine: Engine) -> list[str]:
-    """How the deletion tests hide units. A sentence of mask tokens is like nothing that a model has seen."""
+    """Return the fillers with which the deletion tests hide units.
+
+    Large units are only deleted: a sentence of mask tokens is like nothing that a model has seen.
+    """
     return ["delete", "mask"] if engine.backend.can_mask and engine.unit not in LARGE else ["delete"]
 
 
 def top_sizes(count: int, cutoffs: list[float]) -> list[int]:
-    """How many of a text's `count` units are its top ones, at each cut-off of the deletion tests."""
+    """Return how many of a text's `count` units are its top ones, at each cut-off of the deletion tests."""
     return [math.ceil(share * count - 1e-9) for share in cutoffs]
 
 
@@ -49,21 +52,38 @@ class BestRanking(Method):
         sizes = top_sizes(len(text), self.cutoffs) or [min(self.top_k, len(text))]
         times_tested = np.bincount(sizes, minlength=len(text) + 1)[keep.sum(1)]
         # Up to a constant, a top set adds its output alone, less the output without it.
-        gains = times_tested * (outputs - np.flip(outputs))
-        bits, last_added = 1 << np.arange(len(text)), np.zeros(len(keep), dtype=int)
-        for subset in range(1, len(keep)):
-            members = np.flatnonzero(keep[subset])
-            last_added[subset] = members[gains[subset - bits[members]].argmax()]
-            gains[subset] += gains[subset - bits[last_added[subset]]]
-        scores, subset = np.zeros(len(text)), len(keep) - 1
-        for score in range(1, len(text) + 1):
-            scores[last_added[subset]] = score
-            subset -= bits[last_added[subset]]
-        return scores
+        worth = times_tested * (outputs - np.flip(outputs))
+        return _ranking_of_most_worth(keep, worth)
 
     def passes(self, tokens: int) -> float:
         return 2.0**tokens if tokens <= FEW else 0
 
 
+def _ranking_of_most_worth(keep: np.ndarray, worth: np.ndarray) -> np.ndarray:
+    """Return scores for the order of units whose top sets, of all sizes, have the most `worth` in sum.
+
+    `keep` [subsets, units] holds all subsets, and the bits of a subset's index are its members.
+    """
+    subset_count, unit_count = keep.shape
+    bits = 1 << np.arange(unit_count)
+    best_sum = worth.copy()  # for each subset: the sum along the best order of its members
+    last_added = np.zeros(subset_count, dtype=int)  # and the last unit in that order
+    for subset in range(1, subset_count):
+        members = np.flatnonzero(keep[subset])
+        without_each = best_sum[subset - bits[members]]
+        best = without_each.argmax()
+        last_added[subset] = members[best]
+        best_sum[subset] += without_each[best]
+
+    # Walk back from the set of all units. The unit that was added last gets the lowest score.
+    scores = np.zeros(unit_count)
+    subset = subset_count - 1
+    for score in range(1, unit_count + 1):
+        scores[last_added[subset]] = score
+        subset -= bits[last_added[subset]]
+    return scores
+
+
 def best_ranking(target: str | None, settings: Analysis) -> Method:
+    """Return the method that finds the best ranking for the deletion tests of these settings."""
     return BestRanking(target=target, top_k=settings.top_k[0], cutoffs=settings.faithfulness.cutoffs)

@@ -37,7 +37,9 @@ class IntGradXInput(FromBaseline):
     """Points on the path."""
 
     def attribute(self, function: Differentiable, rng: np.random.Generator) -> Attribution:
-        inputs, baseline = function.inputs, function.baseline(self.baseline, self.mask_special)
+        """Return the gradient's integral along the straight path from the baseline to the input."""
+        inputs = function.inputs
+        baseline = function.baseline(self.baseline, self.mask_special)
         integral = captum_algorithm("IntegratedGradients", function, multiply_by_inputs=False).attribute(
             inputs,
             baseline,
@@ -86,10 +88,11 @@ class GradShap(FromBaseline):
     sampling: ClassVar[bool] = True
 
     def attribute(self, function: Differentiable, rng: np.random.Generator) -> Attribution:
+        """Return the mean, over random points of the path, of the gradient times input less baseline."""
         from tokentilt.engine.coroutines import global_random
 
         baseline = function.baseline(self.baseline, self.mask_special)
-        with global_random(rng), _torch_random_kept(function.inputs):
+        with global_random(rng), _keeping_torch_generator(function.inputs):
             values = captum_algorithm("GradientShap", function).attribute(
                 function.inputs, baseline, n_samples=self.samples, additional_forward_args=(function.rows,)
             )
@@ -99,8 +102,8 @@ class GradShap(FromBaseline):
         return 2 * self.samples + 2
 
 
-def _torch_random_kept(inputs: Tensor) -> Any:
-    """captum draws noise even where its scale is zero, which would move the caller's generator."""
+def _keeping_torch_generator(inputs: Tensor) -> Any:
+    """Return a context that restores torch's random state, as captum draws noise even of scale zero."""
     import torch
 
     return torch.random.fork_rng([inputs.device] if inputs.is_cuda else [])
@@ -140,6 +143,7 @@ class DeepShap(DeepLift):
     shard: ClassVar[int] = 16
 
     def attribute(self, function: Differentiable, rng: np.random.Generator) -> Attribution:
+        """Return the mean of DeepLIFT over random baselines, taken as many at a time as fit a batch."""
         import torch
 
         baselines = torch.cat(
@@ -147,7 +151,8 @@ class DeepShap(DeepLift):
         )
         total = torch.zeros_like(function.inputs)
         for part in baselines.split(function.network.rows_that_fit(2 * baselines.shape[1])):
-            total += len(part) * _deeplift("DeepLiftShap" if len(part) > 1 else "DeepLift", function, part)
+            name = "DeepLiftShap" if len(part) > 1 else "DeepLift"  # the first refuses a single baseline
+            total += len(part) * _deeplift(name, function, part)
         mean = total / self.samples
         return Attribution(mean, mean, function.change_from(baselines[:, None]))
 
@@ -156,6 +161,7 @@ class DeepShap(DeepLift):
 
 
 def _deeplift(name: str, function: Differentiable, baselines: Tensor) -> Any:
+    """Return the attributions [texts, tokens, dimensions] of captum's `DeepLift` or `DeepLiftShap`."""
     import captum.attr
 
     inputs = function.inputs.detach().requires_grad_()

@@ -39,15 +39,22 @@ _REDUCTIONS = np.dtype([("sum", float), ("l1", float), ("l2", float)])
 _SUMMARY = np.dtype([("gradient", _REDUCTIONS), ("times_input", _REDUCTIONS), ("output_change", float)])
 
 
-def _summarise(attribution: Attribution) -> Tensor:
-    """[texts, tokens, fields], with the fields of `_SUMMARY`."""
+def _reductions(values: Tensor) -> Tensor:
+    """Return the sum, the L1 norm and the L2 norm over each token's dimensions, as [texts, tokens, 3]."""
     import torch
 
-    def reductions(values: Tensor) -> Tensor:
-        parts = [values.sum(-1).double(), values.abs().sum(-1).double(), values.double().norm(dim=-1)]
-        return torch.stack(parts, -1)
+    total = values.sum(-1).double()
+    l1_norm = values.abs().sum(-1).double()
+    l2_norm = values.double().norm(dim=-1)
+    return torch.stack([total, l1_norm, l2_norm], -1)
 
-    gradient, times_input = reductions(attribution.gradient), reductions(attribution.times_input)
+
+def _summarise(attribution: Attribution) -> Tensor:
+    """Return an attribution reduced to [texts, tokens, fields], with the fields of `_SUMMARY`."""
+    import torch
+
+    gradient = _reductions(attribution.gradient)
+    times_input = _reductions(attribution.times_input)
     change = torch.full_like(gradient[..., :1], torch.nan)
     if attribution.output_change is not None:
         change[:] = attribution.output_change[:, None, None]
@@ -70,20 +77,23 @@ class Gradient(OfTokens):
     _library: ClassVar[str] = "captum.attr"
 
     def requirements(self) -> list[Need]:
-        return (
-            [*super().requirements(), "embedding block"] if self.layer == "block" else super().requirements()
-        )
+        needs = super().requirements()
+        return [*needs, "embedding block"] if self.layer == "block" else needs
 
     def attribute(self, function: Differentiable, rng: np.random.Generator) -> Attribution:
+        """Return the attribution of one batch, with a value for each dimension of each token."""
         raise NotImplementedError
 
     def module(self, engine: Engine) -> Any:
+        """Return an altered copy of the network to differentiate, or None for the network as it is."""
         return None
 
     def explain_tokens(
         self, engine: Engine, texts: Sequence[Features], rngs: Sequence[np.random.Generator]
     ) -> list[Scores]:
-        if (work := self.shared_work()) is None:
+        """Return each text's scores. Methods with the same `shared_work` compute their attributions once."""
+        work = self.shared_work()
+        if work is None:
             summaries = self._summaries(engine, texts, rngs)
         else:
             # By content: a wrapper may ask about several variants of one text.
@@ -96,41 +106,45 @@ class Gradient(OfTokens):
         return [self._scores(summary) for summary in summaries]
 
     def _scores(self, summary: np.ndarray) -> Scores:
+        """Return the scores that this method takes from a text's summary."""
         reductions = summary["times_input" if self.times_input else "gradient"].copy()
-        complete = self.times_input and self.reduce == "sum"
+        is_complete = self.times_input and self.reduce == "sum"
         return Scores(
             values=reductions[self.reduce],
             magnitude=reductions["l1"].copy(),
-            output_change=summary["output_change"][0] if complete else np.nan,
+            output_change=summary["output_change"][0] if is_complete else np.nan,
         )
 
     def _summaries(
         self, engine: Engine, texts: Sequence[Features], rngs: Sequence[np.random.Generator]
     ) -> list[np.ndarray]:
-        """For each text, a `_SUMMARY` of each token."""
+        """Compute the attributions in batches, and return for each text a `_SUMMARY` of each token."""
         from tokentilt.engine.gradients import Differentiable
         from tokentilt.models import devices
 
         module = self.module(engine)
-        used: dict[int, np.random.Generator] = {}
+        advanced_rngs: dict[int, np.random.Generator] = {}
 
-        def work(indices: list[int], batch: Batch) -> Tensor:
+        def summarise_batch(indices: list[int], batch: Batch) -> Tensor:
+            """Return the summaries of the texts with these indices."""
             chosen = [texts[index] for index in indices]
             function = Differentiable(engine, chosen, batch, self.output, self.layer, module)
             # A copy, so that a second attempt with smaller batches draws the same numbers.
-            rng = used[indices[0]] = copy.deepcopy(rngs[indices[0]])
+            rng = copy.deepcopy(rngs[indices[0]])
+            advanced_rngs[indices[0]] = rng
             with devices.repeatable(batch.ids.device):
                 return _summarise(self.attribute(function, rng))
 
         # A sampling method takes each text alone, so that its draws depend on no other text.
         rows_per_text = engine.network.batch_tokens if self.sampling else max(1, int(self.passes(0)) // 2)
-        summaries = engine.network.map_batches(texts, work, rows_per_text)
-        for index, rng in used.items():  # a wrapper that asks again gets new draws
+        summaries = engine.network.map_batches(texts, summarise_batch, rows_per_text)
+        for index, rng in advanced_rngs.items():  # a wrapper that asks again gets new draws
             rngs[index].bit_generator.state = rng.bit_generator.state
         return [unstructured_to_structured(summary, _SUMMARY) for summary in summaries]
 
 
 def captum_algorithm(name: str, function: Differentiable, **options: Any) -> Any:
+    """Return captum's algorithm of this name, set to take its gradients in batches that fit."""
     import captum.attr
 
     algorithm = getattr(captum.attr, name)(function, **options)
@@ -139,6 +153,7 @@ def captum_algorithm(name: str, function: Differentiable, **options: Any) -> Any
 
 
 def _gradient(function: Differentiable, inputs: Tensor, rows: Tensor) -> Any:
+    """Return the signed gradient at each row of `inputs`. `rows` says which text each belongs to."""
     inputs = inputs.detach().requires_grad_()
     return captum_algorithm("Saliency", function).attribute(
         inputs, abs=False, additional_forward_args=(rows,)
@@ -190,10 +205,12 @@ class SmoothGrad(Gradient):
     times_input: ClassVar[bool] = False
 
     def attribute(self, function: Differentiable, rng: np.random.Generator) -> Attribution:
+        """Return the mean gradient over noisy copies, taken as many at a time as fit a batch."""
         import torch
 
         inputs = function.inputs
-        total, spread = torch.zeros_like(inputs), inputs[~function.fixed].std()
+        spread = inputs[~function.fixed].std()
+        total = torch.zeros_like(inputs)
         size = function.network.rows_that_fit(inputs.shape[1])
         for start in range(0, self.samples, size):
             count = min(size, self.samples - start)

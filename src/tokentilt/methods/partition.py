@@ -34,19 +34,19 @@ _SEARCH_ARGUMENTS = {
 
 @cache
 def _text_rules() -> Any:
-    """shap's private rules for text. Fails unless shap has all the private parts that we use."""
+    """Return shap's private module of rules for text. Refuse a shap that lacks a part that we use."""
     rules = getattr(shap.maskers, "_text", None)
     search = getattr(shap.PartitionExplainer, "owen", None)
-    if not (
-        all(hasattr(rules, name) for name in ("Token", "merge_score", "openers"))
-        and search is not None
-        and set(inspect.signature(search).parameters) - {"self"} == _SEARCH_ARGUMENTS
-    ):
+    has_rules = all(hasattr(rules, name) for name in ("Token", "merge_score", "openers"))
+    if not has_rules or search is None:
+        raise _unknown_shap()
+    if set(inspect.signature(search).parameters) - {"self"} != _SEARCH_ARGUMENTS:
         raise _unknown_shap()
     return rules
 
 
 def _unknown_shap() -> InputError:
+    """Return the error for a version of shap whose private parts differ from those that we use."""
     return InputError(
         f"partition_shap uses parts of shap that version {shap.__version__} lacks. "
         "Run `pip install shap==0.51.0`, or choose another method."
@@ -65,6 +65,7 @@ class _Group:
         return self.stop - self.start
 
     def __getitem__(self, index: int) -> Any:
+        """Return one of the group's tokens. A negative index counts from its end."""
         return self.tokens[index + (self.start if index >= 0 else self.stop)]
 
 
@@ -76,22 +77,26 @@ class Tree:
     """
 
     def __init__(self, pieces: Sequence[str]) -> None:
+        """Build the tree over the pieces, each of which is one token's characters."""
         rules = _text_rules()
         tokens = [rules.Token(spelling) for spelling in _spellings(pieces)]
-        self.groups = groups = [_Group(tokens, place, place + 1) for place in range(len(tokens))]
+        groups = [_Group(tokens, place, place + 1) for place in range(len(tokens))]
+        self.groups = groups
         self.children: list[tuple[int, int]] = []
         starting_at = {place: place for place in range(len(tokens))}  # the nodes that have no parent yet
         ending_at = {place + 1: place for place in range(len(tokens))}
-        pairs: list[tuple[float, int, int, int]] = []
+        pairs: list[tuple[float, int, int, int]] = []  # a heap of neighbours, with the best pair on top
 
-        def offer(border: int) -> None:
+        def push_pair_at(border: int) -> None:
+            """Score the two groups that meet at a border between tokens, and put them on the heap."""
             if 0 < border < len(tokens):
-                left, right = ending_at[border], starting_at[border]
+                left = ending_at[border]
+                right = starting_at[border]
                 score = rules.merge_score(groups[left], groups[right], [])
                 heapq.heappush(pairs, (-score, border, left, right))  # of equal pairs, the first wins
 
         for border in range(len(tokens)):
-            offer(border)
+            push_pair_at(border)
         while pairs:
             _, border, left, right = heapq.heappop(pairs)
             if (ending_at.get(border), starting_at.get(border)) != (left, right):
@@ -101,26 +106,27 @@ class Tree:
             starting_at[merged.start] = ending_at[merged.stop] = len(groups)
             groups.append(merged)
             self.children.append((left, right))
-            if rules.openers.get(merged[0].s) == merged[-1].s:
+            is_bracketed = rules.openers.get(merged[0].s) == merged[-1].s
+            if is_bracketed:
                 merged[0].balanced = merged[-1].balanced = True
-            offer(merged.start)
-            offer(merged.stop)
+            push_pair_at(merged.start)
+            push_pair_at(merged.stop)
 
     def linkage(self) -> np.ndarray:
-        """A row for each merge: its two children, its share of the text, and its size."""
+        """Return a row for each merge: its two children, its share of the text, and its size."""
         count = len(self.groups[-1])
         sizes = np.array([len(group) for group in self.groups[count:]])
         return np.column_stack([self.children, sizes / count, sizes])
 
     def __getitem__(self, index: tuple[int, slice]) -> np.ndarray:
-        """One row of shap's matrix of members [nodes, tokens], which is never built whole."""
+        """Return one row of shap's matrix of members [nodes, tokens], which is never built whole."""
         group = self.groups[index[0]]
         members = np.zeros(len(group.tokens), dtype=bool)
         members[group.start : group.stop] = True
         return members
 
     def spread(self, credit: np.ndarray) -> np.ndarray:
-        """As in shap, each node's credit [nodes, classes] is shared evenly by its tokens."""
+        """Return each token's credit. As in shap, a node's [nodes, classes] is split among its tokens."""
         count = len(self.groups[-1])
         shares = credit / np.array([len(group) for group in self.groups])[:, None]
         for node, (left, right) in reversed(list(enumerate(self.children, count))):
@@ -130,7 +136,7 @@ class Tree:
 
 
 def _spellings(pieces: Sequence[str]) -> list[str]:
-    """The pieces as shap's rules expect them: stripped, and with ## before one that continues a word."""
+    """Return the pieces as shap's rules expect them: stripped, and with ## where one continues a word."""
     spellings = [pieces[0].strip()]
     for before, piece in pairwise(pieces):
         continues = spellings[-1] and not re.match(r".*\W$", before) and re.match("[A-Za-z]", piece)
@@ -150,11 +156,14 @@ def _pieces(text: Features, players: np.ndarray) -> list[str]:
 
 
 class _Game:
-    def __init__(self, players: int, value: Callable[[np.ndarray], np.ndarray]) -> None:
-        self._players, self._value = players, value
+    """A function of masks that also has a length, as shap's search expects of a masked model."""
+
+    def __init__(self, player_count: int, value: Callable[[np.ndarray], np.ndarray]) -> None:
+        self._player_count = player_count
+        self._value = value
 
     def __len__(self) -> int:
-        return self._players
+        return self._player_count
 
     def __call__(self, keep: np.ndarray) -> np.ndarray:
         return self._value(keep)
@@ -172,8 +181,10 @@ def owen_values(
     if count == 1 or not np.isfinite(full - empty).all():
         return np.tile(full - empty, (count, 1))
     tree = Tree(_pieces(text, players))
+    # Its constructor wants a masker and a model, so we set only what the search reads.
     explainer = shap.PartitionExplainer.__new__(shap.PartitionExplainer)
-    explainer._clustering, explainer._mask_matrix = tree.linkage(), tree
+    explainer._clustering = tree.linkage()
+    explainer._mask_matrix = tree
     explainer.dvalues = np.zeros((len(tree.groups), len(full)))
     try:
         explainer.owen(

@@ -25,6 +25,7 @@ class PlugInText:
 
     @classmethod
     def _of(cls, text: Features) -> Self:
+        """Return the engine's text as a plug-in gets it."""
         return cls(list(text.tokens), text.ids.copy(), text.special.copy(), text.target, text.foil, text)
 
     def _as_features(self) -> Features:
@@ -88,5 +89,6 @@ class PlugInEngine:
 
 
 def _check_scale(output: str) -> None:
+    """Check that a plug-in asked for a known kind of output."""
     if output not in get_args(Scale):
         raise InputError(f"A method asked for the output {output!r}; {suggest(output, get_args(Scale))}")

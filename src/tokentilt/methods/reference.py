@@ -1,7 +1,7 @@
-"""The method that stands for the model's own dependence on each token, against which a skew is judged.
+"""The method that stands for the model's own dependence on each token, and so for its position bias.
 
-It is a Shapley estimate whose masks treat all positions alike. Occlusion would not do: it has a lean
-of its own, since it hides one token of an otherwise whole text.
+It is a Shapley estimate whose masks treat all positions alike. Occlusion would not do: it has a position
+bias of its own, since it hides one token of an otherwise whole text.
 """
 
 from dataclasses import replace
@@ -27,8 +27,8 @@ _EXACT = ExactShap(output="contrast")
 class Reference(Shap):
     """Independent estimates are averaged, until a new one has the top token of all those before it.
 
-    A noisy estimate would spread the top tokens evenly, and a method that follows the model's lean would
-    be blamed for it. The draws are seeded by this class's name, so no candidate shares them.
+    A noisy estimate would spread the top tokens evenly, and a method that follows the model's position
+    bias would be blamed for it. The draws are seeded by this class's name, so no candidate shares them.
     """
 
     output: Scale = "contrast"
@@ -37,28 +37,34 @@ class Reference(Shap):
     shard: ClassVar[int] = 8
 
     def values(self, engine: Engine, text: Features, ask: Ask) -> Scores:
+        """Return exact values for a short text, or else the mean of estimates, weighted by their masks."""
         if text.size <= self.exact_up_to:
             return _EXACT.for_unit(engine.unit).values(engine, text, ask)
-        total, masks = np.zeros(len(text)), 0
+        subset_count = 2 ** int((~text.special).sum())
+        weighted_sum = np.zeros(len(text))
+        weight = 0
         for stage in _STAGES:
-            new = stage.for_unit(engine.unit).values(engine, text, ask)
-            is_exact = stage.masks(text) >= 2 ** int((~text.special).sum()) - 2
-            agrees = masks > 0 and _top(new.values, text) == _top(total, text)
-            total, masks = total + stage.per_token * new.values, masks + stage.per_token
+            estimate = stage.for_unit(engine.unit).values(engine, text, ask)
+            is_exact = stage.masks(text) >= subset_count - 2  # the empty and the full one are never drawn
+            agrees = weight > 0 and _top_token(estimate.values, text) == _top_token(weighted_sum, text)
+            weighted_sum += stage.per_token * estimate.values
+            weight += stage.per_token
             if is_exact or agrees:
                 break
-        return replace(new, values=total / masks)
+        return replace(estimate, values=weighted_sum / weight)
 
     def passes(self, tokens: int) -> float:
-        """For a typical text. One whose top token is a near tie takes twice as many."""
+        """Return the passes for a typical text. One whose top token is a near tie takes twice as many."""
         if tokens <= self.exact_up_to:
             return _EXACT.passes(tokens)
         return min(sum(stage.passes(tokens) for stage in _STAGES[:3]), 2.0 ** min(tokens, 30))
 
 
-def _top(scores: np.ndarray, text: Features) -> int:
+def _top_token(scores: np.ndarray, text: Features) -> int:
+    """Return the index of the highest score, among the tokens that are explained."""
     return int(scores[~text.special].argmax())
 
 
 def reference_method(target: str | None, unit: str = "token") -> Method:
+    """Return the Shapley reference for a target. It is exact for a few units larger than tokens."""
     return Reference.parse({"target": target, "exact_up_to": 0 if unit == "token" else FEW})

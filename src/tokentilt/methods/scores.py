@@ -25,11 +25,14 @@ class Scores:
 
 
 def as_scores(result: Any) -> Scores:
-    """From what a method returns for one text. An array [tokens, dimensions] is summed for each token."""
+    """Return what a method gave for one text as `Scores`. An array [tokens, dimensions] is summed."""
     if isinstance(result, Scores):
         return result
-    values = np.asarray(result.detach().cpu() if hasattr(result, "detach") else result, dtype=float)
-    return Scores(values.sum(1), np.abs(values).sum(1)) if values.ndim == 2 else Scores(values)
+    is_tensor = hasattr(result, "detach")
+    values = np.asarray(result.detach().cpu() if is_tensor else result, dtype=float)
+    if values.ndim == 2:
+        return Scores(values.sum(1), magnitude=np.abs(values).sum(1))
+    return Scores(values)
 
 
 def pooled(
@@ -47,19 +50,25 @@ def pooled(
     for text, rng in zip(texts, rngs, strict=True):
         tokens += [replace(window.tokens, target=text.target, foil=text.foil) for window in text.windows]
         rngs_of_tokens += [rng] * len(text.windows)
-    found = iter(explain_tokens(engine.by_token, tokens, rngs_of_tokens))
-    return [
-        _of_text(
-            text, [*islice(found, len(text.windows))], text.window_weights(engine.backend_outputs), pooling
-        )
-        for text in texts
-    ]
+    of_all_windows = iter(explain_tokens(engine.by_token, tokens, rngs_of_tokens))
+    scores = []
+    for text in texts:
+        by_window = list(islice(of_all_windows, len(text.windows)))
+        weights = text.window_weights(engine.backend_outputs)
+        scores.append(_pool_text(text, by_window, weights, pooling))
+    return scores
 
 
-def _of_text(text: Features, by_window: list[Any], weights: np.ndarray, pooling: Pooling) -> Scores | None:
+def _pool_text(text: Features, by_window: list[Any], weights: np.ndarray, pooling: Pooling) -> Scores | None:
+    """Return the scores of a text's units, from each window's token scores and its weight.
+
+    Return None if the method skipped a window.
+    """
     if any(scores is None for scores in by_window):
         return None
-    values, magnitudes, change = [], [], 0.0
+    values = []
+    magnitudes = []
+    change = 0.0
     for window, scores, weight in zip(text.windows, map(as_scores, by_window), weights, strict=True):
         if scores.values.shape != window.owners.shape:
             raise InputError(
@@ -67,20 +76,24 @@ def _of_text(text: Features, by_window: list[Any], weights: np.ndarray, pooling:
                 f"{text.document.instance}. Return one score for each token, boundary tokens included."
             )
         terms = np.broadcast_to(scores.magnitude, len(scores.values))
-        values.append(weight * _of_window(window, scores.values, pooling))
-        magnitudes.append(weight * _of_window(window, terms, pooling))
-        change += weight * (scores.output_change - scores.values[window.owners < 0].sum())
+        values.append(weight * _pool_window(window, scores.values, pooling))
+        magnitudes.append(weight * _pool_window(window, terms, pooling))
+        outside_units = scores.values[window.owners < 0].sum()
+        change += weight * (scores.output_change - outside_units)
     return Scores(np.concatenate(values), np.concatenate(magnitudes), change if pooling == "sum" else np.nan)
 
 
-def _of_window(window: Window, values: np.ndarray, pooling: Pooling) -> np.ndarray:
-    """A unit that the tokenizer drops whole gets 0."""
-    owned, count = window.owners >= 0, window.units.stop - window.units.start
-    owners, values = window.owners[owned], values[owned]
-    sizes = np.bincount(owners, minlength=count)
+def _pool_window(window: Window, values: np.ndarray, pooling: Pooling) -> np.ndarray:
+    """Return the sum, mean or maximum of each unit's token values. A unit with no token gets 0."""
+    unit_count = window.units.stop - window.units.start
+    is_in_unit = window.owners >= 0
+    owners = window.owners[is_in_unit]
+    values = values[is_in_unit]
+    sizes = np.bincount(owners, minlength=unit_count)
     if pooling == "max":
         largest = np.where(sizes > 0, -np.inf, 0)
         with np.errstate(invalid="ignore"):  # a method may give no magnitudes
             np.maximum.at(largest, owners, values)
         return largest
-    return np.bincount(owners, values, count) / (sizes.clip(1) if pooling == "mean" else 1)
+    sums = np.bincount(owners, values, unit_count).astype(float)
+    return sums / sizes.clip(1) if pooling == "mean" else sums

@@ -30,18 +30,22 @@ class Shap(Perturbation):
     _library: ClassVar[str] = "shap"
 
     def values(self, engine: Engine, text: Features, ask: Ask) -> Scores:
+        """Return one text's scores. `ask` gives the logits of its masks, in batches with other texts'."""
         raise NotImplementedError
 
     def explain_many(
         self, engine: Engine, texts: Sequence[Features], rngs: Sequence[np.random.Generator]
     ) -> list[Scores]:
-        def cells(index: int) -> float:
+        """Return each text's scores. As many texts run side by side as their masks leave room for."""
+
+        def mask_cells(index: int) -> float:
+            """Return how many entries all of a text's masks have."""
             return self.passes(texts[index].size) * len(texts[index])
 
         scores = []
-        for group in in_groups(range(len(texts)), cells, _SIDE_BY_SIDE):
-            tasks = [partial(self.values, engine, texts[index]) for index in group]
-            scores += interleave(engine, tasks, [rngs[index] for index in group])
+        for group in in_groups(range(len(texts)), mask_cells, _SIDE_BY_SIDE):
+            explainers = [partial(self.values, engine, texts[index]) for index in group]
+            scores += interleave(engine, explainers, [rngs[index] for index in group])
         return scores
 
 
@@ -55,19 +59,22 @@ class PartitionShap(Shap):
     shard: ClassVar[int] = 32
 
     def values(self, engine: Engine, text: Features, ask: Ask) -> Scores:
+        """Return the Owen value of each token that is not fixed, for the explained class."""
         from tokentilt.methods.partition import owen_values
 
         def game(kept_players: np.ndarray) -> np.ndarray:
             """Return the outputs of all classes, since shap spends its budget where any of them moves."""
             keep = np.ones((len(kept_players), len(text)), dtype=bool)
             keep[:, ~text.fixed] = kept_players
-            return engine.target.all_values(text, ask(engine.mask(text, keep, self.filler)), self.output)[0]
+            logits = ask(engine.mask(text, keep, self.filler))
+            return engine.target.all_values(text, logits, self.output)[0]
 
-        ends = ask(engine.mask(text, np.array([[False], [True]]).repeat(len(text), 1), self.filler))
-        (empty, full), column = engine.target.all_values(text, ends, self.output)
+        none_and_all = np.array([[False], [True]]).repeat(len(text), 1)
+        end_logits = ask(engine.mask(text, none_and_all, self.filler))
+        (empty, full), column = engine.target.all_values(text, end_logits, self.output)
         values = np.zeros(len(text))
         values[~text.fixed] = owen_values(text, game, empty, full, self.evaluations)[:, column]
-        return self.scores(engine, text, values, ends[1], (full - empty)[column])
+        return self.scores(engine, text, values, end_logits[1], (full - empty)[column])
 
     def passes(self, tokens: int) -> float:
         return min(self.evaluations, 0.7 * tokens**2) + _TREE_PASSES
@@ -83,30 +90,33 @@ class KernelShap(Shap):
     revision: ClassVar[int] = 2
 
     def values(self, engine: Engine, text: Features, ask: Ask) -> Scores:
+        """Return shap's estimate of each token's Shapley value, or NaN if an output is not finite."""
         import shap
 
         players = ~text.special
 
         def logits(kept_players: np.ndarray) -> np.ndarray:
+            """Return the logits for masks [rows, players]. All other tokens stay."""
             keep = np.ones((len(kept_players), len(text)), dtype=bool)
             keep[:, players] = kept_players
             return ask(engine.mask(text, keep, self.filler))
 
         def game(kept_players: np.ndarray) -> np.ndarray:
+            """Return the explained number for masks [rows, players]."""
             return engine.target.value(text, logits(kept_players), self.output)
 
-        ends = np.array([[0.0], [1.0]]).repeat(players.sum(), 1)  # nothing kept, and all
-        empty, full = game(ends)
+        none_and_all = np.array([[0.0], [1.0]]).repeat(players.sum(), 1)
+        empty, full = game(none_and_all)
         values = np.where(players, np.nan, 0)
         if np.isfinite(full - empty):
-            explainer = shap.KernelExplainer(game, ends[:1])
+            explainer = shap.KernelExplainer(game, none_and_all[:1])
             values[players] = explainer.shap_values(
-                ends[1], nsamples=self.masks(text), l1_reg=False, silent=True
+                none_and_all[1], nsamples=self.masks(text), l1_reg=False, silent=True
             )
-        return self.scores(engine, text, values, logits(ends)[1], full - empty)
+        return self.scores(engine, text, values, logits(none_and_all)[1], full - empty)
 
     def masks(self, text: Features) -> int:
-        """How many masks shap may draw. It draws them in complementary pairs, and none twice."""
+        """Return how many masks shap may draw. It draws them in complementary pairs, and none twice."""
         return int(self.passes(text.size))
 
     def passes(self, tokens: int) -> float:
@@ -145,14 +155,18 @@ class ExactShap(Shap):
     _library: ClassVar[str] = ""
 
     def values(self, engine: Engine, text: Features, ask: Ask) -> Scores:
-        keep, count = all_subsets(text), int((~text.special).sum())
+        """Return each unit's Shapley value: its weighted mean contribution to all subsets of the others."""
+        keep = all_subsets(text)
         logits = ask(engine.mask(text, keep, self.filler))
         outputs = engine.target.value(text, logits, self.output)
-        others, values = keep[:, ~text.special].sum(1) - 1, np.zeros(len(text))
-        for place in np.flatnonzero(~text.special):
-            with_it = keep[:, place]  # the subsets without it come in the same order
-            weights = 1 / (count * comb(count - 1, others[with_it]))
-            values[place] = weights @ (outputs[with_it] - outputs[~with_it])
+        players = np.flatnonzero(~text.special)
+        subset_sizes = keep[:, players].sum(1)
+        values = np.zeros(len(text))
+        for player in players:
+            has_player = keep[:, player]  # the subsets without it come in the same order
+            contributions = outputs[has_player] - outputs[~has_player]
+            weights = 1 / (len(players) * comb(len(players) - 1, subset_sizes[has_player] - 1))
+            values[player] = weights @ contributions
         return self.scores(engine, text, values, logits[-1], outputs[-1] - outputs[0])
 
     def why_too_long(self, tokens: int) -> str | None:

@@ -27,13 +27,15 @@ class Occlusion(Perturbation):
     def explain_many(
         self, engine: Engine, texts: Sequence[Features], rngs: Sequence[np.random.Generator]
     ) -> list[Scores]:
+        """Return, for each unit of each text, how far the output falls when only that unit is hidden."""
         requests = [
             engine.mask(text, all_but_one(len(text)), self.filler, self.mask_special) for text in texts
         ]
         scores = []
         for text, logits in zip(texts, engine.logits(requests), strict=True):
             outputs = engine.target.value(text, logits, self.output)
-            scores.append(self.scores(engine, text, outputs[-1] - outputs[:-1], logits[-1]))
+            falls = outputs[-1] - outputs[:-1]  # the last mask hides nothing
+            scores.append(self.scores(engine, text, falls, logits[-1]))
         return scores
 
     def passes(self, tokens: int) -> float:
@@ -53,16 +55,21 @@ class WordOverlap(Method):
         return [self._overlap(text, engine.target.name(text, text.target)) for text in texts]
 
     def _overlap(self, text: Features, answer: str) -> np.ndarray:
-        """Return each unit's points."""
+        """Return each unit's points. Each distinct word of the answer splits one among the units with it."""
         words = (word.casefold() for word in WORD.findall(answer) if word[0].isalnum())
-        holders = {word: np.zeros(len(text), dtype=bool) for word in words}
+        units_by_word = {word: np.zeros(len(text), dtype=bool) for word in words}
         starts, ends = text.offsets.T
         for segment, string in enumerate(text.document.segments):
-            own = (text.segment == segment) & ~text.special
+            is_in_segment = (text.segment == segment) & ~text.special
             for match in WORD.finditer(string):
-                if (word := match[0].casefold()) in holders:
-                    holders[word] |= own & (starts < match.end()) & (ends > match.start())
-        return sum((has / has.sum() for has in holders.values() if has.any()), np.zeros(len(text)))
+                word = match[0].casefold()
+                if word in units_by_word:
+                    units_by_word[word] |= is_in_segment & (starts < match.end()) & (ends > match.start())
+        points = np.zeros(len(text))
+        for has_word in units_by_word.values():
+            if has_word.any():
+                points += has_word / has_word.sum()
+        return points
 
     def passes(self, tokens: int) -> float:
         return 1

@@ -45,67 +45,80 @@ class Lime(Perturbation):
     def explain_many(
         self, engine: Engine, texts: Sequence[Features], rngs: Sequence[np.random.Generator]
     ) -> list[Scores]:
-        masks = [self._sample(text, rng) for text, rng in zip(texts, rngs, strict=True)]
-        pairs = list(zip(texts, masks, strict=True))
-        logits = engine.logits(
-            [engine.mask(text, keep, self.filler, self.mask_special) for text, keep in pairs]
-        )
+        """Draw each text's masks, run them all in shared batches, and fit a regression for each text."""
+        requests = [
+            engine.mask(text, self._draw_masks(text, rng), self.filler, self.mask_special)
+            for text, rng in zip(texts, rngs, strict=True)
+        ]
         return [
-            self._fit(engine, text, keep, found) for (text, keep), found in zip(pairs, logits, strict=True)
+            self._fit(engine, request.text, request.keep, logits)
+            for request, logits in zip(requests, engine.logits(requests), strict=True)
         ]
 
-    def _features(self, text: Features) -> np.ndarray:
+    def _can_hide(self, text: Features) -> np.ndarray:
+        """Return which tokens the masks may hide. They are the variables of the regression."""
         return ~text.fixed if self.mask_special else ~text.special
 
-    def _sample(self, text: Features, rng: np.random.Generator) -> np.ndarray:
-        """Masks [samples, tokens]. As in lime, the first is the whole text."""
-        features = self._features(text)
-        samples, count = int(self.passes(text.size)), int(features.sum())
-        draws = rng.random((samples - 1, count))
+    def _draw_masks(self, text: Features, rng: np.random.Generator) -> np.ndarray:
+        """Return random masks [samples, tokens]. As in lime, the first keeps the whole text."""
+        can_hide = self._can_hide(text)
+        token_count = int(can_hide.sum())
+        samples = int(self.passes(text.size))
+        draws = rng.random((samples - 1, token_count))
         keep = np.ones((samples, len(text)), dtype=bool)
         if self.sampler == "bernoulli":
-            keep[1:, features] = draws < 0.5
+            keep[1:, can_hide] = draws < 0.5
         else:
-            keep[1:, features] = draws.argsort(1) >= rng.integers(1, count + 1, (samples - 1, 1))
+            hidden_counts = rng.integers(1, token_count + 1, (samples - 1, 1))
+            keep[1:, can_hide] = draws.argsort(1) >= hidden_counts
         return keep
 
     def _fit(self, engine: Engine, text: Features, keep: np.ndarray, logits: np.ndarray) -> Scores:
+        """Return the weights of lime's regression on the masks, or NaN if a logit is not finite."""
         from lime.lime_base import LimeBase
 
-        features = self._features(text)
-        values = np.where(features, np.nan, 0)
+        can_hide = self._can_hide(text)
+        values = np.where(can_hide, np.nan, 0)
         if np.isfinite(logits).all():
-            data = keep[:, features].astype(float)
+            data = keep[:, can_hide].astype(float)
             if self.kernel == "lime":  # lime: 100 times the cosine distance of the masks, at width 25
                 distances = 100 * (1 - np.sqrt(data.mean(1))) / 25
             else:
                 distances = self._embedding_distances(engine, text, keep)
             outputs = engine.target.value(text, logits, self.output)[:, None]
-            _, weights, *_ = LimeBase(
-                lambda d: np.exp(-(d**2) / 2), random_state=0
-            ).explain_instance_with_data(data, outputs, distances, 0, data.shape[1], feature_selection="none")
-            values[features] = [weight for _, weight in sorted(weights)]
+            lime = LimeBase(lambda distance: np.exp(-(distance**2) / 2), random_state=0)
+            _, weights, *_ = lime.explain_instance_with_data(
+                data, outputs, distances, label=0, num_features=data.shape[1], feature_selection="none"
+            )
+            values[can_hide] = [weight for _, weight in sorted(weights)]
         return self.scores(engine, text, values, logits[0])
 
     def _embedding_distances(self, engine: Engine, text: Features, keep: np.ndarray) -> np.ndarray:
-        """A token's embedding depends on no other token, so two rows give the cosine of every mask."""
-        inputs = [(one.tokens, one.token_masks(keep[:, one.units])) for one in text.windows]
-        products, squares, whole = sum(self._embedding_products(engine, *one) for one in inputs)  # type: ignore[misc]
-        return 1 - products / np.maximum(np.sqrt(squares * whole), 1e-12)
+        """Return the cosine distance between each masked text's embeddings and the whole text's."""
+        totals = np.zeros((3, len(keep)))
+        for window in text.windows:
+            token_masks = window.token_masks(keep[:, window.units])
+            totals += self._embedding_products(engine, window.tokens, token_masks)
+        masked_by_whole, masked_squared, whole_squared = totals
+        return 1 - masked_by_whole / np.maximum(np.sqrt(masked_squared * whole_squared), 1e-12)
 
     def _embedding_products(self, engine: Engine, text: Features, keep: np.ndarray) -> np.ndarray:
-        """[3, masks]: the masked text's embeddings times the whole text's, and each times itself."""
+        """Return dot products of embeddings [3, masks]: masked by whole, masked by masked, whole by whole.
+
+        A token's embedding depends on no other token, so two rows give those of every mask.
+        """
         is_deleted = engine.filler(self.filler) == DELETED
-        staying = text.fixed if self.mask_special else text.special
+        # The second row hides all tokens. Deleting would shorten it, so those are set to zero below instead.
         all_and_none = np.array([[True], [is_deleted]]).repeat(len(text), 1)
         rows = engine.mask(text, all_and_none, self.filler, self.mask_special).render().inputs
         kept, hidden = engine.network.embeddings_of(list(rows), self.layer) * ~text.fixed[:, None]
         if is_deleted:
-            hidden = hidden * staying[:, None]
-        own = (kept**2).sum(1)
-        products = np.where(keep, own, (kept * hidden).sum(1)).sum(1)
-        squares = np.where(keep, own, (hidden**2).sum(1)).sum(1)
-        return np.stack([products, squares, np.full(len(keep), own.sum())])
+            hidden = hidden * ~self._can_hide(text)[:, None]
+        kept_squared = (kept**2).sum(1)
+        masked_by_whole = np.where(keep, kept_squared, (kept * hidden).sum(1)).sum(1)
+        masked_squared = np.where(keep, kept_squared, (hidden**2).sum(1)).sum(1)
+        whole_squared = np.full(len(keep), kept_squared.sum())
+        return np.stack([masked_by_whole, masked_squared, whole_squared])
 
 
 class Lasso(Perturbation):
@@ -123,8 +136,9 @@ class Lasso(Perturbation):
     def explain_many(
         self, engine: Engine, texts: Sequence[Features], rngs: Sequence[np.random.Generator]
     ) -> list[Scores]:
+        """Draw each text's masks, run them all in shared batches, and fit a Lasso for each text."""
         requests = [
-            engine.mask(text, self._halves(text, rng), self.filler)
+            engine.mask(text, self._draw_masks(text, rng), self.filler)
             for text, rng in zip(texts, rngs, strict=True)
         ]
         return [
@@ -132,7 +146,8 @@ class Lasso(Perturbation):
             for request, logits in zip(requests, engine.logits(requests), strict=True)
         ]
 
-    def _halves(self, text: Features, rng: np.random.Generator) -> np.ndarray:
+    def _draw_masks(self, text: Features, rng: np.random.Generator) -> np.ndarray:
+        """Return masks that keep each unit with probability 0.5, or all subsets if those are no more."""
         count = int((~text.special).sum())
         if count <= np.log2(self.samples):
             return all_subsets(text)
@@ -141,12 +156,14 @@ class Lasso(Perturbation):
         return keep
 
     def _fit(self, engine: Engine, text: Features, keep: np.ndarray, logits: np.ndarray) -> Scores:
+        """Return the weights of the Lasso of the outputs on the masks, in the outputs' own scale."""
         from sklearn import linear_model, preprocessing
 
         outputs = engine.target.value(text, logits, self.output)
         values = np.where(text.special, 0, np.nan)
         if np.isfinite(outputs).all():
-            scaler, spread = preprocessing.StandardScaler(), outputs.std() or 1
+            spread = outputs.std() or 1
+            scaler = preprocessing.StandardScaler()
             masks = scaler.fit_transform(keep[:, ~text.special].astype(float))
             fitted = linear_model.Lasso(self.alpha, max_iter=100_000, random_state=0)
             fitted.fit(masks, outputs / spread)
