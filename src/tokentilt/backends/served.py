@@ -142,8 +142,8 @@ class Served(ServedBackend, ClassBackend):
             self.server.counter.add(Event.UNSURE)
 
     def trial(self, documents: Sequence[Document]) -> tuple[Outputs, list[Note]]:
-        # One by one, so that a refusal costs one request.
         """Send the first requests, and return their logits and remarks. Refuse replies with no class."""
+        # One by one, so that a refusal costs one request.
         readings = [self._try_document(document) for document in documents]
         _, first_reply = self._trial_replies[0]
         likeliest, _ = max(first_reply.tokens, key=lambda token: token[1])

@@ -75,8 +75,8 @@ class PromptedCausal(Prompted):
     def logits(
         self, embedded: Tensor | None, batch: Batch, layer: str = "word", module: Any = None
     ) -> Tensor:
-        # The tree's own mask would lift a window on attention, and its row must fit the model.
         """Return each class's log-probability [rows, classes], from one tree or else from each chain."""
+        # The tree's own mask would lift a window on attention, and its row must fit the model.
         width = batch.ids.shape[1] + len(self._tree.ids)
         tree_fits = width <= min(self._window, self.encoder.max_length)
         tails = [self._tree] if self.route.classes_at_once and tree_fits else self.chains
