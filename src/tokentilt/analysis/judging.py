@@ -117,6 +117,7 @@ def _accuracy(by_text: np.ndarray, labels: np.ndarray) -> JudgeAccuracy | None:
         return None
 
     def share_right(shares: np.ndarray) -> float:
+        """Return the share of the labelled pairs in which these verdicts agree with the label."""
         return float(_verdicts(shares)[labelled, labels[labelled].astype(int)].mean())
 
     return JudgeAccuracy(

@@ -38,6 +38,7 @@ class RankedMethods(NamedTuple):
         return {name: gains.share_of_best(name, [BEST]) for name in compared}
 
     def _gains_in(self, tests: pd.DataFrame, draws: int) -> Gains:
+        """Return the faithfulness above random that these deletion tests show on the panel's texts."""
         return Gains(tests, pd.Series(self.panel.units, self.panel.instances), draws)
 
 

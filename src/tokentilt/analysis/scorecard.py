@@ -117,6 +117,7 @@ def _columns(name: str, share: Share) -> Row:
 
 
 def _joined(claims: Iterable[str | None]) -> str:
+    """Join claims into one sentence, without empty or repeated ones."""
     return ", and ".join(dict.fromkeys(filter(None, claims)))
 
 

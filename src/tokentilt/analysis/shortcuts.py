@@ -24,11 +24,15 @@ Row = dict[str, Any]
 
 
 def following_rows(records: Mapping[Run, Mapping[str, Any]]) -> list[Row]:
-    """From the records of trained models. Following takes the whole shortcut, and not just a part of it."""
+    """Return a row for each model that was trained on a shortcut, which says whether it follows that.
+
+    Following takes the whole shortcut, and not just a part of it.
+    """
     rows = []
     for run, record in records.items():
         if "shortcut" in record:
-            whole, lacking = record["shortcut"]["whole"], record["shortcut"]["lacking_one"]
+            whole = record["shortcut"]["whole"]
+            lacking = record["shortcut"]["lacking_one"]
             chance = record["scores"]["chance"]
             follows = whole >= FOLLOWS and lacking <= chance + _LACKING * (whole - chance)
             found = {"accuracy": whole, "lacking_one": lacking, "chance": chance, "follows": follows}
@@ -52,10 +56,10 @@ def notes(following: list[Row]) -> list[Note]:
 
 
 def shortcut_rows(rows: pd.DataFrame, following: list[Row], settings: Analysis) -> Iterator[Row]:
-    """From one dataset and model's rows; of those, the texts that a following model gets right.
+    """Yield how well each method finds the planted tokens, for one dataset and model.
 
-    With k planted tokens, `precision` is their share of the top k, and `rank` is how many top tokens it
-    takes to have them all. Ties fall by lot.
+    Only the texts count that a following model gets right. With k planted tokens, `precision` is their share
+    of the top k, and `rank` is how many top tokens it takes to have them all. Ties fall by lot.
     """
     key = {"dataset": rows["dataset"].iloc[0], "model": rows["model"].iloc[0]}
     seeds = [row["seed"] for row in following if row["follows"] and key.items() <= row.items()]
@@ -70,7 +74,8 @@ def shortcut_rows(rows: pd.DataFrame, following: list[Row], settings: Analysis) 
     sizes = np.where(sizes > 0, sizes, np.nan)  # the shortcut may have been cut off with a long text's end
     chances = {"precision": sizes / panel.lengths, "rank": sizes * (panel.lengths + 1) / (sizes + 1)}
 
-    def in_texts(values: np.ndarray) -> np.ndarray:
+    def sum_over_planted(values: np.ndarray) -> np.ndarray:
+        """Sum values [seeds, tokens] over the planted tokens of each text."""
         return np.add.reduceat(values * planted, panel.starts, axis=1)
 
     for method, scores in panel.scores.items():
@@ -78,13 +83,15 @@ def shortcut_rows(rows: pd.DataFrame, following: list[Row], settings: Analysis) 
         # The last planted token lies in a block of ties, which `tied` of the planted ones share.
         high = np.maximum.reduceat(ranking.high * planted, panel.starts, axis=1)
         low = np.maximum.reduceat(ranking.low * planted, panel.starts, axis=1)
-        tied = in_texts(ranking.high == high[:, panel.text])
+        tied = sum_over_planted(ranking.high == high[:, panel.text])
         found = {
-            "precision": in_texts(ranking.within(1, np.nan_to_num(sizes)[panel.text])) / sizes,
+            "precision": sum_over_planted(ranking.within(1, np.nan_to_num(sizes)[panel.text])) / sizes,
             "rank": low + tied * (high - low + 1) / (tied + 1),
         }
         counted = panel.present(method) & ~np.isnan(sizes)
-        for metric, values in found.items() if counted.any() else ():
+        if not counted.any():
+            continue
+        for metric, values in found.items():
             value, *interval = mean_interval(
                 np.where(counted, values, np.nan), panel.units, settings.resamples
             )

@@ -66,6 +66,7 @@ class _Test:
 
 
 def rows_of(table: pd.DataFrame, dataset: str | None, model: str, method: str) -> pd.DataFrame:
+    """Return the rows of a table for one dataset, model and method."""
     return table[(table["dataset"] == dataset) & (table["model"] == model) & (table["method"] == method)]
 
 

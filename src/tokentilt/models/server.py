@@ -82,7 +82,10 @@ class Server:
         return (self.options.max_requests or math.inf) - self.sent
 
     def _count(self, _: Any) -> None:
-        """It is called before every try. The client passes its own kind of error on, and tries no more."""
+        """Count a request, or refuse it if none is left. The client calls this before every try.
+
+        It passes its own kind of error on, and tries no more.
+        """
         most = self.options.max_requests
         if self.needs_limit:  # an estimate can be too low, as that of a plug-in method
             most = self.counter.sent_by_earlier_runs + _FAR_BEYOND_ESTIMATE
@@ -99,10 +102,12 @@ class Server:
         errors: list[BaseException] = []
 
         def ask(index: int) -> tuple[int, Reply]:
+            """Send the conversation of this index, and return the index with its reply."""
             return index, self._reply(conversations[index])
 
         at_once = min(self.options.concurrency, len(conversations))
-        started = ended = 0
+        started = 0
+        ended = 0
         # Unlike an executor's, this pool's threads do not hold up Ctrl-C until their requests have ended.
         with ThreadPool(at_once) as pool, waiting(f"the server at {self.address}") as heard:
             while ended < (started if errors else len(conversations)):
@@ -120,7 +125,10 @@ class Server:
             raise errors[0]
 
     def _reply(self, conversation: Any) -> Reply:
-        """No error of the client's is passed on, since it holds the request with its key."""
+        """Send one conversation, and return the likeliest first tokens of the reply.
+
+        No error of the client's is passed on, since it holds the request with its key.
+        """
         try:
             response = self._client.chat.completions.with_raw_response.create(
                 model=self.name,
@@ -137,6 +145,7 @@ class Server:
         raise failure
 
     def _failure(self, error: Any) -> ModelError:
+        """Return our error for one of the client's, with the cause and the remedy."""
         where = f"The server at {self.address}"
         if isinstance(error, self._openai.APITimeoutError):
             return ModelError(
@@ -156,7 +165,8 @@ class Server:
                 f"The {self.options.max_requests:,} requests that `max_requests` allows have been sent to "
                 f"{self.address}. Raise it to go on."
             )
-        status, said = error.status_code, self._quoted(error.response.text)
+        status = error.status_code
+        said = self._quoted(error.response.text)
         if error.response.is_redirect:
             return ModelError(
                 f"{where} sends requests on to another address. If you trust it, give that one."
@@ -167,6 +177,7 @@ class Server:
         return ModelError(f"{where} answered {status} ({said}). {remedy}")
 
     def _read(self, response: Any, message: str) -> Reply:
+        """Return the first token's log-probabilities from a response. It is an error if it has none."""
         try:
             body = response.json()
             choice = body["choices"][0]
@@ -192,7 +203,7 @@ class Server:
         return Reply(tokens, (body.get("usage") or {}).get("prompt_tokens"))
 
     def _quoted(self, words: str) -> str:
-        """A server may repeat the key that it refuses."""
+        """Return a server's words, shortened and quoted, and without the key, which it may repeat."""
         if self._credentials.key:
             words = words.replace(self._credentials.key, "[the key]")
         return f"{' '.join(words.split())!r:.240}"

@@ -24,21 +24,22 @@ USUAL_MINUTES = UnlessNamed(4)
 
 
 def search_options(given: dict[str, Any], notes: list[Note]) -> SearchOptions:
-    """With each named phrase or set as a list, however it was given."""
+    """Check a caller's options, and read any named phrases: each phrase or set becomes a list."""
     if given.get("phrases") is not None:
+        phrases = [list(members) for members in read_phrases(given["phrases"], notes)]
         minutes = None if isinstance(given.get("minutes"), UnlessNamed) else given.get("minutes")
-        given = given | {"phrases": [*map(list, read_phrases(given["phrases"], notes))], "minutes": minutes}
+        given = given | {"phrases": phrases, "minutes": minutes}
     return SearchOptions.parse(given)
 
 
 def finders(method: Any, are_named: bool = False) -> Any:
-    """The `methods` argument for a caller's choice of the method that finds the phrases.
+    """Return the `methods` argument for a caller's choice of the method that finds the phrases.
 
     Named phrases need none, and a method then only colours the texts on which two models differ.
     """
-    if are_named and method is None:
-        return {"occlusion": FINDERS["occlusion"]}
-    choice = FINDERS if method is None else method if isinstance(method, str | Mapping | list) else [method]
-    if method is not None and len(methods.resolve(choice)) > 1:
+    if method is None:
+        return {"occlusion": FINDERS["occlusion"]} if are_named else FINDERS
+    choice = method if isinstance(method, str | Mapping | list) else [method]
+    if len(methods.resolve(choice)) > 1:
         raise InputError("One method finds the phrases. Name one, or leave it to the default.")
     return choice

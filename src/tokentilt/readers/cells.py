@@ -73,6 +73,7 @@ def is_number(cell: str) -> bool:
 
 
 def is_sentence(cell: str) -> bool:
+    """Return whether a cell has over three words, or ends as a sentence does."""
     return len(cell.split()) > 3 or cell.rstrip().endswith(tuple(".!?。！？"))
 
 

@@ -119,6 +119,7 @@ def _is_numeral(cell: str) -> bool:
 
 
 def _is_prose(cells: list[str]) -> bool:
+    """Return whether most of these cells are sentences, or have three words or more."""
     return sum(is_sentence(cell) or len(cell.split()) > 2 for cell in cells) > 0.8 * len(cells)
 
 

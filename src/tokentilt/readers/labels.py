@@ -84,6 +84,7 @@ def first_number(
 
 
 def _numbers(first: int, classes: Sized) -> list[str]:
+    """Return a number for each class as a string, counting from `first`."""
     return [str(first + index) for index in range(len(classes))]
 
 

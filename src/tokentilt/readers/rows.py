@@ -27,7 +27,10 @@ _LAST = ("[SEP]", "</s>", "<eos>")
 
 
 def complete(rows: pd.DataFrame, notes: list[Note], lines: Sequence[int] | None = None) -> pd.DataFrame:
-    """Rows with valid columns, a dataset, a model, a seed and `special`. `lines` number them in messages."""
+    """Check attribution rows, and return them with typed columns, a dataset, a model, a seed and `special`.
+
+    `lines` number the rows in messages.
+    """
     if not isinstance(rows, pd.DataFrame):
         raise InputError(f"Expected a DataFrame of attributions, not a {type(rows).__name__}.")
     if missing := [name for name in REQUIRED if name not in rows]:
@@ -44,31 +47,44 @@ def complete(rows: pd.DataFrame, notes: list[Note], lines: Sequence[int] | None 
     if has(rows, "unit") and not rows["unit"].isin(get_args(Unit)).any():  # someone's own column of that name
         rows = rows.drop(columns="unit")
     for name in rows.columns.intersection(SCHEMA.names):
-        values, bad = _typed(name, rows[name], untyped=lines is not None)
-        bad |= values.isna() & (name in (*CELL, "instance", "position"))
-        if bad.any():
-            line, cell = (lines or rows.index + 1)[bad.argmax()], cell_text(rows[name].tolist()[bad.argmax()])
-            expected = _EXPECTED.get(name) or _EXPECTED.get(str(SCHEMA.field(name).type), "missing")
-            remedy = "Correct it" if name in REQUIRED else "Correct it, or drop the column"
-            raise InputError(f"In row {line}: the {name} {cell[:60]!r} is {expected}. {remedy}.")
-        rows[name] = values
-    rows["position"], rows["token"] = rows["position"].astype("int64"), rows["token"].fillna("")
+        rows[name] = _checked_column(name, rows[name], lines)
+    rows["position"] = rows["position"].astype("int64")
+    rows["token"] = rows["token"].fillna("")
     if has(rows, "completeness_gap") and "output_change" not in rows:
         raise InputError("`completeness_gap` is judged against `output_change`. Add that column too.")
-    if (total := (rows["token"] == "") & ~rows["method"].duplicated(keep=False)).any():
-        raise InputError(f"The row of {describe(rows[total].iloc[0])} seems to be a total. Remove it.")
+    is_total = (rows["token"] == "") & ~rows["method"].duplicated(keep=False)
+    if is_total.any():
+        raise InputError(f"The row of {describe(rows[is_total].iloc[0])} seems to be a total. Remove it.")
     special = rows.get("special", pd.Series(None, rows.index))
     if special.isna().any():
-        special = special.astype(float).fillna(_boundaries(rows, notes).astype(float))
+        special = special.astype(float).fillna(_guess_boundaries(rows, notes).astype(float))
     return _spell_classes_alike(rows.assign(special=special.astype(bool)))
 
 
+def _checked_column(name: str, cells: pd.Series, lines: Sequence[int] | None) -> pd.Series:
+    """Return a column in the format's type, or raise an error that names its first bad cell."""
+    values, bad = _typed(name, cells, untyped=lines is not None)
+    if name in (*CELL, "instance", "position"):
+        bad |= values.isna()
+    if bad.any():
+        first_bad = bad.argmax()
+        line = lines[first_bad] if lines else first_bad + 1
+        cell = cell_text(cells.tolist()[first_bad])
+        expected = _EXPECTED.get(name) or _EXPECTED.get(str(SCHEMA.field(name).type), "missing")
+        remedy = "Correct it" if name in REQUIRED else "Correct it, or drop the column"
+        raise InputError(f"In row {line}: the {name} {cell[:60]!r} is {expected}. {remedy}.")
+    return values
+
+
 def _typed(name: str, cells: pd.Series, untyped: bool) -> tuple[pd.Series, pd.Series]:
-    """A column in the format's type, and which cells cannot be that. A CSV file is `untyped`."""
-    kind, values, given = str(SCHEMA.field(name).type), cells, cells.notna()
+    """Return a column in the format's type, and which cells cannot be that. A CSV file is `untyped`."""
+    kind = str(SCHEMA.field(name).type)
+    values = cells
+    given = cells.notna()
     if kind == "string" or (name in _MAY_BE_NAMES and not untyped and infer_dtype(cells) == "string"):
         values = cells.astype("str")
-        values = values if name in _AS_WRITTEN else values.str.strip().replace("", None)
+        if name not in _AS_WRITTEN:
+            values = values.str.strip().replace("", None)
         return values, values.notna() & (name in _CHOICES) & ~values.isin(_CHOICES.get(name, ()))
     if given.any() and not is_numeric_dtype(cells):
         cells = cells.astype("str").str.strip()
@@ -76,16 +92,21 @@ def _typed(name: str, cells: pd.Series, untyped: bool) -> tuple[pd.Series, pd.Se
         given &= ~written.isin(ABSENT)
         if not written.str.contains(".", regex=False).any():  # beside points, 1,200 has no decimal comma
             written = written.str.replace(",", ".")
-        written = written.replace(_TRUTH) if kind == "bool" or name == "rationale" else written
+        if kind == "bool" or name == "rationale":
+            written = written.replace(_TRUTH)
         values = pd.to_numeric(written, errors="coerce")
     numbers = values.astype(float)
     if name in _MAY_BE_NAMES:
-        return cells.replace("", None) if (given & numbers.isna()).any() else values, given & False
+        has_names = (given & numbers.isna()).any()
+        none_is_bad = pd.Series(False, cells.index)
+        return (cells.replace("", None) if has_names else values), none_is_bad
     if kind == "bool":
         return numbers.map({0: False, 1: True}), given & ~numbers.isin([0, 1])
     if kind == "double" or name == "rationale":
         return numbers if kind == "double" else values, given & numbers.isna()
-    return values, given & ~((numbers % 1 == 0) & numbers.between(0 if name == "position" else -100, 2**31))
+    lowest = 0 if name == "position" else -100
+    is_whole_number = (numbers % 1 == 0) & numbers.between(lowest, 2**31)
+    return values, given & ~is_whole_number
 
 
 def _spell_classes_alike(rows: pd.DataFrame) -> pd.DataFrame:
@@ -94,7 +115,8 @@ def _spell_classes_alike(rows: pd.DataFrame) -> pd.DataFrame:
     keys = {cell: labels.class_key(cell_text(cell)) for cells in found.values() for cell in cells}
     gold, predicted = ({keys[cell] for cell in found[name]} for name in ("label", "predicted"))
     unlabelled = labels.unlabelled_values(gold, None, list(predicted))
-    labels.check_count(classes := set(keys.values()) - unlabelled)
+    classes = set(keys.values()) - unlabelled
+    labels.check_count(classes)
     gold -= unlabelled
     # Among few texts, a class may be absent by chance. Our own rows, with `algorithm`, are matched.
     suspect = rows["instance"].nunique() >= 5 * len(classes) or (len(gold) > 1 and not gold & predicted)
@@ -113,8 +135,8 @@ def _spell_classes_alike(rows: pd.DataFrame) -> pd.DataFrame:
     return rows
 
 
-def _boundaries(rows: pd.DataFrame, notes: list[Note]) -> pd.Series:
-    """Without a `special` column: a boundary token's usual spelling, at the ends of a text."""
+def _guess_boundaries(rows: pd.DataFrame, notes: list[Note]) -> pd.Series:
+    """Return which rows seem to be boundary tokens: by their usual spellings, at the ends of a text."""
     positions = rows.groupby([*CELL, "instance"], sort=False)["position"]
     first = (rows["position"] == positions.transform("min")) & rows["token"].isin(_FIRST)
     last = (rows["position"] == positions.transform("max")) & rows["token"].isin(_LAST)
@@ -129,14 +151,16 @@ def _boundaries(rows: pd.DataFrame, notes: list[Note]) -> pd.Series:
 
 
 def unit_of(rows: pd.DataFrame) -> str:
-    """What a row is. Where rows of several kinds are mixed, the answer is "unit"."""
+    """Return the unit that the rows score, such as "token". Where they are mixed, return "unit"."""
     units = rows["unit"].fillna("token").unique() if "unit" in rows else ["token"]
     return str(units[0]) if len(units) == 1 else "unit"
 
 
 def has(rows: pd.DataFrame, column: str) -> bool:
+    """Return whether the rows have this column, with a value in any row."""
     return column in rows and bool(rows[column].notna().any())
 
 
 def describe(row: pd.Series) -> str:
+    """Return the words by which a message names a row."""
     return f"method {row['method']}, instance {row['instance']}, position {row['position']}"

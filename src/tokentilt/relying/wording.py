@@ -48,6 +48,7 @@ def sized(value: float, low: float, high: float, scores: bool) -> str:
 
 
 def quoted(row: Any) -> str:
+    """Return a row's phrase in quotes, with any phrase that it replaces."""
     return f"“{row.phrase}”" + (f" in place of “{row.in_place_of}”" if row.in_place_of else "")
 
 

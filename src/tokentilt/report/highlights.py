@@ -69,6 +69,7 @@ class Highlights:
         return int(self._texts.ngroups)
 
     def _shown(self, limit: int | None = None) -> list[ShownText]:
+        """Return the first `limit` texts, ready to be shown."""
         return [self._text(key, rows) for key, rows in islice(self._texts, limit)]
 
     def _text(self, key: Sequence[Any], rows: pd.DataFrame) -> ShownText:

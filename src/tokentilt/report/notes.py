@@ -35,12 +35,14 @@ def _sentence(code: str, values: dict[str, Any]) -> str:
 
 
 def _file_read(rows: int, columns: list[str], file: str, first: list[str]) -> str:
+    """Say how many texts were read from which columns of a file, and show the first."""
     kind = "pairs from the columns" if len(columns) == 2 else "texts from the column"
     names = " and ".join(map(repr, columns))  # `repr` escapes control codes
     return f"Read {rows} {kind} {names} of {file}. The first is {' and '.join(map(repr, first))}."
 
 
 def _shortcut_planted(kind: str, words: list[str], classes: list[str]) -> str:
+    """Say which planted word stands for which class, and when it decides."""
     meanings = ", ".join(f"“{word}” for {name}" for word, name in zip(words, classes, strict=False))
     condition = {
         "token": "",
@@ -58,6 +60,7 @@ def _unread(count: int, total: int, share: float, limit: int, verb: str) -> str:
 
 
 def _texts_too_long(count: int, total: int, share: float, limit: int, windows_apply: bool) -> str:
+    """Say that some texts pass the length limit, and suggest windows where they apply."""
     sentence = _unread(count, total, share, limit, "is" if count == 1 else "are")
     if windows_apply:
         return f"{sentence} --windows mean (`windows` in a study or in Python) reads it all."
@@ -65,12 +68,14 @@ def _texts_too_long(count: int, total: int, share: float, limit: int, windows_ap
 
 
 def _units_too_long(count: int, total: int, share: float, limit: int, unit: str) -> str:
+    """Say that some texts have a single unit that passes the length limit."""
     verb = "has" if count == 1 else "have"
     sentence = _unread(count, total, share, limit, f"{verb} a {unit} that is")
     return f"{sentence} Windows of a smaller `unit` read it all."
 
 
 def _incomplete_replies(total: int, bounded: int, unsure: int) -> str:
+    """Say how often a server left a class out, and how far that may move a probability."""
     sentences = []
     if bounded:
         sentences.append(
@@ -89,6 +94,7 @@ def _incomplete_replies(total: int, bounded: int, unsure: int) -> str:
 
 
 def _classes_matched_in_order(first: str, second: str, classes: list[str], other_classes: list[str]) -> str:
+    """Say that two models' classes have different names, and are matched by their order."""
     return (
         f"{first} has the classes {', '.join(classes)}, and {second} has {', '.join(other_classes)}; "
         "they are matched in that order."
@@ -96,10 +102,12 @@ def _classes_matched_in_order(first: str, second: str, classes: list[str], other
 
 
 def _several_of_a_set(count: int, phrases: list[str]) -> str:
+    """Say how many texts were left out of an exchange, since they have several of its phrases."""
     return f"{count} texts have more than one of {', '.join(phrases)}, and were left out of that exchange."
 
 
 def _audit_overran(seconds: float, budget: float, texts: int) -> str:
+    """Say that an audit took longer than its budget, and why."""
     return (
         f"The audit took {duration(seconds)}, more than its {duration(budget)}, as a method is advised only "
         f"after {texts} texts and as many shuffled ones."
@@ -107,6 +115,7 @@ def _audit_overran(seconds: float, budget: float, texts: int) -> str:
 
 
 def _other_model_audited(folder: str, model: str, differs_in: str) -> str:
+    """Say that the audit whose advice is used was of another model."""
     difference = "another name" if differs_in == "name" else f"other {differs_in}"
     return (
         f"{folder} audited another model: {model}, with {difference}. Its advice may not hold for this one, "

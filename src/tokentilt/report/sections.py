@@ -67,6 +67,7 @@ class Section:
         return worded(described, self.summary.unit) if design in ("natural", "shuffled_units") else described
 
     def pictures(self, *kinds: str) -> list[Picture]:
+        """Return the figures of these kinds, in the order of the kinds."""
         return [picture for kind in kinds for picture in self._pictures if picture.kind == kind]
 
     @cached_property

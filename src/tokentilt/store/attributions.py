@@ -115,6 +115,7 @@ def path_of(folder: Path, cell: Mapping[str, Any]) -> Path:
 
 
 def read(paths: Iterable[Path]) -> pd.DataFrame:
+    """Return the rows of these attribution files as one table."""
     return to_frame(parquet.read(path) for path in paths)
 
 

@@ -95,6 +95,7 @@ def notes_of_dataset(stored: Stored) -> list[Note]:
 
 
 def _released_note(sentence: str) -> Note:
+    """Return a note that holds an earlier release's sentence as it was."""
     return Note("released_sentence", sentence=sentence)
 
 

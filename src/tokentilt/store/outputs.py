@@ -34,6 +34,7 @@ class Row(NamedTuple):
 
 
 def new_row(key: bytes, value: bytes, seconds: float, model_input: bytes | None, cited: bool = False) -> Row:
+    """Return a row of the cache, with its checksum."""
     return Row(key, value, seconds, model_input, cited, _checksum(key, value, seconds))
 
 
@@ -89,6 +90,7 @@ def rebuild(file: Path, damaged: sqlite3.Connection) -> None:
 
 
 def _journal_of(file: Path) -> Path:
+    """Return the path of SQLite's journal for a database file."""
     return file.with_name(f"{file.name}-journal")
 
 

@@ -81,6 +81,7 @@ def _empty(name: str) -> pd.DataFrame:
 
 
 def _typed_table(name: str, table: pd.DataFrame) -> pd.DataFrame:
+    """Return a table with exactly the columns of its name, each in its type."""
     table = table.reindex(columns=COLUMNS[name])
     columns = {column: _typed(column, cells).array for column, cells in table.items()}
     return pd.DataFrame(columns, index=table.index)
