@@ -106,7 +106,7 @@ class Function(ClassBackend):
             empty = " One of them is empty, as all its words are hidden." if "" in inputs else ""
             raise ModelError(
                 f"{self._name} raised {first_line(error)} on a list of {len(inputs)} texts that "
-                f"starts with {inputs[0]!r:.80}.{empty} Mend that, and run it again."
+                f"starts with {inputs[0]!r:.80}.{empty} Fix that, and run it again."
             ) from error
 
     def _default_classes(self, width: int) -> list[str]:
@@ -148,7 +148,7 @@ class Function(ClassBackend):
             first_bad = is_finite.argmin()
             raise ModelError(
                 f"{self._name} returned NaN or infinity for {inputs[first_bad]!r:.80}. It must answer "
-                "any text, even an empty one. Mend that, and run it again."
+                "any text, even an empty one. Fix that, and run it again."
             )
         is_in_range = ((values >= -_ROUNDING) & (values <= 1 + _ROUNDING)).all(1)
         if not self._gives_scores and not is_in_range.all():

@@ -151,7 +151,7 @@ def checked_logits(output: Any, model: Any) -> Tensor:
     are_probabilities = logits.shape[1] > 1 and logits.min() >= 0 and (logits.sum() - 1).abs() < 1e-6
     if are_probabilities:
         raise InputError(
-            f"This {name} returns probabilities where logits are due. Return the logits, "
+            f"This {name} returns probabilities in place of logits. Return the logits, "
             "or wrap it in a function from texts to probabilities."
         )
     return logits
