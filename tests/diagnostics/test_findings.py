@@ -104,13 +104,13 @@ def test_a_page_claims_only_the_tests_that_ran():
 
 def test_methods_are_tested_on_other_noise_than_they_ranked_by():
     rng = np.random.default_rng(0)
-    result = audit(two_classes(lambda _: rng.uniform(0.2, 0.8)), faulty.planted("sound")[1], instances=96)
-    row = one(result.findings, kind="noisy")
+    model, texts = two_classes(lambda _: rng.uniform(0.2, 0.8)), faulty.planted("sound")[1]
+    results = [audit(model, texts, instances=96) for _ in range(2)]  # one gain has a standard error of 0.012
+    row = one(results[0].findings, kind="noisy")
     assert row["ci_low"] < 0.6 / 3 < row["ci_high"]  # the mean distance of two uniform draws
-    assert result.recommended is None and len(result.findings) == 1
-    assert (
-        abs(one(result.scorecard, method="occlusion")["gain"]) < 0.03
-    )  # on the same answers it is over 0.05
+    assert results[0].recommended is None and len(results[0].findings) == 1
+    gains = [one(result.scorecard, method="occlusion")["gain"] for result in results]
+    assert abs(np.mean(gains)) < 0.03  # on the same outputs it is over 0.05
 
 
 def test_slight_noise_is_recorded_and_is_no_finding():
