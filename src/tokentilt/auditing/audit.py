@@ -59,7 +59,7 @@ def run_audit(
 ) -> Tables:
     """Test the model, compare the methods on it within the budget, and return all tables."""
     model = prepared.model
-    given = prepared.texts
+    given = prepared.documents
     chosen = within_reach(prepared.methods)
     settings = options.analysis
     instances = options.instances

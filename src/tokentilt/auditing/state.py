@@ -147,7 +147,7 @@ class AuditState:
         """Have the model write its answers first, so that their time is not taken for a method's."""
         runner = self.runners[dataset]
         done = self.costs.written(dataset)
-        texts = runner.texts[done:count]
+        texts = runner.documents[done:count]
         if not self._generates or not texts:
             return
         total = done + len(texts)

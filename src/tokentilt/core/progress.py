@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 Show = Callable[[str], None]
 _FIRST_LINE = 15.0  # seconds into a task. Each later line waits until the time has doubled
-_PATIENCE = 30  # seconds without an answer, before the wait is first told
+_PATIENCE = 30  # seconds without a sign of life, before the wait is first told
 
 
 def say(line: str) -> None:
@@ -34,7 +34,9 @@ def duration(seconds: float) -> str:
     """Return a time in seconds, minutes or hours, whichever reads best."""
     if seconds < 90:
         return f"{max(seconds, 1):.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+    if seconds < 5400:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h"
 
 
 @contextmanager
@@ -50,9 +52,10 @@ def waiting(source: str) -> Iterator[Callable[[], None]]:
 
     def watch() -> None:
         """Say that we are still waiting, each time that the silence has doubled."""
-        told = 0.0
+        told = 0.0  # how long the silence was when it was last told
         while not ended.wait(_PATIENCE / 10):
-            if (silence := time.monotonic() - last_heard) < told:
+            silence = time.monotonic() - last_heard
+            if silence < told:  # there was a sign of life
                 told = 0
             if silence >= max(_PATIENCE, 2 * told):
                 say(f"Still waiting for {source}, after {duration(silence)}. Ctrl-C stops the run.")
@@ -107,6 +110,7 @@ class Progress:
         from rich.console import Console
 
         console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+        has_widgets = console.is_jupyter and "ipywidgets" in sys.modules
         bar = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(),
@@ -114,7 +118,7 @@ class Progress:
             progress.TextColumn("{task.fields[count]}, time left"),
             progress.TimeRemainingColumn(),
             console=console,
-            disable=not (console.is_interactive or (console.is_jupyter and "ipywidgets" in sys.modules)),
+            disable=not (console.is_interactive or has_widgets),
             get_time=time.monotonic,
             speed_estimate_period=math.inf,  # one step may take hours
             refresh_per_second=4,
@@ -129,6 +133,7 @@ class Progress:
         return self
 
     def __exit__(self, *_: object) -> None:
+        """Take the bar away, if one was ever made."""
         if bar := vars(self).get("_bar"):
             bar.live.stop()
 

@@ -39,7 +39,7 @@ class Unread(Diagnostic):
         limit = {"position": subject.engine.backend.max_length, "subject": subject.engine.request.windows}
         for length in lengths(subject.engine, subject.texts):
             yield {
-                "instance": length.text.instance,
+                "instance": length.document.instance,
                 "metric": evidence.UNREAD,
                 "value": length.unread,
                 **limit,

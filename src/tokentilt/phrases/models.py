@@ -123,7 +123,7 @@ def line_up(prepared: Sequence[Prepared], progress: Progress) -> tuple[list[Comp
         name = one.model.name
         order = list(range(len(classes)))
         if models:
-            order = _class_order(first, one.model, prepared[0].texts, progress)
+            order = _class_order(first, one.model, prepared[0].documents, progress)
             if name == first.name:
                 name += "-against"
         method_name, method = next(iter(one.methods.items()))

@@ -14,47 +14,50 @@ from tokentilt.run import explaining
 from tokentilt.store.evidence import LEAST_FALL
 
 CANDIDATES = 4  # of a statement's sources, by score, are tested
-_OF_THE_LARGEST = 0.25  # a source's fall must be this share of the largest one's
+_OF_THE_LARGEST = 0.25  # a source's drop must be this share of the largest one's
 
 
 def citation_rows(
-    engine: Engine, source: Document, name: str, method: Method, seed: int
+    engine: Engine, document: Document, name: str, method: Method, seed: int
 ) -> Iterator[dict[str, Any]]:
-    """One row for each statement and source. The statements get the same subsets, and so share passes."""
+    """Yield a row for each statement and source. The statements get the same subsets, and so share passes."""
     with engine.working():
-        for text in explaining.encode(engine, [source]):
+        for text in explaining.encode(engine, [document]):
             statements = [replace(text, target=index) for index in range(len(text.logits))]
             scored = explaining.run_method(engine, name, method, statements, seed)
             for statement, scores in zip(statements, scored, strict=True):
-                yield from _rows(
-                    engine, statement, np.full(len(text), np.nan) if scores is None else scores.values
-                )
+                values = np.full(len(text), np.nan) if scores is None else scores.values
+                yield from _rows_of_statement(engine, statement, values)
 
 
-def _rows(engine: Engine, statement: Features, scores: np.ndarray) -> Iterator[dict[str, Any]]:
-    source, own = statement.document, np.flatnonzero(~statement.special)
-    order = own[np.argsort(-scores[own], kind="stable")]
-    candidates = order[scores[order] > 0][:CANDIDATES]
-    falls = dict(zip(candidates.tolist(), _falls(engine, statement, candidates), strict=True))
-    least = max(LEAST_FALL, _OF_THE_LARGEST * max(falls.values(), default=0))
-    cited = [place for place, fall in falls.items() if fall >= least]
-    whole, without_cited, without_any = _without(engine, statement, [[], cited, own])
+def _rows_of_statement(engine: Engine, statement: Features, scores: np.ndarray) -> Iterator[dict[str, Any]]:
+    """Test a statement's best-scored sources by removing them, and yield a row for each of its sources."""
+    document = statement.document
+    sources = np.flatnonzero(~statement.special)
+    best_first = sources[np.argsort(-scores[sources], kind="stable")]
+    ranks = {place: rank for rank, place in enumerate(best_first.tolist(), start=1)}
+    candidates = best_first[scores[best_first] > 0][:CANDIDATES]
+    drops = dict(zip(candidates.tolist(), _drops(engine, statement, candidates), strict=True))
+    least_drop = max(LEAST_FALL, _OF_THE_LARGEST * max(drops.values(), default=0))
+    cited = [place for place, drop in drops.items() if drop >= least_drop]
+    whole, without_cited, without_any = _without(engine, statement, [[], cited, sources])
     if whole - without_cited < LEAST_FALL:  # other sources stand in for them
-        cited, without_cited = [], whole
-    ranks = dict(zip(order.tolist(), range(1, len(order) + 1), strict=True))
-    for position, place in enumerate(own.tolist()):
+        cited = []
+        without_cited = whole
+    for position, place in enumerate(sources.tolist()):
+        start, end = statement.offsets[place]
         yield {
-            "instance": source.instance,
-            "id": source.id,
+            "instance": document.instance,
+            "id": document.id,
             "statement": statement.target,
             "statement_text": engine.target.name(statement, statement.target),
             "position": position,
-            "source_text": source.segments[statement.segment[place]][slice(*statement.offsets[place])],
+            "source_text": document.segments[statement.segment[place]][start:end],
             "score": scores[place],
             "rank": ranks[place],
             "drop": whole - without_cited,
             "cited": place in cited,
-            "source_drop": falls.get(place, np.nan),
+            "source_drop": drops.get(place, np.nan),
             "context_drop": whole - without_any,
             "unit": engine.unit,
             "caveat": engine.target.caveat(statement),
@@ -62,19 +65,22 @@ def _rows(engine: Engine, statement: Features, scores: np.ndarray) -> Iterator[d
         }
 
 
-def _falls(engine: Engine, statement: Features, candidates: np.ndarray) -> np.ndarray:
-    """Each is removed alone, and as the last of the candidates, since a copy of a source hides its loss.
+def _drops(engine: Engine, statement: Features, candidates: np.ndarray) -> np.ndarray:
+    """Return how far the statement's log-probability drops without each candidate source.
 
-    One other source always stays for that. Beside no context at all, any text would seem to matter.
+    Each is removed alone, and as the last of the candidates, since a copy of a source hides its loss. One
+    other source always stays for that. Beside no context at all, any text would seem to matter.
     """
-    together = candidates[: int((~statement.special).sum()) - 1]
-    alone, the_others = ([place] for place in candidates), (np.setdiff1d(together, one) for one in candidates)
-    whole, without_all, *rest = _without(engine, statement, [[], together, *alone, *the_others])
-    without_it, with_it = np.reshape(rest, (2, len(candidates)))
-    return np.maximum(whole - without_it, with_it - without_all)
+    sources = int((~statement.special).sum())
+    together = candidates[: sources - 1]
+    each_alone = [[place] for place in candidates]
+    all_but_each = [np.setdiff1d(together, place) for place in candidates]
+    whole, without_all, *rest = _without(engine, statement, [[], together, *each_alone, *all_but_each])
+    without_it, with_only_it = np.reshape(rest, (2, len(candidates)))
+    return np.maximum(whole - without_it, with_only_it - without_all)
 
 
 def _without(engine: Engine, statement: Features, removed: list[Any]) -> np.ndarray:
-    """The statement's log-probability without each of these sets of sources."""
+    """Return the statement's log-probability without each of these sets of sources."""
     keep = np.array([~np.isin(np.arange(len(statement)), places) for places in removed])
     return engine.masked(statement, keep, "delete")

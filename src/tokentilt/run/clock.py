@@ -12,26 +12,31 @@ from tokentilt.models.server import Server
 from tokentilt.store.files import if_sound, read_record, write_record
 
 USUAL = ""  # the kind of work whose rate stands for any that has not been timed
-_TELLING_SECONDS = 5  # a shorter step is mostly overhead
+_SHORTEST_TYPICAL = 5  # seconds. A shorter step is mostly overhead
 _NO_LIMIT = 1e12  # seconds. It is finite, so that a request has a share of it
 
 
 class Clock:
-    """With a `file`, a later clock goes on from this one, so that a resumed run takes the same steps.
+    """Keeps a run within its budget.
+
+    With a `file`, a later clock goes on from this one, so that a resumed run takes the same steps.
 
     Where a `server` allows only so many requests, each counts as its share of the time. So a plan that fits
     the seconds fits the requests too.
     """
 
     def __init__(self, minutes: float | None, file: Path | None = None, server: Server | None = None) -> None:
-        earlier, self._file, self._server = if_sound(read_record, file) or {}, file, server
+        """Start the clock, from where the one in `file` stopped. Without `minutes` there is no limit."""
+        self._file = file
+        self._server = server
+        earlier = if_sound(read_record, file) or {}
         self.budget = _NO_LIMIT if minutes is None else 60 * minutes
         self.reached: dict[str, int] = earlier.get("reached", {})  # each stage's count of texts or phrases
-        self.rates: dict[str, float] = earlier.get("rates", {})  # seconds for a unit of `Task.cost`
+        self.rates: dict[str, float] = earlier.get("rates", {})  # seconds for a unit of `Backend.cost`
         self._started = time.monotonic() - earlier.get("spent", 0)
-        limit = server and server.options.max_requests
-        self._per_request = self.budget / limit if limit else 0
-        self.cut_short = False
+        max_requests = server.options.max_requests if server else None
+        self._per_request = self.budget / max_requests if max_requests else 0  # seconds
+        self.cut_short = False  # a stage ended before its last item
         self.ran_out_of_requests = False  # a server refused one, be it that of a second model
 
     @property
@@ -45,49 +50,56 @@ class Clock:
 
     @property
     def spent(self) -> float:
+        """The seconds of the budget that are used up, by time or by requests."""
         return max(self.elapsed, self.spent_on_requests)
 
     @property
     def counts_requests(self) -> bool:
-        """Whether they run out before the time does."""
+        """Whether the requests run out before the time does."""
         if USUAL in self.rates:
             return self._per_request > self.rates[USUAL]
         return self.elapsed < self.spent_on_requests
 
     def amount(self, seconds: float) -> str:
-        """For a reader, in whichever runs out first."""
+        """Word some seconds of the budget for a reader: as time or as requests, whichever runs out first."""
         return f"{seconds / self._per_request:,.0f} requests" if self.counts_requests else duration(seconds)
 
     def flag(self, seconds: float) -> str:
-        """What gives a run such a budget."""
+        """Return the flag, with its value, that gives a run a budget of these seconds."""
         if self.counts_requests:
             return f"--max-requests {math.ceil(round(seconds / self._per_request, 6))}"
         return f"--minutes {math.ceil(seconds / 60)}"
 
     def left(self, share: float = 1) -> float:
-        """The seconds until this share of the budget is spent."""
+        """Return the seconds until this share of the budget is spent."""
         return share * self.budget - self.spent
 
     def seconds(self, kind: str, tokens: float) -> float:
-        return max(self.rates.get(kind, self.rates[USUAL]), self._per_request) * tokens
+        """Estimate how much of the budget a kind of work takes on this many tokens."""
+        rate = self.rates.get(kind, self.rates[USUAL])
+        return max(rate, self._per_request) * tokens
 
     @contextmanager
     def timing(self, kind: str, tokens: float, typical: bool = False) -> Iterator[None]:
-        """A `typical` step sets the usual rate too, so that a machine that has got busy is noticed."""
+        """Time the block, and keep its seconds for a token as the rate of this kind of work.
+
+        A `typical` step sets the usual rate too, so that a machine that has got busy is noticed.
+        """
         before = self.elapsed
         yield
         if tokens:
-            self.rates[kind] = (self.elapsed - before) / tokens
-            if typical and self.elapsed - before > _TELLING_SECONDS:
+            seconds = self.elapsed - before
+            self.rates[kind] = seconds / tokens
+            if typical and seconds > _SHORTEST_TYPICAL:
                 self.rates[USUAL] = self.rates[kind]
 
     def reach(self, stage: str, count: int) -> None:
+        """Record that a stage has come as far as `count`, so that a resumed run goes just as far."""
         if count > self.reached.get(stage, 0):
             self.reached[stage] = count
             if self._file:
-                write_record(
-                    self._file, {"reached": self.reached, "rates": self.rates, "spent": self.elapsed}
-                )
+                record = {"reached": self.reached, "rates": self.rates, "spent": self.elapsed}
+                write_record(self._file, record)
 
     def in_rounds(
         self,
@@ -103,25 +115,22 @@ class Clock:
         It stops at `most`, or where one more round would pass the share `until` of the budget. The time
         ends a stage, and never its results, so tests on those stay valid.
         """
-        goal = within_reach = self.reached.get(stage, most)
+        goal = self.reached.get(stage, most)
+        within_reach = goal
         count = 0
         while count < within_reach:
             progress(stage, count, within_reach)
-            before, items = self.spent, slice(count, min(count + step, goal))
-            try:
-                work(items)
-            except OutOfRequestsError:  # this round was dearer than those before it
-                if not count:
-                    raise
-                self.ran_out_of_requests = True
+            before = self.spent
+            items = slice(count, min(count + step, goal))
+            if not self._try_round(work, items):
                 break
             count = items.stop
             if stage not in self.reached:
-                rounds_left = int(min(goal, max(self.left(until), 0) / max(self.spent - before, 1e-9)))
+                seconds_left = max(self.left(until), 0)
+                per_round = max(self.spent - before, 1e-9)
+                rounds_left = int(min(goal, seconds_left / per_round))
                 within_reach = min(goal, max(2 * step, count + step * rounds_left))
-        progress(stage, count, count)
-        self.cut_short |= count < most
-        self.reach(stage, count)
+        self._end_stage(stage, count, most, progress)
         return count
 
     def in_growing_rounds(
@@ -133,7 +142,7 @@ class Clock:
         work: Callable[[slice], None],
         progress: Progress,
     ) -> int:
-        """Do as `in_rounds` does, for items of which even a few may take the whole budget.
+        """Give `work` rounds as `in_rounds` does, for items of which even a few may take the whole budget.
 
         The first round has two items. Each later one has at most twice as many as the last, at most
         `largest`, and at most half of those that the budget still allows.
@@ -145,12 +154,7 @@ class Clock:
             progress(stage, count, goal)
             before = self.spent
             items = slice(count, min(count + size, goal))
-            try:
-                work(items)
-            except OutOfRequestsError:
-                if not count:
-                    raise
-                self.ran_out_of_requests = True
+            if not self._try_round(work, items):
                 break
             per_item = max(self.spent - before, 1e-9) / (items.stop - count)
             count = items.stop
@@ -158,7 +162,23 @@ class Clock:
             if stage not in self.reached:
                 affordable = int(max(self.left(until), 0) / per_item)
                 size = min(size, math.ceil(affordable / 2))
-        progress(stage, count, count)
-        self.cut_short |= count < most
-        self.reach(stage, count)
+        self._end_stage(stage, count, most, progress)
         return count
+
+    def _try_round(self, work: Callable[[slice], None], items: slice) -> bool:
+        """Work on these items, and return whether the requests lasted. In a first round they must."""
+        try:
+            work(items)
+        except OutOfRequestsError:  # this round was more expensive than those before it
+            if items.start == 0:
+                raise
+            self.ran_out_of_requests = True
+            return False
+        return True
+
+    def _end_stage(self, stage: str, count: int, most: int, progress: Progress) -> None:
+        """Show and record that a stage has ended after `count` of its `most` items."""
+        progress(stage, count, count)
+        if count < most:
+            self.cut_short = True
+        self.reach(stage, count)

@@ -1,9 +1,11 @@
-"""Sufficiency, comprehensiveness (DeYoung et al. 2020) and slip, with tokens deleted and with them masked.
+"""The deletion tests of a method's scores, with tokens deleted and with them masked.
 
-For an answer they are taken for each of its tokens, so that a long one does not outweigh the others.
+They measure sufficiency and comprehensiveness (DeYoung et al. 2020), and sufficiency under random masking,
+which is stored as "slip". For an answer they are taken for each of its tokens, so that a long one does not
+outweigh the others.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,110 +23,130 @@ from tokentilt.store import evidence
 from tokentilt.store.files import digest
 
 PASSES = 18  # about what one method's tests cost on one text
-_HELD = (2, 3)  # top tokens that stay in the test of slip. One alone cannot show that words act together
+# How many top tokens stay under random masking. One alone cannot show that words act together.
+_KEPT_UNDER_MASKING = (2, 3)
 _TEXTS_AT_ONCE = 64
-_SUBSETS, _ORDERS = 16, 32  # for the linear datamodeling score, and for its chance level
+_SUBSETS = 16  # for the linear datamodeling score
+_ORDERS = 32  # for its chance level
 _METRICS = {
     "delete": (*evidence.DELETED, evidence.DELETED_SLIP),
     "mask": (*evidence.MASKED, evidence.MASKED_SLIP),
 }
 
+Row = dict[str, Any]
+
 
 def deletion_tests(
-    engine: Engine, texts: Sequence[Document], rows: pd.DataFrame, settings: Analysis, cell: Cell
+    engine: Engine, documents: Sequence[Document], rows: pd.DataFrame, settings: Analysis, cell: Cell
 ) -> pa.Table:
-    """One cell's metrics for each text, beside those of a random ranking of the same text."""
-    scored, encoded = dict(list(rows.groupby("instance"))), engine.encode(texts)
-    encoded = [_aimed_as(text, scored[text.document.instance].iloc[0]) for text in encoded]
-    records = []
-    for start in range(0, len(encoded), _TEXTS_AT_ONCE):
-        chunk = encoded[start : start + _TEXTS_AT_ONCE]
-        masks = [_masks(text, scored[text.document.instance], settings, cell.seed) for text in chunk]
+    """Return the metrics of a cell's attribution `rows` on each document, beside a random ranking's."""
+    rows_of = dict(list(rows.groupby("instance")))
+    texts = [_with_target_of(text, rows_of[text.document.instance]) for text in engine.encode(documents)]
+    measured: list[Row] = []
+    for start in range(0, len(texts), _TEXTS_AT_ONCE):
+        chunk = texts[start : start + _TEXTS_AT_ONCE]
+        masks = [_masks(text, rows_of[text.document.instance], settings, cell.seed) for text in chunk]
         for filler in tested_fillers(engine):
-            requests = [engine.mask(text, keep, filler) for text, keep in zip(chunk, masks, strict=True)]
+            masked = [engine.mask(text, keep, filler) for text, keep in zip(chunk, masks, strict=True)]
             with engine.working():
-                answers = engine.logits(requests)
-            for text, logits in zip(chunk, answers, strict=True):
-                instance = text.document.instance
-                ranked, at_random = (
-                    np.divide(_metrics(engine, part, text), engine.target.divisor(text))
-                    for part in np.split(logits, 2)
-                )
-                records += [
-                    {
-                        **cell._asdict(),
-                        "instance": instance,
-                        "metric": metric,
-                        "value": value,
-                        "chance": chance,
-                    }
-                    for metric, value, chance in zip(_METRICS[filler], ranked, at_random, strict=True)
-                ]
+                logits_by_text = engine.logits(masked)
+            for text, logits in zip(chunk, logits_by_text, strict=True):
+                measured += _metric_rows(engine, text, logits, filler)
     if engine.target.explains_answer:
-        records += [
-            {**cell._asdict(), **_datamodeling(engine, text, scored[text.document.instance], cell.seed)}
-            for text in encoded
-        ]
-    return evidence.table(records)
+        for text in texts:
+            measured.append(_datamodeling_row(engine, text, rows_of[text.document.instance], cell.seed))
+    return evidence.table([cell._asdict() | row for row in measured])
 
 
-def _aimed_as(text: Features, row: pd.Series) -> Features:
-    """An earlier release's rows have no foil."""
+def _with_target_of(text: Features, rows: pd.DataFrame) -> Features:
+    """Return the text with the target and the foil that its rows explain. Early releases stored no foil."""
+    row = rows.iloc[0]
     return replace(text, target=int(row["target"]), foil=row.dropna().get("foil"))
 
 
-def _datamodeling(engine: Engine, text: Features, rows: pd.DataFrame, seed: int) -> dict[str, Any]:
-    """The linear datamodeling score (Park et al. 2023). Its subsets are drawn apart from any method's.
+def _masks(text: Features, rows: pd.DataFrame, settings: Analysis, seed: int) -> np.ndarray:
+    """Return the masks that test the method's ranking of a text, and then those that test a random one."""
+    scores = (rows["score"].abs() if settings.absolute else rows["score"]).to_numpy()
+    rng = np.random.default_rng(int(digest(seed, text.document.segments), 16))
+    random_scores = rng.random(len(text))
+    random_half = rng.random(len(text)) < 0.5
+    units = int((~text.special).sum())
+    sizes = [settings.top_k[0], *top_sizes(units, settings.faithfulness.cutoffs)]
+    masks: list[np.ndarray] = []
+    for ranking in (scores, random_scores):
+        order = np.lexsort((-random_scores, -ranking))  # ties fall by lot, never by position
+        masks += _masks_of_ranking(order[~text.special[order]], sizes, random_half)
+    return np.array(masks)
+
+
+def _masks_of_ranking(order: np.ndarray, sizes: list[int], random_half: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield the masks that test one ranking, in the order in which `_metrics` reads their logits.
+
+    First comes the whole text. Then, for each of the `sizes`, the top tokens alone and the text without them.
+    Last come a few top tokens with either half of the others.
+    """
+    places = np.arange(len(random_half))
+    yield np.ones(len(places), dtype=bool)
+    for size in sizes:
+        top = np.isin(places, order[:size])
+        yield top
+        yield ~top
+    for size in _KEPT_UNDER_MASKING:
+        top = np.isin(places, order[:size])
+        yield top | random_half
+        yield top | ~random_half
+
+
+def _metric_rows(engine: Engine, text: Features, logits: np.ndarray, filler: str) -> Iterator[Row]:
+    """Yield a row for each metric of a text, from the logits of its `_masks` under one filler."""
+    of_method, of_random = np.split(logits, 2)
+    divisor = engine.target.divisor(text)
+    values = np.divide(_metrics(engine, of_method, text), divisor)
+    chances = np.divide(_metrics(engine, of_random, text), divisor)
+    for metric, value, chance in zip(_METRICS[filler], values, chances, strict=True):
+        yield {"instance": text.document.instance, "metric": metric, "value": value, "chance": chance}
+
+
+def _metrics(engine: Engine, logits: np.ndarray, text: Features) -> list[float]:
+    """Return five metrics from the logits of one ranking's masks.
+
+    They are sufficiency and comprehensiveness at top-k, their means over the cut-offs, and sufficiency under
+    random masking. The last is taken on the logit, which does not saturate.
+    """
+    probabilities = engine.target.value(text, logits, "probability")
+    contrasts = engine.target.value(text, logits, "contrast")
+    random_masks = 2 * len(_KEPT_UNDER_MASKING)
+    falls = probabilities[0] - probabilities[1:-random_masks]
+    at_top_k, *at_cutoffs = falls.reshape(-1, 2)
+    mean_over_cutoffs = np.mean(at_cutoffs, 0) if at_cutoffs else (np.nan, np.nan)
+    if engine.target.explains_answer:
+        # Two or three of a handful of sources are most of them, so this would not tell methods apart.
+        under_masking = np.nan
+    else:
+        under_masking = (contrasts[0] - contrasts[-random_masks:]).clip(0).mean()
+    return [*at_top_k, *mean_over_cutoffs, under_masking]
+
+
+def _datamodeling_row(engine: Engine, text: Features, rows: pd.DataFrame, seed: int) -> Row:
+    """Return a text's linear datamodeling score (Park et al. 2023), on subsets that no method has seen.
 
     Scores that are all positive predict something from a subset's size alone. So chance is the mean over
     the same scores in random orders.
     """
     rng = np.random.default_rng(int(digest(seed, text.document.segments, evidence.LDS), 16))
-    keep, own = rng.random((_SUBSETS, len(text))) < 0.5, ~text.special
+    keep = rng.random((_SUBSETS, len(text))) < 0.5
     with engine.working():
         outputs = engine.masked(text, keep, "delete")
-    scores = rows["score"].to_numpy()[own]
-    orders = np.vstack([scores, rng.permuted(np.tile(scores, (_ORDERS, 1)), axis=1)])
-    predicted = pd.DataFrame(keep[:, own] @ orders.T).rank()
+    is_explained = ~text.special
+    scores = rows["score"].to_numpy()[is_explained]
+    shuffled_scores = rng.permuted(np.tile(scores, (_ORDERS, 1)), axis=1)
+    all_scores = np.vstack([scores, shuffled_scores])
+    predicted_ranks = pd.DataFrame(keep[:, is_explained] @ all_scores.T).rank()
     with np.errstate(invalid="ignore", divide="ignore"):  # equal scores predict nothing
-        correlations = predicted.corrwith(pd.Series(outputs).rank()).fillna(0).to_numpy()
-    value = correlations[0] if np.ptp(outputs) else np.nan
+        correlations = predicted_ranks.corrwith(pd.Series(outputs).rank()).fillna(0).to_numpy()
     return {
         "instance": text.document.instance,
         "metric": evidence.LDS,
-        "value": value,
+        "value": correlations[0] if np.ptp(outputs) else np.nan,
         "chance": correlations[1:].mean(),
     }
-
-
-def _masks(text: Features, rows: pd.DataFrame, settings: Analysis, seed: int) -> np.ndarray:
-    """For the method's ranking, then for a random one: the whole text; for top-k and each cut-off,
-    the top tokens alone and the text without them; and a few top tokens with either half of the others.
-    """
-    scores = (rows["score"].abs() if settings.absolute else rows["score"]).to_numpy()
-    rng = np.random.default_rng(int(digest(seed, text.document.segments), 16))
-    draws, half = rng.random(len(text)), rng.random(len(text)) < 0.5
-    count = int((~text.special).sum())
-    sizes = [settings.top_k[0], *top_sizes(count, settings.faithfulness.cutoffs)]
-    masks = []
-    for ranking in (scores, draws):
-        order = np.lexsort((-draws, -ranking))  # ties fall by lot, never by position
-        order = order[~text.special[order]]
-        masks.append(np.ones(len(text), dtype=bool))
-        for size in sizes:
-            top = np.isin(np.arange(len(text)), order[:size])
-            masks += [top, ~top]
-        for size in _HELD:
-            top = np.isin(np.arange(len(text)), order[:size])
-            masks += [top | half, top | ~half]
-    return np.array(masks)
-
-
-def _metrics(engine: Engine, logits: np.ndarray, text: Features) -> list[float]:
-    """From the logits of one ranking's masks. A slip is taken on the logit, which does not saturate."""
-    outputs, contrasts = (engine.target.value(text, logits, output) for output in ("probability", "contrast"))
-    held = 2 * len(_HELD)
-    top_k, *cutoffs = (outputs[0] - outputs[1:-held]).reshape(-1, 2)
-    # Two or three of a handful of sources are most of them, so their hold would not tell methods apart.
-    slip = np.nan if engine.target.explains_answer else (contrasts[0] - contrasts[-held:]).clip(0).mean()
-    return [*top_k, *(np.mean(cutoffs, 0) if cutoffs else (np.nan, np.nan)), slip]

@@ -38,27 +38,27 @@ _FAMILIES = {
     "DeepLIFT": ("deeplift", "deep_shap"),
     "attention": ("attention", "attention_rollout", "attention_flow"),
 }
-_PINNED = "install the tested versions, which constraints.txt lists, in a new environment"
+_INSTALL_PINNED = "install the tested versions, which constraints.txt lists, in a new environment"
 
 
-class Finding(NamedTuple):
+class CheckResult(NamedTuple):
     check: str
     passed: bool
     detail: str
     remedy: str = ""
 
 
-def check_machine(device: str | None = None) -> Iterator[Finding]:
-    """Each finding as soon as it is known. Where the device fails, the rest is checked on the CPU."""
-    yield _libraries()
+def check_machine(device: str | None = None) -> Iterator[CheckResult]:
+    """Yield each check's result as soon as it is known. Where the device fails, the rest run on the CPU."""
+    yield _check_libraries()
     cards = devices.cards()
     device = device or ("cuda" if cards or torch.cuda.is_available() else "cpu")
     if reason := devices.problem(device):
-        yield Finding("device", False, reason)
+        yield CheckResult("device", False, reason)
         device = "cpu"
     else:
         listed = ", ".join(dict.fromkeys(map(str, cards))) or "no NVIDIA card found"
-        yield Finding("device", True, f"{device}; {devices.build_name()}; {listed}")
+        yield CheckResult("device", True, f"{device}; {devices.build_name()}; {listed}")
 
     with tempfile.TemporaryDirectory() as folder:
         trial = _Trial(device, Path(folder))
@@ -68,19 +68,21 @@ def check_machine(device: str | None = None) -> Iterator[Finding]:
             yield _attempt(family, partial(trial.explain, names), device)
 
 
-def _attempt(check: str, work: Callable[[], str], device: str) -> Finding:
+def _attempt(check: str, work: Callable[[], str], device: str) -> CheckResult:
+    """Run one check. It passes with the detail that `work` returns, and fails if that raises an error."""
     try:
-        return Finding(check, True, work())
-    except Exception as error:  # whatever goes wrong is the finding
+        return CheckResult(check, True, work())
+    except Exception as error:  # whatever goes wrong is the check's result
         cause = str(error).strip().partition("\n")[0]
         detail = cause if isinstance(error, InputError) else f"{type(error).__name__}: {cause}"
-        remedy = _PINNED if device == "cpu" else f"use the device cpu, or {_PINNED}"
+        remedy = _INSTALL_PINNED if device == "cpu" else f"use the device cpu, or {_INSTALL_PINNED}"
         if isinstance(error, torch.OutOfMemoryError):
             remedy = "another process fills the card; choose a free one with CUDA_VISIBLE_DEVICES"
-        return Finding(check, False, detail, remedy)
+        return CheckResult(check, False, detail, remedy)
 
 
-def _libraries() -> Finding:
+def _check_libraries() -> CheckResult:
+    """Check that each library that tokentilt requires is installed in a version that it allows."""
     try:
         requirements = [Requirement(line) for line in metadata.requires("tokentilt") or ()]
     except metadata.PackageNotFoundError:  # run from a folder of sources
@@ -89,17 +91,19 @@ def _libraries() -> Finding:
     if unmet:
         found = ", ".join(f"{needed.name} {_version(needed.name) or 'is missing'}" for needed in unmet)
         wanted = " ".join(f"'{needed}'" for needed in unmet)
-        return Finding("libraries", False, found, f"pip install {wanted}")
+        return CheckResult("libraries", False, found, f"pip install {wanted}")
     versions = [f"{name} {_version(name)}" for name in ("transformers", "captum", "shap", "snakemake")]
-    return Finding("libraries", True, ", ".join([f"Python {platform.python_version()}", *versions]))
+    return CheckResult("libraries", True, ", ".join([f"Python {platform.python_version()}", *versions]))
 
 
 def _is_met(needed: Requirement) -> bool:
+    """Return whether a library is installed in a version that the requirement allows."""
     version = _version(needed.name)
     return version is not None and needed.specifier.contains(version, prereleases=True)
 
 
 def _version(name: str) -> str | None:
+    """Return a library's installed version, or None if it is missing."""
     try:
         return metadata.version(name)
     except metadata.PackageNotFoundError:
@@ -110,14 +114,15 @@ class _Trial:
     """Two tiny models, which learn to find a planted word and are then explained."""
 
     def __init__(self, device: str, folder: Path) -> None:
-        self.device, self.folder = device, folder
+        self.device = device
+        self.folder = folder
         sizes = {"train": 128, "validation": 32, "test": 4}
         self.splits = planted_cue(Cue.parse({"kind": "cue", "length": 6, "sizes": sizes}))
-        self.tokenizer = bilstm.build_tokenizer(text.segments[0] for text in self.splits.train)
+        self.tokenizer = bilstm.build_tokenizer(document.segments[0] for document in self.splits.train)
         self.builders = {"BERT": self._bert, "BiLSTM": self._bilstm}
 
     def _bert(self) -> Any:
-        # As wide as the fast paths need. Without dropout, whose draws differ between devices.
+        """Build a BERT as wide as the fast paths need, without dropout, whose draws differ by device."""
         sizes = {
             "hidden_size": 128,
             "intermediate_size": 128,
@@ -133,7 +138,7 @@ class _Trial:
         return bilstm.BiLSTMClassifier(config)
 
     def _untrained(self, kind: str) -> Any:
-        """From a folder, as a user's model is loaded."""
+        """Return a model with seeded random weights. It is loaded from a folder, as a user's model is."""
         if not (self.folder / kind).exists():
             torch.manual_seed(0)
             with quiet():
@@ -141,6 +146,7 @@ class _Trial:
         return load_model(self.folder / kind)[0]
 
     def _history(self, kind: str, device: str) -> list[dict[str, float]]:
+        """Train a new model on this device, and return each epoch's loss and accuracy."""
         model = self._untrained(kind).to(device)
         rate = 1e-3 if kind == "BERT" else 2e-2
         settings = Training(epochs=5, batch_size=16, learning_rate=rate, best_by="last")
@@ -157,6 +163,7 @@ class _Trial:
             )
 
     def train(self, kind: str) -> str:
+        """Check that a model learns the task, the same way twice and as on the CPU. Return the detail."""
         history = self._history(kind, self.device)
         accuracy = history[-1]["accuracy"]
         if accuracy < 0.9:
@@ -164,7 +171,8 @@ class _Trial:
         if self._history(kind, self.device) != history:
             raise InputError("a second run with the same seed gave other losses")
         if self.device != "cpu":  # later epochs drift apart, as rounding adds up
-            loss, expected = history[0]["loss"], self._history(kind, "cpu")[0]["loss"]
+            loss = history[0]["loss"]
+            expected = self._history(kind, "cpu")[0]["loss"]
             if abs(loss - expected) > 0.02:
                 raise InputError(f"loss {loss:.3f} after one epoch, where the CPU gives {expected:.3f}")
         return f"accuracy {accuracy:.2f}, and the same losses twice"
@@ -172,18 +180,26 @@ class _Trial:
     def _scores(
         self, model: Any, names: list[str], device: str, batch_tokens: int | None
     ) -> list[np.ndarray]:
+        """Return each named method's scores for the test texts. `batch_tokens=1` runs one row at a time."""
         engine = Engine(classifier_backend(model, self.tokenizer, device=device))
-        engine.backend.batch_tokens = batch_tokens or engine.backend.batch_tokens
+        if batch_tokens:
+            engine.backend.batch_tokens = batch_tokens
         tables, _ = explain_shard(engine, self.splits.test, methods.resolve(names), seed=0)
         return [tables[name]["score"].to_numpy() for name in names]
 
     def explain(self, family: tuple[str, ...]) -> str:
-        """The untrained models serve, so that a fault in training hides nothing here."""
+        """Check that methods give the same scores twice, and those of the CPU. Return the detail.
+
+        The untrained models serve, so that a fault in training hides nothing here.
+        """
         worst = 0.0
         for kind in self.builders:
             model = self._untrained(kind)
-            names = [n for n in family if kind == "BERT" or methods.METHODS[n].needs != "transformer"]
-            usual, again = (self._scores(model, names, self.device, None) for _ in range(2))
+            names = [
+                name for name in family if kind == "BERT" or methods.METHODS[name].needs != "transformer"
+            ]
+            usual = self._scores(model, names, self.device, None)
+            again = self._scores(model, names, self.device, None)
             plain = self._scores(model, names, "cpu", batch_tokens=1)
             for name, found, repeated, expected in zip(names, usual, again, plain, strict=True):
                 error = float(abs(found - expected).max() / abs(expected).max())

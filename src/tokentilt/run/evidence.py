@@ -32,40 +32,50 @@ class Evidence:
     """
 
     def __init__(self, runner: Runner, settings: Analysis, files: Mapping[str, Path]) -> None:
-        self.runner, self.files, self.settings = runner, files, settings
+        self.runner = runner
+        self.settings = settings
+        self.files = files
         self._tables: dict[str, pa.Table] = {}
 
     @cached_property
     def _is_noisy(self) -> bool:
-        """A method ranks a noisy model's tokens partly by the noise, so the tests must get other answers."""
-        return is_noisy(self.runner.engine, self.runner.texts)
+        return is_noisy(self.runner.engine, self.runner.documents)
 
     def tested(self, name: str) -> set[int]:
-        """The texts that a method has deletion tests for. A new method first gets its sanity tests."""
+        """Return the instances that a method has deletion tests for.
+
+        The first call loads its stored tests, or else runs its sanity tests.
+        """
         if name not in self._tables:
             stored = if_sound(parquet.read, self.files.get(name))
-            self._tables[name] = (
-                self._sanity_tests(name) if stored is None else stored.replace_schema_metadata()
-            )
+            if stored is None:
+                self._tables[name] = self._sanity_tests(name)
+            else:
+                self._tables[name] = stored.replace_schema_metadata()
         return set(self._tables[name].filter(~_IS_SANITY)["instance"].to_pylist())
 
     def extend(self, name: str, count: int, rows: pd.DataFrame) -> None:
         """Test a method's attribution `rows` on those of the first `count` texts that have finite scores."""
-        runner, unranked = self.runner, rows.loc[~np.isfinite(rows["score"]), "instance"]
-        due = set(rows["instance"]) - set(unranked) - self.tested(name)
-        if texts := [text for text in runner.texts[:count] if text.instance in due]:
-            with runner.engine.uncached("tests" if self._is_noisy else ""):
-                new = deletion_tests(runner.engine, texts, rows, self.settings, Cell(*runner.run, name))
-            self._tables[name] = evidence.joined([self._tables[name], new])
-            if file := self.files.get(name):
-                parquet.write(file, self._tables[name], {})
+        runner = self.runner
+        not_finite = rows.loc[~np.isfinite(rows["score"]), "instance"]
+        untested = set(rows["instance"]) - set(not_finite) - self.tested(name)
+        documents = [document for document in runner.documents[:count] if document.instance in untested]
+        if not documents:
+            return
+        # A method ranks a noisy model's tokens partly by the noise, so the tests must get other outputs.
+        with runner.engine.uncached("tests" if self._is_noisy else ""):
+            new = deletion_tests(runner.engine, documents, rows, self.settings, Cell(*runner.run, name))
+        self._tables[name] = evidence.joined([self._tables[name], new])
+        if file := self.files.get(name):
+            parquet.write(file, self._tables[name], {})
 
     def of(self, name: str, count: int) -> pa.Table:
-        """A method's tests on the first `count` texts, whatever more an earlier run left."""
-        counted = pa.array([text.instance for text in self.runner.texts[:count]], pa.int64())
+        """Return a method's tests on the first `count` texts, whatever more an earlier run left."""
+        counted = pa.array([document.instance for document in self.runner.documents[:count]], pa.int64())
         return self._tables[name].filter(pc.field("instance").isin(counted) | _IS_SANITY)
 
     def _sanity_tests(self, name: str) -> pa.Table:
+        """Run a method's sanity tests, unless they are turned off or it is the best ranking."""
         if not self.settings.sanity or name == BEST:
             return evidence.table([])
         return self._sanity.of(self.runner.methods[name], Cell(*self.runner.run, name))
@@ -73,11 +83,11 @@ class Evidence:
     @cached_property
     def _sanity(self) -> SanityTests:
         runner = self.runner
-        return SanityTests(runner.engine, runner.texts[: self.settings.sanity], runner.run.seed)
+        return SanityTests(runner.engine, runner.documents[: self.settings.sanity], runner.run.seed)
 
 
 def reference_rows(runner: Runner, count: int) -> Iterator[dict[str, Any]]:
     """Yield the model's own dependence on each token: the runner's scores under the reference method."""
-    table = runner.rows(REFERENCE, count)[0]
+    table, _ = runner.rows(REFERENCE, count)
     for row in table.select(["dataset", "instance", "position", "score"]).to_pylist():
         yield {**row, "metric": evidence.REFERENCE, "value": row["score"]}

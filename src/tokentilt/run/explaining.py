@@ -1,4 +1,4 @@
-"""From texts to attribution rows, one shard at a time."""
+"""From documents to attribution rows, one shard at a time."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -20,11 +20,13 @@ from tokentilt.methods.base import Filler, Method, OfTokens, import_libraries
 from tokentilt.methods.scores import Scores, as_scores
 from tokentilt.methods.shapley import ExactShap
 from tokentilt.methods.simple import Occlusion
-from tokentilt.run.structure import structure
+from tokentilt.run.structure import shared_columns
 from tokentilt.store import attributions
 from tokentilt.store.files import digest
 
 _LIBRARIES = ("torch", "transformers", "tokenizers", "captum", "shap", "lime", "numpy", "scipy")
+
+_Scored = tuple[Scores | None, Scores | None]  # a text's scores, and those of its rerun
 
 
 def model_inputs(engine: Engine, documents: Sequence[Document]) -> list[Features]:
@@ -41,7 +43,8 @@ def shuffled_if_marked(text: Features) -> Features:
     document = text.document
     if document.shuffle is None:
         return text
-    return text.shuffled(np.random.default_rng(int(digest(document.shuffle.seed, document.segments), 16)))
+    seed = int(digest(document.shuffle.seed, document.segments), 16)
+    return text.shuffled(np.random.default_rng(seed))
 
 
 def encode(engine: Engine, documents: Sequence[Document]) -> list[Features]:
@@ -52,100 +55,102 @@ def encode(engine: Engine, documents: Sequence[Document]) -> list[Features]:
 
 
 def explain_shard(
-    engine: Engine, texts: Sequence[Document], methods: Mapping[str, Method], seed: int, rerun: int = 0
+    engine: Engine, documents: Sequence[Document], methods: Mapping[str, Method], seed: int, reruns: int = 0
 ) -> tuple[dict[str, pa.Table], float]:
-    """Each method's rows, and the seconds they took. Sampling methods repeat the first `rerun` texts."""
-    # An answer is explained whatever the model makes of it. Its whole text is then asked along with its
-    # subsets, which share their beginnings with it.
-    predicts_last = engine.backend.shares_prefixes and {*map(type, methods.values())} <= {
-        Occlusion,
-        ExactShap,
-    }
-    results, seconds = {}, 0.0
+    """Return each method's rows for these documents, and the seconds that the methods took.
+
+    A method that samples explains the first `reruns` documents twice.
+    """
+    predicts_last = _may_predict_last(engine, methods)
+    scored = {}
+    seconds = 0.0
     with engine.working():
-        encoded = (model_inputs if predicts_last else encode)(engine, texts)
+        texts = model_inputs(engine, documents) if predicts_last else encode(engine, documents)
         for name, method in methods.items():
-            if reason := method.why_not(engine.lacks):
-                raise InputError(
-                    f"{name} does not apply to this model: {reason}. Leave it out for this model."
-                )
-            asked = [engine.target.choose(text, method.target) for text in encoded]
-            import_libraries(method)
-            scores, spent = engine.evaluator.timed(partial(run_method, engine, name, method, asked, seed))
+            scored[name], spent = _score(engine, name, method, texts, seed, reruns)
             seconds += spent
-            again = run_method(engine, name, method, asked[: max(rerun, 0) * method.sampling], seed, repeat=1)
-            results[name] = list(zip_longest(scores, again))
-        encoded = encode(engine, texts) if predicts_last else encoded
-        structures = [structure(text, engine) for text in encoded]
-        tables = {
-            name: attributions.from_texts(
-                [
-                    shared
-                    | _scores(engine, engine.target.choose(text, method.target), found, second)
-                    | {"method": name, "algorithm": algorithm(method)}
-                    for text, shared, (found, second) in zip(encoded, structures, results[name], strict=True)
-                    if found is not None
-                ]
-            )
-            for name, method in methods.items()
-        }
+        if predicts_last:
+            texts = encode(engine, documents)
+        shared = [shared_columns(text, engine) for text in texts]
+        tables = {name: _table(engine, name, methods[name], texts, shared, scored[name]) for name in methods}
     return tables, seconds
 
 
-def describe(engine: Engine, method: Method) -> dict[str, Any]:
-    """All that is stored beside a method's scores."""
-    backend = engine.backend
-    options = method.for_unit(engine.unit).options()
-    if isinstance(method, OfTokens) and engine.unit == "token":
-        del options["pooling"]
-    if (filler := options.get("filler", "")) in get_args(Filler):
-        options["filler"] = "delete" if engine.filler(filler) == DELETED else filler
-        options["filler_token"] = backend.spelling(engine.filler(filler))
-    elif (baseline := options.get("baseline", "")) in get_args(Filler) and not engine.lacks("embeddings"):
-        options["filler_token"] = backend.spelling(engine.network.encoder.filler(baseline))
-    if foil := engine.request.foil:
-        options |= {"foil": foil} | ({"output": "log-odds"} if "output" in options else {})
-    return {
-        "settings": {
-            "method": algorithm(method),
-            **options,
-            **engine.settings(),
-        },
-        "classes": list(engine.target.classes),
-        "traits": dataclasses.asdict(engine.traits),
-        "device": backend.device_type,
-        "versions": {"tokentilt": __version__, **_versions(engine.unit == "sentence")},
-    }
+def _may_predict_last(engine: Engine, methods: Mapping[str, Method]) -> bool:
+    """Return whether the methods can run before the whole texts' logits are known, and gain by it.
+
+    An answer is explained whatever the model makes of it. Its whole text is then run along with its subsets,
+    which share their prefixes with it.
+    """
+    kinds = {type(method) for method in methods.values()}
+    return engine.backend.shares_prefixes and kinds <= {Occlusion, ExactShap}
 
 
-@cache
-def _versions(cuts_sentences: bool) -> dict[str, str]:
-    """Reading them takes as long as a prediction."""
-    return {name: version(name) for name in [*_LIBRARIES, *["sentencex"] * cuts_sentences]}
+def _score(
+    engine: Engine, name: str, method: Method, texts: list[Features], seed: int, reruns: int
+) -> tuple[list[_Scored], float]:
+    """Return one method's scores for each text, and the seconds that they took without any reruns."""
+    if reason := method.why_not(engine.lacks):
+        raise InputError(f"{name} does not apply to this model: {reason}. Leave it out for this model.")
+    texts = [engine.target.choose(text, method.target) for text in texts]
+    import_libraries(method)  # so that the import is not timed
+    scores, seconds = engine.evaluator.timed(partial(run_method, engine, name, method, texts, seed))
+    repeated = texts[: max(reruns, 0)] if method.sampling else []
+    rerun_scores = run_method(engine, name, method, repeated, seed, repeat=1)
+    return list(zip_longest(scores, rerun_scores)), seconds
 
 
 def run_method(
     engine: Engine, name: str, method: Method, texts: list[Features], seed: int, repeat: int = 0
 ) -> list[Scores | None]:
+    """Return a method's scores for each text, or None for one that it skips.
+
+    Each text has a random generator of its own, so its scores do not depend on the other texts.
+    """
     if not texts:
         return []
-    rngs = [
-        np.random.default_rng(int(digest(seed, text.document.segments, algorithm(method), repeat), 16))
-        for text in texts
-    ]
+    seeds = [int(digest(seed, text.document.segments, algorithm(method), repeat), 16) for text in texts]
+    rngs = [np.random.default_rng(own_seed) for own_seed in seeds]
     returned = method.for_unit(engine.unit).explain_many(engine, texts, rngs)
     results = [None if one is None else as_scores(one) for one in returned]
     for text, scores in zip(texts, results, strict=True):
-        if scores is not None and scores.values.shape != (len(text),):
-            raise InputError(
-                f"Method {name} returned shape {scores.values.shape} for text {text.document.instance}, "
-                f"which has {len(text)} {engine.unit}s. Return one score for each {engine.unit}"
-                + (", boundary tokens included." if engine.unit == "token" else ".")
-            )
+        if scores is not None:
+            _check_shape(scores, text, name, engine.unit)
     return results
 
 
-def _scores(engine: Engine, text: Features, scores: Scores, again: Scores | None) -> dict[str, Any]:
+def _check_shape(scores: Scores, text: Features, name: str, unit: str) -> None:
+    """Check that a method returned one score for each unit of a text."""
+    if scores.values.shape != (len(text),):
+        ending = ", boundary tokens included." if unit == "token" else "."
+        raise InputError(
+            f"Method {name} returned shape {scores.values.shape} for text {text.document.instance}, "
+            f"which has {len(text)} {unit}s. Return one score for each {unit}{ending}"
+        )
+
+
+def _table(
+    engine: Engine,
+    name: str,
+    method: Method,
+    texts: list[Features],
+    shared: list[dict[str, Any]],
+    scored: list[_Scored],
+) -> pa.Table:
+    """Return one method's rows, from each text's shared columns and scores. A skipped text gets none."""
+    of_method = {"method": name, "algorithm": algorithm(method)}
+    columns_by_text = []
+    for text, columns, (scores, rerun_scores) in zip(texts, shared, scored, strict=True):
+        if scores is not None:
+            explained = engine.target.choose(text, method.target)
+            columns_by_text.append(
+                columns | _score_columns(engine, explained, scores, rerun_scores) | of_method
+            )
+    return attributions.from_texts(columns_by_text)
+
+
+def _score_columns(engine: Engine, text: Features, scores: Scores, rerun: Scores | None) -> dict[str, Any]:
+    """Return the columns of a text's rows that depend on the method: its target and its scores."""
     return {
         "target": text.target,
         "target_name": engine.target.name(text, text.target),
@@ -156,5 +161,43 @@ def _scores(engine: Engine, text: Features, scores: Scores, again: Scores | None
         "magnitude": scores.magnitude,
         "output_change": scores.output_change,
         "completeness_gap": scores.values.sum() - scores.output_change,
-        "rerun_score": np.nan if again is None else again.values,
+        "rerun_score": np.nan if rerun is None else rerun.values,
     }
+
+
+def describe(engine: Engine, method: Method) -> dict[str, Any]:
+    """Return the record that is stored beside a method's scores."""
+    return {
+        "settings": {"method": algorithm(method), **_options_as_used(engine, method), **engine.settings()},
+        "classes": list(engine.target.classes),
+        "traits": dataclasses.asdict(engine.traits),
+        "device": engine.backend.device_type,
+        "versions": {"tokentilt": __version__, **_versions(engine.unit == "sentence")},
+    }
+
+
+def _options_as_used(engine: Engine, method: Method) -> dict[str, Any]:
+    """Return a method's options as they take effect on this model, with the token that hides others."""
+    options = method.for_unit(engine.unit).options()
+    if isinstance(method, OfTokens) and engine.unit == "token":
+        del options["pooling"]
+    filler = options.get("filler", "")
+    baseline = options.get("baseline", "")
+    if filler in get_args(Filler):
+        token = engine.filler(filler)
+        options["filler"] = "delete" if token == DELETED else filler
+        options["filler_token"] = engine.backend.spelling(token)
+    elif baseline in get_args(Filler) and not engine.lacks("embeddings"):
+        options["filler_token"] = engine.backend.spelling(engine.network.encoder.filler(baseline))
+    if engine.request.foil:
+        options["foil"] = engine.request.foil
+        if "output" in options:
+            options["output"] = "log-odds"
+    return options
+
+
+@cache
+def _versions(cuts_sentences: bool) -> dict[str, str]:
+    """Return the versions of the libraries behind a score. Reading them takes as long as a prediction."""
+    libraries = [*_LIBRARIES, "sentencex"] if cuts_sentences else _LIBRARIES
+    return {name: version(name) for name in libraries}

@@ -32,18 +32,29 @@ def with_labels(
     if target.gives_scores and _are_scores(cells, classes):
         notes.append(Note("labels_are_scores"))
         return read.documents
-    named = [_named_classes(cell, classes) if target.head == "sigmoid" else [cell] for cell in cells]
+    if target.head == "sigmoid":
+        named = [_named_classes(cell, classes) for cell in cells]
+    else:
+        named = [[cell] for cell in cells]
+    several = sum(len(names) > 1 for names in named)
+    if several:
+        notes.append(Note("several_labels", count=several))
+    found = _class_numbers(named, classes, read.places, are_places)
+    return [replace(document, label=label) for document, label in zip(read.documents, found, strict=True)]
+
+
+def _class_numbers(
+    named: list[list[str]], classes: list[str], places: list[str], are_places: bool
+) -> list[int | None]:
+    """Return the class of each text from the names in its label, or None unless it has just one."""
     all_names = [name for names in named for name in names]
     unlabelled = labels.unlabelled_values(all_names, None, classes)
     first = labels.first_number(all_names, classes, unlabelled, "--label (`labels` in Python)", are_places)
-    for place, names in zip(read.places, named, strict=True):
+    for place, names in zip(places, named, strict=True):
         if len(names) > 1:  # to refuse a name that is no class
             labels.match(names, classes, set(), [place] * len(names), first)
-    if several := sum(len(names) > 1 for names in named):
-        notes.append(Note("several_labels", count=several))
     cells = [names[0] if len(names) == 1 else "" for names in named]
-    found = labels.match(cells, classes, unlabelled, read.places, first)
-    return [replace(document, label=label) for document, label in zip(read.documents, found, strict=True)]
+    return labels.match(cells, classes, unlabelled, places, first)
 
 
 def _label_cells(read: Texts, given: Any, classes: list[str]) -> list[str] | None:
@@ -55,7 +66,8 @@ def _label_cells(read: Texts, given: Any, classes: list[str]) -> list[str] | Non
     if isinstance(given, Mapping):
         by_id = {as_id(key): label for key, label in given.items()}
         ids = [document.id or str(document.instance) for document in read.documents]
-        if absent := [id for id in ids if id not in by_id]:
+        absent = [id for id in ids if id not in by_id]
+        if absent:
             raise InputError(f"`labels` has no key {absent[0]!r}. Give a label for each id, or a list.")
         given = [by_id[id] for id in ids]
     values = given.to_numpy() if isinstance(given, pd.DataFrame) else given
@@ -77,7 +89,7 @@ def _own_labels(values: list[Any], names: list[str] | None, classes: list[str]) 
 def _are_scores(cells: list[str], classes: list[str]) -> bool:
     """Return whether the labels of a model without probabilities are gold scores, and name no class."""
     numbers = pd.to_numeric(pd.Series([part for cell in cells for part in _parts(cell)]), errors="coerce")
-    return len(classes) == 1 or (numbers.notna().all() and not _all_classes(cells, classes))
+    return len(classes) == 1 or (numbers.notna().all() and not _all_number_classes(cells, classes))
 
 
 def _cell(value: Any) -> str:
@@ -92,10 +104,11 @@ def _parts(cell: str) -> list[str]:
     """Return the members of a list, however it is written: `a;b`, `a|b`, `['a', 'b']` or `[0 1 1]`."""
     inner = cell.strip().removeprefix("[").removesuffix("]")
     separator = r"[,;|\s]" if re.fullmatch(r"[\d\s.,-]*", inner) else "[,;|]"
-    return [part for raw in re.split(separator, inner) if (part := raw.strip().strip("'\""))]
+    parts = [part.strip().strip("'\"") for part in re.split(separator, inner)]
+    return [part for part in parts if part]
 
 
-def _all_classes(cells: list[str], classes: list[str]) -> bool:
+def _all_number_classes(cells: list[str], classes: list[str]) -> bool:
     """Return whether every label is the number of a class, counted from 0 or from 1."""
     found = {labels.canonical(cell) for cell in cells} - {""}
     return any(found <= set(map(str, range(first, first + len(classes)))) for first in (0, 1))
@@ -106,7 +119,7 @@ def _named_classes(cell: str, classes: list[str]) -> list[str]:
     if labels.canonical(cell) in map(labels.canonical, classes):
         return [cell]
     if len(classes) == 2 and re.fullmatch(r"0?\.\d+", cell.strip()):
-        return [classes[float(cell) >= 0.5]]
+        return [classes[1] if float(cell) >= 0.5 else classes[0]]
     parts = _parts(cell)
     flags = [labels.canonical(part) for part in parts]
     if len(parts) == len(classes) > 1 and set(flags) <= {"0", "1", "true", "false"}:

@@ -9,6 +9,7 @@ from tokentilt.core.errors import InputError
 from tokentilt.core.notes import Note, ShowNote
 from tokentilt.core.units import LARGE, Unit
 from tokentilt.engine.core import Engine
+from tokentilt.features.base import Features
 from tokentilt.methods.base import Method
 
 _AT_ONCE = 256  # texts
@@ -17,66 +18,68 @@ _ASCENDING: tuple[Unit, ...] = ("token", "word", "sentence", "paragraph")
 
 
 class Length(NamedTuple):
-    text: Document
+    document: Document
     units: int  # that the model reads
     unread: float  # the share of the text's tokens that lie past the model's limit
 
 
-def lengths(engine: Engine, texts: Sequence[Document]) -> Iterator[Length]:
-    for start in range(0, len(texts), _AT_ONCE):
-        for text in engine.read(texts[start : start + _AT_ONCE]):
-            yield Length(text.document, int((~text.special).sum()), text.unread_share)
+def lengths(engine: Engine, documents: Sequence[Document]) -> Iterator[Length]:
+    """Yield how many units of each document the model reads, and how much of it goes unread."""
+    for text in _read(engine, documents):
+        yield Length(text.document, int((~text.special).sum()), text.unread_share)
 
 
-def check_readable(engine: Engine, texts: Sequence[Document], note: ShowNote) -> None:
+def _read(engine: Engine, documents: Sequence[Document]) -> Iterator[Features]:
+    """Yield each document's features. They are made a few at a time, as all may not fit into memory."""
+    for start in range(0, len(documents), _AT_ONCE):
+        yield from engine.read(documents[start : start + _AT_ONCE])
+
+
+def check_readable(engine: Engine, documents: Sequence[Document], show_note: ShowNote) -> None:
     """Count the texts that are mostly unknown tokens, which are skipped. Refuse to go on if most are."""
-    unreadable = [
-        text.document
-        for start in range(0, len(texts), _AT_ONCE)
-        for text in engine.read(texts[start : start + _AT_ONCE])
-        if not engine.can_read(text)
-    ]
+    unreadable = [text.document for text in _read(engine, documents) if not engine.can_read(text)]
     if not unreadable:
         return
     first = unreadable[0].instance
-    if 2 * len(unreadable) > len(texts):
+    if 2 * len(unreadable) > len(documents):
         raise InputError(
-            f"The model cannot read {len(unreadable):,} of {len(texts):,} texts, first of all text {first}: "
-            "most of their letters, or of their answers', are unknown to its tokenizer. Choose a model for "
-            "their language, or leave them out."
+            f"The model cannot read {len(unreadable):,} of {len(documents):,} texts, first of all text "
+            f"{first}: most of their letters, or of their answers', are unknown to its tokenizer. Choose a "
+            "model for their language, or leave them out."
         )
-    note(Note("unknown_letters", count=len(unreadable), total=len(texts), first=first))
+    show_note(Note("unknown_letters", count=len(unreadable), total=len(documents), first=first))
 
 
 def check_lengths(
-    engine: Engine, texts: Sequence[Document], methods: Mapping[str, Method], note: ShowNote
+    engine: Engine, documents: Sequence[Document], methods: Mapping[str, Method], show_note: ShowNote
 ) -> None:
     """Refuse texts that the model cannot read or a method cannot take, and say how much goes unread."""
-    check_readable(engine, texts, note)
-    measured = list(lengths(engine, texts))
+    check_readable(engine, documents, show_note)
+    measured = list(lengths(engine, documents))
     unit = engine.unit
     for name, method in methods.items():
         longest = max(measured[: method.instances], key=lambda length: length.units)
         if reason := method.why_too_long(longest.units):
             raise InputError(
-                f"Text {longest.text.instance} has {longest.units:,} {unit}s, which is too many for {name}: "
-                f"{reason}. {_remedy(engine, longest.text, method)}"
+                f"Text {longest.document.instance} has {longest.units:,} {unit}s, which is too many for "
+                f"{name}: {reason}. {_remedy(engine, longest.document, method)}"
             )
-    if shares := [length.unread for length in measured if length.unread]:
-        note(_note_on_unread(engine, len(shares), len(measured), fmean(shares)))
+    shares = [length.unread for length in measured if length.unread]
+    if shares:
+        show_note(_note_on_unread(engine, len(shares), len(measured), fmean(shares)))
     if unit in LARGE and median(length.units for length in measured) < 2:
-        note(Note("single_unit", unit=unit))
+        show_note(Note("single_unit", unit=unit))
 
 
-def check_rankable(engine: Engine, texts: Sequence[Document]) -> None:
+def check_rankable(engine: Engine, documents: Sequence[Document]) -> None:
     """Refuse to compare methods on texts of one unit each, where none can do better than chance."""
     if engine.unit not in LARGE:
         return
-    rankable = sum(length.units > 1 for length in lengths(engine, texts))
-    if rankable < _LEAST_RANKABLE * len(texts):
+    rankable = sum(length.units > 1 for length in lengths(engine, documents))
+    if rankable < _LEAST_RANKABLE * len(documents):
         raise InputError(
-            f"{rankable:,} of {len(texts):,} texts have more than one {engine.unit}, so the methods have "
-            "nothing to rank. Choose a smaller unit, such as --unit word (`unit` in Python)."
+            f"{rankable:,} of {len(documents):,} texts have more than one {engine.unit}, so the methods "
+            "have nothing to rank. Choose a smaller unit, such as --unit word (`unit` in Python)."
         )
 
 
@@ -91,10 +94,11 @@ def _note_on_unread(engine: Engine, count: int, total: int, share: float) -> Not
     )
 
 
-def _remedy(engine: Engine, text: Document, method: Method) -> str:
-    larger = _ASCENDING[_ASCENDING.index(engine.unit) + 1 :] if engine.unit in _ASCENDING else ()
-    for unit in larger:
-        (length,) = lengths(engine.with_options(unit=unit), [text])
+def _remedy(engine: Engine, document: Document, method: Method) -> str:
+    """Say how a method can take a document that is too long for it: by the first larger unit that will do."""
+    larger_units = _ASCENDING[_ASCENDING.index(engine.unit) + 1 :] if engine.unit in _ASCENDING else ()
+    for unit in larger_units:
+        (length,) = lengths(engine.with_options(unit=unit), [document])
         if length.units > 1 and not method.why_too_long(length.units):
             return (
                 f"With --unit {unit} (`unit` in a study or in Python) it has {length.units:,}, which will do."

@@ -21,8 +21,8 @@ def open_model(
     """
     backend = open_backend(request, [request.as_asked(document) for document in documents])
     engine = Engine(backend, request)
-    first = documents[:FIRST_TEXTS]
-    backend.check(engine.by_token.read(first), engine.backend_outputs, explains_prediction)
+    first_documents = documents[:FIRST_TEXTS]
+    backend.check(engine.by_token.read(first_documents), engine.backend_outputs, explains_prediction)
     engine.target.check(None)
     name = re.sub(r"[^\w.+-]+", "-", backend.origin.name).strip(".-") or "model"  # it names files
-    return LoadedModel(engine, name, request.seed, first, request.scoring_options())
+    return LoadedModel(engine, name, request.seed, first_documents, request.scoring_options())

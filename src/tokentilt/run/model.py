@@ -26,9 +26,9 @@ class LoadedModel:
     engine: Engine
     name: str
     seed: int
-    first_texts: Sequence[Document] = ()  # a few of the user's, on which it was tried
+    first_documents: Sequence[Document] = ()  # a few of the user's, on which it was tried
     options: dict[str, Any] = field(default_factory=dict)  # those given that move a score
-    work_folder: Path | None = None  # `resuming` sets it. Without one, all work stays in memory
+    work_folder: Path | None = None  # `resuming` sets it. Without one, no work is stored
 
     @property
     def origin(self) -> Origin:
@@ -46,14 +46,14 @@ class LoadedModel:
 
     @cached_property
     def weights_digest(self) -> str | None:
-        """It reads every weight, and both --like and the record need it."""
+        """The digest of a network's weights. It is slow to make, and both --like and the record need it."""
         return self.engine.backend.weights_digest()
 
     def code_digest(self) -> str | None:
-        """Of the user's function, and of the file that it was taken from."""
+        """Return a digest of the user's function and of its file, or None for any other model."""
         if self.origin.code is None:
             return None
-        files = [content_digest(source) for source in self.origin.files[:1]]
+        files = [content_digest(file) for file in self.origin.files[:1]]
         return digest(files, self.name, source_of(self.origin.code))
 
     @property
@@ -62,49 +62,51 @@ class LoadedModel:
 
     @property
     def may_change(self) -> bool:
-        """Whether it can come to answer otherwise, with no change that we can see."""
+        """Whether its outputs can change with no change that we can see."""
         return self.engine.backend.may_change
 
     @property
     def title(self) -> str:
-        """For a reader, to whom the name of a function alone says little."""
+        """Its name for a reader, to whom the name of a function alone says little."""
         if self.server:
             return f"{self.server.name} at {self.server.address}"
         if self.origin.code is None:
             return self.name
-        return (
-            f"{self.origin.files[0].name}:{self.name}" if self.origin.is_named else f"your model {self.name}"
-        )
+        if self.origin.is_named:
+            return f"{self.origin.files[0].name}:{self.name}"
+        return f"your model {self.name}"
 
     @property
     def revision(self) -> str | None:
         """The commit of a model from the Hub."""
-        return (
-            self.origin.files[0].name
-            if self.origin.files and self.origin.files[0].parent.name == "snapshots"
-            else None
-        )
+        files = self.origin.files
+        if files and files[0].parent.name == "snapshots":
+            return files[0].name
+        return None
 
     def runner(
         self,
-        texts: Sequence[Document],
+        documents: Sequence[Document],
         chosen: Mapping[str, Method],
         dataset: str = "data",
         design: Design = "natural",
         reruns: int = 0,
         drawn_from: Sequence[Document] | None = None,
     ) -> Runner:
-        """Where `texts` are a sample that a later run may extend, `drawn_from` is what stays the same."""
+        """Return a runner of these methods on these documents, which saves its scores in the work folder.
+
+        Where `documents` are a sample that a later run may extend, `drawn_from` is what stays the same.
+        """
         folders = {}
         if self.work_folder:
-            content = digest(texts if drawn_from is None else drawn_from)
+            content = digest(documents if drawn_from is None else drawn_from)
             data = TextsRecipe(
                 content=content, seed=self.seed, design=design, is_sampled=drawn_from is not None
             )
             for name, method in chosen.items():
                 folders[name] = self.work_folder / name / self._scores_recipe(data, method, reruns).key
         run = Run(dataset, self.name, self.seed)
-        return Runner(lambda: self.engine, texts, chosen, run, design, reruns, folders)
+        return Runner(lambda: self.engine, documents, chosen, run, design, reruns, folders)
 
     def _scores_recipe(self, texts: TextsRecipe, method: Method, reruns: int) -> ScoresRecipe:
         """Return what decides a method's scores, beside the identity that names the work folder."""
@@ -119,7 +121,11 @@ class LoadedModel:
         )
 
     def clock(self, minutes: float | None, *plan: Any) -> Clock:
-        """`plan` is all else that decides which steps a run takes."""
-        key = digest(self.seed, *plan, *filter(None, [self.engine.request.foil]))
-        file = self.work_folder and self.work_folder / f"clock-{key}.json"
+        """Return the clock of a run, which goes on from that of an earlier run with the same plan.
+
+        `plan` is all that decides which steps a run takes, beside the seed and the foil.
+        """
+        foil = self.engine.request.foil
+        key = digest(self.seed, *plan, foil) if foil else digest(self.seed, *plan)
+        file = self.work_folder / f"clock-{key}.json" if self.work_folder else None
         return Clock(minutes, file, self.server)

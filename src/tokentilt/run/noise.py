@@ -13,18 +13,26 @@ _OF_VERDICTS = 32  # texts for a model that gives only verdicts, which often agr
 _ROUNDING = 1e-5  # of the largest logit
 
 
-def is_noisy(engine: Engine, texts: Sequence[Document]) -> bool:
-    """Return whether the model's outputs differ when it is asked the first texts twice."""
+def is_noisy(engine: Engine, documents: Sequence[Document]) -> bool:
+    """Return whether the model's outputs differ when it is asked the first documents twice."""
     if engine.backend.is_deterministic:
         return False
-    encoded = [text for text in engine.encode(independent(texts)[:_OF_VERDICTS]) if not text.is_empty]
-    if not encoded:
+    texts = [text for text in engine.encode(independent(documents)[:_OF_VERDICTS]) if not text.is_empty]
+    if not texts:
         return False
-    first, second = asked_twice(engine, encoded[:TEXTS])
+    first, second = asked_twice(engine, texts[:TEXTS])
     if differ(first, second):
         return True
-    gives_verdicts = 1 < len(np.unique(first, axis=0)) <= max(2, first.shape[1]) < len(first)
-    return gives_verdicts and len(encoded) > TEXTS and differ(*asked_twice(engine, encoded[TEXTS:]))
+    if not _are_verdicts(first) or len(texts) <= TEXTS:
+        return False
+    return differ(*asked_twice(engine, texts[TEXTS:]))
+
+
+def _are_verdicts(logits: np.ndarray) -> bool:
+    """Return whether the texts' logits take several values, but no more than one for each class."""
+    texts, classes = logits.shape
+    values = len(np.unique(logits, axis=0))
+    return 1 < values <= max(2, classes) < texts
 
 
 def asked_twice(engine: Engine, texts: Sequence[Features]) -> list[np.ndarray]:

@@ -1,4 +1,4 @@
-"""Whether a model still gives the answers that were stored, allowing for its noise."""
+"""Whether a model still gives the outputs that were stored, allowing for its noise."""
 
 from collections.abc import Sequence
 
@@ -9,49 +9,58 @@ from tokentilt.engine.cache import SAMPLED, OutputCache, key_of
 from tokentilt.engine.core import Engine
 from tokentilt.engine.evaluator import Evaluator
 
-_FEWEST = 8  # answers in the random sample
+_FEWEST = 8  # outputs in the random sample
 _MOST = 500
 _MOST_OF_A_SERVER = 64  # they are paid for
-OF_LATEST_STEP = 16
-_THIRD_ASKINGS = 8  # shared among the answers that differ most
+OF_LATEST_STEP = 16  # the outputs of the latest step that are checked
+_THIRD_RUNS = 8  # shared among the inputs whose outputs differ most
 _ROUNDING = 1e-5  # of the largest output
 _TIMES_NOISE = 4
 
 
 def recheck(
-    engine: Engine, first_texts: Sequence[Document], stored: OutputCache, briefly: bool = False
+    engine: Engine, first_documents: Sequence[Document], stored: OutputCache, briefly: bool = False
 ) -> tuple[int, float]:
-    """Ask for some stored answers again. Return how many, and the largest change beyond noise, or else 0.
-
-    Those that differ most are asked once more. Under noise alone, that third answer lies as near to the
-    stored one as to the second. After a real change it lies near the second only.
-    """
-    sample = [*engine.whole_inputs(first_texts), *_sample(engine, stored, briefly)]
+    """Run some stored inputs again. Return how many, and the largest change beyond noise, or else 0."""
+    sample = [*engine.whole_inputs(first_documents), *_sample(engine, stored, briefly)]
     cached = stored.recall(map(key_of, sample))
     inputs = [one for one in dict.fromkeys(sample) if key_of(one) in cached]
     if not inputs:
         return 0, 0
-    first = [engine.backend.comparable(cached[key_of(one)].output) for one in inputs]
-    second = _outputs(engine.evaluator, inputs)
-    gaps = np.array([np.abs(old - new).max() for old, new in zip(first, second, strict=True)])
-    least = max(engine.backend.drift, _ROUNDING * np.abs(np.concatenate(first)).max())
-    largest = [index for index in np.argsort(-gaps)[:_THIRD_ASKINGS] if gaps[index] > least]
-    if not largest:
+    old = [engine.backend.comparable(cached[key_of(one)].output) for one in inputs]
+    new = _outputs(engine.evaluator, inputs)
+    gaps = np.array([np.abs(before - now).max() for before, now in zip(old, new, strict=True)])
+    tolerance = max(engine.backend.drift, _ROUNDING * np.abs(np.concatenate(old)).max())
+    suspects = [index for index in np.argsort(-gaps)[:_THIRD_RUNS] if gaps[index] > tolerance]
+    if not suspects:
         return len(inputs), 0
-    # One or two third outputs can lie near the second by chance, so fewer inputs are asked more often.
-    suspects = [inputs[index] for index in largest]
-    askings = range(_THIRD_ASKINGS // len(suspects))
-    third = np.array([np.concatenate(_outputs(Evaluator(engine.backend), suspects)) for _ in askings])
-    to_stored = np.linalg.norm(third - np.concatenate([first[index] for index in largest]))
-    noise = np.linalg.norm(third - np.concatenate([second[index] for index in largest]))
-    return len(inputs), float(gaps.max()) if to_stored > _TIMES_NOISE * noise else 0
+    has_changed = _differ_beyond_noise(
+        engine,
+        inputs=[inputs[index] for index in suspects],
+        old=np.concatenate([old[index] for index in suspects]),
+        new=np.concatenate([new[index] for index in suspects]),
+    )
+    return len(inputs), float(gaps.max()) if has_changed else 0
+
+
+def _differ_beyond_noise(engine: Engine, inputs: list[bytes], old: np.ndarray, new: np.ndarray) -> bool:
+    """Run the inputs a third time, and return whether the model has changed between `old` and `new`.
+
+    Under noise alone, a third output lies as near to the old one as to the new. After a real change it lies
+    near the new one only. One or two may do so by chance, so fewer inputs are run more often.
+    """
+    runs = _THIRD_RUNS // len(inputs)
+    third = np.array([np.concatenate(_outputs(Evaluator(engine.backend), inputs)) for _ in range(runs)])
+    distance_to_old = np.linalg.norm(third - old)
+    noise = np.linalg.norm(third - new)
+    return bool(distance_to_old > _TIMES_NOISE * noise)
 
 
 def _sample(engine: Engine, stored: OutputCache, briefly: bool) -> list[bytes]:
-    """Choose the inputs to ask again, whichever texts the present run has.
+    """Choose the inputs to run again, whichever texts the present run has.
 
-    A tested phrase is cited once its step is over, and until then its answers are those of the latest step.
-    So every phrase that has stored answers is covered, unless the check is brief.
+    A tested phrase is cited once its step is over, and until then its outputs are those of the latest step.
+    So every phrase that has stored outputs is covered, unless the check is brief.
     """
     if briefly:
         return [*stored.sample(_FEWEST), *stored.latest(_FEWEST)][:_FEWEST]

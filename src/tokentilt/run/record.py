@@ -11,21 +11,21 @@ from tokentilt.store.records import Budget, ModelIdentity, Provenance
 
 
 class Advised(dict[str, Any]):
-    """A `methods` argument that a command took from the audit in `source`, which tested `audited`."""
+    """A `methods` argument that a command took from the audit in `folder`, which tested `audited`."""
 
-    def __init__(self, methods: Mapping[str, Any], source: str, audited: ModelIdentity | None) -> None:
+    def __init__(self, methods: Mapping[str, Any], folder: str, audited: ModelIdentity | None) -> None:
         super().__init__(methods)
-        self.source = source
+        self.folder = folder
         self.audited = audited
 
-    def check(self, model: LoadedModel, note: ShowNote) -> None:
+    def check(self, model: LoadedModel, show_note: ShowNote) -> None:
         """Make a note if this is not the model that was audited."""
-        if self.audited and (difference := _difference(self.audited, identity_of(model))):
-            note(
-                Note(
-                    "other_model_audited", folder=self.source, model=self.audited.model, differs_in=difference
-                )
-            )
+        if self.audited is None:
+            return
+        differs_in = _difference(self.audited, identity_of(model))
+        if differs_in:
+            audited = self.audited.model
+            show_note(Note("other_model_audited", folder=self.folder, model=audited, differs_in=differs_in))
 
 
 def _difference(audited: ModelIdentity, current: ModelIdentity) -> str | None:
@@ -47,18 +47,18 @@ def identity_of(model: LoadedModel) -> ModelIdentity:
     )
 
 
-def record_of(model: LoadedModel, texts: Sequence[Document], **budget: Any) -> Provenance:
+def record_of(model: LoadedModel, documents: Sequence[Document], **budget: Any) -> Provenance:
     """Return what a run is made from. `budget` has those of `minutes` and `instances` that apply to it.
 
     The digest of the texts does not depend on how they were saved.
     """
-    data = digest([(text.segments, text.parts[0].passages, text.fields, text.label) for text in texts])
+    data = digest([(one.segments, one.parts[0].passages, one.fields, one.label) for one in documents])
     if model.server:
         budget["max_requests"] = model.server.options.max_requests
     return Provenance(
         **identity_of(model).model_dump(),
         data=data,
-        texts=len(texts),
+        texts=len(documents),
         seed=model.seed,
         options=model.options,
         budget=Budget(**budget),

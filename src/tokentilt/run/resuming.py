@@ -1,7 +1,7 @@
 """The one rule for when the work that `explain`, `audit` or `reliance` stored still counts.
 
-It counts if it is of a model with the same identity. The user's own code can change its answers with no
-change that we can see, and so can a server. There a sample of the stored answers must also come out the same.
+It counts if it is of a model with the same identity. The user's own code can change its outputs with no
+change that we can see, and so can a server. There a sample of the stored outputs must also come out the same.
 No sample can show that nothing changed, so a verdict on such a model rests on no finished run at all.
 """
 
@@ -24,7 +24,7 @@ from tokentilt.store.files import digest, if_sound, read_record, write_record
 from tokentilt.store.request_counter import counter_in, has_counts, move_counts
 
 _RECORD = "model.json"
-_ANSWERS = "answers.sqlite"
+_CACHE = "answers.sqlite"
 _UNFINISHED = "unfinished"  # a file in a verdict's folder, from the start of its work to the end
 # The functions and servers of the last call, if it failed and had no folder.
 _interrupted: list[LoadedModel] = []
@@ -49,11 +49,11 @@ class ForVerdict:
 
 @contextmanager
 def resuming(
-    models: Sequence[LoadedModel], work_folder: WorkFolder, note: ShowNote, check_briefly: bool = False
+    models: Sequence[LoadedModel], work_folder: WorkFolder, show_note: ShowNote, check_briefly: bool = False
 ) -> Iterator[None]:
     """Give each model its work under `work_folder`, as far as that counts. No other run may write there.
 
-    A server is first asked here, and `note` gets what a reader must know of its answers.
+    A server is first asked here, and `show_note` gets what a reader must know of its replies.
     `check_briefly` is for a study, each of whose jobs resumes the same work.
     """
     models = [model for model in models if not model.work_folder]  # a study gives a served one its own
@@ -64,15 +64,16 @@ def resuming(
     with ExitStack() as stack:
         if root:
             stack.enter_context(ownership.writing_to(root, root / "lock"))
+        for_verdict = isinstance(work_folder, ForVerdict)
         for model in models:
             if root is None:
-                cache = _from_failed_call(model, note)
+                cache = _from_failed_call(model, show_note)
             else:
-                stack.callback(setattr, model.engine, "cache", model.engine.cache)
-                if model.may_change and isinstance(work_folder, ForVerdict):
-                    cache = _for_verdict(model, root, stack, note)
+                stack.callback(setattr, model.engine, "cache", model.engine.cache)  # the folder's gets closed
+                if model.may_change and for_verdict:
+                    cache = _for_verdict(model, root, stack, show_note)
                 else:
-                    cache = _from_folder(model, root, stack, note, check_briefly)
+                    cache = _from_folder(model, root, stack, show_note, check_briefly)
             cache.take_over(model.engine.cache)
             model.engine.cache = cache
         _interrupted[:] = [model for model in models if not root and model.may_change]
@@ -82,15 +83,22 @@ def resuming(
             raise ModelError(f"{error} {_what_is_kept(models, root)}") from error.__cause__
         _interrupted.clear()
         for model in models:
-            if model.work_folder:
-                (model.work_folder / _UNFINISHED).unlink(missing_ok=True)
-            if model.server and (incomplete := model.server.counter.note()):
-                note(incomplete.about(model.name))
+            _finish(model, show_note)
+
+
+def _finish(model: LoadedModel, show_note: ShowNote) -> None:
+    """Mark a model's work as finished, and show the note on any incomplete replies of its server."""
+    if model.work_folder:
+        (model.work_folder / _UNFINISHED).unlink(missing_ok=True)
+    incomplete = model.server.counter.note() if model.server else None
+    if incomplete:
+        show_note(incomplete.about(model.name))
 
 
 def open_cache(folder: Path, keeps_all: bool = False) -> OutputCache:
+    """Open the cache of outputs in a folder, which is made if need be."""
     folder.mkdir(parents=True, exist_ok=True)
-    return OutputCache(folder / _ANSWERS, keeps_all)
+    return OutputCache(folder / _CACHE, keeps_all)
 
 
 def remove_unless_paid_for(work_folder: Path) -> None:
@@ -100,6 +108,7 @@ def remove_unless_paid_for(work_folder: Path) -> None:
 
 
 def _what_is_kept(models: Sequence[LoadedModel], root: Path | None) -> str:
+    """Say what becomes of the finished work after a model has failed."""
     if root is None:
         return "Its answers end with this process; --out (`work_folder` in Python) stores them."
     if any(model.origin.code is not None for model in models):
@@ -107,23 +116,24 @@ def _what_is_kept(models: Sequence[LoadedModel], root: Path | None) -> str:
     return f"The finished work is kept in {root}."
 
 
-def _from_failed_call(model: LoadedModel, note: ShowNote) -> OutputCache:
-    """Return the answers of the last call, if it failed on this model and they still count."""
+def _from_failed_call(model: LoadedModel, show_note: ShowNote) -> OutputCache:
+    """Return the cache of the last call if it failed on this model and still counts, or else a new one."""
     if model.server:
-        try_server(model.engine, model.first_texts, note)
+        try_server(model.engine, model.first_documents, show_note)
     for earlier in _interrupted:
-        same = earlier.origin.code == model.origin.code and earlier.identity() == model.identity()
-        if same and _still_counts(model, earlier.engine.cache):
+        is_same = earlier.origin.code == model.origin.code and earlier.identity() == model.identity()
+        if is_same and _still_counts(model, earlier.engine.cache):
             return earlier.engine.cache
     return OutputCache(keeps_all=model.server is not None)
 
 
 def _from_folder(
-    model: LoadedModel, root: Path, stack: ExitStack, note: ShowNote, briefly: bool
+    model: LoadedModel, root: Path, stack: ExitStack, show_note: ShowNote, briefly: bool
 ) -> OutputCache:
     """Open the work that all runs of this model share, but for verdicts on one that may change."""
     identity = model.identity()
-    folder = model.work_folder = root / digest(identity)
+    folder = root / digest(identity)
+    model.work_folder = folder
     if not folder.exists():
         _take_over_verdict(_verdict_folder(root, identity), folder)
     if not folder.exists():
@@ -135,17 +145,18 @@ def _from_folder(
     if model.server:
         model.server.counter = counter_in(root, model.server.model, model.server.options)
         model.server.counter.repair(len(cache))
-        try_server(model.engine, model.first_texts, note)
+        try_server(model.engine, model.first_documents, show_note)
     if not _still_counts(model, cache, briefly, refuses_change=model.server is not None):
         _discard(folder, cache)
     write_record(folder / _RECORD, {"name": model.name, **identity})
     return cache
 
 
-def _for_verdict(model: LoadedModel, root: Path, stack: ExitStack, note: ShowNote) -> OutputCache:
+def _for_verdict(model: LoadedModel, root: Path, stack: ExitStack, show_note: ShowNote) -> OutputCache:
     """Open the work of an interrupted verdict on a model that may change, or else start anew."""
     identity = model.identity()
-    folder = model.work_folder = _verdict_folder(root, identity)
+    folder = _verdict_folder(root, identity)
+    model.work_folder = folder
     if not (folder / _UNFINISHED).exists():
         if folder.exists() or (root / digest(identity)).exists():
             say(
@@ -160,9 +171,11 @@ def _for_verdict(model: LoadedModel, root: Path, stack: ExitStack, note: ShowNot
     own_counter = None
     if model.server:
         if model.server.counter.file is None:  # a study has one count for all its jobs
-            own_counter = model.server.counter = counter_in(folder, model.server.model, model.server.options)
-            is_whole &= not own_counter.repair(len(cache))
-        try_server(model.engine, model.first_texts, note)
+            own_counter = counter_in(folder, model.server.model, model.server.options)
+            model.server.counter = own_counter
+            if own_counter.repair(len(cache)):
+                is_whole = False
+        try_server(model.engine, model.first_documents, show_note)
     if not (is_whole and _still_counts(model, cache)):
         _discard(folder, cache)
         if own_counter:
@@ -173,6 +186,7 @@ def _for_verdict(model: LoadedModel, root: Path, stack: ExitStack, note: ShowNot
 
 
 def _verdict_folder(root: Path, identity: dict[str, object]) -> Path:
+    """Return the folder in which verdicts on a model work apart from its other runs."""
     return root / f"verdict-{digest(identity)}"
 
 
@@ -184,6 +198,7 @@ def _take_over_verdict(verdict: Path, folder: Path) -> None:
 
 
 def _say_what_changed(name: str, identity: dict[str, object], root: Path) -> None:
+    """Say why the work starts anew, if `root` holds work on a model of this name with another identity."""
     for file in root.glob(f"*/{_RECORD}"):
         record = if_sound(read_record, file) or {}
         changed = [part for part in identity if record.get(part) != identity[part]]
@@ -193,13 +208,14 @@ def _say_what_changed(name: str, identity: dict[str, object], root: Path) -> Non
 
 
 def _remove_scores(folder: Path) -> None:
-    """Remove each method's scores and tests. They are computed again from the answers that are left."""
-    for of_method in filter(Path.is_dir, list(folder.iterdir())):
-        shutil.rmtree(of_method)
+    """Remove each method's scores and tests. They are computed again from the outputs that are left."""
+    for path in list(folder.iterdir()):
+        if path.is_dir():
+            shutil.rmtree(path)
 
 
 def _discard(folder: Path, cache: OutputCache) -> None:
-    """Remove the answers, and all that rests on them."""
+    """Remove the cached outputs, and all that rests on them."""
     cache.clear()  # first, so that a kill leaves nothing that could pass the check
     _remove_scores(folder)
     for clock in list(folder.glob("clock-*.json")):
@@ -209,17 +225,18 @@ def _discard(folder: Path, cache: OutputCache) -> None:
 def _still_counts(
     model: LoadedModel, cache: OutputCache, briefly: bool = False, refuses_change: bool = False
 ) -> bool:
-    """Check the stored answers, and say what is reused or why nothing is.
+    """Return whether the stored outputs still count, and say what is reused or why nothing is.
 
     With `refuses_change`, a model that has changed is an error, so that paid replies are not thrown away.
     """
-    if not (stored := len(cache)):
+    stored = len(cache)
+    if not stored:
         return not model.may_change
     reused = f"Resuming {model.name} from {stored:,} stored answers."
     if not model.may_change:
         say(reused)
         return True
-    asked, change = recheck(model.engine, model.first_texts, cache, briefly)
+    asked, change = recheck(model.engine, model.first_documents, cache, briefly)
     why = f"now answers stored texts differently, by up to {change:.2g}"
     if change and refuses_change:
         raise InputError(

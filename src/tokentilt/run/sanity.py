@@ -18,58 +18,64 @@ from tokentilt.methods.base import Method
 from tokentilt.run import explaining
 from tokentilt.store import evidence
 
-# A text is cut to this many, so that the dearest method is checked in seconds.
-_TOKENS, _LARGE_UNITS = 8, 4
+# A text is cut to this many, so that the most expensive method is checked in seconds.
+_TOKENS = 8
+_LARGE_UNITS = 4
 _CHARACTERS = 32  # of each large unit
 
 
 class SanityTests:
-    """The two tests, on the openings of a few texts."""
+    """The two tests, on the openings of a few documents."""
 
-    def __init__(self, engine: Engine, texts: Sequence[Document], seed: int) -> None:
-        self.engine, self.seed = engine, seed
+    def __init__(self, engine: Engine, documents: Sequence[Document], seed: int) -> None:
+        """Shorten the documents, and find each one's likeliest and least likely class."""
+        self.engine = engine
+        self.seed = seed
         shorten = _openings_of_units if engine.unit in LARGE else _opening
         with engine.working():
-            encoded = explaining.encode(engine, [shorten(text) for text in engine.encode(texts)])
-        # The labels carry the class to explain: the likeliest, and the least likely.
-        self._likeliest = [replace(text.document, label=text.predicted) for text in encoded]
-        self._unlikeliest = [replace(text.document, label=int(text.logits.argmin())) for text in encoded]
+            texts = explaining.encode(engine, [shorten(text) for text in engine.encode(documents)])
+        # The labels carry the class to explain.
+        self._likeliest = [replace(text.document, label=text.predicted) for text in texts]
+        self._unlikeliest = [replace(text.document, label=int(text.logits.argmin())) for text in texts]
 
     @cached_property
     def _randomised(self) -> Engine | None:
+        """An engine for the same model with random weights, or None if the backend cannot make one."""
         backend = self.engine.backend.randomised(self.seed)
         return self.engine.for_backend(backend) if backend else None
 
     def of(self, method: Method, cell: Cell) -> pa.Table:
+        """Return how like its usual scores a method's are for another class, and under random weights."""
         if not self._likeliest:
             return evidence.table([])
         method = method.model_copy(update={"target": "gold"})
-        usual, changed = self._scores(self.engine, self._likeliest, method, cell), {}
+        usual = self._scores(self.engine, self._likeliest, method, cell)
+        changed = {}
         if len(self.engine.target.classes) > 1:
             changed[evidence.OTHER_CLASS] = self._scores(self.engine, self._unlikeliest, method, cell)
         if self._randomised:
             changed[evidence.RANDOM_WEIGHTS] = self._scores(self._randomised, self._likeliest, method, cell)
-        return evidence.table(
-            {
-                **cell._asdict(),
-                "instance": instance,
-                "metric": metric,
-                "value": _similarity(usual[instance], own),
-            }
-            for metric, scores in changed.items()
-            for instance, own in scores.items()
-            if instance in usual
-        )
+        rows = []
+        for metric, by_instance in changed.items():
+            for instance, scores in by_instance.items():
+                if instance in usual:
+                    similarity = _similarity(usual[instance], scores)
+                    rows.append(
+                        cell._asdict() | {"instance": instance, "metric": metric, "value": similarity}
+                    )
+        return evidence.table(rows)
 
     def _scores(
-        self, engine: Engine, texts: list[Document], method: Method, cell: Cell
+        self, engine: Engine, documents: list[Document], method: Method, cell: Cell
     ) -> dict[int, pd.Series]:
-        tables, _ = explaining.explain_shard(engine, texts, {cell.method: method}, self.seed)
+        """Explain the documents, and return each one's scores without special tokens, by instance."""
+        tables, _ = explaining.explain_shard(engine, documents, {cell.method: method}, self.seed)
         rows = tables[cell.method].select(["instance", "special", "score"]).to_pandas()
         return dict(list(rows[~rows["special"]].groupby("instance")["score"]))
 
 
 def _opening(text: Features) -> Document:
+    """Return a text's document with each segment cut to its first few tokens."""
     segments = []
     for segment, string in enumerate(text.document.segments):
         ends = text.offsets[(text.segment == segment) & ~text.special, 1]
@@ -78,16 +84,20 @@ def _opening(text: Features) -> Document:
 
 
 def _openings_of_units(text: Features) -> Document:
-    """A blank line parts sentences, paragraphs and passages alike."""
+    """Return a text's document with each segment cut to the first words of its first few units.
+
+    They are joined by a blank line, which separates sentences, paragraphs and passages alike.
+    """
     segments = list(text.document.segments)
     for segment in np.unique(text.segment).tolist():
         places = np.flatnonzero(text.segment == segment)[:_LARGE_UNITS]
-        segments[segment] = BLANK_LINE.join(wrap(text.tokens[place], _CHARACTERS)[0] for place in places)
+        openings = [wrap(text.tokens[place], _CHARACTERS)[0] for place in places]
+        segments[segment] = BLANK_LINE.join(openings)
     return text.document.with_segments(segments)
 
 
 def _similarity(first: pd.Series, second: pd.Series) -> float:
-    """Spearman's correlation, where both have enough different scores to rank."""
+    """Return Spearman's correlation, or NaN unless both have enough different scores to rank."""
     if min(first.nunique(), second.nunique()) < 3:
         return np.nan
     return float(np.corrcoef(first.rank(), second.rank())[0, 1])

@@ -20,50 +20,58 @@ _WITH_RETRIES = 1.05  # times the estimate, in the limit that is suggested
 _MEASURED = 200  # texts, for the mean length of a request
 
 
-def try_server(engine: Engine, first_texts: Sequence[Document], note: ShowNote) -> None:
-    """Send the first texts to a server, to see whether it can do the work, and cache the outputs."""
+def try_server(engine: Engine, first_documents: Sequence[Document], show_note: ShowNote) -> None:
+    """Send the first documents to a server, to see whether it can do the work, and cache the outputs."""
     backend = cast(ServedBackend, engine.backend)
     say(f"Texts go to {backend.server.address}, to the model {backend.server.name}.")
-    first_inputs = (text.whole_inputs()[0] for text in engine.encode(first_texts))
+    first_inputs = (text.whole_inputs()[0] for text in engine.encode(first_documents))
     inputs: dict[bytes, Any] = {backend.to_bytes(one): one for one in first_inputs}
     (outputs, remarks), seconds = engine.evaluator.timed(lambda: backend.trial(list(inputs.values())))
     engine.cache.keep(inputs, outputs, seconds)
     for remark in remarks:
-        note(remark)
+        show_note(remark)
 
 
-def requests_to_explain(engine: Engine, texts: Sequence[Document], methods: Mapping[str, Method]) -> float:
-    """The methods share their answers, and a text has only so many subsets."""
+def requests_to_explain(
+    engine: Engine, documents: Sequence[Document], methods: Mapping[str, Method]
+) -> float:
+    """Estimate the most requests that these methods take on these documents.
+
+    The methods share their outputs, and a text has only so many subsets.
+    """
     requests = 0.0
-    for number, length in enumerate(lengths(engine, texts)):
-        due = [method for method in methods.values() if number < (method.instances or len(texts))]
-        if due:
-            requests += min(1 + sum(one.passes(length.units) for one in due), 2.0 ** min(length.units, 30))
+    for number, length in enumerate(lengths(engine, documents)):
+        explaining = [method for method in methods.values() if number < (method.instances or len(documents))]
+        if explaining:
+            passes = 1 + sum(method.passes(length.units) for method in explaining)
+            subsets = 2.0 ** min(length.units, 30)
+            requests += min(passes, subsets)
     return requests
 
 
 def announce(
-    engine: Engine, texts: Sequence[Document], requests: float, needed: float = 0, show: Show = say
+    engine: Engine, documents: Sequence[Document], requests: float, needed: float = 0, show: Show = say
 ) -> None:
-    """Say what the whole work will take. A limit below what is `needed` of it is refused at once.
+    """Say how many requests and tokens the whole work will take.
 
-    So is much work with no limit, beyond loopback.
+    Refuse a limit below the requests that are `needed` at the least, and much work with no limit on a server
+    beyond loopback.
     """
     backend = cast(ServedBackend, engine.backend)
     require_limit(backend.server, max(requests, needed))
     limit = backend.server.options.max_requests
-    tokens = requests * fmean(backend.prompt_tokens(text) for text in texts[:_MEASURED])
+    tokens = requests * fmean(backend.prompt_tokens(document) for document in documents[:_MEASURED])
+    rounded_tokens = float(f"{tokens:.2g}")
     amount = (
-        f"The whole work takes up to about {requests:,.0f} requests, with {float(f'{tokens:.2g}'):,.0f} "
+        f"The whole work takes up to about {requests:,.0f} requests, with {rounded_tokens:,.0f} "
         "tokens of input in all, and one token of output each."
     )
     allowed = f" --max-requests (`max_requests`) allows {limit:,}." if limit else ""
     if limit and round(needed) > limit:
-        remedy = (
-            "or ask for less work"
-            if needed == requests
-            else f"to {needed:,.0f} for a first look at one method"
-        )
+        if needed == requests:
+            remedy = "or ask for less work"
+        else:
+            remedy = f"to {needed:,.0f} for a first look at one method"
         raise InputError(f"{amount}{allowed} Raise it, {remedy}.")
     show(f"{amount}{allowed} Sent so far: {backend.server.sent:,}.")
 

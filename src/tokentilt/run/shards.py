@@ -23,25 +23,31 @@ class Shards:
     Without a folder the pieces stay in memory.
     """
 
-    def __init__(self, folder: Path | None, texts: Sequence[Document]) -> None:
+    def __init__(self, folder: Path | None, documents: Sequence[Document]) -> None:
         self.folder = folder
         self.done = 0
         self.seconds = 0.0
         self.record: dict[str, Any] = {}
-        self._texts = texts
+        self._documents = documents
         self._digests: list[str] = []  # of each text whose scores are saved
         self._pieces: list[pa.Table] = []
-        while folder and (files := sorted(folder.glob(f"{self.done:08d}-*.parquet"))):
+        if folder:
+            self._load_saved(folder)
+
+    def _load_saved(self, folder: Path) -> None:
+        """Load the saved pieces in order, the longest first. Delete any that is damaged or of other texts."""
+        while files := sorted(folder.glob(f"{self.done:08d}-*.parquet")):
+            longest = files[-1]
             try:
-                is_loaded = self._load(files[-1])
+                is_loaded = self._load(longest)
             except DamagedFileError:
-                log.warning("%s is damaged, so its texts are explained again.", files[-1])
+                log.warning("%s is damaged, so its texts are explained again.", longest)
                 is_loaded = False
             if not is_loaded:
-                files[-1].unlink()
+                longest.unlink()
 
     def _load(self, file: Path) -> bool:
-        """Hold a saved piece if it is of the next texts, and return whether it is."""
+        """Load a saved piece if it is of the next texts, and return whether it is."""
         record = parquet.read_record(file)
         if "texts" not in record:
             return False
@@ -52,26 +58,30 @@ class Shards:
         if record["texts"][: len(wanted)] != wanted:
             return False
         self._digests += record["texts"]
-        self._hold(table, record["stop"], record["seconds"], record["about"])
+        self._append(table, record["stop"], record["seconds"], record["about"])
         return True
 
     def _digests_up_to(self, stop: int) -> list[str]:
-        return [digest(text) for text in self._texts[self.done : stop]]
+        """Return the digest of each document from the next one up to `stop`."""
+        return [digest(document) for document in self._documents[self.done : stop]]
 
     def add(self, table: pa.Table, stop: int, seconds: float, record: dict[str, Any]) -> None:
+        """Add and save the rows of the next documents, up to `stop`."""
         start = self.done
         if self.folder:
             self._digests += self._digests_up_to(stop)
-        self._hold(table, stop, seconds, record)
+        self._append(table, stop, seconds, record)
         self._save(table, start, seconds)
 
-    def _hold(self, table: pa.Table, stop: int, seconds: float, record: dict[str, Any]) -> None:
+    def _append(self, table: pa.Table, stop: int, seconds: float, record: dict[str, Any]) -> None:
+        """Count a piece as done, without saving it."""
         self._pieces.append(table)
         self.done = stop
         self.seconds += seconds
         self.record = record
 
     def _save(self, table: pa.Table, start: int, seconds: float) -> Path | None:
+        """Write the rows from document `start` on as a piece, and return its file if there is one."""
         if self.folder is None:
             return None
         path = self.folder / f"{start:08d}-{self.done:08d}.parquet"
@@ -79,29 +89,34 @@ class Shards:
         parquet.write(path, table, record | {"checksum": _checksum(table, record)})
         return path
 
-    def rows(self, texts: Sequence[Document], **constants: Any) -> tuple[pa.Table, dict[str, Any]]:
-        """The rows of `texts`, and the record to store with them. The saved pieces are merged into one."""
+    def rows(self, documents: Sequence[Document], **constants: Any) -> tuple[pa.Table, dict[str, Any]]:
+        """Return the rows of these documents, with `constants` as columns, and their record."""
+        table = self._merged()
+        wanted = pa.array([document.instance for document in documents], pa.int64())
+        table = table.filter(pc.is_in(table["instance"], wanted)).sort_by("instance")
+        ids = pa.array([document.id for document in documents], pa.string())
+        id_of_row = ids.take(pc.index_in(table["instance"], wanted))
+        explained = pc.count_distinct(table["instance"]).as_py()
+        record = self.record | {
+            "texts": explained,
+            "skipped": len(wanted) - explained,
+            "truncated": pc.count_distinct(table.filter(table["truncated"])["instance"]).as_py(),
+            "seconds_per_text": self.seconds / self.done,
+        }
+        return attributions.fill(table, **constants, id=id_of_row), record
+
+    def _merged(self) -> pa.Table:
+        """Merge the pieces into one, on disk too, and return it."""
         table = pa.concat_tables(self._pieces, promote_options="default").combine_chunks()
         if self.folder and len(self._pieces) > 1:
             merged = self._save(table, 0, self.seconds)
             for piece in set(self.folder.glob("*.parquet")) - {merged}:
                 piece.unlink()
         self._pieces = [table]
-        wanted = pa.array([text.instance for text in texts], pa.int64())
-        table = table.filter(pc.is_in(table["instance"], wanted)).sort_by("instance")
-        explained = pc.count_distinct(table["instance"]).as_py()
-        ids = pa.array([text.id for text in texts], pa.string()).take(pc.index_in(table["instance"], wanted))
-        return attributions.fill(table, **constants, id=ids), {
-            **self.record,
-            "texts": explained,
-            "skipped": len(wanted) - explained,
-            "truncated": pc.count_distinct(table.filter(table["truncated"])["instance"]).as_py(),
-            "seconds_per_text": self.seconds / self.done,
-        }
+        return table
 
 
 def _checksum(table: pa.Table, record: dict[str, Any]) -> str:
     """Digest what lies in a piece's footer, since Parquet's own checksums cover only its pages."""
-    return digest(
-        table.column_names, len(table), [record.get(key) for key in ("stop", "seconds", "about", "texts")]
-    )
+    contents = [record.get(key) for key in ("stop", "seconds", "about", "texts")]
+    return digest(table.column_names, len(table), contents)

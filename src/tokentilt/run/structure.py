@@ -13,12 +13,13 @@ from tokentilt.store.files import digest
 from tokentilt.targets.base import runner_up
 
 
-def structure(text: Features, engine: Engine) -> dict[str, Any]:
-    source = text.document
+def shared_columns(text: Features, engine: Engine) -> dict[str, Any]:
+    """Return the columns of a text's rows that no method changes. Each is one value, or one for each row."""
+    document = text.document
     target = engine.target
     start, end = np.where(text.special, MISSING, text.offsets.T)
-    return {
-        "instance": source.instance,
+    columns = {
+        "instance": document.instance,
         "position": np.arange(len(text)),
         "token": text.tokens,
         "unit": engine.unit,
@@ -26,24 +27,27 @@ def structure(text: Features, engine: Engine) -> dict[str, Any]:
         "start": start,
         "end": end,
         "segment": text.segment,
-        "group": MISSING if source.group is None else source.group,
-        "prompt_digest": digest(source.fields) if source.fields else None,
-        "label": MISSING if source.label is None else source.label,
+        "group": MISSING if document.group is None else document.group,
+        "prompt_digest": digest(document.fields) if document.fields else None,
+        "label": MISSING if document.label is None else document.label,
         "predicted": text.predicted,
         "predicted_name": target.name(text, text.predicted),
-        **_runner_up(text, engine),
+        **_runner_up_columns(text, engine),
         "caveat": target.caveat(text),
-        "label_name": None if source.label is None else target.classes[source.label],
-        "class_name": target.own_classes[text.predicted if source.label is None else source.label],
+        "label_name": None if document.label is None else target.classes[document.label],
+        "class_name": target.own_classes[text.predicted if document.label is None else document.label],
         "truncated": text.truncated,
         "unread_share": text.unread_share,
-        **_by_word(text),
-        **({"word": MISSING, "word_text": ""} if engine.unit in LARGE else {}),
-        **_spelling(text, of_units=engine.unit != "token"),
+        **_word_columns(text),
+        **_surface_columns(text, of_units=engine.unit != "token"),
     }
+    if engine.unit in LARGE:
+        columns |= {"word": MISSING, "word_text": ""}
+    return columns
 
 
-def _runner_up(text: Features, engine: Engine) -> dict[str, Any]:
+def _runner_up_columns(text: Features, engine: Engine) -> dict[str, Any]:
+    """Return the name and the probability of the second likeliest class, if there is one."""
     if len(engine.target.classes) < 2:
         return {}
     second = runner_up(text, text.predicted)
@@ -53,47 +57,63 @@ def _runner_up(text: Features, engine: Engine) -> dict[str, Any]:
     }
 
 
-def _by_word(text: Features) -> dict[str, Any]:
-    """Words that share a token count as one, and so do all the words of a large unit."""
-    source, words_before = text.document, 0
-    word, sentence = np.full((2, len(text)), MISSING)
-    word_text, marked = [""] * len(text), np.zeros(len(text), dtype=int)
-    for segment, string in enumerate(source.segments):
-        members = text.places_in(segment)
-        words = word_spans(string, text.offsets[members].tolist())
+def _word_columns(text: Features) -> dict[str, Any]:
+    """Return each token's word and sentence, and whether that word is in the rationale.
+
+    Words that share a token count as one, and so do all the words of a large unit.
+    """
+    document = text.document
+    word = np.full(len(text), MISSING)
+    sentence = np.full(len(text), MISSING)
+    word_text = [""] * len(text)
+    in_rationale = np.zeros(len(text), dtype=int)
+    words_before = 0  # in the earlier segments
+    for segment, string in enumerate(document.segments):
+        places = text.places_in(segment)
+        words = word_spans(string, text.offsets[places].tolist())
         # A token belongs to the first word that ends after its start: its own, past any leading space.
-        own = np.searchsorted([stop for _, stop in words], text.offsets[members, 0], "right")
-        own = own.clip(max=len(words) - 1)
-        word[members] = words_before + own
+        word_numbers = np.searchsorted([end for _, end in words], text.offsets[places, 0], "right")
+        word_numbers = word_numbers.clip(max=len(words) - 1)
+        word[places] = words_before + word_numbers
         words_before += len(words)
-        spans = [(low, high) for part, low, high in source.rationale if part == segment]
-        for index, number in zip(members, own, strict=True):
+        sentence_starts = document.parts[segment].sentences
+        marked_spans = [(low, high) for part, low, high in document.rationale if part == segment]
+        for place, number in zip(places, word_numbers, strict=True):
             start, end = words[number]
-            word_text[index] = string[start:end]
-            if starts := source.parts[segment].sentences:
-                sentence[index] = np.searchsorted(starts, start, "right") - 1
-            marked[index] = any(low < end and start < high for low, high in spans)
-    rationale = marked if source.rationale else MISSING
+            word_text[place] = string[start:end]
+            if sentence_starts:
+                sentence[place] = np.searchsorted(sentence_starts, start, "right") - 1
+            in_rationale[place] = any(low < end and start < high for low, high in marked_spans)
+    rationale = in_rationale if document.rationale else MISSING
     return {"word": word, "word_text": word_text, "sentence": sentence, "rationale": rationale}
 
 
-def _spelling(text: Features, of_units: bool) -> dict[str, Any]:
-    """Each row's stretch of its text, and what lies unread beside it. Those of units spell the text."""
+def _surface_columns(text: Features, of_units: bool) -> dict[str, Any]:
+    """Return each row's stretch of its text, and what lies unread before and after it.
+
+    With `of_units`, the rows are words or larger units, and together they spell the whole text.
+    """
     surface = [""] * len(text)
-    before, after = np.full((2, len(text)), None)
+    unread_before = np.full(len(text), None)
+    unread_after = np.full(len(text), None)
     for segment, string in enumerate(text.document.segments):
-        if not len(members := text.places_in(segment)):
+        places = text.places_in(segment)
+        if not len(places):
             continue
-        starts, ends = text.offsets[members].T.tolist()
-        shown = 0 if of_units else starts[0]
+        starts, ends = text.offsets[places].T.tolist()
+        next_starts = [*starts[1:], len(string)]
+        covered = 0 if of_units else starts[0]  # how much of the string the rows so far account for
         if text.truncated and string[: starts[0]].strip():
-            before[members[0]], shown = string[: starts[0]], starts[0]
-        for index, end, following in zip(members, ends, [*starts[1:], len(string)], strict=True):
-            surface[index], shown = string[shown:end], max(shown, end)
-            is_last = index == members[-1]
-            if text.truncated and (of_units or is_last) and string[shown:following].strip():
-                after[index] = string[shown:] if is_last else string[shown:following].rstrip()
-                shown += len(after[index])
+            unread_before[places[0]] = string[: starts[0]]
+            covered = starts[0]
+        for place, end, next_start in zip(places, ends, next_starts, strict=True):
+            surface[place] = string[covered:end]
+            covered = max(covered, end)
+            is_last = place == places[-1]
+            gap = string[covered:next_start]
+            if text.truncated and (of_units or is_last) and gap.strip():
+                unread_after[place] = gap if is_last else gap.rstrip()
+                covered += len(unread_after[place])
         if of_units:
-            surface[members[-1]] += string[shown:]
-    return {"surface": surface, "unread_before": before, "unread_after": after}
+            surface[places[-1]] += string[covered:]
+    return {"surface": surface, "unread_before": unread_before, "unread_after": unread_after}

@@ -7,8 +7,10 @@ from tokentilt.core.errors import InputError
 from tokentilt.targets.base import Target
 
 
-def check_pairs(texts: Sequence[Document]) -> None:
-    if single := [text.instance for text in texts if len(text.segments) < 2]:
+def check_pairs(documents: Sequence[Document]) -> None:
+    """Check that every document is a pair of texts."""
+    single = [document.instance for document in documents if len(document.segments) < 2]
+    if single:
         raise InputError(
             f"`swap` exchanges the two texts of a pair, and text {single[0]} is no pair. Give the second "
             "column with --text-pair (`text_pair` in a study), or pairs of strings in Python."
@@ -16,6 +18,7 @@ def check_pairs(texts: Sequence[Document]) -> None:
 
 
 def check_classes(target: Target) -> None:
+    """Check that the model has a class for each text of a pair."""
     if len(target.classes) < 2:
         raise InputError(
             "`swap` needs a class for each of the two texts, and this model gives one number. Wrap it in a "

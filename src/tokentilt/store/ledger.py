@@ -8,13 +8,15 @@ import shutil
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import count
 from pathlib import Path
 
 from tokentilt.store import layout, parquet
 from tokentilt.store.files import DamagedFileError, file_digest, read_record, write_record
 
-ATTRIBUTIONS, TABLES, REPORT = "attributions", "tables", "report"  # the parts, each replaced as a whole
+# The parts of a results folder. Each is replaced as a whole.
+ATTRIBUTIONS = "attributions"
+TABLES = "tables"
+REPORT = "report"
 
 _TABLES_OF_VERSION_1 = (
     "agreement agreement_means analysis bias causes checks cues distributions examples faithfulness models "
@@ -23,14 +25,15 @@ _TABLES_OF_VERSION_1 = (
 
 
 def checksums(folder: Path, part: str) -> dict[str, str]:
-    """By file name under the folder."""
+    """Return the recorded checksums of a part's files, by their names under the folder."""
     marker = folder / layout.MARKER
     return dict(read_record(marker).get("files", {}).get(part, {})) if marker.exists() else {}
 
 
 def verify(folder: Path, part: str) -> tuple[list[str], list[str]]:
-    """The part's files that have changed since we wrote them, and those that are gone."""
-    changed, gone = [], []
+    """Return the part's files that have changed since we wrote them, and those that are gone."""
+    changed = []
+    gone = []
     for name, expected in checksums(folder, part).items():
         if not (folder / name).is_file():
             gone.append(name)
@@ -40,10 +43,11 @@ def verify(folder: Path, part: str) -> tuple[list[str], list[str]]:
 
 
 def refuse_damaged(folder: Path, tables: Iterable[str]) -> None:
-    """Call this before reading these tables. A missing one is for its reader to name."""
+    """Check that these tables are as we wrote them. A missing one is for its reader to name."""
     changed, _ = verify(folder, TABLES)
     believed = {layout.ANALYSIS, *(f"tables/{name}.csv" for name in tables)}
-    if damaged := [name for name in changed if name in believed]:
+    damaged = [name for name in changed if name in believed]
+    if damaged:
         raise DamagedFileError(
             f"{folder / damaged[0]} is damaged, or was edited. Run the study, audit or analysis again, which "
             "keeps a copy of the file and makes it anew."
@@ -51,9 +55,13 @@ def refuse_damaged(folder: Path, tables: Iterable[str]) -> None:
 
 
 def set_aside(path: Path) -> Path:
-    """Rename a file that is in the way, to a name that is free."""
-    names = (f"{path.name}.damaged{f'-{number}' if number > 1 else ''}" for number in count(1))
-    return path.rename(next(path.with_name(name) for name in names if not path.with_name(name).exists()))
+    """Rename a file that is in the way to a name that is free, and return its new path."""
+    free = path.with_name(f"{path.name}.damaged")
+    number = 1
+    while free.exists():
+        number += 1
+        free = path.with_name(f"{path.name}.damaged-{number}")
+    return path.rename(free)
 
 
 @contextmanager
@@ -70,8 +78,21 @@ def replacing(folder: Path, part: str) -> Iterator[Path]:
 
 
 def _publish(draft: Path, folder: Path, part: str) -> None:
-    old, files = checksums(folder, part), sorted(file for file in draft.rglob("*") if file.is_file())
+    """Move a draft's files into the folder in place of the part's, and record their checksums."""
+    old = checksums(folder, part)
+    files = sorted(file for file in draft.rglob("*") if file.is_file())
     new = {file.relative_to(draft).as_posix(): file_digest(file) for file in files}
+    _make_room(folder, old, new)
+    for name in sorted(new, key=lambda name: name in (layout.ANALYSIS, layout.REPORT)):  # records come last
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(draft / name, folder / name)
+    marker = read_record(folder / layout.MARKER)
+    files_by_part = {**marker.get("files", {}), part: new}
+    write_record(folder / layout.MARKER, {"study": marker["study"], "files": files_by_part})
+
+
+def _make_room(folder: Path, old: dict[str, str], new: dict[str, str]) -> None:
+    """Remove our `old` files that have no `new` one, and set aside any that has neither checksum."""
     for name in sorted(old | new):
         path = folder / name
         if not path.is_file() or not path.resolve().is_relative_to(folder.resolve()):
@@ -84,24 +105,24 @@ def _publish(draft: Path, folder: Path, part: str) -> None:
             for parent in Path(name).parents[:-2]:
                 with suppress(OSError):  # it is not empty
                     (folder / parent).rmdir()
-    for name in sorted(new, key=lambda name: name in (layout.ANALYSIS, layout.REPORT)):  # records come last
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.move(draft / name, folder / name)
-    marker = read_record(folder / layout.MARKER)
-    files_by_part = {**marker.get("files", {}), part: new}
-    write_record(folder / layout.MARKER, {"study": marker["study"], "files": files_by_part})
 
 
 def of_version_1(folder: Path, is_study: bool) -> dict[str, dict[str, str]]:
-    """Version 1 kept no list. Its tables have known names, and its figures are also inside its page."""
+    """Return the checksums of our files in a folder of format version 1, by part.
+
+    That version kept no list. Its tables have known names, and its figures are also inside its page.
+    """
     page = folder / "report.html"
     inside = page.read_bytes() if page.is_file() else b""
     figures = [file for file in folder.glob("figures/*.png") if base64.b64encode(file.read_bytes()) in inside]
-    parts = {
-        ATTRIBUTIONS: [] if is_study else list(filter(_is_stamped, folder.glob("attributions/**/*.parquet"))),
-        TABLES: [file for file in folder.glob("tables/*") if file.stem in _TABLES_OF_VERSION_1.split()],
-        REPORT: [page, folder / layout.REPORT, *figures] if is_study else [page, *figures],
-    }
+    if is_study:
+        scores = []
+        report = [page, folder / layout.REPORT, *figures]
+    else:
+        scores = [file for file in folder.glob("attributions/**/*.parquet") if _is_stamped(file)]
+        report = [page, *figures]
+    tables = [file for file in folder.glob("tables/*") if file.stem in _TABLES_OF_VERSION_1.split()]
+    parts = {ATTRIBUTIONS: scores, TABLES: tables, REPORT: report}
     return {
         part: {file.relative_to(folder).as_posix(): file_digest(file) for file in files if file.is_file()}
         for part, files in parts.items()
@@ -109,6 +130,7 @@ def of_version_1(folder: Path, is_study: bool) -> dict[str, dict[str, str]]:
 
 
 def _is_stamped(file: Path) -> bool:
+    """Return whether a parquet file is sound and has our record."""
     try:
         return parquet.find_record(file) is not None
     except DamagedFileError:

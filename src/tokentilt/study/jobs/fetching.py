@@ -1,7 +1,9 @@
 """The jobs that may use the network. They run on the submitting machine."""
 
 import logging
+from typing import TYPE_CHECKING
 
+from tokentilt.config.fields import Download
 from tokentilt.config.models import Transformer
 from tokentilt.config.request import KINDS_OF_TARGET
 from tokentilt.core.errors import InputError, suggest
@@ -13,67 +15,95 @@ from tokentilt.store.files import write_record
 from tokentilt.study import sources
 from tokentilt.study.jobs.job import Job, log_note
 from tokentilt.study.pins import pin
+from tokentilt.study.plan import Plan
+
+if TYPE_CHECKING:
+    from tokentilt.datasets.splits import Splits
 
 log = logging.getLogger(__name__)
 
 
 def download(job: Job) -> None:
+    """Download the file or the checkpoint that a step names, as it was pinned. Pin it if it is new."""
     from tokentilt.datasets import download as files
+
+    study = job.plan.study
+    pinned = pin(study.results, job.step.file)
+    source = _source_of(job.plan, job.step.file)
+    if source:
+        files.download(source.model_copy(update={"sha256": source.sha256 or pinned}), job.output)
+    else:
+        _download_checkpoint(job, pinned)
+    pin(study.results, job.step.file)
+
+
+def _source_of(plan: Plan, file: str) -> Download | None:
+    """Return the download that a dataset or a model stores as `file`, or None if it is a checkpoint."""
+    for spec in (*plan.study.datasets.values(), *plan.study.models.values()):
+        if source := sources.downloads(spec).get(file):
+            return source
+    return None
+
+
+def _download_checkpoint(job: Job, pinned: str | None) -> None:
+    """Fetch a checkpoint from the Hub, at the `pinned` commit if there is one, and record its folder."""
     from tokentilt.models import checkpoints
 
-    plan, wanted = job.plan, job.step.file
-    pinned = pin(plan.study.results, wanted)
-    for spec in (*plan.study.datasets.values(), *plan.study.models.values()):
-        if source := sources.downloads(spec).get(wanted):
-            files.download(source.model_copy(update={"sha256": source.sha256 or pinned}), job.output)
-            break
-    else:
-        spec = next(plan.model(name) for name in plan.models if plan.checkpoint_file(name) == wanted)
-        assert isinstance(spec, Transformer)
-        revision, trust = pinned or spec.revision, (spec.allow_pickle, spec.trust_remote_code)
-        folder = checkpoints.fetch(spec.checkpoint, revision, *trust)
-        write_record(job.output, {"checkpoint": spec.checkpoint, "folder": str(folder)})
-    pin(plan.study.results, wanted)
+    plan = job.plan
+    spec = next(plan.model(name) for name in plan.models if plan.checkpoint_file(name) == job.step.file)
+    assert isinstance(spec, Transformer)
+    revision = pinned or spec.revision
+    folder = checkpoints.fetch(spec.checkpoint, revision, spec.allow_pickle, spec.trust_remote_code)
+    write_record(job.output, {"checkpoint": spec.checkpoint, "folder": str(folder)})
 
 
 def prepare(job: Job) -> None:
-    from tokentilt.datasets.building import build
-    from tokentilt.datasets.corpus import NoRowLeftError, Reading
+    """Build and store the splits of a dataset, or of its shuffled control."""
     from tokentilt.datasets.shuffle import shuffle
     from tokentilt.datasets.splits import Splits
 
-    plan, dataset = job.plan, job.step.subject
-    spec = plan.dataset(dataset)
-    try:
-        splits = build(
-            spec,
-            plan.locate,
-            Reading(
-                expected_passages(plan.unit, plan.only_answers), plan.field_names, plan.only_answers, log_note
-            ),
-        )
-    except NoRowLeftError as error:
-        causes = "; ".join(map(_as_clause, error.notes))
-        raise InputError(
-            f"datasets.{plan.datasets[dataset]}: {error} ({causes}). Check `text` and `max_words`."
-        ) from None
-    except InputError as error:
-        raise InputError(f"datasets.{plan.datasets[dataset]}: {error}") from None
-    if not splits.classes and any(method.target == "gold" for method in plan.methods.values()):
-        raise InputError(f"datasets.{dataset} has no labels, which `target: gold` needs. Set `label`.")
-    for target in plan.target_classes(dataset):  # before anything is trained
-        try:
-            labels.match([target], splits.classes, set(), ["target"])
-        except InputError:
-            hint = suggest(target, [*KINDS_OF_TARGET, *splits.classes])
-            key = "foil" if target == plan.study.explain.foil else "target"
-            raise InputError(f"{key}: '{target}' is no class of datasets.{dataset}; {hint}") from None
-    if dataset not in plan.study.datasets:
+    plan = job.plan
+    dataset = job.step.subject
+    splits = _build(plan, dataset)
+    _check_targets(plan, dataset, splits.classes)
+    is_shuffled_control = dataset not in plan.study.datasets
+    if is_shuffled_control:
+        spec = plan.dataset(dataset)
         test, design = shuffle(splits.test, spec.shuffle, spec.seed)
         splits = Splits([], [], test, splits.classes, design)
     for note in splits.notes:
         log.info("%s", _as_clause(note))
     splits.save(job.output, plan.recipes.dataset(dataset).key)
+
+
+def _build(plan: Plan, dataset: str) -> "Splits":
+    """Return a dataset's splits. Any error names the dataset's key in the study file."""
+    from tokentilt.datasets.building import build
+    from tokentilt.datasets.corpus import NoRowLeftError, Reading
+
+    key = f"datasets.{plan.datasets[dataset]}"
+    try:
+        passages = expected_passages(plan.unit, plan.only_answers)
+        reading = Reading(passages, plan.field_names, plan.only_answers, log_note)
+        return build(plan.dataset(dataset), plan.locate, reading)
+    except NoRowLeftError as error:
+        causes = "; ".join(map(_as_clause, error.notes))
+        raise InputError(f"{key}: {error} ({causes}). Check `text` and `max_words`.") from None
+    except InputError as error:
+        raise InputError(f"{key}: {error}") from None
+
+
+def _check_targets(plan: Plan, dataset: str, classes: list[str]) -> None:
+    """Check that a dataset has the labels and the classes that are to be explained, before any training."""
+    if not classes and any(method.target == "gold" for method in plan.methods.values()):
+        raise InputError(f"datasets.{dataset} has no labels, which `target: gold` needs. Set `label`.")
+    for target in plan.target_classes(dataset):
+        try:
+            labels.match([target], classes, set(), ["target"])
+        except InputError:
+            hint = suggest(target, [*KINDS_OF_TARGET, *classes])
+            key = "foil" if target == plan.study.explain.foil else "target"
+            raise InputError(f"{key}: '{target}' is no class of datasets.{dataset}; {hint}") from None
 
 
 def _as_clause(note: Note) -> str:

@@ -22,24 +22,27 @@ from tokentilt.study.steps import Step, steps_of
 
 log = logging.getLogger(__name__)
 
-_SECONDS_BETWEEN_NOTES = 2
+_SECONDS_BETWEEN_REPORTS = 2
 
 
 class _OutOfTimeError(Exception):
-    """What a step has saved so far stays, and its own job goes on from there."""
+    """Ends a step that is computed ahead. What it has saved stays, and its own job goes on from there."""
 
 
 def run(
     study: dict[str, Any], gpu: str, board: Board, file: str, inputs: dict[str, list[Path]], output: Path
 ) -> None:
+    """Compute the step that makes `file`. Then, for a while, compute other steps on the same model."""
     plan = Plan.handed_on(study)
-    steps, process = steps_of(plan), Process(plan, gpu, study.get("cards"))
+    steps = steps_of(plan)
+    process = Process(plan, gpu, study.get("cards"))
     own = steps[file]
-    with process.holding:
+    with process.resources:
         with _locked(board, own, timeout=-1):
             if board.ready(file).exists():  # another job was at it
                 return
-            _work(Job(process, own, inputs, output, _StepProgress(board, own, Clock(None))), board)
+            progress = _StepProgress(board, own, Clock(None))
+            _work(Job(process, own, inputs, output, progress), board)
 
         clock = Clock(sharing.MINUTES_AHEAD)
         for step in sharing.steps_ahead(plan, steps, own, gpu != "none", study["on_cluster"]):
@@ -49,10 +52,12 @@ def run(
 
 
 def _work_ahead(process: Process, step: Step, board: Board, clock: Clock) -> None:
+    """Compute another job's step into the board, if its inputs are ready. Any failure is left to that job."""
     if any(map(board.is_open, step.needs)):
         return
 
     def newest(file: str) -> Path:
+        """Return an input as another job of this run left it on the board, or else as the results have it."""
         return board.ready(file) if board.ready(file).exists() else process.plan.study.results / file
 
     inputs = {name: [newest(file) for file in files] for name, files in step.inputs.items()}
@@ -64,11 +69,12 @@ def _work_ahead(process: Process, step: Step, board: Board, clock: Clock) -> Non
 
 
 def _work(job: Job, board: Board) -> None:
+    """Call the function of a job's rule, and take its step off the board."""
     threading.current_thread().name = job.step.label  # which starts each line of the job's log
-    work: Callable[[Job], None] = getattr(
-        import_module(f"tokentilt.study.jobs.{job.step.module}"), job.step.rule
-    )
-    if (model := job.process.model) and not model.may_change:
+    module = import_module(f"tokentilt.study.jobs.{job.step.module}")
+    work: Callable[[Job], None] = getattr(module, job.step.rule)
+    model = job.process.model
+    if model and not model.may_change:
         # A network's rounding depends on the batch, and a file must not depend on which job computed it.
         model.engine.cache.clear()
     work(job)
@@ -76,23 +82,26 @@ def _work(job: Job, board: Board) -> None:
 
 
 def _locked(board: Board, step: Step, timeout: float) -> AbstractContextManager[None]:
-    """Keeps two jobs on one machine from computing the same step."""
+    """Return the lock that keeps two jobs on one machine from computing the same step."""
     return locked(board.lock(step.file), timeout)
 
 
 class _StepProgress(Progress):
-    """It also tells the board, and ends the step when the clock has run out."""
+    """The progress of a step. It also tells the board, and ends the step when the clock has run out."""
 
     def __init__(self, board: Board, step: Step, clock: Clock) -> None:
         super().__init__(show_note=log_note)
-        self._board, self._step, self._clock = board, step, clock
-        self._reported, self._share = -inf, 0.0
+        self._board = board
+        self._step = step
+        self._clock = clock
+        self._reported_at = -inf
+        self._share = 0.0
 
     def __call__(self, task: str, done: int, total: int, share: float | None = None) -> None:
         super().__call__(task, done, total, share)
         if self._clock.left() < 0 and done < total:
             raise _OutOfTimeError
-        if self._clock.spent - self._reported > _SECONDS_BETWEEN_NOTES:
-            self._reported = self._clock.spent
+        if self._clock.spent - self._reported_at > _SECONDS_BETWEEN_REPORTS:
+            self._reported_at = self._clock.spent
             self._share = max(self._share, done / max(total, 1))  # a step's second task starts from 0
             self._board.report(self._step.file, self._share)

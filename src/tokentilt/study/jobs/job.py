@@ -36,16 +36,17 @@ class Process:
     gpu: str  # "none"; "given" by a scheduler; or "claim" one of this machine's
     cards: int | None = None  # how many of this machine's the run may use
     model: Any = None  # they all explain one model, which is opened once
-    holding: ExitStack = field(default_factory=ExitStack)  # what that model needs until it is dropped
+    resources: ExitStack = field(default_factory=ExitStack)  # what that model needs until it is dropped
     _gpu_lock: Any = field(default=None, init=False)
 
     def drop_model(self) -> None:
+        """Forget the shared model, and release its lock and its cache."""
         self.model = None
-        self.holding.close()
+        self.resources.close()
 
     @cached_property
     def device(self) -> str:
-        """Ask for this before anything touches CUDA."""
+        """The device of this job, for which a GPU may be claimed. Ask for it before anything touches CUDA."""
         if self.gpu == "none":
             return "cpu"
         if self.gpu == "claim" and machine.local_gpus():
@@ -54,7 +55,8 @@ class Process:
             log.info("using GPU %s", gpu.id)
         from tokentilt.models import devices
 
-        if (reason := devices.problem("cuda")) is None:
+        reason = devices.problem("cuda")
+        if reason is None:
             return "cuda"
         if not self.plan.study.compute.allow_cpu:
             raise InputError(
@@ -67,6 +69,8 @@ class Process:
 
 @dataclass
 class Job:
+    """One step to compute, with its input files by name."""
+
     process: Process
     step: Step
     inputs: dict[str, list[Path]]
@@ -78,12 +82,13 @@ class Job:
         return self.process.plan
 
     def input(self, name: str) -> Path:
-        """An input that is one file."""
+        """Return the file of an input that has only one."""
         if not self.inputs[name]:  # a job that a kill left incomplete, whose input was then deleted
             raise InputError(f"The {name} of this job is being made again. Run the study once more.")
         return self.inputs[name][0]
 
     def saved_work(self, template: str, subject: Any) -> Path:
+        """Return the folder of a run's or a cell's saved work, from its `template` in `store/layout.py`."""
         return self.plan.study.results / layout.of(template, subject)
 
     @cached_property
@@ -92,7 +97,7 @@ class Job:
         return digest(read_record(self.input("model"))["files"])
 
     def keyed_work(self, template: str, subject: Any, *key: Any) -> Path:
-        """The folder of the work under this key and these weights. That of earlier settings is removed."""
+        """Return the folder of the work under this key and these weights. Remove that of other settings."""
         folder = self.saved_work(template, subject) / digest(*key, self.weights)
         for sibling in set(folder.parent.glob("*")) - {folder}:
             shutil.rmtree(sibling, ignore_errors=True)

@@ -17,7 +17,7 @@ from tokentilt.store.files import digest, read_record, write_record
 from tokentilt.store.keys import Recipe
 from tokentilt.store.metadata import Limits, RunMetadata, StudyRecord
 from tokentilt.store.records import CellRecord
-from tokentilt.store.request_counter import Event, counter_in
+from tokentilt.store.request_counter import Event, RequestCounter, counter_in
 from tokentilt.store.results import read_tables, write_tables
 from tokentilt.store.tables import shaped
 from tokentilt.study.jobs.job import Job
@@ -26,7 +26,7 @@ from tokentilt.study.pins import pin
 from tokentilt.study.plan import Plan
 
 
-def _current(path: Path, recipe: Recipe, results: Path | None = None) -> dict[str, Any]:
+def _current_record(path: Path, recipe: Recipe, results: Path | None = None) -> dict[str, Any]:
     """Return a file's record, after checking that it was made by this recipe, and so is not stale."""
     record = parquet.read_record(path) if path.suffix == ".parquet" else read_record(path)
     if not key_migrations.is_current(record.pop("key", None), recipe, results):
@@ -42,7 +42,7 @@ def analyse(job: Job) -> None:
 
     plan = job.plan
     runs = zip(plan.trainings, job.inputs["models"], strict=True)
-    trained = {run: _current(path, plan.recipes.training(run)) for run, path in runs}
+    trained = {run: _current_record(path, plan.recipes.training(run)) for run, path in runs}
     following = shortcuts.following_rows(trained)
     metadata = _metadata(job, trained)
     metadata.notes += [*shortcuts.notes(following), *_cautions_of_reliance(job)]
@@ -73,7 +73,8 @@ def _attributions(job: Job) -> Iterator[pd.DataFrame]:
         paths = [files[cell] for cell in cells]
         job.progress("files", done, len(files))
         done += len(paths)
-        if len(rows := attributions.read(paths)):
+        rows = attributions.read(paths)
+        if len(rows):
             yield rows
 
 
@@ -81,7 +82,7 @@ def _evidence(job: Job) -> pd.DataFrame | None:
     """Return all that was measured on the models, or None if the study measures nothing."""
     files = job.inputs["deletions"]
     for path, run in zip(files, job.plan.deletions, strict=True):
-        _current(path, job.plan.recipes.faithfulness(run))
+        _current_record(path, job.plan.recipes.faithfulness(run))
     return attributions.read(files) if files else None
 
 
@@ -101,15 +102,12 @@ def _metadata(job: Job, trained: dict[Run, dict[str, Any]]) -> RunMetadata:
     notes = plan.left_out()
     of_datasets = {}
     for dataset, path in sorted(zip(plan.datasets, job.inputs["datasets"], strict=True)):
-        of_datasets[dataset] = _current(path, plan.recipes.dataset(dataset))
+        of_datasets[dataset] = _current_record(path, plan.recipes.dataset(dataset))
         notes += [note.about(dataset) for note in migrations.notes_of_dataset(of_datasets[dataset])]
-    requests = {}
-    for name, spec in plan.study.models.items():
-        if isinstance(spec, Served):
-            counter = counter_in(plan.study.results / layout.SERVED.format(model=name), spec.checkpoint, spec)
-            requests[name] = counter.counts[Event.SENT]
-            if incomplete := counter.note():
-                notes.append(incomplete.about(name))
+    counters = _request_counters(plan)
+    for name, counter in counters.items():
+        if incomplete := counter.note():
+            notes.append(incomplete.about(name))
     study = plan.study.model_dump(mode="json", include=set(StudyRecord.model_fields), exclude_none=True)
     from_hub = {model: plan.checkpoint_file(model) for model in plan.study.models}
     return RunMetadata(
@@ -118,11 +116,21 @@ def _metadata(job: Job, trained: dict[Run, dict[str, Any]]) -> RunMetadata:
         notes=notes,
         study=StudyRecord(**study),
         swapped=[name for name in plan.models if plan.model(name).swap],
-        requests=requests,
+        requests={name: counter.counts[Event.SENT] for name, counter in counters.items()},
         limits=_limits(plan, of_datasets),
         roles=plan.roles,
         revisions={model: pin(plan.study.results, file) for model, file in from_hub.items() if file},
     )
+
+
+def _request_counters(plan: Plan) -> dict[str, RequestCounter]:
+    """Return the stored count of requests for each served model, by its name."""
+    counters = {}
+    for name, spec in plan.study.models.items():
+        if isinstance(spec, Served):
+            folder = plan.study.results / layout.SERVED.format(model=name)
+            counters[name] = counter_in(folder, spec.checkpoint, spec)
+    return counters
 
 
 def _cells(job: Job, trained: dict[Run, dict[str, Any]]) -> list[CellRecord]:
@@ -130,7 +138,7 @@ def _cells(job: Job, trained: dict[Run, dict[str, Any]]) -> list[CellRecord]:
     plan = job.plan
     cells = []
     for cell, path in zip(plan.cells, job.inputs["attributions"], strict=True):
-        record = _current(path, plan.recipes.attribution(cell), plan.study.results)
+        record = _current_record(path, plan.recipes.attribution(cell), plan.study.results)
         if record.pop("weights") != digest(trained[plan.trained(cell.run)]["files"]):
             raise InputError(
                 f"{path} explains other weights than the stored model has. Delete it and run again."
@@ -143,7 +151,7 @@ def _cautions_of_reliance(job: Job) -> list[Note]:
     """Return a note for each caution of the study's searches for phrases, once for each dataset."""
     notes = []
     for path, run in zip(job.inputs["phrases"], job.plan.reliances, strict=True):
-        cautions = _current(path, job.plan.recipes.reliance(run))["cautions"]
+        cautions = _current_record(path, job.plan.recipes.reliance(run))["cautions"]
         notes += [Note("reliance_caution", dataset=run.dataset, caution=caution) for caution in cautions]
     return distinct(notes)
 
@@ -163,7 +171,7 @@ def report(job: Job) -> None:
     from tokentilt.report.page import write_report
     from tokentilt.report.text import as_text
 
-    _current(job.input("analysis"), job.plan.recipes.analysis())
+    _current_record(job.input("analysis"), job.plan.recipes.analysis())
     result = read_tables(job.input("analysis").parents[1])
     with ledger.replacing(job.output.parent, ledger.REPORT) as draft:
         write_report(result, draft)

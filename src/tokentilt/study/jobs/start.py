@@ -21,27 +21,15 @@ log = logging.getLogger(__name__)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--study", type=json.loads, required=True, help="its settings, as JSON")
-    parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--gpu", choices=("none", "given", "claim"), default="none")
-    parser.add_argument("--output", type=Path, required=True)
-    parser.add_argument("--input", nargs="+", action="append", default=[], metavar=("NAME", "FILE"))
-    arguments = parser.parse_args()
+    """Run the job that the command line names. On any error, log it and exit with 1."""
+    arguments = _parse_arguments()
     results = Path(arguments.study["results"])
     board = Board(results / layout.BOARDS / arguments.study["run"])
     file = arguments.output.relative_to(results).as_posix()
-    _set_up(arguments.threads)
+    _set_up_process(arguments.threads)
+    _set_up_log()
     try:
-        if not board.ready(file).exists():
-            from tokentilt.study.jobs import frame
-
-            files = {name: [*map(Path, paths)] for name, *paths in arguments.input}
-            frame.run(arguments.study, arguments.gpu, board, file, files, arguments.output)
-        if board.ready(file).exists():
-            with atomic(arguments.output) as scratch:
-                shutil.copyfile(board.ready(file), scratch)
-            log.info("computed by an earlier job on the same model, whose log has the details")
+        _make_output(arguments, board, file)
     except InputError as error:
         log.error("%s", error)
         sys.exit(1)
@@ -55,11 +43,40 @@ def main() -> None:
     gc.freeze()  # spares the interpreter a last sweep over all that torch has imported
 
 
-def _set_up(threads: int) -> None:
+def _parse_arguments() -> argparse.Namespace:
+    """Return the arguments that a study's rules give to each job."""
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--study", type=json.loads, required=True, help="its settings, as JSON")
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--gpu", choices=("none", "given", "claim"), default="none")
+    parser.add_argument("--output", type=Path, required=True)
+    parser.add_argument("--input", nargs="+", action="append", default=[], metavar=("NAME", "FILE"))
+    return parser.parse_args()
+
+
+def _make_output(arguments: argparse.Namespace, board: Board, file: str) -> None:
+    """Compute the job's output, or copy it from the board if another job has computed it."""
+    if not board.ready(file).exists():
+        from tokentilt.study.jobs import frame
+
+        inputs = {name: [Path(path) for path in paths] for name, *paths in arguments.input}
+        frame.run(arguments.study, arguments.gpu, board, file, inputs, arguments.output)
+    if board.ready(file).exists():  # by now, another job may have finished it
+        with atomic(arguments.output) as scratch:
+            shutil.copyfile(board.ready(file), scratch)
+        log.info("computed by an earlier job on the same model, whose log has the details")
+
+
+def _set_up_process(threads: int) -> None:
+    """Limit the libraries' threads, and make them repeatable and quick to import."""
     for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"):
         os.environ[variable] = str(threads)
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # needed for repeatable results on CUDA
     gc.set_threshold(200_000, 50, 100)  # collecting during imports costs a tenth of their time
+
+
+def _set_up_log() -> None:
+    """Send our log lines and our warnings to the standard error, in the form of `_LogLines`."""
     threading.current_thread().name = "job"
     handler = logging.StreamHandler()
     handler.setFormatter(_LogLines())
@@ -68,6 +85,7 @@ def _set_up(threads: int) -> None:
     show = warnings.showwarning
 
     def log_ours(message: Warning | str, category: type[Warning], filename: str, *others: Any) -> None:
+        """Log a warning of ours, and show any other as Python does."""
         if category is UserWarning and Path(filename).is_relative_to(Path(__file__).parents[2]):
             log.warning("%s", message)
         else:
@@ -77,9 +95,9 @@ def _set_up(threads: int) -> None:
 
 
 class _LogLines(logging.Formatter):
-    """Such as "[train news bert 0] Warning: ...". The display finds warnings and errors by this form."""
+    """Writes lines such as "[train news bert 0] Warning: ...", by which the display finds problems."""
 
     def format(self, record: logging.LogRecord) -> str:
-        ours = record.name.partition(".")[0] == "tokentilt"
-        level = f"{record.levelname.title()}: " if ours and record.levelno >= logging.WARNING else ""
+        is_ours = record.name.partition(".")[0] == "tokentilt"
+        level = f"{record.levelname.title()}: " if is_ours and record.levelno >= logging.WARNING else ""
         return f"[{record.threadName}] {level}{record.getMessage()}"

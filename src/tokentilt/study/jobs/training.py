@@ -3,7 +3,7 @@
 import logging
 import shutil
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from tokentilt.core.documents import Document
 from tokentilt.datasets.planting import lacking_one
 from tokentilt.datasets.splits import Splits
 from tokentilt.engine.core import Engine
+from tokentilt.features.base import Features
 from tokentilt.readers import labels
 from tokentilt.report.notes import in_words
 from tokentilt.run import swapping
@@ -20,6 +21,7 @@ from tokentilt.store import layout
 from tokentilt.store.files import file_digest, if_sound, read_record, write_record
 from tokentilt.study.jobs import opening
 from tokentilt.study.jobs.job import Job
+from tokentilt.targets.base import Target
 
 log = logging.getLogger(__name__)
 
@@ -31,11 +33,21 @@ _CHECKPOINT_FILES = (
 )
 
 
+class _Ready(NamedTuple):
+    """A model that is ready to be tested, and what its record says of its making."""
+
+    engine: Engine
+    has_untrained_head: bool
+    history: list[dict[str, float]]  # each epoch's scores, if it was trained here
+    files: dict[str, str]  # the digests of that training's checkpoint
+
+
 def train(job: Job) -> None:
+    """Store the record of one run's model. It is trained and tested, unless an earlier job has done that."""
     saved = job.saved_work(layout.EPOCHS, job.step.subject)
     # Snakemake deletes the output of a job that is stopped while it works ahead, so a copy is kept.
     copy = saved / f"{job.step.key}.json"
-    record = _of_first_seed(job) or _finished_before(job, copy) or _train(job, saved)
+    record = _of_first_seed(job) or _finished_before(job, copy) or _train_and_test(job, saved)
     if record["files"]:
         write_record(copy, record)
     write_record(job.output, record)  # last, so that a checkpoint without it counts as absent
@@ -44,89 +56,112 @@ def train(job: Job) -> None:
 
 
 def _of_first_seed(job: Job) -> dict[str, Any] | None:
+    """Return the first seed's record under this job's key if the seed cannot matter, or else None."""
     for file in job.inputs["same_as"]:
-        if not (record := read_record(file)).get("seed_matters", True):
+        record = read_record(file)
+        if not record.get("seed_matters", True):
             return record | {"key": job.step.key}
     return None
 
 
 def _finished_before(job: Job, copy: Path) -> dict[str, Any] | None:
+    """Return the record that an earlier job left in `copy`, or None unless its checkpoint is sound."""
     record = if_sound(read_record, copy)
-    return None if record is None or opening.damaged_file(job.output.parent, record) else record
-
-
-def _train(job: Job, saved: Path) -> dict[str, Any]:
-    _ = job.process.device  # before torch is imported
-    from tokentilt.analysis.accuracy import classification_scores
-
-    plan, run = job.plan, job.step.subject
-    spec, splits = plan.model(run.model), Splits.load(job.input("dataset"))
-    history, files, untrained = [], {}, False
-    if spec.swap:
-        swapping.check_pairs(splits.test)
-    if opening.is_as_given(plan, run):
-        model = opening.open_as_given(job, run)
-        engine, untrained = model.engine, model.origin.untrained
-        for remark in engine.backend.remarks(splits.test):
-            log.warning(in_words(remark))
-        if model.server:
-            log.warning("Texts go to %s.", model.server.address)
-            announce(
-                engine, splits.test, opening.estimated_requests(job, engine, splits.test), show=log.warning
-            )
-    else:
-        from tokentilt.models.heads import warn_if_untrained
-
-        network, tokenizer, missing = opening.build(plan, run, splits)
-        if spec.train:
-            history = _fit(job, network, tokenizer, splits, saved / f"{job.step.key}.pt")
-            files = _save(network, tokenizer, job.output.parent)
-            network, _ = opening.load(plan, run, job.output.parent)
-        else:
-            untrained = warn_if_untrained(network, missing)
-        engine = opening.as_classifier(job, run, network, tokenizer).engine
-
-    if spec.swap:
-        swapping.check_classes(engine.target)
-    dataset, where = plan.dataset(run.dataset), f"datasets.{run.dataset} for models.{run.model}"
-    gives_score = engine.target.gives_scores and len(engine.target.classes) == 1
-    are_places = spec.swap and not getattr(spec, "classes", None)
-    order = (
-        []
-        if gives_score
-        else _class_order(splits.classes, list(engine.target.classes), dataset, where, are_places)
-    )
-    test = [text for text in engine.read(opening.relabel(splits.test, order)) if len(text)]
-    gold = np.array([text.document.label for text in test])
-    scores = classification_scores(gold, engine.predict(test).argmax(1)) if order else {}
-    if scores:
-        log.info("test accuracy %.3f, F1 %.3f", scores["accuracy"], scores["f1"])
-    record = {
-        "key": job.step.key,
-        "scores": scores,
-        "history": history,
-        "class_order": order,
-        "untrained_head": untrained,
-        "seed_matters": bool(spec.train or untrained),
-        "files": files,
-    }
-    if getattr(dataset, "shortcut", None):
-        without_one = [_accuracy(engine, texts) for texts in lacking_one([text.document for text in test])]
-        record["shortcut"] = {"whole": scores["accuracy"], "lacking_one": max(without_one)}
+    if record is None or opening.damaged_file(job.output.parent, record):
+        return None
     return record
 
 
-def _accuracy(engine: Engine, texts: list[Document]) -> float:
-    return float(np.mean(engine.predict(engine.encode(texts)).argmax(1) == [text.label for text in texts]))
+def _train_and_test(job: Job, saved: Path) -> dict[str, Any]:
+    """Train the model or take it as it is, measure it on the test split, and return its record."""
+    _ = job.process.device  # before torch is imported
+    run = job.step.subject
+    spec = job.plan.model(run.model)
+    splits = Splits.load(job.input("dataset"))
+    if spec.swap:
+        swapping.check_pairs(splits.test)
+    ready = _take_as_given(job, splits) if opening.is_as_given(job.plan, run) else _build(job, splits, saved)
+    engine = ready.engine
+    if spec.swap:
+        swapping.check_classes(engine.target)
+
+    order = _class_order(job, splits.classes, engine.target)
+    test = [text for text in engine.read(opening.relabel(splits.test, order)) if len(text)]
+    scores = _test_scores(engine, test) if order else {}
+    record = {
+        "key": job.step.key,
+        "scores": scores,
+        "history": ready.history,
+        "class_order": order,
+        "untrained_head": ready.has_untrained_head,
+        "seed_matters": bool(spec.train or ready.has_untrained_head),
+        "files": ready.files,
+    }
+    if getattr(job.plan.dataset(run.dataset), "shortcut", None):
+        variants = lacking_one([text.document for text in test])
+        without_one_word = max(_accuracy(engine, documents) for documents in variants)
+        record["shortcut"] = {"whole": scores["accuracy"], "lacking_one": without_one_word}
+    return record
+
+
+def _take_as_given(job: Job, splits: Splits) -> _Ready:
+    """Open a model that is neither trained nor altered, and log what its user should know."""
+    model = opening.open_as_given(job, job.step.subject)
+    engine = model.engine
+    for remark in engine.backend.remarks(splits.test):
+        log.warning(in_words(remark))
+    if model.server:
+        log.warning("Texts go to %s.", model.server.address)
+        requests = opening.estimated_requests(job, engine, splits.test)
+        announce(engine, splits.test, requests, show=log.warning)
+    return _Ready(engine, model.origin.untrained, history=[], files={})
+
+
+def _build(job: Job, splits: Splits, saved: Path) -> _Ready:
+    """Build a run's network, and train and save it if the study says so. `saved` keeps its epochs."""
+    from tokentilt.models.heads import warn_if_untrained
+
+    run = job.step.subject
+    network, tokenizer, missing = opening.build(job.plan, run, splits)
+    history = []
+    files = {}
+    has_untrained_head = False
+    if job.plan.model(run.model).train:
+        history = _fit(job, network, tokenizer, splits, saved / f"{job.step.key}.pt")
+        files = _save(network, tokenizer, job.output.parent)
+        network, _ = opening.load(job.plan, run, job.output.parent)
+    else:
+        has_untrained_head = warn_if_untrained(network, missing)
+    engine = opening.as_classifier(job, run, network, tokenizer).engine
+    return _Ready(engine, has_untrained_head, history, files)
+
+
+def _test_scores(engine: Engine, test: list[Features]) -> dict[str, Any]:
+    """Return the model's accuracy and its other scores on the test texts, and log them."""
+    from tokentilt.analysis.accuracy import classification_scores
+
+    gold = np.array([text.document.label for text in test])
+    scores = classification_scores(gold, engine.predict(test).argmax(1))
+    if scores:
+        log.info("test accuracy %.3f, F1 %.3f", scores["accuracy"], scores["f1"])
+    return scores
+
+
+def _accuracy(engine: Engine, documents: list[Document]) -> float:
+    """Return the share of the documents whose label the model predicts."""
+    predicted = engine.predict(engine.encode(documents)).argmax(1)
+    return float(np.mean(predicted == [document.label for document in documents]))
 
 
 def _fit(job: Job, network: Any, tokenizer: Any, splits: Splits, state: Path) -> list[dict[str, float]]:
+    """Train the network in place, going on from any saved `state`, and return each epoch's scores."""
     from tokentilt.models import training
     from tokentilt.models.encoding import Encoder
 
     run = job.step.subject
-    spec, pairs = job.plan.model(run.model), len(splits.test[0].segments) == 2
+    spec = job.plan.model(run.model)
     assert spec.train
+    pairs = len(splits.test[0].segments) == 2
     settings = training.resolve(spec.train, isinstance(spec, BiLSTM), pairs)
     encoder = Encoder(tokenizer, network.config, spec.max_length)
     network.to(job.process.device)
@@ -141,8 +176,9 @@ def _save(network: Any, tokenizer: Any, folder: Path) -> dict[str, str]:
 
     scratch = folder / ".checkpoint.part"
     shutil.rmtree(scratch, ignore_errors=True)
-    for earlier in [file for pattern in _CHECKPOINT_FILES for file in folder.glob(pattern)]:
-        earlier.unlink(missing_ok=True)
+    for pattern in _CHECKPOINT_FILES:
+        for earlier in list(folder.glob(pattern)):
+            earlier.unlink(missing_ok=True)
     try:
         with quiet():
             network.save_pretrained(scratch)
@@ -153,9 +189,18 @@ def _save(network: Any, tokenizer: Any, folder: Path) -> dict[str, str]:
     return {file.name: file_digest(file) for file in files}
 
 
-def _class_order(names: list[str], classes: list[str], spec: Any, where: str, are_places: bool) -> list[int]:
-    """The model's output for each of the dataset's classes."""
-    if names == classes or (getattr(spec, "classes", None) and len(names) == len(classes)):
+def _class_order(job: Job, names: list[str], target: Target) -> list[int]:
+    """Return the model's output for each of the dataset's classes, `names`. One score stands for none."""
+    run = job.step.subject
+    classes = list(target.classes)
+    if target.gives_scores and len(classes) == 1:
+        return []
+    dataset_names_classes = getattr(job.plan.dataset(run.dataset), "classes", None)
+    if names == classes or (dataset_names_classes and len(names) == len(classes)):
         return list(range(len(names)))
+    spec = job.plan.model(run.model)
+    are_places = spec.swap and not getattr(spec, "classes", None)
+    where = f"datasets.{run.dataset} for models.{run.model}"
     first = labels.first_number(names, classes, set(), where, are_places)
-    return [int(index or 0) for index in labels.match(names, classes, set(), [where] * len(names), first)]
+    matched = labels.match(names, classes, set(), [where] * len(names), first)
+    return [int(index or 0) for index in matched]
