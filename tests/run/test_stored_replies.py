@@ -199,7 +199,7 @@ def test_a_damaged_reply_is_asked_again_and_no_other(server, capsys):
     expected = explain(server, TEXTS, work_folder="work")["score"]
     (file,) = Path("work").glob("*/answers.sqlite")
     with closing(sqlite3.connect(file)) as database, database:
-        database.execute("UPDATE outputs SET logits = ? WHERE rowid = 50", [np.zeros(2).tobytes()])
+        database.execute("UPDATE outputs SET value = ? WHERE rowid = 50", [np.zeros(2).tobytes()])
     server.requests.clear()
     assert explain(server, TEXTS, work_folder="work")["score"].equals(expected)
     said = capsys.readouterr().err
