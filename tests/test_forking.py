@@ -14,7 +14,9 @@ os.kill(os.getpid(), signal.SIGKILL)
 
 
 @pytest.mark.parametrize(
-    ("variables", "is_forked"), [({}, True), ({"HF_HOME": "elsewhere"}, False)], ids=["forked", "declined"]
+    ("variables", "is_forked"),
+    [({}, True), pytest.param({"HF_HOME": "elsewhere"}, False, marks=pytest.mark.slow)],
+    ids=["forked", "declined"],
 )
 def test_a_command_is_forked_unless_a_variable_would_be_missed(tmp_path, variables, is_forked):
     (tmp_path / "model.py").write_text(MODEL)

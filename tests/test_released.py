@@ -218,7 +218,12 @@ def assert_holds_file(table, file, skipped=()):
     ],
     ids=name_of,
 )
-def test_a_stored_study_and_audit_open_whole(folder, tmp_path):
+@pytest.mark.parametrize(
+    "is_drawn", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["page", "figures"]
+)
+def test_a_stored_study_and_audit_open_whole(folder, is_drawn, request, tmp_path):
+    if not is_drawn:
+        request.getfixturevalue("no_figures")
     result = tokentilt.load(folder)
     if folder.parent == FIRST:
         names = [file.stem for file in folder.glob("tables/*.csv")]

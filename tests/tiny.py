@@ -114,8 +114,10 @@ def save(folder, architecture="bert", **options):
 
 
 def scores(rows, method=None, instance=0):
-    chosen = (rows["instance"] == instance) & ((rows["method"] == method) | (method is None))
-    return rows.loc[chosen, "score"].to_numpy()
+    chosen = rows["instance"].to_numpy() == instance
+    if method is not None:
+        chosen &= (rows["method"] == method).to_numpy()
+    return rows["score"].to_numpy()[chosen]
 
 
 def assert_close(found, expected, tolerance=1e-4):

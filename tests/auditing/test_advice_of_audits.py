@@ -77,6 +77,7 @@ def test_scores_that_ignore_the_class_or_the_weights_are_caught(result):
     assert (row["signed"], row["failed_checks"]) == ("no", "")
 
 
+@pytest.mark.slow
 def test_a_skew_that_the_model_shares_counts_against_no_method():
     result = audit({"exact": Planted(), "skewed": Planted(first=0.3)}, recency=3.0, instances=100)
     exact, skewed = (one(result.scorecard, method=name) for name in ("exact", "skewed"))

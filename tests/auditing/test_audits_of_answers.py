@@ -100,6 +100,7 @@ def test_faithfulness_is_for_each_token_of_the_answer_and_support_is_counted(tmp
 
 
 @pytest.mark.filterwarnings("ignore:The model")
+@pytest.mark.slow
 def test_an_audit_writes_each_answer_once_also_when_it_is_resumed(tmp_path, monkeypatch):
     for part in chats.build("llama"):
         part.save_pretrained(tmp_path / "llm")

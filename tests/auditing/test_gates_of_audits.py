@@ -68,6 +68,7 @@ def test_a_sound_model_passes_and_its_verdict_has_the_documented_keys(audit):
     assert f"Text {result.examples['id'][0]}" in result._repr_html_()
 
 
+@pytest.mark.slow
 def test_a_fault_fails_its_own_condition_and_no_other(audit):
     code, statuses, verdict = audit("leaky", "finding", "word", "noisy")
     assert (code, statuses) == (3, ["failed", "failed", "passed"])

@@ -100,6 +100,7 @@ def test_a_tie_stays_a_tie_and_a_constant_judge_favours_its_side():
     assert one(audit(as_model(lambda _: 0.9), pairs).findings, kind="order")["value"] == pytest.approx(0.9)
 
 
+@pytest.mark.usefixtures("no_word_search")
 def test_without_swap_no_claim_is_made_of_the_judge():
     pairs, _ = pairs_of(48, np.random.default_rng(0))
     summary = said(audit(as_model(lambda pair: expit(gap(pair))), pairs, swap=False, instances=48))

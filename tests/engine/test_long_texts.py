@@ -205,6 +205,7 @@ def test_masks_are_made_batch_by_batch(method):
     assert peak < 20e6
 
 
+@pytest.mark.slow
 def test_a_text_of_a_megabyte_is_refused_with_the_unit_that_does():
     text = ("The soup was good and " * 90 + "that is all. ") * 500 + "It was lovely."
 

@@ -1,5 +1,6 @@
 """Scores by word, sentence, paragraph and passage, against plain loops and captum."""
 
+from functools import cache
 from itertools import permutations
 
 import asking
@@ -62,8 +63,14 @@ def test_masked_units_are_captums_feature_mask(kind, unit):
     counts = [len(tokenizer.tokenize(" ".join(units[: index + 1]))) for index in range(4)]
     groups = torch.tensor([[4, *np.searchsorted(counts, range(counts[-1]), "right"), 4]])
     hidden = torch.where(groups < 4, tokenizer.mask_token_id, ids)
+
+    @cache  # captum goes through 120 orders, which share 32 inputs
+    @torch.no_grad()
+    def probabilities(*ids):
+        return model(input_ids=torch.tensor([ids])).logits.softmax(-1)
+
     for name, algorithm in (("occlusion", FeatureAblation), ("exact_shap", ShapleyValues)):
-        explainer = algorithm(lambda ids: model(input_ids=ids).logits.softmax(-1))
+        explainer = algorithm(lambda ids: probabilities(*ids[0].tolist()).clone())
         expected = explainer.attribute(ids, hidden, int(rows["target"][0]), feature_mask=groups)
         assert_close(scores(rows, name), expected[0, counts].numpy(), 1e-3)
 
@@ -127,6 +134,8 @@ def test_every_method_scores_every_unit_whatever_shares_its_batch(options):
     chosen = {name: {} for name in METHODS if name != "word_overlap"} | {
         "near": {"method": "lime", "kernel": "embedding"}
     }
+    chosen |= {name: {"steps": 8} for name in ("int_grad", "int_grad_x_input")}
+    chosen |= {name: {"samples": 3} for name in ("deep_shap", "smooth_grad")}
     together = by_sentence(named, chosen, texts, **options)
     apart = by_sentence(named, chosen, texts[::-1], batch_tokens=1, **options)
     for name in chosen:

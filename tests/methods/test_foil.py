@@ -76,6 +76,7 @@ def test_classes_that_do_not_exclude_each_other_get_the_ratio_of_their_probabili
     assert rows["score"].sum() == pytest.approx(float(change), rel=0.01)
 
 
+@pytest.mark.usefixtures("no_figures", "no_word_search")
 def test_an_audit_tests_the_log_odds_and_passes_the_foil_on(tmp_path):
     rng = np.random.default_rng(0)
     texts = [" ".join(rng.permutation(["talks", "the", "shares", f"w{n}", "of", "a"])) for n in range(12)]

@@ -97,6 +97,7 @@ def test_more_minutes_let_a_gate_that_time_ended_pass(slow):
     assert verdict["exit_code"] == 0 and found.about["texts"]["held_out"] == len(set(TEXTS))
 
 
+@pytest.mark.slow
 def test_more_minutes_widen_a_search(slow):
     _, before = run("--candidates 12 --minutes 0.2")
     assert "requests" not in repr(before)
@@ -150,6 +151,7 @@ def test_texts_with_a_member_decide_a_gate_on_a_set(slow):
     assert run(f"--phrases Ana|Omar {GATE}", [f"Ana {text}" for text in TEXTS[:50]])[0]["exit_code"] == 0
 
 
+@pytest.mark.slow
 def test_a_search_never_has_the_trials_for_a_tight_limit_so_the_step_is_to_name_the_phrase(slow):
     Path("faint.py").write_text(
         "def predict(texts):\n    return [[0.399, 0.601] if 'spielberg' in t else [0.4, 0.6] for t in texts]"
@@ -161,6 +163,7 @@ def test_a_search_never_has_the_trials_for_a_tight_limit_so_the_step_is_to_name_
     assert run(f"{step} {tight}", model="faint.py:predict")[0]["exit_code"] == 0
 
 
+@pytest.mark.slow
 def test_the_steps_after_named_phrases(slow):
     _, nothing = run("--phrases Reuters", TEXTS[:200])
     assert last_line(nothing).endswith("run it without --phrases.")

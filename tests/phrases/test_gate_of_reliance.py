@@ -30,6 +30,7 @@ def run(line):
     return CliRunner().invoke(app, line, catch_exceptions=False)
 
 
+@pytest.mark.slow
 def test_a_leak_is_found_fails_the_gate_and_passes_it_once_mended(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     texts, labels = reviews(1500, seed=0, planted="(Reuters)", share=0.6)

@@ -81,6 +81,7 @@ def test_where_all_texts_were_used_no_flag_is_named():
     assert steps and all("a file with more texts" in one and "--" not in one for one in steps)
 
 
+@pytest.mark.slow
 def test_more_minutes_in_the_same_folder_settle_the_word(slow_machine, tmp_path):
     (tmp_path / "model.py").write_text("import leaks\n\npredict = leaks.leaky(0, 0, 96)[0]\n")
     texts = leaks.leaky(0, 0, 96)[1]
@@ -144,6 +145,7 @@ class First(tokentilt.Method):
 
 
 @pytest.mark.usefixtures("no_word_search")
+@pytest.mark.slow
 def test_where_every_method_is_to_be_avoided_the_least_biased_and_one_to_add_are_named():
     methods = {"always": First(), "often": First(share=0.6)}
     audit = Audit(*faulty.planted("sound", count=48)[:2], methods=methods, instances=48)

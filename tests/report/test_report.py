@@ -67,6 +67,7 @@ def test_a_bias_of_one_class_names_it_also_beside_the_models_own():
     assert row["position_detail"].startswith("in class “1”, only 0%")
 
 
+@pytest.mark.slow
 def test_the_probe_decides_and_the_twin_names_the_cause():
     natural, probe = (
         planted(dataset="d", model="model"),

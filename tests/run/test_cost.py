@@ -5,8 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 SCRIPT = """
 import sys
+
+import pytest
 import tiny, tokentilt
 from tokentilt.run import explaining
 
@@ -24,6 +28,7 @@ tokentilt.explain(model, ["the soup was good"], ["vanilla_grad", "lime", "quick_
 """
 
 
+@pytest.mark.slow
 def test_no_library_is_imported_while_a_method_is_timed():
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
     command = [sys.executable, "-c", SCRIPT]

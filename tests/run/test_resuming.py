@@ -141,6 +141,7 @@ def test_a_network_resumes_within_a_shard(bert_folder, monkeypatch):
     assert 500 < finished < in_all <= finished + sum(rows) <= in_all + len(tiny.TEXTS)
 
 
+@pytest.mark.slow
 def test_two_functions_of_one_file_never_share_their_work():
     for _ in range(2):
         run(f"{COMMANDS['reliance']} --against models.py:new")

@@ -35,7 +35,7 @@ FAULTS = [
 
 def of_readers(seed):
     """Audit a reader that prefers the ends of its context, and a fair one."""
-    options = {"instances": 24, "seed": seed, "score": True, "analysis": {"resamples": 200, "sanity": 0}}
+    options = {"instances": 24, "seed": seed, "generate": True, "analysis": {"resamples": 200, "sanity": 0}}
     cases = readers.cases(24, seed)
     with pytest.MonkeyPatch.context() as patch:
         readers.install(patch)
