@@ -70,3 +70,12 @@ def test_a_target_that_is_no_class_is_refused_before_training(tmp_path):
     jobs = Jobs(tmp_path, methods={"occlusion": {"target": "goood"}})
     with pytest.raises(InputError, match=r"'goood' is no class of datasets.cue; did you mean 'good'"):
         jobs.run("prepare")
+
+
+def test_a_dataset_with_no_row_left_is_refused_with_the_notes_on_its_rows(tmp_path):
+    (tmp_path / "long.csv").write_text("text,label\na b c,x\nd e f,y\n")
+    dataset = {"kind": "table", "train": str(tmp_path / "long.csv"), "max_words": 2}
+    with pytest.raises(
+        InputError, match=r"datasets\.long: .* \(train: 2 rows dropped, longer than 2 words\)"
+    ):
+        Jobs(tmp_path / "study", datasets={"long": dataset}).run("prepare")
