@@ -10,6 +10,9 @@ from transformers.utils import logging as hf_logging
 def quiet() -> Iterator[None]:
     """Hold back transformers' load reports and progress bars: we report what matters ourselves."""
     verbosity, bars = hf_logging.get_verbosity(), hf_logging.is_progress_bar_enabled()
+    if verbosity == hf_logging.ERROR and not bars:  # as in a nested block. Setting the level is slow
+        yield
+        return
     hf_logging.set_verbosity_error()
     hf_logging.disable_progress_bar()
     try:
