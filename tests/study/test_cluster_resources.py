@@ -87,7 +87,8 @@ def test_each_local_job_gets_its_own_gpu_and_fails_loudly_if_it_cannot_use_it(se
     see_gpus(["GPU-aa11", "GPU-bb22"], "97,98")
     environment = {name: os.environ[name] for name in SEEING_GPUS}
     study = write_study(tmp_path, small_study(seeds=[0, 1]))
-    done = tokentilt("run", study, "--cores", "2", env=environment, check=False)
+    # A new process holds its card while it imports torch. A fork would fail before the other job starts.
+    done = tokentilt("run", study, "--cores", "2", env=environment, check=False, fresh=True)
     logs = "".join(log.read_text() for log in tmp_path.glob("results/logs/train/**/*.log"))
     assert sorted(re.findall(r"using GPU (\d+)", logs)) == ["97", "98"]
     assert done.returncode and done.stdout.count("This job was given a GPU") == 1
