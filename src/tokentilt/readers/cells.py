@@ -26,6 +26,7 @@ def plain_value(value: Any) -> Any:
         return value
     if value is NO_KEY or (pd.api.types.is_scalar(value) and pd.isna(value)):
         return None
+    # NumPy's arrays and scalars
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, Mapping):
@@ -38,6 +39,7 @@ def plain_value(value: Any) -> Any:
 
 
 def is_nested(value: Any) -> bool:
+    """Return whether a value is a list, a dict or bytes, and so cannot be used as a plain string."""
     return isinstance(value, list | dict | bytes)
 
 
@@ -52,7 +54,10 @@ def cell_text(value: Any) -> str:
 
 
 def as_id(value: Any) -> str | None:
-    """Return a value as a text's id. The levels of an index are joined by slashes."""
+    """Return a value as a text's id, or None if it is blank.
+
+    A tuple, such as a key of a pandas MultiIndex, is joined by slashes: ("a", 1) gives "a/1".
+    """
     parts = value if isinstance(value, tuple) else [value]
     return "/".join(cell_text(part).strip() for part in parts) or None
 
@@ -78,5 +83,5 @@ def is_sentence(cell: str) -> bool:
 
 
 def are_labels(cells: list[str]) -> bool:
-    """Return whether a column repeats a few single words."""
+    """Return whether a column looks like labels: single words, each used twice or more on average."""
     return 0 < len(set(cells)) <= len(cells) / 2 and not re.search(r"[\s,;|，。]", "".join(cells))

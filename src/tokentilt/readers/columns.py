@@ -42,7 +42,7 @@ class Wanted(NamedTuple):
 
     @property
     def headers(self) -> set[str]:
-        """The names that a header may have."""
+        """The column names by which a header row is recognised: the usual ones, and those asked for."""
         named = filter(None, (self.text, self.text_pair, self.label, self.id, *self.fields))
         return {*KNOWN_NAMES, *map(normal, named)}
 
@@ -57,9 +57,11 @@ class Columns(NamedTuple):
 
 
 def choose_columns(sheet: Sheet, wanted: Wanted) -> Columns:
-    """Return the columns that the user named, and for the rest the only ones that fit.
+    """Return the columns that hold the texts, the fields, the label and the id.
 
-    In Python nothing names a column, so `label` and `id` are taken for what they are called.
+    A column that the user named is taken as named. The others are inferred from the columns' names and
+    contents, and an ambiguous choice raises an error. The Python functions have no option to name a column,
+    so there a column called `label` or `id` is taken as the label or the id.
     """
     is_file = sheet.origin == "file"
     fields = {name: _field_column(sheet, name, option) for name, option in wanted.fields.items()}
@@ -68,7 +70,7 @@ def choose_columns(sheet: Sheet, wanted: Wanted) -> Columns:
         id_column = sheet.lookup("id")
     free = [name for name in sheet.names if name != id_column and name not in fields.values()]
     texts = _text_columns(sheet, free, wanted)
-    _check_apart(sheet, texts, fields, wanted)
+    _check_texts_are_not_fields(sheet, texts, fields, wanted)
     others = [name for name in free if name not in texts]
     if wanted.label:
         label: str | None = sheet.find(wanted.label, "--label (`label`)")
@@ -82,7 +84,10 @@ def choose_columns(sheet: Sheet, wanted: Wanted) -> Columns:
 
 
 def describe(sheet: Sheet, texts: list[str]) -> Note:
-    """Return a note on what was read, so that a wrong choice of columns shows before any long work."""
+    """Return a note with the file's name, its number of rows, the text columns and their first values.
+
+    It lets the user see a wrong choice of columns before any long work starts.
+    """
     first = [sheet.strings(name, 1)[0].strip() for name in texts]
     shortened = [text[:80] + "…" if len(text) > 80 else text for text in first]
     file = Path(sheet.source).name
@@ -90,7 +95,11 @@ def describe(sheet: Sheet, texts: list[str]) -> Note:
 
 
 def _field_column(sheet: Sheet, name: str, option: str) -> str:
-    """Return the column that fills a slot of the prompt, or that `answer` or `support` names."""
+    """Return the column that holds the field `name`, or raise an error if there is none.
+
+    `option` is the option that asks for the field: `answer` or `support`, whose value names a column, or
+    `prompt`, whose template has the slot {name}.
+    """
     if option in ("answer", "support"):
         return sheet.find(name, f"--{option} (`{option}`)")
     if name in ("id", "label"):  # so that a label cannot slip into a prompt
@@ -106,8 +115,13 @@ def _field_column(sheet: Sheet, name: str, option: str) -> str:
     raise InputError(f"{sheet.source} has no column for the {option}'s {{{name}}}; {remedy}\n{_PLAIN_BRACES}")
 
 
-def _check_apart(sheet: Sheet, texts: list[str], fields: dict[str, str], wanted: Wanted) -> None:
-    """Check that no text is a field too, which the model would still see once the text is hidden."""
+def _check_texts_are_not_fields(
+    sheet: Sheet, texts: list[str], fields: dict[str, str], wanted: Wanted
+) -> None:
+    """Check that no column is used both as a text and as a field.
+
+    The model would still read the field's copy when the text's tokens are hidden.
+    """
     for name, column in fields.items():
         if column in texts:
             option = wanted.fields[name]
@@ -118,7 +132,11 @@ def _check_apart(sheet: Sheet, texts: list[str], fields: dict[str, str], wanted:
 
 
 def _text_columns(sheet: Sheet, free: list[str], wanted: Wanted) -> list[str]:
-    """Return the column of the text, and for a pair that of the second text."""
+    """Return the column of the text, and for a pair also that of the second text.
+
+    `free` are the columns that are neither the id nor a field. Unless the user named the text's column, it is
+    chosen among those, by name and then by content. An ambiguous choice raises an error.
+    """
     second = [sheet.find(wanted.text_pair, "--text-pair (`text_pair`)")] if wanted.text_pair else []
     if wanted.text:
         return [sheet.find(wanted.text, "--text (`text`)"), *second]
@@ -146,18 +164,25 @@ def _text_columns(sheet: Sheet, free: list[str], wanted: Wanted) -> list[str]:
 
 
 def _sample(sheet: Sheet, name: str) -> list[str]:
-    """Return the filled cells in a column's first rows."""
+    """Return the cells in a column's first rows, as strings, without the blank ones."""
     return filled(sheet.strings(name, _SAMPLE))
 
 
 def _likeliest_texts(sheet: Sheet, names: list[str], seeks_context: bool) -> list[str]:
-    """Return the columns with a usual name of texts, or else those with prose, or else with varied words."""
+    """Return those of the columns `names` that are most likely to hold the texts.
+
+    The first of these groups that is not empty is returned: columns with a usual name for a text, such as
+    `review`; columns of prose with a name such as `context`; any columns of prose; and columns that hold
+    neither numbers nor labels. With `seeks_context`, the first two groups rank equally.
+    """
     samples = {name: _sample(sheet, name) for name in names}
     worded = [name for name in names if not all(map(is_number, samples[name]))]
     prose = [name for name in worded if mean(len(cell.split()) for cell in samples[name]) >= 2.5]
     named = [name for name in worded if normal(name) in TEXT_NAMES]
     if named and all(re.fullmatch(r"(?a)[\w.-]+", cell) for name in named for cell in samples[name]):
-        named += prose  # `question` may hold ids, and `review` a verdict
+        # The names may mislead, as these cells are single words: `question` may hold ids, and `review` a
+        # rating. So the columns of prose are candidates too.
+        named += prose
     contexts = [name for name in prose if normal(name) in CONTEXT_NAMES]
     varied = [name for name in worded if not are_labels(samples[name]) and normal(name) not in LABEL_NAMES]
     if sheet.origin != "file" and len(names) == 1 and normal(names[0]) not in LABEL_NAMES:
@@ -168,7 +193,12 @@ def _likeliest_texts(sheet: Sheet, names: list[str], seeks_context: bool) -> lis
 
 
 def _is_pair(sheet: Sheet, names: list[str], has_fields: bool) -> bool:
-    """Return whether the only two columns that a caller passed are a pair. Refuse them if that is unclear."""
+    """Return whether the two columns of a table from Python are the two texts of a pair.
+
+    They are a pair if both hold phrases and neither has a name for a lone text, such as `review`. They are
+    not if the model needs fields (`has_fields`), or if a column holds numbers, labels or ids. Where the
+    contents and the names leave it open, an error is raised.
+    """
     values = [sheet.values(name, _SAMPLE) for name in names]
     hold_strings = all(isinstance(value, str | None) for column in values for value in column)
     samples = [_sample(sheet, name) for name in names]
@@ -194,7 +224,11 @@ def _are_phrases(cells: list[str]) -> bool:
 
 
 def _label_column(sheet: Sheet, names: list[str]) -> str | None:
-    """Return the column with a usual name of labels, or else with few values. None if there is neither."""
+    """Return which of the columns `names` holds the labels, or None if none seems to.
+
+    A column called `label` comes first, then one with another usual name such as `sentiment`, then one with
+    few distinct values. Several equally good candidates raise an error.
+    """
     named = [name for name in names if normal(name) in LABEL_NAMES]
     candidates = [name for name in named if normal(name) == "label"] or named
     if not candidates:

@@ -17,7 +17,7 @@ SAVE_AS_UTF8 = "Save it as UTF-8."  # for a file that --encoding does not apply 
 
 
 def read_bytes(path: Path, limit: int = MAX_BYTES) -> bytes:
-    """Return a file's content, unpacked if its name ends in .gz."""
+    """Return a file's content, unpacked if its name ends in .gz. Refuse more than `limit` bytes."""
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             data = file.read(limit + 1)
@@ -30,7 +30,11 @@ def read_bytes(path: Path, limit: int = MAX_BYTES) -> bytes:
 
 
 def decode(path: Path, data: bytes, encoding: str | None, remedy: str = NAME_THE_ENCODING) -> str:
-    """Return a file's text, with \\n as its line end. Without `encoding`, it must be UTF-8, -16 or -32."""
+    """Return the bytes `data` of the file `path` as text, with \\n as the line end.
+
+    If `encoding` is None, the file must be UTF-8, -16 or -32. `remedy` is the advice that ends the error
+    message when the bytes cannot be decoded.
+    """
     chosen = encoding or json.detect_encoding(data)
     try:
         text = data.decode(chosen)
@@ -46,8 +50,10 @@ def decode(path: Path, data: bytes, encoding: str | None, remedy: str = NAME_THE
 
 
 def read_text(path: Path, encoding: str | None = None, remedy: str = NAME_THE_ENCODING) -> str:
+    """Return a file's text. `remedy` is the advice in the error message if it cannot be decoded."""
     return decode(path, read_bytes(path), encoding, remedy)
 
 
 def read_lines(path: Path, encoding: str | None = None, remedy: str = NAME_THE_ENCODING) -> list[str]:
+    """Return a file's lines. `remedy` is the advice in the error message if it cannot be decoded."""
     return read_text(path, encoding, remedy).rstrip("\n").split("\n")

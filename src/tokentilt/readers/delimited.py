@@ -24,9 +24,16 @@ _NO_SEPARATOR = "\x00"  # no text has it
 def split_cells(
     path: Path, text: str, separator: str | None, is_plain: bool, known: Collection[str]
 ) -> list[Row]:
-    """Return the rows of a delimited file. A plain one (.txt) has a text on each line, or is a table."""
+    """Split the text of a CSV-like file into rows, each a line number and a list of cells.
+
+    `separator` is the user's choice: a character, `tab`, `space` (split at the first white space only) or
+    `lines` (do not split). If it is None, it is detected, and a file without one has a single column.
+    `is_plain` means that the file is not named .csv, .tsv or .tab, so it may well have one text on each line.
+    `known` are the column names by which a header row is recognised.
+    """
     if declared := re.match(r"\"?sep=(.)\"?\n", text):  # Excel's own hint
         separator = separator or declared[1]
+        # Blank the hint's line, so that the other lines keep their numbers.
         text = "\n" + text[declared.end() :]
     if separator == "lines":
         return lines.numbered_lines(text)
@@ -38,7 +45,7 @@ def split_cells(
         raise InputError(
             f"{separator!r} is no separator. Give one character, `tab`, `space`, `lines` or `document`."
         )
-    csv.field_size_limit(2**31 - 1)
+    csv.field_size_limit(2**31 - 1)  # the default limit would refuse a long text
     if separator is None and is_plain:
         lines.check_not_wrapped(path, filled(text.split("\n", _SAMPLE_ROWS)[:_SAMPLE_ROWS]))
     if separator := separator or _find_separator(path, text, is_plain, known):
@@ -51,7 +58,11 @@ def split_cells(
 
 
 def _parse(text: str, separator: str, quoted: bool = True, limit: int | None = None) -> tuple[list[Row], int]:
-    """Return the rows, and the line of the first one that cannot be read, or 0."""
+    """Parse CSV text. Return the rows up to the first error, and that error's line, or 0 if there is none.
+
+    Each row is its line number and its cells. If `quoted` is false, a quote is an ordinary character. `limit`
+    is the most rows to read.
+    """
     reader = csv.reader(
         io.StringIO(text),
         delimiter=separator,
@@ -71,7 +82,12 @@ def _parse(text: str, separator: str, quoted: bool = True, limit: int | None = N
 
 
 def _table_rows(path: Path, text: str, separator: str) -> list[Row]:
-    """Return the rows. Where quotes do not enclose cells, they belong to the texts, if all rows then fit."""
+    """Parse CSV text into rows, each a line number and a list of cells.
+
+    If the quoting is broken, the text is parsed again with quotes as ordinary characters. That is accepted
+    only if the rows then have equal numbers of cells, and at most half have a cell in quotes. Otherwise an
+    error names the line of the broken quote.
+    """
     rows, bad_line = _parse(text, separator)
     bad_line = bad_line or _line_of_stray_quote(rows, separator)
     if not bad_line:
@@ -87,29 +103,35 @@ def _table_rows(path: Path, text: str, separator: str) -> list[Row]:
 
 
 def _line_of_stray_quote(rows: list[Row], separator: str) -> int:
-    """Return the line of a quote that took whole rows into one cell, or 0.
+    """Return the line on which an unintended quote merged several rows into one cell, or 0 if none did.
 
-    Such a cell has line breaks, and beside them what other rows begin or end with.
+    Such a cell contains both line breaks and separators. With tabs that is proof enough. Otherwise, the value
+    just before or after a line break must also resemble the first or last cell of some row, as a label or an
+    id would.
     """
     suspects = [(line, cell) for line, cells in rows for cell in cells if "\n" in cell and separator in cell]
     if not suspects:
         return 0
-    ends_of_rows = {_pattern(end) for _, cells in rows if cells for end in (cells[0], cells[-1])} - {""}
+    ends_of_rows = {_mask_digits(end) for _, cells in rows if cells for end in (cells[0], cells[-1])} - {""}
     for line, cell in suspects:
         for above, below in pairwise(part.split(separator) for part in cell.split("\n")):
+            # The last value of the line above and the first of the line below, if a separator sets them off.
             beside_the_break = above[1:][-1:] + below[:-1][:1]
-            if separator == "\t" or ends_of_rows.intersection(map(_pattern, beside_the_break)):
+            if separator == "\t" or ends_of_rows.intersection(map(_mask_digits, beside_the_break)):
                 return line
     return 0
 
 
-def _pattern(cell: str) -> str:
-    """Return the start of a cell with all digits alike, so that ids match each other."""
+def _mask_digits(cell: str) -> str:
+    """Return a cell's first 50 characters with each digit as 0, so that ids such as a17 and a42 match."""
     return re.sub(r"\d", "0", cell[:50])
 
 
 def _shape(rows: list[Row]) -> tuple[int, float]:
-    """Return the usual number of cells, and the share of rows that have it. A few titles do not count."""
+    """Return the most common number of cells in a row, and the share of rows that have that many.
+
+    Blank rows are ignored. So are up to five rows of another width at the top, which may be titles.
+    """
     widths = [len(cells) for _, cells in rows if filled(cells)] or [0]
     counts = Counter(widths)
     usual = max(counts, key=lambda width: (counts[width], width))
@@ -118,7 +140,7 @@ def _shape(rows: list[Row]) -> tuple[int, float]:
 
 
 def _first_rows(text: str, separator: str) -> list[Row]:
-    """Return the first rows that are not empty, whether or not their quotes are in order."""
+    """Return a sample of the first rows that are not blank. If the quoting is broken, ignore quotes."""
     rows, bad_line = _parse(text, separator, limit=_SAMPLE_ROWS)
     if bad_line:
         rows, _ = _parse(text, separator, quoted=False, limit=_SAMPLE_ROWS)
@@ -126,7 +148,12 @@ def _first_rows(text: str, separator: str) -> list[Row]:
 
 
 def _find_separator(path: Path, text: str, is_plain: bool, known: Collection[str]) -> str | None:
-    """Return the separator of a table, or None for a single column. Refuse a file that may be either."""
+    """Return the separator of a table, or None for a single column. Refuse a file that may be either.
+
+    A character that yields a header row with one of the `known` column names is preferred. Next comes one
+    that gives nearly all rows the same number of cells. `is_plain` means that the file is not named .csv,
+    .tsv or .tab.
+    """
     head = text[: 100 * _SAMPLE_CHARACTERS]
     samples = {separator: _first_rows(head, separator) for separator in _SEPARATORS if separator in head}
     headed = [separator for separator, rows in samples.items() if _has_known_header(rows, is_plain, known)]
@@ -138,11 +165,11 @@ def _find_separator(path: Path, text: str, is_plain: bool, known: Collection[str
     if "\t" in regular:  # prose has no tabs
         return "\t"
     separator = _sniff(head, regular)
-    return separator if _parts_cells(path, head, separator, samples[separator], is_plain, known) else None
+    return separator if _separates_cells(path, head, separator, samples[separator], is_plain, known) else None
 
 
 def _sniff(text: str, candidates: list[str]) -> str:
-    """Return the candidate that makes the most consistent table."""
+    """Return the candidate separator that CleverCSV finds most consistent, or else the first candidate."""
     if len(candidates) == 1:
         return candidates[0]
     import clevercsv
@@ -152,7 +179,11 @@ def _sniff(text: str, candidates: list[str]) -> str:
 
 
 def _has_known_header(rows: list[Row], is_plain: bool, known: Collection[str]) -> bool:
-    """Return whether one of the first rows has several cells, and a usual name of a column among them."""
+    """Return whether one of the first ten rows is a header: several cells, with a `known` column name.
+
+    A single such name may be a word of a text. So the row must also be as wide as most rows, or have a second
+    known name, or be the first row of a file that is named as a table (`is_plain` is false).
+    """
     width, _ = _shape(rows)
     for index, (_, cells) in enumerate(rows[:10]):
         names = sum(normal(cell) in known for cell in cells)
@@ -163,15 +194,23 @@ def _has_known_header(rows: list[Row], is_plain: bool, known: Collection[str]) -
 
 
 def _is_regular(rows: list[Row], is_plain: bool) -> bool:
-    """Return whether nearly all rows have the same number of cells, and more than one."""
+    """Return whether nearly all rows have the same number of cells, and more than one.
+
+    A single row is not enough evidence if the file is not named as a table (`is_plain`).
+    """
     width, share = _shape(rows)
     return width > 1 and share >= 0.9 and not (is_plain and len(rows) == 1)
 
 
-def _parts_cells(
+def _separates_cells(
     path: Path, text: str, separator: str, rows: list[Row], is_plain: bool, known: Collection[str]
 ) -> bool:
-    """Return whether a character that is in every line parts cells, and is no punctuation of the texts."""
+    """Return whether a character that is in nearly every line separates cells, or is mere punctuation.
+
+    `rows` are the first rows of `text`, split at that character. A column of numbers or of labels speaks for
+    a separator. A space after most occurrences, as in prose, speaks against, and so does a file that is not
+    named as a table (`is_plain`). Mixed evidence raises an error that asks the user to choose.
+    """
     width, _ = _shape(rows)
     body = [cells for _, cells in rows if len(cells) == width][1:]
     columns = [filled(list(column)) for column in zip(*body, strict=True)]

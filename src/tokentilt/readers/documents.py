@@ -42,7 +42,7 @@ class ReadRows:
 
     @property
     def notes(self) -> list[Note]:
-        """What was left out, for the user."""
+        """Notes for the user on the unreadable rows and the blank passages that were left out."""
         notes = []
         if self.unreadable:
             first = next(iter(self.unreadable.values()))
@@ -55,7 +55,12 @@ class ReadRows:
 
 
 def read_rows(sheet: Sheet, columns: Columns, field_names: FieldNames, passages: Passages) -> ReadRows:
-    """Return a document for each row. Refuse the sheet if most of its rows cannot be read."""
+    """Return a document for each row, with a record of the rows that could not be read.
+
+    An unreadable row gets an empty document, so that the others keep their numbers. If most rows are
+    unreadable, the first one's error is raised. `passages` says whether the texts are expected to be lists of
+    passages, and `field_names` maps each field to the option that asks for it.
+    """
     reader = _RowReader(sheet, columns, field_names, passages)
     read = ReadRows()
     for index, place in enumerate(sheet.places):
@@ -76,23 +81,36 @@ class _RowReader:
     """Reads single rows, by what their columns hold as a whole."""
 
     def __init__(self, sheet: Sheet, columns: Columns, field_names: FieldNames, passages: Passages) -> None:
+        """Take the chosen columns from the sheet, and make the checks that need a whole column.
+
+        `field_names` maps each field to the option that asks for it. `passages` says whether the first text
+        is expected to be a list of passages: "required", "likely" or "unsaid".
+        """
         self._is_file = sheet.origin == "file"
         self._field_names = field_names
         self._passages = passages
+        # The cells of the first text, and of the second if the texts are pairs.
         self._first = sheet.values(columns.texts[0])
         self._second = sheet.frame[columns.texts[1]].tolist() if len(columns.texts) == 2 else None
         self._fields = {name: sheet.frame[column].tolist() for name, column in columns.fields.items()}
         self._ids = None if columns.id is None else sheet.frame[columns.id].tolist()
+        # Whether the first texts are lists that were saved as strings, such as '["One.", "Two."]'.
         self._are_printed = _mostly_printed(self._first)
+        # The name of the field that marks which parts of the text support the answer, if there is one.
         self._support = next((name for name, option in field_names.items() if option == "support"), None)
+        # Whether a string such as "2" in that field is a passage's number, and not a quote.
         self._support_is_numbers = self._support is not None and _untyped_numbers(
             sheet, columns.fields[self._support]
         )
+        # Where passages are expected, a list in the first text's column is not ambiguous.
         for name in columns.texts if passages == "unsaid" else columns.texts[1:]:
-            _refuse_lists_in_doubt(sheet, name)
+            _refuse_ambiguous_lists(sheet, name)
 
     def read(self, index: int, place: str) -> tuple[Document, int]:
-        """Return a row's document, and the number of blank passages that were left out of it."""
+        """Return the document of the row at `index`, and the number of blank passages left out of it.
+
+        A list of passages is joined into one text. `place` names the row in error messages.
+        """
         passages = self._given_passages(self._first[index])
         if passages is None:
             first = self._string(self._first[index])
@@ -116,7 +134,11 @@ class _RowReader:
         return document, blank_passages
 
     def _string(self, value: Any) -> str:
-        """Return a cell as a text. A file's is stripped, and may be a number. A caller's stays as it is."""
+        """Return a cell's value as the string to explain, or raise an error if it cannot be one.
+
+        A value from a file is stripped, and may be a number. A value that was passed in Python must be a
+        string or None, and is not stripped.
+        """
         if is_nested(value) or not (self._is_file or isinstance(value, str | None)):
             raise UnreadableRowError(
                 f"{value!r:.60} is a list, an object, bytes or a number, where a text should be. Give a "
@@ -125,7 +147,11 @@ class _RowReader:
         return cell_text(value).strip() if self._is_file else cell_text(value)
 
     def _given_passages(self, value: Any) -> list[Passage] | None:
-        """Return the passages in the cell of a text, or None if it holds a single string."""
+        """Return the passages in a text's cell, or None if the cell holds an ordinary string.
+
+        Where passages are expected, a list that was saved as a string, such as '["One.", "Two."]', is parsed.
+        Any other string is an error if the unit is the passage, or if most of the column holds such lists.
+        """
         if isinstance(value, list | dict):
             return read_passages(value)
         if self._passages == "unsaid" or not isinstance(value, str) or not value.strip():
@@ -142,7 +168,12 @@ class _RowReader:
         return None
 
     def _with_fields(self, document: Document, passages: list[Passage], place: str) -> Document:
-        """Return the document with its fields, and with the parts that support its answer marked."""
+        """Return the document with the fields of its row added.
+
+        If a field says which parts of the text support the answer, those parts become the document's
+        rationale. `passages` are the text's passages, if it was given as a list. `place` names the row in
+        error messages.
+        """
         cells = {name: column[document.instance] for name, column in self._fields.items()}
         strings = {
             name: fields.field_string(cell, name, self._field_names[name]) for name, cell in cells.items()
@@ -159,21 +190,29 @@ class _RowReader:
 
 
 def _mostly_printed(values: list[Any]) -> bool:
-    """Return whether most of a column's first cells hold a printed list or object."""
+    """Return whether most of a column's first cells are lists or dicts saved as strings, as "['a']" is."""
     sample = [value for value in values[:_SAMPLE] if value not in (None, "", "[]")]
     return sum(map(is_printed, sample)) > len(sample) / 2
 
 
 def _untyped_numbers(sheet: Sheet, column: str) -> bool:
-    """Return whether a column of a file without types, such as CSV, holds only small whole numbers."""
+    """Return whether a column holds only small whole numbers that a format such as CSV stored as strings.
+
+    Empty cells and lists such as "[0, 2]" are allowed too. For a format with types, such as JSON, the result
+    is always False.
+    """
     return not sheet.has_types and all(
         re.fullmatch(r"(\d{1,3}(\.0)?)?", cell.strip()) or cell.startswith("[")
         for cell in sheet.strings(column)
     )
 
 
-def _refuse_lists_in_doubt(sheet: Sheet, column: str) -> None:
-    """Refuse printed lists, and lists of single words. Either may be passages, or a text that was cut up."""
+def _refuse_ambiguous_lists(sheet: Sheet, column: str) -> None:
+    """Raise an error if a text column holds lists whose meaning is ambiguous.
+
+    These are lists that were saved as strings, such as "['a', 'b']", and lists of single words. Either may be
+    a text's passages, or one text that was already tokenised.
+    """
     if sheet.origin == "list":  # the caller has written out each text
         return
     values = sheet.values(column, _SAMPLE)

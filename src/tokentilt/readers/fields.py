@@ -11,7 +11,11 @@ from tokentilt.readers.printed import parse_printed
 
 
 def field_string(cell: Any, name: str, option: str) -> str:
-    """Return a cell as the string of the field `name`, which `option` asks for."""
+    """Return a cell as the string value of the field `name`, or raise an error if it cannot be one.
+
+    `option` is the option that asks for the field: `answer`, `support` or `prompt`. Only the first two accept
+    a list or a dict.
+    """
     if cell is NO_KEY:
         raise UnreadableRowError(f"there is no `{name}`, which `{option}` needs. Give every text that key.")
     value = plain_value(cell)
@@ -23,7 +27,11 @@ def field_string(cell: Any, name: str, option: str) -> str:
 
 
 def _answer(value: Any, name: str) -> str:
-    """Return the answer. A list of accepted answers must agree on one."""
+    """Return the answer in a cell of the field `name`.
+
+    The cell may be a list of accepted answers, as in SQuAD, if they are all the same string. Several
+    different answers, or none, raise an error.
+    """
     answers = {cell_text(answer).strip() for answer in _listed(value)} - {""}
     if not answers:
         raise UnreadableRowError(f"there is an empty `{name}`. Give its answer, or leave the text out.")
@@ -33,7 +41,10 @@ def _answer(value: Any, name: str) -> str:
 
 
 def _listed(value: Any) -> list[Any]:
-    """Return a value as a list. SQuAD keeps its strings under `text`, in one object or in one for each."""
+    """Return a value as a list, wrapping it if it is a single item.
+
+    SQuAD's forms, {"text": ["a", "b"]} and [{"text": "a"}, {"text": "b"}], both give ["a", "b"].
+    """
     if isinstance(value, dict) and "text" in value:
         value = value["text"]
     items = value if isinstance(value, list) else [value]
@@ -41,10 +52,11 @@ def _listed(value: Any) -> list[Any]:
 
 
 def support_spans(document: Document, passages: list[Passage], value: Any, name: str) -> list[Span]:
-    """Return the parts of the text that support the answer.
+    """Return the character spans of the document's first text that a dataset says support the answer.
 
-    A string is a quote, a number is a passage, and a title with a number is a sentence, as in HotpotQA.
-    `passages` are those that were given, with any blank ones.
+    `value` is the row's cell of the field `name`. In it, a string is a quote from the text, a number is a
+    passage's index, and [title, number] is a sentence of a passage, as in HotpotQA. `passages` are the
+    passages as they were given, including blank ones, which the document omits.
     """
     string = document.segments[0]
     spans_of_filled = iter(unit_spans(document, 0, "passage").tolist())
@@ -66,7 +78,12 @@ def support_spans(document: Document, passages: list[Passage], value: Any, name:
 
 
 def _marks(value: Any, name: str, passage_count: int) -> list[Any]:
-    """Return the marks in a cell, which may hold one, or a list of them, or a flag for each passage."""
+    """Return the list of quotes, passage indices and [title, sentence index] pairs in a `support` cell.
+
+    The cell may hold one such item or a list of them, also saved as a string. HotpotQA's parallel lists
+    `title` and `sent_id` become pairs. A flag of 0 or 1 for each of three or more passages becomes the
+    indices of the flagged passages. `name` is the field's name, for error messages.
+    """
     if isinstance(value, str) and re.fullmatch(r"(?s)\[.*\]|\{.*\}", value.strip()):
         printed = value.strip()
         value = parse_printed(printed)
@@ -81,7 +98,11 @@ def _marks(value: Any, name: str, passage_count: int) -> list[Any]:
 
 
 def _quoted_spans(quote: str, string: str, name: str) -> list[Span]:
-    """Return each place where the text has a quote, but not as part of a longer number."""
+    """Return the span of each occurrence of `quote` in `string`, or raise an error if there is none.
+
+    A match inside a longer number, such as "19" in "1902", does not count. `name` is the field that holds the
+    quote.
+    """
     quote = quote.strip()
     before = r"(?<!\d)" if quote[0].isdigit() else ""
     after = r"(?!\d)" if quote[-1].isdigit() else ""
@@ -93,12 +114,18 @@ def _quoted_spans(quote: str, string: str, name: str) -> list[Span]:
 def _sentence_span(
     fact: list[Any], string: str, passages: list[Passage], passage_spans: list[Any], name: str
 ) -> Span:
-    """Return the place of the sentence that a passage's title and a number from 0 name."""
+    """Return the character span in `string` of the sentence that `fact` names.
+
+    `fact` is a passage's title and a sentence's index within that passage, as in HotpotQA. `string` is the
+    joined passages, and `passage_spans` has each passage's span in it, or None for a blank passage. `name` is
+    the field that holds the fact, for the error message.
+    """
     title, number = fact
     for passage, span in zip(passages, passage_spans, strict=True):
-        has_it = type(number) is int and 0 <= number < len(passage.sentences)
-        if span and has_it and passage.title == cell_text(title).strip():
+        has_sentence = type(number) is int and 0 <= number < len(passage.sentences)
+        if span and has_sentence and passage.title == cell_text(title).strip():
             end = span[0] + len(passage.title)
+            # Find the sentences in order, since the same words may also occur earlier in the passage.
             for sentence in passage.sentences[: number + 1]:
                 start = string.index(sentence.strip(), end)
                 end = start + len(sentence.strip())

@@ -22,9 +22,11 @@ _TOTAL = re.compile(r"(?i)((grand )?totals?|sum|average):?[-\d., ]*")
 def from_rows(
     path: Path, rows: list[Row], header: bool | None, known: Collection[str], is_plain: bool = False
 ) -> Sheet:
-    """Return the table among these rows, without empty ones, titles and a total.
+    """Return a sheet made from numbered rows of cells, without blank rows, title rows and a final total.
 
-    `header` is the user's word on whether there is one, and `known` are the names that it may have.
+    `header` is the user's setting for whether there is a header row; None means to detect it. `known` are the
+    column names by which a header is recognised. `is_plain` means a text file that is not named .csv, .tsv or
+    .tab. Each title or total that is left out gets a note.
     """
     blank = [number for number, cells in rows if not filled(cells)]
     rows = [row for row in rows if filled(row[1])]
@@ -39,7 +41,7 @@ def from_rows(
     skipped = rows[:start]
     names = [cell.strip() for cell in rows[start][1]] if header else []
     body = rows[start + 1 :] if header else rows[start:]
-    if len(names) > 1:  # joined files repeat their header
+    if len(names) > 1:  # concatenated files repeat their header
         body = [row for row in body if [cell.strip() for cell in row[1]] != names]
     if not header:
         names = [""] * Counter(len(cells) for _, cells in body).most_common(1)[0][0]
@@ -53,7 +55,11 @@ def from_rows(
 
 
 def _as_frame(path: Path, names: list[str], body: list[Row], known: Collection[str]) -> pd.DataFrame:
-    """Return the rows under these names. A column without one gets its number, or goes if it is empty."""
+    """Return the rows of `body` as a DataFrame with the columns `names`, indexed by row number.
+
+    Short rows are padded, and a row with extra content raises an error. A column whose name is blank is named
+    by its number from 1, or dropped if all its cells are blank too. A `known` name may not occur twice.
+    """
     width = len(names)
     for number, cells in body:
         if filled(cells[width:]):
@@ -74,12 +80,19 @@ def _as_frame(path: Path, names: list[str], body: list[Row], known: Collection[s
 def _find_start(
     rows: list[Row], header: bool | None, known: Collection[str], is_plain: bool
 ) -> tuple[int, bool | None]:
-    """Return the index of the table's first row, and whether that is a header. None means unclear."""
+    """Return the index of the table's first row, after any titles, and whether that row is a header.
+
+    The second value is None if that cannot be told. `header` is the user's setting, or None to detect it. A
+    row with `known` column names is taken as the header. Failing that, the first row is compared with the
+    rows below it. A single column in a file that is not named as a table (`is_plain`) is taken to have no
+    header.
+    """
     table = [[cell.strip() for cell in cells[:2000]] for _, cells in rows[:200]]
     usual_width = Counter(len(filled(cells)) for _, cells in rows[-200:]).most_common(1)[0][0]
     # Titles and notes above a table fill fewer cells than its rows do, or an empty row sets them off.
     wide = [index for index, cells in enumerate(table[:20]) if len(filled(cells)) >= min(usual_width, 2)]
     first = wide[0] if wide else 0
+    # The wide rows that follow an empty row, which shows as a gap in the row numbers.
     set_off = [index for index in wide[1:6] if rows[index][0] > rows[index - 1][0] + 1]
     name_counts = {index: _count_known_names(table[index:], known) for index in wide[:6] or [0]}
     named = [
@@ -95,7 +108,8 @@ def _find_start(
         header = _is_header(table[first:])
     elif header is None and is_plain:
         header = False
-    elif header is None and not (name_counts.get(1) or name_counts.get(2)):  # or else it may be a title
+    # A known name in the second or third row leaves it unclear, as the first row may then be a title.
+    elif header is None and not (name_counts.get(1) or name_counts.get(2)):
         header = _is_header(table[first:])
     follows_a_title = len(table[0]) < len(table[first]) or rows[first][0] - rows[0][0] > first
     if header is False and not follows_a_title:
@@ -104,7 +118,10 @@ def _find_start(
 
 
 def _columns(table: Cells) -> list[tuple[str, list[str]]]:
-    """Return each filled cell of the first row with those below it, but for repeats of a header."""
+    """Return, for each column whose first cell is not blank, that cell and the non-blank cells below it.
+
+    Later copies of the first row are skipped as repeated headers, unless that row holds a sentence.
+    """
     body = [row for row in table[1:] if row != table[0] or any(map(is_sentence, row))]
     return [
         (cell, filled([row[index] for row in body if index < len(row)]))
@@ -124,19 +141,30 @@ def _is_prose(cells: list[str]) -> bool:
 
 
 def _recurs(cell: str, below: list[str]) -> bool:
-    """Return whether a cell comes again in its column, as a label does and a header does not."""
+    """Return whether a cell's value occurs again in the cells `below` it, as a label does and a header not.
+
+    In a column of prose, a repeat does not count.
+    """
     return normal(cell) in map(normal, below) and not _is_prose(below)
 
 
 def _count_known_names(table: Cells, known: Collection[str]) -> int:
-    """Count the usual names in the first row. `question` is a label if it recurs, or stands beside a text."""
+    """Count the cells of the first row that are `known` column names.
+
+    A name that occurs again in its own column is a label, and is not counted. If the row also has a sentence
+    or a number, it is probably data, so names for a text column, such as `question`, are not counted either.
+    """
     if any(is_sentence(cell) or is_number(cell) for cell in table[0]):
         known = set(known) - set(TEXT_NAMES)
     return sum(normal(cell) in known and not _recurs(cell, below) for cell, below in _columns(table))
 
 
 def _is_header(table: Cells) -> bool | None:
-    """Return whether the first row is unlike those below it, or None if the evidence is mixed or missing."""
+    """Return whether the first row is a header, judging by how it differs from the rows below it.
+
+    A first cell that is a number, a sentence or a value that recurs below speaks for data. A name above
+    numbers, repeated labels or prose speaks for a header. None means that the evidence is mixed or missing.
+    """
     first = table[0]
     columns = [(cell, below) for cell, below in _columns(table) if below]
     if len(first) > 1 and filled(first) == [str(number) for number in range(len(columns))]:

@@ -22,7 +22,11 @@ _NAMES = {normal(name): name for name in SCHEMA.names}
 
 
 def read_attributions(paths: Sequence[Path], form: Format) -> pd.DataFrame:
-    """Return the rows of all files, and of the parquet files under a folder, with records in `attrs`."""
+    """Read files of attributions, and folders of parquet files, into one checked DataFrame.
+
+    `form` says how to read a file that is not parquet. In the result, `attrs["tokentilt"]` holds the notes on
+    what was read, and the record of settings that tokentilt stored for each cell (a run and a method).
+    """
     files = [file for path in paths for file in _files(path)]
     frames = []
     notes: list[Note] = []
@@ -50,6 +54,7 @@ def read_attributions(paths: Sequence[Path], form: Format) -> pd.DataFrame:
     if not frames:
         raise InputError("These files have no rows. Give attributions of at least one text.")
     rows = pd.concat(frames, ignore_index=True)
+    # If some files have numbers in these columns and others have names, use strings for all.
     for name in ("instance", "seed"):
         if len({frame[name].dtype.kind in "iuf" for frame in frames}) > 1:
             rows[name] = rows[name].astype("str")
@@ -58,13 +63,13 @@ def read_attributions(paths: Sequence[Path], form: Format) -> pd.DataFrame:
 
 
 def _files(path: Path) -> list[Path]:
-    """Return the file itself, or the files of attributions in a folder."""
+    """Return the attribution files that a path stands for: the file itself, or a folder's parquet files."""
     if not path.exists():
         raise InputError(f"There is no file {path}. Check the path.")
     if path.is_file():
         return [path]
     folder = path / "attributions" if (path / "attributions").is_dir() else path
-    if (path / "tables" / "analysis.json").is_file():  # only what the folder's own tables stand on
+    if (path / "tables" / "analysis.json").is_file():  # a result: only the files behind its tables
         return attribution_files(path, read_tables(path).metadata)
     if not (found := sorted(folder.rglob("*.parquet"))):
         raise InputError(f"{path} holds no parquet file. Name the files.")
@@ -72,7 +77,7 @@ def _files(path: Path) -> list[Path]:
 
 
 def _parquet(file: Path) -> tuple[pd.DataFrame, dict[str, Any] | None]:
-    """Return a parquet file's rows, and the record that we stored with them, if any."""
+    """Return a parquet file's rows, and the metadata that tokentilt stored in it, or None if it has none."""
     try:
         return attributions.read([file]), parquet.find_record(file)
     except (DamagedFileError, UnicodeError, pa.ArrowException):
@@ -80,7 +85,7 @@ def _parquet(file: Path) -> tuple[pd.DataFrame, dict[str, Any] | None]:
 
 
 def describe_scores(rows: pd.DataFrame) -> str:
-    """Say what was read, before the analysis starts."""
+    """Return a message with the numbers of scores and texts, the methods, and the first text's start."""
     texts = rows.groupby(["dataset", "instance"]).ngroups
     methods = ", ".join(map(repr, rows["method"].unique()))
     first = next(iter(rows.head(12).groupby([*CELL, "instance"], sort=False)))[1]["token"]

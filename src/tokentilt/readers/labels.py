@@ -17,13 +17,16 @@ def canonical(label: str) -> str:
 
 
 def class_key(label: str) -> str:
-    """Return a label's canonical spelling, in which `LABEL_1` and `true` are the class numbered 1."""
+    """Return the spelling by which classes are compared: `LABEL_1`, `true` and `1.0` all give `1`."""
     key = re.sub(r"^label(?=\d+$)", "", canonical(label))
     return {"false": "0", "true": "1"}.get(key, key)
 
 
 def check_count(classes: Sized, where: str = "") -> None:
-    """Check that there are not so many classes that the column can hardly hold labels."""
+    """Check that there are at most 1,000 classes, since more suggest that the wrong column was read.
+
+    `where` is put before the error message, to name the file.
+    """
     if len(classes) > _MAX_CLASSES:
         raise InputError(f"{where}{len(classes)} classes, and the limit is 1,000. Check the label column.")
 
@@ -31,7 +34,12 @@ def check_count(classes: Sized, where: str = "") -> None:
 def unlabelled_values(
     labels: Iterable[str], given: Sequence[str] | None, classes: Sequence[str] | None
 ) -> set[str]:
-    """Return the labels that mean there is none: the `given` ones, or else `-` and `-1` if no class."""
+    """Return the label values that mean "this text has no label", in their canonical spelling.
+
+    These are the empty string and the values that the user has `given`. If `given` is None, they are the
+    empty string, `-` and `-1`, except any that names one of the `classes`. `-1` is also a real class where
+    the labels are just -1 and 1.
+    """
     if given is not None:
         return {"", *map(canonical, given)}
     signs = {canonical(label) for label in set(labels)} - {""} == {"-1", "1"}
@@ -39,7 +47,11 @@ def unlabelled_values(
 
 
 def find_classes(labels: Iterable[str], unlabelled: set[str], source: str) -> list[str]:
-    """Return the distinct labels, sorted, with numbers in numeric order and names in lower case."""
+    """Return the class names that the labels imply: their distinct values, without the `unlabelled` ones.
+
+    Numbers are sorted numerically. Names are put in lower case and sorted, each in its most common spelling.
+    `source` names the file in an error message.
+    """
     spellings: dict[str, str] = {}
     for label, _ in Counter(labels).most_common():
         key = canonical(label)
@@ -54,14 +66,17 @@ def find_classes(labels: Iterable[str], unlabelled: set[str], source: str) -> li
 def first_number(
     labels: Iterable[str], classes: Sequence[str], unlabelled: set[str], where: str, are_places: bool = False
 ) -> int:
-    """Return the number that these labels give to the first class, 0 or 1. Refuse them if it could be either.
+    """Return whether numeric labels count the classes from 0 or from 1. Raise an error if both would fit.
 
-    Where the classes are called 0, 1 and so on, a label that is such a name settles it. That does not hold
-    if they `are_places`: a judge's outputs that nobody named, for which 1 may well mean the first text.
+    With three classes, the labels 1, 2, 3 give 1, the labels 0, 1 give 0, and the labels 1, 2 are ambiguous.
+    If the classes are themselves called 0, 1 and so on, ambiguous labels are read as those names, which gives
+    0. The exception is `are_places`: the classes are a judge's unnamed outputs, where the label 1 may well
+    mean "the first text wins". Labels in `unlabelled` are ignored, and `where` names their source in the
+    error message.
     """
     is_numbered = _is_numbered(classes)
     if not is_numbered and any(map(is_number, classes)):
-        return 0  # only their names match
+        return 0  # classes such as 1 to 5 stars are matched by name, so the result is not used
     found = {canonical(label) for label in set(labels)} - unlabelled
     if not is_numbered:
         found -= {canonical(name) for name in classes}
@@ -101,9 +116,11 @@ def _shortened(numbers: list[str]) -> str:
 def match(
     labels: Sequence[str], classes: Sequence[str], unlabelled: set[str], places: Sequence[str], first: int = 0
 ) -> list[int | None]:
-    """Return each label's class: by name, or by its number, counted from `first`.
+    """Return the index of each label's class, or None for a label that is in `unlabelled`.
 
-    Classes that are named by numbers of their own, such as 1 to 5 stars, are matched only by name.
+    A label may be a class's name, or its number counted from `first`. Classes that are named by numbers of
+    their own, such as 1 to 5 stars, are matched only by name. Any other label raises an error, which names
+    its row by its entry in `places`.
     """
     check_count(classes)
     by_number = {number: index for index, number in enumerate(_numbers(first, classes))}

@@ -14,7 +14,11 @@ _RECORD_KEYS = ("query", "passage", "context", "prompt", "answer", "response")  
 
 
 def from_records(source: object, items: Sequence[Any], known: Collection[str], missing: Any = None) -> Sheet:
-    """Return a row for each item. One that is no mapping is a text. A key that a row lacks gets `missing`."""
+    """Return a sheet with a row for each item, and a column for each key that any item has.
+
+    An item that is not a mapping is read as {"text": item}. Where an item lacks a key, its cell is `missing`.
+    `source` names the input in messages, and a `known` column name may not occur twice.
+    """
     spellings: dict[str, str] = {}
     records = []
     for item in items:
@@ -27,7 +31,11 @@ def from_records(source: object, items: Sequence[Any], known: Collection[str], m
 
 
 def _respelled(record: Mapping[Any, Any], spellings: dict[str, str]) -> dict[str, Any]:
-    """Return a record with each key as it was first spelled, so that `Text` and `text` are one column."""
+    """Return a record with each key as it was first spelled, so that `Text` and `text` are one column.
+
+    `spellings` maps each normalised key to its first spelling in any record, and is updated here. If one
+    record has both spellings, they stay apart.
+    """
     respelled = {}
     for key, value in record.items():
         name = spellings.setdefault(normal(key), str(key).strip())
@@ -36,9 +44,12 @@ def _respelled(record: Mapping[Any, Any], spellings: dict[str, str]) -> dict[str
 
 
 def from_mapping(source: object, mapping: Mapping[Any, Any], known: Collection[str]) -> Sheet:
-    """Return the table in a mapping: of columns, of ids to texts or records, or around a list of records.
+    """Return a mapping as a sheet, after working out which layout it has.
 
-    A mapping that has a single value under a `known` name is one record.
+    It may be a single record, as {"text": "..."} is; pandas' "split" layout; a wrapper around a list of
+    records, such as {"data": [{...}]}; a mapping of mappings; columns, as in {"text": [...]}; or ids with
+    their texts. `known` are the usual column names, which tell a single record from ids with texts. `source`
+    names the input in messages.
     """
     lists = {key: list(value) for key, value in mapping.items() if _is_sequence(value) and len(value)}
     tables = [items for items in lists.values() if isinstance(items[0], Mapping)]
@@ -48,7 +59,7 @@ def from_mapping(source: object, mapping: Mapping[Any, Any], known: Collection[s
     if "columns" in lists and all(map(_is_sequence, lists.get("data", [None]))):  # orient="split"
         records = [dict(zip(map(str, lists["columns"]), row, strict=False)) for row in lists["data"]]
         return from_records(source, records, known)
-    if len(tables) == 1 and not _is_a_case(mapping, lists):
+    if len(tables) == 1 and not _is_one_example(mapping, lists):
         return from_records(source, _squad_questions(tables[0]) or tables[0], known)
     if mapping and all(isinstance(value, Mapping) for value in mapping.values()):
         return _from_mappings(source, mapping, known)
@@ -64,8 +75,12 @@ def _is_sequence(value: Any) -> bool:
     return is_list_like(value) and hasattr(value, "__len__") and not isinstance(value, Mapping)
 
 
-def _is_a_case(mapping: Mapping[Any, Any], lists: Collection[Any]) -> bool:
-    """Return whether a list of objects is a text's passages, and not the records that a service wrapped."""
+def _is_one_example(mapping: Mapping[Any, Any], lists: Collection[Any]) -> bool:
+    """Return whether a mapping that holds a list of dicts is one example, with the dicts as its passages.
+
+    It is if it has a list under `text`, or a key `question` or `query`. Otherwise it is a wrapper around a
+    list of records, as {"data": [...]} is. `lists` are the keys whose values are lists.
+    """
     return "text" in lists or any(normal(key) in ("question", "query") for key in mapping)
 
 
@@ -76,7 +91,7 @@ def _with_ids(sheet: Sheet, keys: Collection[Any]) -> Sheet:
 
 
 def _from_lists(source: object, lists: dict[Any, list[Any]], known: Collection[str]) -> Sheet:
-    """Return each list as a column. Lists under names such as `train` and `test` are no columns."""
+    """Return a sheet with each list as a column. Refuse splits, such as `train` and `test`."""
     if len(lists) > 1 and any(normal(key) in _SPLITS for key in lists):
         raise InputError(f"{source} holds the splits {', '.join(map(str, lists)):.60}. Give one of them.")
     if len(set(map(len, lists.values()))) > 1:
@@ -87,7 +102,11 @@ def _from_lists(source: object, lists: dict[Any, list[Any]], known: Collection[s
 
 
 def _from_mappings(source: object, mapping: Mapping[Any, Mapping[Any, Any]], known: Collection[str]) -> Sheet:
-    """Return a mapping of ids to records, or of columns to their cells by id, as pandas writes both."""
+    """Return a mapping of mappings as a sheet. It is {id: {column: value}} or {column: {id: value}}.
+
+    pandas writes both. The second is assumed if only the outer keys include a `known` column name, or if all
+    the inner keys are numbers.
+    """
     inner = list(mapping.values())
     keys = dict.fromkeys(key for one in inner for key in one)
     check_density(source, inner, len(keys))
@@ -99,7 +118,10 @@ def _from_mappings(source: object, mapping: Mapping[Any, Mapping[Any, Any]], kno
 
 
 def _squad_questions(articles: list[Any]) -> list[dict[str, Any]]:
-    """Return each question of SQuAD's layout with its paragraph as `context`, or else nothing."""
+    """Return a record for each question in SQuAD's nested articles, with its paragraph as `context`.
+
+    The list is empty if `articles` has another layout.
+    """
     try:
         return [
             {**question, "context": paragraph["context"]}

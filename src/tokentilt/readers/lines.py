@@ -25,19 +25,27 @@ _ENDS_A_SENTENCE = re.compile(r"[.!?:][\"'”’)]*$")
 
 
 def numbered_lines(text: str) -> list[Row]:
-    """Return each line as a row of one cell."""
+    """Return each line as a row of one cell: (its number from 1, [the line])."""
     return [(number, [line]) for number, line in enumerate(text.split("\n"), 1)]
 
 
 def read_labelled(path: Path, text: str, parse: Callable[[str, str], tuple[str, str]]) -> Sheet:
-    """Return the text and the label that `parse` finds in each line."""
+    """Return a sheet with the columns `text` and `label`, and a row for each line that is not blank.
+
+    `parse` takes a line and its location for error messages, and returns the line's text and label.
+    """
     lines = {number: line.strip() for number, (line,) in numbered_lines(text) if line.strip()}
     rows = [parse(line, f"{path}, line {number}") for number, line in lines.items()]
     return Sheet(str(path), pd.DataFrame(rows, list(lines), ["text", "label"], object), has_types=False)
 
 
 def parse_tree(line: str, where: str) -> tuple[str, str]:
-    """Return a tree's sentence, and its sentiment in two classes. A neutral sentence has no label."""
+    """Return the sentence and the label of one line of the Stanford Sentiment Treebank.
+
+    The line is a bracketed tree, such as "(4 (2 A) (4 gem))". Its root's rating from 0 to 4 becomes
+    `negative` or `positive`, or the empty string if it is neutral. `where` names the line in an error
+    message.
+    """
     if not TREE.fullmatch(line) or line.count("(") != line.count(")"):
         raise InputError(f"{where}: not a whole bracketed tree. Correct or remove it.")
     sentence = " ".join(re.findall(r"\([0-4] ([^()]+)\)", line))
@@ -47,21 +55,33 @@ def parse_tree(line: str, where: str) -> tuple[str, str]:
 
 
 def parse_fasttext(line: str, where: str) -> tuple[str, str]:
-    """Return a line without its labels, and its label. Several labels make a list."""
+    """Return the text and the label of a line in fastText's format, such as "__label__spam Buy now".
+
+    Several labels are returned as a JSON list. `where` is unused, and is there to match `parse_tree`.
+    """
     labels = FASTTEXT_LABEL.findall(line)
     return FASTTEXT_LABEL.sub("", line), cell_text(labels) if len(labels) > 1 else "".join(labels)
 
 
 def check_only_texts(path: Path, lines: list[str]) -> None:
-    """Check that these lines are texts, and hold no labels or fields that would be explained with them."""
-    if cause := _records(lines) or _stray_cells(lines) or _labels_at_an_end(lines) or _labels_as_keys(lines):
+    """Check that each line is just a text, with no label or other value that would be read as part of it."""
+    if (
+        cause := _describe_multiline_records(lines)
+        or _describe_stray_cells(lines)
+        or _describe_labels_at_an_end(lines)
+        or _describe_label_prefixes(lines)
+    ):
         raise InputError(
             f"{path} seems to hold {cause}, or set {SEPARATOR_FLAG} to `lines` if each line is one text."
         )
 
 
 def check_not_wrapped(path: Path, lines: list[str]) -> None:
-    """Check that these lines are no document whose sentences go on from one full line to the next."""
+    """Check that these lines are separate texts, and not one document that was wrapped at a fixed width.
+
+    A line looks wrapped if it is nearly as long as the longest, does not end a sentence, and is followed by a
+    line that starts in lower case.
+    """
     width = max(map(len, lines), default=0)
     wrapped = [
         above
@@ -77,31 +97,42 @@ def check_not_wrapped(path: Path, lines: list[str]) -> None:
 
 
 def _keys(lines: list[str]) -> list[str]:
-    """Return the key that each line starts with, or the empty string."""
+    """Return each line's leading `name:`, or the whole line if it is one word, or else the empty string."""
     return [found[0] if (found := _KEY.match(line)) else "" for line in lines]
 
 
-def _records(lines: list[str]) -> str | None:
-    """Describe records of several lines, in which every so many lines hold a few labels or one key."""
+def _describe_multiline_records(lines: list[str]) -> str | None:
+    """Return a problem and its remedy if the lines seem to be records of several lines each, or else None.
+
+    The sign is that every n-th line, for an n from 2 to 8, is one of a few words or starts with one of a few
+    prefixes such as `stars:`, which the other lines rarely do.
+    """
     keys = _keys(lines)
     for period in range(2, 9):
         for start in range(period):
-            own = keys[start::period]
-            elsewhere = sum(key in own for place, key in enumerate(keys) if place % period != start)
-            if all(own) and 0 < len(set(own)) <= len(own) / 3 and elsewhere < len(own) / 2:
+            periodic = keys[start::period]
+            elsewhere = sum(key in periodic for place, key in enumerate(keys) if place % period != start)
+            if (
+                all(periodic)
+                and 0 < len(set(periodic)) <= len(periodic) / 3
+                and elsewhere < len(periodic) / 2
+            ):
                 return "records of several lines. Save them as a table with one row for each"
     return None
 
 
-def _stray_cells(lines: list[str]) -> str | None:
-    """Describe tabs in many lines, but not in all."""
+def _describe_stray_cells(lines: list[str]) -> str | None:
+    """Return a problem and its remedy if over a quarter of the lines have a tab, or else None.
+
+    The caller has found no regular table in these lines, so the tabs suggest rows with missing cells.
+    """
     if sum("\t" in line for line in lines) > max(1, len(lines) / 4):
         return "cells on some lines only. Give each row the same cells"
     return None
 
 
-def _labels_at_an_end(lines: list[str]) -> str | None:
-    """Describe a label or a number at the start or the end of nearly every line."""
+def _describe_labels_at_an_end(lines: list[str]) -> str | None:
+    """Return a problem and its remedy if nearly every line starts or ends with a label or number, or None."""
     ends = [found for found in map(_LABEL_AT_AN_END.search, lines) if found]
     if len(ends) <= max(1, 0.9 * (len(lines) - 1)):
         return None
@@ -115,8 +146,8 @@ def _labels_at_an_end(lines: list[str]) -> str | None:
     return f"a label or number beside each text, as in {example.string[:60]!r}. {remedy}"
 
 
-def _labels_as_keys(lines: list[str]) -> str | None:
-    """Describe lines that all start with one of a few words and a colon."""
+def _describe_label_prefixes(lines: list[str]) -> str | None:
+    """Return a problem and its remedy if each line starts with a label such as `spam:`, or else None."""
     keys = _keys(lines)
     if not all(key.endswith(":") for key in keys) or not 1 < len(set(keys)) <= len(keys) / 3:
         return None

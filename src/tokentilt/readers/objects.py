@@ -19,9 +19,10 @@ SOURCE = "`texts`"
 
 
 def from_object(given: Any, known: Collection[str], lists_are_passages: bool) -> Sheet:
-    """Return a string, a path, a table, a mapping or a list as a sheet.
+    """Return what a caller passed as `texts` as a sheet: a string, a path, a table, a mapping or a list.
 
-    An item that is itself a list is a pair, unless `lists_are_passages`.
+    An item that is itself a list is read as a pair of texts, or with `lists_are_passages` as the passages of
+    one text. `known` are the usual column names. Only a Hugging Face dataset has the attribute `features`.
     """
     if isinstance(given, os.PathLike):
         return read_table(Path(given), Format(), known)
@@ -46,13 +47,13 @@ def from_object(given: Any, known: Collection[str], lists_are_passages: bool) ->
 
 
 def class_names(given: Any, column: str) -> list[str] | None:
-    """Return the names that a Hugging Face dataset has for the numbers in a column, if any."""
+    """Return the class names of a Hugging Face dataset's label column, or None for any other input."""
     features = getattr(given, "features", None)
     return getattr(features.get(column), "names", None) if isinstance(features, Mapping) else None
 
 
 def _refuse_a_path(given: str) -> None:
-    """Refuse a lone string that names a file or a folder, or looks as if it should."""
+    """Raise an error if a lone string is a path that exists, or looks like one, as it may not be a text."""
     if os.path.exists(given) or looks_like_a_path(given):
         raise InputError(
             f"{SOURCE} is {given!r}, which may be a path or a text. Pass pathlib.Path({given!r}) to read it, "
@@ -61,7 +62,12 @@ def _refuse_a_path(given: str) -> None:
 
 
 def _from_mapping(given: Mapping[Any, Any], known: Collection[str], lists_are_passages: bool) -> Sheet:
-    """Return a mapping as a sheet. Under ids, its values are read as the items of a list are."""
+    """Return a mapping that was passed as `texts` as a sheet.
+
+    {id: (first, second)} is read here, as pairs or, with `lists_are_passages`, as passages. A mapping of
+    dataset splits is refused. So is one with several lists and no `known` column name, whose keys may be
+    columns or ids. All other layouts are read as they are in a JSON file.
+    """
     if any(hasattr(value, "features") or isinstance(value, pd.DataFrame) for value in given.values()):
         splits = ", ".join(map(str, given))
         raise InputError(f"{SOURCE} holds the splits {splits:.60}. Give one, as in texts[{[*given][-1]!r}].")
@@ -81,7 +87,10 @@ def _from_mapping(given: Mapping[Any, Any], known: Collection[str], lists_are_pa
 
 
 def _from_items(items: Iterable[Any], known: Collection[str], lists_are_passages: bool) -> Sheet:
-    """Return a row for each string, pair or mapping."""
+    """Return a sheet with a row for each item: a string, a mapping, or a list of one or two texts.
+
+    With `lists_are_passages`, a list of any length is instead kept whole, as the passages of one text.
+    """
     records = []
     for index, item in enumerate(items):
         if lists_are_passages or not isinstance(item, list | tuple | np.ndarray):

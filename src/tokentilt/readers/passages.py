@@ -24,16 +24,23 @@ class Passage(NamedTuple):
 
 
 def read_passages(value: list[Any] | dict[Any, Any]) -> list[Passage]:
-    """Return the passages in a list, or in an object of parallel lists. Blank ones keep their place."""
+    """Return the passages in a list, or in a dict of parallel lists such as {"title": [], "text": []}.
+
+    Blank passages are kept, so that the indices still match the dataset's.
+    """
     items = _from_parallel_lists(value) if isinstance(value, dict) else value
     return [_passage(item, number) for number, item in enumerate(items, 1)]
 
 
 def _title_and_body(item: dict[Any, Any]) -> tuple[Any, Any]:
-    """Return what an object has under `title`, and under the key of its words. The rest is left out."""
+    """Return the title, or None, and the body of a passage that is given as a dict.
+
+    The body is under a usual key such as `text` or `content`, and other keys are ignored. A dict with no such
+    key raises an error, and so does a chat message.
+    """
     by_key = {normal(key): value for key, value in item.items()}
     key = next((key for key in _BODY_KEYS if key in by_key), None)
-    if key is None or "role" in by_key:  # a message without its role would be another conversation
+    if key is None or "role" in by_key:  # dropping a chat message's role would change its meaning
         raise UnreadableRowError(
             f"the text is or has an object with the keys {', '.join(map(str, item)):.60}. Give a string, or "
             'a list of passages, each a string or as in {"title": ..., "text": ...}.'
@@ -42,7 +49,11 @@ def _title_and_body(item: dict[Any, Any]) -> tuple[Any, Any]:
 
 
 def _from_parallel_lists(value: dict[Any, Any]) -> list[Any]:
-    """Return the items of {"title": [...], "sentences": [...]}, as the Hub has HotpotQA and MS MARCO."""
+    """Return one item for each passage in a dict such as {"title": [...], "sentences": [...]}.
+
+    HotpotQA and MS MARCO have this layout on the Hugging Face Hub. A dict that is a single passage gives a
+    list of just that dict.
+    """
     titles, bodies = _title_and_body(value)
     if isinstance(bodies, list) and titles is None:
         return bodies
@@ -54,7 +65,10 @@ def _from_parallel_lists(value: dict[Any, Any]) -> list[Any]:
 
 
 def _passage(item: Any, number: int) -> Passage:
-    """Return a string, an object, a list of sentences, or HotpotQA's [title, sentences] as a passage."""
+    """Return a string, a dict, a list of sentences, or HotpotQA's [title, sentences] as a passage.
+
+    `number` is the passage's number in the error message for any other item.
+    """
     title = None
     body = getattr(item, "page_content", item)  # LangChain's documents
     if isinstance(item, dict):

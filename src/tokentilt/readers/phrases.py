@@ -32,7 +32,13 @@ class PhraseFlags:
 
 
 def read_phrases(given: Any, notes: list[Note]) -> list[Named]:
-    """Read a list, a file or a string. A string is a file, or else phrases with commas between them."""
+    """Return the distinct phrases that the user named, each as a tuple.
+
+    A tuple holds one phrase, or a set of phrases to exchange for each other, such as ("he", "she"). `given`
+    is a list, a path, the values of a repeated --phrases flag, or a string. A string is read as a file if
+    there is one of that name, and else as phrases between commas. Notes on reading a file are appended to
+    `notes`.
+    """
     if isinstance(given, PhraseFlags):
         return list(dict.fromkeys(named for value in given.values for named in read_phrases(value, notes)))
     source = "`phrases`"
@@ -50,10 +56,14 @@ def read_phrases(given: Any, notes: list[Note]) -> list[Named]:
 
 
 def read_absent(values: list[str], phrases: PhraseFlags | None) -> list[str]:
-    """Return the named phrases that --absent declares to be rightly in no text."""
+    """Return the phrases in the `values` of --absent, which the user expects to occur in no text.
+
+    Each must also be among the `phrases` of --phrases, or an error is raised.
+    """
     named = {member for members in read_phrases(phrases, []) for member in members} if phrases else set()
     absent = []
     for value in values:
+        # A value that is a named phrase is taken whole, even if it has a comma or looks like a path.
         listed = [(value,)] if value in named else read_phrases(value, [])
         absent += [member for members in listed for member in members]
     for phrase in absent:
@@ -63,7 +73,11 @@ def read_absent(values: list[str], phrases: PhraseFlags | None) -> list[str]:
 
 
 def _from_string(given: str) -> list[str]:
-    """Split at the commas, and refuse what was meant as a file. A final comma says that nothing was."""
+    """Split a string into phrases at its commas.
+
+    An item that looks like a path raises an error, since it was probably meant as a file. A comma at the end
+    of the string turns that check off.
+    """
     items = [item.strip() for item in given.split(",") if item.strip()]
     if given.rstrip().endswith(","):
         return items
@@ -77,7 +91,7 @@ def _from_string(given: str) -> list[str]:
 
 
 def _looks_like_a_path(item: str) -> bool:
-    """Tell a path from a phrase with a slash, such as “and/or”, “/s” or a web address."""
+    """Return whether an item looks like a file's path. “and/or”, “/s” and web addresses do not."""
     if "://" in item:
         return False
     folder = os.path.dirname(item).rstrip("/")
@@ -85,7 +99,11 @@ def _looks_like_a_path(item: str) -> bool:
 
 
 def _checked(item: Any, source: str) -> Named:
-    """Return a phrase, or the members of a set, as a tuple. In a string, bars part the members."""
+    """Check one item of the user's list, and return its phrases as a tuple, with single spaces.
+
+    "Reuters" gives ("Reuters",). A set to exchange, written as ["he", "she"] or "he|she", gives ("he",
+    "she"). `source` names the list in error messages.
+    """
     item = sorted(item) if isinstance(item, set) else item
     members = item if isinstance(item, list | tuple) else [item]
     if isinstance(item, str) and all(part.strip() for part in item.split("|")):
@@ -99,7 +117,11 @@ def _checked(item: Any, source: str) -> Named:
 
 
 def _from_file(path: Path, notes: list[Note]) -> Any:
-    """Return what a file lists. A line or a row is a phrase, or a set with bars between its members."""
+    """Return the items in a file of phrases, not yet checked: its JSON value, or a string for each row.
+
+    A row is a phrase, or a set such as "he|she". Lines that start with "# " are comments. A note on a skipped
+    title is appended to `notes`.
+    """
     if path.suffix.lower() not in ("", ".txt", ".csv", ".tsv", ".json"):
         raise InputError(f"{path}: save the phrases as .txt with one on each line, or as .csv or .json.")
     lines = read_lines(path, remedy=SAVE_AS_UTF8)
@@ -119,7 +141,11 @@ def _from_file(path: Path, notes: list[Note]) -> Any:
 
 
 def _column(rows: list[list[str]], path: Path, notes: list[Note]) -> list[str]:
-    """Return the cells under the heading `phrase`, or else the only column. Others may be mere remarks."""
+    """Return the phrases in these rows: the cells under the heading `phrase`, or else the only column.
+
+    Other columns with a heading are ignored, as they may be remarks. A cell to the right of all headings
+    raises an error, since it may be a phrase that would go untested.
+    """
     heading = [""]
     column = 0
     for number, row in enumerate(rows):
@@ -146,7 +172,11 @@ def _column(rows: list[list[str]], path: Path, notes: list[Note]) -> list[str]:
 
 
 def _skip_title(above: list[list[str]], column: int, path: Path, notes: list[Note]) -> None:
-    """Allow one row above the heading, outside the phrases' column. Anything more may be phrases."""
+    """Check that the rows `above` the heading are at most a title, and append a note on it to `notes`.
+
+    A title is a single row whose cell in the phrases' `column` is empty. Anything else raises an error, since
+    it may be phrases that would go untested.
+    """
     filled = [row for row in above if any(row)]
     if not filled:
         return

@@ -25,7 +25,10 @@ def is_printed(cell: Any) -> bool:
 
 
 def parse_printed(cell: str) -> Any:
-    """Return the value that a cell spells, or None. No code is run."""
+    """Parse a string of JSON, or the repr of a Python literal or NumPy array. Return None if that fails.
+
+    For example, "['a' 'b']" gives ["a", "b"]. No code is run.
+    """
     try:
         return json.loads(cell)
     except (ValueError, RecursionError):
@@ -33,7 +36,7 @@ def parse_printed(cell: str) -> Any:
     # NumPy prints no commas, and Python would join two strings that have none between them.
     with_commas = _ITEM_END.sub(lambda end: end[1] + "," if end[2] else end[1], cell.strip())
     try:
-        with warnings.catch_warnings(action="ignore"):  # of unknown escapes
+        with warnings.catch_warnings(action="ignore"):  # Python warns of unknown escapes, such as \d
             tree = ast.parse(with_commas, mode="eval")
         return plain_value(ast.literal_eval(_WithoutArrays().visit(tree)))
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):

@@ -27,9 +27,12 @@ _LAST = ("[SEP]", "</s>", "<eos>")
 
 
 def complete(rows: pd.DataFrame, notes: list[Note], lines: Sequence[int] | None = None) -> pd.DataFrame:
-    """Check attribution rows, and return them with typed columns, a dataset, a model, a seed and `special`.
+    """Check a table of attributions, and return a copy with the stored format's types and defaults.
 
-    `lines` number the rows in messages.
+    `dataset`, `model` and `seed` get defaults if they are missing. Where `special` is missing, tokens such as
+    [CLS] are recognised by their spelling, and a note on that is appended to `notes`. `lines` are the rows'
+    numbers in the file that they were read from as strings, for error messages; None means that the rows came
+    with types.
     """
     if not isinstance(rows, pd.DataFrame):
         raise InputError(f"Expected a DataFrame of attributions, not a {type(rows).__name__}.")
@@ -52,6 +55,7 @@ def complete(rows: pd.DataFrame, notes: list[Note], lines: Sequence[int] | None 
     rows["token"] = rows["token"].fillna("")
     if has(rows, "completeness_gap") and "output_change" not in rows:
         raise InputError("`completeness_gap` is judged against `output_change`. Add that column too.")
+    # A row with no token, and with a "method" that no other row has, looks like a spreadsheet's total.
     is_total = (rows["token"] == "") & ~rows["method"].duplicated(keep=False)
     if is_total.any():
         raise InputError(f"The row of {describe(rows[is_total].iloc[0])} seems to be a total. Remove it.")
@@ -62,8 +66,13 @@ def complete(rows: pd.DataFrame, notes: list[Note], lines: Sequence[int] | None 
 
 
 def _checked_column(name: str, cells: pd.Series, lines: Sequence[int] | None) -> pd.Series:
-    """Return a column in the format's type, or raise an error that names its first bad cell."""
+    """Return an attribution column in its stored type, or raise an error that names its first bad cell.
+
+    `lines` are the rows' numbers in the file that they were read from as strings, or None if the rows came
+    with types.
+    """
     values, bad = _typed(name, cells, untyped=lines is not None)
+    # These columns identify a row, so none may be missing.
     if name in (*CELL, "instance", "position"):
         bad |= values.isna()
     if bad.any():
@@ -77,7 +86,11 @@ def _checked_column(name: str, cells: pd.Series, lines: Sequence[int] | None) ->
 
 
 def _typed(name: str, cells: pd.Series, untyped: bool) -> tuple[pd.Series, pd.Series]:
-    """Return a column in the format's type, and which cells cannot be that. A CSV file is `untyped`."""
+    """Convert the attribution column `name` to its stored type. Return the values, and a mask of bad cells.
+
+    A missing value is not bad. Columns such as `label` and `instance` may hold numbers or names. `untyped`
+    means that every cell was read as a string, as from a CSV file, so "1" there is taken as a number.
+    """
     kind = str(SCHEMA.field(name).type)
     values = cells
     given = cells.notna()
@@ -90,7 +103,8 @@ def _typed(name: str, cells: pd.Series, untyped: bool) -> tuple[pd.Series, pd.Se
         cells = cells.astype("str").str.strip()
         written = cells.str.lower().str.replace("−", "-")
         given &= ~written.isin(ABSENT)
-        if not written.str.contains(".", regex=False).any():  # beside points, 1,200 has no decimal comma
+        # A comma is a decimal comma only if no cell of the column has a decimal point.
+        if not written.str.contains(".", regex=False).any():
             written = written.str.replace(",", ".")
         if kind == "bool" or name == "rationale":
             written = written.replace(_TRUTH)
@@ -110,7 +124,12 @@ def _typed(name: str, cells: pd.Series, untyped: bool) -> tuple[pd.Series, pd.Se
 
 
 def _spell_classes_alike(rows: pd.DataFrame) -> pd.DataFrame:
-    """Give each class one spelling in all columns, and blank the labels that mean there is none."""
+    """Return the rows with one spelling for each class in the columns `label`, `predicted` and `target`.
+
+    For example, `Positive` and `positive` both become whichever comes first. Values that mean "no label",
+    such as -1, become missing. An error is raised if `label` and `predicted` seem to use different names for
+    the classes. `rows` is changed in place.
+    """
     found = {name: rows.get(name, pd.Series()).dropna().unique().tolist() for name in _CLASSES}
     keys = {cell: labels.class_key(cell_text(cell)) for cells in found.values() for cell in cells}
     gold, predicted = ({keys[cell] for cell in found[name]} for name in ("label", "predicted"))
@@ -118,7 +137,8 @@ def _spell_classes_alike(rows: pd.DataFrame) -> pd.DataFrame:
     classes = set(keys.values()) - unlabelled
     labels.check_count(classes)
     gold -= unlabelled
-    # Among few texts, a class may be absent by chance. Our own rows, with `algorithm`, are matched.
+    # Among few texts, a class may be absent by chance, so a mismatch proves little. tokentilt's own
+    # rows have the column `algorithm`, and their labels were already matched to the classes.
     suspect = rows["instance"].nunique() >= 5 * len(classes) or (len(gold) > 1 and not gold & predicted)
     if gold - predicted and predicted - gold and suspect and not has(rows, "algorithm"):
         raise InputError(
@@ -126,6 +146,7 @@ def _spell_classes_alike(rows: pd.DataFrame) -> pd.DataFrame:
             f"{min(predicted - gold)!r}. Name the classes alike in `label` and `predicted`, or drop one."
         )
     named = any(isinstance(cell, str) for cell in keys)
+    # Each class's first spelling: in reverse order, an earlier spelling overwrites a later one.
     first = {
         key: cell_text(cell) if named else cell for cell, key in reversed(keys.items()) if key in classes
     }
@@ -136,7 +157,11 @@ def _spell_classes_alike(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _guess_boundaries(rows: pd.DataFrame, notes: list[Note]) -> pd.Series:
-    """Return which rows seem to be boundary tokens: by their usual spellings, at the ends of a text."""
+    """Return a mask of the rows that seem to be special tokens, such as [CLS] and [SEP].
+
+    They are recognised by their spelling, at the start or the end of a text. One inside a text counts only if
+    every text has one, as pairs do. If any is found, a note is appended to `notes`.
+    """
     positions = rows.groupby([*CELL, "instance"], sort=False)["position"]
     first = (rows["position"] == positions.transform("min")) & rows["token"].isin(_FIRST)
     last = (rows["position"] == positions.transform("max")) & rows["token"].isin(_LAST)

@@ -38,7 +38,7 @@ class Sheet:
 
     @property
     def places(self) -> list[str]:
-        """What a message calls each row."""
+        """The name of each row in error messages, such as "reviews.csv, row 3" or "Text 2"."""
         if self.origin == "file":
             return [f"{self.source}, row {number}" for number in self.rows]
         return [f"Text {index}" for index in range(len(self.frame))]
@@ -52,14 +52,17 @@ class Sheet:
         return [cell_text(cell) for cell in self.frame[name].to_numpy(object)[:limit]]
 
     def lookup(self, name: str) -> str | None:
-        """Return the column of this name, in any case and spacing, or None."""
+        """Return the column called `name`, ignoring case and spacing. None if no column or several match."""
         if name in self.names:
             return name
         matches = [column for column in self.names if normal(column) == normal(name)]
         return matches[0] if len(matches) == 1 else None
 
     def find(self, name: str, option: str) -> str:
-        """Return the column that a user's `option` means, by its name or by its number from 1."""
+        """Return the column that `name` means: a column's name, or its number from 1.
+
+        If there is none, the error names `option`, the flag with which the user gave `name`.
+        """
         if (column := self.lookup(name)) is not None:
             return column
         if name.isdecimal() and 1 <= int(name) <= len(self.names):
@@ -68,14 +71,20 @@ class Sheet:
 
 
 def from_frame(source: object, frame: pd.DataFrame, known: Collection[str] = ()) -> Sheet:
-    """Return a DataFrame as a sheet, whose rows are numbered from 1. The caller's own is left as it is."""
+    """Return a DataFrame as a sheet whose rows are numbered from 1, without changing the DataFrame.
+
+    `source` names the input in messages, and a `known` column name may not occur twice.
+    """
     names = distinct_names(source, map(str, frame.columns), known)
     numbered = frame.set_axis(names, axis="columns").set_axis(range(1, len(frame) + 1), axis="index")
     return Sheet(str(source), numbered)
 
 
 def from_columns(source: object, columns: dict[Any, list[Any]], known: Collection[str] = ()) -> Sheet:
-    """Return lists of one length as a sheet, whose rows are numbered from 1."""
+    """Return equally long lists, by column name, as a sheet whose rows are numbered from 1.
+
+    `source` names the input in messages, and a `known` column name may not occur twice.
+    """
     names = distinct_names(source, map(str, columns), known)
     numbers = range(1, max(map(len, columns.values()), default=0) + 1)
     frame = pd.DataFrame(dict(zip(names, columns.values(), strict=True)), numbers, dtype=object)
@@ -83,7 +92,10 @@ def from_columns(source: object, columns: dict[Any, list[Any]], known: Collectio
 
 
 def distinct_names(source: object, names: Iterable[str], known: Collection[str]) -> list[str]:
-    """Return the columns' names, with a number after a repeated one. Refuse one that may be needed."""
+    """Return the column names made unique: a repeat gets its column's number, as in "note (3)".
+
+    A repeat of a `known` name, such as `text`, raises an error, as it is unclear which column to read.
+    """
     distinct: list[str] = []
     seen = set()
     for number, name in enumerate(names, 1):
@@ -96,6 +108,6 @@ def distinct_names(source: object, names: Iterable[str], known: Collection[str])
 
 
 def check_density(source: object, rows: Sequence[Sized], width: int) -> None:
-    """Check that filling in the missing cells will not take far longer than reading the others."""
+    """Check that the rows are not so sparse that padding each to `width` columns would take very long."""
     if width * len(rows) > 10**6 + 100 * sum(map(len, rows)):
         raise InputError(f"{source} has {width} columns, which most rows lack. Give all rows the same ones.")

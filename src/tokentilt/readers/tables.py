@@ -33,14 +33,18 @@ def looks_like_a_path(string: str) -> bool:
 
 
 def read_table(path: Path, form: Format, names: Iterable[str], max_bytes: int = MAX_BYTES) -> Sheet:
-    """Return the rows of a file or a folder. `names` are usual headers, which help to find its own."""
+    """Read a file or a folder of documents as a sheet. A file's format is detected from its content.
+
+    `form` has the user's settings, such as the encoding and the separator. `names` are the column names to
+    expect, by which the header row is recognised.
+    """
     if path.is_dir():
         return read_folder(path, form.encoding)
     known = {normal(name) for name in names if not name.isdigit()}
     data = read_bytes(path, max_bytes)
     if data.startswith(b"PAR1"):
         sheet = _parquet(path, data, known)
-    elif data.startswith(b"PK\x03\x04"):
+    elif data.startswith(b"PK\x03\x04"):  # a zip archive, as an .xlsx file is
         sheet = from_rows(path, _workbook_rows(path, data, form.sheet, max_bytes), form.header, known)
     elif data.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{path} is an old or encrypted Excel file. Save it as .xlsx or CSV.")
@@ -56,7 +60,11 @@ def read_table(path: Path, form: Format, names: Iterable[str], max_bytes: int = 
 
 
 def _from_text(path: Path, text: str, form: Format, known: Collection[str]) -> Sheet:
-    """Return the sheet in a text file. Its first line tells the format, unless the user gave a separator."""
+    """Return the sheet in a text file: one document, JSON, sentiment trees, fastText lines, or CSV.
+
+    The file's suffix and first line decide the format, unless the user gave a separator. `known` are the
+    column names by which a header row is recognised.
+    """
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if form.separator == "document" or (suffix in (".md", ".markdown") and not form.separator):
         return from_columns(path, {"text": [text]})
@@ -89,7 +97,11 @@ def _parquet(path: Path, data: bytes, known: Collection[str]) -> Sheet:
 
 
 def _workbook_rows(path: Path, data: bytes, name: str | None, limit: int) -> list[Row]:
-    """Return the rows of the sheet of this name, or of the only visible one that is not empty."""
+    """Return the numbered rows of one worksheet of an .xlsx file, with their cells as strings.
+
+    That is the worksheet called `name`, or if `name` is None the only visible one that is not empty. `limit`
+    is the most bytes that the file may unpack to.
+    """
     try:
         if sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(data)).infolist()) > limit:
             raise ValueError(f"it unpacks to more than {limit >> 20} MB")
@@ -114,14 +126,18 @@ def _workbook_rows(path: Path, data: bytes, name: str | None, limit: int) -> lis
 
 
 def _excel_text(cell: Any) -> str:
-    """Return a cell as a string. Excel stores a carriage return as _x000D_."""
+    """Return an Excel cell as a string, with escapes such as _x000D_ decoded, and \\n as the line end."""
     from openpyxl.utils.escape import unescape
 
     return re.sub("\r\n?", "\n", unescape(cell_text(cell)))
 
 
 def _json(path: Path, text: str, header: bool | None, known: Collection[str]) -> Sheet:
-    """Return the table in a JSON document, or in a series of them."""
+    """Return the text of a JSON or JSON Lines file as a sheet.
+
+    It may hold records, lists of cells, or one mapping, such as of columns. For lists of cells, `header` says
+    whether the first is a header row; None means to detect that by the `known` column names and the contents.
+    """
     items = _json_values(path, text)
     if len(items) == 1 and isinstance(items[0], list):
         items = items[0]

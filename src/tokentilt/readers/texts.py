@@ -36,7 +36,11 @@ class Texts:
 
 
 def from_file(path: Path, form: Format, wanted: Wanted, passages: Passages = "unsaid") -> Texts:
-    """Return the texts of a file or a folder."""
+    """Read a file or a folder, and return its documents with their labels and notes for the user.
+
+    `form` says how to parse it, `wanted` which columns to take, and `passages` whether each text is expected
+    to be a list of passages.
+    """
     sheet = read_table(path, form, wanted.headers)
     columns = choose_columns(sheet, wanted._replace(seeks_context=passages != "unsaid"))
     shown_notes = [describe(sheet, columns.texts), *sheet.notes]
@@ -46,7 +50,10 @@ def from_file(path: Path, form: Format, wanted: Wanted, passages: Passages = "un
 
 
 def from_python(given: Any, request: ModelRequest) -> Texts:
-    """Return the texts that a caller passed as `texts`."""
+    """Return the documents, labels and notes for what a caller passed as `texts`, such as a list or table.
+
+    `request` determines which fields each text needs, and whether it is a list of passages.
+    """
     if isinstance(given, Texts):
         return given
     wanted = Wanted(fields=request.field_names())
@@ -67,7 +74,11 @@ def from_python(given: Any, request: ModelRequest) -> Texts:
 
 
 def expected_passages(unit: str | None, has_answers: bool) -> Passages:
-    """Return what the unit and the kind of output say about whether the texts are passages."""
+    """Return whether each text is expected to be a list of passages: "required", "likely" or "unsaid".
+
+    It is likely where a language model's answer is explained (`has_answers`), as the text is then its
+    context.
+    """
     if unit == "passage":
         return "required"
     return "likely" if has_answers else "unsaid"
@@ -86,13 +97,17 @@ def _from_sheet(sheet: Sheet, columns: Columns, wanted: Wanted, passages: Passag
     if empty := len(documents) - len(kept) - len(read.unreadable):
         notes.append(Note("empty_texts", count=empty, total=len(documents)))
     labels = None if columns.label is None else sheet.values(columns.label)
+    # A label column that the user did not name, and that is empty, is ignored.
     if labels and not wanted.label and all(label is None for label in labels):
         labels = None
     return Texts(documents, kept, sheet.places, labels, notes)
 
 
 def _refuse_a_lone_list(given: Any) -> None:
-    """Refuse {"text": [...]} of strings where passages are expected, as it may be one text or several."""
+    """Raise an error for {"text": ["a", "b"]}, which may be two passages of one text, or two texts.
+
+    It is called only where passages are expected.
+    """
     if not isinstance(given, Mapping) or list(given) != ["text"] or not isinstance(given["text"], list):
         return
     if not any(isinstance(item, list) for item in given["text"]):
