@@ -216,11 +216,11 @@ class Table(Corpus):
 
     @model_validator(mode="after")
     def _find_sentence_bounds(self) -> Self:
-        """Default `sentence_bounds` to the file of that name beside the test file, if it exists."""
+        """Default `sentence_bounds` to `<test>_sentence_bounds.json` beside the test file, if it exists."""
         if self.sentence_bounds is None and isinstance(self.test, Path):
             beside = self.test.with_name(f"{self.test.stem}_sentence_bounds.json")
             if beside.is_file():
-                object.__setattr__(self, "sentence_bounds", beside)
+                object.__setattr__(self, "sentence_bounds", beside)  # the settings are frozen
         return self
 
 

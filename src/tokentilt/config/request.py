@@ -95,7 +95,7 @@ class Question(Outputs):
 
     @model_validator(mode="after")
     def _one_question(self) -> Self:
-        """Check that the options ask the model one thing, and that each has those that it needs."""
+        """Check that no two options exclude each other, and that `system` and `support` can be used."""
         for key, others in _EXCLUSIVE.items():
             clash = [other for other in others if getattr(self, other)]
             if getattr(self, key) and clash:
@@ -119,7 +119,11 @@ class Question(Outputs):
         return self.prompt or ("{text}" if self.has_answers else None)
 
     def field_names(self) -> dict[str, str]:
-        """Return the columns that each text needs beside `text`, each with the option that asks for it."""
+        """Return the extra columns that each text needs, each mapped to the option that names the column.
+
+        They are the columns of `answer` and `support`, and one for each slot of the prompt that is not a
+        text's. The prompt "{text} {question}" gives {"question": "prompt"}.
+        """
         names = {}
         if self.answer:
             names[self.answer] = "answer"
@@ -128,7 +132,10 @@ class Question(Outputs):
         return names | dict.fromkeys(other_slots(self.prompt or "", self.system), "prompt")
 
     def check_for_reliance(self) -> None:
-        """Check that `reliance` can work with these options: no answer, and no slot beside the texts."""
+        """Check that `reliance` can work with these options.
+
+        It cannot explain an answer, or fill a slot of the prompt other than {text} and {text_pair}.
+        """
         if self.has_answers:
             raise InputError(
                 "`reliance` tests what turns a class, and takes no answer. Use `cite` or `audit`."
@@ -175,7 +182,7 @@ class Cutting(Settings):
 
     @model_validator(mode="after")
     def _windows_of_units(self) -> Self:
-        """Check that `windows` is not asked for by token."""
+        """Check that `windows` is not combined with `unit: token`."""
         if self.windows and self.unit == "token":
             raise ValueError("`windows` needs a larger `unit` than token; choose word or sentence")
         return self
@@ -207,7 +214,7 @@ class ModelRequest(Serving, Cutting, ModelOptions):
     @model_validator(mode="before")
     @classmethod
     def _no_flags(cls, values: dict[str, Any]) -> dict[str, Any]:
-        """Refuse a keyword that only the commands have, and say what Python has in its place."""
+        """Refuse a keyword that exists only as a command-line flag, and say what to do in Python instead."""
         for flag, instead in _ONLY_FLAGS.items():
             if flag in values:
                 raise ValueError(f"`{flag}` is only a flag of the commands; in Python, {instead}")
@@ -227,19 +234,27 @@ class ModelRequest(Serving, Cutting, ModelOptions):
 
     @model_validator(mode="after")
     def _served_or_not(self) -> Self:
-        """Check that a served model has the options that it needs, and that no other model has a server's."""
-        of_server = set(Serving.model_fields)
+        """Check the options that depend on whether the model is behind a server.
+
+        A served model must pass `check_served`. Any other model must have no server option, such as
+        `base_url`. With no model (None), nothing is checked.
+        """
+        server_options = set(Serving.model_fields)
         if is_served(self.model):
-            always_allowed = {"model", "seed", "batch_tokens", *Cutting.model_fields, *of_server}
+            always_allowed = {"model", "seed", "batch_tokens", *Cutting.model_fields, *server_options}
             self.check_served(self.model, self.model_dump(exclude=always_allowed, exclude_defaults=True))
         elif self.model is not None:
-            stray = list(self.model_dump(include=of_server, exclude_defaults=True))
+            stray = list(self.model_dump(include=server_options, exclude_defaults=True))
             if stray:
                 raise ValueError(f"`{stray[0]}` is for a served model; name it openai:NAME, or remove that")
         return self
 
     def as_asked(self, document: Document) -> Document:
-        """Return the document with the options `fixed` and `answer` applied to its parts."""
+        """Return the document with the options `fixed` and `answer` applied to its parts.
+
+        `fixed` marks the first or second text of a pair as not to be explained. `answer` names the field
+        whose value becomes the document's answer, unless it has an answer already.
+        """
         if self.fixed:
             if len(document.texts) < 2:
                 raise InputError(
@@ -251,20 +266,32 @@ class ModelRequest(Serving, Cutting, ModelOptions):
         return document
 
     def for_model(self, model: Any) -> Self:
-        """Return the same request for another model, with no revision, and no server unless it is served."""
+        """Return a copy of this request for another model.
+
+        The revision is dropped, as it belongs to the old model. So are the server options, unless the new
+        model is behind a server too.
+        """
         options = {key: value for key, value in self if is_served(model) or key not in Serving.model_fields}
         return self.parse(options | {"model": model, "revision": None})
 
     def scoring_options(self) -> dict[str, Any]:
-        """Return the options that were given and that `explain` needs too, to give the same scores."""
+        """Return the non-default options that a later `explain` must repeat to get the same scores.
+
+        Left out are the model, the tokenizer, the seed, and options that only say how to load, run or reach
+        the model.
+        """
         others = {"model", "tokenizer", "seed", "device", "batch_tokens", "allow_pickle", "trust_remote_code"}
         return self.model_dump(exclude={*others, *ACCESS}, exclude_defaults=True)
 
 
 def with_audited(given: dict[str, Any], audited: dict[str, Any]) -> dict[str, Any]:
-    """Return those of an audit's options that can be added to the `given` ones, which take precedence.
+    """Return the options of an earlier audit that a new run takes over, as with `--like`.
 
-    Texts and keys go only where the user says. A revision is of one model, and `support` of one file.
+    `given` are the user's options for the new run, and `audited` are the audit's. An audit's option is left
+    out if the user gave it, or gave one that conflicts with it.
+
+    Some are never taken over: the server's address and access options, so that texts and API keys go only
+    where the user says; `revision`, which belongs to one model; and `support`, which belongs to one file.
     """
     clashing = {"base_url", *ACCESS, "revision", "support", *given}
     for key, others in _EXCLUSIVE.items():
@@ -273,7 +300,7 @@ def with_audited(given: dict[str, Any], audited: dict[str, Any]) -> dict[str, An
         elif any(given.get(other) for other in others):
             clashing.add(key)
     if given.get("unit") not in (None, audited.get("unit")):
-        clashing.add("windows")
+        clashing.add("windows")  # the audit chose it for another unit
     return {key: value for key, value in audited.items() if key not in clashing}
 
 
@@ -284,4 +311,5 @@ class CitingRequest(ModelRequest):
 
     @property
     def chosen_unit(self) -> Unit:
+        """The unit that gets scores: sentences, unless the user chose another."""
         return self.unit or "sentence"

@@ -33,14 +33,14 @@ def is_loopback(url: str) -> bool:
 
 
 def base_of(url: str) -> str:
-    """Return a server's address without the endings that do not change which server is meant."""
+    """Return a server's URL without any trailing slash or "/chat/completions"."""
     return url.rstrip("/").removesuffix("/chat/completions")
 
 
 def _checked_address(url: str) -> str:
-    """Check that a server's address is whole and holds no secret, and return its base.
+    """Check that a server's URL is complete and holds no password or query, and return its base.
 
-    It is shown and stored, and no message repeats a bad one.
+    The URL will be shown and stored. A refused URL may hold a secret, so the errors do not quote it.
     """
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname:
@@ -51,7 +51,10 @@ def _checked_address(url: str) -> str:
 
 
 def _checked_variable_name(name: str) -> str:
-    """Refuse what is no variable's name. It may be the key itself, so no message repeats it."""
+    """Check that `name` is a valid name for an environment variable, and return it.
+
+    A user may have given the API key itself by mistake, so the error does not quote it.
+    """
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
         raise ValueError("give the name of the environment variable that holds the key, such as MY_KEY")
     return name
@@ -78,7 +81,8 @@ class Serving(Settings):
     def check_served(self, model: str, options: dict[str, Any]) -> None:
         """Check that a served model has a name, an address, a prompt and classes, and no other options.
 
-        `options` are those of a network, as far as they differ from their defaults.
+        `options` are the request's non-default options, apart from the server's own and those that every
+        model takes. Options that need a local network are refused.
         """
         if not model.removeprefix(PREFIX).strip():
             raise ValueError(
@@ -109,7 +113,10 @@ class Serving(Settings):
 
 
 def _check_first_words(classes: list[str]) -> None:
-    """Check that no class's first word begins that of another, since a server tells only one token."""
+    """Check that no class name's first word is a prefix of another's, as "no" is of "none".
+
+    A server gives probabilities only for an answer's first token, which could not tell such classes apart.
+    """
     words = sorted((name.split()[0].casefold(), name) for name in classes)
     for (word, name), (other_word, other) in pairwise(words):
         if other_word.startswith(word):

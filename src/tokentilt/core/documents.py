@@ -76,6 +76,7 @@ class Document:
 
     @property
     def answer(self) -> Answer | None:
+        """The model's reply that is explained, or None if the document has none."""
         return next((part for part in self.parts if isinstance(part, Answer)), None)
 
     @property
@@ -84,20 +85,24 @@ class Document:
         return [(segment, *span) for segment, part in enumerate(self.texts) for span in part.rationale]
 
     def with_segments(self, segments: Iterable[str]) -> "Document":
-        """Return a document with other texts, and the same fields and answer. It has no label or marks."""
+        """Return a document whose texts are these strings, with the same fields, answer and instance.
+
+        All else is dropped: the label, group, id and shuffle, and each text's rationale and bounds of
+        sentences and passages.
+        """
         texts = [
             Part(part.role, string, part.fixed) for part, string in zip(self.texts, segments, strict=True)
         ]
         return Document((*texts, *self.parts[len(texts) :]), self.instance)
 
     def with_part(self, index: int, **changes: Any) -> Self:
-        """Return a copy in which one part has these changes."""
+        """Return a copy in which the part at `index` has new attribute values, such as `fixed=True`."""
         parts = list(self.parts)
         parts[index] = replace(parts[index], **changes)
         return replace(self, parts=tuple(parts))
 
     def with_rationale(self, spans: Sequence[Sequence[int]]) -> Self:
-        """Return a copy in which only these spans are marked. Each is a segment, a start and an end."""
+        """Return a copy whose rationale is replaced by these spans. Each is a segment, a start and an end."""
         marked = self
         for segment in range(len(self.texts)):
             own = tuple((start, end) for marked_segment, start, end in spans if marked_segment == segment)
@@ -115,9 +120,10 @@ class Document:
 
 
 def independent(documents: Iterable[Document], in_any_order: bool = False) -> list[Document]:
-    """Return the first of each set of copies or of related documents.
+    """Return the documents that are statistically independent of each other, in their order.
 
-    With `in_any_order`, a pair and the same pair exchanged are copies.
+    Of documents with the same `group`, only the first is kept. Of documents with no group, duplicates (the
+    same texts and fields) are dropped. With `in_any_order`, the pairs (a, b) and (b, a) are duplicates too.
     """
     first: dict[object, Document] = {}
     for document in documents:

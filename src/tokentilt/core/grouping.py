@@ -7,7 +7,10 @@ T = TypeVar("T")
 
 
 def in_groups(items: Iterable[T], size: Callable[[T], float], most: float) -> Iterator[list[T]]:
-    """Yield the items in order, in groups. A group ends once its sizes add up to `most`."""
+    """Yield the items in order, in lists. A list ends once the `size` of its items adds up to `most`.
+
+    The item that reaches the limit is included, so a list's total can exceed `most`.
+    """
     group: list[T] = []
     total = 0.0
     for item in items:

@@ -20,7 +20,11 @@ class Note:
         self.values = values
 
     def about(self, subject: str) -> "Note":
-        """Return this note as one on a file, a split, a dataset or a model, whose name is shown first."""
+        """Return a copy of the note with `subject` put first in its list of subjects.
+
+        A subject is the name of the file, split, dataset or model that the note is about. It is shown before
+        the note's sentence.
+        """
         subjects = [subject, *self.values.get("subjects", [])]
         return Note(self.code, **(self.values | {"subjects": subjects}))
 
@@ -29,7 +33,7 @@ ShowNote = Callable[[Note], None]
 
 
 def ignore(note: Note) -> None:
-    """Show nothing. It is the `ShowNote` of work that nobody watches."""
+    """Do nothing with the note. Pass this as the `ShowNote` callback where no notes are to be shown."""
 
 
 def distinct(notes: list[Note]) -> list[Note]:

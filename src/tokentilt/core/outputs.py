@@ -12,7 +12,11 @@ Scale = Literal["logit", "probability", "contrast"]
 
 
 def on_scale(logits: np.ndarray, head: Head, scale: str = "probability") -> np.ndarray:
-    """Return logits [..., classes] as probabilities, as contrasts, or unchanged."""
+    """Return logits [..., classes] on a scale: "probability", "contrast" or "logit".
+
+    A contrast is a logit less the mean of all classes' logits. Only a softmax head has one; other heads give
+    their logits instead. The outputs of an identity head are unchanged on every scale.
+    """
     if scale == "contrast" and head == "softmax":
         return logits - logits.mean(-1)[..., None]
     if scale != "probability" or head == "identity":

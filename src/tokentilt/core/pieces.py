@@ -31,10 +31,15 @@ class Pieces:
     """The pieces of some strings. Each has a number, and two are neighbours exactly if their numbers are."""
 
     def __init__(self, first_number: int = 0) -> None:
-        self._pieces = [_SPACER] * first_number
+        """Start with no pieces. The first piece that is added gets the number `first_number`."""
+        self._pieces = [_SPACER] * first_number  # indexed by number; spacers fill the unused numbers
 
     def add(self, string: str, spans: Iterable[Sequence[int]]) -> np.ndarray:
-        """Add the pieces of a string, and return their numbers. Only white space may lie beside them."""
+        """Add the pieces of a string, such as its words, and return the number that each piece gets.
+
+        `spans` has each piece's start and end, in order. The rest of the string must be white space. Each
+        piece is stored with its line and the white space around it, so that `join` can rebuild the string.
+        """
         edges = [(0, 0), *spans, (len(string), len(string))]
         gaps = [string[left[1] : right[0]] for left, right in pairwise(edges)]
         numbers = len(self._pieces) + np.arange(len(gaps) - 1)
@@ -49,19 +54,23 @@ class Pieces:
             self._pieces.append(
                 _Piece(string, start, end, before, after, index == 0, is_last, line, indentation)
             )
-        self._pieces.append(_SPACER)
+        self._pieces.append(_SPACER)  # so the next string's first piece is no neighbour of this one's last
         return numbers
 
     def text(self, number: int) -> str:
-        """Return one piece, without the white space beside it."""
+        """Return the characters of the piece with this number, without the white space beside it."""
         piece = self._pieces[number]
         return piece.string[piece.start : piece.end]
 
     def join(self, numbers: np.ndarray) -> str:
-        """Return the string that these pieces spell. All of a string's pieces, in order, give that string."""
+        """Return the string made of the pieces (such as words) with these numbers, in the order given.
+
+        The original white space is kept where possible, so all of a string's pieces, in order, give back
+        exactly that string.
+        """
         if not len(numbers):
             return ""
-        # Neighbours are copied in one run, with the white space between them.
+        # Split the numbers into consecutive runs. Each run is copied as one slice of its original string.
         breaks = np.flatnonzero(numbers[1:] != numbers[:-1] + 1)
         firsts = [int(numbers[0]), *numbers[breaks + 1].tolist()]
         lasts = [*numbers[breaks].tolist(), int(numbers[-1])]
@@ -79,9 +88,11 @@ class Pieces:
         return "".join(parts)
 
     def _gap(self, left_number: int, right_number: int, is_in_order: bool) -> str:
-        """Return the white space that goes between two pieces that were not neighbours.
+        """Return the white space to put between two pieces (such as words) that were not neighbours.
 
-        Where lines were deleted, the widest break among them stays, and the next line keeps its indentation.
+        `is_in_order` says that pieces were only deleted, and not shuffled. If the two then come from
+        different lines of one string, the result is the gap between them that had the most line breaks,
+        followed by the indentation of the right piece's line.
         """
         left = self._pieces[left_number]
         right = self._pieces[right_number]
@@ -93,13 +104,18 @@ class Pieces:
 
 
 def _space_between(left: _Piece, right: _Piece) -> str:
-    """Return the white space beside either piece, or else a space if two words would fuse without one."""
+    """Return the white space to put between two pieces (such as words) that become neighbours.
+
+    White space that either piece had on that side is reused, and a line break after `left` is preferred. If
+    there was none, return one space where the pieces would otherwise merge into one word, or where ASCII text
+    meets the end or start of its original string. Otherwise return "".
+    """
     if "\n" in left.after:
         return left.after
     if left.after or right.before:
         return right.before or left.after
-    ending = WORD.findall(left.string[max(left.start, left.end - _EDGE) : left.end])[-1:]
-    opening = WORD.findall(right.string[right.start : min(right.end, right.start + _EDGE)])[:1]
-    joined = "".join(ending + opening)
-    is_spaced = (left.is_last or right.is_first) and joined.isascii()
-    return " " if is_spaced or WORD.findall(joined) != ending + opening else ""
+    last_word = WORD.findall(left.string[max(left.start, left.end - _EDGE) : left.end])[-1:]
+    first_word = WORD.findall(right.string[right.start : min(right.end, right.start + _EDGE)])[:1]
+    joined = "".join(last_word + first_word)
+    is_ascii_at_string_edge = (left.is_last or right.is_first) and joined.isascii()
+    return " " if is_ascii_at_string_edge or WORD.findall(joined) != last_word + first_word else ""

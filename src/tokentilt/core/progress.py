@@ -41,21 +41,28 @@ def duration(seconds: float) -> str:
 
 @contextmanager
 def waiting(source: str) -> Iterator[Callable[[], None]]:
-    """Say so while `source` keeps us waiting, ever more rarely. Call the result on each sign of life."""
+    """Print "Still waiting for `source`" from a background thread, while the block is silent for long.
+
+    Yields a function to call whenever `source` makes progress, which restarts the timer. The first message
+    comes after `_PATIENCE` seconds without such a call, and another each time that the wait has doubled.
+    """
     ended = threading.Event()
     last_heard = time.monotonic()
 
     def heard() -> None:
-        """Record a sign of life."""
+        """Restart the timer of the wait, because the source has just made progress."""
         nonlocal last_heard
         last_heard = time.monotonic()
 
     def watch() -> None:
-        """Say that we are still waiting, each time that the silence has doubled."""
-        told = 0.0  # how long the silence was when it was last told
+        """Print "Still waiting" after `_PATIENCE` seconds without progress, and whenever that time doubles.
+
+        It runs in a background thread until `ended` is set.
+        """
+        told = 0.0  # the seconds of silence at the last message
         while not ended.wait(_PATIENCE / 10):
             silence = time.monotonic() - last_heard
-            if silence < told:  # there was a sign of life
+            if silence < told:  # there was progress since that message
                 told = 0
             if silence >= max(_PATIENCE, 2 * told):
                 say(f"Still waiting for {source}, after {duration(silence)}. Ctrl-C stops the run.")
@@ -76,26 +83,31 @@ class Progress:
     """
 
     def __init__(self, show_note: ShowNote = ignore, show_line: Show = log.info) -> None:
-        self.notes: list[Note] = []
+        """Take the callbacks that show a note, and a plain line of progress where no bar can be drawn."""
+        self.notes: list[Note] = []  # all that were shown, to be stored with the result
         self._show_note = show_note
         self._show_line = show_line
-        self._task: str | None = None  # the one that is under way
+        self._task: str | None = None  # the name of the task that is under way, if any
 
     def note(self, note: Note) -> None:
-        """Show once what a reader of the result must know, and keep it to be stored with the result."""
+        """Show a note and add it to `notes`, to be stored with the result. A repeated note is ignored."""
         if note not in self.notes:
             self.notes.append(note)
             self._show_note(note)
 
     def __call__(self, task: str, done: int, total: int, share: float | None = None) -> None:
-        """Show that `done` steps of `total` are done. If they differ in size, `share` is that of the work."""
+        """Show that `done` of a task's `total` steps are finished. A new `task` name restarts the bar.
+
+        `share` is the fraction of the work that is finished, for steps of unequal size. It defaults to done /
+        total. Where no bar can be drawn, a plain line is shown at doubling intervals and at the end.
+        """
         if share is None:
             share = done / max(total, 1)
         (row,) = self._bar.tasks
         count = f"{done}/{total}"
         if task != self._task:
             self._bar.reset(row.id, completed=share, description=spelled_out(task), visible=True, count=count)
-            self._next_line = _FIRST_LINE
+            self._next_line = _FIRST_LINE  # seconds into the task at which the next plain line is due
         is_finished = done == total
         self._task = None if is_finished else task
         self._bar.update(row.id, completed=share, count=count, refresh=is_finished)
@@ -105,7 +117,10 @@ class Progress:
 
     @cached_property
     def _bar(self) -> Any:
-        """The display of rich, with one row. Where it cannot be drawn, it still estimates the time left."""
+        """The progress bar of the `rich` library, with a single row. It is started on first use.
+
+        Outside a terminal or a notebook with widgets it draws nothing, but still estimates the time left.
+        """
         from rich import progress
         from rich.console import Console
 
@@ -120,7 +135,7 @@ class Progress:
             console=console,
             disable=not (console.is_interactive or has_widgets),
             get_time=time.monotonic,
-            speed_estimate_period=math.inf,  # one step may take hours
+            speed_estimate_period=math.inf,  # average over the whole task, as one step may take hours
             refresh_per_second=4,
             transient=True,
             redirect_stdout=False,
@@ -134,7 +149,7 @@ class Progress:
 
     def __exit__(self, *_: object) -> None:
         """Take the bar away, if one was ever made."""
-        if bar := vars(self).get("_bar"):
+        if bar := vars(self).get("_bar"):  # reading `self._bar` would create it
             bar.live.stop()
 
 

@@ -16,7 +16,11 @@ class Roles:
 
     @classmethod
     def from_names(cls, designs: Mapping[str, str], models: Collection[str]) -> Self:
-        """Infer the roles from names such as `reviews-shuffled`, for rows that come without a record."""
+        """Infer which datasets and models are controls from their names, for data with no stored roles.
+
+        `designs` maps each dataset's name to its design. `x-shuffled` is the shuffled control of dataset `x`
+        if its design is a shuffled one. `m-blind` is the order-blind twin of model `m`.
+        """
         shuffled = [name for name, design in designs.items() if design in SHUFFLED]
         return cls(
             probes={name + PROBE: name for name in designs if name + PROBE in shuffled},

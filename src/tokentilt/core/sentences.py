@@ -27,7 +27,11 @@ _FULL_LINE = 0.85  # of the longest line
 
 
 def sentence_starts(string: str) -> list[int]:
-    """Return the offset at which each sentence starts, in order."""
+    """Return the offset at which each sentence starts, in order.
+
+    The string is cut first at lines that start a sentence, then by the sentencex library, and then within
+    quotations. Last, list numbers and horizontal rules are joined to a neighbouring sentence.
+    """
     unwrapped = string.replace("\r", " ").replace("\n", " ")
     starts = sorted({0, *_line_starts(string)})
     starts = _cut_further(unwrapped, starts, _library_starts)
@@ -51,30 +55,42 @@ def _library_starts(string: str) -> list[int]:
 
 
 def _starts_within_quotes(sentence: str) -> list[int]:
-    """Return the further starts that sentencex finds once quotes, inch marks and brackets are blanked out."""
+    """Return the offsets of further sentences inside quotes or brackets, which sentencex keeps whole.
+
+    Each closing mark that looks like a sentence's end is a candidate. It is accepted if sentencex also cuts
+    there once quotes, inch marks and brackets are blanked out, and if it does not end a name.
+    """
     ends = list(_POSSIBLE_END.finditer(sentence))
     if not ends or not _ENCLOSING_MARK.search(sentence):
         return []
     blanked = _ENCLOSING_MARK.sub(" ", sentence)
-    found = [*_library_starts(blanked), len(sentence) + 1]
+    found = [*_library_starts(blanked), len(sentence) + 1]  # the last entry stands for "no further start"
     starts = []
     for end in ends:
-        following = found[bisect_left(found, end.start() + 1)]
-        is_confirmed = following <= len(sentence) and not blanked[end.start() + 1 : following].strip()
+        next_start = found[bisect_left(found, end.start() + 1)]
+        is_confirmed = next_start <= len(sentence) and not blanked[end.start() + 1 : next_start].strip()
         if is_confirmed and not _ends_a_name(sentence[max(0, end.start() - 40) : end.start() + 1]):
             starts.append(end.end())
     return starts
 
 
 def _ends_a_name(beginning: str) -> bool:
-    """Return whether the last mark follows a capitalised word, as in "Oh! Calcutta!" or "(Bros. Ltd)"."""
+    """Return whether the punctuation mark that ends this string may belong to a name, not end a sentence.
+
+    That is so after a capitalised word, as in "Oh! Calcutta!" or "(Bros. Ltd)". For a full stop, the word
+    must also be short enough to be an abbreviation.
+    """
     last_word = beginning.rsplit(None, 1)[-1].lstrip("\"“'‘(")
     may_be_abbreviated = len(last_word) <= 5
     return last_word[:1].isupper() and (may_be_abbreviated or not last_word.endswith("."))
 
 
 def _line_starts(string: str) -> list[int]:
-    """Return the start of each line that does not go on with a wrapped sentence."""
+    """Return the offset of each line that starts a new sentence, rather than continuing a wrapped one.
+
+    These are a paragraph's first line, list items, lines below a heading, speakers' turns in a dialogue, all
+    lines of a paragraph that has no sentence punctuation, and other lines that do not look wrapped.
+    """
     starts = []
     for paragraph in _PARAGRAPH.finditer(string):
         matches = list(_LINE.finditer(string, *paragraph.span()))
@@ -91,7 +107,11 @@ def _line_starts(string: str) -> list[int]:
 
 
 def _is_wrapped(above: str, line: str, width: int) -> bool:
-    """Return whether `line` goes on from the one above, in a paragraph whose longest line has `width`."""
+    """Return whether `line` continues the line `above`, so that the break between them is word wrap.
+
+    It does if it starts in lower case, or follows a comma. It also does if the line above was nearly full,
+    and `width`, the length of the paragraph's longest line, is one at which editors wrap text.
+    """
     first_word = (line.split() or [""])[0]
     if first_word[:1].islower() or above.endswith((",", "，", "、")):
         return True
@@ -100,7 +120,11 @@ def _is_wrapped(above: str, line: str, width: int) -> bool:
 
 
 def _without_bare_markers(string: str, starts: list[int]) -> list[int]:
-    """Join a list's number, or a rule such as `---`, to the sentence after it, or else to the last one."""
+    """Return the sentence `starts`, changed so that no sentence is only a list number or a line like `---`.
+
+    Such a marker is joined to the sentence after it, or at the end of the string to the sentence before it.
+    The starts of blank parts are dropped too.
+    """
     kept = []
     follows_a_marker = False
     for start, end in pairwise([*starts, len(string)]):

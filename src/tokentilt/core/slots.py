@@ -28,7 +28,11 @@ class Message(NamedTuple):
 
 
 def _slot_pattern(prompt: str, system: str | None) -> re.Pattern[str]:
-    """Return what matches a slot. Where the text's own slot has double braces, single ones are plain text."""
+    """Return the regular expression that matches a slot in this prompt and its system message.
+
+    Both `{name}` and `{{name}}` are slots. But if either message has `{{text}}`, only double braces make a
+    slot, and single braces are plain text.
+    """
     has_double_braces = "text" in re.findall(_DOUBLE, f"{system or ''}\n{prompt}")
     return re.compile(_DOUBLE if has_double_braces else f"{_DOUBLE}|{_SINGLE}")
 
@@ -45,14 +49,21 @@ def slot_names(prompt: str, system: str | None = None) -> list[str]:
 
 
 def other_slots(prompt: str, system: str | None = None) -> list[str]:
-    """Return the names of the slots that a document's fields fill."""
+    """Return the names of the prompt's slots other than {text} and {text_pair}, each name once.
+
+    A document's fields fill these slots.
+    """
     return [name for name in dict.fromkeys(slot_names(prompt, system)) if name not in TEXT_SLOTS]
 
 
 def with_text_slots(prompt: str, text: str | None, text_pair: str | None, other: str | None = None) -> str:
-    """Return a prompt in which a slot that is named after a text's column is `{text}` or `{text_pair}`.
+    """Return the prompt with the slots that name the text columns renamed to {text} and {text_pair}.
 
-    `other` is the other message of the request, which may have those slots already.
+    `text` and `text_pair` are the names of those columns, or None. With text="review", "Rate {review}"
+    becomes "Rate {text}". Case is ignored.
+
+    Nothing is renamed to a slot that exists already, in `prompt` or in `other`. That is the accompanying
+    system message, or the user's prompt if `prompt` is the system message.
     """
     present = slot_names(prompt, other)
     for column, slot in zip((text, text_pair), TEXT_SLOTS, strict=True):
@@ -66,21 +77,26 @@ class Template:
     """A prompt and any system message. All slots are filled in one go, so braces in a text stay text."""
 
     def __init__(self, prompt: str, system: str | None = None) -> None:
+        """Check the text slots of a prompt and its system message, and keep both to be filled later.
+
+        Together they need {text} once, and {text_pair} at most once. A shell-style ${text} is refused.
+        """
         self._prompt = prompt
         self._system = system
         self._slot = _slot_pattern(prompt, system)
-        of_texts = sorted(name for name in slot_names(prompt, system) if name in TEXT_SLOTS)
-        if of_texts not in (["text"], list(TEXT_SLOTS)):
+        text_slots = sorted(name for name in slot_names(prompt, system) if name in TEXT_SLOTS)
+        if text_slots not in (["text"], list(TEXT_SLOTS)):
             raise InputError(
                 "`prompt` needs {text} once, and {text_pair} once or not at all, as in "
                 "'Review: {text}\\nSentiment:'. If you meant a file, check its path."
             )
+        # The pattern has a second group only where single braces make slots.
         if self._slot.groups > 1 and (slot := _AS_IN_A_SHELL.search(f"{system or ''}\n{prompt}")):
             raise InputError(
                 f"The prompt has {slot[0]}, which would send a dollar sign before each text. Remove the "
                 f"sign. If it is meant, write every slot with double braces, as in ${{{{{slot[1]}}}}}."
             )
-        self.segments = len(of_texts)
+        self.segments = len(text_slots)  # how many texts a document must have: 1 or 2
 
     def check(self, document: Document) -> None:
         """Refuse a pair where the prompt has one slot for texts, and a single text where it has two."""
@@ -90,17 +106,17 @@ class Template:
             raise InputError(f"Text {document.instance} {problem} {{text_pair}}. Give both or neither.")
 
     def fill(self, document: Document) -> tuple[Message | None, Message]:
-        """Return the system message, if there is one, and the user's message."""
+        """Return the system message (or None) and the user's message, filled in from a document."""
         self.check(document)
         values = dict(document.fields) | dict(zip(TEXT_SLOTS, document.segments, strict=False))
         system = None if self._system is None else self._filled(self._system, values)
         return system, self._filled(self._prompt, values)
 
     def _filled(self, template: str, values: dict[str, str]) -> Message:
-        """Return one string with its slots filled, and where their values stand."""
+        """Return `template` with each slot replaced by its value, and each value's span in the result."""
         string = ""
         spans = []
-        copied = 0  # characters of the template
+        copied = 0  # how many characters of the template are dealt with
         for slot in self._slot.finditer(template):
             string += template[copied : slot.start()]
             value = values[_name(slot)]

@@ -36,14 +36,22 @@ Segments = tuple[str, ...]  # one string, or the two of a pair
 
 
 def counted_texts(texts: float, independent: float) -> str:
-    """Say how many texts a claim rests on. Where some are copies or related, those count as one."""
+    """Return the size of a sample in words, such as "40 texts" or "12 independent texts".
+
+    `independent` is the number of texts when duplicates, and texts of one group, count once. That number is
+    shown, with the word "independent" if it is less than the total, `texts`.
+    """
     count = int(independent)
     noun = "independent text" if count < texts else "text"
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def word_spans(text: str, tokens: Iterable[Sequence[int]]) -> list[tuple[int, int]]:
-    """Return where each word starts and ends. Words that share one of the `tokens`' spans count as one."""
+    """Return the start and end of each word in a text.
+
+    `tokens` holds the start and end of each of a model's tokens, and may be empty. Words that one token
+    overlaps are merged into one span, since they cannot be hidden separately.
+    """
     words = [match.span() for match in WORD.finditer(text)]
     starts = [start for start, _ in words]
     ends = [end for _, end in words]
@@ -59,9 +67,10 @@ def word_spans(text: str, tokens: Iterable[Sequence[int]]) -> list[tuple[int, in
 
 
 def sentence_starts(text: str) -> tuple[int, ...]:
-    """Return where each sentence starts, by its closing mark alone.
+    """Return the offset at which each sentence starts, judged only by punctuation such as ". " or "? ".
 
-    Only `shuffle: sentences` uses it, whose stored scores rest on these bounds. See `core/sentences.py`.
+    Only `shuffle: sentences` uses this simple rule, since its stored scores depend on these bounds. All else
+    uses the better splitter in `core/sentences.py`.
     """
     return (0, *(match.end() for match in _SENTENCE_END.finditer(text)))
 

@@ -19,7 +19,12 @@ _PARAGRAPH_BREAK = re.compile(r"(?:(?:\r\n|\n|\r(?!\n)|<br ?/?>)[^\S\r\n]*){2,}|
 
 
 def unit_spans(text: Document, segment: int, unit: Unit) -> np.ndarray:
-    """Return the start and end of each unit [units, 2]. Only white space lies between and around them."""
+    """Return the start and end [units, 2] of each word, sentence, paragraph or passage of one segment.
+
+    Only white space lies between and around the spans. Bounds that came with the document are used where it
+    has them. A sentence never crosses a passage's start, and a text with no passages is cut into paragraphs
+    instead.
+    """
     string = text.segments[segment]
     if unit == "word":
         return np.array(word_spans(string, ()), dtype=np.int64).reshape(-1, 2)
@@ -42,5 +47,8 @@ def unit_spans(text: Document, segment: int, unit: Unit) -> np.ndarray:
 
 
 def worded(sentence: str, unit: str) -> str:
-    """Reword one of our own sentences about tokens for another unit. It must hold no text of a user's."""
+    """Return a message with "token" replaced by the name of the unit, such as "word".
+
+    The message must not quote a user's text, which would be changed too.
+    """
     return sentence.replace("token", unit)

@@ -32,11 +32,15 @@ class CachedOutput(NamedTuple):
 
     @property
     def output(self) -> np.ndarray:
+        """The model's output, decoded from the stored bytes as a vector of float64."""
         return np.frombuffer(self.value)
 
 
 def key_of(model_input: bytes, draw: bytes = b"") -> bytes:
-    """Return the key of an input's output. A noisy model is asked again under another `draw`."""
+    """Return the hash under which the model's output for this input is cached.
+
+    Each `draw` gives the same input a different key, so that a noisy model can be asked again.
+    """
     return hashlib.blake2b(model_input, digest_size=16, person=draw).digest()
 
 
@@ -44,18 +48,19 @@ class OutputCache:
     """A model's outputs and generations, by the key of their input."""
 
     def __init__(self, file: Path | None = None, keeps_all: bool = False) -> None:
-        """Open the cache in a file, or else in this process.
+        """Open the cache in a SQLite file, or in memory if `file` is None.
 
-        With `keeps_all` it forgets nothing, and also keeps the inputs of the `latest` step.
+        The oldest outputs are evicted when it grows too large, unless `keeps_all` is set. With `keeps_all`,
+        it also records the inputs that were last sent to the model (see `begin_step`).
         """
         self._file = file
         self._keeps_all = keeps_all
-        self.was_damaged = False
+        self.was_damaged = False  # set once the file has had to be rebuilt
         self._connect()
         self._with_repair(self._set_up)
 
     def _connect(self) -> None:
-        """Open the database, and have it closed when the cache is collected."""
+        """Open the database, and arrange for it to be closed when this object is garbage-collected."""
         self._db = outputs.connect(self._file)
         self._close = weakref.finalize(self, self._db.close)
 
@@ -65,7 +70,11 @@ class OutputCache:
         output_migrations.upgrade(self._db)
 
     def _with_repair(self, operation: Callable[[], T]) -> T:
-        """Do the operation. If it meets damage, rebuild the file from what is sound, and do it again."""
+        """Run a database operation and return its result, repairing the file if it is corrupt.
+
+        The file is then rebuilt from its intact rows, and the operation is run once more. A disk failure, or
+        an error of an in-memory cache, is raised as it is.
+        """
         try:
             return operation()
         except outputs.READ_ERRORS as error:
@@ -79,18 +88,22 @@ class OutputCache:
         return operation()
 
     def close(self) -> None:
+        """Close the database connection."""
         self._close()
 
     def __len__(self) -> int:
         return int(self._select("SELECT count(*) FROM outputs")[0][0])
 
     def recall(self, keys: Iterable[bytes]) -> dict[bytes, CachedOutput]:
-        """Return the outputs that are known, by key."""
+        """Return the cached output for each of these keys. Keys that are not in the cache are left out."""
         wanted = list(set(keys))
         return self._with_repair(lambda: self._recall(wanted))
 
     def _recall(self, keys: list[bytes]) -> dict[bytes, CachedOutput]:
-        """Read the rows of these keys. Raise a `DatabaseError` if a file's row fails its checksum."""
+        """Return the cached outputs of these keys, by key, leaving out keys that have none.
+
+        Raise a `DatabaseError` if a row that was read from a file fails its checksum.
+        """
         known = {}
         for start in range(0, len(keys), _KEYS_IN_A_QUERY):
             some = keys[start : start + _KEYS_IN_A_QUERY]
@@ -105,19 +118,24 @@ class OutputCache:
     def keep(
         self, inputs: Iterable[bytes], batch: Outputs, seconds: float, draw: bytes = b""
     ) -> dict[bytes, CachedOutput]:
-        """Add the outputs of one batch, which took `seconds`, and return them by key."""
+        """Store the outputs of one batch, and return them by key.
+
+        `inputs` are the batch's serialised inputs, and `seconds` is its run time, which is split evenly among
+        the outputs. About one output in `SAMPLED` is stored with its input, so that a resumed run can check
+        that the model still gives that output. No input is stored for a named `draw`.
+        """
         kept = {}
         rows = []
         for model_input, output in zip(inputs, batch, strict=True):
             key = key_of(model_input, draw)
             kept[key] = CachedOutput(np.asarray(output, np.float64).tobytes(), seconds / len(batch))
-            is_sampled = key[0] < 256 / SAMPLED and not draw
+            is_sampled = key[0] < 256 / SAMPLED and not draw  # a hash's first byte is uniformly random
             rows.append(outputs.new_row(key, *kept[key], model_input if is_sampled else None))
         self._with_repair(lambda: self._insert(rows))
         return kept
 
     def generation(self, prompt: bytes, generate: Callable[[], Generation]) -> Generation:
-        """Return what the model wrote for a prompt. It is generated only the first time."""
+        """Return the model's answer to a prompt from the cache, or else call `generate` and cache that."""
         key = key_of(prompt, _GENERATED)
         if known := self.recall([key]):
             return json.loads(known[key].value)  # type: ignore[no-any-return]
@@ -127,7 +145,7 @@ class OutputCache:
         return written
 
     def take_over(self, other: "OutputCache") -> None:
-        """Add another cache's outputs. Where both have one, this one's stays."""
+        """Copy another cache's outputs into this cache. Keys that this cache has keep their outputs."""
         rows = other._select(f"SELECT {outputs.COLUMNS} FROM outputs")
         self._with_repair(lambda: self._insert(rows))
 
@@ -136,14 +154,16 @@ class OutputCache:
         self._with_repair(lambda: self._db.executescript("DELETE FROM outputs; DELETE FROM latest"))
 
     def cite(self, inputs: Iterable[bytes], instead_of: Iterable[bytes] = ()) -> None:
-        """Mark the outputs that a result rests on, so that a resumed run asks for them again.
+        """Mark the outputs of these inputs as cited, which means that a reported result depends on them.
 
-        The outputs of the inputs `instead_of` lose that mark.
+        A cited output is stored with its input, so that a resumed run can check that the model still gives
+        that output. The outputs of `instead_of` lose their mark and their stored input.
         """
         marked = [(model_input, key_of(model_input)) for model_input in inputs]
         replaced = [(key_of(model_input),) for model_input in instead_of]
 
         def update_marks() -> None:
+            """Clear the `cited` flag and input of the replaced outputs, then set those of the newly cited."""
             with self._db:
                 self._db.executemany("UPDATE outputs SET input = NULL, cited = 0 WHERE key = ?", replaced)
                 self._db.executemany("UPDATE outputs SET input = ?, cited = 1 WHERE key = ?", marked)
@@ -151,12 +171,17 @@ class OutputCache:
         self._with_repair(update_marks)
 
     def begin_step(self, inputs: Iterable[bytes]) -> None:
-        """Note the inputs that the model is about to get. No result cites them until all are done."""
+        """Record the inputs that the model is about to get, in place of those recorded before.
+
+        If the run is interrupted, no result cites their outputs yet, so a resumed run finds them through
+        `latest` to check them. Only a cache with `keeps_all` records them.
+        """
         if not self._keeps_all:
             return
         rows = [(model_input,) for model_input in inputs]
 
         def replace_latest() -> None:
+            """Replace the contents of the table `latest` by the new inputs, in one transaction."""
             with self._db:
                 self._db.execute("DELETE FROM latest")
                 self._db.executemany("INSERT INTO latest VALUES (?)", rows)
@@ -164,20 +189,26 @@ class OutputCache:
         self._with_repair(replace_latest)
 
     def cited(self) -> list[bytes]:
-        """Return the inputs of all cited outputs."""
+        """Return the inputs of all outputs that `cite` has marked as ones that a result depends on."""
         return self._inputs_with_outputs("SELECT input FROM outputs WHERE cited")
 
     def sample(self, count: int) -> list[bytes]:
-        """Return the inputs of a random few of the outputs that are not cited."""
+        """Return up to `count` stored inputs, in pseudo-random order, leaving out those marked by `cite`."""
         query = "SELECT input FROM outputs WHERE input IS NOT NULL AND NOT cited"
         return self._inputs_with_outputs(query)[:count]
 
     def latest(self, count: int) -> list[bytes]:
-        """Return the inputs of a random few of the outputs of the last step."""
+        """Return up to `count` of the inputs that were last sent to the model, in pseudo-random order.
+
+        `begin_step` recorded them. Those whose output never reached the cache are left out.
+        """
         return self._inputs_with_outputs("SELECT input FROM latest")[:count]
 
     def _inputs_with_outputs(self, query: str) -> list[bytes]:
-        """Return the query's inputs that have an output, in the order of their keys, which is random."""
+        """Run a query that selects model inputs, and return those whose output is in the cache.
+
+        They are sorted by their keys. Keys are hashes, so that order is pseudo-random and repeatable.
+        """
         inputs = {key_of(one): one for (one,) in self._select(query) if isinstance(one, bytes)}
         return [inputs[key] for key in sorted(self.recall(inputs))]
 

@@ -37,20 +37,26 @@ class Engine:
     def __init__(
         self, backend: Backend, request: ModelRequest | None = None, evaluator: Evaluator | None = None
     ) -> None:
-        """`request` says which unit and which target are meant. By default: tokens, and a class."""
+        """Set up an engine that runs masked texts through `backend`.
+
+        `request` chooses the unit and the target; None means tokens and a class. Pass another engine's
+        `evaluator` to share its cache of outputs; None starts an empty cache.
+        """
         self.backend = backend
         self.request = request or ModelRequest(model=None)
         self.unit = self.request.chosen_unit
         self.evaluator = evaluator or Evaluator(backend)
+        # Shortcuts to the evaluator's two context managers.
         self.working = self.evaluator.working
         self.uncached = self.evaluator.uncached
+        # `read` keeps each document's features here, and counts their tokens to limit the memory used.
         self._features: dict[tuple[Part, ...], Features] = {}
         self._tokens_kept = 0
 
     def with_options(self, **options: Any) -> Engine:
         """Return an engine with another `unit`, `windows` or `foil`, which shares this one's cache."""
-        now = dict(self.request) | {"unit": self.unit}
-        if all(now[name] == value for name, value in options.items()):
+        current = dict(self.request) | {"unit": self.unit}
+        if all(current[name] == value for name, value in options.items()):
             return self
         return Engine(self.backend, self.request.model_copy(update=options), self.evaluator)
 
@@ -60,12 +66,16 @@ class Engine:
 
     @cached_property
     def by_token(self) -> Engine:
-        """The engine for the tokens of single model inputs, which shares this one's cache."""
+        """The same engine with tokens as its unit and with no windows. It shares this engine's cache."""
         return self.with_options(unit="token", windows=None)
 
     @cached_property
     def target(self) -> Target:
-        """What is explained. It is made late, since a function's classes show only in its first outputs."""
+        """The target, which turns the backend's output into the number that is explained.
+
+        It is made on first use, since the classes of a model that is a plain function are known only once it
+        has been called.
+        """
         return open_target(self.backend, self.request)
 
     @property
@@ -78,25 +88,31 @@ class Engine:
 
     @property
     def network(self) -> Network:
-        """The backend, for a method whose needs show that it is a network."""
+        """The backend, typed as a `Network`. This is not checked: use it only where a network is certain."""
         return cast("Network", self.backend)
 
     @property
     def traits(self) -> Traits:
+        """The backend's traits, with `has_answers` set to whether the target explains an answer."""
         return replace(self.backend.traits, has_answers=self.target.explains_answer)
 
     def settings(self) -> dict[str, Any]:
-        """Return every choice beneath the methods that moves a score, but for the foil."""
-        of_units = {
+        """Return the settings of the backend, the target and the units that affect scores.
+
+        The foil and the methods' own options are not included. Nor are `fixed`, `unit` and `windows` where
+        they have their defaults.
+        """
+        unit_options = {
             "fixed": self.request.fixed,
             "unit": None if self.unit == "token" else self.unit,
             "windows": self.request.windows,
         }
-        chosen = {name: value for name, value in of_units.items() if value}
+        chosen = {name: value for name, value in unit_options.items() if value}
         return self.backend.settings() | self.target.settings() | chosen
 
     def lacks(self, need: Need) -> str | None:
         """Return why the target or the backend cannot give what a method needs, or None if they can."""
+        # Whether there is an answer depends on the target alone.
         if need == "answer":
             return self.target.lacks(need)
         return self.target.lacks(need) or self.backend.lacks(need)
@@ -105,14 +121,19 @@ class Engine:
 
     @cached_property
     def _cutter(self) -> Cutter:
+        """The object that cuts documents into this engine's unit, and long texts into windows if asked."""
         pooling = None
         if self.request.windows and isinstance(self.backend, ClassBackend):
             pooling = WindowPooling(self.request.windows, self.backend.head)
         return Cutter(self.backend.tokenize, self.unit, pooling)
 
     def read(self, documents: Sequence[Document]) -> list[Features]:
-        """Cut documents into units, without asking the model. Each distinct document is cut once."""
-        if self._tokens_kept > _MOST_TOKENS:
+        """Return each document cut into units, without running the model.
+
+        The request's `fixed` and `answer` options are applied first. The features are cached by the
+        document's content, so a repeated document is not cut again.
+        """
+        if self._tokens_kept > _MOST_TOKENS:  # empty the cache, to limit its memory
             self._features = {}
             self._tokens_kept = 0
         documents = [self.request.as_asked(document) for document in documents]
@@ -124,6 +145,7 @@ class Engine:
             for parts, features in zip(new, self._cutter.cut(list(new.values())), strict=True):
                 self._features[parts] = features
                 self._tokens_kept += features.token_count
+        # Documents with the same content may differ in instance or label, so each gets its own back.
         return [replace(self._features[document.parts], document=document) for document in documents]
 
     def encode(self, documents: Sequence[Document]) -> list[Features]:
@@ -131,18 +153,26 @@ class Engine:
         return [self.answered(text) for text in self.read(documents)]
 
     def answered(self, text: Features) -> Features:
-        """Return the text with the model's own answer, if that is explained. The cache keeps each answer."""
+        """Return the text with the model's generated answer appended. The answer is cached by its prompt.
+
+        The text is returned unchanged if the target explains no generated answer, or if the text has an
+        answer already or is empty.
+        """
         if not self.target.generates or text.document.answer or text.is_empty:
             return text
         backend = cast(AnswerBackend, self.backend)
         (window,) = text.windows
         (prompt,) = window.tokens.whole_inputs()
         generation = self.cache.generation(backend.prompt_to_bytes(prompt), lambda: backend.generate(prompt))
+        # The window's tokens may be shared with a duplicate document, so give them this text's own.
         tokens = replace(window.tokens, document=text.document)
         return text.with_tokens(backend.with_generation(tokens, generation))
 
     def can_read(self, text: Features) -> bool:
-        """Return whether the model's vocabulary spells most of a text, and of any answer to it."""
+        """Return whether the model's vocabulary spells most of a text, and of any answer to it.
+
+        A text of several windows is readable if at least half of its windows are.
+        """
         return 2 * sum(self.backend.can_read(window.tokens) for window in text.windows) >= len(text.windows)
 
     def can_explain(self, text: Features) -> bool:
@@ -150,31 +180,49 @@ class Engine:
         return not text.is_empty and self.can_read(text)
 
     def whole_inputs(self, documents: Sequence[Document]) -> list[bytes]:
-        """Return the bytes by which the cache knows these documents, with nothing hidden."""
+        """Return the documents' unmasked model inputs, serialised as the cache takes them.
+
+        A document that is read in windows gives one input for each window.
+        """
         return [self.backend.to_bytes(one) for text in self.encode(documents) for one in text.whole_inputs()]
 
     # From masks to outputs
 
     def filler(self, name: str | None) -> int:
-        """Return the id of a filler. By default, sentences and larger units are deleted, others masked."""
+        """Return the id of the "mask", "pad" or "unk" token that hides a unit, or `DELETED` for "delete".
+
+        None means "delete" for sentences and larger units, and "mask" for tokens and words. A backend that
+        cannot mask gives `DELETED` for every name.
+        """
         name = name or ("delete" if self.unit in LARGE else "mask")
         return DELETED if name == "delete" else self.backend.filler(name)
 
     def mask(
         self, text: Features, keep: np.ndarray, filler: str | None, mask_special: bool = False
     ) -> Masked:
-        """Return the request for copies of a text, one for each row of `keep` [rows, units]."""
+        """Describe masked copies of a text, to be passed to `logits`. The model is not run here.
+
+        Each row of `keep` [rows, units] is one copy, in which `filler` hides the units that are false. With
+        `mask_special`, boundary tokens such as [CLS] can be hidden too.
+        """
         return Masked(text, keep, self.filler(filler), mask_special)
 
     def masked(
         self, text: Features, keep: np.ndarray, filler: str | None = None, scale: str = "probability"
     ) -> np.ndarray:
-        """Return the explained number for each row of `keep` [rows, units]. Boundary tokens always stay."""
+        """Run the model on masked copies of a text, and return the explained number of each, on `scale`.
+
+        Each row of `keep` [rows, units] is one copy, in which `filler` hides the units that are false. None
+        means the unit's default filler. Boundary tokens such as [CLS] are never hidden.
+        """
         request = self.mask(text, np.asarray(keep, dtype=bool).reshape(-1, len(text)), filler)
         return self.target.value(text, self.logits([request])[0], scale)
 
     def logits(self, requests: Sequence[Masked]) -> list[np.ndarray]:
-        """Return the target's logits [rows, logits] for each request."""
+        """Run the model on masked copies of texts, and return the target's logits.
+
+        Each of `requests` is one text with its masks, and gives one array [masks, logits].
+        """
         return [
             self.target.logits(request.text, outputs)
             if len(request)
@@ -187,27 +235,37 @@ class Engine:
         return [logits[0] for logits in self.logits(_unmasked(texts))]
 
     def predict(self, texts: Sequence[Features]) -> np.ndarray:
-        """Return the target's logits [texts, logits], of texts that all have the same number of them."""
+        """Return the target's logits [texts, logits] for the unmasked texts.
+
+        Every text must have the same number of logits. Where that may not hold, use `whole_logits`.
+        """
         return np.array(self.whole_logits(texts)) if texts else np.empty((0, len(self.target.classes)))
 
     def backend_outputs(self, texts: Sequence[Features]) -> np.ndarray:
-        """Return the backend's own outputs [texts, entries], before the target has read them."""
+        """Return the backend's raw outputs [texts, entries] for the unmasked texts, without the target."""
         return np.array([outputs[0] for outputs in self._outputs(_unmasked(texts))])
 
     def _outputs(self, requests: Sequence[Masked]) -> list[np.ndarray]:
-        """Return the backend's outputs [rows, entries] for each request. All requests share their batches."""
-        found: list[list[np.ndarray]] = [[] for _ in requests]
+        """Return the backend's outputs [masks, entries] for each of `requests`, a text with its masks.
+
+        The masks are turned into model inputs a limited number at a time, to bound memory. Inputs of
+        different texts share batches.
+        """
+        outputs_by_request: list[list[np.ndarray]] = [[] for _ in requests]
+        # Pair each part of a request with the list that collects that request's outputs.
         parts = (
-            (own, part) for own, request in zip(found, requests, strict=True) for part in request.parts()
+            (collected, part)
+            for collected, request in zip(outputs_by_request, requests, strict=True)
+            for part in request.parts()
         )
         for group in in_groups(parts, lambda item: item[1].keep.size, self.evaluator.tokens_at_once):
             renderings = [part.render() for _, part in group]
             outputs = self.evaluator.outputs(chain.from_iterable(one.inputs for one in renderings))
-            for (own, _), rendering in zip(group, renderings, strict=True):
-                own.append(rendering.by_mask(np.array(list(islice(outputs, rendering.input_count)))))
-        return [np.concatenate(own) if own else np.empty(0) for own in found]
+            for (collected, _), rendering in zip(group, renderings, strict=True):
+                collected.append(rendering.by_mask(np.array(list(islice(outputs, rendering.input_count)))))
+        return [np.concatenate(collected) if collected else np.empty(0) for collected in outputs_by_request]
 
 
 def _unmasked(texts: Sequence[Features]) -> list[Masked]:
-    """Return a request for each text as it is."""
+    """Return for each text a `Masked` with a single mask that keeps every unit, so its filler is unused."""
     return [Masked(text, np.ones((1, len(text)), dtype=bool), DELETED) for text in texts]

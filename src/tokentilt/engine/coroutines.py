@@ -29,13 +29,17 @@ def global_random(rng: np.random.Generator) -> Iterator[None]:
 def interleave(
     engine: Engine, explainers: Sequence[Callable[[Ask], T]], rngs: Sequence[np.random.Generator]
 ) -> list[T]:
-    """Run the explainers side by side, each with its own generator, and return their results.
+    """Run functions that each explain one text as coroutines, so that their model calls share batches.
 
-    Each runs until it asks for logits. Then all requests go to the engine at once, and all are resumed.
+    Each explainer is called with an `ask` function, which takes masked copies of a text and returns their
+    logits. Calling `ask` pauses the explainer. Once all are paused or finished, the engine runs their masks
+    together, and they resume. While an explainer runs, its entry of `rngs` is numpy's global generator.
+
+    Return the explainers' results, in order.
     """
     coroutines = [greenlet(explainer) for explainer in explainers]
     results: dict[int, T] = {}
-    ask = getcurrent().switch
+    ask = getcurrent().switch  # an explainer that calls it hands its argument to the loop below
     # What each unfinished explainer gets next: first its argument, and then the logits that it asked for.
     to_send: dict[int, object] = dict.fromkeys(range(len(explainers)), ask)
     while True:

@@ -20,18 +20,20 @@ class Evaluator:
     """All engines of one model share it, whatever their unit or target."""
 
     def __init__(self, backend: Backend) -> None:
+        """Put an empty in-memory cache of outputs in front of the backend."""
         self.backend = backend
         self.cache = OutputCache()
-        self._draw = b""
-        self._shared: dict[Hashable, Any] = {}
-        self._spared: dict[bytes, float] = {}  # for each output in use: the seconds that recalling it saved
-        # Once it has freed a block this large, glibc keeps the memory of one batch for the next, where
-        # it would otherwise hand it back and fault it in again: a quarter of a small model's time.
+        self._draw = b""  # part of every cache key; `uncached` changes it to get fresh outputs
+        self._shared: dict[Hashable, Any] = {}  # results that several methods reuse; see `shared`
+        # For `timed`: the seconds of model time that each cache hit saved, by the output's key.
+        self._spared: dict[bytes, float] = {}
+        # Allocate 31 MB and free it on purpose. After that, glibc keeps one batch's memory for the next.
+        # Otherwise it returns it to the system each time, which costs a quarter of a small model's time.
         np.empty(31 << 20, np.uint8)
 
     @property
     def tokens_at_once(self) -> int:
-        """How many tokens of inputs are made before the backend gets them."""
+        """About how many tokens of model inputs are built and held in memory at a time."""
         return max(MOST_CELLS, self.backend.batch_tokens * self.backend.batches_at_once)
 
     def outputs(self, inputs: Iterable[ModelInput]) -> Iterator[np.ndarray]:
@@ -45,14 +47,20 @@ class Evaluator:
         keys = [key_of(one, self._draw) for one in as_bytes]
         known = self.cache.recall(keys)
         for key, cached in known.items():
+            # Record the model time that this cache hit saved, for `timed`.
             self._spared.setdefault(key, cached.seconds)
+        # One index into `inputs` for each distinct input that is not cached.
         missing = {key: index for index, key in enumerate(keys) if key not in known}.values()
         if missing:
             known |= self._run([inputs[index] for index in missing], [as_bytes[index] for index in missing])
         return [known[key].output for key in keys]
 
     def _run(self, inputs: list[ModelInput], as_bytes: list[bytes]) -> dict[bytes, CachedOutput]:
-        """Run the model, and return its outputs by key. Each batch is cached as soon as it is done."""
+        """Run the model on the inputs, and return its outputs by cache key.
+
+        `as_bytes` holds the same inputs, serialised. Each batch is cached as soon as it is done.
+        """
+        # Record the inputs for a resumed run to check, unless they are only repeats under a named draw.
         if not self._draw:
             self.cache.begin_step(as_bytes)
         new: dict[bytes, CachedOutput] = {}
@@ -61,12 +69,15 @@ class Evaluator:
             seconds = time.perf_counter() - started
             new |= self.cache.keep([as_bytes[index] for index in indices], outputs, seconds, self._draw)
             started = time.perf_counter()
-        self._spared |= dict.fromkeys(new, 0.0)
+        self._spared |= dict.fromkeys(new, 0.0)  # really computed, so `timed` must not add their time again
         return new
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        """Set the process up for the model. What `shared` computes is kept until this block ends."""
+        """Enter the backend's context for running the model, for the length of a `with` block.
+
+        At its end, forget the results that `shared` kept, and the record of time that the cache saved.
+        """
         try:
             with self.backend.working():
                 yield
@@ -76,7 +87,11 @@ class Evaluator:
 
     @contextmanager
     def uncached(self, draw: str) -> Iterator[None]:
-        """Within this block, recall only outputs that were cached under the same name of a `draw`."""
+        """Within this block, ignore the ordinary cached outputs, so that a noisy model is asked again.
+
+        New outputs are cached under the name `draw`, and are reused only in blocks with that name. The empty
+        name is the ordinary cache.
+        """
         before = self._draw
         self._draw = draw.encode()
         try:
@@ -85,14 +100,20 @@ class Evaluator:
             self._draw = before
 
     def timed(self, work: Callable[[], T]) -> tuple[T, float]:
-        """Return the work's result, and the seconds that it would have taken with an empty cache."""
+        """Call `work`, and return its result and the seconds that it would have taken with an empty cache.
+
+        That is the elapsed time, plus the original run time of each output that came from the cache.
+        """
         self._spared.clear()
         started = time.perf_counter()
         result = work()
         return result, time.perf_counter() - started + sum(self._spared.values())
 
     def shared(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """Compute once what several methods need within one `working` block."""
+        """Return the result of `compute`, calling it only the first time that `key` is given.
+
+        This lets several methods share one computation. The results are kept until the `working` block ends.
+        """
         if key not in self._shared:
             self._shared[key] = compute()
         return self._shared[key]  # type: ignore[no-any-return]

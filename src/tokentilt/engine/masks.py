@@ -22,7 +22,7 @@ class Masked:
         return len(self.keep)
 
     def parts(self) -> Iterator[Self]:
-        """Yield the request a few rows at a time, so that memory does not grow with their number."""
+        """Yield copies of this object that each hold a slice of its masks, to bound the memory they need."""
         rows = max(1, MOST_CELLS // max(1, len(self.text)))
         if 0 < len(self) <= rows:
             yield self
@@ -31,17 +31,25 @@ class Masked:
             yield replace(self, keep=self.keep[start : start + rows])
 
     def render(self) -> Rendering:
+        """Return the model inputs for the text under each of the masks."""
         return self.text.render(self.keep, self.filler, self.mask_special)
 
 
 def all_but_one(length: int) -> np.ndarray:
-    """Return masks that each hide one unit, and a last that hides none. They are views of a single line."""
+    """Return masks [length + 1, length]: row i hides only unit i, and the last row hides nothing.
+
+    The rows are read-only views of one array, so their memory grows only linearly with `length`.
+    """
     line = np.arange(2 * length) != length
     return np.lib.stride_tricks.sliding_window_view(line, length)[::-1]
 
 
 def all_subsets(text: Features) -> np.ndarray:
-    """Return a mask for each subset of the units. Row r keeps the i-th unit where bit i of r is set."""
+    """Return masks [2**n, units], one for each subset of the text's n explained units.
+
+    Row r keeps the i-th explained unit if bit i of r is set. So the first row hides all of them, and the last
+    hides none. Special units, such as boundary tokens, are always kept.
+    """
     places = np.flatnonzero(~text.special)
     keep = np.ones((2 ** len(places), len(text)), dtype=bool)
     keep[:, places] = np.arange(len(keep))[:, None] >> np.arange(len(places)) & 1

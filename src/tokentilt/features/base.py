@@ -83,14 +83,17 @@ class Features(ABC):
 
     @abstractmethod
     def with_tokens(self, tokens: "Features") -> "Features":
-        """Return the same units in another model input: the one that they were in, and then an answer."""
+        """Return the same units over new `tokens`: the text's present tokens, followed by an answer's."""
 
     def reordered(self, order: np.ndarray) -> "Features":
         """Return the units in this order. Only units that are larger than tokens can be moved freely."""
         raise NotImplementedError
 
     def window_weights(self, outputs_of: Callable[[list["Features"]], np.ndarray]) -> np.ndarray:
-        """Return each window's share in the explained output. `outputs_of` runs windows through the model."""
+        """Return the weight of each window in the explained output. By default there is one, with weight 1.
+
+        `outputs_of` runs windows through the model, for subclasses whose weights depend on the outputs.
+        """
         return np.ones(1)
 
     def whole_inputs(self) -> list[ModelInput]:
@@ -103,7 +106,10 @@ class Features(ABC):
 
     @property
     def size(self) -> int:
-        """How many units a method may hide. It sets the number of samples, whatever the prompt's length."""
+        """The number of units that are not fixed: the text's own, and any boundary tokens.
+
+        Methods choose their number of samples by it, so that a long prompt does not raise that number.
+        """
         return int((~self.fixed).sum())
 
     @property
@@ -118,6 +124,7 @@ class Features(ABC):
 
     @property
     def truncated(self) -> bool:
+        """Whether some tokens were cut off at the model's length limit."""
         return self.unread > 0
 
     @property
@@ -127,7 +134,7 @@ class Features(ABC):
 
     @property
     def read_count(self) -> int:
-        """How many of the text's own tokens the model gets."""
+        """How many explained tokens the model gets. Boundary, fixed and cut-off tokens do not count."""
         return sum(int((~window.tokens.special).sum()) for window in self.windows)
 
     @property
@@ -136,12 +143,15 @@ class Features(ABC):
         return self.unread / (self.unread + self.read_count) if self.truncated else 0.0
 
     def read_span(self, segment: int) -> tuple[int, int]:
-        """Return the start and end of the characters that the model gets of one segment."""
+        """Return the start and end, in characters, of the part of a segment that the model reads.
+
+        That is the whole segment, unless the text was cut at the model's length limit.
+        """
         starts, ends = self.offsets.T
-        own = (self.segment == segment) & (ends > starts)
-        if not (self.truncated and own.any()):
+        in_segment = (self.segment == segment) & (ends > starts)  # boundary tokens have empty spans
+        if not (self.truncated and in_segment.any()):
             return 0, len(self.document.segments[segment])
-        return int(starts[own].min()), int(ends[own].max())
+        return int(starts[in_segment].min()), int(ends[in_segment].max())
 
 
 Tokenize = Callable[[Sequence[Document]], Sequence[Features]]  # a backend's way to cut documents

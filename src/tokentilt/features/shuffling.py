@@ -22,7 +22,12 @@ class _Blocks(NamedTuple):
 
 
 def shuffle_tokens(text: Features, rng: np.random.Generator) -> Features:
-    """Shuffle each text's tokens, or its sentences if the document says so. Fixed tokens stay."""
+    """Return the features with the explained tokens of each segment in random order.
+
+    If the document's `shuffle` is by sentences, whole sentences move instead. Boundary and fixed tokens stay
+    in place. The ids are moved, not tokenised anew, and the document's strings and the offsets are rewritten
+    to match.
+    """
     document = text.document
     by_sentence = document.shuffle is not None and document.shuffle.by == "sentences"
     order = np.arange(len(text))
@@ -31,6 +36,7 @@ def shuffle_tokens(text: Features, rng: np.random.Generator) -> Features:
         places = text.places_in(segment)
         if not len(places):
             continue
+        # A block is what moves as a whole: one sentence, or one token.
         blocks = _sentences(text, segment) if by_sentence else _single_tokens(text, segment)
         block_order = rng.permutation(len(blocks.strings))
         string, starts = join([blocks.strings[block] for block in block_order])
@@ -49,7 +55,11 @@ def shuffle_tokens(text: Features, rng: np.random.Generator) -> Features:
 
 
 def _single_tokens(text: Features, segment: int) -> _Blocks:
-    """Return each token as a block of its own. A token of white space gets a visible spelling."""
+    """Return a segment's explained tokens as blocks to shuffle, with one token in each block.
+
+    A block's string is the token's characters. Where those are only white space, it is the token's spelling
+    in the vocabulary, or else "_".
+    """
     string = text.document.segments[segment]
     strings = [
         string[slice(*text.offsets[place])].strip() or text.tokens[place].strip() or "_"
@@ -59,16 +69,20 @@ def _single_tokens(text: Features, segment: int) -> _Blocks:
 
 
 def _sentences(text: Features, segment: int) -> _Blocks:
-    """Return each sentence that the model reads as a block."""
+    """Return a segment's sentences as blocks to shuffle.
+
+    The result has each sentence's string, the sentence that each explained token is in, and the token's
+    offsets within that sentence. Sentences with no token, such as those past the model's limit, are left out.
+    """
     part = text.document.parts[segment]
     starts = part.sentences or sentence_starts(part.string)
     offsets = text.offsets[text.places_in(segment)]
-    # A token goes by its end, as it may begin with the space before its sentence.
+    # A token is assigned by its end offset, as it may begin with the space before its sentence.
     sentence_of_token = (np.searchsorted(starts, offsets[:, 1]) - 1).clip(0)
-    read, block_of_token = np.unique(sentence_of_token, return_inverse=True)
+    with_tokens, block_of_token = np.unique(sentence_of_token, return_inverse=True)
     sentences = split_at(part.string, starts)
-    strings = [sentences[index] for index in read]
-    begins = np.array([part.string.index(sentences[index], starts[index]) for index in read])
+    strings = [sentences[index] for index in with_tokens]
+    begins = np.array([part.string.index(sentences[index], starts[index]) for index in with_tokens])
     lengths = np.array([len(one) for one in strings])
     within = (offsets - begins[block_of_token, None]).clip(0, lengths[block_of_token, None])
     return _Blocks(strings, block_of_token, within)

@@ -20,6 +20,10 @@ class Tokens(Features):
     type_ids: np.ndarray
 
     def render(self, keep: np.ndarray, filler: int, mask_special: bool = False) -> Rendering:
+        """Return a model input for each mask [rows, tokens], in which `filler` hides the false tokens.
+
+        Fixed tokens always stay. Boundary tokens stay too, unless `mask_special` is set.
+        """
         staying = self.fixed if mask_special else self.special
         return Rendering(self._inputs(keep | staying, filler), len(keep))
 
@@ -31,21 +35,30 @@ class Tokens(Features):
 
     @property
     def windows(self) -> Sequence[Window]:
+        """A single window that holds all the tokens, each of which is its own unit."""
         return [Window(self, np.arange(len(self)), slice(0, len(self)))]
 
     def shuffled(self, rng: np.random.Generator) -> Features:
         return shuffle_tokens(self, rng)
 
     def with_tokens(self, tokens: Features) -> Features:
+        """Return the features of this text with an answer appended, which are `tokens` as given.
+
+        Larger units must be mapped onto the new tokens. Here each unit is a token, so there is nothing to
+        map.
+        """
         return tokens
 
     def with_fixed_parts(self) -> Self:
-        """Return a copy in which the tokens of the document's fixed texts are fixed."""
+        """Return a copy in which the tokens of each fixed text, such as a reranker's query, are marked.
+
+        They become `fixed` and `special`, so they are never hidden and get no score.
+        """
         segments = [segment for segment, part in enumerate(self.document.texts) if part.fixed]
         if not segments:
             return self
-        own = np.isin(self.segment, segments) & ~self.special
-        return replace(self, special=self.special | own, fixed=self.fixed | own)
+        in_fixed_text = np.isin(self.segment, segments) & ~self.special
+        return replace(self, special=self.special | in_fixed_text, fixed=self.fixed | in_fixed_text)
 
     def take(self, places: np.ndarray) -> Self:
         """Return a copy with the tokens at these places, given as indices or as a mask."""
@@ -54,7 +67,10 @@ class Tokens(Features):
         return replace(self, tokens=[self.tokens[place] for place in places], **arrays)
 
     def with_fixed_tail(self, ids: Sequence[int], type_id: int, tokens: list[str]) -> Self:
-        """Return a copy that ends in these tokens, which are no part of the text."""
+        """Return a copy with fixed tokens appended, such as an answer's, which are never hidden or scored.
+
+        `ids` and `tokens` are their ids and spellings. All get the same `type_id`, and empty offsets.
+        """
         count = len(tokens)
         return replace(
             self,
@@ -68,19 +84,23 @@ class Tokens(Features):
         )
 
     def cut(self, limit: int, side: str = "right") -> Self:
-        """Return at most `limit` tokens. Only the text loses any: of a pair, the longer one first."""
+        """Return the features truncated to at most `limit` tokens, with the number dropped in `unread`.
+
+        Boundary and fixed tokens all stay. Of a pair, the longer text loses tokens first. `side` is the end
+        that is cut off: "right" or "left". It is an error if a text would keep no token.
+        """
         if len(self) <= limit:
             return self
         room = limit - int(self.special.sum())
-        members = [self.places_in(segment) for segment in (0, 1)]
-        if room < sum(len(places) > 0 for places in members):
+        places_by_text = [self.places_in(segment) for segment in (0, 1)]
+        if room < sum(len(places) > 0 for places in places_by_text):
             raise InputError(
                 f"Text {self.document.instance} has no room: its prompt, hypothesis or fixed text takes "
                 f"{limit - room} of {limit} tokens. Shorten that, or raise `max_length`."
             )
-        shorter, longer = sorted(members, key=len)
-        share = min(len(shorter), room // 2)
+        shorter, longer = sorted(places_by_text, key=len)
+        room_for_shorter = min(len(shorter), room // 2)
         keep = self.special.copy()
-        for places, count in ((shorter, share), (longer, room - share)):
+        for places, count in ((shorter, room_for_shorter), (longer, room - room_for_shorter)):
             keep[places[:count] if side == "right" else places[len(places) - count :]] = True
         return replace(self.take(keep), unread=len(self) - int(keep.sum()))

@@ -25,33 +25,46 @@ class UnitWindow(Window):
 
     @classmethod
     def of(cls, tokens: Features, spans: Spans, first: int, origin: int) -> "UnitWindow":
-        """Give each token to its unit. White space belongs to the unit that follows it."""
+        """Build a window from the tokens of one model input, by finding the unit that each token is in.
+
+        `spans` has the units' starts and ends, by segment. `first` is the index of the window's first unit in
+        the whole text, and `origin` is the character at which the window starts there. A token of white space
+        belongs to the unit after it. Boundary and fixed tokens belong to no unit (-1).
+        """
         owners = np.full(len(tokens), -1)
         count = 0
-        for segment, own in spans.items():
+        for segment, unit_bounds in spans.items():
             places = tokens.places_in(segment)
-            following = np.searchsorted(own[:, 1], tokens.offsets[places, 0], "right")
-            owners[places] = count + following.clip(max=len(own) - 1)
-            count += len(own)
+            following = np.searchsorted(unit_bounds[:, 1], tokens.offsets[places, 0], "right")
+            owners[places] = count + following.clip(max=len(unit_bounds) - 1)
+            count += len(unit_bounds)
         return cls(tokens, owners, slice(first, first + count), spans, origin)
 
     def remaining(self, keep: np.ndarray) -> Document:
-        """Return what the model reads of the document, without the units for which `keep` is false."""
+        """Return this window's document, with the units deleted for which `keep` [units] is false.
+
+        Text past the model's length limit is left out too. A segment with no units, such as a fixed text,
+        loses nothing else.
+        """
         segments = []
         first = 0
         for segment, (string, pieces) in enumerate(self._read_strings):
             count = len(self.spans.get(segment, ()))
-            left = pieces.join(np.flatnonzero(keep[first : first + count])).rstrip()
-            if left:  # the white space around the whole text is no unit's, and stays
-                leading = "" if left[0].isspace() else string[: len(string) - len(string.lstrip())]
-                left = leading + left + string[len(string.rstrip()) :]
-            segments.append(left if count else string)
+            kept_text = pieces.join(np.flatnonzero(keep[first : first + count])).rstrip()
+            if kept_text:  # the white space around the whole text is no unit's, and stays
+                leading = "" if kept_text[0].isspace() else string[: len(string) - len(string.lstrip())]
+                kept_text = leading + kept_text + string[len(string.rstrip()) :]
+            segments.append(kept_text if count else string)
             first += count
         return self.tokens.document.with_segments(segments)
 
     @cached_property
     def _read_strings(self) -> list[tuple[str, Pieces]]:
-        """For each segment: the string that the model reads, and its units."""
+        """For each segment: the part of its string that the model reads, and that part's units as `Pieces`.
+
+        The `Pieces` can rebuild the string with some units deleted. They are empty if the segment is not
+        explained.
+        """
         strings = []
         for segment, string in enumerate(self.tokens.document.segments):
             start, end = self.tokens.read_span(segment)
@@ -76,7 +89,11 @@ class Cutter:
         return tokenized if self.unit == "token" else [self.units_of(tokens) for tokens in tokenized]
 
     def units_of(self, tokens: Features, spans: Spans | None = None) -> "Units":
-        """Group a document's tokens into units. `spans` gives their bounds, where those are known."""
+        """Group a tokenised document into this cutter's unit, such as words or sentences.
+
+        `spans` gives the units' starts and ends, by segment. If it is None, they are found in the text. Units
+        past the model's length limit are left out, unless the text is read in windows.
+        """
         document = tokens.document
         if spans is None:
             explained = np.unique(tokens.segment[~tokens.special]).tolist()
@@ -85,8 +102,8 @@ class Cutter:
         places = [
             (segment, window.origin + start, window.origin + end)
             for window in windows
-            for segment, own in window.spans.items()
-            for start, end in own.tolist()
+            for segment, window_spans in window.spans.items()
+            for start, end in window_spans.tolist()
         ]
         table = np.array(places, dtype=np.int64).reshape(-1, 3)
         return Units(
@@ -103,17 +120,27 @@ class Cutter:
         )
 
     def _windows(self, whole: Features, spans: Spans) -> list[UnitWindow]:
-        """Return the model inputs that hold any unit, each with the units as far as it has them."""
+        """Return the windows in which the model reads a text, each with the units that it holds.
+
+        `whole` is the tokenised document, and `spans` has its units' starts and ends, by segment. A unit is
+        clipped to the characters that the model reads, and a window with no unit is left out.
+        """
         windows: list[UnitWindow] = []
-        for tokens, own, origin in self._model_inputs(whole, spans):
-            read = {segment: self._as_read(tokens, segment, one) for segment, one in own.items()}
-            if read := {segment: one for segment, one in read.items() if len(one)}:
+        for tokens, window_spans, origin in self._model_inputs(whole, spans):
+            read = {
+                segment: self._as_read(tokens, segment, bounds) for segment, bounds in window_spans.items()
+            }
+            if read := {segment: bounds for segment, bounds in read.items() if len(bounds)}:
                 first = windows[-1].units.stop if windows else 0
                 windows.append(UnitWindow.of(tokens, read, first, origin))
         return windows
 
     def _model_inputs(self, whole: Features, spans: Spans) -> Iterator[tuple[Features, Spans, int]]:
-        """Yield the tokens of each model input, the spans of its units, and where it starts in the text."""
+        """Yield for each window its tokens, its units' spans within it, and its start offset in the text.
+
+        The `whole` tokenised document is the only window, unless it is too long for the model and `pooling`
+        is set. Then its one explained segment is split into windows of whole units.
+        """
         if not (self.pooling and whole.truncated):
             yield whole, spans, 0
             return
@@ -123,13 +150,17 @@ class Cutter:
                 "text. Keep the other whole with `fixed`."
             )
         ((segment, all_spans),) = spans.items()
-        for tokens, own in fill_windows(whole.document, segment, all_spans, self.tokenize):
-            origin = int(own[0, 0])
-            yield tokens, {segment: own - origin}, origin
+        for tokens, window_spans in fill_windows(whole.document, segment, all_spans, self.tokenize):
+            origin = int(window_spans[0, 0])
+            yield tokens, {segment: window_spans - origin}, origin
 
     def _as_read(self, tokens: Features, segment: int, spans: np.ndarray) -> np.ndarray:
-        """Return the spans that the model reads. One at its limit ends there."""
-        if self.unit == "word":  # words that share a token count as one
+        """Return a segment's unit spans [units, 2], clipped to the characters that the model reads.
+
+        A unit that crosses the length limit is shortened, and those past it are dropped. For words, `spans`
+        is ignored and found anew, so that words which share a token become one unit.
+        """
+        if self.unit == "word":
             offsets = tokens.offsets[tokens.places_in(segment)].tolist()
             words = word_spans(tokens.document.segments[segment], offsets)
             spans = np.array(words, dtype=np.int64).reshape(-1, 2)
@@ -149,7 +180,11 @@ class Units(Features):
         return self.unit_windows
 
     def render(self, keep: np.ndarray, filler: int, mask_special: bool = False) -> Rendering:
-        """Return the model inputs for these masks. Each window gets one for each of its distinct masks."""
+        """Return the model inputs for masks [rows, units], and a function from their outputs to the rows.
+
+        A window gets one input for each distinct mask over its own units, so rows that agree there share an
+        input. `mask_special` has no effect, since no unit is a boundary token.
+        """
         masks = DistinctMasks([keep[:, window.units] for window in self.windows], filler == DELETED)
         inputs = (
             self._input(window, row, filler)
@@ -158,18 +193,19 @@ class Units(Features):
         )
 
         def by_mask(outputs: np.ndarray) -> np.ndarray:
-            """Return one output for each mask, pooled over the text's windows."""
-            by_window = outputs[masks.needed]
+            """Turn the outputs of all windows' inputs into one output for each mask, by pooling windows."""
+            by_window = outputs[masks.needed]  # [windows, masks, entries]
             pooling = self.cutter.pooling
-            return pooling.pool(by_window, masks.counted) if pooling else by_window[0]
+            return pooling.pool(by_window, masks.counted) if pooling else by_window[0]  # the only window
 
         return Rendering(inputs, masks.count, by_mask)
 
     def _input(self, window: UnitWindow, keep: np.ndarray, filler: int) -> ModelInput:
-        """Return one window's model input under one mask.
+        """Return one window's model input under one mask `keep` over its units.
 
-        A network's text that has lost a sentence or more is tokenised anew, as the user's own call would
-        do it. Words need not be, since deleting them already gives a string.
+        Usually the hidden units' tokens are replaced or dropped. But where a sentence or a larger unit is
+        deleted, the remaining text is tokenised anew, as the user's own call would do. A backend that takes
+        strings (whose tokens are `Words`) does not need that, since it gets the remaining string anyway.
         """
         loses_large_unit = filler == DELETED and self.cutter.unit in LARGE and not keep.all()
         if loses_large_unit and not isinstance(window.tokens, Words):
@@ -186,7 +222,12 @@ class Units(Features):
         return replace(self, document=tokens.document, unit_windows=(window,))
 
     def window_weights(self, outputs_of: Callable[[list[Features]], np.ndarray]) -> np.ndarray:
-        """Return each window's share in the pooled output: equal under `mean`, and else by which decides."""
+        """Return the weight of each window in the text's pooled output.
+
+        Under `mean` pooling, or with none, the weights are equal. Under `max`, the weight goes to the window
+        with the largest output for the target; if there is a foil, half goes to the foil's such window.
+        `outputs_of` runs the windows through the model.
+        """
         pooling = self.cutter.pooling
         if pooling is None or pooling.rule == "mean":
             return np.full(len(self.windows), 1 / len(self.windows))
@@ -199,8 +240,13 @@ class Units(Features):
         return self.reordered(np.concatenate(by_segment))
 
     def reordered(self, order: np.ndarray) -> Features:
-        """Return the units in this order. They move as strings, and keep their bounds in any company."""
+        """Return the features of a new text, made of these units in the given `order` of their indices.
+
+        The units' strings are joined and tokenised anew. Their bounds are carried over and not detected
+        again, so each stays one unit whatever its new neighbours are.
+        """
         between = " " if self.cutter.unit in ("word", "sentence") else BLANK_LINE
+        # Start with a space if the tokenizer would otherwise give the first word different tokens.
         lead = " " if between == " " and self._spells_first_word_otherwise() else ""
         segments = list(self.document.segments)
         spans = {}
@@ -215,6 +261,9 @@ class Units(Features):
         return replace(moved, unread=moved.unread + self.unread)
 
     def _spells_first_word_otherwise(self) -> bool:
-        """Return whether a word needs a space before it, to get the same tokens in every place."""
+        """Return whether the tokenizer gives a word other tokens at a text's start than after a space.
+
+        GPT-2's does, for example. It is tested by tokenising "a a" and comparing the first two tokens.
+        """
         (twice,) = self.cutter.tokenize([self.document.with_segments(["a a"] * len(self.document.texts))])
         return len({twice.tokens[place] for place in np.flatnonzero(~twice.special)[:2]}) > 1

@@ -24,9 +24,12 @@ class WindowPooling:
     head: Head  # of the model
 
     def pool(self, logits: np.ndarray, counted: np.ndarray) -> np.ndarray:
-        """Return [rows, classes] from logits [windows, rows, classes], of the windows that are `counted`.
+        """Pool the logits [windows, rows, classes] of a text's windows into [rows, classes].
 
-        Each class gets its log-odds, since the largest probabilities of the classes do not add up to 1.
+        `counted` [windows, rows] says which windows take part in each row. A class's pooled probability is
+        the mean or the largest of its probabilities in those windows. It is returned as log-odds, since the
+        classes' largest probabilities do not add up to 1. Plain scores (an identity head) are pooled as they
+        are.
         """
         values = self._log_odds(logits)
         counted = counted[..., None]
@@ -34,23 +37,32 @@ class WindowPooling:
             return values.max(0, where=counted, initial=-np.inf)
         if self.head == "identity":
             return values.mean(0, where=counted)
+        # The log-odds of the mean probability are log(sum of p) - log(sum of 1 - p).
         for_class = logsumexp(log_expit(values), 0, b=counted)
         against = logsumexp(log_expit(-values), 0, b=counted)
         return for_class - against
 
     def deciding_shares(self, logits: np.ndarray, classes: list[int]) -> np.ndarray:
-        """Return how often each window has the largest output, of these classes. Ties are shared."""
+        """Return each window's weight under max pooling, from logits [windows, classes]. They sum to 1.
+
+        Each of `classes` gives an equal share to the window in which its log-odds are largest. Windows that
+        tie split that share.
+        """
         values = self._log_odds(logits)[:, classes]
-        decides = values == values.max(0)
-        return (decides / decides.sum(0).clip(1)).mean(1)
+        is_largest = values == values.max(0)
+        return (is_largest / is_largest.sum(0).clip(1)).mean(1)
 
     def _log_odds(self, logits: np.ndarray) -> np.ndarray:
-        """Return each class's log-odds against all the others. Scores stay as they are."""
+        """Return log(p / (1 - p)) for each class, from logits [..., classes].
+
+        Under a softmax, that is the class's logit less the logsumexp of all other classes' logits. A
+        sigmoid's logits are log-odds already, and plain scores stay as they are.
+        """
         if self.head != "softmax":
             return logits
         rivals = np.full_like(logits, -np.inf)
-        rivals[..., 1:] = np.logaddexp.accumulate(logits[..., :-1], -1)  # the classes before each
-        after = np.logaddexp.accumulate(logits[..., :0:-1], -1)[..., ::-1]
+        rivals[..., 1:] = np.logaddexp.accumulate(logits[..., :-1], -1)  # logsumexp of the earlier classes
+        after = np.logaddexp.accumulate(logits[..., :0:-1], -1)[..., ::-1]  # and of the later classes
         rivals[..., :-1] = np.logaddexp(rivals[..., :-1], after)
         return logits - rivals
 
@@ -59,15 +71,21 @@ class DistinctMasks:
     """The distinct masks of each window, and which of them each row needs. Most rows change few windows."""
 
     def __init__(self, masks: Sequence[np.ndarray], are_deleted: bool) -> None:
-        """`masks` has [rows, units] for each window."""
-        # A window whose units are all deleted is gone. Where all are gone, the model gets an empty text.
+        """Find each window's distinct masks, so that the model runs each only once.
+
+        `masks` has an array [rows, units] for each window: the text's masks, cut to that window's units.
+        `are_deleted` says whether hidden units are deleted, rather than replaced by a filler token.
+        """
+        # [windows, rows]: whether the window is run for that row. It is not if all its units are deleted.
         self.counted = np.array([keep.any(1) | (not are_deleted) for keep in masks])
+        # If that leaves a row with no window, the first is run, as an empty text.
         self.counted[0] |= ~self.counted.any(0)
-        self.by_window: list[np.ndarray] = []
-        self.needed = np.zeros(self.counted.shape, dtype=int)  # [windows, rows]: an index into all masks
-        self.count = 0
+        self.by_window: list[np.ndarray] = []  # for each window: its distinct masks [masks, units]
+        # [windows, rows]: the index of the row's mask, among the distinct masks of all windows in turn.
+        self.needed = np.zeros(self.counted.shape, dtype=int)
+        self.count = 0  # of distinct masks, in all windows
         for keep, counted, needed in zip(masks, self.counted, self.needed, strict=True):
-            numbers: dict[bytes, int] = {}
+            numbers: dict[bytes, int] = {}  # each distinct mask's bytes, and its index in this window
             needed[counted] = [numbers.setdefault(row.tobytes(), len(numbers)) for row in keep[counted]]
             needed[counted] += self.count
             self.by_window.append(np.frombuffer(b"".join(numbers), dtype=bool).reshape(-1, keep.shape[1]))
@@ -77,9 +95,10 @@ class DistinctMasks:
 def fill_windows(
     document: Document, segment: int, spans: np.ndarray, tokenize: Tokenize
 ) -> Iterator[tuple[Features, np.ndarray]]:
-    """Yield the tokens of each window, and the `spans` of its units within the whole text.
+    """Split a long segment into windows, and yield each window's tokens and its rows of `spans`.
 
-    Each window takes as many of the next units as the model reads whole, and one at least.
+    `spans` [units, 2] has each unit's start and end in the whole segment. Each window takes as many of the
+    next units as fit the model's length limit, and at least one.
     """
 
     def window(first: int, count: int) -> Features:
@@ -88,12 +107,15 @@ def fill_windows(
         return tokenize([document.with_part(segment, string=string)])[0]
 
     def units_that_fit(first: int) -> int:
-        """Return how many units from `first` on the model reads whole, found by doubling and bisecting."""
-        left = len(spans) - first
+        """Return how many units from index `first` on fit the model's length limit together; at least 1.
+
+        The count is doubled until the window is too long, and the last interval is then bisected.
+        """
+        remaining = len(spans) - first
         too_many = 2
-        while too_many < left and not window(first, too_many).truncated:
+        while too_many < remaining and not window(first, too_many).truncated:
             too_many *= 2
-        counts = range(too_many // 2 + 1, min(too_many, left) + 1)
+        counts = range(too_many // 2 + 1, min(too_many, remaining) + 1)
         return too_many // 2 + bisect_left(counts, True, key=lambda count: window(first, count).truncated)
 
     first = 0

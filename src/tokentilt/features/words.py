@@ -25,7 +25,12 @@ class Words(Tokens):
 
     @classmethod
     def of(cls, document: Document, max_length: int | None = None) -> "Words":
-        """Cut a document into at most `max_length` words."""
+        """Cut a document into words, which serve as the tokens of a backend that takes strings.
+
+        A placeholder token separates the two texts of a pair. The result is truncated to `max_length` tokens,
+        unless that is None. If the document has fields, one more placeholder at the end stands for them.
+        Placeholders are never hidden or scored.
+        """
         pieces = Pieces(first_number=_NO_WORD + 1)
         ids: list[int] = []
         segments: list[int] = []
@@ -56,7 +61,10 @@ class Words(Tokens):
         return words.with_fixed_tail([_NO_WORD], 0, [_FIELDS]) if document.fields else words
 
     def _inputs(self, keep: np.ndarray, filler: int) -> Iterator[ModelInput]:
-        """Yield the document that each mask leaves. Keeping every word gives the very same strings."""
+        """Yield for each mask the document with its hidden words deleted. `filler` is ignored.
+
+        A mask that keeps every word gives exactly the original strings, white space included.
+        """
         is_word = self.ids != _NO_WORD
         in_segment = [is_word & (self.segment == segment) for segment in range(len(self.document.texts))]
         for kept in keep:

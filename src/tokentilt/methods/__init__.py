@@ -42,12 +42,16 @@ DEFAULT_METHODS = tuple(METHODS)[:6]
 
 
 def identity(method: Method, unit: str = "token") -> str:
-    """Return the key of a method's recipe."""
+    """Return a digest of all that decides a method's scores. Stored scores are reused only if it matches."""
     return recipe(method, unit).key
 
 
 def recipe(method: Method, unit: str = "token") -> MethodRecipe:
-    """Return all that decides a method's scores: its options, a plug-in's source, and what it wraps."""
+    """Return a record of all that decides a method's scores, to tell whether stored scores can be reused.
+
+    It has the algorithm and its revision, the options that differ from their defaults, the defaults
+    themselves, digests of a plug-in's source code, and the recipes of the methods that it wraps.
+    """
     plug_in_classes = [
         kind
         for kind in type(method).__mro__
@@ -55,8 +59,10 @@ def recipe(method: Method, unit: str = "token") -> MethodRecipe:
     ]
     sources = [_source_digest(kind) for kind in plug_in_classes]
     given = method.options(defaults=False)
+    # Start from all options, and put the changed ones back to their defaults.
     defaults = method.options()
     defaults |= {name: _default_of(method, name) for name in given}
+    # For sentences and larger units, the default is to delete them and not to mask them.
     if isinstance(method, Perturbation) and defaults["filler"] == "mask" and unit in LARGE:
         defaults["filler"] = "delete"
     return MethodRecipe(
@@ -70,7 +76,10 @@ def recipe(method: Method, unit: str = "token") -> MethodRecipe:
 
 
 def _default_of(method: Method, option: str) -> Any:
-    """Return an option's default, or words in its place if the method's class holds no such value."""
+    """Return the default value of a method's option.
+
+    Return the placeholder "its default" if the option is not a field, is required, or has a default factory.
+    """
     declared = type(method).model_fields.get(option)
     if declared is None or declared.is_required() or declared.default_factory:
         return "its default"
@@ -78,12 +87,16 @@ def _default_of(method: Method, option: str) -> Any:
 
 
 def _source_digest(kind: type[Method]) -> str:
-    """Return a digest of a class's file or, in a notebook, of its compiled functions and defaults."""
+    """Return a digest of a plug-in class's code, which changes when the user edits the plug-in.
+
+    It covers the class's whole source file. A class with no file, as in a notebook, is digested by the
+    bytecode of its functions and the defaults of its fields.
+    """
     file = getattr(inspect.getmodule(kind), "__file__", None)
     if file and Path(file).is_file():
         return file_digest(Path(file))
     functions = filter(inspect.isfunction, vars(kind).values())
-    # Version 2 is the last whose bytes do not depend on reference counts.
+    # marshal's format 2 is the last whose bytes do not depend on reference counts.
     code = [marshal.dumps(function.__code__, 2).hex() for function in functions]
     return digest(code, {name: repr(field.default) for name, field in kind.model_fields.items()})
 
@@ -133,7 +146,11 @@ def _wrapped_targets(method: Method) -> set[str | None]:
 
 
 def _by_name(items: Sequence[Any], folder: Path) -> dict[str, Method]:
-    """Return a list's methods by name, each once. Different ones of one name become `name`, `name_2`, ..."""
+    """Return a list of methods, classes or names as a mapping from a unique name to each method.
+
+    Exact repeats are dropped. Different methods with the same name become `name`, `name_2`, and so on. A
+    plug-in's file is looked for in `folder`.
+    """
     named: dict[str, Method] = {}
     for item in items:
         if isinstance(item, Method):
@@ -152,7 +169,11 @@ def _by_name(items: Sequence[Any], folder: Path) -> dict[str, Method]:
 
 
 def _build(name: str, options: Any, folder: Path) -> Method:
-    """Return the method for one entry of a mapping, whose value is a method, a class or its options."""
+    """Return the method for the entry `name: options` of the user's `methods` mapping.
+
+    `options` is a method, a method's class, a mapping of options, or None. Unless it says which method is
+    meant, `name` does. A plug-in's file is looked for in `folder`.
+    """
     if isinstance(options, Method):
         return options
     if isinstance(options, type):

@@ -28,7 +28,11 @@ class OfAttention(OfTokens):
     def explain_tokens(
         self, engine: Engine, texts: Sequence[Features], rngs: Sequence[np.random.Generator]
     ) -> Sequence[np.ndarray | None]:
-        """Return each text's scores from its attention maps, at the queries that decide its output."""
+        """Return a score for each token of each text, computed from its attention maps by `from_maps`.
+
+        The maps' rows (queries) are weighted as the target says, such as equally over an answer's tokens.
+        Otherwise the rows are those that the classification head reads, such as that of [CLS].
+        """
         scores = []
         for text, maps in zip(texts, engine.network.attention_maps(texts), strict=True):
             weights = engine.target.query_weights(text)
@@ -48,6 +52,10 @@ class Attention(OfAttention):
     """The last layer's attention, or the mean of all layers'."""
 
     def from_maps(self, maps: np.ndarray, query_weights: np.ndarray) -> np.ndarray:
+        """Return the attention that each token gets, as a weighted mean over the queries.
+
+        The attention is that of the last layer, or the mean of all layers, as the option `layers` says.
+        """
         return query_weights @ (maps[-1] if self.layers == "last" else maps.mean(0))
 
 
@@ -63,7 +71,11 @@ class AttentionRollout(OfAttention):
     needs: ClassVar[Need | None] = "transformer"
 
     def from_maps(self, maps: np.ndarray, query_weights: np.ndarray) -> np.ndarray:
-        """Carry the queries' weights down through the layers, from the last to the first."""
+        """Return each token's rollout score: the query weights times the product of all layers' attention.
+
+        Each layer's map includes its residual connection. They are multiplied from the last layer to the
+        first.
+        """
         weights = query_weights
         for layer in _with_residual(maps)[::-1]:
             weights = weights @ layer
@@ -99,13 +111,16 @@ class AttentionFlow(AttentionRollout):
         return flows / flows.sum()
 
     def passes(self, tokens: int) -> float:
+        """Return a text's estimated cost in forward passes: one, plus the time of the max-flow solver."""
         return 1 + tokens**2 / 200
 
 
 def _flow_graph(maps: np.ndarray, query_weights: np.ndarray) -> Any:
-    """Return a sparse matrix of capacities, in which attention leads from each layer to the one below.
+    """Return the graph for attention flow, as a sparse matrix of integer capacities [from node, to node].
 
-    Node `l * tokens + i` is token i after l layers. The last node is a source that feeds the top layer.
+    Node `l * tokens + i` is token i after l layers. Each attention weight in `maps` [layers, queries,
+    tokens], with the residual connection added, is an edge from its query to its key one layer below. The
+    last node is a source that feeds the top layer by `query_weights`.
     """
     from scipy import sparse
 

@@ -67,7 +67,10 @@ class Method(Settings):
     def token_scores(
         self, engine: PlugInEngine, text: PlugInText, rng: np.random.Generator
     ) -> np.ndarray | None:
-        """Return this method's score for each token, or None if it skips the text. A wrapper calls it."""
+        """Return this method's score for each token, or None if it skips the text.
+
+        A plug-in that wraps this method calls it from its own `explain`.
+        """
         (result,) = self.explain_many(engine._engine, [text._as_features()], [rng])
         return None if result is None else as_scores(result).values
 
@@ -75,7 +78,8 @@ class Method(Settings):
         self, engine: Engine, texts: Sequence[Features], rngs: Sequence[np.random.Generator]
     ) -> Sequence[Any]:
         """Return the scores of each text. Built-in methods override it, so that texts share batches."""
-        if self.needs in ("gradients", "attention"):  # those are of tokens, whatever the unit
+        # Gradients and attention exist only for tokens, so their scores are summed into any larger unit.
+        if self.needs in ("gradients", "attention"):
             return pooled(self._explain_each, "sum", engine, texts, rngs)
         return self._explain_each(engine, texts, rngs)
 
@@ -101,7 +105,10 @@ class Method(Settings):
         return None
 
     def requirements(self) -> list[Need]:
-        """Return what it needs of a backend beyond hiding tokens, with all that wrapped methods need."""
+        """Return what this method and those that it wraps need of a model, such as gradients or attention.
+
+        The list is empty for a method that only hides tokens. An unknown value of `needs` is an error.
+        """
         wrapped = [need for inner in self.wrapped_methods() for need in inner.requirements()]
         if self.needs and self.needs not in get_args(Need):
             raise InputError(
@@ -111,7 +118,11 @@ class Method(Settings):
         return [self.needs, *wrapped] if self.needs else wrapped
 
     def why_not(self, lacks: Callable[[Need], str | None]) -> str | None:
-        """Return why the method does not apply to a model that `lacks` some things, or None if it applies."""
+        """Return why the method cannot run on a model, or None if it can.
+
+        `lacks` takes one need, such as "gradients", and returns why the model cannot meet it, or None if it
+        can.
+        """
         for need in self.requirements():
             if reason := lacks(need):
                 return reason
@@ -122,19 +133,23 @@ class Method(Settings):
         return None
 
     def wrapped_methods(self) -> list[Method]:
-        """Return the methods that its fields hold."""
+        """Return the methods that this method wraps: those in its fields, also inside lists and mappings."""
         return [inner for name in type(self).model_fields for inner in _methods_in(getattr(self, name))]
 
     def for_unit(self, unit: str) -> Self:
-        """Return this method and those that it wraps, with the defaults that suit this kind of unit."""
+        """Return this method with the methods that it wraps adapted to the unit, such as "sentence".
+
+        Only sentences and larger units change anything: methods that mask by default then delete instead.
+        """
         wrapping_fields = {name: value for name, value in self if _methods_in(value)}
         changed = _with_each_method(wrapping_fields, lambda inner: inner.for_unit(unit))
         return self.model_copy(update=changed) if changed and unit in LARGE else self
 
     def options(self, defaults: bool = True) -> dict[str, Any]:
-        """Return the settings that move a score: all, or without `defaults` only those that differ.
+        """Return the options that affect scores. If `defaults` is false, only those not at their default.
 
-        A wrapped method is given as a mapping of its name and its own settings.
+        A wrapped method appears as a mapping of its name and its own options. Options that only say where a
+        method runs, such as `datasets`, are left out.
         """
         wrapped = {}
         for name in type(self).model_fields:
@@ -151,7 +166,12 @@ class Method(Settings):
     def _from_choice(
         cls, choice: Any, validate: ModelWrapValidatorHandler[Self], info: ValidationInfo
     ) -> Any:
-        """Read a name, a class, `{method: name, option: value}` or `{name: options}` as that method."""
+        """Build a method from any form in which a user may give it. pydantic calls this on all input.
+
+        The forms are a name, a class, `{method: name, option: value}` and `{name: options}`. Anything else,
+        such as the options of a known subclass, goes to pydantic's own `validate`. `info.context` is the
+        folder in which a plug-in's file is looked for.
+        """
         if isinstance(choice, str | type):
             return cls._from_name_or_class(choice, {}, info.context)
         if not isinstance(choice, Mapping):
@@ -164,12 +184,16 @@ class Method(Settings):
             if len(choice) != 1 or not isinstance(given or {}, Mapping):
                 raise InputError("say which method this is, as in {method: occlusion}")
             return cls.model_validate({"method": name, **(given or {})}, context=info.context)
-        # pydantic validates no default, and that of a wrapped method may be a name too.
+        # A wrapped method's default may be a name. pydantic does not validate defaults, so pass them in.
         return validate({**_defaults_of_wrapped(cls), **choice})
 
     @classmethod
     def _from_name_or_class(cls, kind: Any, options: Mapping[str, Any], folder: Path | None) -> Method:
-        """Return the method of a built-in name, a `file.py:Class` in `folder` or a class, with options."""
+        """Return an instance of the method `kind`, with these options.
+
+        `kind` is a built-in method's name, a class, or an import path such as `file.py:Class`, whose file is
+        looked for in `folder`.
+        """
         if isinstance(kind, str):
             is_import_path = re.search("[:.]", kind)
             if kind not in METHODS and not is_import_path:
@@ -182,7 +206,10 @@ class Method(Settings):
 
     @model_validator(mode="after")
     def _check_wrapped(self) -> Self:
-        """Check that no wrapped method says where it runs. Mark the wrapper as sampling if any of them is."""
+        """Check that no wrapped method sets `instances`, `datasets` or `models`, which only the wrapper may.
+
+        Also mark this method as `sampling` (its scores are random) if any method that it wraps is.
+        """
         wrapped = self.wrapped_methods()
         if not wrapped:
             return self
@@ -200,7 +227,10 @@ def algorithm(method: Method) -> str:
 
 
 def _defaults_of_wrapped(kind: type[Method]) -> dict[str, Any]:
-    """Return the plain default of each of a class's fields that holds methods and has one."""
+    """Return the defaults of those fields of a method's class that hold wrapped methods, by field name.
+
+    Fields with no default, an empty one or a default factory are left out.
+    """
     defaults = {}
     for name, field in kind.model_fields.items():
         has_plain_default = not field.is_required() and not field.default_factory
@@ -285,18 +315,23 @@ class Perturbation(Method):
         return method
 
     def options(self, defaults: bool = True) -> dict[str, Any]:
-        """Return the settings, always with a filler that was asked for: its default depends on the unit."""
+        """Return the options that affect scores. If `defaults` is false, only those not at their default.
+
+        A `filler` that the user set is always included, even "mask", since the default depends on the unit.
+        """
         return super().options(defaults) | self.model_dump(include={"filler"}, exclude_unset=True)
 
     def why_too_long(self, tokens: int) -> str | None:
+        """Return why a text of this many tokens is refused, or None if its masks are few and small enough."""
         too_many = self.passes(tokens) * tokens > _MOST_MASKED
         return "its masks would take hours, or many gigabytes" if too_many else None
 
     def scores(
         self, engine: Engine, text: Features, values: np.ndarray, logits: np.ndarray, change: float = np.nan
     ) -> Scores:
-        """Return `values`, which are differences between outputs, as `Scores`.
+        """Wrap a text's score `values` as `Scores`, with what the checks need to judge them.
 
-        The size of `logits` tells how much of them may be rounding. `change` is what they should add up to.
+        `logits` are those of the unmasked text; their size tells how large rounding errors may be. `change`
+        is what the values should add up to, or NaN if the method promises no such sum.
         """
         return Scores(values, engine.target.magnitude(text, logits, self.output), change)

@@ -25,7 +25,11 @@ def tested_fillers(engine: Engine) -> list[str]:
 
 
 def top_sizes(count: int, cutoffs: list[float]) -> list[int]:
-    """Return how many of a text's `count` units are its top ones, at each cut-off of the deletion tests."""
+    """Return how many top units the deletion tests take at each cut-off, for a text of `count` units.
+
+    A cut-off is a share of the units, and is rounded up to whole units.
+    """
+    # The 1e-9 keeps a floating-point error from rounding a whole number up to the next.
     return [math.ceil(share * count - 1e-9) for share in cutoffs]
 
 
@@ -44,25 +48,33 @@ class BestRanking(Method):
         return [self._best_ranking(engine, text) for text in texts]
 
     def _best_ranking(self, engine: Engine, text: Features) -> np.ndarray | None:
-        """Return scores whose order has the highest faithfulness, or None for a text with too many units."""
+        """Return scores that rank the text's units in the order with the highest possible faithfulness.
+
+        The model is run on every subset of the units, so return None for a text of more than `FEW` units.
+        """
         if len(text) > FEW:
             return None
         keep = all_subsets(text)
         outputs = sum(engine.masked(text, keep, filler) for filler in tested_fillers(engine))
         sizes = top_sizes(len(text), self.cutoffs) or [min(self.top_k, len(text))]
+        # For each subset: how many cut-offs of the deletion tests take a top set of its size.
         times_tested = np.bincount(sizes, minlength=len(text) + 1)[keep.sum(1)]
-        # Up to a constant, a top set adds its output alone, less the output without it.
+        # Up to a constant, a top set adds to faithfulness the output with only it kept, less the output with
+        # it deleted. Flipping the order of the subsets gives each one's complement.
         worth = times_tested * (outputs - np.flip(outputs))
         return _ranking_of_most_worth(keep, worth)
 
     def passes(self, tokens: int) -> float:
+        """Return a text's cost in forward passes: one for each subset, or 0 if it is too long and skipped."""
         return 2.0**tokens if tokens <= FEW else 0
 
 
 def _ranking_of_most_worth(keep: np.ndarray, worth: np.ndarray) -> np.ndarray:
-    """Return scores for the order of units whose top sets, of all sizes, have the most `worth` in sum.
+    """Return a score for each unit, such that the ranking by score has the greatest total `worth`.
 
-    `keep` [subsets, units] holds all subsets, and the bits of a subset's index are its members.
+    A ranking's total is the sum of `worth` [subsets] over its top 1, top 2, ... units. The best ranking is
+    found by dynamic programming. `keep` [subsets, units] lists all subsets, and bit i of a subset's index
+    says whether it has unit i.
     """
     subset_count, unit_count = keep.shape
     bits = 1 << np.arange(unit_count)

@@ -37,7 +37,11 @@ class IntGradXInput(FromBaseline):
     """Points on the path."""
 
     def attribute(self, function: Differentiable, rng: np.random.Generator) -> Attribution:
-        """Return the gradient's integral along the straight path from the baseline to the input."""
+        """Return the gradient's integral along the straight path from the baseline to the input.
+
+        The result also has that integral times (input - baseline), which is Integrated Gradients proper, and
+        the change in output that this product should add up to.
+        """
         inputs = function.inputs
         baseline = function.baseline(self.baseline, self.mask_special)
         integral = captum_algorithm("IntegratedGradients", function, multiply_by_inputs=False).attribute(
@@ -50,9 +54,11 @@ class IntGradXInput(FromBaseline):
         return Attribution(integral, integral * (inputs - baseline), function.change_from(baseline[None]))
 
     def passes(self, tokens: int) -> float:
+        """Return a text's cost in passes: a forward and a backward pass for each step."""
         return 2 * self.steps
 
     def shared_work(self) -> Hashable | None:
+        """Return a key of the settings behind the path integral. Methods with equal keys compute it once."""
         return ("path", self.target, self.output, self.layer, self.baseline, self.mask_special, self.steps)
 
 
@@ -76,7 +82,8 @@ class QuickIntGrad(IntGradXInput):
     shard: ClassVar[int] = 32
 
     def passes(self, tokens: int) -> float:
-        return 2 * self.steps + 2  # the path's two ends, which count for little among 50 steps
+        """Return a text's cost in passes: two for each step, and one for each end of the path."""
+        return 2 * self.steps + 2  # the parent class leaves out the ends, which matter little at 50 steps
 
 
 class GradShap(FromBaseline):
@@ -88,7 +95,10 @@ class GradShap(FromBaseline):
     sampling: ClassVar[bool] = True
 
     def attribute(self, function: Differentiable, rng: np.random.Generator) -> Attribution:
-        """Return the mean, over random points of the path, of the gradient times input less baseline."""
+        """Return the mean of gradient × (input - baseline), over random points between baseline and input.
+
+        captum has already multiplied by the input, so the same values fill both fields of the result.
+        """
         from tokentilt.engine.coroutines import global_random
 
         baseline = function.baseline(self.baseline, self.mask_special)
@@ -99,11 +109,15 @@ class GradShap(FromBaseline):
         return Attribution(values, values, function.change_from(baseline[None]))
 
     def passes(self, tokens: int) -> float:
+        """Return a text's cost in passes: two for each sample, and one each for input and baseline."""
         return 2 * self.samples + 2
 
 
 def _keeping_torch_generator(inputs: Tensor) -> Any:
-    """Return a context that restores torch's random state, as captum draws noise even of scale zero."""
+    """Return a context manager that restores torch's random state on exit, for the device of `inputs`.
+
+    captum draws noise even where its scale is zero, which would otherwise change the caller's random state.
+    """
     import torch
 
     return torch.random.fork_rng([inputs.device] if inputs.is_cuda else [])
@@ -115,14 +129,25 @@ class DeepLift(FromBaseline):
     shard: ClassVar[int] = 64
 
     def requirements(self) -> list[Need]:
+        """Return the needs of a gradient method, and "paired activations".
+
+        That means that each activation keeps a text's rows apart from its baseline's, so that DeepLIFT can
+        compare them.
+        """
         return [*super().requirements(), "paired activations"]
 
     def module(self, engine: Engine) -> Any:
+        """Return a copy of the network with its activations wrapped, so that DeepLIFT can hook them."""
         from tokentilt.engine.gradients import with_rescale_rules
 
         return with_rescale_rules(engine.network)
 
     def attribute(self, function: Differentiable, rng: np.random.Generator) -> Attribution:
+        """Return DeepLIFT's attributions for a batch, and the change in output from the baseline.
+
+        captum has already multiplied by (input - baseline), so the same values fill both fields of the
+        result.
+        """
         baseline = function.baseline(self.baseline, self.mask_special)
         values = _deeplift("DeepLift", function, baseline)
         return Attribution(values, values, function.change_from(baseline[None]))
@@ -150,8 +175,9 @@ class DeepShap(DeepLift):
             [function.baseline("random", self.mask_special, rng) for _ in range(self.samples)]
         )
         total = torch.zeros_like(function.inputs)
+        # Each baseline runs beside a copy of the text, so it takes twice the text's tokens.
         for part in baselines.split(function.network.rows_that_fit(2 * baselines.shape[1])):
-            name = "DeepLiftShap" if len(part) > 1 else "DeepLift"  # the first refuses a single baseline
+            name = "DeepLiftShap" if len(part) > 1 else "DeepLift"  # DeepLiftShap needs two baselines
             total += len(part) * _deeplift(name, function, part)
         mean = total / self.samples
         return Attribution(mean, mean, function.change_from(baselines[:, None]))

@@ -50,7 +50,11 @@ def _reductions(values: Tensor) -> Tensor:
 
 
 def _summarise(attribution: Attribution) -> Tensor:
-    """Return an attribution reduced to [texts, tokens, fields], with the fields of `_SUMMARY`."""
+    """Reduce an attribution over the embedding's dimensions, to a tensor [texts, tokens, 7].
+
+    The seven are the sum, L1 norm and L2 norm of the gradient; the same three of gradient × input; and the
+    text's change in output, or NaN if the method has none. This is the order of the fields of `_SUMMARY`.
+    """
     import torch
 
     gradient = _reductions(attribution.gradient)
@@ -77,6 +81,7 @@ class Gradient(OfTokens):
     _library: ClassVar[str] = "captum.attr"
 
     def requirements(self) -> list[Need]:
+        """Return the method's needs of a model: gradients, and an embedding block if `layer` is "block"."""
         needs = super().requirements()
         return [*needs, "embedding block"] if self.layer == "block" else needs
 
@@ -96,7 +101,7 @@ class Gradient(OfTokens):
         if work is None:
             summaries = self._summaries(engine, texts, rngs)
         else:
-            # By content: a wrapper may ask about several variants of one text.
+            # The key has the texts' content, since a wrapping method may ask about variants of one text.
             inputs = tuple(
                 (text.ids.tobytes(), text.segment.tobytes(), text.special.tobytes(), text.target, text.foil)
                 for text in texts
@@ -106,7 +111,12 @@ class Gradient(OfTokens):
         return [self._scores(summary) for summary in summaries]
 
     def _scores(self, summary: np.ndarray) -> Scores:
-        """Return the scores that this method takes from a text's summary."""
+        """Return one text's scores, by picking this method's field from the text's `summary`.
+
+        `summary` has, for each token, the sum, L1 norm and L2 norm of the gradient and of gradient × input.
+        Only the sum of gradient × input should add up to the change in output, so other choices get NaN for
+        that.
+        """
         reductions = summary["times_input" if self.times_input else "gradient"].copy()
         is_complete = self.times_input and self.reduce == "sum"
         return Scores(
@@ -118,7 +128,11 @@ class Gradient(OfTokens):
     def _summaries(
         self, engine: Engine, texts: Sequence[Features], rngs: Sequence[np.random.Generator]
     ) -> list[np.ndarray]:
-        """Compute the attributions in batches, and return for each text a `_SUMMARY` of each token."""
+        """Compute the attributions in batches, and return a structured array [tokens] for each text.
+
+        For each token it has the sum, L1 norm and L2 norm of the gradient and of gradient × input, and the
+        text's change in output (see `_SUMMARY`). `rngs` are advanced by the numbers that were drawn.
+        """
         from tokentilt.engine.gradients import Differentiable
         from tokentilt.models import devices
 
@@ -126,19 +140,24 @@ class Gradient(OfTokens):
         advanced_rngs: dict[int, np.random.Generator] = {}
 
         def summarise_batch(indices: list[int], batch: Batch) -> Tensor:
-            """Return the summaries of the texts with these indices."""
+            """Compute the attributions of one batch, and reduce them over the embedding's dimensions.
+
+            `indices` says which texts are in `batch`. The result is [texts, tokens, fields of `_SUMMARY`].
+            """
             chosen = [texts[index] for index in indices]
             function = Differentiable(engine, chosen, batch, self.output, self.layer, module)
-            # A copy, so that a second attempt with smaller batches draws the same numbers.
+            # Use a copy, so that a retry after running out of memory draws the same numbers.
+            # Only sampling methods use the generator, and their batches have a single text.
             rng = copy.deepcopy(rngs[indices[0]])
             advanced_rngs[indices[0]] = rng
             with devices.repeatable(batch.ids.device):
                 return _summarise(self.attribute(function, rng))
 
-        # A sampling method takes each text alone, so that its draws depend on no other text.
+        # A sampling method claims a whole batch for each text, so that its draws depend on no other text.
+        # Other methods need a row for each gradient that they take, and a gradient is two passes.
         rows_per_text = engine.network.batch_tokens if self.sampling else max(1, int(self.passes(0)) // 2)
         summaries = engine.network.map_batches(texts, summarise_batch, rows_per_text)
-        for index, rng in advanced_rngs.items():  # a wrapper that asks again gets new draws
+        for index, rng in advanced_rngs.items():  # so that a second call gets new random numbers
             rngs[index].bit_generator.state = rng.bit_generator.state
         return [unstructured_to_structured(summary, _SUMMARY) for summary in summaries]
 
@@ -166,19 +185,27 @@ class GradXInput(Gradient):
     shard: ClassVar[int] = 128
 
     def attribute(self, function: Differentiable, rng: np.random.Generator) -> Attribution:
+        """Return the gradient at a batch's embeddings, and its product with those embeddings."""
+        # `module` is a copy of the network whose first norm works in float64, and needs such inputs.
         inputs = function.inputs if function.module is None else function.inputs.double()
         gradient = _gradient(function, inputs, function.rows)
         return Attribution(gradient, gradient * inputs)
 
     def module(self, engine: Engine) -> Any:
+        """Return a copy of the network whose first norm works in float64, or None if that is not needed.
+
+        It can be needed only at the word embeddings, where gradient × input may otherwise be mostly rounding
+        error.
+        """
         from tokentilt.engine.gradients import with_precise_norm
 
         return with_precise_norm(engine.network) if self.layer == "word" else None
 
     def passes(self, tokens: int) -> float:
-        return 2
+        return 2  # one forward pass and one backward pass
 
     def shared_work(self) -> Hashable | None:
+        """Return a key of the settings that decide the gradient. Methods with equal keys compute it once."""
         return ("gradient", self.target, self.output, self.layer)
 
 
@@ -221,4 +248,4 @@ class SmoothGrad(Gradient):
         return Attribution(mean, mean * inputs)
 
     def passes(self, tokens: int) -> float:
-        return 2 * self.samples
+        return 2 * self.samples  # a forward and a backward pass for each noisy copy

@@ -34,7 +34,11 @@ _SEARCH_ARGUMENTS = {
 
 @cache
 def _text_rules() -> Any:
-    """Return shap's private module of rules for text. Refuse a shap that lacks a part that we use."""
+    """Return shap's private module `maskers._text`, which scores how well neighbouring tokens merge.
+
+    Raise an error if the installed shap lacks a name that we use from it, or if `PartitionExplainer.owen` is
+    missing or has other arguments than we pass.
+    """
     rules = getattr(shap.maskers, "_text", None)
     search = getattr(shap.PartitionExplainer, "owen", None)
     has_rules = all(hasattr(rules, name) for name in ("Token", "merge_score", "openers"))
@@ -77,13 +81,19 @@ class Tree:
     """
 
     def __init__(self, pieces: Sequence[str]) -> None:
-        """Build the tree over the pieces, each of which is one token's characters."""
+        """Build shap's binary tree over a text's tokens. `pieces` has each token's characters.
+
+        Starting from single tokens, the two neighbouring groups with the best `merge_score` are merged, until
+        one group is left. `groups` then has every node (the tokens, then the merges), and `children` has the
+        two nodes of each merge.
+        """
         rules = _text_rules()
         tokens = [rules.Token(spelling) for spelling in _spellings(pieces)]
         groups = [_Group(tokens, place, place + 1) for place in range(len(tokens))]
         self.groups = groups
         self.children: list[tuple[int, int]] = []
-        starting_at = {place: place for place in range(len(tokens))}  # the nodes that have no parent yet
+        # The nodes that have no parent yet, by the position at which they start and at which they end.
+        starting_at = {place: place for place in range(len(tokens))}
         ending_at = {place + 1: place for place in range(len(tokens))}
         pairs: list[tuple[float, int, int, int]] = []  # a heap of neighbours, with the best pair on top
 
@@ -106,6 +116,7 @@ class Tree:
             starting_at[merged.start] = ending_at[merged.stop] = len(groups)
             groups.append(merged)
             self.children.append((left, right))
+            # As shap does, flag a matching pair of brackets or quotes, which changes later merge scores.
             is_bracketed = rules.openers.get(merged[0].s) == merged[-1].s
             if is_bracketed:
                 merged[0].balanced = merged[-1].balanced = True
@@ -113,20 +124,31 @@ class Tree:
             push_pair_at(merged.stop)
 
     def linkage(self) -> np.ndarray:
-        """Return a row for each merge: its two children, its share of the text, and its size."""
+        """Return the tree as a linkage matrix in scipy's format, which shap takes as its clustering.
+
+        Each merge has a row: its two child nodes, its share of all tokens (as the height), and its number of
+        tokens.
+        """
         count = len(self.groups[-1])
         sizes = np.array([len(group) for group in self.groups[count:]])
         return np.column_stack([self.children, sizes / count, sizes])
 
     def __getitem__(self, index: tuple[int, slice]) -> np.ndarray:
-        """Return one row of shap's matrix of members [nodes, tokens], which is never built whole."""
+        """Return a mask of the tokens under one node, for the index `[node, :]`.
+
+        shap indexes the tree as if it were a matrix [nodes, tokens]. This way that matrix is never built
+        whole.
+        """
         group = self.groups[index[0]]
         members = np.zeros(len(group.tokens), dtype=bool)
         members[group.start : group.stop] = True
         return members
 
     def spread(self, credit: np.ndarray) -> np.ndarray:
-        """Return each token's credit. As in shap, a node's [nodes, classes] is split among its tokens."""
+        """Return each token's credit [tokens, classes], from the `credit` [nodes, classes] of all nodes.
+
+        As in shap, a node's credit is split equally among the tokens under it.
+        """
         count = len(self.groups[-1])
         shares = credit / np.array([len(group) for group in self.groups])[:, None]
         for node, (left, right) in reversed(list(enumerate(self.children, count))):
@@ -145,7 +167,10 @@ def _spellings(pieces: Sequence[str]) -> list[str]:
 
 
 def _pieces(text: Features, players: np.ndarray) -> list[str]:
-    """Return each player's characters, up to the next player's. A boundary token has none."""
+    """Return the string of each token whose index is in `players`, with the white space that follows it.
+
+    A string runs up to the start of the next such token in the same segment. A boundary token gets "".
+    """
     pieces = []
     for index, following in zip_longest(players, players[1:]):
         start, end = text.offsets[index]
@@ -159,6 +184,7 @@ class _Game:
     """A function of masks that also has a length, as shap's search expects of a masked model."""
 
     def __init__(self, player_count: int, value: Callable[[np.ndarray], np.ndarray]) -> None:
+        """Wrap `value`, a function from masks [rows, players] to outputs, so that it has a length."""
         self._player_count = player_count
         self._value = value
 
@@ -172,12 +198,16 @@ class _Game:
 def owen_values(
     text: Features, game: Callable[[np.ndarray], np.ndarray], empty: np.ndarray, full: np.ndarray, budget: int
 ) -> np.ndarray:
-    """Return the values [players, classes] of a `game`, whose outputs run from `empty` to `full`.
+    """Return the Owen values [players, classes] of a text's tokens, from shap's Partition explainer.
 
-    The players are the tokens that are not fixed. A prompt would take a share of the budget and the credit.
+    The players are the tokens that are not fixed, since a prompt would take a share of the budget and the
+    credit. `game` maps masks [rows, players] to outputs [rows, classes]. `empty` and `full` are its outputs
+    with all players hidden and with none hidden. `budget` is the number of masks to spend, those two
+    included.
     """
     players = np.flatnonzero(~text.fixed)
     count = len(players)
+    # A single player gets the whole change. A change that is not finite is passed on, with no search.
     if count == 1 or not np.isfinite(full - empty).all():
         return np.tile(full - empty, (count, 1))
     tree = Tree(_pieces(text, players))

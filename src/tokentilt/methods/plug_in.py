@@ -25,7 +25,7 @@ class PlugInText:
 
     @classmethod
     def _of(cls, text: Features) -> Self:
-        """Return the engine's text as a plug-in gets it."""
+        """Return the view of a text's features that a plug-in gets, with copies that it may change."""
         return cls(list(text.tokens), text.ids.copy(), text.special.copy(), text.target, text.foil, text)
 
     def _as_features(self) -> Features:
@@ -80,7 +80,11 @@ class PlugInEngine:
         return maps
 
     def _require(self, need: Need) -> None:
-        """Refuse a call that the method did not declare, and that this model or unit cannot serve."""
+        """Raise an error if a plug-in asks for gradients or attention that this model or unit cannot give.
+
+        A plug-in that declares `needs` never gets here in that state, so the error tells the user to declare
+        it.
+        """
         reason = self._engine.lacks(need)
         if not reason and self._engine.unit != "token":
             reason = "they exist only for tokens"

@@ -37,7 +37,12 @@ class Reference(Shap):
     shard: ClassVar[int] = 8
 
     def values(self, engine: Engine, text: Features, ask: Ask) -> Scores:
-        """Return exact values for a short text, or else the mean of estimates, weighted by their masks."""
+        """Return the text's Shapley values: exact up to `exact_up_to` units, and otherwise estimated.
+
+        The estimate is a mean of up to four Kernel SHAP runs, weighted by their masks per token. It stops
+        early once a run covers every subset, or has the same top token as the mean of the runs before it.
+        `ask` gives the logits of masks.
+        """
         if text.size <= self.exact_up_to:
             return _EXACT.for_unit(engine.unit).values(engine, text, ask)
         subset_count = 2 ** int((~text.special).sum())
@@ -45,7 +50,7 @@ class Reference(Shap):
         weight = 0
         for stage in _STAGES:
             estimate = stage.for_unit(engine.unit).values(engine, text, ask)
-            is_exact = stage.masks(text) >= subset_count - 2  # the empty and the full one are never drawn
+            is_exact = stage.masks(text) >= subset_count - 2  # all but the empty and the full subset
             agrees = weight > 0 and _top_token(estimate.values, text) == _top_token(weighted_sum, text)
             weighted_sum += stage.per_token * estimate.values
             weight += stage.per_token
@@ -54,7 +59,11 @@ class Reference(Shap):
         return replace(estimate, values=weighted_sum / weight)
 
     def passes(self, tokens: int) -> float:
-        """Return the passes for a typical text. One whose top token is a near tie takes twice as many."""
+        """Return the cost in forward passes of a typical text, which needs three of the four estimates.
+
+        A text whose top token is a near tie needs the fourth too, and costs twice as much. The cost is never
+        more than the number of subsets.
+        """
         if tokens <= self.exact_up_to:
             return _EXACT.passes(tokens)
         return min(sum(stage.passes(tokens) for stage in _STAGES[:3]), 2.0 ** min(tokens, 30))
@@ -66,5 +75,8 @@ def _top_token(scores: np.ndarray, text: Features) -> int:
 
 
 def reference_method(target: str | None, unit: str = "token") -> Method:
-    """Return the Shapley reference for a target. It is exact for a few units larger than tokens."""
+    """Return the method that computes the reference: the model's own Shapley values for `target`.
+
+    They are exact for a text of at most `FEW` words or larger units. For tokens they are always estimated.
+    """
     return Reference.parse({"target": target, "exact_up_to": 0 if unit == "token" else FEW})

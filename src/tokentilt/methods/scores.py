@@ -42,7 +42,12 @@ def pooled(
     texts: Sequence[Features],
     rngs: Rngs,
 ) -> Sequence[Any]:
-    """Return each text's scores by the engine's unit, from those of the tokens of each of its windows."""
+    """Run a method that scores tokens, and return each text's scores for the engine's unit.
+
+    For a unit larger than tokens, `explain_tokens` is run on each window of each text. The token scores are
+    then combined within each unit by `pooling` (sum, mean or max), and scaled by the window's weight in the
+    text's output. A text that the method skips gets None.
+    """
     if engine.unit == "token":
         return explain_tokens(engine, texts, rngs)
     tokens = []
@@ -60,9 +65,9 @@ def pooled(
 
 
 def _pool_text(text: Features, by_window: list[Any], weights: np.ndarray, pooling: Pooling) -> Scores | None:
-    """Return the scores of a text's units, from each window's token scores and its weight.
+    """Return the scores of a text's units, by pooling the token scores in `by_window` within each unit.
 
-    Return None if the method skipped a window.
+    Each window's scores are multiplied by its entry of `weights`. Return None if the method skipped a window.
     """
     if any(scores is None for scores in by_window):
         return None
@@ -78,6 +83,7 @@ def _pool_text(text: Features, by_window: list[Any], weights: np.ndarray, poolin
         terms = np.broadcast_to(scores.magnitude, len(scores.values))
         values.append(weight * _pool_window(window, scores.values, pooling))
         magnitudes.append(weight * _pool_window(window, terms, pooling))
+        # The units' scores should add up to the change in output, less what tokens in no unit got.
         outside_units = scores.values[window.owners < 0].sum()
         change += weight * (scores.output_change - outside_units)
     return Scores(np.concatenate(values), np.concatenate(magnitudes), change if pooling == "sum" else np.nan)

@@ -36,7 +36,11 @@ class Shap(Perturbation):
     def explain_many(
         self, engine: Engine, texts: Sequence[Features], rngs: Sequence[np.random.Generator]
     ) -> list[Scores]:
-        """Return each text's scores. As many texts run side by side as their masks leave room for."""
+        """Return each text's scores, from `values`.
+
+        The texts of a group run as coroutines, so that their masks share batches. A group is limited by the
+        memory that its masks take.
+        """
 
         def mask_cells(index: int) -> float:
             """Return how many entries all of a text's masks have."""
@@ -63,7 +67,10 @@ class PartitionShap(Shap):
         from tokentilt.methods.partition import owen_values
 
         def game(kept_players: np.ndarray) -> np.ndarray:
-            """Return the outputs of all classes, since shap spends its budget where any of them moves."""
+            """Return all classes' outputs [rows, classes] for masks over the tokens that are not fixed.
+
+            shap needs every class, since it spends its budget wherever any class's output changes.
+            """
             keep = np.ones((len(kept_players), len(text)), dtype=bool)
             keep[:, ~text.fixed] = kept_players
             logits = ask(engine.mask(text, keep, self.filler))
@@ -77,6 +84,10 @@ class PartitionShap(Shap):
         return self.scores(engine, text, values, end_logits[1], (full - empty)[column])
 
     def passes(self, tokens: int) -> float:
+        """Return a text's estimated cost in forward passes: its masks, plus the time to build the tree.
+
+        A short text needs only about 0.7 × tokens² masks, which may be less than the budget of `evaluations`.
+        """
         return min(self.evaluations, 0.7 * tokens**2) + _TREE_PASSES
 
 
@@ -96,15 +107,16 @@ class KernelShap(Shap):
         players = ~text.special
 
         def logits(kept_players: np.ndarray) -> np.ndarray:
-            """Return the logits for masks [rows, players]. All other tokens stay."""
+            """Return the logits for masks [rows, explained tokens]. Boundary and fixed tokens are kept."""
             keep = np.ones((len(kept_players), len(text)), dtype=bool)
             keep[:, players] = kept_players
             return ask(engine.mask(text, keep, self.filler))
 
         def game(kept_players: np.ndarray) -> np.ndarray:
-            """Return the explained number for masks [rows, players]."""
+            """Return the explained number for each mask [rows, explained tokens]. This is shap's model."""
             return engine.target.value(text, logits(kept_players), self.output)
 
+        # shap explains the mask that keeps all tokens, against the mask that keeps none as its background.
         none_and_all = np.array([[0.0], [1.0]]).repeat(players.sum(), 1)
         empty, full = game(none_and_all)
         values = np.where(players, np.nan, 0)
@@ -120,6 +132,7 @@ class KernelShap(Shap):
         return int(self.passes(text.size))
 
     def passes(self, tokens: int) -> float:
+        """Return a text's cost in forward passes: `samples` masks, or more if a long text needs more."""
         return max(self.samples, _FEWEST_PER_TOKEN * tokens)
 
 
@@ -137,9 +150,14 @@ class QuickShap(KernelShap):
     revision: ClassVar[int] = 1  # it always had enough masks
 
     def masks(self, text: Features) -> int:
+        """Return how many masks shap may draw: `per_token` for each explained token, at least `samples`."""
         return max(self.samples, self.per_token * int((~text.special).sum()))
 
     def passes(self, tokens: int) -> float:
+        """Return a text's cost in forward passes: the drawn masks, and the empty and the full mask.
+
+        It is never more than the number of subsets of the tokens.
+        """
         every_mask = 2 ** min(int(tokens), 30)
         return min(max(self.samples, self.per_token * tokens) + 2, every_mask)
 
@@ -170,6 +188,7 @@ class ExactShap(Shap):
         return self.scores(engine, text, values, logits[-1], outputs[-1] - outputs[0])
 
     def why_too_long(self, tokens: int) -> str | None:
+        """Return why a text with more than `max_units` units is refused, or None for a shorter text."""
         reason = f"it evaluates all subsets, and its `max_units` is {self.max_units}"
         return reason if tokens > self.max_units else None
 

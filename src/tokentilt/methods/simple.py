@@ -52,10 +52,15 @@ class WordOverlap(Method):
     def explain_many(
         self, engine: Engine, texts: Sequence[Features], rngs: Sequence[np.random.Generator]
     ) -> list[np.ndarray]:
+        """Return each text's scores, by the words that its units share with the explained statement."""
         return [self._overlap(text, engine.target.name(text, text.target)) for text in texts]
 
     def _overlap(self, text: Features, answer: str) -> np.ndarray:
-        """Return each unit's points. Each distinct word of the answer splits one among the units with it."""
+        """Return a score for each unit, by the words that it shares with `answer`.
+
+        Each distinct word of the answer is worth 1, split equally among the units that contain it. Case and
+        punctuation are ignored.
+        """
         words = (word.casefold() for word in WORD.findall(answer) if word[0].isalnum())
         units_by_word = {word: np.zeros(len(text), dtype=bool) for word in words}
         starts, ends = text.offsets.T

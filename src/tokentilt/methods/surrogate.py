@@ -35,11 +35,13 @@ class Lime(Perturbation):
     _library: ClassVar[str] = "lime.lime_base"
 
     def requirements(self) -> list[Need]:
+        """Return what the kernel needs of a model: nothing for lime's own, and otherwise its embeddings."""
         if self.kernel == "lime":
             return []
         return ["embeddings", "embedding block"] if self.layer == "block" else ["embeddings"]
 
     def passes(self, tokens: int) -> float:
+        """Return the number of masks: `samples`, or else tokens², at least 16 and at most `max_samples`."""
         return self.samples or min(max(tokens**2, 16), self.max_samples)
 
     def explain_many(
@@ -60,7 +62,11 @@ class Lime(Perturbation):
         return ~text.fixed if self.mask_special else ~text.special
 
     def _draw_masks(self, text: Features, rng: np.random.Generator) -> np.ndarray:
-        """Return random masks [samples, tokens]. As in lime, the first keeps the whole text."""
+        """Return random masks [samples, tokens]. As in lime, the first keeps the whole text.
+
+        The `bernoulli` sampler hides each token with probability 0.5. The `lime` sampler draws a count
+        uniformly from 1 to all tokens, and hides that many at random.
+        """
         can_hide = self._can_hide(text)
         token_count = int(can_hide.sum())
         samples = int(self.passes(text.size))
@@ -74,14 +80,20 @@ class Lime(Perturbation):
         return keep
 
     def _fit(self, engine: Engine, text: Features, keep: np.ndarray, logits: np.ndarray) -> Scores:
-        """Return the weights of lime's regression on the masks, or NaN if a logit is not finite."""
+        """Return each token's coefficient in lime's weighted regression of the output on the masks.
+
+        `logits` has a row for each mask in `keep`. Masks that are closer to the whole text weigh more. Tokens
+        that cannot be hidden get 0, and the others get NaN if any logit is not finite.
+        """
         from lime.lime_base import LimeBase
 
         can_hide = self._can_hide(text)
         values = np.where(can_hide, np.nan, 0)
         if np.isfinite(logits).all():
             data = keep[:, can_hide].astype(float)
-            if self.kernel == "lime":  # lime: 100 times the cosine distance of the masks, at width 25
+            if (
+                self.kernel == "lime"
+            ):  # as in lime: 100 × the cosine distance from the full mask, over width 25
                 distances = 100 * (1 - np.sqrt(data.mean(1))) / 25
             else:
                 distances = self._embedding_distances(engine, text, keep)
@@ -103,9 +115,11 @@ class Lime(Perturbation):
         return 1 - masked_by_whole / np.maximum(np.sqrt(masked_squared * whole_squared), 1e-12)
 
     def _embedding_products(self, engine: Engine, text: Features, keep: np.ndarray) -> np.ndarray:
-        """Return dot products of embeddings [3, masks]: masked by whole, masked by masked, whole by whole.
+        """Return the three dot products [3, masks] from which each mask's cosine distance is computed.
 
-        A token's embedding depends on no other token, so two rows give those of every mask.
+        With m the flattened embeddings of the masked text and w those of the whole text, they are m·w, m·m
+        and w·w. Fixed tokens are left out. A token's embedding depends on no other token, so only two inputs
+        are embedded: one with every token kept, and one with every token hidden.
         """
         is_deleted = engine.filler(self.filler) == DELETED
         # The second row hides all tokens. Deleting would shorten it, so those are set to zero below instead.
@@ -147,7 +161,10 @@ class Lasso(Perturbation):
         ]
 
     def _draw_masks(self, text: Features, rng: np.random.Generator) -> np.ndarray:
-        """Return masks that keep each unit with probability 0.5, or all subsets if those are no more."""
+        """Return `samples` masks that keep each unit with probability 0.5.
+
+        A text with no more subsets of units than `samples` gets each subset once instead.
+        """
         count = int((~text.special).sum())
         if count <= np.log2(self.samples):
             return all_subsets(text)
@@ -156,7 +173,12 @@ class Lasso(Perturbation):
         return keep
 
     def _fit(self, engine: Engine, text: Features, keep: np.ndarray, logits: np.ndarray) -> Scores:
-        """Return the weights of the Lasso of the outputs on the masks, in the outputs' own scale."""
+        """Return each unit's score: its coefficient in a Lasso regression of the output on the masks.
+
+        `logits` has a row for each mask in `keep`. Masks and outputs are scaled to unit variance for the fit,
+        and the coefficients are scaled back. Special units get 0, and the others get NaN if any output is not
+        finite.
+        """
         from sklearn import linear_model, preprocessing
 
         outputs = engine.target.value(text, logits, self.output)
@@ -171,4 +193,5 @@ class Lasso(Perturbation):
         return self.scores(engine, text, values, text.logits)
 
     def passes(self, tokens: int) -> float:
+        """Return a text's cost in forward passes: `samples` masks, or all subsets if those are fewer."""
         return min(self.samples, 2.0 ** min(tokens, 30))

@@ -34,11 +34,12 @@ class AnswerTarget(Target):
     backend: AnswerBackend
 
     def __init__(self, backend: AnswerBackend, request: ModelRequest) -> None:
+        """Set up the target that explains an answer's log-probability. Refuse `windows`."""
         if request.windows:
             raise InputError("An answer is written from one input, so it cannot have `windows`. Remove that.")
         super().__init__(backend, request)
-        self.generates = request.generate
-        self._cut_once = lru_cache(4096)(self._cut)
+        self.generates = request.generate  # whether the model writes the answer, or the user gave it
+        self._cut_once = lru_cache(4096)(self._cut)  # so each answer is cut into statements only once
 
     @classmethod
     def is_asked_for(cls, backend: Backend, request: ModelRequest) -> bool:
@@ -49,47 +50,80 @@ class AnswerTarget(Target):
         return self._cut_once(text.document.answer)
 
     def _cut(self, answer: Answer) -> Statements:
-        """Cut an answer into statements. A token belongs to the one in which it starts."""
+        """Cut an answer into statements, and return their strings and which tokens each has.
+
+        With `by_statement`, each sentence is a statement. Otherwise the whole answer is the only one. A token
+        belongs to the statement in which it starts.
+        """
         string = answer.string
         inner_ends: list[int] = []
         if self.request.by_statement:
             inner_ends = unit_spans(Document.of(string), 0, "sentence")[:-1, 1].tolist()
         strings = [string[start:end].strip() for start, end in pairwise([0, *inner_ends, len(string)])]
-        of_token = np.searchsorted(inner_ends, self.backend.answer_starts(answer), "right")
-        return Statements(strings, of_token == np.arange(len(strings))[:, None])
+        statement_of_token = np.searchsorted(inner_ends, self.backend.answer_starts(answer), "right")
+        return Statements(strings, statement_of_token == np.arange(len(strings))[:, None])
 
     def logits(self, text: Features, outputs: np.ndarray) -> np.ndarray:
-        return np.stack([outputs[:, own].sum(1) for own in self._statements(text).has_token], 1)
+        """Return each statement's log-probability [rows, statements], by summing those of its tokens.
+
+        `outputs` [rows, tokens] has the log-probability of each of the answer's tokens, for each masked copy
+        of the text.
+        """
+        return np.stack(
+            [outputs[:, in_statement].sum(1) for in_statement in self._statements(text).has_token], 1
+        )
 
     def divisor(self, text: Features) -> int:
-        """Return the answer's number of tokens, so that a long answer does not outweigh the others."""
+        """Return the answer's number of tokens.
+
+        A text's values are divided by it before they are averaged over texts, so that a long answer does not
+        outweigh the others.
+        """
         return int(self._statements(text).has_token.shape[1])
 
     def name(self, text: Features, index: int) -> str:
+        """Return the string of the answer's statement with this index."""
         return self._statements(text).strings[index]
 
     def caveat(self, text: Features) -> str | None:
-        """Return the code for a generated answer that was cut off, or for a given one that is unlikely."""
+        """Return the code of a warning about the text's answer, or None if there is nothing to warn of.
+
+        A generated answer is `UNFINISHED` if it was cut off at the limit on new tokens. An answer that the
+        user gave is `UNLIKELY` if the model gives its tokens a low mean log-probability.
+        """
         answer = text.document.answer
         if answer and self.generates:
             return UNFINISHED if answer.is_cut_off else None
+        # These logits are the statements' log-probabilities, and the divisor is the number of tokens.
         mean_log_probability = text.logits.sum() / self.divisor(text)
         return UNLIKELY if mean_log_probability < math.log(UNLIKELY_BELOW) else None
 
     def settings(self) -> dict[str, Any]:
+        """Return the settings that affect scores, with the limit on new tokens or the answer's column."""
         if self.generates:
             return {"task": "answer", "head": self.head, "max_new_tokens": self.request.max_new_tokens}
         return {"task": "answer", "head": self.head, "answer": self.request.answer}
 
     def lacks(self, need: Need) -> str | None:
+        """Return why a method with this need cannot explain an answer, or None if it can.
+
+        Only attention rollout and flow, whose need is "transformer", cannot: they start from one token.
+        """
         return SEVERAL_QUERIES if need == "transformer" else None
 
     def differentiable(self, texts: Sequence[Features], scale: str, device: Any) -> Any:
+        """Return a torch module that sums the log-probabilities of each text's explained statement.
+
+        `scale` is ignored, since an answer is always explained by its log-probability.
+        """
         from tokentilt.targets.gradients import SumOfTokens
 
         return SumOfTokens([self._statements(text).has_token[text.target] for text in texts], device)
 
     def query_weights(self, text: Features) -> np.ndarray:
-        """Return equal weights for the tokens of the explained statement, each of which is a query."""
-        own = self._statements(text).has_token[text.target]
-        return own / max(1, own.sum())
+        """Return a weight for each token of the answer, with which their rows of attention are averaged.
+
+        The tokens of the explained statement share a weight of 1 equally, and all others get 0.
+        """
+        in_statement = self._statements(text).has_token[text.target]
+        return in_statement / max(1, in_statement.sum())

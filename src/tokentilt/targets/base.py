@@ -51,15 +51,23 @@ class Target(ABC):
         return on_scale(logits, self.head, scale)
 
     def value(self, text: Features, logits: np.ndarray, scale: str = "probability") -> np.ndarray:
-        """Return the number that is explained of a text, for each row of logits."""
+        """Return the explained number for each row of logits: the entry `text.target`, on `scale`."""
         return self.on_scale(logits, scale)[..., text.target]
 
     def all_values(self, text: Features, logits: np.ndarray, scale: str) -> tuple[np.ndarray, int]:
-        """Return `value` beside the numbers that compete with it [rows, numbers], and which of them it is."""
+        """Return the values [rows, columns] of all outputs, and the column that is explained.
+
+        Partition SHAP uses the other columns to guide its search. By default there are none, and `value` is
+        the only column.
+        """
         return self.value(text, logits, scale)[:, None], 0
 
     def magnitude(self, text: Features, logits: np.ndarray, scale: str) -> float:
-        """Return the size of the terms behind `value`, to which its rounding error is proportional."""
+        """Return the size of the numbers from which `value` is computed: by default, the largest |logit|.
+
+        The rounding error of `value` is proportional to it, so checks use it to tell scores from rounding
+        noise.
+        """
         return float(np.abs(logits).max())
 
     def divisor(self, text: Features) -> int:
@@ -74,16 +82,24 @@ class Target(ABC):
     # Choosing and naming
 
     def check(self, choice: str | None) -> None:
-        """Refuse a choice that `choose` could not follow, before any long work."""
+        """Check the options `target` (given as `choice`) and `foil`, before any long work.
+
+        `choice` must be None, "predicted", "gold" or a class. Any foil is refused here; a target that
+        supports one overrides this.
+        """
         if choice not in (None, *KINDS_OF_TARGET):
-            self.index_of(str(choice))
+            self.index_of(str(choice))  # raises an error if there is no such class
         if self.request.foil:
             raise InputError(
                 "`foil` sets one class against another, and this model has one output. Remove it."
             )
 
     def choose(self, text: Features, choice: str | None) -> Features:
-        """Return the text with the logit to explain: the `predicted` one, the `gold` one, or a named one."""
+        """Return a copy of the text whose `target` is the index of the logit to explain.
+
+        `choice` is "predicted" (or None) for the largest logit, "gold" for the text's label, or a class's
+        name.
+        """
         if choice in (None, "predicted"):
             return replace(text, target=text.predicted)
         if choice != "gold":
@@ -95,7 +111,11 @@ class Target(ABC):
         return replace(text, target=text.document.label)
 
     def index_of(self, name: str, option: str = "target") -> int:
-        """Return the index of the class that the option `target` or `foil` names."""
+        """Return the index of the class called `name`, or raise an error that suggests valid names.
+
+        `option` is the option that gave the name, "target" or "foil", for that error.
+        """
+        # A model's only output may be called by any of these names.
         if len(self.classes) == 1 and name in ("0", "1", "score"):
             return 0
         try:
@@ -108,16 +128,16 @@ class Target(ABC):
         return index
 
     def name(self, text: Features, index: int) -> str:
-        """Return what one of a text's logits stands for."""
+        """Return the name of the logit at `index`: by default, its class's name."""
         return self.classes[index]
 
     @property
     def own_classes(self) -> Sequence[str]:
-        """The model's own names for `classes`, where a user gave others."""
+        """The model's original names for its classes. They differ from `classes` if the user renamed them."""
         return self.classes
 
     def caveat(self, text: Features) -> str | None:
-        """Return a code for what makes this text's output a poor thing to explain, if anything does."""
+        """Return the code of a warning about this text's output, such as a cut-off answer; or None."""
         return None
 
     def settings(self) -> dict[str, Any]:
@@ -130,19 +150,27 @@ class Target(ABC):
         """Return why a method with this need cannot explain this target, or None if it can."""
         if need == "answer":
             return NO_ANSWER
+        # A target has gradients only if its class overrides `differentiable`.
         if need == "gradients" and type(self).differentiable is Target.differentiable:
             return "what is explained has no gradient"
         return None
 
     def differentiable(self, texts: Sequence[Features], scale: str, device: Any) -> Any:
-        """Return `logits` and `value` as one torch module. See `targets/gradients.py`."""
+        """Return a torch module that computes the explained number from the network's outputs.
+
+        It does for a batch of `texts` what `logits` and `value` do in numpy. A subclass defines it to allow
+        gradient methods; see `targets/gradients.py`.
+        """
         raise NotImplementedError
 
     def query_weights(self, text: Features) -> np.ndarray | None:
-        """Return the weight of each query's attention, or None where the network's own head decides it."""
+        """Return the weights with which attention methods average the rows (queries) of an attention map.
+
+        None, the default, means to use the rows that the network's classification head reads.
+        """
         return None
 
 
 def runner_up(text: Features, beside: int) -> int:
-    """Return the index of a text's largest logit but for one."""
+    """Return the index of the text's largest logit other than the one at index `beside`."""
     return next(int(index) for index in np.argsort(-text.logits, kind="stable") if index != beside)

@@ -21,10 +21,12 @@ class ClassTarget(Target):
     backend: ClassBackend
 
     def __init__(self, backend: ClassBackend, request: ModelRequest) -> None:
+        """Set up the target that explains one class's output, with the backend's classes and head."""
         super().__init__(backend, request)
         self.classes = backend.classes
         self.head = backend.head
-        # Pooled over windows, each class's logit is its own log-odds.
+        # `_link` is the function that turns this target's logits into probabilities.
+        # Pooling over windows gives each class's log-odds, so a sigmoid then replaces the softmax.
         self._link: Head = "sigmoid" if request.windows and backend.head == "softmax" else backend.head
 
     @classmethod
@@ -38,21 +40,27 @@ class ClassTarget(Target):
         return on_scale(logits, self._link, scale)
 
     def all_values(self, text: Features, logits: np.ndarray, scale: str) -> tuple[np.ndarray, int]:
+        """Return all classes' values [rows, classes] on `scale`, and the column of the explained class."""
         return self.on_scale(logits, scale), text.target
 
     def magnitude(self, text: Features, logits: np.ndarray, scale: str) -> float:
-        """Return the size of the terms behind `value`. For a probability, it is scaled by the slope."""
-        of_logits = super().magnitude(text, logits, scale)
+        """Return the size to which the rounding error of the explained number is proportional.
+
+        It is the largest |logit|. For a probability p, that is multiplied by p(1 - p), the slope of p with
+        respect to its logit.
+        """
+        largest_logit = super().magnitude(text, logits, scale)
         if scale != "probability" or self.gives_scores:
-            return of_logits
+            return largest_logit
         probability = float(self.value(text, logits))
-        return of_logits * probability * (1 - probability)
+        return largest_logit * probability * (1 - probability)
 
     @property
     def own_classes(self) -> Sequence[str]:
         return self.backend.own_classes
 
     def differentiable(self, texts: Sequence[Features], scale: str, device: Any) -> Any:
+        """Return a torch module from the network's logits to each text's explained class, on `scale`."""
         from tokentilt.targets.gradients import ClassValue
 
         return ClassValue(texts, self.head, scale, device)
@@ -66,15 +74,20 @@ class ClassAgainstFoil(ClassTarget):
         return isinstance(backend, ClassBackend) and request.foil is not None and len(backend.classes) > 1
 
     def value(self, text: Features, logits: np.ndarray, scale: str = "probability") -> np.ndarray:
-        """Return the log-odds of the target against the foil, whatever `scale` is."""
+        """Return log(p(target) / p(foil)) for each row of logits, whatever `scale` is.
+
+        Under a softmax that is the difference of the two logits. Plain scores give their difference too.
+        """
         own = logits[..., text.target]
         foil = logits[..., text.foil]
         return log_expit(own) - log_expit(foil) if self._link == "sigmoid" else own - foil
 
     def all_values(self, text: Features, logits: np.ndarray, scale: str) -> tuple[np.ndarray, int]:
+        """Return the log-odds of target against foil as a single column [rows, 1], and its index, 0."""
         return self.value(text, logits)[:, None], 0
 
     def magnitude(self, text: Features, logits: np.ndarray, scale: str) -> float:
+        """Return the largest |logit|, which sets the rounding error of the log-odds, whatever `scale` is."""
         return super().magnitude(text, logits, "logit")
 
     def check(self, choice: str | None) -> None:
@@ -87,9 +100,10 @@ class ClassAgainstFoil(ClassTarget):
             )
 
     def choose(self, text: Features, choice: str | None) -> Features:
-        """Return the text with its target and its foil chosen.
+        """Return a copy of the text with the indices of its `target` and its `foil` set.
 
-        Where the named foil is this text's own target, the runner-up stands in.
+        The foil is the class that the user named. If the user asked for the runner-up, or named this text's
+        target, it is the highest-scoring class other than the target.
         """
         text = super().choose(text, choice)
         foil = self._named_foil()
@@ -100,6 +114,7 @@ class ClassAgainstFoil(ClassTarget):
         return None if self.request.foil == RUNNER_UP else self.index_of(str(self.request.foil), "foil")
 
     def differentiable(self, texts: Sequence[Features], scale: str, device: Any) -> Any:
+        """Return a torch module for the log-odds of each text's target against its foil, on any `scale`."""
         from tokentilt.targets.gradients import LogOdds
 
         return LogOdds(texts, self.head, device)
