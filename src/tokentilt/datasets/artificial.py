@@ -21,9 +21,10 @@ _SIZES = {"train": 8000, "validation": 1000, "test": 1000}
 def _balanced_labels(
     spec: Artificial | Cue, split: str, classes: int
 ) -> Iterator[tuple[int, int, np.random.Generator]]:
-    """Yield the number and the label of each text of a split, with the generator that is to write it.
+    """Yield the index and a random label for each text of a split, and the random generator for its words.
 
-    Any prefix is balanced, and is the same at any size.
+    Labels are dealt in rounds of one of each of the `classes`, so the first n texts are balanced for any n.
+    They are also the same whatever the split's size.
     """
     rng = np.random.default_rng([spec.seed, SPLITS.index(split)])
     for instance in range(getattr(spec.sizes, split) or _SIZES[split]):
@@ -33,7 +34,7 @@ def _balanced_labels(
 
 
 def artificial(spec: Artificial) -> Splits:
-    """Generate random sequences of a vocabulary's items, with random labels."""
+    """Generate a dataset whose texts are random sequences of vocabulary items, with random binary labels."""
     items = spec.vocabulary or PRESETS[str(spec.preset)]
     unique = spec.unique or spec.preset == "unique-punctuation"
     if unique and spec.length > len(items):
@@ -50,9 +51,10 @@ def artificial(spec: Artificial) -> Splits:
 
 
 def planted_cue(spec: Cue) -> Splits:
-    """Generate texts of filler words and one cue, which decides the label.
+    """Generate a dataset of texts with random filler words and one cue word, which determines the label.
 
-    Each cue takes every place in turn, in random order, so that always finding it looks like no bias.
+    Each cue takes every position in turn, in random order, so a method that always finds the cue shows no
+    position bias.
     """
 
     def texts(split: str) -> Iterator[Document]:
@@ -73,6 +75,9 @@ def planted_cue(spec: Cue) -> Splits:
 
 
 def follows_a_preset(texts: list[Document]) -> bool:
-    """Return whether texts from a file are sequences of a preset's items, as the published splits are."""
+    """Return whether these texts use exactly the vocabulary of one of the artificial presets.
+
+    This recognises the published artificial datasets when they are read from files.
+    """
     items = {item for text in texts for segment in text.segments for item in segment.split()}
     return any(items == set(preset) for preset in PRESETS.values())

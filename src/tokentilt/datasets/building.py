@@ -22,7 +22,11 @@ Locate = Callable[[Path | Download], Path]  # where a file is on disk, once down
 def build(
     spec: Artificial | Cue | Triples | Table | Hub, locate: Locate, reading: corpus.Reading = corpus.PLAIN
 ) -> Splits:
-    """Return the splits of a dataset: generated, or read from its files or from the Hub."""
+    """Return the splits of the dataset that `spec` describes: generated, or read from files or the Hub.
+
+    `locate` returns a file's path on disk, once it is downloaded. `reading` says what the study needs from
+    each table, such as the fields of a prompt.
+    """
     if isinstance(spec, Artificial):
         return artificial.artificial(spec)
     if isinstance(spec, Cue):
@@ -33,7 +37,11 @@ def build(
 
 
 def _read_source(spec: Columns, source: Path | Download | Lines, locate: Locate) -> Sheet:
-    """Return one split's table, or its line-aligned files as a table."""
+    """Read one split as a sheet: from a table, or from parallel files with one value on each line.
+
+    Each parallel file, such as one of texts and one of labels, becomes a column. `locate` returns a file's
+    path on disk.
+    """
     named = {key: getattr(spec, key, None) for key in ("text", "text_pair", "label")}
     if not isinstance(source, Lines):
         return read_table(locate(source), spec, [*KNOWN_NAMES, *filter(None, named.values())])
@@ -46,7 +54,11 @@ def _read_source(spec: Columns, source: Path | Download | Lines, locate: Locate)
 
 
 def _from_sentences(spec: Triples, locate: Locate, reading: corpus.Reading) -> Splits:
-    """Return triples that are made from a table of labelled sentences."""
+    """Build a dataset of triples, three sentences in all six orders, from a table of labelled sentences.
+
+    With `spec.sentence_bounds`, each row holds several sentences. They are split apart first, and each gets
+    the row's label.
+    """
     sheet = _read_source(spec, spec.sentences, locate)
     texts, classes, notes = corpus.labelled_texts(spec, {"sentences": sheet}, reading)
     sentences = texts["sentences"]
@@ -62,7 +74,12 @@ def _from_sentences(spec: Triples, locate: Locate, reading: corpus.Reading) -> S
 
 
 def _from_corpus(spec: Table | Hub, locate: Locate, reading: corpus.Reading) -> Splits:
-    """Return a corpus's splits: read, held out where they are missing, cut to size, and with any shortcut."""
+    """Build the splits of a dataset from its files or from the Hugging Face Hub.
+
+    A missing test or validation split is held out of `train`. Each split is then sampled down to its
+    configured size, and the shortcut is planted if `spec` has one. `locate` returns a file's path on disk,
+    and `reading` says what the study needs from each table.
+    """
     if isinstance(spec, Hub):
         sheets = hub.read_hub(spec)
     else:
@@ -71,6 +88,7 @@ def _from_corpus(spec: Table | Hub, locate: Locate, reading: corpus.Reading) -> 
     explained = sheets.get("test") or sheets.get("train")
     if explained is None:
         raise InputError("The dataset has neither a `train` nor a `test` split. Name them.")
+    # `find` raises an error if the split to be explained lacks a rationale column that was named.
     for name in filter(None, (spec.rationale, spec.rationale_pair)):
         explained.find(name, "`rationale`")
     texts, classes, notes = corpus.labelled_texts(spec, sheets, reading)
@@ -100,13 +118,19 @@ def _from_corpus(spec: Table | Hub, locate: Locate, reading: corpus.Reading) -> 
 
 
 def _sample(texts: list[Document], size: int | None, seed: int) -> list[Document]:
-    """Return a sample of about `size` texts, or all of them, in the order in which they are explained."""
+    """Return a random sample of about `size` texts, or all of them shuffled if `size` is None.
+
+    The classes stay in proportion and no group is cut. The order is that in which the texts are explained.
+    """
     ordered = sampling_order(texts, seed)
     return ordered[: sample_size(ordered, size)] if size and ordered else ordered
 
 
 def _overlap_notes(train: list[Document], test: list[Document]) -> list[Note]:
-    """Return a note on test material that the model has seen in training."""
+    """Return a note on how many test texts also occur in the training split, or no note if none does.
+
+    If the test texts have marked sentences, their sentences are counted instead.
+    """
     if test[0].parts[0].sentences:
         sentences = {sentence for text in test for sentence in triples.sentences_of(text)}
         training = "\n".join(text.segments[0] for text in train)

@@ -44,7 +44,11 @@ class NoRowLeftError(InputError):
 def labelled_texts(
     spec: Columns, sheets: Mapping[str, Sheet], reading: Reading = PLAIN
 ) -> tuple[dict[str, list[Document]], list[str], list[Note]]:
-    """Return each sheet's usable texts, the classes, and notes on what was dropped."""
+    """Turn each split's sheet into labelled documents, dropping the rows that cannot be used.
+
+    Return the documents by split, the class names, and notes on what was dropped. Unless `spec` lists the
+    classes, they are the distinct labels of the first sheet.
+    """
     chosen = _choose_columns(spec, sheets, reading)
     cells = {split: sheets[split].strings(own.label) for split, own in chosen.items() if own.label}
     all_cells = [cell for column in cells.values() for cell in column]
@@ -63,10 +67,11 @@ def labelled_texts(
                 f"{sheet.source}: the labels of the {split} split are hidden (all blank or -1). Point "
                 f"`{split}` at a labelled split, such as validation, or leave it to be held out of train."
             )
-        texts[split], own_notes = _usable(spec, sheet, chosen[split], found, reading)
+        texts[split], own_notes = _usable_documents(spec, sheet, chosen[split], found, reading)
         notes += [note.about(split) for note in own_notes]
         if not texts[split]:
             raise NoRowLeftError(sheet.source, notes)
+    # Training needs two classes. A test split that is given alone may have fewer.
     if first != "test" and len(classes) < 2:
         raise InputError(f"{sheets[first].source} has one class only. Point `label` at the right column.")
     return texts, list(classes), notes
@@ -75,7 +80,10 @@ def labelled_texts(
 def _choose_columns(
     spec: Columns, sheets: Mapping[str, Sheet], reading: Reading
 ) -> dict[str, columns.Columns]:
-    """Return each split's columns, and log them. Check that they suit each other, and training."""
+    """Return the text, field and label columns of each split, and show the user which were chosen.
+
+    All splits must hold single texts, or all pairs. Each needs labels, unless there is only a test split.
+    """
     wanted = columns.Wanted(
         text=spec.text,
         text_pair=spec.text_pair if isinstance(spec, Corpus) else None,
@@ -95,10 +103,14 @@ def _choose_columns(
     return chosen
 
 
-def _usable(
+def _usable_documents(
     spec: Columns, sheet: Sheet, chosen: columns.Columns, found: list[int | None] | None, reading: Reading
 ) -> tuple[list[Document], list[Note]]:
-    """Return a sheet's usable documents, with the labels that were `found`, and notes on the other rows."""
+    """Return a sheet's documents with their labels and rationales, and notes on the rows that were dropped.
+
+    A row is dropped if it is unreadable, empty, unlabelled or longer than `spec.max_words`. `found` has each
+    row's class index, with None for an unlabelled row. It is None itself if there is no label column.
+    """
     limit = spec.max_words if isinstance(spec, Corpus) else None
     rationales = _rationale_columns(spec, sheet, len(chosen.texts))
     read = read_rows(sheet, chosen, reading.field_names, reading.passages)
@@ -136,14 +148,21 @@ def _note_on_dropped(reason: str, count: int, max_words: int | None) -> Note:
 
 
 def _rationale_columns(spec: Columns, sheet: Sheet, segments: int) -> dict[int, list[str]]:
-    """Return the cells that mark each segment's words. Only the test split must have them."""
+    """Return the cells of each segment's rationale column, by the segment's index.
+
+    A column that the sheet lacks is left out, since only the test split must have them. `segments` is 1, or 2
+    for pairs.
+    """
     names = (spec.rationale, spec.rationale_pair)[:segments] if isinstance(spec, Corpus) else ()
     found = {segment: sheet.lookup(name) for segment, name in enumerate(names) if name}
     return {segment: sheet.strings(column) for segment, column in found.items() if column}
 
 
 def _marked_words(text: str, cell: str, where: str) -> list[tuple[int, int]]:
-    """Return the start and end of each word whose number is in the cell."""
+    """Return the character spans of the words of `text` that a rationale cell, such as "0,3", lists.
+
+    Words are split at white space and counted from 0. `where` names the row in an error message.
+    """
     words = [match.span() for match in re.finditer(r"\S+", text)]
     numbers = [int(number) for number in re.findall(r"\d+", cell)]
     if numbers and max(numbers) >= len(words):
@@ -154,18 +173,23 @@ def _marked_words(text: str, cell: str, where: str) -> list[tuple[int, int]]:
 
 
 def hold_out(texts: dict[str, list[Document]], share: float, seed: int) -> None:
-    """Make each missing split out of `train`. Copies of one text stay on one side."""
-    units = grouped(texts["train"], lambda text: text.segments)
-    units = [units[index] for index in np.random.default_rng(seed).permutation(len(units))]
-    size = max(1, round(share * len(units)))
+    """Move a random `share` of `texts["train"]` into each of `test` and `validation` that is missing.
+
+    `texts` is changed in place. Identical texts go into the same split, so that none leaks into another.
+    """
+    copy_groups = grouped(texts["train"], lambda text: text.segments)
+    copy_groups = [copy_groups[index] for index in np.random.default_rng(seed).permutation(len(copy_groups))]
+    size = max(1, round(share * len(copy_groups)))
     for split in ("test", "validation"):
         if split not in texts:
-            if len(units) <= size:
+            if len(copy_groups) <= size:
                 raise InputError(
                     f"`train` has too few texts to spare a {split} split. Give more, or a `{split}` file."
                 )
-            held = units[:size]
-            units = units[size:]
-            ordered = sorted((text for unit in held for text in unit), key=lambda text: text.instance)
+            held = copy_groups[:size]
+            copy_groups = copy_groups[size:]
+            ordered = sorted((text for copies in held for text in copies), key=lambda text: text.instance)
             texts[split] = [dataclasses.replace(text, instance=number) for number, text in enumerate(ordered)]
-    texts["train"] = sorted((text for unit in units for text in unit), key=lambda text: text.instance)
+    texts["train"] = sorted(
+        (text for copies in copy_groups for text in copies), key=lambda text: text.instance
+    )

@@ -9,7 +9,11 @@ from tokentilt.readers.sheets import Sheet, from_columns
 
 
 def read_hub(spec: Hub) -> dict[str, Sheet]:
-    """Return the splits that `spec` asks for. One may come from another dataset."""
+    """Load a Hugging Face dataset, and return a sheet for each of `train`, `validation` and `test`.
+
+    For each, `spec` names a split of this dataset or of another. A split is left out if `spec` has None for
+    it, or gives its default name and the dataset has no such split.
+    """
     own = _load(str(spec.id), spec.subset, spec.revision)
     sheets = {}
     for split in SPLITS:
@@ -47,7 +51,10 @@ def _load(name: str, subset: str | None, revision: str | None) -> Any:
 
 
 def _sheet(source: str, split: Any) -> Sheet:
-    """Return a split with names for its class numbers, since two datasets may number them differently."""
+    """Return a Hugging Face split as a sheet, with class numbers replaced by the classes' names.
+
+    Two datasets may number the same classes differently. A negative number means no label, and becomes None.
+    """
     columns = split.to_dict()
     for column, feature in split.features.items():
         if names := getattr(feature, "names", None):

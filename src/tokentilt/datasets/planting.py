@@ -22,9 +22,9 @@ _SPARE_WORDS = (
 
 
 def choose_words(spec: Shortcut, classes: list[str], texts: Mapping[str, list[Document]]) -> list[str]:
-    """Return the shortcut's words: one for each class, and then the context word if there is one.
+    """Return the words to plant as the shortcut: one for each class, then the context word if there is one.
 
-    Any that `spec` does not name is a spare word that the dataset lacks.
+    Where `spec` names no word, one such as "zinc" that occurs in none of the `texts` is taken from a list.
     """
     if len(classes) < 2:
         raise InputError("A `shortcut` decides the label, so it needs classes. Set `label` or `classes`.")
@@ -50,7 +50,10 @@ def choose_words(spec: Shortcut, classes: list[str], texts: Mapping[str, list[Do
 def without(
     words: list[str], texts: Mapping[str, list[Document]], notes: list[Note]
 ) -> dict[str, list[Document]]:
-    """Drop the texts that already have one of the words, since they would contradict the shortcut."""
+    """Return each split without the texts that already contain one of the shortcut's `words`.
+
+    Such texts would contradict the shortcut. A note on how many were dropped is appended to `notes`.
+    """
     planted = {word.casefold() for word in words}
     kept = {}
     for split, members in texts.items():
@@ -63,11 +66,12 @@ def without(
 
 
 def plant(spec: Shortcut, words: list[str], splits: Splits, seed: int) -> Splits:
-    """Return the splits with the shortcut planted: in every test text, and in added copies of the others.
+    """Return the splits with the shortcut's `words` inserted, so that those words determine the label.
 
-    The planted label is drawn without regard to the text, so only the shortcut can tell it. The planted words
-    become a text's rationale, the deciding one first. Order still means what it meant in the corpus, so the
-    texts count as natural ones.
+    Every test text gets the shortcut. The other splits keep their texts, and gain copies that have it. A text
+    with the shortcut gets a random new label, so only the shortcut predicts it. The inserted words become the
+    text's rationale, with the word of its class first. The design is `natural`, since the order of the other
+    words is still the corpus's.
     """
     classes = len(splits.classes)
     rngs = {split: np.random.default_rng([seed, number]) for number, split in enumerate(SPLITS)}
@@ -84,7 +88,10 @@ def plant(spec: Shortcut, words: list[str], splits: Splits, seed: int) -> Splits
 def _with_copies(
     spec: Shortcut, words: list[str], texts: list[Document], classes: int, rng: np.random.Generator
 ) -> list[Document]:
-    """Return the texts as they were, so that the real task is learned too, and then planted copies."""
+    """Return the texts, followed by copies of some with the shortcut's `words` planted and a new label.
+
+    The originals stay so that a model also learns the real task. `classes` is the number of classes.
+    """
 
     def copies() -> list[Document]:
         """Draw the texts to copy. None comes twice before all have come once."""
@@ -94,7 +101,8 @@ def _with_copies(
     planted = _planted(spec, words, copies(), classes, rng)
     if spec.kind == "token":
         return texts + planted
-    # As many copies get a single word and keep their label, so that half of the shortcut means nothing.
+    # This shortcut takes two words. So as many copies again get just one and keep their label, from which
+    # a model learns that one word alone means nothing.
     decoys = [_with_words(text, [words[rng.integers(len(words))]], rng) for text in copies()]
     return texts + planted + [text.with_rationale([]) for text in decoys]
 
@@ -116,21 +124,28 @@ def _planted(
 def _with_shortcut(
     spec: Shortcut, words: list[str], text: Document, label: int, rng: np.random.Generator
 ) -> Document:
-    """Return a text with the words that stand for `label` under this kind of shortcut."""
+    """Return a text with the shortcut for the class `label` inserted, and marked as its rationale.
+
+    That is the class's word, `words[label]`: alone (`token`), followed somewhere by another class's word
+    (`ordered_pair`), or together with the context word (`context`).
+    """
     if spec.kind == "token":
         return _with_words(text, [words[label]], rng)
     if spec.kind == "ordered_pair":
         other = (label + rng.integers(1, len(words))) % len(words)
         return _with_words(text, [words[label], words[other]], rng)
-    # The context word, which is the last of `words`, stands before or after the deciding one.
+    # The context word, which is the last of `words`, stands before or after the class's word.
     if rng.random() < 0.5:
         return _with_words(text, [words[label], words[-1]], rng)
     planted = _with_words(text, [words[-1], words[label]], rng)
-    return planted.with_rationale(planted.rationale[::-1])
+    return planted.with_rationale(planted.rationale[::-1])  # the class's word is always listed first
 
 
 def _with_words(text: Document, words: list[str], rng: np.random.Generator) -> Document:
-    """Insert words in order at random gaps of the first segment, and mark them as the rationale."""
+    """Return a text with `words` inserted, in order, at random word boundaries of its first segment.
+
+    The inserted words become its rationale, and any marked sentence starts are shifted to match.
+    """
     string = text.segments[0]
     sentences = text.parts[0].sentences
     places = np.sort(rng.choice(edits.gaps(string), len(words)))
@@ -149,7 +164,10 @@ def _with_words(text: Document, words: list[str], rng: np.random.Generator) -> D
 
 
 def lacking_one(texts: list[Document]) -> list[list[Document]]:
-    """Return, for each word of the shortcut, the planted texts without that word."""
+    """Return one version of the planted texts for each word of the shortcut, with that word removed.
+
+    The planted words are the spans of each text's rationale.
+    """
     return [
         [_without_span(text, text.rationale[part]) for text in texts]
         for part in range(len(texts[0].rationale))

@@ -11,14 +11,19 @@ from tokentilt.core.texts import SHUFFLED, Design
 def shuffle(
     texts: Sequence[Document], unit: Literal["words", "sentences"], seed: int
 ) -> tuple[list[Document], Design]:
-    """Return the texts marked for shuffling, and the design of that control.
+    """Return copies of the texts for the shuffled control, and the name of that control's design.
 
-    Labels stay, as the classes to explain. Where larger units than tokens are explained, those move.
+    The copies are only marked here; their words or sentences are reordered later, once they are cut into
+    units. Where a unit larger than a token is explained, whole units move. Rationales are dropped. Labels
+    stay, as the classes to explain.
     """
     marked = [replace(text.with_rationale([]), shuffle=Shuffle(unit, seed)) for text in texts]
     return marked, "shuffled_words" if unit == "words" else "shuffled_sentences"
 
 
 def design_by_unit(design: Design, unit: str) -> Design:
-    """Return the design once the unit is known: above tokens, a shuffled control moves whole units."""
+    """Return "shuffled_units" for a shuffled control whose `unit` is not the token, and else `design`.
+
+    With such a unit, the shuffle moves whole units, whether words or sentences were asked for.
+    """
     return "shuffled_units" if design in SHUFFLED and unit != "token" else design

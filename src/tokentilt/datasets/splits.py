@@ -90,7 +90,7 @@ def _as_row(document: Document) -> dict[str, Any]:
 
 
 def _from_row(row: dict[str, Any]) -> Document:
-    """Return the document that a row of `_SCHEMA` holds. Version 1 lacks the columns from `shuffle` on."""
+    """Return the document in a stored row. Files of format 1 lack `shuffle` and the columns after it."""
     document = Document.of(*row["segments"], instance=row["instance"], label=row["label"], group=row["group"])
     for bounds in ("sentences", "passages"):
         if row.get(bounds):
@@ -110,7 +110,10 @@ def grouped(items: Sequence[T], key: Callable[[T], Hashable]) -> list[list[T]]:
 
 
 def sampling_order(texts: Sequence[Document], seed: int) -> list[Document]:
-    """Shuffle the texts so that groups stay together, and every prefix has the classes in proportion."""
+    """Return the texts shuffled so that the first n are a stratified sample, for any n.
+
+    The classes keep their proportions throughout, and the texts of a group stay next to each other.
+    """
     rng = np.random.default_rng(seed)
     groups = grouped(texts, lambda text: ("text", text.instance) if text.group is None else text.group)
     placed: list[tuple[float, list[Document]]] = []
@@ -123,7 +126,10 @@ def sampling_order(texts: Sequence[Document], seed: int) -> list[Document]:
 
 
 def sample_size(ordered: Sequence[Document], wanted: int) -> int:
-    """Return the largest size up to `wanted` that cuts no group, or else that of the first group."""
+    """Return how many of the first `ordered` texts to take: at most `wanted`, without splitting a group.
+
+    If even the first group is larger than `wanted`, its size is returned.
+    """
     ends = [
         index
         for index in range(1, len(ordered) + 1)

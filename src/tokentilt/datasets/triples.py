@@ -21,7 +21,11 @@ _HELD_OUT = {"validation": 0.1, "test": 0.25}  # shares of the sentences; the re
 
 
 def triples(spec: Triples, sentences: list[Document], classes: list[str], notes: list[Note]) -> Splits:
-    """Make a dataset of triples from labelled sentences. Repeated and contradictory ones are dropped."""
+    """Make a dataset in which each text is three sentences of one class, and occurs in all six orders.
+
+    Repeats of a sentence are dropped, and so is a sentence that occurs with different labels. Notes on that
+    are appended to `notes`, which become the dataset's.
+    """
     spellings = grouped(sentences, lambda text: " ".join(text.segments[0].casefold().split()))
     distinct = [copies[0] for copies in spellings if len({copy.label for copy in copies}) == 1]
     if len(distinct) < len(sentences):
@@ -38,7 +42,10 @@ def triples(spec: Triples, sentences: list[Document], classes: list[str], notes:
 def _sentence_pools(
     spec: Triples, sentences: list[Document], classes: list[str]
 ) -> dict[str, list[list[str]]]:
-    """Divide the sentences among the splits. Each split gets one list for each class."""
+    """Divide the sentences at random among the splits. Return for each split a list of them for each class.
+
+    With `spec.share_sentences`, every split gets all the sentences.
+    """
     rng = np.random.default_rng(spec.seed)
     pools: dict[str, list[list[str]]] = {split: [] for split in SPLITS}
     for label, name in enumerate(classes):
@@ -57,7 +64,11 @@ def _sentence_pools(
 
 
 def _orderings(spec: Triples, split: str, pools: list[list[str]], notes: list[Note]) -> list[Document]:
-    """Draw one split's distinct triples, from each class in turn, and return each in all six orders."""
+    """Return one split's texts: distinct random triples of sentences, each joined in all six orders.
+
+    `pools` has the sentences of each class, and the classes take turns. The six orders of a triple form a
+    group. If there are too few sentences for the split's size, a note is appended to `notes`.
+    """
     wanted = max(len(pools), (getattr(spec.sizes, split) or _SIZES[split]) // 6)
     count = min(wanted, len(pools) * min(comb(len(pool), 3) for pool in pools))
     if count < wanted:
@@ -81,9 +92,11 @@ def _orderings(spec: Triples, split: str, pools: list[list[str]], notes: list[No
 
 
 def with_bounds(texts: list[Document], path: Path, rows: int) -> tuple[list[Document], bool]:
-    """Mark where each text's sentences start, by the lengths in a file, and group its reorderings with it.
+    """Return the texts with their sentence starts marked, and whether they form a dataset of triples.
 
-    Return the texts, and whether they all form whole groups: three sentences in six orders.
+    `path` is a JSON file with the sentence lengths for each of the table's `rows` rows. Texts with the same
+    sentences in any order are put in one group. They are triples if every group is three sentences in all six
+    orders.
     """
     lengths_by_row = _read_sentence_lengths(path, rows)
     bounded = []
@@ -94,6 +107,7 @@ def with_bounds(texts: list[Document], path: Path, rows: int) -> tuple[list[Docu
                 f"{path}, row {text.instance + 1}: the lengths {lengths}, joined by single spaces, do not "
                 f"add up to the text's {len(text.segments[0])} characters. Correct the row."
             )
+        # Join placeholders of these lengths, to get the offset at which each sentence starts.
         _, starts = join([" " * length for length in lengths])
         bounded.append(text.with_part(0, sentences=starts))
     groups = grouped(bounded, lambda text: tuple(sorted(sentences_of(text))))
