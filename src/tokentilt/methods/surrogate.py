@@ -91,9 +91,8 @@ class Lime(Perturbation):
         values = np.where(can_hide, np.nan, 0)
         if np.isfinite(logits).all():
             data = keep[:, can_hide].astype(float)
-            if (
-                self.kernel == "lime"
-            ):  # as in lime: 100 × the cosine distance from the full mask, over width 25
+            if self.kernel == "lime":
+                # As in lime: 100 times the cosine distance from the full mask, over a kernel width of 25.
                 distances = 100 * (1 - np.sqrt(data.mean(1))) / 25
             else:
                 distances = self._embedding_distances(engine, text, keep)
