@@ -271,6 +271,7 @@ def test_a_stored_audit_gives_its_method_and_options_to_like(run):
 
 @pytest.mark.parametrize("folder", ["audit", "audit-of-judge"])
 @pytest.mark.usefixtures("no_figures")
+@pytest.mark.slow
 def test_a_stored_audit_serves_as_the_baseline_of_a_gate(run, folder):
     """Whether the gate passes may change, as a later release may test the model for more."""
     command = command_that_wrote(folder).replace(f"--out {folder}", "--out again").removesuffix(" --json")

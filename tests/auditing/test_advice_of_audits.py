@@ -42,6 +42,7 @@ def result():
     return audit(methods)
 
 
+@pytest.mark.slow
 def test_the_cheapest_method_that_is_about_as_faithful_as_the_best_is_advised(result):
     avoided = dict.fromkeys(("weak", "unsigned", "skewed"), "avoid")
     assert advice(result) == {"cheap": "use", "dear": "fine", "random": "control", **avoided}
@@ -52,11 +53,13 @@ def test_the_cheapest_method_that_is_about_as_faithful_as_the_best_is_advised(re
     assert one(result.scorecard, method="cheap")["position"] == "no bias found"
 
 
+@pytest.mark.slow
 def test_a_beaten_method_gets_no_more_texts(result):
     tested = result.scorecard.set_index("method")["gain_n"]
     assert max(tested["unsigned"], tested["weak"]) <= tested["cheap"] and tested["unsigned"] < 96
 
 
+@pytest.mark.slow
 def test_the_line_of_code_and_the_recommendation_apply_the_advice(result, tmp_path):
     tokenizer = tiny.byte_level(True)
     model, texts = additive.build(tokenizer), additive.texts(100)
@@ -69,6 +72,7 @@ def test_the_line_of_code_and_the_recommendation_apply_the_advice(result, tmp_pa
     assert f"methods={tokentilt.load(tmp_path).recommended!r}" in result.verdict
 
 
+@pytest.mark.slow
 def test_scores_that_ignore_the_class_or_the_weights_are_caught(result):
     passed = result.checks.query("dataset == 'data'").set_index(["method", "check"])["passed"]
     assert passed["dear", "class_sensitivity"] and passed["dear", "weight_sensitivity"]
@@ -142,6 +146,7 @@ def test_where_nothing_beats_random_that_is_said():
     assert "not clearly more faithful than a random" in " ".join(result.verdict.split())
 
 
+@pytest.mark.slow
 def test_comparisons_are_paired_means_of_the_gains(result):
     pair = one(result.comparisons, metric="gain", method_a="cheap", method_b="dear")
     gains = result.gains[result.gains["metric"].str.contains("sufficiency|comprehensiveness")]
@@ -207,6 +212,7 @@ class TiedAtFirst(Planted):
         return results
 
 
+@pytest.mark.slow
 def test_ties_that_may_be_luck_do_not_end_a_methods_rounds(capsys):
     result = audit({"tied": TiedAtFirst(cost=1), "dear": Planted(cost=500)}, texts=48)
     assert len(TiedAtFirst.seen) == 3 and advice(result)["tied"] == "use"

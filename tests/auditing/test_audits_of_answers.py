@@ -30,6 +30,7 @@ def simulated(monkeypatch):
     readers.install(monkeypatch)
 
 
+@pytest.mark.slow
 def test_a_reader_that_prefers_the_ends_is_blamed_and_an_exact_method_is_not(simulated):
     result = audit(readers.reader(in_the_middle=0.5))
     finding = one(result.findings, kind="order")
@@ -78,6 +79,7 @@ def language_cases(count):
 
 @pytest.mark.filterwarnings("ignore:The model")
 @pytest.mark.usefixtures("no_figures")
+@pytest.mark.slow
 def test_faithfulness_is_for_each_token_of_the_answer_and_support_is_counted(tmp_path):
     model, tokenizer = chats.build("llama")
     options = {"prompt": chats.PROMPT, "answer": "reply"}

@@ -27,6 +27,7 @@ def test_a_sum_slips_by_half_of_what_its_top_tokens_leave():
     assert one(result.gains, metric="hold")["value"] == pytest.approx(-left / 2, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_the_advised_method_finds_two_words_that_overrule_the_rest():
     def logit(words):
         rest = sum(WEIGHTS.get(word, 0) for word in words)

@@ -70,6 +70,7 @@ def test_a_fixed_amount_of_work_beyond_the_limit_is_refused_before_it_starts(ser
 
 
 @pytest.mark.usefixtures("no_word_search")
+@pytest.mark.slow
 def test_a_server_that_answers_with_noise_alone_gets_no_advice(server):
     rng = np.random.default_rng(0)
     server.model = lambda _: {"Yes": (p := rng.uniform(0.1, 0.9)), "No": 1 - p}

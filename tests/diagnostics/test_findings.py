@@ -60,6 +60,7 @@ def test_one_sided_texts_with_one_sided_labels_are_no_finding():
     assert audit(predict, texts, np.argmax(predict(texts), 1), instances=96).findings.empty
 
 
+@pytest.mark.slow
 def test_a_constant_model_is_blamed_and_no_method_is():
     predict, texts, _ = faulty.planted("constant")
     result = tokentilt.audit(predict, texts, ["occlusion", "lime"], analysis=QUICK)
@@ -70,10 +71,9 @@ def test_a_constant_model_is_blamed_and_no_method_is():
     assert "ignores 96 of 96 texts" in told and "more texts" not in told and "500" not in told
 
 
-@pytest.mark.parametrize(
-    "keywords", [{"refund"}, pytest.param({"refund", "late"}, marks=pytest.mark.slow)], ids=["keyword", "and"]
-)
+@pytest.mark.parametrize("keywords", [{"refund"}, {"refund", "late"}], ids=["keyword", "and"])
 @pytest.mark.usefixtures("no_word_search")
+@pytest.mark.slow
 def test_exact_zeros_and_ties_are_the_models_and_no_fault_of_a_method(keywords):
     texts = [
         text + " refund late" * (number % 5 < 2) for number, text in enumerate(faulty.planted("sound")[1])

@@ -95,9 +95,10 @@ def folder(tmp_path, monkeypatch):
     "broken",
     [
         untrained_head,
-        saved_with_an_untrained_head,
         constant,
-        *(pytest.param(served, marks=pytest.mark.slow) for served in (names_no_class, stale_replies)),
+        pytest.param(saved_with_an_untrained_head, marks=pytest.mark.slow),
+        pytest.param(names_no_class, marks=pytest.mark.slow),
+        pytest.param(stale_replies, marks=pytest.mark.slow),
     ],
 )
 def test_no_gate_passes_a_model_that_it_could_not_test(folder, server, broken, command):
@@ -182,6 +183,7 @@ def test_the_tables_below_hold_every_kind():
 
 
 @pytest.mark.parametrize("name", SOUND)
+@pytest.mark.slow
 def test_each_gate_passes_a_sound_model(folder, request, name):
     audited, conditions = SOUND[name]
     if not {"word", "finding"} & set(conditions):
@@ -194,6 +196,7 @@ def test_each_gate_passes_a_sound_model(folder, request, name):
 
 @pytest.mark.filterwarnings("ignore:.*untrained")
 @pytest.mark.parametrize(("condition", "audited"), FAULTY, ids=[condition for condition, _ in FAULTY])
+@pytest.mark.slow
 def test_each_gate_fails_on_the_fault_that_it_names(folder, request, condition, audited):
     if condition not in ("word", "finding"):
         request.getfixturevalue("no_word_search")

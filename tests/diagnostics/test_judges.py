@@ -49,6 +49,7 @@ def test_a_tilt_has_the_size_of_a_plain_loop_and_averaging_mends_it(tmp_path):
     assert "favours the text that stands second (“B”)" in said(result) == said(tokentilt.load(tmp_path))
 
 
+@pytest.mark.slow
 def test_a_fair_judge_has_no_finding_also_where_the_longer_text_deserves_to_win():
     pairs, labels = pairs_of(100, np.random.default_rng(0), longer_is_better=0.85)
     model = as_model(lambda pair: expit(gap(pair)))

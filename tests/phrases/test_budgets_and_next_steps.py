@@ -129,6 +129,7 @@ def test_more_requests_get_further(slow, server, work):
     assert named or much_more.about["texts"]["explained"] > first.about["texts"]["explained"]
 
 
+@pytest.mark.slow
 def test_more_texts_let_a_search_confirm_and_its_last_step_is_a_gate(slow):
     _, few = run("--candidates 4", TEXTS[:12])
     assert "Give 500 or more" in last_line(few) and not few.phrases["confirmed"].any()
