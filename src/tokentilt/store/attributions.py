@@ -69,7 +69,12 @@ _NULLABLE = ("start", "end", "word", "sentence", "group", "label", "rationale", 
 
 
 def from_texts(texts: Sequence[Mapping[str, Any]]) -> pa.Table:
-    """Return the rows from each text's columns, where a single value stands for all of the text's tokens."""
+    """Return the attribution table of several texts, with one row for each token.
+
+    Each text maps column names to values: an array with an entry for each token, or a single value that is
+    repeated for all of the text's tokens. A column of `SCHEMA` that the texts lack is filled with nulls, and
+    so is the placeholder `MISSING` in an optional integer column.
+    """
     lengths = [len(text["position"]) for text in texts]
     columns = []
     for field in SCHEMA:
@@ -87,7 +92,10 @@ def from_texts(texts: Sequence[Mapping[str, Any]]) -> pa.Table:
 
 
 def fill(table: pa.Table, **columns: Any) -> pa.Table:
-    """Return the table with these columns set or added. Each is an array, or one value for all rows."""
+    """Return the table with the given columns replaced or added, in the types that `SCHEMA` gives them.
+
+    Each keyword names a column. Its value is a whole Arrow column, or one value to repeat in all rows.
+    """
     for name, value in columns.items():
         kind = SCHEMA.field(name).type
         column = (
@@ -99,7 +107,10 @@ def fill(table: pa.Table, **columns: Any) -> pa.Table:
 
 
 def to_frame(tables: Iterable[pa.Table]) -> pd.DataFrame:
-    """Join tables into one DataFrame, in which whole numbers stay whole beside missing values."""
+    """Concatenate Arrow tables into one DataFrame.
+
+    Optional integer columns get the type Int64, since pandas would make them floats where a value is missing.
+    """
     table = pa.concat_tables(
         [part.replace_schema_metadata() for part in tables], promote_options="permissive"
     )
@@ -109,7 +120,11 @@ def to_frame(tables: Iterable[pa.Table]) -> pd.DataFrame:
 
 
 def path_of(folder: Path, cell: Mapping[str, Any]) -> Path:
-    """Return the file of a cell. Its names may hold anything, so what could leave the folder is escaped."""
+    """Return the path of a cell's attribution file: attributions/dataset/model/seed/method.parquet.
+
+    The four names may hold any character. They are percent-encoded, and so is a leading dot or an empty name,
+    so that the path cannot lead out of `folder`.
+    """
     *parents, method = (re.sub(r"^\.|^$", "%2E", quote(str(cell[name]), safe=" +")) for name in CELL)
     return folder.joinpath("attributions", *parents, f"{method}.parquet")
 
@@ -120,9 +135,12 @@ def read(paths: Iterable[Path]) -> pd.DataFrame:
 
 
 def write_cells(folder: Path, rows: pd.DataFrame, cells: Iterable[CellRecord]) -> None:
-    """Write one file for each cell, with its rows and its record."""
-    places = rows.groupby(list(CELL)).indices
+    """Split the attribution rows by cell, and write one parquet file for each of `cells` under `folder`.
+
+    The cell's record is stored in the file's metadata. A cell without rows gets an empty table.
+    """
+    row_numbers = rows.groupby(list(CELL)).indices
     for cell in cells:
-        own = rows.iloc[places.get(cell.key, [])]
-        table = pa.Table.from_pandas(own, preserve_index=False).replace_schema_metadata()
+        cell_rows = rows.iloc[row_numbers.get(cell.key, [])]
+        table = pa.Table.from_pandas(cell_rows, preserve_index=False).replace_schema_metadata()
         parquet.write(path_of(folder, cell.key._asdict()), table, cell.model_dump())

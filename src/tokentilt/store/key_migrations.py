@@ -37,21 +37,25 @@ _FIELDS: dict[type[Recipe], str] = {
 
 
 def is_current(stored_key: str | None, recipe: Recipe, results: Path | None = None) -> bool:
-    """Return whether a file with this key was made from this recipe, by this release or an earlier one.
+    """Return whether a stored file is up to date: whether `stored_key` is a key of this recipe.
 
-    `results` is the study's folder, whose datasets may show that a correction does not touch the file.
+    That is today's key, or the key that an earlier release computed for the same recipe. None stands for a
+    file without a key. If `results`, the study's results folder, is given, then old scores are also accepted
+    where the stored dataset shows that a later correction cannot have changed them.
     """
     if stored_key is None:
         return False
     if stored_key in (recipe.key, released_key(recipe)):
         return True
-    return results is not None and _are_words_of_single_lines(stored_key, recipe, results)
+    return results is not None and _is_unaffected_by_line_break_fix(stored_key, recipe, results)
 
 
-def _are_words_of_single_lines(stored_key: str, recipe: Recipe, results: Path) -> bool:
-    """Return whether this is a released key of scores by word, on texts without a line break.
+def _is_unaffected_by_line_break_fix(stored_key: str, recipe: Recipe, results: Path) -> bool:
+    """Return whether an earlier release's scores are still valid, despite the "strings" correction.
 
-    Since then, deleting a word from a string has changed only in what it leaves of line breaks.
+    That correction (revision 2) changed only what happens to line breaks when a word is deleted from the
+    input of a function or a server. So the scores are valid if `stored_key` is the old release's key for this
+    recipe without the correction, and no test text of the dataset under `results` has a line break.
     """
     if not isinstance(recipe, AttributionRecipe) or REVISIONS["strings"] != 2:
         return False
@@ -63,8 +67,12 @@ def _are_words_of_single_lines(stored_key: str, recipe: Recipe, results: Path) -
 
 
 def released_key(recipe: Recipe) -> str | None:
-    """Return the key that 0567889 gave to this recipe, or None if it could not have made the same file."""
-    if not _was_possible(recipe):
+    """Return the key that the earlier release 0567889 computed for this recipe, by its own formula.
+
+    Return None if the recipe uses a setting or a correction that came later, or if it is not the recipe of a
+    dataset, a model or an attribution file.
+    """
+    if not _old_release_could_make(recipe):
         return None
     if isinstance(recipe, DatasetRecipe):
         return _dataset_key(recipe)
@@ -76,16 +84,23 @@ def released_key(recipe: Recipe) -> str | None:
 
 
 def why_outdated(stored_key: str, recipe: Recipe) -> str | None:
-    """Return the reason for a rerun, if the key is a released one and its stage was corrected since."""
-    is_released = not stored_key.startswith(f"{recipe.stage}-")
-    return CORRECTED if is_released and not _was_possible(recipe) else None
+    """Return "this release corrects its numbers" if that is why a stored file is out of date, or else None.
+
+    That is the reason where an earlier release wrote `stored_key`, and the recipe uses a revision or a
+    setting which that release lacked.
+    """
+    # Only today's keys start with the name of their stage, as in "train-0f3a…".
+    is_from_old_release = not stored_key.startswith(f"{recipe.stage}-")
+    return CORRECTED if is_from_old_release and not _old_release_could_make(recipe) else None
 
 
 def upgrade_note(note: Contents | list[dict[str, Any]], recipe: Recipe) -> Contents:
-    """Return the contents of a stored file's recipe, from the note that a run left of it.
+    """Return the settings and digests that a stored file was made from, in the form of `Recipe.contents`.
 
-    A released note is a pair: the settings by name, and digests under the words for their change. What it
-    does not tell is taken to be as in `recipe`.
+    `note` is what an earlier run saved about the file's recipe, so that a later run can say what changed.
+    Today that is a dict, which is returned as it is. Release 0567889 saved a pair: the settings by name, and
+    the digests of files and inputs by a message such as "its dataset changed". Whatever such a pair does not
+    record is assumed to be as in `recipe`, the file's present recipe.
     """
     if isinstance(note, dict):
         return note
@@ -96,24 +111,34 @@ def upgrade_note(note: Contents | list[dict[str, Any]], recipe: Recipe) -> Conte
         if entry.kind is Kind.FILE:
             contents[name] = digests.get(entry.words, entry.value)
         elif entry.words in inputs and digests.get(entry.words) != inputs[entry.words]:
+            # This input has changed, so keep its old digest, which then differs from today's.
             contents[name] = digests.get(entry.words)
     return contents
 
 
 def _as_named_today(noted: dict[str, Any], recipe: Recipe) -> dict[str, Any]:
-    """Return the settings of a released note, with the values that today's recipes would hold."""
+    """Convert the settings that release 0567889 saved for a file to the values that today's recipes use.
+
+    Without this, a setting that is only written differently today would be reported as changed.
+    """
+    # A nested setting such as "train.epochs" implies that its section, "train", is set.
     settings = {name.rpartition(".")[0]: IS_SET for name in noted if "." in name} | noted
-    if isinstance(recipe, DatasetRecipe) and not recipe.shuffle:  # it was noted for the original too
+    # That release also saved `shuffle` for the unshuffled dataset. Today only the control has it.
+    if isinstance(recipe, DatasetRecipe) and not recipe.shuffle:
         settings["shuffle"] = None
     if isinstance(recipe, AttributionRecipe):
         settings["unit"] = settings.get("unit") or ("sentence" if settings.get("windows") else "token")
-        if settings["unit"] in LARGE and settings.get("filler") == "mask":  # also noted where none was given
+        # For sentences and larger units, that release saved "mask" even where no filler was given.
+        if settings["unit"] in LARGE and settings.get("filler") == "mask":
             del settings["filler"]
     return settings
 
 
 def _released_inputs(recipe: Recipe) -> dict[str, str | None]:
-    """Return the keys that a released note holds of a recipe's inputs, by the words for their change."""
+    """Return the keys that release 0567889 would compute for a recipe's inputs: dataset, model and method.
+
+    Each key is listed under the message that reports a change of that input, as that release saved them.
+    """
     if isinstance(recipe, TrainingRecipe):
         return {"its dataset changed": released_key(recipe.dataset)}
     if isinstance(recipe, AttributionRecipe) and (model := recipe.scores.model):
@@ -125,8 +150,12 @@ def _released_inputs(recipe: Recipe) -> dict[str, str | None]:
     return {}
 
 
-def _was_possible(recipe: Recipe) -> bool:
-    """Return whether 0567889 had every revision and field that this recipe and its inputs use."""
+def _old_release_could_make(recipe: Recipe) -> bool:
+    """Return whether release 0567889 could have computed the same file as this recipe describes.
+
+    It could not if it lacked this kind of recipe, if the stage's numbers were corrected since, or if a field
+    that was added later is not at its default. The recipes of the inputs are checked in the same way.
+    """
     if type(recipe) not in _FIELDS:
         return False
     if any(REVISIONS[name] != _REVISIONS.get(name, 1) for name in recipe.revisions()):
@@ -136,40 +165,46 @@ def _was_possible(recipe: Recipe) -> bool:
         is_new = declared.name not in _FIELDS[type(recipe)].split() and not declared.metadata.get("derived")
         if is_new and value != declared.default:
             return False
-        if isinstance(value, Recipe) and not _was_possible(value):
+        if isinstance(value, Recipe) and not _old_release_could_make(value):
             return False
     return True
 
 
 def _dataset_key(recipe: DatasetRecipe) -> str:
-    """Return the released key of a dataset."""
+    """Return the key of a prepared dataset, computed by the formula of release 0567889."""
     shuffle = (recipe.shuffle, _REVISIONS["probe"]) if recipe.shuffle else None
-    reading = ["passages" if recipe.passages else None, recipe.columns, recipe.only_answers]
-    return digest(_REVISIONS["data"], _section(recipe.source), shuffle, *filter(None, reading))
+    reading_options = ["passages" if recipe.passages else None, recipe.columns, recipe.only_answers]
+    return digest(_REVISIONS["data"], _section(recipe.source), shuffle, *filter(None, reading_options))
 
 
 def _training_key(recipe: TrainingRecipe) -> str:
-    """Return the released key of a model."""
+    """Return the key of a study's model, computed by the formula of release 0567889."""
     model = _section(recipe.model)
     revision = _REVISIONS["prompt" if "prompt" in model else "train"]
     return digest(revision, _dataset_key(recipe.dataset), model, recipe.order_blind, recipe.seed)
 
 
 def _scores_key(recipe: ScoresRecipe) -> str:
-    """Return the released digest of a cell's scores, which its key was made from."""
+    """Return the digest of all that decides a cell's scores, computed by the formula of release 0567889.
+
+    That release made the key of an attribution file from this digest.
+    """
     assert recipe.model and isinstance(recipe.texts, DatasetRecipe)
-    reading = recipe.precision
+    model_options = recipe.precision
     if recipe.unit != "token":
-        reading = digest(reading, recipe.unit, recipe.windows)
+        model_options = digest(model_options, recipe.unit, recipe.windows)
     if recipe.foil:
-        reading = digest(reading, recipe.foil)
+        model_options = digest(model_options, recipe.foil)
     stability = False if recipe.stability is None else recipe.stability
-    method = (_method_key(recipe.method, recipe.unit), reading, stability)
+    method = (_method_key(recipe.method, recipe.unit), model_options, stability)
     return digest(_REVISIONS["attribute"], _training_key(recipe.model), _dataset_key(recipe.texts), method)
 
 
 def _method_key(recipe: MethodRecipe, unit: str) -> str:
-    """Return the released digest of a method, for which `filler: mask` on small units was no option."""
+    """Return the digest of a method and its options, computed by the formula of release 0567889.
+
+    For tokens and words, that release left `filler: mask` out of the digest where it was the default.
+    """
     options = dict(recipe.options)
     if options.get("filler") == "mask" == recipe.defaults.get("filler") and unit not in LARGE:
         del options["filler"]
@@ -179,10 +214,13 @@ def _method_key(recipe: MethodRecipe, unit: str) -> str:
 
 
 def _section(section: Section) -> dict[str, Any]:
-    """Return a section as those keys digested it: nested, without defaults, and with files by content."""
+    """Return a section of the study file as the nested dict that release 0567889 hashed into its keys.
+
+    Settings that are at their defaults are left out, and a file is represented by the digest of its content.
+    """
 
     def content(value: Any) -> Any:
-        """Return a value as it was digested: a file by its content, and a section by what it changes."""
+        """Return a value as it is hashed: a file as its digest, a subsection as its non-default fields."""
         if isinstance(value, Path):
             return section.digests[value]
         if isinstance(value, Download):
@@ -192,7 +230,7 @@ def _section(section: Section) -> dict[str, Any]:
         return changed(value) if isinstance(value, BaseModel) else value
 
     def changed(settings: BaseModel, ignored: tuple[str, ...] = ()) -> dict[str, Any]:
-        """Return the fields of a section that differ from their defaults."""
+        """Return the fields of `settings` that differ from their defaults, except the `ignored` ones."""
         declared = type(settings).model_fields
         return {
             name: content(value)

@@ -68,18 +68,27 @@ Entries = Iterator[tuple[str, Entry]]  # each under a dotted name that is unique
 
 
 def setting(name: str, value: Any, default: Any = None) -> Entry:
-    """Return the entry of a setting, with its values as JSON would give them back."""
+    """Return the recipe entry for one setting, with its value and its default converted to JSON types.
+
+    The conversion lets them compare equal to values that are read back from a stored file.
+    """
     value, default = to_jsonable_python([value, default], fallback=str)
     return Entry(Kind.SETTING, name, value, default)
 
 
 def made_from(words: str) -> Any:
-    """Declare a field that holds an earlier stage's recipe, or several by name. `words` tell of a change."""
+    """Return a dataclass field that marks an input of a recipe: an earlier stage's recipe, or a dict of them.
+
+    `words` is the reason that the user is given when that input changes, such as "its dataset changed".
+    """
     return field(metadata={"input": words})
 
 
 def derived(default: Any) -> Any:
-    """Declare a field that follows from the others. It is no entry, and only chooses among the revisions."""
+    """Return a dataclass field for a value that follows from a recipe's other fields.
+
+    Such a field is not hashed into the key. The recipe uses it only to decide which revision numbers apply.
+    """
     return field(default=default, metadata={"derived": True})
 
 
@@ -87,7 +96,7 @@ class Part:
     """Something whose entries become those of the recipe that holds it."""
 
     def list_entries(self) -> Entries:
-        """Yield all its entries, also those that are at their defaults."""
+        """Yield (name, entry) for each value of this object that decides a stored file, defaults included."""
         raise NotImplementedError
 
 
@@ -100,13 +109,18 @@ class Section(Part):
     ignored: tuple[str, ...] = ()  # the settings that do not decide this stage
 
     def list_entries(self) -> Entries:
-        """Yield an entry for each setting and file, named as in the study file."""
+        """Yield (name, entry) for each setting and file in this section, unless it is `ignored`."""
         for name, value in self.settings:
             if name not in self.ignored:
                 yield from self._entries_of(name, value, _default_of(self.settings, name))
 
     def _entries_of(self, name: str, value: Any, default: Any) -> Entries:
-        """Yield the entries of one setting, which may hold files or further settings."""
+        """Yield (dotted name, recipe entry) for one setting, and recursively for what it holds.
+
+        A plain value gives one entry. A file, a download or a subsection gives an entry which says only that
+        it is set, followed by an entry for the file's digest, or by the entries of the subsection's fields.
+        So a file's path never enters the key. The items of a list of files are numbered from 1.
+        """
         if isinstance(value, Path | BaseModel):
             yield name, setting(name, IS_SET, IS_SET if isinstance(default, BaseModel) else default)
         if isinstance(value, Path):
@@ -137,11 +151,19 @@ class Recipe(Part):
     stage: ClassVar[str]
 
     def revisions(self) -> list[str]:
-        """Return the names in `REVISIONS` that apply to this result."""
+        """Return the names of the revision numbers in `REVISIONS` that are part of this recipe's key.
+
+        A release raises such a number when it corrects a computation, which outdates the stored results.
+        """
         return []
 
     def list_entries(self) -> Entries:
-        """Yield the entries of each field, and then the revisions."""
+        """Yield (name, entry) for each value that decides this recipe's result, defaults included.
+
+        An input from an earlier stage gives one entry with that stage's key. A nested section or recipe gives
+        all its own entries, under dotted names. A field that is marked as derived gives none, and any other
+        field gives a setting. The revision numbers, which a release raises to correct results, come last.
+        """
         for declared in fields(self):
             name = declared.name
             value = getattr(self, name)
@@ -158,21 +180,32 @@ class Recipe(Part):
 
     @cached_property
     def entries(self) -> dict[str, Entry]:
-        """All its entries, by name."""
+        """Every setting, file digest, input and revision number of this recipe, by its dotted name."""
         return dict(self.list_entries())
 
     @cached_property
     def contents(self) -> Contents:
-        """What its key is the digest of. It can be stored as JSON."""
+        """The values of the entries that are not at their defaults, by name, as data that JSON can store.
+
+        The recipe's key is the digest of this dict.
+        """
         return {name: entry.value for name, entry in self.entries.items() if entry.value != entry.default}
 
     @cached_property
     def key(self) -> str:
-        """Such as "train-0f3a…". A stored file that carries another key is out of date."""
+        """The stage's name and a digest of the recipe, such as "train-0f3a…".
+
+        A stored file that carries another key is out of date.
+        """
         return f"{self.stage}-{digest(self.contents)}"
 
     def changes_since(self, old: Contents) -> str:
-        """Say how it differs from an earlier recipe, as in "samples 500 → 200". Return "" if nothing does."""
+        """Return a message on how this recipe differs from `old`, the `contents` of an earlier recipe.
+
+        Changed settings are listed, as in "samples 500 → 200". If no setting changed, the message names one
+        other change, such as "its dataset changed": the one whose `Kind` comes first. If nothing changed, it
+        is "".
+        """
         settings = []
         others = []
         for name, entry in self.entries.items():
@@ -190,7 +223,11 @@ class Recipe(Part):
         return min(others, key=lambda entry: entry.kind).words if others else ""
 
     def contents_with(self, settings: Mapping[str, Any]) -> Contents:
-        """Return its contents, with other values for the settings that are named, as users name them."""
+        """Return a copy of this recipe's `contents`, in which the values of some settings are replaced.
+
+        `settings` has the new values, under the names that users know, such as "samples". Names that are no
+        setting of this recipe are ignored.
+        """
         replaced = {
             name: settings[entry.words]
             for name, entry in self.entries.items()
@@ -200,7 +237,7 @@ class Recipe(Part):
 
 
 def _key_of_input(value: Recipe | Mapping[str, Recipe] | None) -> str | None:
-    """Return the key of a recipe, or one digest of several. No input at all is the default, None."""
+    """Return the key of an input's recipe, or one digest of the keys of several. Return None for no input."""
     if isinstance(value, Recipe):
         return value.key
     return digest({name: recipe.key for name, recipe in value.items()}) if value else None

@@ -42,7 +42,10 @@ class Limits(Record):
     kinds: dict[str, list[str]] = {}  # by kind of diagnostic
 
     def of_diagnostic(self, kind: str) -> list[str]:
-        """Return the settings that give more texts to this kind of diagnostic."""
+        """Return the flags or settings that a user must raise to give this kind of diagnostic more texts.
+
+        A kind without a list of its own gets `self.model`, the list for all other diagnostics of the model.
+        """
         if kind == "position":
             return self.position
         return self.kinds.get(kind, self.model)
@@ -91,12 +94,12 @@ class RunMetadata(Record):
         return self.study is not None
 
     def cells_of(self, dataset: str, model: str, method: str | None = None) -> list[CellRecord]:
-        """Return the cells of one dataset and model under every seed, for one method or for all."""
+        """Return the cell records of one dataset and model, for all seeds. No `method` means all methods."""
         cells = [cell for cell in self.cells if cell.dataset == dataset and cell.model == model]
         return [cell for cell in cells if method is None or cell.method == method]
 
     def limits_of(self, dataset: str, model: str) -> Limits | None:
-        """Return what limits the texts of one dataset and model, or None where that is not known."""
+        """Return the settings that cap how many texts this model was tested on, or None if not recorded."""
         return self.limits.get(dataset, {}).get(model)
 
 
@@ -117,12 +120,16 @@ class Metadata(RunMetadata):
     caveats: dict[str, dict[str, list[Caveat]]] = {}
 
     def judge_of(self, dataset: str, model: str) -> JudgeRecord | None:
-        """Return what was measured on a model as a judge, or None if it was not tested as one."""
+        """Return what was measured on a model that judges pairs of texts, such as its bias for the first.
+
+        Return None if the model was not tested as such a judge on this dataset.
+        """
         return self.judges.get(dataset, {}).get(model)
 
     def caveats_of(self, dataset: str, model: str) -> list[Caveat]:
+        """Return the caveats on a model's answers for a dataset, such as how many answers were cut off."""
         return self.caveats.get(dataset, {}).get(model, [])
 
     def as_json(self) -> dict[str, Any]:
-        """Return the record as plain data, without the keys that do not apply to this kind of run."""
+        """Return the record as plain data, without the fields that are None and so do not apply here."""
         return {key: value for key, value in self.model_dump().items() if value is not None}

@@ -47,7 +47,11 @@ _DEFAULTS_OF_VERSION_1: dict[str, Stored] = {
 
 
 def upgrade_cell(stored: Stored) -> Stored:
-    """Return the record of one method's scores with its `traits` and its `argument`."""
+    """Return the stored record of a method's scores, with the two fields added that old releases lacked.
+
+    These are `traits` (the kind of model) and `argument` (the options that reproduce the method). Both are
+    derived from the stored `settings`, and are added only where the record lacks them.
+    """
     settings = stored.get("settings")
     if not settings:
         return stored
@@ -55,7 +59,10 @@ def upgrade_cell(stored: Stored) -> Stored:
 
 
 def _traits(settings: Stored) -> Stored:
-    """Return the traits of a model, from the one word by which releases up to 0567889 named its kind."""
+    """Return the flags that describe a kind of model, derived from an old record's `task` setting.
+
+    Releases up to 0567889 stored only that one word, such as "classifier" or "served".
+    """
     task = settings.get("task", "classifier")
     return {
         "has_answers": task == "answer",
@@ -67,17 +74,20 @@ def _traits(settings: Stored) -> Stored:
 
 
 def _argument(settings: Stored) -> Stored:
-    """Return the entry of a `methods` argument that gives a method of format version 1 again."""
+    """Return a method's name and non-default options, from the `settings` that format version 1 stored.
+
+    Passing the result as an entry of the `methods` argument runs the same method again.
+    """
     of_method = _DEFAULTS_OF_VERSION_1.get(settings.get("method", ""), {})
     defaults = {"method": None, "target": "predicted"} | of_method
     return {key: value for key, value in settings.items() if key in defaults and value != defaults[key]}
 
 
 def with_coded_notes(stored: Stored) -> Stored:
-    """Return a record whose `notes` are codes with values.
+    """Return a copy of a stored record in which `notes` holds each note as a code with values.
 
-    In a stored record, `notes` has the sentences, for its readers, and `coded_notes` has what they were
-    worded from. Releases up to 0567889 stored only the sentences.
+    On disk, `notes` holds finished sentences for people to read, and `coded_notes` holds the codes. Releases
+    up to 0567889 stored only the sentences, so each of those is wrapped in a note that repeats it.
     """
     upgraded = dict(stored)
     if "coded_notes" in stored:
@@ -88,26 +98,33 @@ def with_coded_notes(stored: Stored) -> Stored:
 
 
 def notes_of_dataset(stored: Stored) -> list[Note]:
-    """Return the notes in a dataset's record. Releases up to 0567889 stored sentences without a full stop."""
+    """Return the notes in a dataset's stored record, as `Note` objects.
+
+    Releases up to 0567889 stored each note as a sentence without a full stop, and not as a code with values.
+    """
     if "coded_notes" in stored:
         return [Note(note["code"], **note["values"]) for note in stored["coded_notes"]]
     return [_released_note(f"{sentence}.") for sentence in stored["notes"]]
 
 
 def _released_note(sentence: str) -> Note:
-    """Return a note that holds an earlier release's sentence as it was."""
+    """Wrap a sentence that an earlier release stored in a `Note`, which is displayed as that sentence."""
     return Note("released_sentence", sentence=sentence)
 
 
 def upgrade_metadata(stored: Stored) -> Stored:
-    """Return the record of an audit, a study or an analysis with the keys of today's `Metadata`."""
+    """Return the stored record of an audit, a study or an analysis, with the fields added that it lacks.
+
+    An earlier release may not have written every field of today's `Metadata`. Each missing field gets a
+    default, or is derived from what the record does have.
+    """
     upgraded = {"date": "not recorded", "unit": "token"} | with_coded_notes(stored)
     if "roles" not in stored:
         models = {cell["model"] for cell in stored["cells"]}
         upgraded["roles"] = Roles.from_names(stored["designs"], models)
     if "units" not in stored:
         upgraded["units"] = {dataset: _independent_texts(stored, dataset) for dataset in stored["designs"]}
-    if "record" not in stored:
+    if "record" not in stored:  # then only the names of the model's options were stored
         upgraded["options_without_values"] = stored.get("options", [])
     if "caveats" not in stored:
         upgraded["caveats"] = dict.fromkeys(stored["designs"], _caveats_by_model(stored["notes"]))
@@ -115,7 +132,11 @@ def upgrade_metadata(stored: Stored) -> Stored:
 
 
 def _independent_texts(stored: Stored, dataset: str) -> int:
-    """Return how many independent texts of a dataset were explained. A study drew whole triples."""
+    """Return how many independent texts of a dataset were explained, from an old result's record.
+
+    In a dataset of triples, the six orders of the same three sentences count as one text. Only a study is
+    known to have sampled all six together, so only a study's count is divided.
+    """
     texts = max((cell.get("texts", 0) for cell in stored["cells"] if cell["dataset"] == dataset), default=0)
     if stored["designs"][dataset] == "triples" and "study" in stored:
         return math.ceil(texts / _ORDERS_OF_A_TRIPLE)
@@ -123,7 +144,11 @@ def _independent_texts(stored: Stored, dataset: str) -> int:
 
 
 def _caveats_by_model(notes: list[str]) -> dict[str, list[Stored]]:
-    """Return the caveats on each model's answers. They were stored only as notes, which name no dataset."""
+    """Parse the caveats on each model's answers out of an old result's note sentences, by model name.
+
+    Each caveat has its kind (answers that are unlikely, or unfinished), and the count of such answers out of
+    a total. Old releases stored caveats only in these sentences, which name no dataset.
+    """
     caveats: dict[str, list[Stored]] = {}
     for note in dict.fromkeys(notes):
         for kind, pattern in _CAVEAT_NOTES.items():
@@ -134,7 +159,11 @@ def _caveats_by_model(notes: list[str]) -> dict[str, list[Stored]]:
 
 
 def upgrade_reliance_metadata(stored: Stored) -> Stored:
-    """Return the record of a `reliance` result with the keys of today's `RelianceMetadata`."""
+    """Return the stored record of a `reliance` result, with the fields added that old releases lacked.
+
+    These are the coded notes; each model's `blockers`, the faults that void its results; and `lookalikes`,
+    which maps a phrase that no text has to a similar spelling, and is parsed from the old messages.
+    """
     upgraded = with_coded_notes(stored)
     upgraded["models"] = [{"blockers": list(_blockers(model))} | model for model in stored["models"]]
     if "lookalikes" not in stored:
@@ -144,14 +173,20 @@ def upgrade_reliance_metadata(stored: Stored) -> Stored:
 
 
 def upgrade_reliance_file(stored: Stored) -> tuple[Stored, list[str]]:
-    """Return the content of reliance.json in today's shape, and the tables that its release did not write."""
+    """Return the content of reliance.json in today's format, and the names of the tables that it lacks.
+
+    A release that stored no `highlights` did not write the table "effects" either.
+    """
     unwritten = [] if "highlights" in stored else ["effects"]
     upgraded: Stored = {"highlights": []} | stored | {"about": upgrade_reliance_metadata(stored["about"])}
     return upgraded, unwritten
 
 
 def _blockers(model: Stored) -> Iterator[Stored]:
-    """Yield the faults of a model that were stored as flags, before there were diagnostics."""
+    """Yield the faults that void a model's `reliance` results, from the flags in its old stored record.
+
+    Old releases had two flags: for an untrained head, and for a model that ignores its input text.
+    """
     if model["untrained_head"]:
         reason = "Its classification head was never trained."
         yield {"kind": "untrained", "status": Status.FOUND, "reason": reason, "remedy": "Fine-tune it."}

@@ -9,7 +9,11 @@ from tokentilt.store import outputs
 
 
 def upgrade(database: sqlite3.Connection) -> None:
-    """Move the rows of release 0567889, which have no checksums, into the present table."""
+    """Move the cached outputs of release 0567889 from its table `answers` into today's table `outputs`.
+
+    The old rows have no checksums, and get them here. A row with a value of the wrong type is damaged, and is
+    dropped. A database without the old table is left as it is.
+    """
     if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'answers'").fetchone():
         return
     query = (
@@ -23,9 +27,11 @@ def upgrade(database: sqlite3.Connection) -> None:
 
 
 def _value(logits: bytes) -> bytes:
-    """Return a stored row's logits as they are, or as JSON if they are the token ids of a generated answer.
+    """Convert the `logits` column of an old cache row to the bytes that today's cache stores.
 
-    Those were int64 in the same column. Read as float64 they are subnormal, which no logit is.
+    Real logits (float64) are returned unchanged. The old cache kept the token ids of a generated answer
+    (int64) in the same column, and those are returned as JSON. The two cannot be confused: an integer below
+    2**32 has the bits of a subnormal float64, which no logit is.
     """
     ids = np.frombuffer(logits, np.int64, len(logits) // 8)
     are_ids = ids.any() and ((ids >= 0) & (ids < 2**32)).all()

@@ -34,7 +34,11 @@ class Row(NamedTuple):
 
 
 def new_row(key: bytes, value: bytes, seconds: float, model_input: bytes | None, cited: bool = False) -> Row:
-    """Return a row of the cache, with its checksum."""
+    """Return a row for the cache of model outputs, with its checksum computed.
+
+    `value` is the encoded output, and `seconds` the time that it took. `model_input` is None unless the input
+    is kept, so that the model can be asked again. `cited` marks an output that a result rests on.
+    """
     return Row(key, value, seconds, model_input, cited, _checksum(key, value, seconds))
 
 
@@ -43,26 +47,33 @@ def _checksum(key: bytes, value: bytes, seconds: float) -> int:
 
 
 def is_sound(key: Any, value: Any, seconds: Any, checksum: Any) -> bool:
-    """Check a stored row against its checksum. Damage can also change a value's type."""
+    """Return whether a stored cache row is undamaged: its values have the right types and checksum."""
     has_its_types = isinstance(key, bytes) and isinstance(value, bytes) and isinstance(seconds, float)
     return has_its_types and checksum == _checksum(key, value, seconds)
 
 
 def is_disk_failure(error: Exception) -> bool:
-    """Tell a disk that failed, on which the file may be sound, from a damaged file."""
+    """Return whether a SQLite error comes from the disk (full, locked, unreadable), not from file damage."""
     return getattr(error, "sqlite_errorname", "").startswith(_DISK_FAILURES)
 
 
 def connect(file: Path | None) -> sqlite3.Connection:
-    """Open the file, or a table in this process. The lock of the file's folder keeps other runs out."""
+    """Open the SQLite database in `file`, or one in memory if `file` is None.
+
+    SQLite's own locking is turned off, since a lock on the file's folder already keeps other runs out.
+    """
     place = f"{file.absolute().as_uri()}?nolock=1" if file else ":memory:"
     database = sqlite3.connect(place, uri=True, check_same_thread=False)
-    database.text_factory = bytes  # a flipped bit can turn any bytes into text
+    # Never decode text: damage can mark any bytes as text, and decoding those would raise an error.
+    database.text_factory = bytes
     return database
 
 
 def set_up(database: sqlite3.Connection) -> None:
-    """Create the tables that are missing. A damaged file raises one of `READ_ERRORS`."""
+    """Check the cache database for damage, and create the tables that are missing.
+
+    Raise one of `READ_ERRORS` if SQLite's integrity check fails, or if any row does not match its checksum.
+    """
     if database.execute("PRAGMA quick_check").fetchone()[0] != b"ok":
         raise sqlite3.DatabaseError("its pages do not fit together")
     database.executescript(_SET_UP)
@@ -72,12 +83,15 @@ def set_up(database: sqlite3.Connection) -> None:
 
 
 def insert(database: sqlite3.Connection, rows: Iterable[Row]) -> None:
-    """Add the rows whose keys are new. The caller commits."""
+    """Insert rows into the output cache, skipping any whose key is there already. The caller commits."""
     database.executemany("INSERT OR IGNORE INTO outputs VALUES (?, ?, ?, ?, ?, ?)", rows)
 
 
 def rebuild(file: Path, damaged: sqlite3.Connection) -> None:
-    """Replace a damaged file by one with those of its rows that are still sound, and close `damaged`."""
+    """Replace a damaged cache file by a new one that holds the rows which can still be read and verified.
+
+    `damaged` is the open connection to `file`. It is closed here.
+    """
     with closing(damaged):
         rows = list(_sound_rows(damaged))
     with atomic(file) as scratch, closing(connect(scratch)) as database:
@@ -85,6 +99,7 @@ def rebuild(file: Path, damaged: sqlite3.Connection) -> None:
         database.execute("PRAGMA journal_mode = OFF")
         with database:
             insert(database, rows)
+        # SQLite would apply a leftover journal of the damaged file to the new file.
         _journal_of(scratch).unlink(missing_ok=True)
         _journal_of(file).unlink(missing_ok=True)
 
@@ -95,7 +110,11 @@ def _journal_of(file: Path) -> Path:
 
 
 def _sound_rows(damaged: sqlite3.Connection) -> Iterator[Row]:
-    """Read from each end of the table, as far as its pages can be read."""
+    """Yield the rows of a damaged cache database that can still be read and that match their checksums.
+
+    The table is read forwards. If that hits a damaged page, it is also read backwards from its end, to
+    recover the rows beyond the damage. A row may then be yielded twice.
+    """
     with suppress(*READ_ERRORS):
         damaged.execute("PRAGMA writable_schema = ON")  # or a file that was cut short is not read at all
     for order in ("ASC", "DESC"):
@@ -105,4 +124,4 @@ def _sound_rows(damaged: sqlite3.Connection) -> Iterator[Row]:
             ):
                 if is_sound(row.key, row.value, row.seconds, row.checksum):
                     yield row
-            return
+            return  # the whole table was read without an error

@@ -26,6 +26,7 @@ class DatasetRecipe(Recipe):
     only_answers: bool = False  # whether no model needs the labels
 
     def revisions(self) -> list[str]:
+        """Return the names of the revision numbers in this key. A shuffled control also has "probe"."""
         return ["data", "probe"] if self.shuffle else ["data"]
 
 
@@ -41,6 +42,7 @@ class TextsRecipe(Recipe):
     is_sampled: bool = False  # whether a sample of them is explained, which has another order
 
     def revisions(self) -> list[str]:
+        """Return the name of the revision number in this key: "probe", for how texts are shuffled."""
         return ["probe"]
 
 
@@ -56,6 +58,7 @@ class TrainingRecipe(Recipe):
     order_blind: bool = False
 
     def revisions(self) -> list[str]:
+        """Return the name of the revision number in this key: "prompt" for a prompted model, or "train"."""
         has_prompt = getattr(self.model.settings, "prompt", None) is not None
         return ["prompt"] if has_prompt else ["train"]
 
@@ -74,7 +77,11 @@ class MethodRecipe(Recipe):
     wrapped: list["MethodRecipe"] = field(default_factory=list)
 
     def list_entries(self) -> Entries:
-        """Yield an entry for each option, and one for the code of a plug-in and of the methods in it."""
+        """Yield (name, entry) for each value that decides what this attribution method computes.
+
+        These are the algorithm, each option, the method's revision number, and a digest of code. That digest
+        covers a plug-in's source files and the methods that it wraps, and is None if there are neither.
+        """
         yield "algorithm", setting("method", self.algorithm)
         for name, value in (self.defaults | self.options).items():
             yield f"options.{name}", setting(name, value, self.defaults.get(name))
@@ -101,6 +108,11 @@ class ScoresRecipe(Recipe):
     takes_strings: bool = derived(default=False)  # as a function and a server do
 
     def revisions(self) -> list[str]:
+        """Return the names of the revision numbers in this key, which a release raises to correct scores.
+
+        "strings" applies only where units are hidden by editing the text as a string, and not its token ids:
+        for a function or a server, and for sentences and larger units.
+        """
         edits_strings = self.takes_strings or self.unit in LARGE
         return ["attribute", "strings"] if edits_strings else ["attribute"]
 
@@ -129,7 +141,7 @@ class EvidenceRecipe(Recipe):
 
     @classmethod
     def of(cls, analysis: Analysis) -> Self:
-        """Return the recipe of the tests that these settings ask for."""
+        """Return the recipe of the deletion and sanity tests that these analysis settings ask for."""
         return cls(
             faithfulness=Section(analysis.faithfulness, digests={}),
             top_k=analysis.top_k[0],
@@ -138,6 +150,7 @@ class EvidenceRecipe(Recipe):
         )
 
     def revisions(self) -> list[str]:
+        """Return the name of the revision number that a release raises when it corrects these tests."""
         return ["faithfulness"]
 
 
@@ -152,6 +165,7 @@ class ReferenceRecipe(Recipe):
     reference: int  # how many texts get them
 
     def revisions(self) -> list[str]:
+        """Return the name of the revision number that covers the reference and the diagnostics."""
         return ["examine"]
 
 
@@ -180,6 +194,7 @@ class RelianceRecipe(Recipe):
     run: Run
 
     def revisions(self) -> list[str]:
+        """Return the name of the revision number that a release raises when it corrects the phrase search."""
         return ["reliance"]
 
 
@@ -198,6 +213,7 @@ class AnalysisRecipe(Recipe):
     judges: list[str]  # the models with `swap`
 
     def revisions(self) -> list[str]:
+        """Return the name of the revision number that a release raises when it corrects the tables."""
         return ["analyse"]
 
 
@@ -210,4 +226,5 @@ class ReportRecipe(Recipe):
     tables: AnalysisRecipe = made_from("its tables changed")
 
     def revisions(self) -> list[str]:
+        """Return the name of the revision number that a release raises when it corrects the report."""
         return ["report"]

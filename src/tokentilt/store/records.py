@@ -21,7 +21,10 @@ class Record(BaseModel):
 
     @classmethod
     def from_file(cls, path: Path, stored: Any) -> Self:
-        """Return the record that was read from `path`, or raise an error that names the bad key."""
+        """Validate `stored`, the JSON data read from `path`, and return it as a record of this class.
+
+        If it is not valid, raise an error that names the file and the first bad field.
+        """
         try:
             return cls.model_validate(stored)
         except ValidationError as error:
@@ -39,7 +42,7 @@ class Budget(Record):
 
     @model_serializer
     def _those_that_apply(self) -> dict[str, Any]:
-        """Return as plain data only the limits that were named, since the others do not apply to this run."""
+        """Serialise only the limits that were passed in, even as None. The rest do not apply to the run."""
         return {name: value for name, value in self if name in self.model_fields_set}
 
 
@@ -80,7 +83,10 @@ class MethodRecord(Record):
     @model_validator(mode="before")
     @classmethod
     def _upgrade(cls, stored: Any) -> Any:
-        """Upgrade an earlier release's record. One comes with every file and DataFrame of attributions."""
+        """Before validation, add the fields that a record from an earlier release lacks.
+
+        This is a validator because such a record can arrive with any file or DataFrame of attributions.
+        """
         return migrations.upgrade_cell(stored) if isinstance(stored, dict) else stored
 
 
@@ -94,11 +100,12 @@ class CellRecord(MethodRecord):
 
     @property
     def algorithm(self) -> str:
-        """The method's name in the table of methods. In a study, `method` may be any name."""
+        """The name of the algorithm, such as "lime". `method` may differ, as a study can give it any name."""
         return str(self.settings.get("method", self.method))
 
     @property
     def key(self) -> Cell:
+        """The dataset, model, seed and method that identify this cell."""
         return Cell(self.dataset, self.model, self.seed, self.method)  # type: ignore[arg-type]
 
 
@@ -113,6 +120,9 @@ class RowsMetadata(Record):
 
     @classmethod
     def of(cls, rows: pd.DataFrame) -> Self:
-        """Return the metadata of these rows. In `attrs` it is plain data, which pandas copies and saves."""
+        """Return the metadata in the `attrs` of a DataFrame of attributions, or defaults if it has none.
+
+        It is kept in `attrs` as plain data, so that pandas can copy and save it.
+        """
         stored = getattr(rows, "attrs", {}).get("tokentilt", {})
         return cls.model_validate(migrations.with_coded_notes(stored))

@@ -27,12 +27,17 @@ class RequestCounter:
     """Counts each kind of event. With a `file`, the counts go on from those of earlier runs."""
 
     def __init__(self, file: Path | None = None) -> None:
+        """Start from the counts that earlier runs left in `file`, which has one byte for each event.
+
+        With no file, the counts start at zero and are kept only in memory.
+        """
         self.file = file
-        self._lock = threading.Lock()
+        self._lock = threading.Lock()  # requests are sent from several threads
         stored = file.read_bytes() if file and file.exists() else b""
         self.counts = Counter(stored)
-        # Any two events differ in two bits or more. A byte that is none may have been a request.
-        self._unreadable = 0
+        # The codes of any two events differ in two bits or more, so a flipped bit gives an unknown byte.
+        # Such a byte may have been a request, so it counts as one, and a limit is never exceeded.
+        self._unreadable = 0  # how many of the file's bytes are unknown
         for byte in set(self.counts) - set(Event):
             self._unreadable += self.counts.pop(byte)
         self.counts[Event.SENT] += self._unreadable
@@ -43,7 +48,11 @@ class RequestCounter:
         return self._of_earlier_runs[Event.SENT]
 
     def repair(self, stored_replies: int) -> bool:
-        """Rewrite a count that is damaged, or lower than the stored replies allow. Return whether it was."""
+        """Correct the counts and their file if they are wrong, tell the user, and return whether they were.
+
+        They are wrong if the file had damaged bytes, or if fewer requests count as sent or as answered than
+        `stored_replies`, the number of the server's replies that are in the cache.
+        """
         at_least = Counter[int]({Event.SENT: stored_replies, Event.ANSWERED: stored_replies})
         missing = at_least - self.counts
         if not (missing or self._unreadable):
@@ -59,20 +68,23 @@ class RequestCounter:
         return True
 
     def forget_earlier_runs(self) -> None:
-        """Start a new count, which holds only what this run has sent."""
+        """Subtract the events of earlier runs from the counts and the file, so only this run's remain."""
         if self._of_earlier_runs.total():
             self.counts -= self._of_earlier_runs
             self._of_earlier_runs = Counter()
             self._rewrite()
 
     def _rewrite(self) -> None:
-        """Replace the file by one that has the present counts."""
+        """Rewrite the counter's file, if it has one, from the present counts: one byte for each event."""
         if self.file:
             with atomic(self.file) as scratch:
                 scratch.write_bytes(bytes(self.counts.elements()))
 
     def add(self, event: Event, most: int | None = None) -> bool:
-        """Count the event, unless it has happened `most` times already. Return whether it was counted."""
+        """Add one to an event's count, in memory and in the file, and return True.
+
+        If the count has already reached the limit `most`, add nothing and return False. None means no limit.
+        """
         with self._lock:
             if most is not None and self.counts[event] >= most:
                 return False
@@ -83,7 +95,11 @@ class RequestCounter:
             return True
 
     def note(self) -> Note | None:
-        """Return a note on the incomplete replies, or None if there were none."""
+        """Return a note on how many of the server's replies were incomplete, or None if none was.
+
+        `bounded` counts the replies in which some class was not among the returned top tokens. `unsure`
+        counts those in which the missing tokens could move a probability by over a percentage point.
+        """
         bounded = self.counts[Event.BOUNDED]
         unsure = self.counts[Event.UNSURE]
         if not (bounded or unsure):
@@ -92,9 +108,10 @@ class RequestCounter:
 
 
 def counter_in(folder: Path, model: str, options: Serving) -> RequestCounter:
-    """Return the counter of a served model in this folder.
+    """Return the request counter of a served model, which keeps its counts in a file in `folder`.
 
-    Another question to the same model is other work, with a count of its own.
+    The file is named by a digest of the model, its address and its prompt options, so the same model with
+    another prompt has a separate count.
     """
     asked = options.model_dump(include={"base_url", "prompt", "system", "classes", "top_logprobs"})
     return RequestCounter(folder / f"{_PREFIX}{digest(model, sorted(asked.items()))}")
@@ -106,7 +123,7 @@ def has_counts(folder: Path) -> bool:
 
 
 def move_counts(source: Path, folder: Path) -> None:
-    """Add the counts in `source` to those in `folder`, and remove them from `source`."""
+    """Append each request count file in the folder `source` to its namesake in `folder`, and delete it."""
     for file in list(source.glob(f"{_PREFIX}*")):
         with (folder / file.name).open("ab") as stream:
             stream.write(file.read_bytes())

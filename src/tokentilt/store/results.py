@@ -42,7 +42,7 @@ class Tables:
 
     @property
     def attributions(self) -> pd.DataFrame:
-        """The rows behind the tables. Stored ones are read on first use."""
+        """The per-token scores behind the tables. A stored result reads them from disk on first use."""
         if self._rows is None:
             assert self._folder is not None
             self._rows = attributions.read(attribution_files(self._folder, self.metadata))
@@ -51,12 +51,16 @@ class Tables:
 
 
 def attribution_files(folder: Path, metadata: Metadata) -> list[Path]:
-    """Return the files of scores that the tables in a results folder stand on."""
+    """Return the path of the attribution file of each cell that a results folder's `metadata` lists."""
     return [attributions.path_of(folder, cell.key._asdict()) for cell in metadata.cells]
 
 
 def write_tables(result: Tables, about: dict[str, Any], folder: Path, key: str | None = None) -> None:
-    """Write the tables as CSV files, and `about` as their record. `key` is that of a study's job."""
+    """Write a result's tables as CSV files under `folder`, and an analysis.json that lists them.
+
+    An optional table is skipped if it is empty. analysis.json also gets `about`, the result's metadata, and
+    `key`, which is the recipe's key in a study and None otherwise.
+    """
     names = [name for name in tables.COLUMNS if name not in tables.OPTIONAL or len(getattr(result, name))]
     for name in names:
         tables.write_csv(folder / "tables" / f"{name}.csv", getattr(result, name))
@@ -64,16 +68,19 @@ def write_tables(result: Tables, about: dict[str, Any], folder: Path, key: str |
 
 
 def read_tables(folder: Path) -> Tables:
-    """Read a results folder. Whichever release wrote it, the result has today's shape."""
+    """Return the tables and metadata in a results folder, upgraded to today's format if they are older.
+
+    Raise an error if the folder holds no result, or if a file is damaged.
+    """
     _check_is_result(folder)
-    stamp = read_record(folder / layout.ANALYSIS)
+    analysis_json = read_record(folder / layout.ANALYSIS)
     ledger.refuse_damaged(folder, tables.COLUMNS)
-    metadata = _metadata_in(folder / layout.ANALYSIS, stamp)
+    metadata = _metadata_in(folder / layout.ANALYSIS, analysis_json)
     stored = {}
-    for name in table_migrations.written_tables(stamp):
-        may_lack = table_migrations.added_columns(stamp["format_version"], name)
+    for name in table_migrations.written_tables(analysis_json):
+        may_lack = table_migrations.added_columns(analysis_json["format_version"], name)
         stored[name] = tables.read_csv(folder / "tables" / f"{name}.csv", name, may_lack)
-    result = Tables(**table_migrations.upgrade_tables(stored, metadata, stamp), metadata=metadata)
+    result = Tables(**table_migrations.upgrade_tables(stored, metadata, analysis_json), metadata=metadata)
     result._folder = folder.absolute()
     return result
 
@@ -91,10 +98,13 @@ def _check_is_result(folder: Path) -> None:
     raise InputError(f"{folder} {cause}. Give the folder of a finished study, audit or analysis.")
 
 
-def _metadata_in(path: Path, stamp: dict[str, Any]) -> Metadata:
-    """Return the upgraded record from `stamp`, which is the content of the analysis.json at `path`."""
+def _metadata_in(path: Path, analysis_json: dict[str, Any]) -> Metadata:
+    """Return a result's metadata from its parsed analysis.json, upgraded to today's format.
+
+    `path` is where that file lies, and serves only for error messages.
+    """
     try:
-        upgraded = migrations.upgrade_metadata(stamp["about"])
+        upgraded = migrations.upgrade_metadata(analysis_json["about"])
     except KeyError as key:
         raise damaged(path, f"it lacks the key {key}") from None
     return Metadata.from_file(path, upgraded)

@@ -49,7 +49,10 @@ _PLACES = {  # by axis: the words for one of its places, with the category in br
 
 
 def written_tables(stamp: Row) -> list[str]:
-    """Return the names of the tables that a result must have, from the content of its analysis.json."""
+    """Return the names of the tables that a stored result must have. `stamp` is its parsed analysis.json.
+
+    Each format version has a fixed set of tables. Any further ones are listed in analysis.json.
+    """
     if stamp["format_version"] == 1:
         return _TABLES_OF_VERSION_1
     return [
@@ -58,21 +61,28 @@ def written_tables(stamp: Row) -> list[str]:
 
 
 def added_columns(format_version: int, name: str) -> Collection[str]:
-    """Return the columns that a stored table may lack without being damaged."""
+    """Return the columns that the stored table `name` may lack because a later release added them.
+
+    A table of format version 1 may lack any column. Any other missing column means that the file is damaged.
+    """
     if format_version == 1:
         return tables.COLUMNS[name]
     return _COLUMNS_ADDED_TO_VERSION_2 + (_COLUMNS_ADDED_TO_FINDINGS if name == "findings" else [])
 
 
 def upgrade_tables(stored: Frames, metadata: Metadata, stamp: Row) -> Frames:
-    """Return all tables in today's shape. `stamp` is the content of the result's analysis.json."""
+    """Return all tables of a stored result in today's format, by name, whichever release wrote them.
+
+    A table that is not among the `stored` ones starts empty. Values that an earlier release did not store are
+    derived from those that it did. `stamp` is the result's parsed analysis.json.
+    """
     frames = {name: tables.shaped(name, []) for name in tables.COLUMNS} | stored
     if stamp["format_version"] == 1:
         _upgrade_version_1(frames)
     _fill_scorecard(frames["scorecard"])
     _fill_counts(frames["skew"], "independent_n", "n")
     _fill_examples(frames["examples"], metadata)
-    if frames["diagnostics"].empty:
+    if frames["diagnostics"].empty:  # the result is older than that table
         added = list(_findings_from_checks(frames["checks"], metadata))
         frames["findings"] = tables.shaped("findings", [*added, *frames["findings"].to_dict("records")])
         frames["diagnostics"] = _diagnostics(frames["findings"], stamp["about"].get("examined", {}))
@@ -82,7 +92,12 @@ def upgrade_tables(stored: Frames, metadata: Metadata, stamp: Row) -> Frames:
 
 
 def _upgrade_version_1(frames: Frames) -> None:
-    """Add the advice and the expected failures, which version 1 lacked, and count its places from 1."""
+    """Upgrade the checks and the scorecard of format version 1, in place.
+
+    A check is marked as an expected failure if its detail says that the labels are random. Every method but a
+    control gets the advice "not judged", since that version gave no advice. Positions in sentences, as in "on
+    position 0", are renumbered to count from 1.
+    """
     checks = frames["checks"]
     checks["expected"] = checks["detail"].str.endswith(_RANDOM_LABELS)
     card = frames["scorecard"]
@@ -95,26 +110,38 @@ def _upgrade_version_1(frames: Frames) -> None:
 
 
 def _fill_scorecard(card: pd.DataFrame) -> None:
-    """Fill in the codes, the unit and the counts that a scorecard lacks."""
+    """Fill in, in place, the columns that are empty in a scorecard from an earlier release.
+
+    The advice code and the unit get defaults, and the counts of independent texts get the plain counts. The
+    class and the place of a position bias are parsed from the sentences that describe it.
+    """
     card["advice_code"] = card["advice_code"].replace("", tables.UNCODED)
     card["unit"] = card["unit"].replace("", "token")
-    for claim in ("", "gain_", "kept_", "own_skew_"):
-        _fill_counts(card, f"{claim}independent_n", f"{claim}n")
-    in_words = card["position_detail"].str.extract("^in class “(.*?)”, ", expand=False).fillna("")
-    card["skew_class"] = card["skew_class"].mask(card["skew_class"] == "", in_words)
+    for prefix in ("", "gain_", "kept_", "own_skew_"):
+        _fill_counts(card, f"{prefix}independent_n", f"{prefix}n")
+    class_names = card["position_detail"].str.extract("^in class “(.*?)”, ", expand=False).fillna("")
+    card["skew_class"] = card["skew_class"].mask(card["skew_class"] == "", class_names)
     _fill_places(card, card["skew_place"], "skew_")
 
 
-def _fill_places(table: pd.DataFrame, in_words: pd.Series, prefix: str) -> None:
-    """Fill in the `axis` and `category` of places that were stored only in words, such as "position 1"."""
+def _fill_places(table: pd.DataFrame, descriptions: pd.Series, prefix: str) -> None:
+    """Fill in a table's empty `axis` and `category` columns, in place, by parsing descriptions of places.
+
+    `descriptions` has phrases such as "position 1" or "sentence 2", by row index. `prefix` starts the names
+    of the two columns, as in "skew_axis". A row whose phrase names no place is left as it is.
+    """
     columns = [f"{prefix}axis", f"{prefix}category"]
-    for index, words in in_words.items():
+    for index, words in descriptions.items():
         if not table.at[index, columns[0]] and (place := _place_in(words)):
             table.loc[index, columns] = place
 
 
 def _place_in(words: str) -> tuple[str, str] | None:
-    """Return the axis and the category that these words name, if any. The words count positions from 1."""
+    """Parse a description of a place in a text into its axis and category, or return None if it is none.
+
+    "the last third of a text" gives ("third", "last"). "position 1" gives ("position", "0"), since
+    descriptions count positions from 1 and categories from 0.
+    """
     if match := re.fullmatch(r"position (\d+)", words):
         return "position", str(int(match[1]) - 1)
     for axis, pattern in _PLACES.items():
@@ -124,14 +151,21 @@ def _place_in(words: str) -> tuple[str, str] | None:
 
 
 def _fill_counts(table: pd.DataFrame, independent: str, texts: str) -> None:
-    """Count every text as independent where no other count was stored, as that release's sentences did."""
+    """Copy the column named `texts` into the column named `independent`, where that is missing or 0.
+
+    An earlier release stored no count of independent texts, and its reports treated every text as one.
+    """
     is_missing = table[independent].fillna(0) == 0
     table[independent] = table[independent].mask(is_missing, table[texts])
 
 
 def _fill_examples(examples: pd.DataFrame, metadata: Metadata) -> None:
-    """Fill in each example's places and algorithm, and name a target that was stored as a number."""
-    if examples["place"].isna().all():  # those examples start at the first token of their text
+    """Fill in, in place, the columns that an earlier release left empty in its table of example texts.
+
+    `place` becomes each token's index in its text, and `algorithm` is taken from the cell's record. In the
+    rows that had no algorithm, a target that was stored as a class number becomes the class's name.
+    """
+    if examples["place"].isna().all():  # old examples always start at a text's first token
         scored = examples.dropna(subset="score")
         examples["place"] = (
             scored.groupby(["dataset", "model", "instance", "method"]).cumcount().astype(float)
@@ -144,14 +178,21 @@ def _fill_examples(examples: pd.DataFrame, metadata: Metadata) -> None:
 
 
 def _class_name(target: str, classes: list[str]) -> str:
-    """Return the name of a class that version 1 stored by its number."""
+    """Return the name of a target class, which format version 1 stored as its index in `classes`.
+
+    A target that is not a number is a name already, and is returned unchanged.
+    """
     if not target.isdigit():
         return target
     return classes[int(target)] if int(target) < len(classes) else f"class {target}"
 
 
 def _findings_from_checks(checks: pd.DataFrame, metadata: Metadata) -> Iterator[Row]:
-    """Yield a finding for each fault of training, which was stored only as a failed check."""
+    """Yield a row of the findings table for each model that has an untrained head or did not learn its task.
+
+    Earlier releases stored those two faults only as failed checks. Failures that were expected, and those on
+    a shuffled control, are left out.
+    """
     failed = checks[~checks["passed"] & ~checks["expected"] & checks["check"].isin(_FAILED_CHECKS)]
     failed = failed[~failed["dataset"].isin(metadata.roles.probes)]
     for check in failed.drop_duplicates(["dataset", "model", "check"]).itertuples():
@@ -161,7 +202,10 @@ def _findings_from_checks(checks: pd.DataFrame, metadata: Metadata) -> Iterator[
 
 
 def _fill_headlines(findings: pd.DataFrame) -> None:
-    """Cut each finding that was stored as one paragraph into its first sentence and the rest."""
+    """Give each finding that has no `headline` one, in place: the first sentence of its `detail`.
+
+    The rest of the detail becomes its `evidence`.
+    """
     for index, detail in findings.loc[findings["headline"] == "", "detail"].items():
         first, stop, rest = detail.partition(". ")
         findings.loc[index, "headline"] = first + stop.strip()
@@ -169,20 +213,26 @@ def _fill_headlines(findings: pd.DataFrame) -> None:
 
 
 def _diagnostics(findings: pd.DataFrame, examined: dict[str, dict[str, int]]) -> pd.DataFrame:
-    """Return the diagnostics of a result that was stored without them.
+    """Build the diagnostics table for an old result that has none, from its findings.
 
-    It kept only what was found, and not what was ruled out. So all else is undecided on the models that
-    were `examined`, which are given by dataset.
+    Each dataset, model and kind of fault with a finding gets the status "found". The old result did not
+    record which faults it ruled out. So on each model that it tested, every other kind of fault that it
+    looked for is "undecided". `examined` has the names of those models, by dataset.
     """
     blocking_kinds = [kind for kind, _ in _FAILED_CHECKS.values()]
     rows: list[Row] = []
-    for (dataset, model, kind), own in findings.groupby(["dataset", "model", "kind"], sort=False):
+    for (dataset, model, kind), matching in findings.groupby(["dataset", "model", "kind"], sort=False):
         row = {"dataset": dataset, "model": model, "kind": kind, "status": Status.FOUND}
-        row |= {"n": own["n"].max(), "reason": " ".join(own["detail"]), "blocks": kind in blocking_kinds}
+        row |= {
+            "n": matching["n"].max(),
+            "reason": " ".join(matching["detail"]),
+            "blocks": kind in blocking_kinds,
+        }
         rows.append(row)
     for dataset, models in examined.items():
         for model, kind in product(models, _KINDS_WITHOUT_LIMITS):
             row = {"dataset": dataset, "model": model, "kind": kind, "status": Status.UNDECIDED}
             rows.append(row | {"reason": _NO_LIMITS, "remedy": "Run it again."})
     table = tables.shaped("diagnostics", [row | {"applies": True} for row in rows])
+    # The "found" rows come first, so they are kept over the "undecided" rows of the same kind.
     return table.drop_duplicates(["dataset", "model", "kind"], ignore_index=True)

@@ -76,33 +76,37 @@ def shaped(name: str, rows: Any) -> pd.DataFrame:
 
 @cache
 def _empty(name: str) -> pd.DataFrame:
-    """Return the table `name` without rows. An audit asks for hundreds of those."""
+    """Return the table `name` without rows. It is cached, since an audit asks for it hundreds of times."""
     return _typed_table(name, pd.DataFrame())
 
 
 def _typed_table(name: str, table: pd.DataFrame) -> pd.DataFrame:
-    """Return a table with exactly the columns of its name, each in its type."""
+    """Return `table` with exactly the columns that the result table `name` has, each cast to its type."""
     table = table.reindex(columns=COLUMNS[name])
     columns = {column: _typed(column, cells).array for column, cells in table.items()}
     return pd.DataFrame(columns, index=table.index)
 
 
 def _typed(column: str, cells: pd.Series) -> pd.Series:
-    """Return the cells in the type that this column has."""
+    """Cast a column's values to the type that the column's name calls for: text, boolean, integer or float.
+
+    A missing value becomes "" in a text column, False in a boolean one, and 0 in a count.
+    """
     if column in _TEXT:
         return cells.astype("str").fillna("")
     if column in _BOOLEAN:
         return cells.isin([True, "True"])
     if column in _COUNTS:
         return pd.to_numeric(cells).fillna(0).astype(int)
-    if column in ("js_base", "seed"):  # e is a base, and others' runs may have names
+    # These are integers or text: the logarithm's base may be "e", and an imported run's seed may be a name.
+    if column in ("js_base", "seed"):
         numeric = cells.astype(str).str.fullmatch(r"-?\d+").all()
         return cells.astype(int if numeric else "str")
     return cells.astype(float)
 
 
 def _as_text(cell: Any) -> Any:
-    """Put an apostrophe before a cell that a spreadsheet would run as a formula."""
+    """Return a CSV cell's value, with an apostrophe in front if a spreadsheet would run it as a formula."""
     is_formula = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
     return f"'{cell}" if is_formula else cell
 
@@ -115,12 +119,16 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
 
 
 def read_csv(path: Path, name: str, may_lack: Collection[str] = ()) -> pd.DataFrame:
-    """Read the table `name`. A missing column is damage, unless it is in `may_lack`: then it is empty."""
+    """Read the result table `name` from a CSV file, and return it with today's columns and types.
+
+    A missing column raises the error for a damaged file, unless it is in `may_lack`: then it is added, empty.
+    """
     try:
         table = pd.read_csv(path, dtype="str", keep_default_na=False)
         table = table[[column for column in COLUMNS[name] if column in table or column not in may_lack]]
         for column in table:
             cells = table[column]
+            # `write_csv` puts an apostrophe before any text that a spreadsheet would run as a formula.
             table[column] = cells.str.removeprefix("'") if column in _TEXT else cells.replace("", None)
         return shaped(name, table)
     except (OSError, ValueError, KeyError) as error:
