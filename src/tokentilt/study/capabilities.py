@@ -14,7 +14,11 @@ from tokentilt.targets.base import NO_ANSWER, SEVERAL_QUERIES
 
 
 def lacks(spec: Transformer | BiLSTM | Function | Served, need: Need) -> str | None:
-    """Return why the model will not give what a method needs, or None if it may."""
+    """Return why a study's model cannot provide what a method needs, judging only by its settings.
+
+    `need` is, for example, gradients, attention weights or a generated answer. Return None if the settings
+    show no obstacle. The model is not loaded here.
+    """
     if isinstance(spec, Transformer) and spec.has_answers:
         return SEVERAL_QUERIES if need == "transformer" else None
     if need == "answer":

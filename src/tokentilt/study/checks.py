@@ -12,11 +12,15 @@ from tokentilt.study.grid import Grid
 
 
 def check(grid: Grid) -> None:
-    """Raise an error that names the key, for the first fault that no single section shows."""
+    """Check that the sections of a study file fit together, before any work starts.
+
+    The first problem raises an `InputError` that names the setting at fault.
+    """
     study = grid.study
     _check_scopes(grid)
     _check_targets(grid)
     if study.reliance and study.reliance.phrases is not None:
+        # Called only for its errors, so that a bad list of phrases is refused now.
         read_phrases(study.reliance.phrases, [])
     _check_memory(study)
     study.analysis.check_unit(grid.unit)
@@ -27,7 +31,7 @@ def check(grid: Grid) -> None:
 
 
 def _check_scopes(grid: Grid) -> None:
-    """Check that the datasets and the models to which a method is limited are in the study."""
+    """Check that each name in a method's own `datasets` and `models` lists exists in the study."""
     for name, method in grid.methods.items():
         for section in ("datasets", "models"):
             known = getattr(grid, section)
@@ -38,7 +42,11 @@ def _check_scopes(grid: Grid) -> None:
 
 
 def _check_targets(grid: Grid) -> None:
-    """Check that no target is a misspelt `predicted` or `gold`. Most classes are known only later."""
+    """Check that no `target` setting is a misspelling of `predicted` or `gold`.
+
+    Any other unknown target passes here, since it may be a class name, and most of those are known only once
+    the data has been read.
+    """
     study = grid.study
     valid = set(KINDS_OF_TARGET)
     for settings in (*study.datasets.values(), *study.models.values()):
@@ -53,7 +61,7 @@ def _check_targets(grid: Grid) -> None:
 
 
 def _check_memory(study: Study) -> None:
-    """Check that memory is asked only for models of the study."""
+    """Check that `compute.memory_mb`, if it is given for each model, names only models of the study."""
     if isinstance(memory := study.compute.memory_mb, dict):
         for name in memory:
             if name not in study.models:
@@ -61,7 +69,11 @@ def _check_memory(study: Study) -> None:
 
 
 def _check_datasets(grid: Grid) -> None:
-    """Check that each dataset can give what the models and the unit need."""
+    """Check that each dataset has what the study needs from it.
+
+    A model that is trained needs training texts. Explaining by passage, or a model that reads extra columns,
+    needs a dataset that is read from a table and has no planted shortcut.
+    """
     trained = [name for name, model in grid.study.models.items() if model.train]
     for name, dataset in grid.study.datasets.items():
         if trained and isinstance(dataset, Table) and dataset.train is None:
@@ -83,7 +95,11 @@ def _check_datasets(grid: Grid) -> None:
 
 
 def _check_models(study: Study) -> None:
-    """Check that each model can be explained and searched as the study asks."""
+    """Check that no model's options conflict with the study's `reliance` or `explain` settings.
+
+    The search for phrases cannot take a model that writes answers or reads extra columns. A model that writes
+    answers cannot be explained with windows or against a foil.
+    """
     for name, model in study.models.items():
         if isinstance(model, Question) and study.reliance and model.explain:
             model.check_for_reliance()

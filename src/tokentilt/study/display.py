@@ -22,39 +22,47 @@ _LABEL = re.compile(r"^\[[^]]*\] ")  # what a job's log lines start with
 
 class Display:
     def __init__(self, board: Board) -> None:
-        self._board = board
-        self._warnings: set[str] = set()
-        self._causes: set[str] = set()
-        self._failed: set[str] = set()
-        self._stopping = threading.Event()
-        self._drawing: threading.Thread | None = None
+        self._board = board  # where the jobs report their progress
+        self._warnings: set[str] = set()  # the warnings shown so far, so that none is repeated
+        self._causes: set[str] = set()  # the last line of each failure shown so far, for the same purpose
+        self._failed: set[str] = set()  # the output files of the jobs that failed
+        self._stopping = threading.Event()  # set to make the progress bar stop
+        self._drawing: threading.Thread | None = None  # the thread that redraws the progress bar
 
     def begin(self, steps: list[Step], out_of_date: dict[str, str], weights: dict[str, float]) -> None:
-        """Say which jobs will run and why, and start the bar."""
+        """Print how many jobs will run and why existing files are recomputed, then start the progress bar.
+
+        By output file, `out_of_date` has the reason why a step must run, and `weights` its estimated work.
+        """
         counts = Counter(step.rule for step in steps)
         say(f"To do: {', '.join(f'{count} {rule}' for rule, count in counts.items())}.")
         changed = [step for step in steps if step.key and out_of_date.get(step.file, NEW) != NEW]
+        # Later steps such as the report rerun after any change, so they are named only if nothing else is.
         causes = [step for step in changed if not step.is_reduction] or changed[:1]
         reasons = list(dict.fromkeys(explained(step, out_of_date[step.file]) for step in causes))
         for reason in reasons[:_MOST_REASONS]:
             say(f"  {reason}")
         if len(reasons) > _MOST_REASONS:
             say(f"  and {len(reasons) - _MOST_REASONS} more changes, which a dry run (-n) lists")
-        with open(os.devnull, "w") as nowhere:  # jobs repeat their logs on the standard output
+        # Silence the standard output, where the jobs would echo their logs over the progress bar.
+        with open(os.devnull, "w") as nowhere:
             os.dup2(nowhere.fileno(), sys.stdout.fileno())
         self._drawing = threading.Thread(target=self._draw, args=(weights,), daemon=True)
         self._drawing.start()
 
     def _draw(self, weights: dict[str, float]) -> None:
-        """Update the bar each second. A job counts by its weight, which is its estimated work."""
+        """Redraw the progress bar each second, until all jobs are done or `stop` is called.
+
+        `weights` has each job's estimated work, by its output file. The bar shows the weighted share done.
+        """
         with Progress(show_line=say) as progress, suppress(OSError):
             done = 0
-            last = False
-            while done < len(weights) and not last:
-                last = self._stopping.wait(1)
+            is_stopping = False
+            while done < len(weights) and not is_stopping:
+                is_stopping = self._stopping.wait(1)
                 shares = self._board.shares_done(weights)
                 share = sum(weights[file] * shares[file] for file in weights) / sum(weights.values())
-                done = sum(one == 1 for one in shares.values())
+                done = sum(job_share == 1 for job_share in shares.values())
                 progress("Jobs", done, len(weights), share)
 
     def stop(self) -> None:
@@ -64,24 +72,32 @@ class Display:
             self._drawing.join()
 
     def once(self, warning: str) -> None:
-        """Show a warning, unless another job gave it already or too many were shown."""
+        """Print a warning, unless the same text was printed before or the limit on warnings is reached."""
         if warning not in self._warnings and len(self._warnings) < _MOST_WARNINGS:
             self._warnings.add(warning)
             say(warning)
 
     def finished(self, step: Step, log: Path) -> None:
-        """Pass on the warnings in a finished job's log, and what it says of a dataset."""
+        """Print the warnings in a finished job's log, and say so if the job had failed before a retry.
+
+        For a job that prepared a dataset, print all of our log lines, which say what was read. The user then
+        sees them before long work on that dataset starts.
+        """
         if step.file in self._failed:
             self._failed.remove(step.file)
             self.once(f"Done on a retry: {step.label}")
         for line in _lines(log):
-            if step.rule == "prepare" and _LABEL.match(line):  # what was read, before long work on it
+            if step.rule == "prepare" and _LABEL.match(line):
                 say(f"{step.subject}: {_LABEL.sub('', line)}")
-            elif (words := _LABEL.sub("", line)).startswith("Warning: "):
-                self.once(words)
+            elif (message := _LABEL.sub("", line)).startswith("Warning: "):
+                self.once(message)
 
     def failed(self, step: Step, log: Path, message: str) -> None:
-        """Show why a job failed and where its log is, unless another failed for the same cause."""
+        """Record that a job failed, and print the cause and the path of its log.
+
+        The cause is the last error in the log. Without one, it is a full disk, or else Snakemake's `message`
+        and the log's last lines. Nothing is printed if the same cause, or too many others, were shown before.
+        """
         self._failed.add(step.file)
         lines = _lines(log)
         errors = [index for index, line in enumerate(lines) if _LABEL.sub("", line).startswith("Error: ")]
@@ -96,7 +112,10 @@ class Display:
             say("\n  ".join([f"Failed: {step.label}", *cause[:4], f"Log: {log.absolute()}"]))
 
     def broke_off(self, left: int, errors: list[str], log_file: str) -> None:
-        """Say that the run ended early. Snakemake's own `errors` are shown only where no job failed."""
+        """Tell the user that the run ended with `left` jobs unfinished, and how to resume it.
+
+        Snakemake's own `errors` are shown only if no job failed. `log_file` is the path of Snakemake's log.
+        """
         if self._failed:
             say(f"\nFailed jobs: {len(self._failed)}. Not started: {max(left - len(self._failed), 0)}.")
         else:

@@ -27,16 +27,23 @@ class Grid:
         self.study = study
         self.unit = study.explain.chosen_unit
         self.methods = methods.resolve(study.methods, study.explain.target, folder)
-        self.finders = self._finders()
+        self.finders = self._finders()  # the methods that propose phrases for `reliance` to test
+        # The models that have the options for a prompt or an answer.
         asked = [model for model in study.models.values() if isinstance(model, Question)]
+        # The extra dataset columns that those models read, each with the option that names it.
         self.field_names = {name: option for model in asked for name, option in model.field_names().items()}
+        # Whether every model writes answers, so that no model needs class labels.
         self.only_answers = sum(model.has_answers for model in asked) == len(study.models)
-        # Each dataset and model, controls included, with the entry of the study file that it comes from.
+        # These map each name, controls included, to the name of its entry in the study file.
         self.datasets = _with_controls("datasets", study.datasets, "shuffle", PROBE)
         self.models = _with_controls("models", study.models, "twin", TWIN)
 
     def _finders(self) -> dict[str, Method]:
-        """Return the methods that may find a model's phrases."""
+        """Return, by name, the attribution methods whose scores may propose phrases for `reliance` to test.
+
+        That is the method named in `reliance.method`, or else the default methods. The dict is empty if the
+        study has no `reliance` section.
+        """
         if self.study.reliance is None:
             return {}
         name = self.study.reliance.method
@@ -57,18 +64,21 @@ class Grid:
 
     @property
     def roles(self) -> Roles:
-        """Which dataset and which model is the control of which."""
+        """The shuffled controls and the order-blind controls, each mapped to the name of its original."""
         shuffled = {name: original for name, original in self.datasets.items() if name != original}
         order_blind = {name: original for name, original in self.models.items() if name != original}
         return Roles(shuffled, order_blind)
 
     def trained(self, run: Run) -> Run:
-        """Return the run whose model this one explains: a shuffled control uses its original's."""
+        """Return the run under which this run's model is trained and stored.
+
+        That is the run itself, except that a shuffled control uses the model of its original dataset.
+        """
         return run._replace(dataset=self.datasets[run.dataset])
 
     @cached_property
     def trainings(self) -> list[Run]:
-        """The runs that have a model of their own."""
+        """The runs that get a `train` job: every dataset, model and seed, except the shuffled controls."""
         grid = product(sorted(self.study.datasets), sorted(self.models), self.study.seeds)
         return [Run(*names) for names in grid]
 
@@ -85,13 +95,16 @@ class Grid:
 
     @cached_property
     def deletions(self) -> list[Run]:
-        """The runs whose faithfulness is measured."""
+        """The runs that get deletion (faithfulness) tests: all explained runs but the shuffled controls.
+
+        The list is empty if `analysis.faithfulness.instances` is 0.
+        """
         runs = dict.fromkeys(cell.run for cell in self.cells if cell.dataset in self.study.datasets)
         return list(runs) if self.study.analysis.faithfulness.instances else []
 
     @cached_property
     def reliances(self) -> list[Run]:
-        """The runs whose phrases are searched for."""
+        """The runs in which `reliance` looks for phrases that the model relies on. Empty if it is not set."""
         return [run for run in self.trainings if self.study.reliance and self.model(run.model).explain]
 
     def cells_of(self, run: Run) -> list[Cell]:
@@ -99,7 +112,12 @@ class Grid:
         return [Cell(*run, method) for method in self.methods_of(run.dataset, run.model)]
 
     def methods_of(self, dataset: str, model: str) -> list[str]:
-        """Return the names of the methods that explain this model on this dataset."""
+        """Return the names of the methods that explain this model on this dataset.
+
+        A method is left out if the model cannot support it, or if the method's own `datasets` or `models`
+        list has neither this name nor, for a control, its original's. A model with `explain: false` gets no
+        method.
+        """
         return [
             name
             for name, method in sorted(self.methods.items())
@@ -123,7 +141,10 @@ class Grid:
         ]
 
     def target_classes(self, dataset: str) -> set[str]:
-        """Return the classes that are named as a target or a foil, for models that learn this dataset."""
+        """Return the class names that are set as a target or a foil for models trained on this dataset.
+
+        Keywords such as `predicted` and `gold` are not class names, and are left out.
+        """
         trained = (model for model in self.models if self.model(model).train)
         explaining = [self.methods[name] for model in trained for name in self.methods_of(dataset, model)]
         named = {str(method.target) for method in explaining} - set(KINDS_OF_TARGET)
@@ -133,7 +154,10 @@ class Grid:
         return named
 
     def explained(self, dataset: str) -> int:
-        """Return how many of a dataset's texts are explained, unless a method has a lower limit."""
+        """Return how many of a dataset's texts are to be explained: its own `instances`, or the study's.
+
+        A method with a lower `instances` of its own explains fewer.
+        """
         return int(self.dataset(dataset).instances or self.study.explain.instances)
 
     def instances(self, cell: Cell) -> int:
@@ -142,25 +166,39 @@ class Grid:
         return min(wanted, self.methods[cell.method].instances or wanted)
 
     def referenced(self, run: Run) -> tuple[Run, int]:
-        """Return the run on which the model's own position bias is measured, and on how many texts."""
+        """Return the run on which this run's reference is computed, and the number of texts that get it.
+
+        The reference is the model's own Shapley values. It uses the dataset's shuffled control if there is
+        one, and else the dataset itself. The number is the lowest of the study's limits on explained texts,
+        on deletion tests and on the reference.
+        """
         shuffled = run._replace(dataset=self.roles.shuffled_control_of(run.dataset) or run.dataset)
         analysis = self.study.analysis
         limits = [self.explained(run.dataset), analysis.faithfulness.instances, analysis.reference]
         return shuffled, min(limit for limit in limits if limit is not None)
 
     def sharers(self, cell: Cell) -> list[Cell]:
-        """Return the cells that reduce the same computation as this one. The first does the work for all."""
+        """Return the cells of this run whose methods share one computation with this cell's, itself included.
+
+        For example, two gradient methods can use the same backward pass. The job of the first cell in the
+        list computes the scores for all of them.
+        """
         if not (work := self._shared_work[cell.method]):
             return [cell]
         return [other for other in self.cells_of(cell.run) if self._shared_work[other.method] == work]
 
     @cached_property
     def _shared_work(self) -> dict[str, Hashable | None]:
+        """By method name, a value that is equal for methods which can share a computation, or else None."""
         return {name: method.shared_work() for name, method in self.methods.items()}
 
 
 def _with_controls(section: str, entries: dict[str, Any], option: str, suffix: str) -> dict[str, str]:
-    """Return each entry's name, and that of the control which `option` adds to it, with the entry's."""
+    """Map the name of each dataset or model, and the name of its control, to its name in the study file.
+
+    An entry that sets `option` gets a control, which is named by the entry's name plus `suffix`. The result
+    is then {name: name, name + suffix: name}. `section` serves only for the error on a clash of names.
+    """
     names = {name: name for name in entries}
     for name, entry in entries.items():
         if getattr(entry, option, None):

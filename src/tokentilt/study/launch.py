@@ -24,7 +24,10 @@ def snakefile() -> str:
 
 
 def write_default_study(folder: Path) -> Path:
-    """Copy the default study and its data into a folder, and return its file. Nothing is overwritten."""
+    """Copy the default study and its data into `folder`, and return the path of the new config.yaml.
+
+    If any of the files exists already, raise an error and copy nothing.
+    """
     root = workflow_root()
     names = [Path("config.yaml"), *(path.relative_to(root) for path in (root / "data" / "causal").iterdir())]
     for name in names:
@@ -37,7 +40,11 @@ def write_default_study(folder: Path) -> Path:
 
 
 def snakemake_command(study: Path, options: list[str]) -> list[str]:
-    """Return the command that runs a study's workflow, with defaults for the `options` that are not given."""
+    """Return the Snakemake command line that runs a study, given as its YAML file or that file's folder.
+
+    `options` are the user's own Snakemake arguments. Unless they say otherwise, the command uses our default
+    workflow profile, and a local run gets this machine's cores and GPUs.
+    """
     study = study / "config.yaml" if study.is_dir() else study
     if not study.is_file():
         raise InputError(f"There is no study file {study}. `tokentilt init DIR` writes one.")
@@ -49,7 +56,7 @@ def snakemake_command(study: Path, options: list[str]) -> list[str]:
     options = _with_bundled_profile(options)
 
     def given(*flags: str) -> bool:
-        """Return whether any option starts with one of these flags."""
+        """Return whether any of the user's Snakemake arguments starts with one of these flags."""
         return any(option.startswith(flags) for option in options)
 
     command = [sys.executable, "-m", "snakemake", "--configfile", str(study)]
@@ -58,7 +65,7 @@ def snakemake_command(study: Path, options: list[str]) -> list[str]:
             command += ["--resources", f"gpu={len(local_gpus())}"]
         if not given("--cores", "-c", "--jobs", "-j"):
             command += ["--cores", str(cores())]
-    if BRIEF in os.environ:
+    if BRIEF in os.environ:  # our logger keeps Snakemake quiet while the progress bar is shown
         command += ["--logger", "tokentilt"]
     if not given("--workflow-profile"):
         command += ["--workflow-profile", str(workflow_root() / "profiles" / "default")]
@@ -66,7 +73,10 @@ def snakemake_command(study: Path, options: list[str]) -> list[str]:
 
 
 def _with_bundled_profile(options: list[str]) -> list[str]:
-    """Return the options with `--profile slurm` pointing at our own profile, unless that folder exists."""
+    """Return Snakemake's arguments with `--profile slurm` changed to the path of our bundled SLURM profile.
+
+    The same goes for `--profile profiles/slurm`. If the user has a folder of that name, it is used as given.
+    """
     words: list[str] = []
     for option in options:
         words += option.split("=", 1) if option.startswith("--profile=") else [option]

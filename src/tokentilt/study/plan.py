@@ -21,20 +21,30 @@ class Plan(Grid):
     def __init__(
         self, config: Any, file: Path, digests: dict[str, str] | None = None, is_module: bool = False
     ) -> None:
+        """Parse and check a study's `config`, whose relative paths start at the folder of its `file`.
+
+        `digests` has the digests of the study's input files by path, if the main process has computed them
+        already. `is_module` says that the study is a Snakemake module within a user's own workflow.
+        """
         self.config = config
         self.file = file.absolute()
         self.is_module = is_module
-        reading = copy_context()
-        reading.run(MAY_BE_MADE.set, is_module)
-        super().__init__(reading.run(Study.parse, config, context=self.file.parent), self.file.parent)
+        # A module's input files may be missing, since the user's rules may make them later. The context
+        # variable tells the validators so, and is set in a copied context so that it does not outlive the
+        # parse.
+        parse_context = copy_context()
+        parse_context.run(MAY_BE_MADE.set, is_module)
+        super().__init__(parse_context.run(Study.parse, config, context=self.file.parent), self.file.parent)
         checks.check(self)
         self._digests = digests or {}
         self.recipes = Recipes(self, self._digests)
 
     def to_hand_on(self) -> dict[str, Any]:
-        """Return what a job needs to make the same plan, as JSON."""
+        """Return this plan as JSON data, from which a job in another process rebuilds it with `handed_on`."""
         digests = dict(self._digests)
-        if self.is_module:  # its data may be made during the run, so each job digests that itself
+        # In a Snakemake module, the user's rules may make the data during the run. So the digests of the data
+        # files are dropped, and each job computes them again.
+        if self.is_module:
             for settings in self.study.datasets.values():
                 for file in sources.local_files(settings):
                     digests.pop(str(file), None)
@@ -47,13 +57,16 @@ class Plan(Grid):
 
     @classmethod
     def handed_on(cls, study: dict[str, Any]) -> Self:
-        """Return the plan that `to_hand_on` described."""
+        """Rebuild a plan from the JSON data that `to_hand_on` returned, usually in another process."""
         return cls(study["config"], Path(study["file"]), study["digests"], study.get("is_module", False))
 
     def locate(self, file: Path | Download) -> Path:
-        """Return where a file of the study lies, once it is downloaded if it is given by URL."""
+        """Return the local path of an input file. For a URL, that is where the study downloads it to."""
         return self.study.results / sources.download_file(file) if isinstance(file, Download) else file
 
     def checkpoint_file(self, model: str) -> str | None:
-        """Return the record of where a model's Hub checkpoint was downloaded to, if it has one."""
+        """Return the relative path of the JSON file that says where a model's Hub checkpoint was downloaded.
+
+        Return None if the model does not come from the Hugging Face Hub.
+        """
         return sources.checkpoint_file(self.model(model))

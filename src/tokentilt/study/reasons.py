@@ -16,7 +16,12 @@ _UNKNOWN = "it was made from other settings, inputs or code"
 
 
 def what_changed(recipe: Recipe, record: dict[str, Any], notes: dict[str, Any]) -> str:
-    """Return why the file with this record is out of date, such as "samples 500 → 200"."""
+    """Return why a stored file is out of date, such as "samples 500 → 200".
+
+    `recipe` is what the file should be made from now, and `record` is the metadata stored in the file.
+    `notes` has the contents of earlier runs' recipes, by key. If the file's key is not among those, the
+    settings in its record are compared instead.
+    """
     stored_key = record.get("key") or ""
     if stored_key in notes:
         old = key_migrations.upgrade_note(notes[stored_key], recipe)
@@ -26,16 +31,24 @@ def what_changed(recipe: Recipe, record: dict[str, Any], notes: dict[str, Any]) 
 
 
 def read_notes(results: Path) -> dict[str, Any]:
-    """Return the contents of the recipes that earlier runs noted, by key."""
+    """Return the contents of the recipes that earlier runs saved in a results folder, by each recipe's key.
+
+    The dict is empty if their file is missing or damaged.
+    """
     record = if_sound(read_record, results / layout.RECIPES) or {}
     return dict(record.get("keys", {}))
 
 
 def write_notes(results: Path, recipes: Iterable[Recipe], stored_keys: set[str]) -> None:
-    """Note the study's recipes, and keep the notes of the files that are still on disk."""
+    """Save the contents of a study's recipes by key, so that a later run can say which settings changed.
+
+    `stored_keys` are the keys of the result files that are on disk now. What was saved earlier for those keys
+    is kept, and the rest is dropped.
+    """
     notes = {key: note for key, note in read_notes(results).items() if key in stored_keys}
     for recipe in recipes:
         notes[recipe.key] = recipe.contents
+        # A file from an earlier release carries that release's key for the same recipe.
         if (released_key := key_migrations.released_key(recipe)) in stored_keys:
             notes[released_key] = recipe.contents
     write_record(results / layout.RECIPES, {"keys": notes})

@@ -41,10 +41,11 @@ class Recipes:
     def __init__(self, grid: Grid, digests: dict[str, str]) -> None:
         self._grid = grid
         self._study = grid.study
-        self._digests = digests
+        self._digests = digests  # of the input files, by path. `_digest` adds those that are missing
         self._methods = {name: methods.recipe(method, grid.unit) for name, method in grid.methods.items()}
         self.evidence = EvidenceRecipe.of(grid.study.analysis)
-        # Many recipes share these as their inputs, so each is made and digested once.
+        # Cached versions of the methods below. Many recipes take the same ones as inputs, so each is built
+        # and hashed only once.
         self.dataset = cache(self._dataset)
         self.training = cache(self._training)
         self.attribution = cache(self._attribution)
@@ -77,14 +78,16 @@ class Recipes:
         """Return the recipe of a cell's attribution file."""
         is_sampling = self._grid.methods[cell.method].sampling
         stability = self._study.explain.stability if is_sampling else None
-        scores = self._scores(cell.run, self._methods[cell.method], stability=stability, **self._cutting())
+        scores = self._scores(
+            cell.run, self._methods[cell.method], stability=stability, **self._explain_settings()
+        )
         return AttributionRecipe(scores=scores, cell=cell, instances=self._grid.instances(cell))
 
     def reference(self, run: Run) -> ReferenceRecipe:
         """Return the recipe of the Shapley values that a run's position bias is judged against."""
         shuffled, count = self._grid.referenced(run)
         method = methods.recipe(reference_method(self._study.explain.target, self._grid.unit))
-        scores = self._scores(shuffled, method, **self._cutting())
+        scores = self._scores(shuffled, method, **self._explain_settings())
         return ReferenceRecipe(scores=scores, run=shuffled, reference=count)
 
     def _faithfulness(self, run: Run) -> FaithfulnessRecipe:
@@ -100,9 +103,14 @@ class Recipes:
         )
 
     def reliance(self, run: Run) -> RelianceRecipe:
-        """Return the recipe of the search for a run's phrases. It goes by tokens, whatever the unit."""
+        """Return the recipe of the search for the phrases that a run's model relies on.
+
+        The scores that propose the phrases are always by token, whatever unit the study explains.
+        """
         assert self._study.reliance
-        finders = {name: self._scores(run, methods.recipe(one)) for name, one in self._grid.finders.items()}
+        finders = {
+            name: self._scores(run, methods.recipe(method)) for name, method in self._grid.finders.items()
+        }
         search = self._section(self._study.reliance)
         return RelianceRecipe(model=self.training(run), finders=finders, search=search, run=run)
 
@@ -124,7 +132,10 @@ class Recipes:
         return ReportRecipe(tables=self.analysis())
 
     def _scores(self, run: Run, method: MethodRecipe, **settings: Any) -> ScoresRecipe:
-        """Return the recipe of a method's scores on a run's texts. `settings` are further fields of it."""
+        """Return the recipe of a method's scores on a run's texts.
+
+        `settings` are further fields of `ScoresRecipe`, such as the unit.
+        """
         return ScoresRecipe(
             texts=self.dataset(run.dataset),
             model=self.training(run),
@@ -134,13 +145,16 @@ class Recipes:
             **settings,
         )
 
-    def _cutting(self) -> dict[str, Any]:
-        """Return what the study's texts are explained by, and against which class."""
+    def _explain_settings(self) -> dict[str, Any]:
+        """Return the study's `unit`, `windows` and `foil` settings, as keywords for a `ScoresRecipe`."""
         explain = self._study.explain
         return {"unit": self._grid.unit, "windows": explain.windows, "foil": explain.foil}
 
     def _section(self, settings: BaseModel, ignored: tuple[str, ...] = ()) -> Section:
-        """Return a section of the study file, with the digests of the files that it names."""
+        """Return a section of the study file for a recipe, with the digests of the files that it names.
+
+        The `ignored` settings do not enter the recipe's key.
+        """
         return Section(
             settings, {file: self._digest(file) for file in sources.local_files(settings)}, ignored
         )
@@ -158,5 +172,5 @@ class Recipes:
 
 
 def _by_name(recipe_of: Callable[[Any], Any], subjects: Iterable[Run] | Iterable[Cell]) -> dict[str, Any]:
-    """Return the recipes of runs or cells, under names such as "news/bert/0"."""
+    """Return `recipe_of(subject)` for each run or cell in `subjects`, under a name such as "news/bert/0"."""
     return {"/".join(map(str, subject)): recipe_of(subject) for subject in subjects}

@@ -32,9 +32,11 @@ _LOADED: dict[tuple[int, str | None], "Rules"] = {}  # Snakemake reads a module 
 
 
 def load(workflow: Any, config: dict[str, Any], module: str | None = None) -> "Rules":
-    """Return the study's rules for a Snakefile. Bad input ends the run with one line.
+    """Return the `Rules` object from which the Snakefile takes a study's paths, inputs and commands.
 
-    `module` is the workflow's name within a user's own.
+    It is built once for each Snakemake `workflow` and `module`, and then cached. `module` is the study's name
+    as a Snakemake module in a user's own workflow, or None if it runs alone. Bad input exits the process with
+    a one-line error.
     """
     if (id(workflow), module) not in _LOADED:
         try:
@@ -45,13 +47,18 @@ def load(workflow: Any, config: dict[str, Any], module: str | None = None) -> "R
 
 
 def _load(bridge: Bridge, config: dict[str, Any], module: str | None) -> "Rules":
-    """Read and check the study, or on a cluster's node take over the one that the main process read."""
+    """Parse and check the study in `config`, and return its `Rules`.
+
+    The main process also puts the study into an environment variable. A cluster's node, which reads the
+    Snakefile again, rebuilds the study from that variable, so later edits of the file cannot affect it.
+    `module` is the study's name as a Snakemake module, or None if it runs alone.
+    """
     variable = f"{_HANDED_ON}_{digest(module)}"
     if not bridge.is_main and variable in os.environ:
         study = json.loads(os.environ[variable])
         return Rules(Plan.handed_on(study), bridge, study["run"], study["declared"])
     if module:
-        plan, declared = _of_module(bridge, config, module)
+        plan, declared_results = _of_module(bridge, config, module)
         results = short(plan.study.results)
         for (_, other), earlier in _LOADED.items():
             if earlier.results == results:
@@ -65,17 +72,19 @@ def _load(bridge: Bridge, config: dict[str, Any], module: str | None) -> "Rules"
             plan = Plan(config, file)
         except InputError as error:
             raise InputError(f"{short(file)}: {error}") from None
-        declared = str(short(plan.study.results))
+        declared_results = str(short(plan.study.results))
     ownership.check(plan.study.results, plan.file)
-    rules = Rules(plan, bridge, os.urandom(4).hex(), declared)
+    rules = Rules(plan, bridge, os.urandom(4).hex(), declared_results)  # with a random id for this invocation
     os.environ[variable] = json.dumps(rules.handed_on, default=str)
     return rules
 
 
 def _of_module(bridge: Bridge, config: dict[str, Any], module: str) -> tuple[Plan, str]:
-    """Return a module's plan, and its results folder as the rules must name it: without the `prefix`.
+    """Return the plan of a study that is a Snakemake module, and the results path for its rules to declare.
 
-    The study has no file of its own. It goes by the module's name, and its paths start at the working folder.
+    Snakemake puts a module's `prefix` before every declared path. So the plan has the results folder with
+    that prefix, and the returned path has none. Such a study has no file of its own: the module's name stands
+    in for one, and relative paths start at the working folder.
     """
     try:
         declared = str(short(Plan(config, Path(module), is_module=True).study.results))
@@ -94,15 +103,21 @@ class Rules:
     name = NAME
 
     def __init__(self, plan: Plan, bridge: Bridge, run: str, declared: str) -> None:
+        """Set up a study's steps, and in the main process also the session and Snakemake's resource pools.
+
+        `run` is a random id of this invocation of Snakemake, which names its board. `declared` is the results
+        folder as the rules declare it, which is without any module's prefix.
+        """
         self._plan = plan
         self._bridge = bridge
         self._declared = Path(declared)
         self._steps = steps_of(plan)
         self.results = short(plan.study.results)
         self._board = Board(plan.study.results / layout.BOARDS / run)
+        # What a job or a cluster's node needs to rebuild this study.
         self.handed_on = {**plan.to_hand_on(), "run": run, "declared": declared}
-        self._cards = bridge.pool("gpu") or len(local_gpus()) or 1
-        self._session = None
+        self._cards = bridge.pool("gpu") or len(local_gpus()) or 1  # how many GPUs the study may use
+        self._session = None  # only the main process has one
         if bridge.is_main:
             self._session = Session(plan, self._steps, self._board, bridge)
             bridge.add_pool("real_cores", cores())
@@ -114,46 +129,57 @@ class Rules:
         return str(self._declared / template)
 
     def _step(self, rule: str, wildcards: Any) -> Step:
-        """Return the step that a rule has for these wildcards."""
+        """Return the step (one output file of the study) that a Snakemake rule makes for these wildcards."""
         file = RULES[rule].output.format(**wildcards)
         if file not in self._steps:
             raise InputError(f"{self.results / file} is no file of this study. Run without naming it.")
         return self._steps[file]
 
     def needs(self, rule: str) -> Resources:
-        """Return what gives a rule's jobs their threads, memory and other resources."""
+        """Return the object that gives a Snakemake rule's jobs their threads, memory and other resources."""
         return Resources(self._plan, lambda wildcards: self._step(rule, wildcards), self._board, self._bridge)
 
     def input(self, rule: str, name: str) -> Callable[[Any], list[str]]:
-        """Return the input function for one of the inputs that steps.py gives a rule."""
+        """Return the Snakemake input function for a rule's input `name`, such as "dataset" or "model".
+
+        Snakemake reruns a job whose inputs are newer than its output, but a study goes by keys. So for a step
+        that is up to date, the function hides the inputs' dates from Snakemake.
+        """
 
         def files(wildcards: Any) -> list[str]:
-            """Return a job's input files. Those of an up-to-date step must not make it run by their dates."""
+            """Return a job's input files, marked so that Snakemake does not rerun an up-to-date step."""
             step = self._step(rule, wildcards)
             needed = step.inputs.get(name, [])
-            if self._session is None:
+            if self._session is None:  # on a cluster's node, where the job is already chosen
                 return [self.path(need) for need in needed]
-            fed = self._fed_by_users_rules
+            from_users_rules = self._fed_by_users_rules
             out_of_date = self._session.staleness.out_of_date
+            # Plain inputs suit a step that runs anyway, and a cheap one that reruns after any newer input.
             if step.file in out_of_date or (step.is_reduction and name != "downloads"):
                 return [self.path(need) for need in needed]
-            followed = fed if name not in _ONLY_ORDER else ()
+            # The step is up to date. Only the dates of inputs that come from the user's own rules count. Any
+            # other input is marked so that its date is ignored, or left out if it is about to be remade.
+            dated_inputs = from_users_rules if name not in _ONLY_ORDER else ()
             return [
-                self.path(need) if need in followed else self._bridge.only_orders(self.path(need))
+                self.path(need) if need in dated_inputs else self._bridge.only_orders(self.path(need))
                 for need in needed
-                if need in followed or need not in out_of_date
+                if need in dated_inputs or need not in out_of_date
             ]
 
         return files
 
     def users_files(self, rule: str) -> Callable[[Any], list[str]]:
-        """Return the input function for those files of a step that a rule of the user's makes."""
+        """Return a Snakemake input function that lists a job's data files which the user's own rules make."""
         return lambda wildcards: [
             *map(self._bridge.without_prefix, self._made_by_users_rules(self._step(rule, wildcards)))
         ]
 
     def _made_by_users_rules(self, step: Step) -> list[str]:
-        """Return the files of a step that the user's rules make. Exit if any other is missing."""
+        """Return those of a step's data files that are outputs of the user's own Snakemake rules.
+
+        The list is empty unless the study is a module in a user's workflow. In a module, exit with an error
+        if a data file neither exists nor has a rule that makes it.
+        """
         files = [str(short(file)) for file in step.users_files(self._plan)] if self._plan.is_module else []
         made = [*filter(self._bridge.is_made_by_a_rule, files)]
         if missing := [file for file in files if file not in made and not os.path.exists(file)]:
@@ -162,8 +188,12 @@ class Rules:
 
     @cached_property
     def _fed_by_users_rules(self) -> set[str]:
-        """The steps that rest on a file of a user's rule. They follow its date, as no key foresees it."""
+        """The output files of the steps that depend, directly or not, on a file made by a user's own rule.
+
+        Those steps are rerun by file dates, since a key cannot foresee what the user's rule will write.
+        """
         fed = set[str]()
+        # One pass is enough, since each step comes after the steps that it depends on.
         for file, step in self._steps.items():
             sources = (
                 need for name, needs in step.inputs.items() if name not in _ONLY_ORDER for need in needs
@@ -173,16 +203,20 @@ class Rules:
         return fed
 
     def figures(self) -> list[str]:
-        """Return the figures that exist, for Snakemake's own report.
+        """Return the paths of the study's existing figures, for `snakemake --report` to include.
 
-        They are no output of a rule, since Snakemake would delete their folder.
+        The list is empty when Snakemake is scheduling jobs. The figures are not declared as a rule's outputs,
+        since Snakemake would delete their folder.
         """
         names = [] if self._bridge.schedules_jobs else ledger.checksums(self.results, ledger.REPORT)
         return [self.path(name) for name in names if name.endswith(".png") and (self.results / name).exists()]
 
     @property
     def job(self) -> str:
-        """The command of every job. Under conda, the environment's Python runs this package."""
+        """The start of every job's shell command: a Python interpreter and the script job.py.
+
+        Under conda it is the environment's Python, which finds this package through a link on PYTHONPATH.
+        """
         file = str(workflow_root() / "workflow" / "scripts" / "job.py")
         if self._bridge.uses_conda:
             package = str((self.results / layout.PACKAGE).absolute())
@@ -190,9 +224,10 @@ class Rules:
         return shlex.join([sys.executable, file])
 
     def settings(self, wildcards: Any, output: Any) -> str:
-        """Return the study as JSON, as a job gets it.
+        """Return the study as the JSON string that each job gets in its `--study` argument.
 
-        Taking `output` tells Snakemake not to compare this between runs.
+        Snakemake calls this as a rule's `params` function. Both arguments are unused, but taking `output`
+        tells Snakemake not to rerun a job when this value changes.
         """
         place = {"results": str(self.results), "on_cluster": self._bridge.on_cluster, "cards": self._cards}
         return json.dumps(self.handed_on | place, default=str)

@@ -30,23 +30,25 @@ class Session:
     """Follows one run from its first job to its summary. It is the `Watcher` of the bridge."""
 
     def __init__(self, plan: Plan, steps: dict[str, Step], board: Board, bridge: Bridge) -> None:
+        """Print the study's size, subscribe to Snakemake's events, and have `_end` called at exit."""
         self._plan = plan
         self._steps = steps
         self._board = board
         self._bridge = bridge
         self._results = short(plan.study.results)
         self._by_path = {str(self._results / file): step for file, step in steps.items()}
-        self._held = ExitStack()
-        self._scheduled: set[str] = set()  # the files of this run's jobs
-        self._unfinished: set[str] = set()
-        self._log_file = ""
+        self._held = ExitStack()  # at the end, unlocks the results folder and removes the board
+        self._scheduled: set[str] = set()  # the output files of this run's jobs
+        self._unfinished: set[str] = set()  # the scheduled files that are not made yet
+        self._log_file = ""  # the path of Snakemake's own log
+        # The progress bar, if `tokentilt run` asked for one through the environment.
         self._display = Display(board) if os.environ.pop(BRIEF, None) else None
         self._introduce()
         bridge.watch(self)
         atexit.register(self._end)
 
     def _introduce(self) -> None:
-        """Say how large the study is, and whether another run or a stale lock is in its way."""
+        """Print the methods that are left out, the study's size, and any lock that blocks this run."""
         plan = self._plan
         for note in plan.left_out():
             say_note(note)
@@ -68,15 +70,24 @@ class Session:
 
     @cached_property
     def staleness(self) -> Staleness:
-        """The steps that are out of date, which Snakemake is told to run.
+        """Find the steps that are out of date, tell Snakemake to run them, and return them with the reasons.
 
-        It is made for the first input function, since only then does Snakemake know what is forced.
+        This is first evaluated from an input function, since only then does Snakemake know which rules and
+        files the command line forces. In a dry run, it also prints the damaged files.
         """
-        ours = {str(self._results / kind.output): rule for rule, kind in RULES.items()}
-        ours |= {path: step.file for path, step in self._by_path.items() if step.subject or not step.key}
-        forced = {ours[one] for one in self._bridge.forced() if one in ours}
+        # Snakemake names a forced rule by its output pattern, and a forced file by its path. Map those to our
+        # rule names and step files. The one file of `analyse` or `report` is its rule's pattern already.
+        our_names = {str(self._results / kind.output): rule for rule, kind in RULES.items()}
+        our_names |= {path: step.file for path, step in self._by_path.items() if step.subject or not step.key}
+        forced = {
+            our_names[path_or_pattern]
+            for path_or_pattern in self._bridge.forced()
+            if path_or_pattern in our_names
+        }
         found = find_stale(self._plan, self._steps, forced)
         self._bridge.force(str(self._results / file) for file in found.out_of_date)
+        # As a module, we run under the user's profile, where Snakemake's own metadata could make it rerun
+        # steps that are up to date. So that metadata is dropped.
         if self._plan.is_module and self._bridge.schedules_jobs:
             self._bridge.forget(
                 path for path, step in self._by_path.items() if step.file not in found.out_of_date
@@ -87,21 +98,24 @@ class Session:
         return found
 
     def _step(self, outputs: list[str]) -> Step | None:
-        """Return the step that makes one of these files, or None for a job of the user's own."""
+        """Return the study's step that makes one of these files, or None if a user's own rule makes them."""
         return next((self._by_path[path] for path in outputs if path in self._by_path), None)
 
     def reason(self, outputs: list[str]) -> str | None:
-        """Return why the job with these outputs must run, or None if it is no out-of-date step of ours."""
+        """Return why the job with these outputs must run, or None if it is up to date or not the study's."""
         step = self._step(outputs)
         if step is None or step.file not in self.staleness.out_of_date:
             return None
         return explained(step, self.staleness.out_of_date[step.file])
 
     def begin(self, outputs: list[str]) -> None:
-        """Lock and set up the results folder for the jobs that make these files, and start the bar."""
+        """Lock and prepare the results folder, and start any progress bar, just before the first job starts.
+
+        `outputs` are the output files of all the jobs that Snakemake is about to run.
+        """
         wanted = set(outputs)
         steps = [step for path, step in self._by_path.items() if path in wanted]
-        if not steps:  # all are the user's own
+        if not steps:  # every job belongs to the user's own rules
             return
         self._check_datasets(steps)
         self._held.enter_context(ownership.held(self._results, self._plan.file))
@@ -116,9 +130,10 @@ class Session:
             self._display.begin(steps, self.staleness.out_of_date, weights)
 
     def _check_datasets(self, steps: list[Step]) -> None:
-        """Check that the user's files exist, for each out-of-date dataset that is needed and has no job.
+        """Raise an error if `steps` need an out-of-date dataset whose source file is missing.
 
-        Snakemake passes over a rule whose input cannot be made, if that rule has an old output.
+        Snakemake would not complain: if a rule's input cannot be made but its old output exists, Snakemake
+        schedules no job for the rule, and the stale dataset would be used.
         """
         needed = {need for step in steps for need in step.needs} - {step.file for step in steps}
         for step in (self._steps[file] for file in sorted(needed & self.staleness.out_of_date.keys())):
@@ -128,20 +143,22 @@ class Session:
                 )
 
     def _note_recipes(self, plan: Plan, steps: dict[str, Step]) -> None:
-        """Store what each key is made from, so that a later run can say what has changed."""
+        """Save the steps' recipes by key, so that a later run can say which settings have changed."""
         recipes = [step.recipe for step in steps.values() if step.recipe]
         stored_keys = {record.get("key", "") for record in self.staleness.records.values()}
         reasons.write_notes(plan.study.results, recipes, stored_keys)
 
     def _set_up(self, steps: list[Step]) -> None:
-        """Make the results folder ready for these steps.
+        """Prepare the results folder for the `steps` that are about to run.
 
-        That pins downloads, sets damaged files aside, empties forced steps' saved work, and posts the board.
+        This records the version of each existing download, renames damaged files, deletes the partial work of
+        steps that the user forced, saves the recipes, and lists the steps on a new board.
         """
         results = self._results
         found = self.staleness
         for step in self._steps.values():
-            # An earlier release pinned no download, and Snakemake deletes a file before it makes it again.
+            # Record each download's checksum or commit now: an earlier release recorded none, and
+            # Snakemake deletes a file before it downloads it again.
             if step.rule == "download":
                 pin(results, step.file)
         for step in steps:
@@ -152,10 +169,10 @@ class Session:
                 for folder in step.saved_work():
                     shutil.rmtree(results / folder, ignore_errors=True)
         self._note_recipes(self._plan, self._steps)
-        shutil.rmtree(results / layout.BOARDS, ignore_errors=True)  # of runs that were killed
+        shutil.rmtree(results / layout.BOARDS, ignore_errors=True)  # left by runs that were killed
         self._board.post(step.file for step in steps)
         self._held.callback(shutil.rmtree, self._board.folder, ignore_errors=True)
-        if self._bridge.uses_conda:
+        if self._bridge.uses_conda:  # jobs in the conda environment import this package through a link
             link = results / layout.PACKAGE / "tokentilt"
             link.parent.mkdir(exist_ok=True)
             link.unlink(missing_ok=True)
@@ -175,10 +192,12 @@ class Session:
             self._display.failed(step, Path(log), message)
 
     def _end(self) -> None:
-        """Release the results folder as the process exits, and say how the run ended."""
+        """At exit, unlock the results folder, and print the report's summary or how many jobs are left."""
         if self._display:
             self._display.stop()
-        if self._plan.is_module and self._scheduled:  # its data may have been made since the run began
+        # In a Snakemake module, the user's rules may have made the data during the run, which changes the
+        # keys. So the plan is rebuilt from the files as they are now, and its recipes are saved.
+        if self._plan.is_module and self._scheduled:
             plan = Plan.handed_on(self._plan.to_hand_on())
             self._note_recipes(plan, steps_of(plan))
         self._held.close()
@@ -194,8 +213,9 @@ class Session:
 
     def _show_verdict(self) -> None:
         """Print the report's summary and its path, unless the report is out of date."""
-        if "staleness" not in vars(self):  # a user's workflow needed none of our files
+        if "staleness" not in vars(self):  # never computed: the user's workflow needed none of our files
             return
+        # In a Snakemake module the keys may have changed during the run, so any job may outdate the report.
         is_outdated = layout.REPORT in self.staleness.out_of_date or (
             self._plan.is_module and self._scheduled
         )

@@ -16,23 +16,26 @@ from tokentilt.store.files import content_digest, digest
 
 
 def local_files(settings: BaseModel) -> list[Path]:
-    """Return each file or folder of the user's that a section of the study file names."""
+    """Return the paths of the local files and folders that a section of the study file names."""
     return list(dict.fromkeys(value for value in _values(settings) if isinstance(value, Path)))
 
 
 def downloads(settings: BaseModel) -> dict[str, Download]:
-    """Return each download that a section names, by its file under the results folder."""
+    """Return the URLs that a section of the study file names, by the relative path that each is saved to."""
     return {download_file(value): value for value in _values(settings) if isinstance(value, Download)}
 
 
 def download_file(source: Download) -> str:
-    """Return where a download is kept, under the results folder."""
+    """Return the path at which a downloaded file is kept, relative to the results folder."""
     name = re.sub(r"[^\w.-]", "_", Path(urlparse(source.url).path).name) or "file"
     return f"downloads/files/{(source.sha256 or digest(source.url))[:16]}/{name}"
 
 
 def checkpoint_file(model: BaseModel) -> str | None:
-    """Return the record of where a Hub checkpoint was downloaded to. Other models have none."""
+    """Return the relative path of the JSON file that says where a model's Hub checkpoint was downloaded.
+
+    Return None if the model does not come from the Hugging Face Hub.
+    """
     if not isinstance(model, Transformer) or isinstance(model.checkpoint, Path):
         return None
     source = digest(model.checkpoint, model.revision, model.allow_pickle, model.trust_remote_code)
@@ -40,9 +43,9 @@ def checkpoint_file(model: BaseModel) -> str | None:
 
 
 def checkpoint_digest(folder: Path) -> str:
-    """Return the digest of a local checkpoint, followed by that of its base if it is an adapter.
+    """Return the digest of a local checkpoint's files. For an adapter, append that of its local base model.
 
-    Its subfolders hold exports and training states, which are never loaded.
+    Subfolders are left out: they hold exports and training states, which are never loaded.
     """
     own = content_digest(folder, nested=False)
     base = checkpoints.local_base(folder)
@@ -50,7 +53,7 @@ def checkpoint_digest(folder: Path) -> str:
 
 
 def _values(value: Any) -> Iterator[Any]:
-    """Yield a value, and all that it holds at any depth."""
+    """Yield a value and, recursively, every field of a pydantic model and every item of a list within it."""
     yield value
     if isinstance(value, BaseModel):
         for _, part in value:

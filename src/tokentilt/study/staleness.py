@@ -23,12 +23,16 @@ class Staleness:
 
 
 def find_stale(plan: Plan, steps: dict[str, Step], forced: set[str]) -> Staleness:
-    """Return the steps that must run. `forced` names rules and files that must, whatever they hold."""
+    """Return which of a study's steps must run, each with the reason, and which stored files are damaged.
+
+    A step must run if its file is missing or damaged, has another key than its recipe, or depends on a file
+    that has changed. `forced` has the names of the rules and files that the user wants rerun in any case.
+    """
     found = Staleness()
     results = plan.study.results
     notes = reasons.read_notes(results)
     for file, step in steps.items():
-        damage = _read(step, results, found)
+        damage = _inspect_files(step, results, found)
         record = found.records.get(file)
         if {step.rule, file} & forced:
             found.forced.add(file)
@@ -45,8 +49,12 @@ def find_stale(plan: Plan, steps: dict[str, Step], forced: set[str]) -> Stalenes
     return found
 
 
-def _read(step: Step, results: Path, found: Staleness) -> str:
-    """Note the step's record and its damaged files, and return the words for any damage."""
+def _inspect_files(step: Step, results: Path, found: Staleness) -> str:
+    """Check a step's stored files, and return a message on any that are damaged or missing, or else "".
+
+    The metadata of the step's output file, if that is readable, is added to `found.records`. The paths of
+    damaged files are added to `found.damaged`. An output file that does not exist yet gives no message.
+    """
     path = results / step.file
     damaged: list[str] = []
     missing: list[str] = []
@@ -56,7 +64,7 @@ def _read(step: Step, results: Path, found: Staleness) -> str:
             found.records[step.file] = read(path)
         except DamagedFileError:
             damaged = [step.file]
-    if part := step.ledger_part:
+    if part := step.ledger_part:  # it also writes tables or figures, whose checksums are on record
         edited, missing = ledger.verify(results, part)
         damaged = sorted({*damaged, *edited})
         if not ledger.checksums(results, part):
@@ -73,7 +81,12 @@ def _some(files: list[str]) -> str:
 
 
 def _outdated_by_inputs(step: Step, found: Staleness) -> str:
-    """Return why a file with the right key must still be made again, or "" if it need not."""
+    """Return why a step whose file has the right key must run anyway, or "" if it need not.
+
+    Scores and phrases are outdated when their model is retrained, or has other weights than they were
+    computed with. A step that summarises other files (`is_reduction`) is outdated when any of those is
+    remade.
+    """
     if step.records_weights:
         (model,) = step.inputs["model"]
         if model in found.out_of_date:
@@ -89,7 +102,11 @@ def _outdated_by_inputs(step: Step, found: Staleness) -> str:
 
 
 def _is_downloaded(plan: Plan, file: str) -> bool:
-    """Return whether a download is there. For a checkpoint, that is the folder that its record names."""
+    """Return whether a downloaded file exists.
+
+    For a Hub checkpoint, `file` is a JSON file that names a folder in the Hub's cache, and that folder must
+    exist.
+    """
     path = plan.study.results / file
     if not file.startswith(layout.CHECKPOINTS):
         return path.exists()
@@ -98,5 +115,5 @@ def _is_downloaded(plan: Plan, file: str) -> bool:
 
 
 def explained(step: Step, reason: str) -> str:
-    """Return a reason with what it is about, such as "lime: samples 500 → 200"."""
+    """Return the reason for a rerun, prefixed by the step's topic, as in "lime: samples 500 → 200"."""
     return f"{step.topic}: {reason}"

@@ -43,52 +43,60 @@ class Step:
     ledger_part: ClassVar[str | None] = None  # where it writes more files than its output
 
     def __init_subclass__(cls) -> None:
-        """Name each new class's rule, and enter it in `RULES`."""
+        """Register each subclass in `RULES` as a Snakemake rule, whose name is the class's in lower case."""
         cls.rule = cls.__name__.lower()
         RULES[cls.rule] = cls
 
     @classmethod
     def of(cls, plan: Plan) -> Iterator[Self]:
-        """Yield this rule's steps in a study."""
+        """Yield a step for each file that this class's Snakemake rule makes in the study."""
         raise NotImplementedError
 
     def passes(self, plan: Plan, training_texts: float, tokens: int) -> float:
-        """Estimate its work, in forward passes of one text each."""
+        """Estimate this step's work, as a number of forward passes of one text each. The default is none.
+
+        `training_texts` is the size of the training split, and `tokens` the length of a typical text.
+        """
         return 0
 
     def users_files(self, plan: Plan) -> list[Path]:
-        """Return the files that it reads, and that a rule of the user's may make."""
+        """Return the data files that this step reads, which the user's own Snakemake rules may make."""
         return []
 
     def saved_work(self) -> list[str]:
-        """Return the folders that it resumes from. One with a folder for each method stands for them all."""
+        """Return the folders, relative to the results, in which this step keeps partial work to resume from.
+
+        Where a pattern ends in {method} and the step is for a whole run, the result is the parent folder,
+        which holds the work of all methods.
+        """
         return [pattern.format_map({"method": "", **self.subject._asdict()}) for pattern in self.resumes_from]
 
     @property
     def key(self) -> str | None:
-        """What its job stores in the file, to tell later runs what that was made from."""
+        """The key of the step's recipe, which is stored in its output file. None for a download."""
         return self.recipe.key if self.recipe else None
 
     @property
     def needs(self) -> list[str]:
+        """All the input files of this step, in one list."""
         return [file for files in self.inputs.values() for file in files]
 
     @property
     def run(self) -> Run | None:
-        """Whose model the step loads, if it loads one."""
+        """The dataset, model and seed that this step works on, or None if the step loads no model."""
         subject = self.subject.run if isinstance(self.subject, Cell) else self.subject
         return subject if isinstance(subject, Run) else None
 
     @property
     def label(self) -> str:
-        """The rule and its subject, as messages name the step."""
+        """The step's name in messages and logs, such as "train news bert 0"."""
         if self.run:
             return " ".join(map(str, [self.rule, *self.subject]))
         return f"{self.rule} {self.subject}" if self.subject else self.rule
 
     @property
     def topic(self) -> str:
-        """What a reason for it is about."""
+        """The name printed before the reason for a rerun, like "lime" in "lime: samples 500 → 200"."""
         return self.rule
 
 
@@ -98,7 +106,7 @@ class Download(Step):
 
     @classmethod
     def of(cls, plan: Plan) -> Iterator[Self]:
-        """Yield a step for each file that a dataset or a model needs from elsewhere."""
+        """Yield a step for each URL and each Hub checkpoint that the study's datasets and models need."""
         for name in plan.datasets:
             yield from (cls(file, None) for file in sources.downloads(plan.dataset(name)))
         for name in plan.models:
@@ -117,10 +125,12 @@ class Prepare(Step):
             yield cls(_dataset(name), plan.recipes.dataset(name), name, {"downloads": downloads})
 
     def users_files(self, plan: Plan) -> list[Path]:
+        """Return the local files that this step's dataset is read from."""
         return sources.local_files(plan.dataset(self.subject))
 
     @property
     def topic(self) -> str:
+        """The dataset's name, which is printed before the reason for a rerun."""
         return str(self.subject)
 
 
@@ -131,7 +141,10 @@ class Train(Step):
 
     @classmethod
     def of(cls, plan: Plan) -> Iterator[Self]:
-        """Yield a step for each dataset, model and seed that has a model of its own."""
+        """Yield a step for each dataset, model and seed. A shuffled control uses its original's model.
+
+        Each step waits for all the other datasets too, so that bad data stops a study before any training.
+        """
         for run in plan.trainings:
             inputs = {
                 "dataset": [_dataset(run.dataset)],
@@ -142,11 +155,17 @@ class Train(Step):
             yield cls(layout.of(cls.output, run), plan.recipes.training(run), run, inputs)
 
     def passes(self, plan: Plan, training_texts: float, tokens: int) -> float:
+        """Estimate the work in forward passes: three for each training text in each epoch.
+
+        The backward pass counts as two. A model that is not trained is only tested, on an assumed tenth as
+        many texts.
+        """
         training = plan.model(self.subject.model).train
         return 3 * training_texts * training.epochs if training else training_texts / 10
 
     @property
     def topic(self) -> str:
+        """The model's name, which is printed before the reason for a rerun."""
         return str(self.subject.model)
 
 
@@ -158,7 +177,11 @@ class Attribute(Step):
 
     @classmethod
     def of(cls, plan: Plan) -> Iterator[Self]:
-        """Yield a step for each cell. Cells that share their passes wait for the first of them."""
+        """Yield a step for each cell, which makes that cell's attribution file.
+
+        Where several methods share one computation, the first cell does it, and the others wait for that cell
+        (`after`). A method without random sampling may copy the first seed's file (`same_as`).
+        """
         for cell in plan.cells:
             first = plan.sharers(cell)[0]
             sampling = plan.methods[cell.method].sampling
@@ -170,10 +193,12 @@ class Attribute(Step):
             yield cls(layout.of(cls.output, cell), plan.recipes.attribution(cell), cell, inputs)
 
     def passes(self, plan: Plan, training_texts: float, tokens: int) -> float:
+        """Estimate the forward passes: the cell's texts, times the method's passes for a text of `tokens`."""
         return plan.instances(self.subject) * plan.methods[self.subject.method].passes(tokens)
 
     @property
     def topic(self) -> str:
+        """The method's name, which is printed before the reason for a rerun."""
         return str(self.subject.method)
 
 
@@ -194,8 +219,12 @@ class Faithfulness(Step):
             yield cls(layout.of(cls.output, run), plan.recipes.faithfulness(run), run, inputs)
 
     def passes(self, plan: Plan, training_texts: float, tokens: int) -> float:
-        tests = len(plan.methods) * 3 * (len(plan.study.analysis.faithfulness.cutoffs) + 1)
-        return plan.referenced(self.subject)[1] * (tests + reference_method(None).passes(tokens))
+        """Estimate the forward passes of all methods' deletion tests, and of the reference Shapley values.
+
+        That is the passes for one text of `tokens` tokens, times the number of texts that get the reference.
+        """
+        test_passes = len(plan.methods) * 3 * (len(plan.study.analysis.faithfulness.cutoffs) + 1)
+        return plan.referenced(self.subject)[1] * (test_passes + reference_method(None).passes(tokens))
 
 
 class Reliance(Step):
@@ -206,17 +235,19 @@ class Reliance(Step):
 
     @classmethod
     def of(cls, plan: Plan) -> Iterator[Self]:
-        """Yield a step for each run whose phrases are searched."""
+        """Yield a step for each run in which `reliance` looks for the phrases that the model relies on."""
         for run in plan.reliances:
             yield cls(
                 layout.of(cls.output, run), plan.recipes.reliance(run), run, _model_and_texts(plan, run)
             )
 
     def passes(self, plan: Plan, training_texts: float, tokens: int) -> float:
+        """Estimate the forward passes of explaining texts to find candidate phrases, and of testing those."""
         search = plan.study.reliance
         assert search
-        finding = max(method.passes(tokens) for method in plan.finders.values())
-        return search.explained * finding + search.candidates * search.trials * 2.5  # a removal takes three
+        passes_per_text = max(method.passes(tokens) for method in plan.finders.values())
+        # A trial removes or inserts a phrase. That takes 2.5 passes on average, as a removal takes three.
+        return search.explained * passes_per_text + search.candidates * search.trials * 2.5
 
 
 class Analyse(Step):
@@ -227,7 +258,7 @@ class Analyse(Step):
 
     @classmethod
     def of(cls, plan: Plan) -> Iterator[Self]:
-        """Yield the one step that reduces all other files to the tables."""
+        """Yield the study's single analysis step, which computes the result tables from all earlier files."""
         inputs = {
             "datasets": [*map(_dataset, plan.datasets)],
             "models": _files(layout.MODEL, plan.trainings),
@@ -246,11 +277,12 @@ class Report(Step):
 
     @classmethod
     def of(cls, plan: Plan) -> Iterator[Self]:
+        """Yield the study's single report step, which makes the page and the summary from the tables."""
         yield cls(cls.output, plan.recipes.report(), None, {"analysis": [layout.ANALYSIS]})
 
 
 def steps_of(plan: Plan) -> dict[str, Step]:
-    """Return a study's steps by file, each after those that it is made from."""
+    """Return all steps of a study by their output files, ordered so that each follows its inputs."""
     return {step.file: step for rule in RULES.values() for step in rule.of(plan)}
 
 
@@ -260,7 +292,7 @@ def _dataset(name: str) -> str:
 
 
 def _files(template: str, subjects: list[Run] | list[Cell]) -> list[str]:
-    """Return the file of each run or cell, by a pattern of `layout`."""
+    """Return the path of each run or cell in `subjects`, by filling in a path template from `layout`."""
     return [layout.of(template, subject) for subject in subjects]
 
 
@@ -280,7 +312,10 @@ def _model_and_texts(plan: Plan, run: Run) -> Inputs:
 
 
 def _of_first_seed(plan: Plan, template: str, subject: Run | Cell) -> list[str]:
-    """Return the first seed's file, if this one may be a copy of it because its model is not trained."""
+    """Return a list with the first seed's version of this run's or cell's file, which its job may copy.
+
+    The list is empty for the first seed itself, and for a model that is trained, as that differs by seed.
+    """
     first = plan.study.seeds[0]
     if plan.model(subject.model).train or subject.seed == first:
         return []

@@ -37,14 +37,21 @@ _PART = "part.parquet"
 
 
 def documents_of(job: Job, dataset: str = "dataset") -> tuple[list[Document], Design]:
-    """Return an input's test documents in sampling order, with the model's labels, and their design."""
+    """Return the test documents of a job's dataset in the order in which they are sampled, and their design.
+
+    `dataset` names the job's input: "dataset", or "probe" for the shuffled control. The labels are converted
+    from the dataset's class numbers to the model's.
+    """
     splits = Splits.load(job.input(dataset), only=["test"])
     documents = opening.relabel(splits.test, read_record(job.input("model"))["class_order"])
     return documents, design_by_unit(splits.design, job.plan.unit)
 
 
 def attribute(job: Job) -> None:
-    """Store one cell's scores: those of the first seed if the seed cannot matter, or else new ones."""
+    """Write one cell's attribution file: compute the scores, or copy the first seed's if they are the same.
+
+    They are the same if the job has a `same_as` input, and the model has no trained or random weights.
+    """
     if job.inputs["same_as"] and not read_record(job.input("model")).get("seed_matters", True):
         _copy_first_seed(job)
     else:
@@ -60,21 +67,26 @@ def _copy_first_seed(job: Job) -> None:
 
 
 def _explain_cell(job: Job) -> None:
-    """Compute and store a cell's scores. The first of some cells that share work saves the others' too."""
+    """Compute a cell's scores, resuming from any saved shards, and write its attribution file.
+
+    Some methods share one computation, such as a backward pass. If this cell is the first of such a set, it
+    also computes the other cells' scores and saves them as shards, which their own jobs then only read.
+    """
     plan = job.plan
     cell = job.step.subject
     documents, design = documents_of(job)
     sharers = plan.sharers(cell)
     cells = sharers if cell == sharers[0] else [cell]
-    chosen = {one.method: plan.methods[one.method] for one in cells}
+    chosen = {member.method: plan.methods[member.method] for member in cells}
     folders = {
-        one.method: job.keyed_work(layout.SHARDS, one, plan.recipes.attribution(one).scores.key)
-        for one in cells
+        member.method: job.keyed_work(layout.SHARDS, member, plan.recipes.attribution(member).scores.key)
+        for member in cells
     }
-    counts = {one.method: sample_size(documents, plan.instances(one)) for one in cells}
+    counts = {member.method: sample_size(documents, plan.instances(member)) for member in cells}
     sample = documents[: max(counts.values())]
     reruns = plan.study.explain.stability
     runner = Runner(_engine_opener(job, sample), documents, chosen, cell.run, design, reruns, folders)
+    # This check loads the model, so it is skipped if all the scores are saved already.
     if runner.shards[cell.method].done < counts[cell.method]:
         check_lengths(runner.engine, sample, chosen, job.progress.note)
     runner.extend(counts, job.progress)
@@ -83,7 +95,11 @@ def _explain_cell(job: Job) -> None:
 
 
 def faithfulness(job: Job) -> None:
-    """Measure and store one run's evidence: the tests of its methods, and those of the model itself."""
+    """Measure one run's evidence, and write it to one parquet file.
+
+    The evidence is each method's deletion and sanity tests, the diagnostics of the model, and its reference
+    Shapley values. For units above tokens, it also has the deletion tests of the best possible ranking.
+    """
     plan = job.plan
     run = job.step.subject
     documents, design = documents_of(job)
@@ -94,20 +110,21 @@ def faithfulness(job: Job) -> None:
     model = replace(opening.open_model(job), engine=runner.engine)
     subject = Subject(model, documents, run, design, plan.model(run.model).swap, partial(_reference, job))
     for diagnostic in catalogue.routine(subject.setup):
-        diagnosed = diagnostic.texts_for(subject.setup, limits.diagnosed(plan, run))
-        tables.append(catalogue.measure(diagnostic, subject, diagnosed))
-    _, referenced = plan.referenced(run)
-    if referenced:
-        tables.append(catalogue.measure(Position(), subject, referenced))
+        text_count = diagnostic.texts_for(subject.setup, limits.diagnosed(plan, run))
+        tables.append(catalogue.measure(diagnostic, subject, text_count))
+    _, reference_texts = plan.referenced(run)
+    if reference_texts:
+        # The diagnostic of position is what computes the reference, by calling `_reference`.
+        tables.append(catalogue.measure(Position(), subject, reference_texts))
         if plan.unit != "token":
-            tables.append(_tests_of_best_rankings(job, sample[:referenced]))
+            tables.append(_tests_of_best_rankings(job, sample[:reference_texts]))
     parquet.write(job.output, evidence.joined(tables), {"key": job.step.key})
 
 
 def _tests_of_methods(job: Job, runner: Runner) -> list[pa.Table]:
-    """Return each method's sanity and deletion tests on the runner's documents.
+    """Run the sanity and deletion tests on the runner's documents, and return a table for each method.
 
-    They are saved under the method's own key, so that a new method measures only itself.
+    Each method's results are saved under its own key, so adding a method does not repeat the others' tests.
     """
     plan = job.plan
     run = job.step.subject
@@ -145,7 +162,11 @@ def _tests_of_best_rankings(job: Job, documents: list[Document]) -> pa.Table:
 
 
 def _reference(job: Job, wanted: int) -> Iterator[Row]:
-    """Return the model's own Shapley values on about `wanted` documents, of any shuffled control."""
+    """Compute the reference, which is the model's own Shapley values, and return a row for each token.
+
+    It uses about `wanted` documents, since a group is never split. They come from the dataset's shuffled
+    control if it has one, and else from the dataset itself.
+    """
     plan = job.plan
     run = job.step.subject
     folder = job.keyed_work(layout.REFERENCE, run, plan.recipes.reference(run).key)
@@ -160,12 +181,15 @@ def _reference(job: Job, wanted: int) -> Iterator[Row]:
 
 
 def _engine_opener(job: Job, documents: list[Document]) -> Callable[[], Engine]:
-    """Return the function that a runner calls for its engine, once there is work on these documents."""
+    """Return a function that opens the job's engine, so that the model is loaded only if there is work."""
     return partial(_open_engine, job, documents)
 
 
 def _open_engine(job: Job, documents: list[Document]) -> Engine:
-    """Return the job's engine with the study's options, and with any generated answers to the documents."""
+    """Load the job's model, and return its engine with the study's unit, windows and foil.
+
+    If the model generates the answers that are explained, its answers to `documents` are put into the cache.
+    """
     explain = job.plan.study.explain
     model = opening.open_model(job)
     engine = model.engine.with_options(unit=job.plan.unit, windows=explain.windows, foil=explain.foil)

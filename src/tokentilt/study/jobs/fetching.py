@@ -24,21 +24,24 @@ log = logging.getLogger(__name__)
 
 
 def download(job: Job) -> None:
-    """Download the file or the checkpoint that a step names, as it was pinned. Pin it if it is new."""
+    """Download the file or the Hub checkpoint that this job's step stands for.
+
+    The first download is pinned: its checksum or commit is recorded. Any later download must match that pin.
+    """
     from tokentilt.datasets import download as files
 
     study = job.plan.study
-    pinned = pin(study.results, job.step.file)
+    pinned = pin(study.results, job.step.file)  # None if it was never downloaded
     source = _source_of(job.plan, job.step.file)
     if source:
         files.download(source.model_copy(update={"sha256": source.sha256 or pinned}), job.output)
     else:
         _download_checkpoint(job, pinned)
-    pin(study.results, job.step.file)
+    pin(study.results, job.step.file)  # records the checksum or the commit of a first download
 
 
 def _source_of(plan: Plan, file: str) -> Download | None:
-    """Return the download that a dataset or a model stores as `file`, or None if it is a checkpoint."""
+    """Return the URL and checksum of the download that is saved as `file`, or None for a Hub checkpoint."""
     for spec in (*plan.study.datasets.values(), *plan.study.models.values()):
         if source := sources.downloads(spec).get(file):
             return source
@@ -46,7 +49,11 @@ def _source_of(plan: Plan, file: str) -> Download | None:
 
 
 def _download_checkpoint(job: Job, pinned: str | None) -> None:
-    """Fetch a checkpoint from the Hub, at the `pinned` commit if there is one, and record its folder."""
+    """Download a checkpoint into the Hub's cache, and write its folder's path to the job's output file.
+
+    `pinned` is the commit that an earlier download got, which is then fetched again. It is None the first
+    time.
+    """
     from tokentilt.models import checkpoints
 
     plan = job.plan
@@ -77,7 +84,7 @@ def prepare(job: Job) -> None:
 
 
 def _build(plan: Plan, dataset: str) -> "Splits":
-    """Return a dataset's splits. Any error names the dataset's key in the study file."""
+    """Read or generate a dataset, and return its splits. Errors get the prefix "datasets.NAME: "."""
     from tokentilt.datasets.building import build
     from tokentilt.datasets.corpus import NoRowLeftError, Reading
 
@@ -94,11 +101,15 @@ def _build(plan: Plan, dataset: str) -> "Splits":
 
 
 def _check_targets(plan: Plan, dataset: str, classes: list[str]) -> None:
-    """Check that a dataset has the labels and the classes that are to be explained, before any training."""
+    """Check, before any training, that a dataset has what the study's `target` and `foil` settings name.
+
+    `target: gold` needs labels, and a class name must be one of the dataset's `classes`.
+    """
     if not classes and any(method.target == "gold" for method in plan.methods.values()):
         raise InputError(f"datasets.{dataset} has no labels, which `target: gold` needs. Set `label`.")
     for target in plan.target_classes(dataset):
         try:
+            # Called only for its error, which it raises if the target matches no class.
             labels.match([target], classes, set(), ["target"])
         except InputError:
             hint = suggest(target, [*KINDS_OF_TARGET, *classes])

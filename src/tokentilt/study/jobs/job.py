@@ -46,7 +46,11 @@ class Process:
 
     @cached_property
     def device(self) -> str:
-        """The device of this job, for which a GPU may be claimed. Ask for it before anything touches CUDA."""
+        """The device of this job: "cuda" or "cpu". Read this before anything initialises CUDA.
+
+        If `gpu` is "claim", this reserves one of the machine's GPUs, and hides the others from the process.
+        If CUDA does not work, it raises an error, unless the study allows the CPU instead.
+        """
         if self.gpu == "none":
             return "cpu"
         if self.gpu == "claim" and machine.local_gpus():
@@ -82,13 +86,17 @@ class Job:
         return self.process.plan
 
     def input(self, name: str) -> Path:
-        """Return the file of an input that has only one."""
-        if not self.inputs[name]:  # a job that a kill left incomplete, whose input was then deleted
+        """Return the path of the job's input `name`, such as "model", which must be a single file."""
+        # This happens when Snakemake reruns a job that was killed, and the job's input was deleted since.
+        if not self.inputs[name]:
             raise InputError(f"The {name} of this job is being made again. Run the study once more.")
         return self.inputs[name][0]
 
     def saved_work(self, template: str, subject: Any) -> Path:
-        """Return the folder of a run's or a cell's saved work, from its `template` in `store/layout.py`."""
+        """Return the folder in which the run or cell `subject` keeps partial work, to resume from.
+
+        `template` is one of the path patterns in `store/layout.py`.
+        """
         return self.plan.study.results / layout.of(template, subject)
 
     @cached_property
@@ -97,7 +105,12 @@ class Job:
         return digest(read_record(self.input("model"))["files"])
 
     def keyed_work(self, template: str, subject: Any, *key: Any) -> Path:
-        """Return the folder of the work under this key and these weights. Remove that of other settings."""
+        """Return the folder for a run's or a cell's partial work, and delete its outdated partial work.
+
+        `template` is a path pattern from `store/layout.py`, which `subject` fills in. The folder within that
+        is named by a digest of `key` and of the model's weights. Its siblings hold work under other settings
+        or weights, and are deleted.
+        """
         folder = self.saved_work(template, subject) / digest(*key, self.weights)
         for sibling in set(folder.parent.glob("*")) - {folder}:
             shutil.rmtree(sibling, ignore_errors=True)

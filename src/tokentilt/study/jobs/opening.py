@@ -28,25 +28,36 @@ from tokentilt.study.steps import steps_of
 
 
 def is_as_given(plan: Plan, run: Run) -> bool:
-    """Return whether a run's model is explained as `explain` would take it: neither trained nor altered."""
+    """Return whether the study uses a run's model exactly as the user gave it.
+
+    It does not if it trains the model, makes its attention uniform, or makes it an order-blind control.
+    """
     spec = plan.model(run.model)
     return not (spec.train or spec.attention == "uniform" or run.model in plan.roles.twins)
 
 
 def open_as_given(job: Job, run: Run, precision: Precision = "float32") -> LoadedModel:
-    """Open a model as `explain` would, and try it on the test texts. A served one waits for its turn."""
+    """Load a model that the study neither trains nor alters, as `explain` would, and try it on test texts.
+
+    For a model behind a server, also refuse a large study that sets no limit on requests, and wait until no
+    other job is using that model.
+    """
     request, model = _request(job, run, precision)
     documents = Splits.load(job.input("dataset"), only=["test"]).test
     opened = loading.open_model(request.for_model(model), documents)
     if opened.server:
-        if opened.server.needs_limit:  # in every job, since a study can grow after its first
+        # Checked in every job, since the user may enlarge the study after its first job has run.
+        if opened.server.needs_limit:
             require_limit(opened.server, estimated_requests(job, opened.engine, documents))
         _take_turn(job, run, opened)
     return opened
 
 
 def _request(job: Job, run: Run, precision: Precision) -> tuple[ModelRequest, str]:
-    """Return the options of a study's model as a request, and the name under which `explain` takes it."""
+    """Return a study model's options as a `ModelRequest`, and the string that names the model to load.
+
+    That string is a served model's name, "file.py:function", or the folder of a checkpoint.
+    """
     spec = job.plan.model(run.model)
     options = spec.model_dump(include=set(ModelRequest.model_fields))
     options |= {"precision": precision, "model": None, "seed": run.seed}
@@ -62,20 +73,25 @@ def _request(job: Job, run: Run, precision: Precision) -> tuple[ModelRequest, st
 
 
 def estimated_requests(job: Job, engine: Engine, documents: list[Document]) -> float:
-    """Estimate what the whole study sends to this job's server, if all datasets' texts are like these."""
+    """Estimate how many requests the whole study will send to the server of this job's model.
+
+    That is one request for each test text to measure accuracy, plus the forward passes of all later steps.
+    Every dataset is assumed to have as many texts as `documents`, of the same mean length.
+    """
     plan = job.plan
     model = job.step.subject.model
     engine = engine.with_options(unit=plan.unit, windows=plan.study.explain.windows)
-    size = round(fmean(length.units for length in lengths(engine, documents)))
+    mean_units = round(fmean(length.units for length in lengths(engine, documents)))
     steps = [step for step in steps_of(plan).values() if step.run and step.run.model == model]
     for_accuracy = len(documents) * len(plan.study.datasets)
-    return for_accuracy + sum(step.passes(plan, 0, size) for step in steps if step.rule != "train")
+    return for_accuracy + sum(step.passes(plan, 0, mean_units) for step in steps if step.rule != "train")
 
 
 def _take_turn(job: Job, run: Run, model: LoadedModel) -> None:
-    """Wait until no other job uses this served model, and then give it its stored work.
+    """Wait until no other job uses this served model, then attach its stored outputs and request count.
 
-    Its jobs run one after another, on one cache of its outputs and one count of requests.
+    All jobs on one served model run one after another, and share that cache and that count. The lock is held
+    until the process drops the model, which becomes the process's shared model here.
     """
     folder = job.saved_work(layout.SERVED, run)
     resources = job.process.resources
@@ -95,7 +111,11 @@ def _checkpoint(plan: Plan, run: Run) -> Path:
 
 
 def build(plan: Plan, run: Run, splits: Splits | None) -> tuple[Any, Any, list[str]]:
-    """Return the network before any training here, its tokenizer, and the weights drawn at random."""
+    """Return a run's network before the study trains it, its tokenizer, and the names of missing weights.
+
+    Missing weights are those that a checkpoint lacks, such as a new head, and they are drawn at random. A
+    BiLSTM takes its vocabulary from `splits`, which may be None only for a transformer that is not trained.
+    """
     from tokentilt.models import building
 
     spec = plan.model(run.model)
@@ -112,7 +132,7 @@ def build(plan: Plan, run: Run, splits: Splits | None) -> tuple[Any, Any, list[s
 
 
 def load(plan: Plan, run: Run, folder: Path) -> tuple[Any, Any]:
-    """Return a network that was trained here, and its tokenizer."""
+    """Load the network and the tokenizer that the study trained for this run, and saved in `folder`."""
     from tokentilt.models.loading import load_model, load_tokenizer
 
     trusted = getattr(plan.model(run.model), "trust_remote_code", False)
@@ -144,9 +164,13 @@ def open_model(job: Job) -> LoadedModel:
 
 
 def _open_trained_or_altered(job: Job, run: Run) -> LoadedModel:
-    """Load a model that this study trained, after checking its files, or build one that it only alters."""
+    """Return a run's model as a classifier, where the study has trained it or changes its architecture.
+
+    A trained model is loaded from its checkpoint, once the files' digests are verified. An untrained one,
+    such as an order-blind control, has no saved files and is built again.
+    """
     plan = job.plan
-    _ = job.process.device  # before torch is imported
+    _ = job.process.device  # claims a GPU, which must happen before torch is imported
     folder = job.input("model").parent
     if file := damaged_file(folder, read_record(job.input("model"))):
         raise InputError(f"{file} is damaged or missing. Delete {folder} and run again to retrain it.")
@@ -158,7 +182,7 @@ def _open_trained_or_altered(job: Job, run: Run) -> LoadedModel:
 
 
 def damaged_file(folder: Path, record: dict[str, Any]) -> Path | None:
-    """Return the first of a checkpoint's files that is not as its record says, or None."""
+    """Return the first checkpoint file that is missing or has another digest than in `record`, or None."""
     for name, expected in record["files"].items():
         if not (folder / name).is_file() or file_digest(folder / name) != expected:
             return folder / name
@@ -166,9 +190,10 @@ def damaged_file(folder: Path, record: dict[str, Any]) -> Path | None:
 
 
 def relabel(documents: list[Document], order: list[int]) -> list[Document]:
-    """Return the documents with the model's class numbers as labels, in place of the dataset's.
+    """Return the documents with their labels converted from the dataset's class numbers to the model's.
 
-    An empty `order` says that the model has no such classes, and removes the labels.
+    `order[i]` is the model's output for the dataset's class i. An empty `order` means that the model has no
+    such classes, and removes the labels.
     """
     relabelled = []
     for document in documents:

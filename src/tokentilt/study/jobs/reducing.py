@@ -27,7 +27,11 @@ from tokentilt.study.plan import Plan
 
 
 def _current_record(path: Path, recipe: Recipe, results: Path | None = None) -> dict[str, Any]:
-    """Return a file's record, after checking that it was made by this recipe, and so is not stale."""
+    """Return the metadata stored in a file, without its key. Raise an error if the key is not the recipe's.
+
+    With `results`, the study's results folder, an earlier release's file also passes if the stored dataset
+    shows that later corrections do not affect it.
+    """
     record = parquet.read_record(path) if path.suffix == ".parquet" else read_record(path)
     if not key_migrations.is_current(record.pop("key", None), recipe, results):
         raise InputError(f"{path} was not computed from the study as it is now. Run again to recompute it.")
@@ -35,7 +39,11 @@ def _current_record(path: Path, recipe: Recipe, results: Path | None = None) -> 
 
 
 def analyse(job: Job) -> None:
-    """Reduce all of a study's files to its tables."""
+    """Compute a study's result tables from its models' records, scores and evidence, and write them.
+
+    For datasets with a planted shortcut, two more tables say whether each model follows the shortcut, and
+    whether each method finds it.
+    """
     from tokentilt.analysis import shortcuts
     from tokentilt.reduction import Reduction
     from tokentilt.report.record import about
@@ -49,13 +57,17 @@ def analyse(job: Job) -> None:
     found_shortcuts: list[dict[str, Any]] = []
 
     def parts() -> Iterator[pd.DataFrame]:
-        """Yield each dataset and model's scores, and score them against any planted shortcut meanwhile."""
+        """Yield the scores of one dataset and model at a time.
+
+        On the way, add rows to `found_shortcuts` on how well each method finds any planted shortcut.
+        """
         for rows in _attributions(job):
             found_shortcuts.extend(shortcuts.shortcut_rows(rows, following, plan.study.analysis))
             yield rows
 
     result = Reduction(plan.study.analysis, metadata, _models(plan, trained), _evidence(job)).of(parts())
-    # The truth is added only now, so that no verdict or advice can depend on it.
+    # The tables on planted shortcuts are ground truth. They are added only now, so that no verdict or advice
+    # can depend on them.
     result.following = shaped("following", following)
     result.shortcuts = shaped("shortcuts", found_shortcuts)
     if plan.reliances:
@@ -79,15 +91,15 @@ def _attributions(job: Job) -> Iterator[pd.DataFrame]:
 
 
 def _evidence(job: Job) -> pd.DataFrame | None:
-    """Return all that was measured on the models, or None if the study measures nothing."""
+    """Return all runs' evidence (deletion tests, diagnostics) as one table, or None if the study has none."""
     files = job.inputs["deletions"]
     for path, run in zip(files, job.plan.deletions, strict=True):
-        _current_record(path, job.plan.recipes.faithfulness(run))
+        _current_record(path, job.plan.recipes.faithfulness(run))  # raises an error if it is out of date
     return attributions.read(files) if files else None
 
 
 def _models(plan: Plan, trained: dict[Run, dict[str, Any]]) -> pd.DataFrame:
-    """Return the `models` table, from the record of each training."""
+    """Return the `models` table, with each run's test scores, from the records of the `train` jobs."""
     rows = []
     for run, record in trained.items():
         kind = {"untrained_head": record["untrained_head"], "attention": plan.model(run.model).attention}
@@ -96,14 +108,17 @@ def _models(plan: Plan, trained: dict[Run, dict[str, Any]]) -> pd.DataFrame:
 
 
 def _metadata(job: Job, trained: dict[Run, dict[str, Any]]) -> RunMetadata:
-    """Return what is known of a study before its scores are analysed."""
+    """Collect a study's metadata for its report: settings, cell records, notes and counts of requests.
+
+    `trained` has the record that each run's `train` job wrote. A stale dataset or cell raises an error.
+    """
     plan = job.plan
     cells = _cells(job, trained)
     notes = plan.left_out()
-    of_datasets = {}
+    dataset_records = {}
     for dataset, path in sorted(zip(plan.datasets, job.inputs["datasets"], strict=True)):
-        of_datasets[dataset] = _current_record(path, plan.recipes.dataset(dataset))
-        notes += [note.about(dataset) for note in migrations.notes_of_dataset(of_datasets[dataset])]
+        dataset_records[dataset] = _current_record(path, plan.recipes.dataset(dataset))
+        notes += [note.about(dataset) for note in migrations.notes_of_dataset(dataset_records[dataset])]
     counters = _request_counters(plan)
     for name, counter in counters.items():
         if incomplete := counter.note():
@@ -117,7 +132,7 @@ def _metadata(job: Job, trained: dict[Run, dict[str, Any]]) -> RunMetadata:
         study=StudyRecord(**study),
         swapped=[name for name in plan.models if plan.model(name).swap],
         requests={name: counter.counts[Event.SENT] for name, counter in counters.items()},
-        limits=_limits(plan, of_datasets),
+        limits=_limits(plan, dataset_records),
         roles=plan.roles,
         revisions={model: pin(plan.study.results, file) for model, file in from_hub.items() if file},
     )
@@ -134,7 +149,11 @@ def _request_counters(plan: Plan) -> dict[str, RequestCounter]:
 
 
 def _cells(job: Job, trained: dict[Run, dict[str, Any]]) -> list[CellRecord]:
-    """Return each cell's record, after checking that it explains the weights that were `trained`."""
+    """Return the record that is stored in each cell's attribution file.
+
+    Raise an error if a file is out of date, or was computed with other weights than its model has now.
+    `trained` has the record of each run's model, with the digests of its files.
+    """
     plan = job.plan
     cells = []
     for cell, path in zip(plan.cells, job.inputs["attributions"], strict=True):
@@ -148,7 +167,10 @@ def _cells(job: Job, trained: dict[Run, dict[str, Any]]) -> list[CellRecord]:
 
 
 def _cautions_of_reliance(job: Job) -> list[Note]:
-    """Return a note for each caution of the study's searches for phrases, once for each dataset."""
+    """Return the warnings that the `reliance` jobs stored, such as that a search was cut short, as notes.
+
+    A warning that several models or seeds of a dataset share is given once.
+    """
     notes = []
     for path, run in zip(job.inputs["phrases"], job.plan.reliances, strict=True):
         cautions = _current_record(path, job.plan.recipes.reliance(run))["cautions"]
@@ -156,11 +178,14 @@ def _cautions_of_reliance(job: Job) -> list[Note]:
     return distinct(notes)
 
 
-def _limits(plan: Plan, of_datasets: dict[str, dict[str, Any]]) -> dict[str, dict[str, Limits]]:
-    """Return by dataset and model the settings that would give each claim more texts."""
+def _limits(plan: Plan, dataset_records: dict[str, dict[str, Any]]) -> dict[str, dict[str, Limits]]:
+    """Return, by dataset and model, the settings that a user should raise to run the tests on more texts.
+
+    `dataset_records` has the stored metadata of each prepared dataset, by name.
+    """
     found: dict[str, dict[str, Limits]] = {}
     for run in plan.trainings:
-        record = of_datasets[run.dataset]
+        record = dataset_records[run.dataset]
         of_run = limits(plan, run, record["sizes"]["test"], record["design"])
         found.setdefault(run.dataset, {})[run.model] = of_run
     return found
@@ -171,6 +196,7 @@ def report(job: Job) -> None:
     from tokentilt.report.page import write_report
     from tokentilt.report.text import as_text
 
+    # Called only for its error, which it raises if the tables are out of date.
     _current_record(job.input("analysis"), job.plan.recipes.analysis())
     result = read_tables(job.input("analysis").parents[1])
     with ledger.replacing(job.output.parent, ledger.REPORT) as draft:

@@ -23,9 +23,12 @@ def reliance(job: Job) -> None:
     run = job.step.subject
     model = opening.open_model(job)
     documents, _ = documents_of(job)
-    unlabelled = [replace(document, label=None) for document in documents]  # the accuracy is known already
+    # Labels would only serve to measure the accuracy, which the `train` job has done already.
+    unlabelled = [replace(document, label=None) for document in documents]
     options = search_options(dict(plan.study.reliance or ()), job.progress.notes)
-    if options.phrases and model.server:  # a verdict takes no reply that the study's other runs have stored
+    # A verdict on phrases that the user named must rest on the server's present replies. So it does not use
+    # the cache that the study's other jobs have filled.
+    if options.phrases and model.server:
         with_empty_cache = model.engine.for_backend(model.engine.backend)
         model = replace(model, engine=with_empty_cache, work_folder=None)
     prepared = Prepared(model, unlabelled, applicable(model.engine, plan.finders, job.progress.notes))

@@ -40,7 +40,7 @@ def main() -> None:
             sys.excepthook(type(error), error, error.__traceback__)
             log.error("%s: %s", type(error).__name__, error)
         sys.exit(1)
-    gc.freeze()  # spares the interpreter a last sweep over all that torch has imported
+    gc.freeze()  # speeds up the exit, by skipping a garbage collection over all of torch's objects
 
 
 def _parse_arguments() -> argparse.Namespace:
@@ -55,7 +55,10 @@ def _parse_arguments() -> argparse.Namespace:
 
 
 def _make_output(arguments: argparse.Namespace, board: Board, file: str) -> None:
-    """Compute the job's output, or copy it from the board if another job has computed it."""
+    """Compute the job's output file, or copy it from the board if another job has computed it already.
+
+    `file` is the output's path relative to the results folder, by which the board knows it.
+    """
     if not board.ready(file).exists():
         from tokentilt.study.jobs import frame
 
@@ -68,16 +71,16 @@ def _make_output(arguments: argparse.Namespace, board: Board, file: str) -> None
 
 
 def _set_up_process(threads: int) -> None:
-    """Limit the libraries' threads, and make them repeatable and quick to import."""
+    """Limit the numerical libraries to `threads` threads, make CUDA repeatable, and speed up imports."""
     for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"):
         os.environ[variable] = str(threads)
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # needed for repeatable results on CUDA
-    gc.set_threshold(200_000, 50, 100)  # collecting during imports costs a tenth of their time
+    gc.set_threshold(200_000, 50, 100)  # rarer garbage collection saves a tenth of the import time
 
 
 def _set_up_log() -> None:
-    """Send our log lines and our warnings to the standard error, in the form of `_LogLines`."""
-    threading.current_thread().name = "job"
+    """Send log messages and tokentilt's own warnings to the standard error, as "[step] message" lines."""
+    threading.current_thread().name = "job"  # each log line starts with the thread's name
     handler = logging.StreamHandler()
     handler.setFormatter(_LogLines())
     logging.basicConfig(handlers=[handler])
@@ -85,7 +88,7 @@ def _set_up_log() -> None:
     show = warnings.showwarning
 
     def log_ours(message: Warning | str, category: type[Warning], filename: str, *others: Any) -> None:
-        """Log a warning of ours, and show any other as Python does."""
+        """Send a warning from tokentilt's own code to the log, and show any other as Python normally does."""
         if category is UserWarning and Path(filename).is_relative_to(Path(__file__).parents[2]):
             log.warning("%s", message)
         else:
@@ -98,6 +101,10 @@ class _LogLines(logging.Formatter):
     """Writes lines such as "[train news bert 0] Warning: ...", by which the display finds problems."""
 
     def format(self, record: logging.LogRecord) -> str:
+        """Return a log line such as "[train news bert 0] Warning: ...", starting with the thread's name.
+
+        Only tokentilt's own warnings and errors get their level, since the progress display searches for it.
+        """
         is_ours = record.name.partition(".")[0] == "tokentilt"
         level = f"{record.levelname.title()}: " if is_ours and record.levelno >= logging.WARNING else ""
         return f"[{record.threadName}] {level}{record.getMessage()}"

@@ -43,20 +43,28 @@ class _Ready(NamedTuple):
 
 
 def train(job: Job) -> None:
-    """Store the record of one run's model. It is trained and tested, unless an earlier job has done that."""
+    """Train one run's model if the study asks for that, test it, and write its record to the job's output.
+
+    The record holds the test scores and the digests of the checkpoint's files. An existing record is reused
+    if the model is the same as the first seed's, or if an earlier job finished this training.
+    """
     saved = job.saved_work(layout.EPOCHS, job.step.subject)
-    # Snakemake deletes the output of a job that is stopped while it works ahead, so a copy is kept.
+    # After training, this job goes on to other steps. If it is stopped then, Snakemake deletes its output,
+    # so a copy of the record is kept.
     copy = saved / f"{job.step.key}.json"
     record = _of_first_seed(job) or _finished_before(job, copy) or _train_and_test(job, saved)
-    if record["files"]:
+    if record["files"]:  # only a model that was trained here has files
         write_record(copy, record)
     write_record(job.output, record)  # last, so that a checkpoint without it counts as absent
-    for state in set(saved.glob("*")) - {copy}:
+    for state in set(saved.glob("*")) - {copy}:  # the saved training states are no longer needed
         state.unlink()
 
 
 def _of_first_seed(job: Job) -> dict[str, Any] | None:
-    """Return the first seed's record under this job's key if the seed cannot matter, or else None."""
+    """Return the first seed's model record, with this job's key, if the model is the same for every seed.
+
+    Return None if this is the first seed, or if the model has trained or randomly drawn weights.
+    """
     for file in job.inputs["same_as"]:
         record = read_record(file)
         if not record.get("seed_matters", True):
@@ -65,7 +73,10 @@ def _of_first_seed(job: Job) -> dict[str, Any] | None:
 
 
 def _finished_before(job: Job, copy: Path) -> dict[str, Any] | None:
-    """Return the record that an earlier job left in `copy`, or None unless its checkpoint is sound."""
+    """Return the model record that an earlier job saved at the path `copy`, if that training can be reused.
+
+    Return None if the record is missing or damaged, or if the checkpoint's files no longer match it.
+    """
     record = if_sound(read_record, copy)
     if record is None or opening.damaged_file(job.output.parent, record):
         return None
@@ -73,12 +84,15 @@ def _finished_before(job: Job, copy: Path) -> dict[str, Any] | None:
 
 
 def _train_and_test(job: Job, saved: Path) -> dict[str, Any]:
-    """Train the model or take it as it is, measure it on the test split, and return its record."""
-    _ = job.process.device  # before torch is imported
+    """Train the run's model or load it as it is, evaluate it on the test split, and return its record.
+
+    `saved` is the folder for the training state, from which an interrupted training resumes.
+    """
+    _ = job.process.device  # claims a GPU, which must happen before torch is imported
     run = job.step.subject
     spec = job.plan.model(run.model)
     splits = Splits.load(job.input("dataset"))
-    if spec.swap:
+    if spec.swap:  # the model is to be tested as a judge of pairs of texts, in both orders
         swapping.check_pairs(splits.test)
     ready = _take_as_given(job, splits) if opening.is_as_given(job.plan, run) else _build(job, splits, saved)
     engine = ready.engine
@@ -98,6 +112,8 @@ def _train_and_test(job: Job, saved: Path) -> dict[str, Any]:
         "files": ready.files,
     }
     if getattr(job.plan.dataset(run.dataset), "shortcut", None):
+        # Test whether the model needs the whole planted shortcut: remove each of its words in turn, and take
+        # the best accuracy that remains.
         variants = lacking_one([text.document for text in test])
         without_one_word = max(_accuracy(engine, documents) for documents in variants)
         record["shortcut"] = {"whole": scores["accuracy"], "lacking_one": without_one_word}
@@ -105,7 +121,10 @@ def _train_and_test(job: Job, saved: Path) -> dict[str, Any]:
 
 
 def _take_as_given(job: Job, splits: Splits) -> _Ready:
-    """Open a model that is neither trained nor altered, and log what its user should know."""
+    """Load a model that the study neither trains nor alters, and return it ready for testing.
+
+    Log the backend's warnings. For a server, also log its address and the estimated number of requests.
+    """
     model = opening.open_as_given(job, job.step.subject)
     engine = model.engine
     for remark in engine.backend.remarks(splits.test):
@@ -118,7 +137,10 @@ def _take_as_given(job: Job, splits: Splits) -> _Ready:
 
 
 def _build(job: Job, splits: Splits, saved: Path) -> _Ready:
-    """Build a run's network, and train and save it if the study says so. `saved` keeps its epochs."""
+    """Build a run's network, train and save it if the study says so, and return it ready for testing.
+
+    `saved` is the folder for the training state, from which an interrupted training resumes.
+    """
     from tokentilt.models.heads import warn_if_untrained
 
     run = job.step.subject
@@ -129,6 +151,7 @@ def _build(job: Job, splits: Splits, saved: Path) -> _Ready:
     if job.plan.model(run.model).train:
         history = _fit(job, network, tokenizer, splits, saved / f"{job.step.key}.pt")
         files = _save(network, tokenizer, job.output.parent)
+        # Reload the checkpoint, so that the test measures the very model that later jobs will load.
         network, _ = opening.load(job.plan, run, job.output.parent)
     else:
         has_untrained_head = warn_if_untrained(network, missing)
@@ -171,7 +194,11 @@ def _fit(job: Job, network: Any, tokenizer: Any, splits: Splits, state: Path) ->
 
 
 def _save(network: Any, tokenizer: Any, folder: Path) -> dict[str, str]:
-    """Write the checkpoint, and return its files' digests."""
+    """Save the network and the tokenizer in `folder`, and return the digests of their files by name.
+
+    The files of any earlier checkpoint are removed first. The new ones are written to a scratch folder and
+    then moved, so that none is ever half written.
+    """
     from tokentilt.models.quieting import quiet
 
     scratch = folder / ".checkpoint.part"
@@ -190,7 +217,12 @@ def _save(network: Any, tokenizer: Any, folder: Path) -> dict[str, str]:
 
 
 def _class_order(job: Job, names: list[str], target: Target) -> list[int]:
-    """Return the model's output for each of the dataset's classes, `names`. One score stands for none."""
+    """Return, for each of the dataset's class `names`, the index of the model's output for that class.
+
+    The list is empty for a model that gives a single score, and so has no classes. The order is kept if the
+    names are the model's, or if the study lists as many `classes` for the dataset. Otherwise each name is
+    matched to an output by its spelling or by its number.
+    """
     run = job.step.subject
     classes = list(target.classes)
     if target.gives_scores and len(classes) == 1:
@@ -199,8 +231,9 @@ def _class_order(job: Job, names: list[str], target: Target) -> list[int]:
     if names == classes or (dataset_names_classes and len(names) == len(classes)):
         return list(range(len(names)))
     spec = job.plan.model(run.model)
+    # A judge's unnamed outputs stand for the first and the second text, so a label "1" could mean either.
     are_places = spec.swap and not getattr(spec, "classes", None)
     where = f"datasets.{run.dataset} for models.{run.model}"
-    first = labels.first_number(names, classes, set(), where, are_places)
+    first = labels.first_number(names, classes, set(), where, are_places)  # labels count from 0 or from 1
     matched = labels.match(names, classes, set(), [where] * len(names), first)
     return [int(index or 0) for index in matched]
