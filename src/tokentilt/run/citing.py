@@ -20,9 +20,14 @@ _OF_THE_LARGEST = 0.25  # a source's drop must be this share of the largest one'
 def citation_rows(
     engine: Engine, document: Document, name: str, method: Method, seed: int
 ) -> Iterator[dict[str, Any]]:
-    """Yield a row for each statement and source. The statements get the same subsets, and so share passes."""
+    """Yield a table row for each statement of a document's answer and each source in its context.
+
+    A source is a unit of the context, such as a passage. `method` scores the sources, and the best are
+    confirmed by removing them. All statements are scored on the same masks, and so share forward passes.
+    """
     with engine.working():
         for text in explaining.encode(engine, [document]):
+            # The text has one logit for each statement of its answer.
             statements = [replace(text, target=index) for index in range(len(text.logits))]
             scored = explaining.run_method(engine, name, method, statements, seed)
             for statement, scores in zip(statements, scored, strict=True):
@@ -31,7 +36,11 @@ def citation_rows(
 
 
 def _rows_of_statement(engine: Engine, statement: Features, scores: np.ndarray) -> Iterator[dict[str, Any]]:
-    """Test a statement's best-scored sources by removing them, and yield a row for each of its sources."""
+    """Decide which sources a statement cites, and yield a table row for each source, cited or not.
+
+    The sources with the highest positive `scores` are tested by removing them. A source is cited if the
+    statement's log-probability then drops enough, both in absolute terms and relative to the largest drop.
+    """
     document = statement.document
     sources = np.flatnonzero(~statement.special)
     best_first = sources[np.argsort(-scores[sources], kind="stable")]
@@ -40,8 +49,9 @@ def _rows_of_statement(engine: Engine, statement: Features, scores: np.ndarray) 
     drops = dict(zip(candidates.tolist(), _drops(engine, statement, candidates), strict=True))
     least_drop = max(LEAST_FALL, _OF_THE_LARGEST * max(drops.values(), default=0))
     cited = [place for place, drop in drops.items() if drop >= least_drop]
-    whole, without_cited, without_any = _without(engine, statement, [[], cited, sources])
-    if whole - without_cited < LEAST_FALL:  # other sources stand in for them
+    whole, without_cited, without_any = _log_probabilities_without(engine, statement, [[], cited, sources])
+    # If the statement stays likely without the cited sources, other sources replace them: cite none.
+    if whole - without_cited < LEAST_FALL:
         cited = []
         without_cited = whole
     for position, place in enumerate(sources.tolist()):
@@ -68,19 +78,23 @@ def _rows_of_statement(engine: Engine, statement: Features, scores: np.ndarray) 
 def _drops(engine: Engine, statement: Features, candidates: np.ndarray) -> np.ndarray:
     """Return how far the statement's log-probability drops without each candidate source.
 
-    Each is removed alone, and as the last of the candidates, since a copy of a source hides its loss. One
-    other source always stays for that. Beside no context at all, any text would seem to matter.
+    Two drops are measured, and the larger is returned: when the candidate is removed from the whole context,
+    and when it is removed after the other candidates. The second is needed because a duplicate of a source
+    hides the loss of that source.
     """
     sources = int((~statement.special).sum())
+    # Never remove every source: compared with no context at all, any text would seem to matter.
     together = candidates[: sources - 1]
     each_alone = [[place] for place in candidates]
     all_but_each = [np.setdiff1d(together, place) for place in candidates]
-    whole, without_all, *rest = _without(engine, statement, [[], together, *each_alone, *all_but_each])
+    whole, without_all, *rest = _log_probabilities_without(
+        engine, statement, [[], together, *each_alone, *all_but_each]
+    )
     without_it, with_only_it = np.reshape(rest, (2, len(candidates)))
     return np.maximum(whole - without_it, with_only_it - without_all)
 
 
-def _without(engine: Engine, statement: Features, removed: list[Any]) -> np.ndarray:
-    """Return the statement's log-probability without each of these sets of sources."""
+def _log_probabilities_without(engine: Engine, statement: Features, removed: list[Any]) -> np.ndarray:
+    """Return the statement's log-probability for each entry of `removed`, a list of sources to delete."""
     keep = np.array([~np.isin(np.arange(len(statement)), places) for places in removed])
     return engine.masked(statement, keep, "delete")

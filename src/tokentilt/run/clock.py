@@ -26,7 +26,11 @@ class Clock:
     """
 
     def __init__(self, minutes: float | None, file: Path | None = None, server: Server | None = None) -> None:
-        """Start the clock, from where the one in `file` stopped. Without `minutes` there is no limit."""
+        """Start the clock with a budget of `minutes`, or with no limit if that is None.
+
+        If an earlier run saved its state in `file`, go on with that run's elapsed time, rates and progress.
+        If `server` has a limit on requests, each request uses up an equal share of the budget.
+        """
         self._file = file
         self._server = server
         earlier = if_sound(read_record, file) or {}
@@ -35,17 +39,22 @@ class Clock:
         self.rates: dict[str, float] = earlier.get("rates", {})  # seconds for a unit of `Backend.cost`
         self._started = time.monotonic() - earlier.get("spent", 0)
         max_requests = server.options.max_requests if server else None
-        self._per_request = self.budget / max_requests if max_requests else 0  # seconds
+        # The seconds of the budget that one request uses up.
+        self._per_request = self.budget / max_requests if max_requests else 0
         self.cut_short = False  # a stage ended before its last item
-        self.ran_out_of_requests = False  # a server refused one, be it that of a second model
+        self.ran_out_of_requests = False  # a request was refused for the limit, to any model of this run
 
     @property
     def elapsed(self) -> float:
+        """The seconds since the start, including those of the run that is resumed."""
         return float(time.monotonic() - self._started)
 
     @property
     def spent_on_requests(self) -> float:
-        """The seconds that the requests sent so far count as."""
+        """The seconds of the budget that the requests sent so far have used up.
+
+        With a limit of N requests, each counts as 1/N of the budget. Without a limit this is 0.
+        """
         return self._server.sent * self._per_request if self._server else 0
 
     @property
@@ -55,35 +64,46 @@ class Clock:
 
     @property
     def counts_requests(self) -> bool:
-        """Whether the requests run out before the time does."""
-        if USUAL in self.rates:
+        """Whether a server's limit on requests will be reached before the time limit."""
+        if USUAL in self.rates:  # the seconds that a request really takes have been measured
             return self._per_request > self.rates[USUAL]
         return self.elapsed < self.spent_on_requests
 
     def amount(self, seconds: float) -> str:
-        """Word some seconds of the budget for a reader: as time or as requests, whichever runs out first."""
+        """Format `seconds` of the budget for a message, as a duration or as a number of requests.
+
+        Requests are used if their limit will be reached before the time limit.
+        """
         return f"{seconds / self._per_request:,.0f} requests" if self.counts_requests else duration(seconds)
 
     def flag(self, seconds: float) -> str:
-        """Return the flag, with its value, that gives a run a budget of these seconds."""
+        """Return the command-line flag that gives a run a budget of `seconds`, such as "--minutes 5".
+
+        If the limit on requests is reached first, return the equivalent `--max-requests` instead.
+        """
         if self.counts_requests:
             return f"--max-requests {math.ceil(round(seconds / self._per_request, 6))}"
         return f"--minutes {math.ceil(seconds / 60)}"
 
     def left(self, share: float = 1) -> float:
-        """Return the seconds until this share of the budget is spent."""
+        """Return the seconds left until `share` of the budget is spent; negative if it is overspent."""
         return share * self.budget - self.spent
 
     def seconds(self, kind: str, tokens: float) -> float:
-        """Estimate how much of the budget a kind of work takes on this many tokens."""
+        """Estimate the seconds of the budget that a `kind` of work, such as a method, takes on `tokens`.
+
+        A kind that has not been timed yet gets the usual rate. For a server, `tokens` counts requests, and
+        each costs at least its share of the limit on requests.
+        """
         rate = self.rates.get(kind, self.rates[USUAL])
         return max(rate, self._per_request) * tokens
 
     @contextmanager
     def timing(self, kind: str, tokens: float, typical: bool = False) -> Iterator[None]:
-        """Time the block, and keep its seconds for a token as the rate of this kind of work.
+        """Time a block that processes `tokens`, and store its seconds per token as the rate of `kind`.
 
-        A `typical` step sets the usual rate too, so that a machine that has got busy is noticed.
+        If the block is `typical` of the model's speed and not too short, it also updates the usual rate,
+        which is the default for work not yet timed. So estimates follow a machine that has got busy.
         """
         before = self.elapsed
         yield
@@ -94,7 +114,10 @@ class Clock:
                 self.rates[USUAL] = self.rates[kind]
 
     def reach(self, stage: str, count: int) -> None:
-        """Record that a stage has come as far as `count`, so that a resumed run goes just as far."""
+        """Record that a stage has finished `count` items, if that is more than before.
+
+        The clock's state is then saved to its file, if any, so that a resumed run goes just as far.
+        """
         if count > self.reached.get(stage, 0):
             self.reached[stage] = count
             if self._file:
@@ -110,10 +133,13 @@ class Clock:
         work: Callable[[slice], None],
         progress: Progress,
     ) -> int:
-        """Give `work` one `step` of the items after another, two at least, and return how many it got.
+        """Call `work` on consecutive slices of `step` items, and return how many items were done.
 
-        It stops at `most`, or where one more round would pass the share `until` of the budget. The time
-        ends a stage, and never its results, so tests on those stay valid.
+        Stop at `most` items, when a server's requests run out, or when another round would pass the share
+        `until` of the budget. The time never stops the first two rounds. A `stage` that an earlier run
+        finished is repeated up to the same count, whatever the time.
+
+        Stopping never depends on the results of `work`, so statistical tests on them stay valid.
         """
         goal = self.reached.get(stage, most)
         within_reach = goal
@@ -142,10 +168,14 @@ class Clock:
         work: Callable[[slice], None],
         progress: Progress,
     ) -> int:
-        """Give `work` rounds as `in_rounds` does, for items of which even a few may take the whole budget.
+        """Call `work` on consecutive, growing slices of items, and return how many items were done.
 
-        The first round has two items. Each later one has at most twice as many as the last, at most
-        `largest`, and at most half of those that the budget still allows.
+        This is for items so expensive that a few may take the whole budget. The first round has two items.
+        Each later round has at most twice as many as the last, at most `largest`, and at most half of the
+        items that still fit into the share `until` of the budget.
+
+        Stop at `most` items, or when the time or a server's requests run out. A `stage` that an earlier run
+        finished is repeated up to the same count, whatever the time.
         """
         goal = self.reached.get(stage, most)
         count = 0
@@ -166,7 +196,10 @@ class Clock:
         return count
 
     def _try_round(self, work: Callable[[slice], None], items: slice) -> bool:
-        """Work on these items, and return whether the requests lasted. In a first round they must."""
+        """Call `work` on a slice of items, and return False if a server's requests ran out meanwhile.
+
+        In the first round that error is raised instead, since there is no result to go on with.
+        """
         try:
             work(items)
         except OutOfRequestsError:  # this round was more expensive than those before it

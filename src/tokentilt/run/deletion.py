@@ -39,7 +39,12 @@ Row = dict[str, Any]
 def deletion_tests(
     engine: Engine, documents: Sequence[Document], rows: pd.DataFrame, settings: Analysis, cell: Cell
 ) -> pa.Table:
-    """Return the metrics of a cell's attribution `rows` on each document, beside a random ranking's."""
+    """Test one method's faithfulness on each document, and return a row for each document and metric.
+
+    `rows` are the method's attribution scores. Its top tokens are removed or kept alone, under each filler,
+    and each metric comes with the value for a random ranking. Where an answer is explained, the linear
+    datamodeling score is added. `cell` names the dataset, model, seed and method.
+    """
     rows_of = dict(list(rows.groupby("instance")))
     texts = [_with_target_of(text, rows_of[text.document.instance]) for text in engine.encode(documents)]
     measured: list[Row] = []
@@ -59,13 +64,20 @@ def deletion_tests(
 
 
 def _with_target_of(text: Features, rows: pd.DataFrame) -> Features:
-    """Return the text with the target and the foil that its rows explain. Early releases stored no foil."""
+    """Return the text, set to the target class and the foil that its attribution `rows` explain.
+
+    The foil is None where the rows have none, as in those that early releases stored.
+    """
     row = rows.iloc[0]
     return replace(text, target=int(row["target"]), foil=row.dropna().get("foil"))
 
 
 def _masks(text: Features, rows: pd.DataFrame, settings: Analysis, seed: int) -> np.ndarray:
-    """Return the masks that test the method's ranking of a text, and then those that test a random one."""
+    """Return the keep-masks [masks, units] for the deletion tests of one text.
+
+    The first half tests the ranking by the scores in `rows`, and the second half a random ranking. The random
+    draws depend only on the seed and the text, so they are the same for every method.
+    """
     scores = (rows["score"].abs() if settings.absolute else rows["score"]).to_numpy()
     rng = np.random.default_rng(int(digest(seed, text.document.segments), 16))
     random_scores = rng.random(len(text))
@@ -74,16 +86,17 @@ def _masks(text: Features, rows: pd.DataFrame, settings: Analysis, seed: int) ->
     sizes = [settings.top_k[0], *top_sizes(units, settings.faithfulness.cutoffs)]
     masks: list[np.ndarray] = []
     for ranking in (scores, random_scores):
-        order = np.lexsort((-random_scores, -ranking))  # ties fall by lot, never by position
+        order = np.lexsort((-random_scores, -ranking))  # break ties at random, never by position
         masks += _masks_of_ranking(order[~text.special[order]], sizes, random_half)
     return np.array(masks)
 
 
 def _masks_of_ranking(order: np.ndarray, sizes: list[int], random_half: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield the masks that test one ranking, in the order in which `_metrics` reads their logits.
+    """Yield the keep-masks that test one ranking, in the order that `_metrics` expects.
 
-    First comes the whole text. Then, for each of the `sizes`, the top tokens alone and the text without them.
-    Last come a few top tokens with either half of the others.
+    `order` lists the tokens' positions from the highest score down. The first mask keeps the whole text.
+    Then, for each of the `sizes`, one mask keeps only that many top tokens and one removes them. The last
+    masks keep a few top tokens together with `random_half` of the text, or with its other half.
     """
     places = np.arange(len(random_half))
     yield np.ones(len(places), dtype=bool)
@@ -98,9 +111,13 @@ def _masks_of_ranking(order: np.ndarray, sizes: list[int], random_half: np.ndarr
 
 
 def _metric_rows(engine: Engine, text: Features, logits: np.ndarray, filler: str) -> Iterator[Row]:
-    """Yield a row for each metric of a text, from the logits of its `_masks` under one filler."""
+    """Yield a row for each deletion metric of a text: the method's value, and a random ranking's.
+
+    `logits` are the outputs for the text's masks, with hidden tokens replaced by `filler`. Their first half
+    tests the method's ranking, and their second half the random one.
+    """
     of_method, of_random = np.split(logits, 2)
-    divisor = engine.target.divisor(text)
+    divisor = engine.target.divisor(text)  # so that a long answer does not outweigh short ones
     values = np.divide(_metrics(engine, of_method, text), divisor)
     chances = np.divide(_metrics(engine, of_random, text), divisor)
     for metric, value, chance in zip(_METRICS[filler], values, chances, strict=True):
@@ -108,10 +125,13 @@ def _metric_rows(engine: Engine, text: Features, logits: np.ndarray, filler: str
 
 
 def _metrics(engine: Engine, logits: np.ndarray, text: Features) -> list[float]:
-    """Return five metrics from the logits of one ranking's masks.
+    """Return five faithfulness metrics of one ranking, from the `logits` of its masks.
 
     They are sufficiency and comprehensiveness at top-k, their means over the cut-offs, and sufficiency under
     random masking. The last is taken on the logit, which does not saturate.
+
+    `logits` has a row for the whole text; then, for top-k and for each cut-off, a row with the top tokens
+    alone and a row without them; and last the rows under random masking.
     """
     probabilities = engine.target.value(text, logits, "probability")
     contrasts = engine.target.value(text, logits, "contrast")
@@ -120,7 +140,7 @@ def _metrics(engine: Engine, logits: np.ndarray, text: Features) -> list[float]:
     at_top_k, *at_cutoffs = falls.reshape(-1, 2)
     mean_over_cutoffs = np.mean(at_cutoffs, 0) if at_cutoffs else (np.nan, np.nan)
     if engine.target.explains_answer:
-        # Two or three of a handful of sources are most of them, so this would not tell methods apart.
+        # A context has few units, and these masks keep most of them, so all methods would score alike.
         under_masking = np.nan
     else:
         under_masking = (contrasts[0] - contrasts[-random_masks:]).clip(0).mean()
@@ -128,10 +148,13 @@ def _metrics(engine: Engine, logits: np.ndarray, text: Features) -> list[float]:
 
 
 def _datamodeling_row(engine: Engine, text: Features, rows: pd.DataFrame, seed: int) -> Row:
-    """Return a text's linear datamodeling score (Park et al. 2023), on subsets that no method has seen.
+    """Return the row with a text's linear datamodeling score (Park et al. 2023).
 
-    Scores that are all positive predict something from a subset's size alone. So chance is the mean over
-    the same scores in random orders.
+    That is the rank correlation between the model's output on random subsets of the text, which no method has
+    seen, and the sum of each subset's scores in `rows`. It is NaN if the output never moves.
+
+    Scores that are all positive predict something from a subset's size alone. So chance is the mean over the
+    same scores in random orders.
     """
     rng = np.random.default_rng(int(digest(seed, text.document.segments, evidence.LDS), 16))
     keep = rng.random((_SUBSETS, len(text))) < 0.5

@@ -49,7 +49,11 @@ class CheckResult(NamedTuple):
 
 
 def check_machine(device: str | None = None) -> Iterator[CheckResult]:
-    """Yield each check's result as soon as it is known. Where the device fails, the rest run on the CPU."""
+    """Check the libraries, the device, training and each family of methods, and yield each result.
+
+    Without a `device`, CUDA is checked if there is a card, and otherwise the CPU. If the device fails its own
+    check, the remaining checks run on the CPU.
+    """
     yield _check_libraries()
     cards = devices.cards()
     device = device or ("cuda" if cards or torch.cuda.is_available() else "cpu")
@@ -69,7 +73,11 @@ def check_machine(device: str | None = None) -> Iterator[CheckResult]:
 
 
 def _attempt(check: str, work: Callable[[], str], device: str) -> CheckResult:
-    """Run one check. It passes with the detail that `work` returns, and fails if that raises an error."""
+    """Run the check called `check` by calling `work`, and return its result.
+
+    If `work` returns, the check passes, with the returned text as its detail. If it raises an error, the
+    check fails, with the error's first line and a remedy that suits `device`.
+    """
     try:
         return CheckResult(check, True, work())
     except Exception as error:  # whatever goes wrong is the check's result
@@ -87,6 +95,7 @@ def _check_libraries() -> CheckResult:
         requirements = [Requirement(line) for line in metadata.requires("tokentilt") or ()]
     except metadata.PackageNotFoundError:  # run from a folder of sources
         requirements = []
+    # A requirement with a marker is optional, or for certain platforms only.
     unmet = [needed for needed in requirements if not needed.marker and not _is_met(needed)]
     if unmet:
         found = ", ".join(f"{needed.name} {_version(needed.name) or 'is missing'}" for needed in unmet)
@@ -114,6 +123,10 @@ class _Trial:
     """Two tiny models, which learn to find a planted word and are then explained."""
 
     def __init__(self, device: str, folder: Path) -> None:
+        """Make a tiny dataset in which one planted word decides the label, and a tokenizer for it.
+
+        The models will run on `device`, and their untrained weights are saved in `folder`.
+        """
         self.device = device
         self.folder = folder
         sizes = {"train": 128, "validation": 32, "test": 4}
@@ -122,7 +135,10 @@ class _Trial:
         self.builders = {"BERT": self._bert, "BiLSTM": self._bilstm}
 
     def _bert(self) -> Any:
-        """Build a BERT as wide as the fast paths need, without dropout, whose draws differ by device."""
+        """Build a tiny untrained BERT, just wide enough for the fast kernels to be used.
+
+        Dropout is off, since its random draws differ between devices, whose results are compared.
+        """
         sizes = {
             "hidden_size": 128,
             "intermediate_size": 128,
@@ -134,11 +150,15 @@ class _Trial:
         return BertForSequenceClassification(config)
 
     def _bilstm(self) -> Any:
+        """Build a tiny untrained BiLSTM classifier."""
         config = bilstm.BiLSTMConfig(vocab_size=len(self.tokenizer), embedding_size=16, hidden_size=16)
         return bilstm.BiLSTMClassifier(config)
 
     def _untrained(self, kind: str) -> Any:
-        """Return a model with seeded random weights. It is loaded from a folder, as a user's model is."""
+        """Return a "BERT" or a "BiLSTM" with seeded random weights.
+
+        It is saved on the first call, and always loaded from that folder, as a user's model would be.
+        """
         if not (self.folder / kind).exists():
             torch.manual_seed(0)
             with quiet():
@@ -163,7 +183,10 @@ class _Trial:
             )
 
     def train(self, kind: str) -> str:
-        """Check that a model learns the task, the same way twice and as on the CPU. Return the detail."""
+        """Check that a model of this `kind` learns the task, repeatably and with the CPU's first loss.
+
+        Return a line for the report, or raise `InputError` with what went wrong.
+        """
         history = self._history(kind, self.device)
         accuracy = history[-1]["accuracy"]
         if accuracy < 0.9:
@@ -180,7 +203,10 @@ class _Trial:
     def _scores(
         self, model: Any, names: list[str], device: str, batch_tokens: int | None
     ) -> list[np.ndarray]:
-        """Return each named method's scores for the test texts. `batch_tokens=1` runs one row at a time."""
+        """Return each named method's scores for the test texts.
+
+        `batch_tokens` limits the size of a batch: 1 runs one input at a time, and None keeps the default.
+        """
         engine = Engine(classifier_backend(model, self.tokenizer, device=device))
         if batch_tokens:
             engine.backend.batch_tokens = batch_tokens
@@ -188,9 +214,10 @@ class _Trial:
         return [tables[name]["score"].to_numpy() for name in names]
 
     def explain(self, family: tuple[str, ...]) -> str:
-        """Check that methods give the same scores twice, and those of the CPU. Return the detail.
+        """Check that the methods named in `family` give the same scores twice, and the same as on the CPU.
 
-        The untrained models serve, so that a fault in training hides nothing here.
+        Return a line for the report, or raise `InputError` with what went wrong. The untrained models are
+        explained, so that this check does not depend on whether training works.
         """
         worst = 0.0
         for kind in self.builders:
@@ -203,7 +230,7 @@ class _Trial:
             plain = self._scores(model, names, "cpu", batch_tokens=1)
             for name, found, repeated, expected in zip(names, usual, again, plain, strict=True):
                 error = float(abs(found - expected).max() / abs(expected).max())
-                if not error <= TOLERANCE:
+                if not error <= TOLERANCE:  # written so that NaN fails too
                     raise InputError(f"{name} on {kind} is off by {error:.1e} of its largest score")
                 if not np.array_equal(found, repeated):
                     raise InputError(f"{name} on {kind} gave other scores in a second run")

@@ -32,19 +32,22 @@ class Evidence:
     """
 
     def __init__(self, runner: Runner, settings: Analysis, files: Mapping[str, Path]) -> None:
+        """Prepare to test the methods of `runner`. `files` says where to store each method's results."""
         self.runner = runner
         self.settings = settings
         self.files = files
-        self._tables: dict[str, pa.Table] = {}
+        self._tables: dict[str, pa.Table] = {}  # each method's test results so far
 
     @cached_property
     def _is_noisy(self) -> bool:
+        """Whether the model gives different outputs when it gets the same text twice."""
         return is_noisy(self.runner.engine, self.runner.documents)
 
     def tested(self, name: str) -> set[int]:
-        """Return the instances that a method has deletion tests for.
+        """Return the numbers of the documents on which the method `name` has had its deletion tests.
 
-        The first call loads its stored tests, or else runs its sanity tests.
+        The first call for a method also loads its stored test results or, if there are none, runs its sanity
+        tests.
         """
         if name not in self._tables:
             stored = if_sound(parquet.read, self.files.get(name))
@@ -55,14 +58,19 @@ class Evidence:
         return set(self._tables[name].filter(~_IS_SANITY)["instance"].to_pylist())
 
     def extend(self, name: str, count: int, rows: pd.DataFrame) -> None:
-        """Test a method's attribution `rows` on those of the first `count` texts that have finite scores."""
+        """Run and store the deletion tests of the method `name` on the first `count` texts.
+
+        `rows` are its attribution scores. Texts that are already tested, that have no rows, or that have a
+        score which is not finite are skipped.
+        """
         runner = self.runner
         not_finite = rows.loc[~np.isfinite(rows["score"]), "instance"]
         untested = set(rows["instance"]) - set(not_finite) - self.tested(name)
         documents = [document for document in runner.documents[:count] if document.instance in untested]
         if not documents:
             return
-        # A method ranks a noisy model's tokens partly by the noise, so the tests must get other outputs.
+        # On a noisy model, a ranking partly reflects the noise in the cached outputs, and would look too
+        # good on them. So the tests get a draw of their own. The draw "" is the ordinary cache.
         with runner.engine.uncached("tests" if self._is_noisy else ""):
             new = deletion_tests(runner.engine, documents, rows, self.settings, Cell(*runner.run, name))
         self._tables[name] = evidence.joined([self._tables[name], new])
@@ -70,24 +78,35 @@ class Evidence:
             parquet.write(file, self._tables[name], {})
 
     def of(self, name: str, count: int) -> pa.Table:
-        """Return a method's tests on the first `count` texts, whatever more an earlier run left."""
+        """Return a method's sanity tests, and its deletion tests on the first `count` texts.
+
+        Deletion tests of further texts, which an earlier run may have stored, are left out.
+        """
         counted = pa.array([document.instance for document in self.runner.documents[:count]], pa.int64())
         return self._tables[name].filter(pc.field("instance").isin(counted) | _IS_SANITY)
 
     def _sanity_tests(self, name: str) -> pa.Table:
-        """Run a method's sanity tests, unless they are turned off or it is the best ranking."""
+        """Run the sanity tests of the method `name`, and return their rows.
+
+        The table is empty if those tests are turned off, and for `BEST`, which is no real method but the best
+        possible ranking that methods are compared with.
+        """
         if not self.settings.sanity or name == BEST:
             return evidence.table([])
         return self._sanity.of(self.runner.methods[name], Cell(*self.runner.run, name))
 
     @cached_property
     def _sanity(self) -> SanityTests:
+        """The sanity tests that all methods share, on the first `settings.sanity` documents."""
         runner = self.runner
         return SanityTests(runner.engine, runner.documents[: self.settings.sanity], runner.run.seed)
 
 
 def reference_rows(runner: Runner, count: int) -> Iterator[dict[str, Any]]:
-    """Yield the model's own dependence on each token: the runner's scores under the reference method."""
+    """Yield a row of evidence with the model's own Shapley value for each token of `count` texts.
+
+    The runner must already have computed them, under the method name `REFERENCE`.
+    """
     table, _ = runner.rows(REFERENCE, count)
     for row in table.select(["dataset", "instance", "position", "score"]).to_pylist():
         yield {**row, "metric": evidence.REFERENCE, "value": row["score"]}

@@ -30,16 +30,20 @@ _Scored = tuple[Scores | None, Scores | None]  # a text's scores, and those of i
 
 
 def model_inputs(engine: Engine, documents: Sequence[Document]) -> list[Features]:
-    """Return the features of those documents that can be explained, shuffled where they are marked so.
+    """Return the features of the documents, without those that are empty or unreadable to the model.
 
-    A shuffled document gets an answer of its own.
+    A document of the shuffled control has its units shuffled here. Where the model's own answer is explained,
+    that answer is generated after the shuffling, so it belongs to the shuffled text.
     """
     readable = (text for text in engine.read(documents) if engine.can_explain(text))
     return [engine.answered(shuffled_if_marked(text)) for text in readable]
 
 
 def shuffled_if_marked(text: Features) -> Features:
-    """Return a text of the shuffled control in its seeded order, and any other text as it is."""
+    """Return the text with its units shuffled if its document belongs to the shuffled control.
+
+    The order depends only on the document's shuffle seed and its text. Any other text is returned as it is.
+    """
     document = text.document
     if document.shuffle is None:
         return text
@@ -48,7 +52,7 @@ def shuffled_if_marked(text: Features) -> Features:
 
 
 def encode(engine: Engine, documents: Sequence[Document]) -> list[Features]:
-    """Return `model_inputs`, each with its logits."""
+    """Return the features of those documents that can be explained, each with the model's logits for it."""
     texts = model_inputs(engine, documents)
     logits = engine.whole_logits(texts)
     return [dataclasses.replace(text, logits=own) for text, own in zip(texts, logits, strict=True)]
@@ -57,14 +61,16 @@ def encode(engine: Engine, documents: Sequence[Document]) -> list[Features]:
 def explain_shard(
     engine: Engine, documents: Sequence[Document], methods: Mapping[str, Method], seed: int, reruns: int = 0
 ) -> tuple[dict[str, pa.Table], float]:
-    """Return each method's rows for these documents, and the seconds that the methods took.
+    """Explain the documents, and return each method's table of scores and the seconds that all took.
 
-    A method that samples explains the first `reruns` documents twice.
+    A method that samples explains the first `reruns` documents twice, to measure its stability.
     """
     predicts_last = _may_predict_last(engine, methods)
     scored = {}
     seconds = 0.0
     with engine.working():
+        # With `predicts_last`, the logits of the whole texts are fetched after the methods have run, which is
+        # quicker. The shared columns are those that are the same for every method.
         texts = model_inputs(engine, documents) if predicts_last else encode(engine, documents)
         for name, method in methods.items():
             scored[name], spent = _score(engine, name, method, texts, seed, reruns)
@@ -77,10 +83,11 @@ def explain_shard(
 
 
 def _may_predict_last(engine: Engine, methods: Mapping[str, Method]) -> bool:
-    """Return whether the methods can run before the whole texts' logits are known, and gain by it.
+    """Return whether the logits of the whole texts should be computed after the methods, not before.
 
-    An answer is explained whatever the model makes of it. Its whole text is then run along with its subsets,
-    which share their prefixes with it.
+    That is quicker on a backend that reuses the work on prefixes which inputs share: the whole text then runs
+    along with its masked copies. Occlusion and exact Shapley values allow it, since an answer is explained
+    whatever its logits are.
     """
     kinds = {type(method) for method in methods.values()}
     return engine.backend.shares_prefixes and kinds <= {Occlusion, ExactShap}
@@ -89,7 +96,11 @@ def _may_predict_last(engine: Engine, methods: Mapping[str, Method]) -> bool:
 def _score(
     engine: Engine, name: str, method: Method, texts: list[Features], seed: int, reruns: int
 ) -> tuple[list[_Scored], float]:
-    """Return one method's scores for each text, and the seconds that they took without any reruns."""
+    """Run one method, and return a pair (scores, rerun scores) for each text, and the seconds taken.
+
+    A method that samples explains the first `reruns` texts again, with other random draws. For all other
+    texts the rerun scores are None. The seconds leave the reruns out.
+    """
     if reason := method.why_not(engine.lacks):
         raise InputError(f"{name} does not apply to this model: {reason}. Leave it out for this model.")
     texts = [engine.target.choose(text, method.target) for text in texts]
@@ -103,9 +114,10 @@ def _score(
 def run_method(
     engine: Engine, name: str, method: Method, texts: list[Features], seed: int, repeat: int = 0
 ) -> list[Scores | None]:
-    """Return a method's scores for each text, or None for one that it skips.
+    """Return a method's scores for each text, or None for a text that the method skips.
 
-    Each text has a random generator of its own, so its scores do not depend on the other texts.
+    Each text has a random generator of its own, so its scores do not depend on the other texts. Another
+    `repeat` gives other random draws under the same seed.
     """
     if not texts:
         return []
@@ -137,7 +149,11 @@ def _table(
     shared: list[dict[str, Any]],
     scored: list[_Scored],
 ) -> pa.Table:
-    """Return one method's rows, from each text's shared columns and scores. A skipped text gets none."""
+    """Return one method's attribution table, with a row for each token of each text.
+
+    For each text, `shared` has the columns that are the same for every method, and `scored` has its scores
+    and those of any rerun. A text that the method skipped, whose scores are None, gets no rows.
+    """
     of_method = {"method": name, "algorithm": algorithm(method)}
     columns_by_text = []
     for text, columns, (scores, rerun_scores) in zip(texts, shared, scored, strict=True):
@@ -150,7 +166,10 @@ def _table(
 
 
 def _score_columns(engine: Engine, text: Features, scores: Scores, rerun: Scores | None) -> dict[str, Any]:
-    """Return the columns of a text's rows that depend on the method: its target and its scores."""
+    """Return the columns of a text's rows that depend on the method: its target and its scores.
+
+    `rerun` has the scores of a second run with other random draws, or is None if there was none.
+    """
     return {
         "target": text.target,
         "target_name": engine.target.name(text, text.target),
@@ -166,7 +185,7 @@ def _score_columns(engine: Engine, text: Features, scores: Scores, rerun: Scores
 
 
 def describe(engine: Engine, method: Method) -> dict[str, Any]:
-    """Return the record that is stored beside a method's scores."""
+    """Return the metadata to store with a method's scores: settings, classes, device and versions."""
     return {
         "settings": {"method": algorithm(method), **_options_as_used(engine, method), **engine.settings()},
         "classes": list(engine.target.classes),
@@ -177,10 +196,13 @@ def describe(engine: Engine, method: Method) -> dict[str, Any]:
 
 
 def _options_as_used(engine: Engine, method: Method) -> dict[str, Any]:
-    """Return a method's options as they take effect on this model, with the token that hides others."""
+    """Return a method's options as they take effect on this model, to be stored with its scores.
+
+    Options without effect are dropped. The actual token that replaces hidden tokens is added, and any foil.
+    """
     options = method.for_unit(engine.unit).options()
     if isinstance(method, OfTokens) and engine.unit == "token":
-        del options["pooling"]
+        del options["pooling"]  # there are no larger units to pool the tokens' scores into
     filler = options.get("filler", "")
     baseline = options.get("baseline", "")
     if filler in get_args(Filler):
@@ -192,12 +214,16 @@ def _options_as_used(engine: Engine, method: Method) -> dict[str, Any]:
     if engine.request.foil:
         options["foil"] = engine.request.foil
         if "output" in options:
-            options["output"] = "log-odds"
+            options["output"] = "log-odds"  # of the class against the foil
     return options
 
 
 @cache
 def _versions(cuts_sentences: bool) -> dict[str, str]:
-    """Return the versions of the libraries behind a score. Reading them takes as long as a prediction."""
+    """Return the installed version of each library that can affect a score.
+
+    With `cuts_sentences`, the sentence splitter is among them. The result is cached, since reading the
+    versions takes as long as a prediction.
+    """
     libraries = [*_LIBRARIES, "sentencex"] if cuts_sentences else _LIBRARIES
     return {name: version(name) for name in libraries}

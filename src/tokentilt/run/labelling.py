@@ -20,10 +20,13 @@ from tokentilt.targets.base import Target
 def with_labels(
     read: Texts, given: Any, target: Target, notes: list[Note], are_places: bool = False
 ) -> list[Document]:
-    """Return each document with its class: from `given`, or else from the labels that came with the texts.
+    """Return the documents of `read`, each with its class index as its label.
 
-    A gold score, or several classes at once, is accepted and names none. `are_places` says that the classes
-    are a judge's outputs, and that the caller did not name them.
+    The labels are `given` or, if that is None, those that came with the texts. A document stays unlabelled if
+    the labels are regression scores, or if its label names several classes; both add a note to `notes`.
+
+    `are_places` means that the model judges pairs and the caller did not name its classes. A label 1 could
+    then mean the first text or the second, so ambiguous numbers are refused.
     """
     classes = list(target.classes)
     cells = _label_cells(read, given, classes)
@@ -46,21 +49,30 @@ def with_labels(
 def _class_numbers(
     named: list[list[str]], classes: list[str], places: list[str], are_places: bool
 ) -> list[int | None]:
-    """Return the class of each text from the names in its label, or None unless it has just one."""
+    """Return each text's class index, or None if its label names no class or several.
+
+    `named` lists the class names or numbers in each text's label. `places` says where each text came from,
+    for error messages. `are_places` means that the classes are the unnamed outputs of a judge of pairs.
+    """
     all_names = [name for names in named for name in names]
     unlabelled = labels.unlabelled_values(all_names, None, classes)
+    # Whether numeric labels count the classes from 0 or from 1.
     first = labels.first_number(all_names, classes, unlabelled, "--label (`labels` in Python)", are_places)
     for place, names in zip(places, named, strict=True):
-        if len(names) > 1:  # to refuse a name that is no class
+        if len(names) > 1:  # called only to raise an error for a name that is no class
             labels.match(names, classes, set(), [place] * len(names), first)
     cells = [names[0] if len(names) == 1 else "" for names in named]
     return labels.match(cells, classes, unlabelled, places, first)
 
 
 def _label_cells(read: Texts, given: Any, classes: list[str]) -> list[str] | None:
-    """Return each document's label as a string, or None if there are no labels."""
+    """Return each document's label as a string, or None if there are no labels.
+
+    `given` is a sequence with a label for each document, or a mapping from ids to labels. If it is None, the
+    labels that came with the texts are used.
+    """
     if given is None:
-        return None if read.labels is None else _own_labels(read.labels, read.label_names, classes)
+        return None if read.labels is None else _column_labels(read.labels, read.label_names, classes)
     if isinstance(given, str):
         raise InputError(f"`labels` is the string {given!r:.60}. Give a list with a label for each text.")
     if isinstance(given, Mapping):
@@ -77,8 +89,12 @@ def _label_cells(read: Texts, given: Any, classes: list[str]) -> list[str] | Non
     return cells
 
 
-def _own_labels(values: list[Any], names: list[str] | None, classes: list[str]) -> list[str]:
-    """Return a column's labels. A dataset's numbers become its names if the model has those, in any order."""
+def _column_labels(values: list[Any], names: list[str] | None, classes: list[str]) -> list[str]:
+    """Return the `values` of a dataset's label column as strings.
+
+    `names` are the dataset's names for its label numbers, or None. If all of them are among the model's
+    `classes`, numbers are replaced by names, since the model may order its classes differently.
+    """
     cells = [_cell(value) for value in values]
     if not names or not set(map(labels.canonical, names)) <= set(map(labels.canonical, classes)):
         return cells
@@ -87,9 +103,13 @@ def _own_labels(values: list[Any], names: list[str] | None, classes: list[str]) 
 
 
 def _are_scores(cells: list[str], classes: list[str]) -> bool:
-    """Return whether the labels of a model without probabilities are gold scores, and name no class."""
+    """Return whether the labels in `cells` are regression targets rather than classes.
+
+    They are if the model has one output, or if all are numeric and not all are class numbers. This is asked
+    only for a model that gives plain scores.
+    """
     numbers = pd.to_numeric(pd.Series([part for cell in cells for part in _parts(cell)]), errors="coerce")
-    return len(classes) == 1 or (numbers.notna().all() and not _all_number_classes(cells, classes))
+    return len(classes) == 1 or (numbers.notna().all() and not _are_class_numbers(cells, classes))
 
 
 def _cell(value: Any) -> str:
@@ -103,19 +123,24 @@ def _cell(value: Any) -> str:
 def _parts(cell: str) -> list[str]:
     """Return the members of a list, however it is written: `a;b`, `a|b`, `['a', 'b']` or `[0 1 1]`."""
     inner = cell.strip().removeprefix("[").removesuffix("]")
+    # Spaces separate only numbers, since a class name may contain a space.
     separator = r"[,;|\s]" if re.fullmatch(r"[\d\s.,-]*", inner) else "[,;|]"
     parts = [part.strip().strip("'\"") for part in re.split(separator, inner)]
     return [part for part in parts if part]
 
 
-def _all_number_classes(cells: list[str], classes: list[str]) -> bool:
+def _are_class_numbers(cells: list[str], classes: list[str]) -> bool:
     """Return whether every label is the number of a class, counted from 0 or from 1."""
     found = {labels.canonical(cell) for cell in cells} - {""}
     return any(found <= set(map(str, range(first, first + len(classes)))) for first in (0, 1))
 
 
 def _named_classes(cell: str, classes: list[str]) -> list[str]:
-    """Return the independent classes that a label names: one, a list, a 0 or 1 for each, or a probability."""
+    """Return the classes that one label names, for a model with a sigmoid (multi-label) head.
+
+    The label `cell` may be one class, a list of classes, or a 0 or 1 for each class, such as "[0 1 1]". With
+    two classes it may also be the probability of the second, which is rounded.
+    """
     if labels.canonical(cell) in map(labels.canonical, classes):
         return [cell]
     if len(classes) == 2 and re.fullmatch(r"0?\.\d+", cell.strip()):

@@ -24,7 +24,7 @@ class Length(NamedTuple):
 
 
 def lengths(engine: Engine, documents: Sequence[Document]) -> Iterator[Length]:
-    """Yield how many units of each document the model reads, and how much of it goes unread."""
+    """Yield each document with its number of units that the model reads, and the share that is cut off."""
     for text in _read(engine, documents):
         yield Length(text.document, int((~text.special).sum()), text.unread_share)
 
@@ -36,7 +36,10 @@ def _read(engine: Engine, documents: Sequence[Document]) -> Iterator[Features]:
 
 
 def check_readable(engine: Engine, documents: Sequence[Document], show_note: ShowNote) -> None:
-    """Count the texts that are mostly unknown tokens, which are skipped. Refuse to go on if most are."""
+    """Check that the tokenizer can read the documents: that they are not mostly unknown tokens.
+
+    Raise an error if more than half are unreadable. If fewer are, show a note; they are skipped later.
+    """
     unreadable = [text.document for text in _read(engine, documents) if not engine.can_read(text)]
     if not unreadable:
         return
@@ -53,16 +56,21 @@ def check_readable(engine: Engine, documents: Sequence[Document], show_note: Sho
 def check_lengths(
     engine: Engine, documents: Sequence[Document], methods: Mapping[str, Method], show_note: ShowNote
 ) -> None:
-    """Refuse texts that the model cannot read or a method cannot take, and say how much goes unread."""
+    """Check before a run that the model can read the texts, and that none is too long for a method.
+
+    Also show a note if texts are cut at the model's length limit, or if a typical text is only a single
+    sentence, paragraph or passage.
+    """
     check_readable(engine, documents, show_note)
     measured = list(lengths(engine, documents))
     unit = engine.unit
     for name, method in methods.items():
+        # A method may be limited to the first `instances` texts.
         longest = max(measured[: method.instances], key=lambda length: length.units)
         if reason := method.why_too_long(longest.units):
             raise InputError(
                 f"Text {longest.document.instance} has {longest.units:,} {unit}s, which is too many for "
-                f"{name}: {reason}. {_remedy(engine, longest.document, method)}"
+                f"{name}: {reason}. {_advice_on_too_long(engine, longest.document, method)}"
             )
     shares = [length.unread for length in measured if length.unread]
     if shares:
@@ -72,7 +80,10 @@ def check_lengths(
 
 
 def check_rankable(engine: Engine, documents: Sequence[Document]) -> None:
-    """Refuse to compare methods on texts of one unit each, where none can do better than chance."""
+    """Raise an error if too few texts have several units, as methods then have nothing to rank.
+
+    This is checked only where the units are sentences or larger.
+    """
     if engine.unit not in LARGE:
         return
     rankable = sum(length.units > 1 for length in lengths(engine, documents))
@@ -84,9 +95,12 @@ def check_rankable(engine: Engine, documents: Sequence[Document]) -> None:
 
 
 def _note_on_unread(engine: Engine, count: int, total: int, share: float) -> Note:
-    """Return the note on the `count` texts that pass the length limit, and lose `share` on average."""
+    """Return the note that `count` of `total` texts are cut at the model's length limit.
+
+    `share` is the mean share of such a text that goes unread.
+    """
     limit = engine.backend.max_length
-    if engine.request.windows:
+    if engine.request.windows:  # long texts are read in windows, so only an overlong unit is cut
         return Note("units_too_long", count=count, total=total, share=share, limit=limit, unit=engine.unit)
     windows_apply = not engine.target.explains_answer
     return Note(
@@ -94,8 +108,12 @@ def _note_on_unread(engine: Engine, count: int, total: int, share: float) -> Not
     )
 
 
-def _remedy(engine: Engine, document: Document, method: Method) -> str:
-    """Say how a method can take a document that is too long for it: by the first larger unit that will do."""
+def _advice_on_too_long(engine: Engine, document: Document, method: Method) -> str:
+    """Return a sentence of advice for a document that has too many units for `method`.
+
+    It names the smallest larger unit, such as sentence, that leaves few enough units but more than one. If
+    there is none, it suggests another method.
+    """
     larger_units = _ASCENDING[_ASCENDING.index(engine.unit) + 1 :] if engine.unit in _ASCENDING else ()
     for unit in larger_units:
         (length,) = lengths(engine.with_options(unit=unit), [document])

@@ -14,15 +14,15 @@ from tokentilt.run.model import LoadedModel
 def open_model(
     request: ModelRequest, documents: Sequence[Document], explains_prediction: bool = True
 ) -> LoadedModel:
-    """Open the model, and try it on the first few documents.
+    """Open the requested model, check it on the first few documents, and return it with its engine.
 
-    Without `explains_prediction`, the user chose the classes to explain, whichever the model predicts.
-    A server is sent nothing yet: `resuming` tries it, once it knows how many requests are left.
+    `explains_prediction` is False if the user chose the classes to explain, whichever the model predicts. A
+    server is sent nothing yet: `resuming` tries it, once it knows how many requests are left.
     """
     backend = open_backend(request, [request.as_asked(document) for document in documents])
     engine = Engine(backend, request)
     first_documents = documents[:FIRST_TEXTS]
     backend.check(engine.by_token.read(first_documents), engine.backend_outputs, explains_prediction)
-    engine.target.check(None)
+    engine.target.check(None)  # check the target's options, such as the foil, with no class chosen yet
     name = re.sub(r"[^\w.+-]+", "-", backend.origin.name).strip(".-") or "model"  # it names files
     return LoadedModel(engine, name, request.seed, first_documents, request.scoring_options())

@@ -32,12 +32,16 @@ class LoadedModel:
 
     @property
     def origin(self) -> Origin:
+        """Where the model comes from: its files, or the user's code."""
         return self.engine.backend.origin
 
     def identity(self) -> dict[str, Any]:
-        """Return digests of all that we can see to decide its outputs. The user's code may hide more."""
+        """Return digests of the model's files, code and options, which stored work must match.
+
+        A user's code may depend on more than we can see, so equal digests do not prove equal outputs.
+        """
         origin = self.origin
-        seed = self.seed if origin.untrained else None  # it drew the weights of the head
+        seed = self.seed if origin.untrained else None  # an untrained head gets its weights from the seed
         return {
             "files": [content_digest(file, nested=False) for file in origin.files],
             "code": "" if origin.code is None else digest(self.name, source_of(origin.code)),
@@ -46,7 +50,10 @@ class LoadedModel:
 
     @cached_property
     def weights_digest(self) -> str | None:
-        """The digest of a network's weights. It is slow to make, and both --like and the record need it."""
+        """The digest of a network's weights, or None for a model whose weights we cannot see.
+
+        It is slow to compute, so it is cached.
+        """
         return self.engine.backend.weights_digest()
 
     def code_digest(self) -> str | None:
@@ -62,25 +69,25 @@ class LoadedModel:
 
     @property
     def may_change(self) -> bool:
-        """Whether its outputs can change with no change that we can see."""
+        """Whether the outputs can change while the identity stays the same, as a server's or a function's."""
         return self.engine.backend.may_change
 
     @property
     def title(self) -> str:
-        """Its name for a reader, to whom the name of a function alone says little."""
+        """The model's name for messages and reports, with its server's address or its function's file."""
         if self.server:
             return f"{self.server.name} at {self.server.address}"
         if self.origin.code is None:
             return self.name
-        if self.origin.is_named:
+        if self.origin.is_named:  # the function was given as "file.py:name", and not as an object
             return f"{self.origin.files[0].name}:{self.name}"
         return f"your model {self.name}"
 
     @property
     def revision(self) -> str | None:
-        """The commit of a model from the Hub."""
+        """The commit hash of a model from the Hugging Face Hub, or None for any other model."""
         files = self.origin.files
-        if files and files[0].parent.name == "snapshots":
+        if files and files[0].parent.name == "snapshots":  # the Hub's cache keeps it in snapshots/<commit>
             return files[0].name
         return None
 
@@ -93,9 +100,13 @@ class LoadedModel:
         reruns: int = 0,
         drawn_from: Sequence[Document] | None = None,
     ) -> Runner:
-        """Return a runner of these methods on these documents, which saves its scores in the work folder.
+        """Return a `Runner` that explains `documents` with the `chosen` methods on this model.
 
-        Where `documents` are a sample that a later run may extend, `drawn_from` is what stays the same.
+        If the model has a work folder, each method's scores are saved there under the key of their recipe.
+        Methods that sample explain the first `reruns` documents twice.
+
+        If `documents` are a sample, `drawn_from` is the whole collection. The key then depends on that, so a
+        later run with a larger sample reuses the saved scores.
         """
         folders = {}
         if self.work_folder:
@@ -109,7 +120,10 @@ class LoadedModel:
         return Runner(lambda: self.engine, documents, chosen, run, design, reruns, folders)
 
     def _scores_recipe(self, texts: TextsRecipe, method: Method, reruns: int) -> ScoresRecipe:
-        """Return what decides a method's scores, beside the identity that names the work folder."""
+        """Return the recipe of a method's scores: the settings and inputs that they depend on.
+
+        The model is left out, since its identity is already in the name of the work folder.
+        """
         return ScoresRecipe(
             texts=texts,
             model=None,
@@ -121,9 +135,10 @@ class LoadedModel:
         )
 
     def clock(self, minutes: float | None, *plan: Any) -> Clock:
-        """Return the clock of a run, which goes on from that of an earlier run with the same plan.
+        """Return a `Clock` with a budget of `minutes`, or with no limit if that is None.
 
-        `plan` is all that decides which steps a run takes, beside the seed and the foil.
+        `plan` is any values that decide which steps the run takes, beside the seed and the foil. If the work
+        folder has the clock of an earlier run with the same plan, the new clock resumes from it.
         """
         foil = self.engine.request.foil
         key = digest(self.seed, *plan, foil) if foil else digest(self.seed, *plan)

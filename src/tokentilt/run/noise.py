@@ -9,34 +9,46 @@ from tokentilt.engine.core import Engine
 from tokentilt.features.base import Features
 
 TEXTS = 8  # that are asked twice
-_OF_VERDICTS = 32  # texts for a model that gives only verdicts, which often agree by chance
+_TEXTS_FOR_HARD_LABELS = 32  # a noisy model's hard labels often agree by chance
 _ROUNDING = 1e-5  # of the largest logit
 
 
 def is_noisy(engine: Engine, documents: Sequence[Document]) -> bool:
-    """Return whether the model's outputs differ when it is asked the first documents twice."""
+    """Return whether the model's outputs differ when it is asked the first documents twice.
+
+    A model that gives only hard labels often repeats its output by chance, so it is tried on more texts.
+    """
     if engine.backend.is_deterministic:
         return False
-    texts = [text for text in engine.encode(independent(documents)[:_OF_VERDICTS]) if not text.is_empty]
+    texts = [
+        text for text in engine.encode(independent(documents)[:_TEXTS_FOR_HARD_LABELS]) if not text.is_empty
+    ]
     if not texts:
         return False
     first, second = asked_twice(engine, texts[:TEXTS])
     if differ(first, second):
         return True
-    if not _are_verdicts(first) or len(texts) <= TEXTS:
+    if not _are_hard_labels(first) or len(texts) <= TEXTS:
         return False
     return differ(*asked_twice(engine, texts[TEXTS:]))
 
 
-def _are_verdicts(logits: np.ndarray) -> bool:
-    """Return whether the texts' logits take several values, but no more than one for each class."""
+def _are_hard_labels(logits: np.ndarray) -> bool:
+    """Return whether `logits` [texts, classes] look like hard labels, such as one-hot rows.
+
+    They do if there are several distinct rows, but no more than classes, and fewer classes than texts. A
+    model with one output counts as having two classes.
+    """
     texts, classes = logits.shape
     values = len(np.unique(logits, axis=0))
     return 1 < values <= max(2, classes) < texts
 
 
 def asked_twice(engine: Engine, texts: Sequence[Features]) -> list[np.ndarray]:
-    """Return the logits of two separate calls. Both have the same batches, and so the same rounding."""
+    """Run the model on the texts twice, bypassing cached outputs, and return both arrays of logits.
+
+    Both runs have the same batches, and so the same rounding.
+    """
     logits = []
     for draw in ("first asking", "second asking"):
         with engine.working(), engine.uncached(draw):

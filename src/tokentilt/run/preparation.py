@@ -34,9 +34,11 @@ def prepare(
     progress: Progress,
     are_swapped: bool = False,
 ) -> Prepared:
-    """Return the model, the labelled documents and the methods that a caller's arguments stand for.
+    """Turn a caller's raw arguments into an opened model, labelled documents and usable methods.
 
-    The cheap checks come before the model is opened. What is left out gets a note, once all have passed.
+    `target` is the class to explain: "predicted", "gold" or a name. `are_swapped` means that the model judges
+    pairs and will be tested on both orders. The cheap checks come before the model is opened. Notes on the
+    texts and methods that are left out are shown through `progress`, once all checks have passed.
     """
     chosen = methods.resolve(given_methods, Explain.parse({"target": target}).target)
     targets = [method.target for method in chosen.values()]
@@ -54,9 +56,9 @@ def prepare(
     model = open_model(request, documents, explains_prediction="predicted" in targets)
     engine = model.engine
     notes = list(read.notes)
-    if isinstance(given_methods, Advised):
+    if isinstance(given_methods, Advised):  # an earlier audit advised them; note if that was of another model
         given_methods.check(model, notes.append)
-    are_places = are_swapped and not request.classes
+    are_places = are_swapped and not request.classes  # unnamed classes stand for the first and second text
     labelled = with_labels(read, given_labels, engine.target, notes, are_places)
     documents = [document for document in labelled if document.instance in read.kept]
     for own_target in targets:
@@ -71,7 +73,10 @@ def prepare(
 
 
 def applicable(engine: Engine, chosen: dict[str, Method], notes: list[Note]) -> dict[str, Method]:
-    """Return the methods that the model can serve. Each of the others gets a note with the reason."""
+    """Return those of the `chosen` methods that can run on this model. Raise an error if none can.
+
+    For each method that is left out, a note with the reason is added to `notes`.
+    """
     reasons = {name: method.why_not(engine.lacks) for name, method in chosen.items()}
     left_out = {name: reason for name, reason in reasons.items() if reason}
     if len(left_out) == len(chosen):
@@ -94,7 +99,10 @@ def _only_labelled(documents: list[Document], notes: list[Note]) -> list[Documen
 
 
 def _with_unit(request: ModelRequest, documents: list[Document]) -> ModelRequest:
-    """Return the request with passages as its unit if the texts are lists, unless it has another."""
+    """Return the request, with its unit set to "passage" if it has none and the texts are lists.
+
+    Raise an error if the unit is "passage" and some document is not a list of passages.
+    """
     plain = [document for document in documents if not document.parts[0].passages]
     if request.unit is None and len(plain) < len(documents):
         request = request.model_copy(update={"unit": "passage"})

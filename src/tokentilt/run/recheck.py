@@ -21,7 +21,11 @@ _TIMES_NOISE = 4
 def recheck(
     engine: Engine, first_documents: Sequence[Document], stored: OutputCache, briefly: bool = False
 ) -> tuple[int, float]:
-    """Run some stored inputs again. Return how many, and the largest change beyond noise, or else 0."""
+    """Run a sample of the cached inputs again, to see whether the model has changed since.
+
+    Return the number of inputs that were run, and the largest change in an output. The change is 0 if
+    rounding or the model's own noise explains it. `briefly` takes a smaller sample.
+    """
     sample = [*engine.whole_inputs(first_documents), *_sample(engine, stored, briefly)]
     cached = stored.recall(map(key_of, sample))
     inputs = [one for one in dict.fromkeys(sample) if key_of(one) in cached]
@@ -46,10 +50,12 @@ def recheck(
 def _differ_beyond_noise(engine: Engine, inputs: list[bytes], old: np.ndarray, new: np.ndarray) -> bool:
     """Run the inputs a third time, and return whether the model has changed between `old` and `new`.
 
-    Under noise alone, a third output lies as near to the old one as to the new. After a real change it lies
-    near the new one only. One or two may do so by chance, so fewer inputs are run more often.
+    Under noise alone, a third output lies as near to the old output as to the new. After a real change it
+    lies near the new output only. A few outputs may do that by chance, so the fewer the inputs, the more
+    often each is run.
     """
     runs = _THIRD_RUNS // len(inputs)
+    # Each new evaluator has an empty cache, so the model is really run.
     third = np.array([np.concatenate(_outputs(Evaluator(engine.backend), inputs)) for _ in range(runs)])
     distance_to_old = np.linalg.norm(third - old)
     noise = np.linalg.norm(third - new)
@@ -57,10 +63,11 @@ def _differ_beyond_noise(engine: Engine, inputs: list[bytes], old: np.ndarray, n
 
 
 def _sample(engine: Engine, stored: OutputCache, briefly: bool) -> list[bytes]:
-    """Choose the inputs to run again, whichever texts the present run has.
+    """Return the cached inputs to run again, whichever texts the present run has.
 
-    A tested phrase is cited once its step is over, and until then its outputs are those of the latest step.
-    So every phrase that has stored outputs is covered, unless the check is brief.
+    They are the inputs that the results for tested phrases rest on (`cited`), some inputs of the latest step,
+    whose phrase may have no result yet, and a random sample. So every phrase that has stored outputs is
+    covered. With `briefly`, only a few random inputs are returned.
     """
     if briefly:
         return [*stored.sample(_FEWEST), *stored.latest(_FEWEST)][:_FEWEST]
@@ -70,7 +77,7 @@ def _sample(engine: Engine, stored: OutputCache, briefly: bool) -> list[bytes]:
 
 
 def _outputs(evaluator: Evaluator, inputs: list[bytes]) -> list[np.ndarray]:
-    """Return the outputs for stored inputs, on the scale on which runs are compared."""
+    """Run inputs that the cache stored as bytes, and return the outputs in a form for comparing runs."""
     backend = evaluator.backend
     with evaluator.working():
         return [backend.comparable(one) for one in evaluator.outputs(map(backend.from_bytes, inputs))]

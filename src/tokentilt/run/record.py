@@ -14,12 +14,13 @@ class Advised(dict[str, Any]):
     """A `methods` argument that a command took from the audit in `folder`, which tested `audited`."""
 
     def __init__(self, methods: Mapping[str, Any], folder: str, audited: ModelIdentity | None) -> None:
+        """Hold the advised `methods`, the audit's `folder`, and the audited model (None if unknown)."""
         super().__init__(methods)
         self.folder = folder
         self.audited = audited
 
     def check(self, model: LoadedModel, show_note: ShowNote) -> None:
-        """Make a note if this is not the model that was audited."""
+        """Show a note if `model` is not the model on which the audit advised these methods."""
         if self.audited is None:
             return
         differs_in = _difference(self.audited, identity_of(model))
@@ -29,9 +30,9 @@ class Advised(dict[str, Any]):
 
 
 def _difference(audited: ModelIdentity, current: ModelIdentity) -> str | None:
-    """Return what tells two models apart: "weights", "code" or "name". None means that they are the same.
+    """Return what differs between two models: "weights", "code" or "name"; or None if nothing does.
 
-    Weights tell networks apart, whatever their names. Other models show only their code, or a name.
+    Only the best evidence that both have is compared: their weights, or else their code, or else their names.
     """
     if audited.weights and current.weights:
         return "weights" if audited.weights != current.weights else None
@@ -48,9 +49,10 @@ def identity_of(model: LoadedModel) -> ModelIdentity:
 
 
 def record_of(model: LoadedModel, documents: Sequence[Document], **budget: Any) -> Provenance:
-    """Return what a run is made from. `budget` has those of `minutes` and `instances` that apply to it.
+    """Return the provenance to store with a result: the model, a digest of the data, seed and options.
 
-    The digest of the texts does not depend on how they were saved.
+    `budget` has the run's `minutes` or `instances`, where it has such limits. The digest of the data depends
+    on the documents' content, and not on the file format that they came in.
     """
     data = digest([(one.segments, one.parts[0].passages, one.fields, one.label) for one in documents])
     if model.server:

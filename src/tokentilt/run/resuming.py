@@ -51,12 +51,17 @@ class ForVerdict:
 def resuming(
     models: Sequence[LoadedModel], work_folder: WorkFolder, show_note: ShowNote, check_briefly: bool = False
 ) -> Iterator[None]:
-    """Give each model its work under `work_folder`, as far as that counts. No other run may write there.
+    """Within the block, let the models reuse the valid work stored in `work_folder`, and add to it.
 
-    A server is first asked here, and `show_note` gets what a reader must know of its replies.
-    `check_briefly` is for a study, each of whose jobs resumes the same work.
+    The folder is locked, and each model gets a subfolder and that subfolder's cache of outputs. Without a
+    folder, the cache stays in memory, and is reused only after a call that failed. If `work_folder` is a
+    `ForVerdict`, as for a gate, a model that can change unnoticed reuses no finished run.
+
+    A server gets its first requests here, and `show_note` gets what a reader must know of its replies.
+    `check_briefly` checks fewer stored outputs. It is for a study, each of whose jobs resumes the same work.
     """
-    models = [model for model in models if not model.work_folder]  # a study gives a served one its own
+    # Skip a model that already has a work folder, as a study gives one to each served model.
+    models = [model for model in models if not model.work_folder]
     root = None if work_folder is None else Path(work_folder)
     if root and not all(model.origin.is_named for model in models):
         say(f"Nothing is kept in {root}, as the model or its tokenizer is an object. Give it by name.")
@@ -69,13 +74,15 @@ def resuming(
             if root is None:
                 cache = _from_failed_call(model, show_note)
             else:
-                stack.callback(setattr, model.engine, "cache", model.engine.cache)  # the folder's gets closed
+                # Put the present cache back at the end, when the folder's cache is closed.
+                stack.callback(setattr, model.engine, "cache", model.engine.cache)
                 if model.may_change and for_verdict:
-                    cache = _for_verdict(model, root, stack, show_note)
+                    cache = _from_verdict_folder(model, root, stack, show_note)
                 else:
                     cache = _from_folder(model, root, stack, show_note, check_briefly)
-            cache.take_over(model.engine.cache)
+            cache.take_over(model.engine.cache)  # keep the outputs computed so far
             model.engine.cache = cache
+        # If the block fails, these models stay listed, and the next call can reuse their caches.
         _interrupted[:] = [model for model in models if not root and model.may_change]
         try:
             yield
@@ -96,19 +103,28 @@ def _finish(model: LoadedModel, show_note: ShowNote) -> None:
 
 
 def open_cache(folder: Path, keeps_all: bool = False) -> OutputCache:
-    """Open the cache of outputs in a folder, which is made if need be."""
+    """Open the cache of model outputs in `folder`, and create the folder if it is missing.
+
+    With `keeps_all`, the cache has no size limit, and never evicts an output.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     return OutputCache(folder / _CACHE, keeps_all)
 
 
 def remove_unless_paid_for(work_folder: Path) -> None:
-    """Remove the folder of a finished run, unless a server's replies are in it, of this run or another."""
+    """Delete a finished run's work folder, unless any run in it has sent requests to a server.
+
+    A server's replies may have cost money, so they are kept.
+    """
     if not has_counts(work_folder):
         shutil.rmtree(work_folder, ignore_errors=True)
 
 
 def _what_is_kept(models: Sequence[LoadedModel], root: Path | None) -> str:
-    """Say what becomes of the finished work after a model has failed."""
+    """Return a sentence, for the error of a failed model, on whether and where the work so far is kept.
+
+    `root` is the work folder, or None if the run has none.
+    """
     if root is None:
         return "Its answers end with this process; --out (`work_folder` in Python) stores them."
     if any(model.origin.code is not None for model in models):
@@ -117,12 +133,16 @@ def _what_is_kept(models: Sequence[LoadedModel], root: Path | None) -> str:
 
 
 def _from_failed_call(model: LoadedModel, show_note: ShowNote) -> OutputCache:
-    """Return the cache of the last call if it failed on this model and still counts, or else a new one."""
+    """Return the in-memory cache of outputs for a run that has no work folder.
+
+    If the previous call in this process failed on the same model, and its outputs are still valid, return
+    that call's cache. Otherwise return an empty one. A server is first sent a few trial texts.
+    """
     if model.server:
         try_server(model.engine, model.first_documents, show_note)
     for earlier in _interrupted:
         is_same = earlier.origin.code == model.origin.code and earlier.identity() == model.identity()
-        if is_same and _still_counts(model, earlier.engine.cache):
+        if is_same and _is_still_valid(model, earlier.engine.cache):
             return earlier.engine.cache
     return OutputCache(keeps_all=model.server is not None)
 
@@ -130,30 +150,42 @@ def _from_failed_call(model: LoadedModel, show_note: ShowNote) -> OutputCache:
 def _from_folder(
     model: LoadedModel, root: Path, stack: ExitStack, show_note: ShowNote, briefly: bool
 ) -> OutputCache:
-    """Open the work that all runs of this model share, but for verdicts on one that may change."""
+    """Open and return the model's stored cache under `root`, and set `model.work_folder`.
+
+    The subfolder is named by the model's identity. Stored work that is no longer valid is discarded, except
+    that a server which has changed is an error. A server also gets its request counter and a few trial texts.
+    `stack` will close the cache, and `briefly` checks fewer stored outputs.
+    """
     identity = model.identity()
     folder = root / digest(identity)
     model.work_folder = folder
     if not folder.exists():
         _take_over_verdict(_verdict_folder(root, identity), folder)
-    if not folder.exists():
+    if not folder.exists():  # there was no finished gate's work to take over either
         _say_what_changed(model.name, identity, root)
     cache = open_cache(folder, keeps_all=model.server is not None)
-    stack.callback(cache.close)  # before the lock ends
-    if model.may_change and cache.was_damaged:
+    stack.callback(cache.close)  # before the folder's lock is released
+    if model.may_change and cache.was_damaged:  # scores whose outputs are lost cannot be checked
         _remove_scores(folder)
     if model.server:
         model.server.counter = counter_in(root, model.server.model, model.server.options)
         model.server.counter.repair(len(cache))
         try_server(model.engine, model.first_documents, show_note)
-    if not _still_counts(model, cache, briefly, refuses_change=model.server is not None):
+    if not _is_still_valid(model, cache, briefly, refuses_change=model.server is not None):
         _discard(folder, cache)
     write_record(folder / _RECORD, {"name": model.name, **identity})
     return cache
 
 
-def _for_verdict(model: LoadedModel, root: Path, stack: ExitStack, show_note: ShowNote) -> OutputCache:
-    """Open the work of an interrupted verdict on a model that may change, or else start anew."""
+def _from_verdict_folder(
+    model: LoadedModel, root: Path, stack: ExitStack, show_note: ShowNote
+) -> OutputCache:
+    """Open and return the cache for a gate, or a test of named phrases, and set `model.work_folder`.
+
+    This is for a server or a function, which can change unnoticed. Such a run has a subfolder of `root` to
+    itself, and starts empty, unless it resumes an interrupted run whose outputs are undamaged and still
+    valid. A server also gets its request counter and a few trial texts. `stack` will close the cache.
+    """
     identity = model.identity()
     folder = _verdict_folder(root, identity)
     model.work_folder = folder
@@ -165,40 +197,48 @@ def _for_verdict(model: LoadedModel, root: Path, stack: ExitStack, show_note: Sh
         with suppress(FileNotFoundError):
             shutil.rmtree(folder)
     cache = open_cache(folder, keeps_all=True)
-    stack.callback(cache.close)  # before the lock ends
+    stack.callback(cache.close)  # before the folder's lock is released
     (folder / _UNFINISHED).touch()
-    is_whole = not cache.was_damaged  # or the check could miss a phrase
+    is_whole = not cache.was_damaged  # lost outputs could hide a change from the check below
     own_counter = None
     if model.server:
         if model.server.counter.file is None:  # a study has one count for all its jobs
             own_counter = counter_in(folder, model.server.model, model.server.options)
             model.server.counter = own_counter
-            if own_counter.repair(len(cache)):
+            if own_counter.repair(len(cache)):  # true if the count of requests was damaged
                 is_whole = False
         try_server(model.engine, model.first_documents, show_note)
-    if not (is_whole and _still_counts(model, cache)):
+    if not (is_whole and _is_still_valid(model, cache)):
         _discard(folder, cache)
         if own_counter:
             own_counter.forget_earlier_runs()
-    cache.cite(cache.latest(OF_LATEST_STEP))  # this run too may end before that step's phrase is cited
+    # Mark outputs of the interrupted step for later checks too, in case this run also ends early.
+    cache.cite(cache.latest(OF_LATEST_STEP))
     write_record(folder / _RECORD, {"name": model.name, **identity})
     return cache
 
 
 def _verdict_folder(root: Path, identity: dict[str, object]) -> Path:
-    """Return the folder in which verdicts on a model work apart from its other runs."""
+    """Return the separate work folder that gates and tests of named phrases use for this model."""
     return root / f"verdict-{digest(identity)}"
 
 
 def _take_over_verdict(verdict: Path, folder: Path) -> None:
-    """Let a run that gives no verdict go on from a finished one, and not pay for its replies again."""
+    """Rename the work folder of a finished gate or test of named phrases, `verdict`, to `folder`.
+
+    An ordinary run can then reuse the server's replies, and not pay for them again. The counts of requests
+    move to the parent folder. Nothing happens if `verdict` is missing or unfinished.
+    """
     if verdict.exists() and not (verdict / _UNFINISHED).exists():
         move_counts(verdict, folder.parent)
         verdict.rename(folder)
 
 
 def _say_what_changed(name: str, identity: dict[str, object], root: Path) -> None:
-    """Say why the work starts anew, if `root` holds work on a model of this name with another identity."""
+    """Tell the user why the work starts anew, if `root` has work on a model with the same `name`.
+
+    The message names the first part of the `identity` that differs: the files, the code or the options.
+    """
     for file in root.glob(f"*/{_RECORD}"):
         record = if_sound(read_record, file) or {}
         changed = [part for part in identity if record.get(part) != identity[part]]
@@ -208,30 +248,35 @@ def _say_what_changed(name: str, identity: dict[str, object], root: Path) -> Non
 
 
 def _remove_scores(folder: Path) -> None:
-    """Remove each method's scores and tests. They are computed again from the outputs that are left."""
+    """Delete the subfolders of a model's work folder, which hold each method's scores and tests.
+
+    The cached outputs stay, and the scores are computed again from them.
+    """
     for path in list(folder.iterdir()):
         if path.is_dir():
             shutil.rmtree(path)
 
 
 def _discard(folder: Path, cache: OutputCache) -> None:
-    """Remove the cached outputs, and all that rests on them."""
-    cache.clear()  # first, so that a kill leaves nothing that could pass the check
+    """Empty the cache of outputs, and delete the scores, tests and saved clocks in `folder`."""
+    cache.clear()  # first: if the process is killed here, no later run takes the rest for valid
     _remove_scores(folder)
     for clock in list(folder.glob("clock-*.json")):
         clock.unlink()
 
 
-def _still_counts(
+def _is_still_valid(
     model: LoadedModel, cache: OutputCache, briefly: bool = False, refuses_change: bool = False
 ) -> bool:
-    """Return whether the stored outputs still count, and say what is reused or why nothing is.
+    """Return whether the work stored with `cache` can be reused, and tell the user so, or why not.
 
-    With `refuses_change`, a model that has changed is an error, so that paid replies are not thrown away.
+    A model that can change unnoticed (a server or a function) is asked again for a sample of the cached
+    outputs, or a smaller sample with `briefly`. With `refuses_change`, a model that has changed is an error,
+    so that paid replies are not thrown away.
     """
     stored = len(cache)
     if not stored:
-        return not model.may_change
+        return not model.may_change  # with no outputs to compare, a change cannot be ruled out
     reused = f"Resuming {model.name} from {stored:,} stored answers."
     if not model.may_change:
         say(reused)

@@ -38,6 +38,11 @@ class Runner:
         reruns: int = 0,
         folders: Mapping[str, Path] | None = None,
     ) -> None:
+        """Prepare to explain `documents` with `methods`. No model is loaded yet.
+
+        `open_engine` is called once there is work to do. Methods that sample explain the first `reruns`
+        documents twice. `folders` says where each method saves its scores; without one they stay in memory.
+        """
         self._open_engine = open_engine
         self.documents = documents
         self.methods = methods
@@ -48,14 +53,20 @@ class Runner:
 
     @cached_property
     def shards(self) -> dict[str, Shards]:
+        """Each method's finished scores, starting with those that an earlier run saved in its folder."""
         return {name: Shards(self.folders.get(name), self.documents) for name in self.methods}
 
     @cached_property
     def engine(self) -> Engine:
+        """The model's engine. It is opened on first use, so that finished work needs no model."""
         return self._open_engine()
 
     def extend(self, counts: Mapping[str, int], progress: Callable[[str, int, int], None]) -> None:
-        """Bring each named method up to its count of texts. Those that share a computation go together."""
+        """Explain more documents, a shard at a time, until each method in `counts` has done that many.
+
+        Methods that share a computation, and have come equally far, run together. `progress` is called with a
+        method's name, the documents done and the total.
+        """
         counts = {name: min(count, len(self.documents)) for name, count in counts.items()}
         for name, count in counts.items():
             size = self.methods[name].shard
@@ -72,7 +83,7 @@ class Runner:
             progress(name, count, count)
 
     def sharers(self, name: str) -> list[str]:
-        """Return the methods that reduce the same computation as this one, itself among them."""
+        """Return the methods whose scores come from the same computation as those of `name`, and `name`."""
         work = self.methods[name].shared_work()
         if not work:
             return [name]
@@ -92,7 +103,7 @@ class Runner:
             shards.add(table, stop, seconds, record)
 
     def rows(self, name: str, count: int) -> tuple[pa.Table, dict[str, Any]]:
-        """Return a method's rows for the first `count` texts, and the record to store with them."""
+        """Return a method's attribution table for the first `count` texts, and its metadata."""
         cell = {**self.run._asdict(), "method": name}
         table, record = self.shards[name].rows(self.documents[:count], **cell, design=self.design)
         method = self.methods[name]
@@ -100,7 +111,10 @@ class Runner:
 
 
 def _as_argument(method: Method) -> dict[str, Any]:
-    """Return the entry of a `methods` argument that gives this method again."""
+    """Return a dict, with the method's name and non-default options, from which it can be rebuilt.
+
+    The dict is valid as an entry of the `methods` argument. A plug-in is named as "file.py:Class".
+    """
     kind = type(method)
     name = algorithm(method)
     if METHODS.get(name) is not kind:  # a plug-in
@@ -114,13 +128,16 @@ def _as_argument(method: Method) -> dict[str, Any]:
 
 
 def _mean_passes(method: Method, table: pa.Table) -> float | None:
-    """Return the mean forward passes for a text of these rows, or None if the method declares none."""
+    """Return the mean number of forward passes that a method takes for a text of its attribution `table`.
+
+    Return None if the table is empty, or if the method neither overrides `passes` nor wraps other methods.
+    """
     declares_passes = type(method).passes is not Method.passes or method.wrapped_methods()
     if not declares_passes or not len(table):
         return None
     explained = table.filter(pc.invert(table["special"]))
     lengths = explained["instance"].value_counts().field("counts").to_pylist()
     if isinstance(method, Perturbation):
-        # The cache has the output of a mask that comes twice, and a text has only so many masks.
+        # A text has only 2**length different masks, and a repeated mask is served from the cache.
         return fmean(min(method.passes(length), 2**length) for length in lengths)
     return fmean(method.passes(length) for length in lengths)

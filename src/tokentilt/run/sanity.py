@@ -28,13 +28,13 @@ class SanityTests:
     """The two tests, on the openings of a few documents."""
 
     def __init__(self, engine: Engine, documents: Sequence[Document], seed: int) -> None:
-        """Shorten the documents, and find each one's likeliest and least likely class."""
+        """Shorten the documents for speed, and find each one's likeliest and least likely class."""
         self.engine = engine
         self.seed = seed
         shorten = _openings_of_units if engine.unit in LARGE else _opening
         with engine.working():
             texts = explaining.encode(engine, [shorten(text) for text in engine.encode(documents)])
-        # The labels carry the class to explain.
+        # Each copy has the class to explain as its label, and is later explained with the target "gold".
         self._likeliest = [replace(text.document, label=text.predicted) for text in texts]
         self._unlikeliest = [replace(text.document, label=int(text.logits.argmin())) for text in texts]
 
@@ -45,10 +45,14 @@ class SanityTests:
         return self.engine.for_backend(backend) if backend else None
 
     def of(self, method: Method, cell: Cell) -> pa.Table:
-        """Return how like its usual scores a method's are for another class, and under random weights."""
+        """Run a method's two sanity tests, and return a row for each test and document.
+
+        The value is the rank correlation between the method's usual scores and its scores for the least
+        likely class, or on the model with random weights. A test that the model does not allow is left out.
+        """
         if not self._likeliest:
             return evidence.table([])
-        method = method.model_copy(update={"target": "gold"})
+        method = method.model_copy(update={"target": "gold"})  # explain the class that is set as each label
         usual = self._scores(self.engine, self._likeliest, method, cell)
         changed = {}
         if len(self.engine.target.classes) > 1:
@@ -86,7 +90,7 @@ def _opening(text: Features) -> Document:
 def _openings_of_units(text: Features) -> Document:
     """Return a text's document with each segment cut to the first words of its first few units.
 
-    They are joined by a blank line, which separates sentences, paragraphs and passages alike.
+    The shortened units are joined by a blank line, which separates sentences, paragraphs and passages alike.
     """
     segments = list(text.document.segments)
     for segment in np.unique(text.segment).tolist():

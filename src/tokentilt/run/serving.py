@@ -21,9 +21,13 @@ _MEASURED = 200  # texts, for the mean length of a request
 
 
 def try_server(engine: Engine, first_documents: Sequence[Document], show_note: ShowNote) -> None:
-    """Send the first documents to a server, to see whether it can do the work, and cache the outputs."""
+    """Send the first documents to a served model as a trial, which fails if it cannot do the work.
+
+    The outputs are cached, and `show_note` gets any notes on the replies.
+    """
     backend = cast(ServedBackend, engine.backend)
     say(f"Texts go to {backend.server.address}, to the model {backend.server.name}.")
+    # Of a long text that is read in windows, only the first window is sent.
     first_inputs = (text.whole_inputs()[0] for text in engine.encode(first_documents))
     inputs: dict[bytes, Any] = {backend.to_bytes(one): one for one in first_inputs}
     (outputs, remarks), seconds = engine.evaluator.timed(lambda: backend.trial(list(inputs.values())))
@@ -35,15 +39,15 @@ def try_server(engine: Engine, first_documents: Sequence[Document], show_note: S
 def requests_to_explain(
     engine: Engine, documents: Sequence[Document], methods: Mapping[str, Method]
 ) -> float:
-    """Estimate the most requests that these methods take on these documents.
+    """Estimate the most requests to a server that these methods take on these documents.
 
-    The methods share their outputs, and a text has only so many subsets.
+    The methods share one cache, so a text of n units never takes more than its 2**n masks.
     """
     requests = 0.0
     for number, length in enumerate(lengths(engine, documents)):
         explaining = [method for method in methods.values() if number < (method.instances or len(documents))]
         if explaining:
-            passes = 1 + sum(method.passes(length.units) for method in explaining)
+            passes = 1 + sum(method.passes(length.units) for method in explaining)  # 1 for the whole text
             subsets = 2.0 ** min(length.units, 30)
             requests += min(passes, subsets)
     return requests
@@ -52,10 +56,10 @@ def requests_to_explain(
 def announce(
     engine: Engine, documents: Sequence[Document], requests: float, needed: float = 0, show: Show = say
 ) -> None:
-    """Say how many requests and tokens the whole work will take.
+    """Show how many requests and tokens the work will take, and check that the server's limit allows it.
 
-    Refuse a limit below the requests that are `needed` at the least, and much work with no limit on a server
-    beyond loopback.
+    `requests` is the estimate for the whole work, and `needed` the fewest that give any result. Raise an
+    error if --max-requests is below `needed`, or if much work would go to a remote server with no limit set.
     """
     backend = cast(ServedBackend, engine.backend)
     require_limit(backend.server, max(requests, needed))
@@ -77,7 +81,10 @@ def announce(
 
 
 def require_limit(server: Server, requests: float) -> None:
-    """Refuse much work on a server beyond loopback, unless the user has said how much it may take."""
+    """Raise an error if many `requests` would go to a remote server and the user has set no limit.
+
+    Requests may cost money. The message suggests a limit that covers the work, with a margin for retries.
+    """
     if server.needs_limit and round(requests) > MOST_WITHOUT_LIMIT:
         enough = 100 * math.ceil((server.sent + requests * _WITH_RETRIES) / 100)
         raise InputError(
@@ -88,7 +95,7 @@ def require_limit(server: Server, requests: float) -> None:
 
 
 def say_requests_sent(server: Server) -> None:
-    """Say what this run has cost, and what the runs before it in the same folder have."""
+    """Print how many requests this run has sent, and the total with earlier runs in the same folder."""
     earlier = server.counter.sent_by_earlier_runs
     line = f"Requests sent to {server.address}: {server.sent - earlier:,}."
     say(f"{line} With earlier runs: {server.sent:,}." if earlier else line)

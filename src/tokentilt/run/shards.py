@@ -24,18 +24,23 @@ class Shards:
     """
 
     def __init__(self, folder: Path | None, documents: Sequence[Document]) -> None:
+        """Load the shards that `folder` already has for `documents`. Without a folder, nothing is saved."""
         self.folder = folder
-        self.done = 0
-        self.seconds = 0.0
-        self.record: dict[str, Any] = {}
+        self.done = 0  # how many of the documents, from the first on, are explained
+        self.seconds = 0.0  # the time that explaining them took
+        self.record: dict[str, Any] = {}  # the metadata to store with the scores
         self._documents = documents
         self._digests: list[str] = []  # of each text whose scores are saved
-        self._pieces: list[pa.Table] = []
+        self._pieces: list[pa.Table] = []  # the attribution rows of each shard
         if folder:
             self._load_saved(folder)
 
     def _load_saved(self, folder: Path) -> None:
-        """Load the saved pieces in order, the longest first. Delete any that is damaged or of other texts."""
+        """Load consecutive shard files from `folder`, until none starts at the next unexplained document.
+
+        Files are named "<start>-<stop>.parquet". Of several with the same start, the longest is tried first.
+        A file that is damaged, or was made from other texts, is deleted.
+        """
         while files := sorted(folder.glob(f"{self.done:08d}-*.parquet")):
             longest = files[-1]
             try:
@@ -47,9 +52,12 @@ class Shards:
                 longest.unlink()
 
     def _load(self, file: Path) -> bool:
-        """Load a saved piece if it is of the next texts, and return whether it is."""
+        """Load a shard file if it was made from the next unexplained documents, and return whether it was.
+
+        Raise `DamagedFileError` if the file fails its checksum.
+        """
         record = parquet.read_record(file)
-        if "texts" not in record:
+        if "texts" not in record:  # without the digests of its texts, it cannot be checked
             return False
         table = parquet.read(file).replace_schema_metadata()
         if record.get("checksum") != _checksum(table, record):
@@ -62,11 +70,14 @@ class Shards:
         return True
 
     def _digests_up_to(self, stop: int) -> list[str]:
-        """Return the digest of each document from the next one up to `stop`."""
+        """Return the digest of each document from the first unexplained one up to index `stop`."""
         return [digest(document) for document in self._documents[self.done : stop]]
 
     def add(self, table: pa.Table, stop: int, seconds: float, record: dict[str, Any]) -> None:
-        """Add and save the rows of the next documents, up to `stop`."""
+        """Add and save a shard: the attribution rows of the next unexplained documents, up to index `stop`.
+
+        `seconds` is the time that they took, and `record` the metadata to store with them.
+        """
         start = self.done
         if self.folder:
             self._digests += self._digests_up_to(stop)
@@ -74,14 +85,17 @@ class Shards:
         self._save(table, start, seconds)
 
     def _append(self, table: pa.Table, stop: int, seconds: float, record: dict[str, Any]) -> None:
-        """Count a piece as done, without saving it."""
+        """Add a shard's rows in memory only, and count the documents up to index `stop` as done."""
         self._pieces.append(table)
         self.done = stop
         self.seconds += seconds
         self.record = record
 
     def _save(self, table: pa.Table, start: int, seconds: float) -> Path | None:
-        """Write the rows from document `start` on as a piece, and return its file if there is one."""
+        """Write `table`, the rows of the documents from `start` to `self.done`, as a shard file.
+
+        Return the file's path, or None if there is no folder to save in.
+        """
         if self.folder is None:
             return None
         path = self.folder / f"{start:08d}-{self.done:08d}.parquet"
@@ -90,7 +104,10 @@ class Shards:
         return path
 
     def rows(self, documents: Sequence[Document], **constants: Any) -> tuple[pa.Table, dict[str, Any]]:
-        """Return the rows of these documents, with `constants` as columns, and their record."""
+        """Return the attribution rows of `documents`, and their metadata with counts of texts and the speed.
+
+        Each of `constants` becomes a column with that one value. The shards are merged on disk along the way.
+        """
         table = self._merged()
         wanted = pa.array([document.instance for document in documents], pa.int64())
         table = table.filter(pc.is_in(table["instance"], wanted)).sort_by("instance")
@@ -106,7 +123,7 @@ class Shards:
         return attributions.fill(table, **constants, id=id_of_row), record
 
     def _merged(self) -> pa.Table:
-        """Merge the pieces into one, on disk too, and return it."""
+        """Return the rows of all shards as one table, and replace the shard files by a single file."""
         table = pa.concat_tables(self._pieces, promote_options="default").combine_chunks()
         if self.folder and len(self._pieces) > 1:
             merged = self._save(table, 0, self.seconds)
@@ -117,6 +134,9 @@ class Shards:
 
 
 def _checksum(table: pa.Table, record: dict[str, Any]) -> str:
-    """Digest what lies in a piece's footer, since Parquet's own checksums cover only its pages."""
+    """Return a checksum of a shard's metadata: its column names, its number of rows and its `record`.
+
+    These lie in the Parquet file's footer, and Parquet's own checksums cover only the data pages.
+    """
     contents = [record.get(key) for key in ("stop", "seconds", "about", "texts")]
     return digest(table.column_names, len(table), contents)

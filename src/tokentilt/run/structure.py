@@ -14,7 +14,10 @@ from tokentilt.targets.base import runner_up
 
 
 def shared_columns(text: Features, engine: Engine) -> dict[str, Any]:
-    """Return the columns of a text's rows that no method changes. Each is one value, or one for each row."""
+    """Return those columns of a text's attribution rows that are the same for every method.
+
+    There is a row for each token. A column is either one value for the whole text, or a value for each row.
+    """
     document = text.document
     target = engine.target
     start, end = np.where(text.special, MISSING, text.offsets.T)
@@ -41,13 +44,13 @@ def shared_columns(text: Features, engine: Engine) -> dict[str, Any]:
         **_word_columns(text),
         **_surface_columns(text, of_units=engine.unit != "token"),
     }
-    if engine.unit in LARGE:
+    if engine.unit in LARGE:  # a sentence or a larger unit belongs to no single word
         columns |= {"word": MISSING, "word_text": ""}
     return columns
 
 
 def _runner_up_columns(text: Features, engine: Engine) -> dict[str, Any]:
-    """Return the name and the probability of the second likeliest class, if there is one."""
+    """Return the columns with the second likeliest class and its probability; none for a single class."""
     if len(engine.target.classes) < 2:
         return {}
     second = runner_up(text, text.predicted)
@@ -58,9 +61,10 @@ def _runner_up_columns(text: Features, engine: Engine) -> dict[str, Any]:
 
 
 def _word_columns(text: Features) -> dict[str, Any]:
-    """Return each token's word and sentence, and whether that word is in the rationale.
+    """Return, for each token, its word's number and text, its sentence, and if it is in the rationale.
 
-    Words that share a token count as one, and so do all the words of a large unit.
+    Words that share a token count as one word, and so do all the words of a sentence or larger unit. The
+    sentence and the rationale are `MISSING` where the document does not mark them.
     """
     document = text.document
     word = np.full(len(text), MISSING)
@@ -89,9 +93,11 @@ def _word_columns(text: Features) -> dict[str, Any]:
 
 
 def _surface_columns(text: Features, of_units: bool) -> dict[str, Any]:
-    """Return each row's stretch of its text, and what lies unread before and after it.
+    """Return the columns from which a text can be displayed exactly as it was written.
 
-    With `of_units`, the rows are words or larger units, and together they spell the whole text.
+    `surface` is each token's piece of the original string, with the space before it. `unread_before` and
+    `unread_after` hold any adjoining text that was cut at the model's length limit, and otherwise None. With
+    `of_units`, the rows are words or larger units, and together they spell the whole text.
     """
     surface = [""] * len(text)
     unread_before = np.full(len(text), None)

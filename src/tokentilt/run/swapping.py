@@ -18,7 +18,7 @@ def check_pairs(documents: Sequence[Document]) -> None:
 
 
 def check_classes(target: Target) -> None:
-    """Check that the model has a class for each text of a pair."""
+    """Check that a model which judges pairs has two classes or more, so that either text can win."""
     if len(target.classes) < 2:
         raise InputError(
             "`swap` needs a class for each of the two texts, and this model gives one number. Wrap it in a "
