@@ -57,7 +57,11 @@ class AuditOptions(Settings):
 def run_audit(
     prepared: Prepared, options: AuditOptions, progress: Progress, work_folder: WorkFolder
 ) -> Tables:
-    """Test the model, compare the methods on it within the budget, and return all tables."""
+    """Run an audit: test the model for faults, compare the methods on it, and return all tables.
+
+    With `options.instances`, every method gets that many texts. Otherwise the methods are compared in rounds
+    within `options.minutes`. Valid work in `work_folder` is reused.
+    """
     model = prepared.model
     given = prepared.documents
     chosen = within_reach(prepared.methods)
@@ -65,6 +69,7 @@ def run_audit(
     instances = options.instances
     if "sanity" not in settings.model_fields_set:
         settings = settings.model_copy(update={"sanity": _SANITY})
+    # Draw as many texts as any step can use, and check them before any long work.
     texts = sampling_order(given, model.seed)[: max(instances or 0, SHUFFLED_ROUNDS[-1])]
     check_readable(model.engine, texts, progress.note)
     readable = [text for text in model.engine.read(texts) if model.engine.can_read(text)]
@@ -112,16 +117,21 @@ def run_audit(
             rounds = Rounds(state, interim)
             result = rounds.run()
             record_ending(result, state, rounds.ran_out_of_budget)
-    _complete(result.metadata, model, given, progress.notes)
+    _complete_metadata(result.metadata, model, given, progress.notes)
     result.metadata.limits = {NATURAL: {model.name: limits(state, given, instances)}}
-    result._plug_ins = {
+    result._plug_ins = {  # the result keeps the user's own methods, which have no built-in name
         name: one for name, one in chosen.items() if type(one) not in methods.METHODS.values()
     }
     return result
 
 
-def _complete(metadata: Metadata, model: LoadedModel, given: list[Document], notes: list[Note]) -> None:
-    """Add to the record what the analysis does not know: the notes, the requests, and the ids of pairs."""
+def _complete_metadata(
+    metadata: Metadata, model: LoadedModel, given: list[Document], notes: list[Note]
+) -> None:
+    """Add to an audit's `metadata` the run's notes and the number of requests sent to a server.
+
+    If the model was tested as a judge, also give its example pairs the user's ids from `given`.
+    """
     metadata.notes = distinct([*notes, *metadata.notes])
     if model.server:
         metadata.requests = {model.name: model.server.sent}
@@ -132,14 +142,21 @@ def _complete(metadata: Metadata, model: LoadedModel, given: list[Document], not
 
 
 def _announce(model: LoadedModel, state: AuditState, instances: int | None) -> None:
-    """Say how many requests the audit will send, and stop if the server's limit allows too few."""
+    """Print how many requests the audit will send, and stop if the server's limit allows too few.
+
+    With `instances`, the limit must cover all the work. Under a time budget (None), it need cover only the
+    essential diagnostics and the cheapest method's first texts.
+    """
     requests = state.diagnosing.requests() + state.costs.requests(instances)
     fewest = state.diagnosing.requests(fewest=True) + state.costs.fewest_requests()
     announce(model.engine, state.texts, requests, requests if instances else fewest)
 
 
 def _scored_texts(model: LoadedModel, state: AuditState) -> list[Document]:
-    """Return the texts on which accuracy is measured. A server and a judge get those of the diagnostics."""
+    """Return the texts on which the model's accuracy is measured.
+
+    A served model, or a judge of pairs, gets only the texts that the diagnostics run it on anyway.
+    """
     subject = state.diagnosing.subject
     if model.server or subject.is_judge:
         return subject.texts[: state.diagnosing.most_texts]
@@ -147,7 +164,10 @@ def _scored_texts(model: LoadedModel, state: AuditState) -> list[Document]:
 
 
 def _with_methods_for(unit: str, chosen: dict[str, Method], longest: int) -> dict[str, Method]:
-    """Add the two methods for units larger than a token, unless one would refuse the `longest` text."""
+    """Return the `chosen` methods, plus lasso and exact_shap if the unit is larger than a token.
+
+    Either is left out if it cannot take a text of `longest` units. Both get the first chosen method's target.
+    """
     added = methods.resolve(["lasso", "exact_shap"], str(next(iter(chosen.values())).target))
     return chosen | {
         name: one for name, one in added.items() if unit != "token" and not one.why_too_long(longest)
@@ -165,7 +185,7 @@ def within_reach(chosen: dict[str, Method]) -> dict[str, Method]:
 
 
 def _model_row(model: LoadedModel, texts: list[Document]) -> pd.DataFrame:
-    """Return the audit's `models` table, with the scores on those texts that have a label."""
+    """Return the audit's `models` table: one row, with the model's accuracy on the labelled `texts`."""
     row: dict[str, Any] = {"dataset": NATURAL, "model": model.name, "seed": model.seed}
     row["untrained_head"] = model.origin.untrained
     labelled = [text for text in texts if text.label is not None]

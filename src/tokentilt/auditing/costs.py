@@ -43,19 +43,26 @@ class Costs:
         clock: Clock,
         tested: int,
     ) -> None:
+        """Work out what each method costs on the `encoded` texts, and time the model if the clock has not.
+
+        `runners` has the runner of the natural and of the shuffled texts. `counts[dataset][method]` is the
+        number of texts explained so far, which the audit keeps up to date.
+        """
         self.tested = tested  # the most texts on which faithfulness is measured
         self.runners = runners
         self.counts = counts
         self.clock = clock
-        self._all_methods = runners[NATURAL].methods  # also the reference and the best ranking
+        self._all_methods = runners[NATURAL].methods  # the candidates, the reference and the best ranking
         self._server = engine.backend.server
-        self._generates = engine.target.generates
-        self.methods = {name: self._all_methods[name] for name in counts[NATURAL]}
-        self.sizes = [text.size for text in encoded]
+        self._generates = engine.target.generates  # whether the model must first write an answer
+        self.methods = {name: self._all_methods[name] for name in counts[NATURAL]}  # the candidates alone
+        self.sizes = [text.size for text in encoded]  # in units
+        # What one forward pass on each text costs: its tokens, or for a server its requests.
         self.lengths = np.array([engine.backend.cost(text) for text in encoded])
-        # A server is asked for no subset twice. A network's passes may also be those of gradients.
+        # The most passes that each text can take. A server is sent each of the 2**size masks at most once.
+        # A network has no such cap, since it also makes passes for gradients.
         self._subsets = np.exp2(np.minimum(self.sizes, 30)) if self._server else np.full(len(encoded), np.inf)
-        self._tokens_up_to = {
+        self._tokens_up_to = {  # each method's cumulative cost over the texts
             name: self._running_tokens(method) for name, method in self._all_methods.items()
         }
         if USUAL not in clock.rates:
@@ -67,17 +74,19 @@ class Costs:
         return np.cumsum([0, *(passes * self.lengths)])
 
     def most(self, name: str) -> int:
-        """Return the most texts that a method can get: all, or its own limit."""
+        """Return the most texts that a method can get: all of them, or the method's own `instances`."""
         return min(len(self.sizes), self.methods[name].instances or len(self.sizes))
 
     def seconds(self, dataset: str, name: str, count: int, from_start: bool = False) -> float:
-        """Return about how long it takes to bring a method up to `count` texts, with their tests.
+        """Estimate the seconds until the method `name` has explained `count` texts of `dataset`.
 
-        With `from_start`, the texts that it has had already count too.
+        That includes generating any answers and, on the natural texts, the deletion tests. By default only
+        the work still to do counts. With `from_start`, the method's finished texts count too.
         """
         count = min(count, self.most(name) if name in self.methods else count)
         seconds = self._explaining_seconds(dataset, name, count, from_start)
-        if self._generates:  # also `from_start`, or a cheap method would run far ahead of the others
+        # Answers not yet written count with `from_start` too, or a cheap method would run far ahead.
+        if self._generates:
             seconds += self.clock.seconds(WRITING, self.lengths[self.written(dataset) : count].sum())
         if dataset == NATURAL:
             tested = 0 if from_start else self.counts[dataset][name]
@@ -85,7 +94,11 @@ class Costs:
         return seconds
 
     def requests(self, instances: int | None) -> float:
-        """Return about the most that the methods would send to a server in the time, without a limit."""
+        """Estimate the most requests that all methods would send to a server that had no limit on them.
+
+        With `instances`, each method gets that many texts. With None, the estimate is capped by the number of
+        requests that fit into the time budget.
+        """
         count = min(instances or len(self.sizes), len(self.sizes))
         requests = 0.0
         for name in self.methods:
@@ -94,16 +107,21 @@ class Costs:
         return requests if instances else min(requests, self.clock.budget / self.clock.rates[USUAL])
 
     def fewest_requests(self) -> float:
-        """Return the requests for the cheapest method's first texts.
+        """Return the fewest requests that give any result: those for the cheapest method's first texts.
 
-        Those count twice, since no other method has yet paid for the random rankings that all tests share.
+        The random control is not counted as a method, unless there is no other. The number is doubled, since
+        the first method also pays for the random rankings that all deletion tests share.
         """
         rivals = [name for name, method in self.methods.items() if methods.algorithm(method) != CONTROL]
         first_round = min(self._requests(NATURAL, name, FEWEST_REQUESTED) for name in rivals or self.methods)
         return 2 * first_round
 
     def _requests(self, dataset: str, name: str, count: int) -> float:
-        """Return the requests for a method's first `count` texts. No text takes more than all its subsets."""
+        """Estimate the requests for a method's first `count` texts, with any deletion tests.
+
+        The estimate is capped by the number of different masks that those texts have, since replies are
+        cached.
+        """
         count = min(count, self.most(name))
         planned = self.tokens(dataset, name, 0, count)
         if dataset == NATURAL:
@@ -111,20 +129,24 @@ class Costs:
         return min(planned, float(self._subsets[:count].sum()))
 
     def has_requests_for(self, name: str, count: int) -> bool:
-        """Return whether enough requests are left for a method's first `count` texts.
+        """Return whether enough requests are left to explain and test a method's first `count` texts.
 
-        Unlike the time, a limit on requests cannot be overrun.
+        Unlike the time, a limit on requests cannot be overrun. For a model that is not served, return True.
         """
         return not self._server or self._requests(NATURAL, name, count) <= self._server.requests_left
 
     def seconds_for_best(self, count: int) -> float:
-        """Return about how long it takes to find the best possible rankings of `count` texts."""
+        """Estimate the seconds to search the first `count` texts for their most faithful rankings.
+
+        Methods are compared with those rankings. Return 0 if this audit does not search for them.
+        """
         return self._explaining_seconds(NATURAL, BEST, count) if BEST in self._all_methods else 0
 
     def _explaining_seconds(self, dataset: str, name: str, count: int, from_start: bool = False) -> float:
-        """Return about how long a method takes to explain up to `count` texts, without their tests.
+        """Estimate the seconds until a method has explained `count` texts, without the deletion tests.
 
-        A text whose subsets are all in the cache costs a perturbation method nothing.
+        Finished texts cost nothing. Nor, for a method that only masks tokens, does a text whose masks are all
+        cached. With `from_start`, every text counts in full.
         """
         explained = 0 if from_start else self.runners[dataset].shards[name].done
         count = min(count, len(self.sizes))
@@ -135,9 +157,10 @@ class Costs:
         return self.clock.seconds(name, tokens)
 
     def _is_fully_cached(self, dataset: str) -> np.ndarray:
-        """Return for each text whether the cache has the outputs of all its subsets, or nearly all.
+        """Return for each text whether the cache has the outputs for all, or nearly all, of its masks.
 
-        That is so once a method has asked for them, or the tests have asked for as many as there are.
+        A text of n units has 2**n masks. They count as cached once the deletion tests, exact Shapley values
+        or the lasso have made at least that many passes on the text.
         """
         is_cached = np.zeros(len(self.sizes), dtype=bool)
         if dataset == NATURAL:
@@ -166,15 +189,15 @@ class Costs:
         return float(np.minimum(deletion.PASSES, self._subsets[tested]) @ self.lengths[tested])
 
     def written(self, dataset: str) -> int:
-        """Return how many texts of a dataset have their generated answer."""
+        """Return for how many texts of a dataset the language model has already generated its answer."""
         return self.clock.reached.get(f"{dataset}/{WRITING}", 0)
 
 
 def seconds_per_token(engine: Engine, texts: Sequence[Features]) -> float:
-    """Time the model, and return its seconds for one token; for a server, for one request.
+    """Time the model, and return its seconds per token; for a server, per request.
 
-    A server is timed on the first texts, which are needed anyway. Any other model is timed on batches of
-    masked copies of a text of typical length.
+    A server is timed on the first texts, which are needed anyway. Any other model is timed on three batches
+    of masked copies of a text of typical length, and the fastest batch counts.
     """
     if engine.backend.server:
         first_texts = texts[: max(engine.backend.server.options.concurrency, FEWEST_REQUESTED)]
@@ -189,7 +212,7 @@ def seconds_per_token(engine: Engine, texts: Sequence[Features]) -> float:
     with engine.working():
         for _ in range(3):
             keep = rng.random((rows, len(text))) < 0.5
-            tokens = len(np.unique(keep | text.special, axis=0)) * cost
+            tokens = len(np.unique(keep | text.special, axis=0)) * cost  # equal masks are run only once
             _, seconds = engine.evaluator.timed(partial(engine.by_token.masked, text, keep, "mask"))
             rates.append(seconds / tokens)
     return min(rates)

@@ -19,6 +19,7 @@ class Diagnosing:
     """Plans and runs an audit's diagnostics. With `instances`, no count depends on the machine's speed."""
 
     def __init__(self, subject: Subject, costs: Costs, instances: int | None) -> None:
+        """Plan how many texts each diagnostic gets: by `instances`, or by the time budget if that is None."""
         self.subject = subject
         self._costs = costs
         self._clock = costs.clock
@@ -31,26 +32,39 @@ class Diagnosing:
         return min(len(self.subject.texts), max(self.counts.values()))
 
     def run(self) -> Iterator[pa.Table]:
-        """Yield the evidence of each diagnostic."""
+        """Run each diagnostic on its planned number of texts, and yield its table of evidence."""
         say(f"Testing the model itself, on up to {self.most_texts} independent texts.")
         for diagnostic, count in self.counts.items():
             if count:
-                self._clock.reach(_stage_name(diagnostic), count)
+                self._clock.reach(_stage_name(diagnostic), count)  # so that a resumed run takes no fewer
                 yield catalogue.measure(diagnostic, self.subject, count)
 
     def requests(self, fewest: bool = False) -> float:
-        """Return about how many requests they send to a server: as planned, or at the very least."""
+        """Estimate how many requests the diagnostics send to a server.
+
+        With `fewest`, count only the essential diagnostics, on the fewest texts that they can get.
+        """
         counts = {one: min(count, len(self.subject.texts)) for one, count in self.counts.items() if count}
         if fewest:
-            counts = {one: min(count, FEWEST_REQUESTED) for one, count in counts.items() if _is_vital(one)}
+            counts = {
+                one: min(count, FEWEST_REQUESTED) for one, count in counts.items() if _is_essential(one)
+            }
+        # The predictions for the whole texts are shared, so they count once.
         return max(counts.values()) + sum(one.cost(self.subject, count) for one, count in counts.items())
 
     def limits(self, available: int) -> dict[str, list[str]]:
-        """Return for each kind the flag that gives it more texts, or none where it has had them all."""
+        """Return, by kind of diagnostic, the command-line flag that would give it more texts.
+
+        Each value is a list of one flag, or is empty if the diagnostic has had all `available` texts.
+        """
         return {one.kind: self._flags_for_more(one, count, available) for one, count in self.counts.items()}
 
     def _flags_for_more(self, diagnostic: Diagnostic, count: int, available: int) -> list[str]:
-        """Return the flag that would give a diagnostic more than `count` texts, if there are more."""
+        """Return, as a list, the command-line flag that would give a diagnostic more than `count` texts.
+
+        That is a larger budget if the budget was the limit, and otherwise `--instances`. The list is empty if
+        no more texts are `available`.
+        """
         if count >= available:
             return []
         if not self._instances and count < diagnostic.most_texts:
@@ -69,7 +83,12 @@ class Diagnosing:
         return max(self._within_budget(diagnostic), self._clock.reached.get(_stage_name(diagnostic), 0))
 
     def _within_budget(self, diagnostic: Diagnostic) -> int:
-        """Return the most texts that fit its share. It may overrun the time, but not a limit on requests."""
+        """Return how many texts a diagnostic gets from its share of the budget.
+
+        That is the largest of a few standard counts that fits. If none fits, the diagnostic gets its minimum
+        and overruns the time. A server's limit on requests cannot be overrun, so there the count shrinks
+        further, down to 0 for a diagnostic that is not essential.
+        """
         fewest = diagnostic.fewest_texts(self.subject.setup)
         steps = {fewest, FEWEST_TEXTS, USUAL_TEXTS, 2 * USUAL_TEXTS, diagnostic.most_texts}
         allowed = [count for count in steps if fewest <= count <= diagnostic.most_texts]
@@ -80,12 +99,12 @@ class Diagnosing:
         limit = server.options.max_requests if server else None
         if not limit or self._passes(diagnostic, fewest) <= SHARE * limit:
             return fewest
-        if self._passes(diagnostic, FEWEST_REQUESTED) > SHARE * limit and not _is_vital(diagnostic):
+        if self._passes(diagnostic, FEWEST_REQUESTED) > SHARE * limit and not _is_essential(diagnostic):
             return 0
         return max(FEWEST_REQUESTED, int(fewest * SHARE * limit / self._passes(diagnostic, fewest)))
 
     def _passes(self, diagnostic: Diagnostic, count: int) -> float:
-        """Return about how many passes a diagnostic takes on `count` texts, with their predictions."""
+        """Estimate a diagnostic's forward passes on `count` texts, including the predictions for them."""
         count = min(count, len(self.subject.texts))
         predicting = count * (_WRITING if self.subject.engine.target.generates else 1)
         return predicting + diagnostic.cost(self.subject, count)
@@ -95,8 +114,11 @@ class Diagnosing:
         return self._clock.seconds(USUAL, self._passes(diagnostic, count) * self._costs.lengths.mean())
 
 
-def _is_vital(diagnostic: Diagnostic) -> bool:
-    """Tell whether it tests the outputs themselves. Such a test runs however few requests are allowed."""
+def _is_essential(diagnostic: Diagnostic) -> bool:
+    """Return whether a diagnostic must run however few requests are allowed.
+
+    Those are the basic tests, such as for a constant output, which are meaningful even on a broken model.
+    """
     return not diagnostic.needs_sound_outputs
 
 

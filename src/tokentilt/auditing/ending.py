@@ -17,7 +17,10 @@ _OPENING = 64  # tokens: the length to suggest where long texts leave no time
 
 
 def record_ending(result: Tables, state: AuditState, ran_out_of_budget: bool) -> None:
-    """Add to a result's record what ended the audit, what the budget did not allow, and what would."""
+    """Write into `result.metadata` why the audit ended, and what a larger budget would add.
+
+    If the audit took longer than its budget, also print a note on that and store it.
+    """
     clock = state.clock
     metadata = result.metadata
     if clock.elapsed > clock.budget:
@@ -40,13 +43,17 @@ def record_ending(result: Tables, state: AuditState, ran_out_of_budget: bool) ->
 
 
 def _short_of_texts(card: pd.DataFrame, state: AuditState) -> list[str]:
-    """Return the methods that were not judged, and got fewer texts than judging takes."""
+    """Return the methods that the scorecard `card` leaves unjudged because they got too few texts."""
     unjudged = card.loc[card["advice"] == Advice.NOT_JUDGED, "method"]
     return [name for name in unjudged if state.counts[NATURAL][name] < min(PRECISE, state.costs.most(name))]
 
 
 def _to_confirm(card: pd.DataFrame, state: AuditState) -> list[str]:
-    """Say which budget would test a provisional advice, if more texts can confirm it."""
+    """Return a sentence that suggests twice the budget, if more texts could confirm a provisional advice.
+
+    They could if the method's estimated share of the best faithfulness gain (`kept` in the scorecard `card`)
+    is high enough, and only its interval is too wide. Otherwise the list is empty.
+    """
     if not (card["provisional"] & (card["kept"] > SURELY_KEEPS)).any():
         return []
     flag = state.clock.flag(2 * state.clock.budget)
@@ -56,7 +63,10 @@ def _to_confirm(card: pd.DataFrame, state: AuditState) -> list[str]:
 
 
 def _to_judge(unjudged: list[str], state: AuditState) -> list[str]:
-    """Say which budget would judge these methods, and what would make them quicker."""
+    """Return sentences on the budget needed to judge the `unjudged` methods, and on cheaper options.
+
+    The options are to judge only the cheaper half of them, to explain by sentence, or to cut the texts short.
+    """
     clock = state.clock
     seconds = _seconds_to_judge(unjudged, state)
     lack = "were too few requests" if clock.counts_requests else "was too little time"
@@ -79,6 +89,10 @@ def _to_judge(unjudged: list[str], state: AuditState) -> list[str]:
 
 
 def _seconds_to_judge(names: list[str], state: AuditState) -> float:
-    """Return the whole budget that would judge these methods too. The shuffled texts double their cost."""
+    """Estimate the total budget, in seconds, with which the audit would also have judged these methods.
+
+    Their cost on the natural texts is doubled, to cover the shuffled texts. The share of a budget that is
+    reserved for starting, the analysis and the report is added.
+    """
     more = sum(state.costs.seconds(NATURAL, name, PRECISE) for name in names)
     return (state.clock.spent + 2 * more) / (1 - FOR_THE_REST)

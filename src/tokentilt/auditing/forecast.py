@@ -15,9 +15,10 @@ from tokentilt.run.clock import USUAL
 def seconds_to_judge(
     engine: Engine, texts: Sequence[Features], methods: Mapping[str, Method], rate: float
 ) -> dict[str, float]:
-    """Return about how long it takes to judge each method. `rate` is the seconds for one token.
+    """Estimate, for each method, the seconds of an audit's budget that it takes to judge that method.
 
-    That is the time for its comparison, and as much again for its shuffled control.
+    That is the time to explain and test the first `PRECISE` texts, doubled for the shuffled control, plus the
+    share reserved for the analysis and the report. `rate` is the model's seconds per token.
     """
 
     def tokens(method: Method, text: Features) -> float:
@@ -31,7 +32,10 @@ def seconds_to_judge(
 
 
 def warning(state: AuditState) -> str:
-    """Return a warning that suggests `--unit sentence`, or "" if the budget will do for these texts."""
+    """Return a warning that suggests `--unit sentence` if the budget is too small to judge all methods.
+
+    Return "" if the budget is enough, or if the texts are too short, or are already explained by sentence.
+    """
     if not state.suits_sentences:
         return ""
     engine = state.runners[NATURAL].engine
@@ -53,7 +57,10 @@ def warning(state: AuditState) -> str:
 
 
 def _over_budget(seconds: Mapping[str, float], budget: float) -> list[str]:
-    """Return the methods whose comparison no longer fits the budget, if the cheapest go first."""
+    """Return the methods that no longer fit into `budget`, if they run from the cheapest up.
+
+    `seconds` has each method's full cost. Only the half for the natural texts must fit.
+    """
     late = []
     spent = 0.0
     for name in sorted(seconds, key=lambda name: seconds[name]):

@@ -16,23 +16,31 @@ from tokentilt.store.results import Tables, read_tables
 
 
 def gate(condition: str, out: Path) -> Callable[[Tables], Judgement]:
-    """Return the function that judges an audit. A bad condition is refused at once, before any work."""
+    """Return a function that judges an audit's tables by one `--fail-on` condition.
+
+    The condition is "no-advice", "finding", one kind of fault, or "changed:FOLDER". Any other raises an error
+    at once, before any work. `out` is the new audit's folder, which must not be FOLDER.
+    """
     name, _, folder = condition.partition(":")
     judge: Callable[[Summary], Judgement]
     if name == "changed" and folder:
-        judge = partial(_changed, _earlier(Path(folder).expanduser(), out), folder)
+        judge = partial(_judge_changes, _read_earlier_audit(Path(folder).expanduser(), out), folder)
     elif condition in ("no-advice", "finding"):
-        judge = _no_advice if condition == "no-advice" else _any_finding
+        judge = _judge_advice if condition == "no-advice" else _judge_all_faults
     elif (kind := condition.removeprefix("finding:").replace("-", "_")) in kinds():
-        judge = partial(_finding, kind)
+        judge = partial(_judge_named_fault, kind)
     else:
         hint = suggest(condition, ["no-advice", "finding", "changed:FOLDER", *kinds()])
         raise InputError(f"--fail-on {condition} is not a condition of `audit`; {hint}")
-    return partial(_unless_broken, judge)
+    return partial(_judge_audit, judge)
 
 
-def _unless_broken(judge: Callable[[Summary], Judgement], result: Tables) -> Judgement:
-    """Judge an audit, but let no condition pass on a model on which nothing can be tested."""
+def _judge_audit(judge: Callable[[Summary], Judgement], result: Tables) -> Judgement:
+    """Apply the gate's condition `judge` to the summary of an audit's `result`.
+
+    If a diagnostic shows that no result on this model can be trusted, the gate cannot pass: it is undecided,
+    unless it has failed.
+    """
     summary = summaries(result)[0]
     judgement = judge(summary)
     blocker = next((row for row in summary.diagnostics if row["blocks"]), None)
@@ -43,8 +51,11 @@ def _unless_broken(judge: Callable[[Summary], Judgement], result: Tables) -> Jud
     return judgement
 
 
-def _earlier(folder: Path, out: Path) -> Summary:
-    """Read the summary of the one audit in `folder`, which the new one in `out` is compared with."""
+def _read_earlier_audit(folder: Path, out: Path) -> Summary:
+    """Return the summary of the earlier audit in `folder`, for a new audit to be compared with.
+
+    Raise an error if the new audit's folder `out` is the same, or if `folder` has more than one audit.
+    """
     if folder.resolve() == out.resolve():
         raise InputError(
             f"--out would replace {folder}, which --fail-on compares with. Choose another folder."
@@ -55,8 +66,12 @@ def _earlier(folder: Path, out: Path) -> Summary:
     return earlier
 
 
-def _no_advice(summary: Summary) -> Judgement:
-    """Pass if a method is advised. Without one, be undecided as long as more work could find one."""
+def _judge_advice(summary: Summary) -> Judgement:
+    """Judge `--fail-on no-advice`: pass if the audit advises a method.
+
+    Otherwise the gate is undecided if more texts could still lead to advice. It fails if they could not, or
+    if the model was found to have a fault that makes all results untrustworthy.
+    """
     if summary.advised:
         return Judgement(Status.PASSED, summary.use[0])
     blockers = {row["status"] for row in summary.diagnostics if row["blocks"]}
@@ -66,9 +81,12 @@ def _no_advice(summary: Summary) -> Judgement:
     return Judgement(Status.FAILED, summary.use[0])
 
 
-def _any_finding(summary: Summary) -> Judgement:
-    """Judge every kind that applies to this audit."""
-    judgements = [_of_diagnostic(row, summary) for row in summary.diagnostics]
+def _judge_all_faults(summary: Summary) -> Judgement:
+    """Judge `--fail-on finding`: pass only if every diagnostic that applies has ruled its fault out.
+
+    The gate fails if any fault was found, and is otherwise undecided.
+    """
+    judgements = [_judge_diagnostic(row, summary) for row in summary.diagnostics]
     status = worst(judgements).status
     if status == Status.PASSED:
         ruled_out = listing(row["kind"] for row in summary.diagnostics)
@@ -76,14 +94,21 @@ def _any_finding(summary: Summary) -> Judgement:
     return Judgement(status, " ".join(one.reason for one in judgements if one.status == status))
 
 
-def _finding(kind: str, summary: Summary) -> Judgement:
-    """Judge one kind of fault, also where its test does not apply."""
+def _judge_named_fault(kind: str, summary: Summary) -> Judgement:
+    """Judge a gate on one `kind` of fault: pass if it is ruled out, and fail if it was found.
+
+    Otherwise the gate is undecided, which includes a diagnostic that does not apply to this model.
+    """
     (row,) = [row for row in summary.diagnostics + summary.not_applicable if row["kind"] == kind]
-    return _of_diagnostic(row, summary)
+    return _judge_diagnostic(row, summary)
 
 
-def _of_diagnostic(row: Row, summary: Summary) -> Judgement:
-    """Judge one row of `diagnostics`: pass only if its fault is ruled out."""
+def _judge_diagnostic(row: Row, summary: Summary) -> Judgement:
+    """Turn one row of the `diagnostics` table into a gate's judgement.
+
+    It passes if the fault is ruled out, fails if it was found, and is otherwise undecided, with the next
+    step.
+    """
     if row["status"] == Outcome.RULED_OUT:
         return Judgement(Status.PASSED, row["reason"])
     if row["status"] == Outcome.FOUND:
@@ -92,8 +117,12 @@ def _of_diagnostic(row: Row, summary: Summary) -> Judgement:
     return Judgement(Status.UNDECIDED, f"`{row['kind']}`, {row['status']}: {row['reason']} {step}")
 
 
-def _changed(earlier: Summary, folder: str, summary: Summary) -> Judgement:
-    """Fail if the advice or the kinds of finding differ from those of the `earlier` audit in `folder`."""
+def _judge_changes(earlier: Summary, folder: str, summary: Summary) -> Judgement:
+    """Judge `--fail-on changed`: compare an audit's `summary` with the `earlier` one from `folder`.
+
+    The gate fails if the advised method or the kinds of fault found differ, is undecided if the new audit
+    cannot tell, and otherwise passes.
+    """
     changes = [*_changed_advice(earlier, folder, summary), *_changed_findings(earlier, folder, summary)]
     if not changes:
         return Judgement(Status.PASSED, f"The advice and the kinds of finding are those of {folder}.")
@@ -105,7 +134,12 @@ def _changed(earlier: Summary, folder: str, summary: Summary) -> Judgement:
 
 
 def _changed_findings(earlier: Summary, folder: str, summary: Summary) -> Iterator[Judgement]:
-    """Yield a judgement for each fault that came or went, or that is open and so may have."""
+    """Compare the model's faults with those of the `earlier` audit in `folder`, and yield judgements.
+
+    A fault that is newly found, or was found and is now ruled out, yields a failure. One that the new audit
+    neither finds nor rules out yields "undecided". An unchanged fault yields nothing.
+    """
+    # This diagnostic applies to every model, so an audit without it ran no diagnostics.
     if Constant.kind not in {row["kind"] for row in earlier.diagnostics}:
         yield Judgement(Status.UNDECIDED, f"{folder} holds no tests of the model. Run that audit again.")
         return
@@ -120,13 +154,17 @@ def _changed_findings(earlier: Summary, folder: str, summary: Summary) -> Iterat
             if was_found:
                 yield Judgement(Status.FAILED, f"{folder} has the finding `{kind}`, and this audit does not.")
         elif row["applies"] or was_found:
-            yield _of_diagnostic(row, summary)
+            yield _judge_diagnostic(row, summary)
 
 
 def _changed_advice(earlier: Summary, folder: str, summary: Summary) -> Iterator[Judgement]:
-    """Yield a judgement if another method is advised than before, or if the advice is still open."""
+    """Yield a judgement unless the advised method is the same as in the `earlier` audit in `folder`.
+
+    A change is a failure. It is only "undecided" if more texts could still lead to advice, or if the new
+    advice is provisional and the earlier method is still rated fine.
+    """
     before, now = (one.advised["method"] if one.advised else None for one in (earlier, summary))
-    if not now and (unsure := _no_advice(summary)).status == Status.UNDECIDED:
+    if not now and (unsure := _judge_advice(summary)).status == Status.UNDECIDED:
         yield unsure
     elif before != now:
         told = f"{folder} advised {before or 'no method'}, and this audit advises {now or 'none'}"

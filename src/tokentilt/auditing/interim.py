@@ -17,34 +17,42 @@ class InterimAnalysis:
     """Analyses an audit's `state` whenever it is asked. `models` is the audit's `models` table."""
 
     def __init__(self, state: AuditState, run: RunMetadata, models: pd.DataFrame) -> None:
+        """Prepare to analyse an audit's `state`. `run` is its metadata, and `models` its `models` table."""
         self._state = state
         self._run = run
         self._models = models
-        self._last: Tables | None = None
-        self._progress_at_last: object = None
+        self._last: Tables | None = None  # the latest full analysis
+        self._progress_at_last: object = None  # how far the audit had come by then
 
     def decision(self) -> tuple[Decision, dict[str, Row]]:
-        """Return the advice alone, which is quick. The position biases come from the last `tables`."""
+        """Return the current decision on which method to advise, and each method's row of the scorecard.
+
+        This is quicker than a full analysis: position biases are taken from the last call of `tables`.
+        """
         reduction, rows = self._reduction(NATURAL)
         return reduction.advice_alone(rows, self._last)
 
     def tables(self) -> Tables:
-        """Return the full analysis. It is made again only after new work."""
+        """Return all result tables for the work so far. They are computed again only after new work."""
         if self._last is None or self._progress_at_last != self._state.progress_made():
             reduction, rows = self._reduction(NATURAL, SHUFFLED)
             self._last = reduction.of([rows])
-            self._last._rows = rows
+            self._last._rows = rows  # the result also carries the attribution rows behind it
             self._progress_at_last = self._state.progress_made()
         return self._last
 
     def _reduction(self, *datasets: str) -> tuple[Reduction, pd.DataFrame]:
-        """Return a new analysis, and for it the attribution rows that these datasets have so far."""
+        """Return a `Reduction`, which turns scores into result tables, and the scores to give it.
+
+        The scores are the attribution rows that all methods have so far on `datasets`.
+        """
         state = self._state
         cells = [state.cell(dataset, name) for dataset in datasets for name in state.started(dataset)]
         explained = {record.method for _, record in cells if record.texts}
         run = self._run.model_copy()
         run.cells = [record for _, record in cells]
         run.unjudged = [name for name in state.methods if name not in explained]
+        # Mark the shuffled dataset as the control of the natural one, once it has scores.
         run.roles = Roles(probes={SHUFFLED: NATURAL} if state.started(SHUFFLED) else {})
         rows = attributions.to_frame(table for table, _ in cells)
         return Reduction(state.settings, run, self._models, state.evidence()), rows

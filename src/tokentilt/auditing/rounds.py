@@ -36,7 +36,7 @@ _FOR_THE_BEST = 0.1  # of the budget: for the best possible rankings, where unit
 
 
 def evenly(state: AuditState, interim: InterimAnalysis, count: int) -> Tables:
-    """Give every method the same `count` of texts, and return the analysis."""
+    """Run an audit in which every method gets `count` texts and their shuffled copies. Return its tables."""
     seconds = sum(
         state.costs.seconds(dataset, name, count) for dataset in state.runners for name in state.methods
     )
@@ -46,6 +46,7 @@ def evenly(state: AuditState, interim: InterimAnalysis, count: int) -> Tables:
             state.extend(dataset, name, count)
     state.extend_best(count)
     tables = interim.tables()
+    # Where a method shows a position bias, the model's own Shapley values tell whose bias it is.
     biased = max((state.counts[SHUFFLED][name] for name in _biased_methods(tables)), default=0)
     if biased > state.reference_count:
         state.extend_reference(biased)
@@ -57,16 +58,18 @@ class Rounds:
     """The steps of an audit that shares out a budget of time or of requests."""
 
     def __init__(self, state: AuditState, interim: InterimAnalysis) -> None:
+        """Prepare the rounds. `state` does the work, and `interim` analyses what is done so far."""
         self.state = state
         self.interim = interim
         self.budget = state.clock.budget
+        # The controls give random scores, as a baseline for the real methods.
         self._controls = {name for name, method in state.methods.items() if algorithm(method) == CONTROL}
         self._out: set[str] = set()  # the methods that get no more texts
         self.ran_out_of_budget = False
 
     @property
     def _left(self) -> float:
-        """The seconds that are left for comparing the methods."""
+        """The seconds left for the methods, after reserving time for the report and the best rankings."""
         compared = min(PRECISE * 2, max(self.state.counts[NATURAL].values()))
         for_the_best = min(_FOR_THE_BEST * self.budget, self.state.costs.seconds_for_best(compared))
         return self.state.clock.left(1 - FOR_THE_REST) - for_the_best
@@ -75,18 +78,18 @@ class Rounds:
         """Take steps until the advice is settled or the budget is spent, and return the analysis."""
         try:
             self._take_steps()
-        except OutOfRequestsError:  # within a step that the advice needed. Those before it still count
+        except OutOfRequestsError:  # a step was cut off. Analyse the earlier steps, if there are any
             if not self.state.started(NATURAL):
                 raise
             self.ran_out_of_budget = True
         return self.interim.tables()
 
     def _take_steps(self) -> None:
-        """Compare the methods and test them for position bias, until the advised one has had both."""
+        """Compare the methods and test them for position bias, until the advised method needs no more."""
         self._first_round()
         while True:
             decision = self._compare()
-            if decision.advised:  # its position bias, and whose that is, comes before the others'
+            if decision.advised:  # test it for position bias before the other methods
                 self._start_shuffled(decision.advised)
                 self._measure_model_bias(self._settle_position_bias(decision.advised), decision.advised)
             self._extend_shuffled()
@@ -96,12 +99,16 @@ class Rounds:
                 return
 
     def _first_round(self) -> None:
-        """Give each method that fits its first texts. Cheap ones go first, and show the machine's speed."""
+        """Give each affordable method its first texts. The cheapest go first, and show the machine's speed.
+
+        The random control and the first two other methods run however long they take, if requests allow.
+        """
         state = self.state
         size = int(median(self.state.sizes))
         names = sorted(state.methods, key=lambda name: state.methods[name].passes(size))
         if state.clock.counts_requests and names[0] in self._controls:
-            names[:2] = names[1::-1]  # its tests must not take the requests that one method needs
+            # Swap the first two: the control must not use up a real method's requests.
+            names[:2] = names[1::-1]
         for name in names:
             seconds = state.costs.seconds(NATURAL, name, ROUNDS[0])
             rivals = len(set(state.started(NATURAL)) - self._controls)
@@ -117,7 +124,10 @@ class Rounds:
     # Comparing
 
     def _compare(self) -> Decision:
-        """Give the contested methods more natural texts while the budget allows, and return the advice."""
+        """Give more natural texts to the methods that could change the advice, and return the decision.
+
+        This goes on, round by round, until no further step is useful or fits the budget.
+        """
         state = self.state
         while True:
             decision, card = self.interim.decision()
@@ -127,11 +137,12 @@ class Rounds:
                 for name in steps:
                     state.extend(NATURAL, name, PRECISE)
                 continue
-            # One that sat out may fit after all, once the machine's speed is better known.
+            # A method left out of the first round may fit now that the machine's speed is better known.
             running += [name for name, count in state.counts[NATURAL].items() if not count]
-            contested = [name for name in running if self._contested(name, decision, running)]
+            contested = [name for name in running if self._needs_more_texts(name, decision, running)]
             others = [name for name in state.methods if name in {*running, *self._controls} - {*contested}]
             are_compared = all(state.counts[NATURAL][name] >= PRECISE for name in contested)
+            # Reserve time for the chosen method's shuffled texts. With large units it needs more of them.
             shuffled = SHUFFLED_ROUNDS[2 if state.unit in LARGE and are_compared else 0]
             reserve = min(self._seconds_shuffled(decision.choice, shuffled), 0.3 * self.budget)
             if not self._next_round(NATURAL, ROUNDS, contested, others, reserve):
@@ -142,25 +153,30 @@ class Rounds:
         """Return whether a method can still be tested on more natural texts."""
         return self.state.counts[NATURAL][name] < min(TESTED, self.state.costs.most(name))
 
-    def _contested(self, name: str, decision: Decision, running: list[str]) -> bool:
-        """Tell whether more of a method's texts could change the advice, or confirm a provisional one."""
+    def _needs_more_texts(self, name: str, decision: Decision, running: list[str]) -> bool:
+        """Return whether more texts for the method `name` could change or confirm the advice.
+
+        `decision.choice` is the method now favoured, and `shares` has each method's share of the best
+        faithfulness gain. `doubts` lists the rivals that may be clearly more faithful than the choice.
+        """
         counts = self.state.counts[NATURAL]
         choice = decision.choice
         if decision.codes[name] == Code.MODEL_FAULT:
             return False
         if choice is None or counts[name] < PRECISE or name not in decision.shares:
             return True
-        # Methods are compared on shared texts, so one that is ahead of its rival gains nothing by more.
+        # Two methods are compared on the texts that both have, so only the one with fewer needs more.
         if name in decision.doubts and decision.shares[choice].high > SURELY_KEEPS:
             return counts[name] <= counts[choice]
         if name == choice:
             in_doubt = decision.doubts if decision.shares[choice].high > SURELY_KEEPS else []
             return any(
                 counts[rival] >= counts[name]
-                and (rival in in_doubt or self._contested(rival, decision, running))
+                and (rival in in_doubt or self._needs_more_texts(rival, decision, running))
                 for rival in running
                 if rival != name
             )
+        # Any other method matters only if it is cheaper than the choice, and may be faithful enough.
         own, chosen = (
             self.state.costs.seconds(NATURAL, one, TESTED, from_start=True) for one in (name, choice)
         )
@@ -168,11 +184,15 @@ class Rounds:
         return own < chosen and share.high >= KEEPS and counts[name] <= share.texts
 
     def _running(self) -> list[str]:
-        """Return the started methods that are no controls, and have not been eliminated."""
+        """Return the methods that have started and are not eliminated, without the random control."""
         return [name for name in self.state.started(NATURAL) if name not in self._controls | self._out]
 
     def _drop(self, card: dict[str, Row]) -> None:
-        """Drop the methods to avoid, unless more texts may yet lift the doubt that a check has cast."""
+        """Eliminate the methods that the scorecard `card` says to avoid, and announce each new elimination.
+
+        A method that failed only checks which few texts can fail by chance stays until it has had enough
+        texts.
+        """
         counts = self.state.counts[NATURAL]
         out = set[str]()
         for name, row in card.items():
@@ -184,7 +204,11 @@ class Rounds:
         self._out = out
 
     def _needed_comparisons(self, advised: str | None, running: list[str]) -> list[str]:
-        """Return the methods that need more texts before one is advised: it, and those as cheap."""
+        """Return the methods that must reach `PRECISE` texts before the `advised` method is accepted.
+
+        They are that method, and each `running` one that costs no more or very little. Without advice, return
+        [].
+        """
         state = self.state
         if advised is None:
             return []
@@ -199,9 +223,11 @@ class Rounds:
     def _next_round(
         self, dataset: str, ladder: Sequence[int], running: list[str], others: list[str], reserve: float
     ) -> bool:
-        """Take the steps that buy most for their time, if any fits.
+        """Give the best-priced methods their next count of texts on `ladder`. Return whether any got more.
 
-        `others`, and counts beyond what decides, only get steps that cost little. All those go together.
+        A step's price is the method's total seconds times the new count, so cheap methods with few texts go
+        first. Of the steps that fit the time left less `reserve` seconds, those with the lowest price are
+        taken. Methods in `others`, and counts above `TESTED`, get a step only if it costs very little.
         """
         state = self.state
         small = _SMALL * self.budget
@@ -219,13 +245,16 @@ class Rounds:
         return taken is not None
 
     def _next_count(self, dataset: str, name: str, ladder: Sequence[int]) -> int | None:
-        """Return the next count of texts on the `ladder` for a method, or None if it can get no more."""
+        """Return the first count in `ladder` that gives a method more texts, or None if there is none."""
         done = self.state.counts[dataset][name]
         most = self.state.costs.most(name)
         return next((count for count in ladder if min(count, most) > done), None)
 
     def _find_best_rankings(self) -> None:
-        """Find the best possible rankings. They change no advice, so they get the time that is left."""
+        """Search the compared texts for their most faithful rankings, for as many texts as time allows.
+
+        These rankings are only a yardstick and change no advice, so they come last.
+        """
         state = self.state
         until = self.state.clock.spent + _FOR_THE_BEST * self.budget
         compared = max((state.counts[NATURAL][name] for name in self._running()), default=0)
@@ -233,6 +262,7 @@ class Rounds:
         done = 0
         while True:
             left = min(until - state.clock.spent, state.clock.left(1 - FOR_THE_REST / 2))
+            # Find the most texts that fit. Each step improves the estimate, so more may fit afterwards.
             if (count := bisect_right(counts, left, key=state.costs.seconds_for_best)) <= done:
                 return
             state.extend_best(done := count)
@@ -240,7 +270,7 @@ class Rounds:
     # Testing for position bias
 
     def _seconds_shuffled(self, name: str | None, count: int) -> float:
-        """Return about how long it takes to bring a method, if any, up to `count` shuffled texts."""
+        """Estimate the seconds until the method `name` has `count` shuffled texts; 0 if `name` is None."""
         return self.state.costs.seconds(SHUFFLED, name, count) if name else 0
 
     def _start_shuffled(self, advised: str) -> None:
@@ -248,13 +278,19 @@ class Rounds:
         self.state.extend(SHUFFLED, advised, self._fewest_shuffled(advised))
 
     def _settle_position_bias(self, advised: str) -> Tables:
-        """Give the advised method shuffled texts until its test of bias is decided, or time is up."""
+        """Give the advised method shuffled texts until its position bias is decided, or time or texts end.
+
+        Return the result tables at that point.
+        """
         while self._extend_if_inconclusive(tables := self.interim.tables(), advised):
             pass
         return tables
 
     def _extend_if_inconclusive(self, tables: Tables, name: str) -> bool:
-        """Give a method more shuffled texts if its test of bias is open, and return whether it got any."""
+        """Give a method more shuffled texts if its position bias is inconclusive in `tables` and time allows.
+
+        Return whether it got any.
+        """
         count = self._next_count(SHUFFLED, name, SHUFFLED_ROUNDS)
         card = tables.scorecard
         is_open = (card.loc[card["method"] == name, "position"] == INCONCLUSIVE).any()
@@ -264,7 +300,10 @@ class Rounds:
         return True
 
     def _fewest_shuffled(self, name: str) -> int:
-        """Return a method's first count of shuffled texts: what fits the time, but at least `PRECISE`."""
+        """Return how many shuffled texts a method starts with: the first round's, or as many as fit the time.
+
+        It is never fewer than `PRECISE`, even if that overruns the budget.
+        """
         left = self.state.clock.left(1 - FOR_THE_REST / 2)
         most = min(SHUFFLED_ROUNDS[0], len(self.state.texts))
         return max(
@@ -279,7 +318,11 @@ class Rounds:
             pass
 
     def _measure_model_bias(self, tables: Tables, advised: str | None) -> None:
-        """Compute the model's own Shapley values where a bias shows. The advised method always gets some."""
+        """If any method shows a position bias, compute the model's own Shapley values on the shuffled texts.
+
+        They tell whether the bias is the model's or the method's. They get as many of the biased methods'
+        texts as time allows. If the `advised` method is biased, they get some even beyond the budget.
+        """
         state = self.state
         biased = _biased_methods(tables)
         counts = [state.counts[SHUFFLED][name] for name in biased]
@@ -291,7 +334,11 @@ class Rounds:
             state.extend_reference(max(wanted))
 
     def _follow_up(self, tables: Tables) -> bool:
-        """Take a step that the advised method's test of bias still needs, and return whether it had one."""
+        """Take one more step in the advised method's test of position bias, and return whether one was taken.
+
+        The step is the model's own Shapley values, if the method has a bias of unknown source; or else more
+        shuffled texts, if it has too few or the test is inconclusive.
+        """
         state = self.state
         card = tables.scorecard
         for row in card[card["advice"] == Advice.USE].to_dict("records"):

@@ -54,15 +54,22 @@ class AuditState:
         instances: int | None,
         is_judge: bool,
     ) -> None:
+        """Set up an audit of the `chosen` methods on the `encoded` texts, a sample of the `given` ones.
+
+        This makes a runner for the texts and one for their shuffled copies, the store of faithfulness tests,
+        the cost estimates and the plan of the diagnostics. `instances` is a fixed number of texts for each
+        method, or None under a time budget. `is_judge` means that the model judges pairs of texts.
+        """
         self.methods = chosen
         self.settings = settings
         self.clock = clock
         self._progress = progress
         self.texts = [text.document for text in encoded]
-        self.sizes = [text.size for text in encoded]
+        self.sizes = [text.size for text in encoded]  # in units
         self.whole_sizes = [text.read_count + text.unread for text in encoded]  # in tokens, before any cut
         self.unit = model.engine.unit
         target = next(iter(chosen.values())).target
+        # Two yardsticks run like methods: the model's own Shapley values, and the most faithful ranking.
         self._all_methods = {REFERENCE: reference_method(target, self.unit), **chosen}
         if self.unit != "token":
             self._all_methods[BEST] = best_ranking(target, settings)
@@ -75,9 +82,9 @@ class AuditState:
         file = digest(natural.run, EvidenceRecipe.of(settings).key)
         files = {name: folder / "tests" / f"{file}.parquet" for name, folder in natural.folders.items()}
         self.tests = Evidence(natural, settings, files)
-        self._model_evidence = list[pa.Table]()
-        self._generates = model.engine.target.generates
-        self.counts = {dataset: dict.fromkeys(chosen, 0) for dataset in self.runners}
+        self._model_evidence = list[pa.Table]()  # what the diagnostics measured
+        self._generates = model.engine.target.generates  # whether the model must first write an answer
+        self.counts = {dataset: dict.fromkeys(chosen, 0) for dataset in self.runners}  # texts done
         self.costs = Costs(
             model.engine, encoded, self.runners, self.counts, clock, max(TESTED, instances or 0)
         )
@@ -87,7 +94,10 @@ class AuditState:
         self.diagnosing = Diagnosing(subject, self.costs, instances)
 
     def resume(self) -> int:
-        """Return to where an earlier run stopped, and count its explanations."""
+        """Restore the work of an earlier run, and return how many explanations are already done.
+
+        Each method is extended to the count of texts that the clock recorded, which loads its saved scores.
+        """
         for dataset in self.runners:
             for name in self.methods:
                 self.extend(dataset, name, self.clock.reached.get(f"{dataset}/{name}", 0))
@@ -97,7 +107,10 @@ class AuditState:
 
     @cached_property
     def suits_sentences(self) -> bool:
-        """Whether the texts are documents that are being explained by a smaller unit."""
+        """Whether explaining by sentence would suit these texts, and is not yet done.
+
+        That is so if the unit is the token or the word, and a typical text has several sentences.
+        """
         counts = (
             sum(len(unit_spans(text, segment, "sentence")) for segment in range(len(text.segments)))
             for text in self.texts[:TESTED]
@@ -105,11 +118,15 @@ class AuditState:
         return self.unit not in LARGE and median(counts) >= _DOCUMENT
 
     def extend(self, dataset: str, name: str, count: int) -> None:
-        """Explain the first `count` texts of a dataset with one method. On natural texts, test it too."""
+        """Explain the first `count` texts of `dataset` with the method `name`, skipping those already done.
+
+        On the natural texts, also run the method's deletion and sanity tests. The clock records the progress.
+        """
         count = min(count, self.costs.most(name))
         if count <= self.counts[dataset][name]:
             return
-        # A new method's sanity tests come first, so that its imports are not taken for its speed.
+        # For a new method, `tested` also runs the sanity tests. That imports the method's libraries now,
+        # so the imports are not timed as part of its speed.
         tested = len(self.tests.tested(name)) if dataset == NATURAL else 0
         self._explain(dataset, name, count)
         if dataset == NATURAL:
@@ -124,7 +141,10 @@ class AuditState:
         self.tests.extend(name, count, rows)
 
     def extend_best(self, count: int) -> None:
-        """Find and test the best possible ranking of those of the first `count` texts that have few units."""
+        """Search the first `count` texts for their most faithful ranking, and run the deletion tests on it.
+
+        Methods are compared with that ranking. It is found only for texts with few units, and never by token.
+        """
         count = min(count, TESTED, len(self.texts))
         if BEST in self._all_methods and count:
             self._explain(NATURAL, BEST, count)
@@ -138,13 +158,17 @@ class AuditState:
             self.clock.reach(REFERENCE, count)
 
     def diagnose(self) -> None:
-        """Test the model itself."""
+        """Run the diagnostics of the model, and keep their evidence. Any answers are generated first."""
         for dataset in self.runners:
             self._write_answers(dataset, self.diagnosing.most_texts)
         self._model_evidence = list(self.diagnosing.run())
 
     def _write_answers(self, dataset: str, count: int) -> None:
-        """Have the model write its answers first, so that their time is not taken for a method's."""
+        """Generate and cache the model's answers to the first `count` texts of `dataset`.
+
+        This is timed on its own, so that it does not count towards the first method's time. Nothing happens
+        unless the model's own answers are explained.
+        """
         runner = self.runners[dataset]
         done = self.costs.written(dataset)
         texts = runner.documents[done:count]
@@ -155,7 +179,7 @@ class AuditState:
         with self.clock.timing(WRITING, self.costs.lengths[done:count].sum()), runner.engine.working():
             for number, text in enumerate(texts, done):
                 self._progress(task, number, total)
-                explaining.encode(runner.engine, [text])
+                explaining.encode(runner.engine, [text])  # called only to generate and cache the answer
         self.clock.reach(f"{dataset}/{WRITING}", total)
         self._progress(task, total, total)
 
@@ -173,21 +197,23 @@ class AuditState:
         shards = runner.shards[name]
         tokens = self.costs.tokens(dataset, name, shards.done, count)
         before = shards.seconds
-        # A plug-in may spend its time elsewhere than in the model.
+        # A plug-in may spend its time outside the model, so it must not set the model's usual speed.
         is_built_in = type(self._all_methods[name]) in methods.METHODS.values()
         with self.clock.timing(name, tokens, typical=is_built_in):
             runner.extend(dict.fromkeys([name, *runner.sharers(name)], count), progress)
-        if tokens:  # other methods may have left it cached outputs, which its next texts will lack
+        # Outputs that other methods had cached made this step quicker than the next may be. `shards.seconds`
+        # is the time that it would have taken with an empty cache.
+        if tokens:
             self.clock.rates[name] = max(self.clock.rates[name], (shards.seconds - before) / tokens)
 
     def cell(self, dataset: str, name: str) -> tuple[pa.Table, CellRecord]:
-        """Return the rows that one method has so far on one dataset, and their record."""
+        """Return the attribution rows that the method `name` has so far on `dataset`, and their metadata."""
         runner = self.runners[dataset]
         table, record = runner.rows(name, self.counts[dataset][name])
         return table, CellRecord(**record, **runner.run._asdict(), method=name)
 
     def progress_made(self) -> object:
-        """Return a value that differs after any step."""
+        """Return a snapshot of all counts of finished texts, which changes whenever work is done."""
         return [[*counts.values()] for counts in self.counts.values()], self.reference_count, self._best_count
 
     def started(self, dataset: str) -> list[str]:
@@ -201,6 +227,7 @@ class AuditState:
 
     @property
     def _best_count(self) -> int:
+        """How many texts have been searched for their most faithful ranking."""
         return self.clock.reached.get(BEST, 0)
 
     def evidence(self) -> pd.DataFrame:
