@@ -40,12 +40,12 @@ class Setup(Traits):
 
     @classmethod
     def of(cls, traits: Traits, classes: Sequence[str], unit: str, design: str, is_judge: bool) -> Self:
-        """Return the setup of a model with these traits, which are stored with every method's scores."""
+        """Return a `Setup` that combines a model's `traits` with its classes and the facts of the run."""
         return cls(**asdict(traits), classes=classes, unit=unit, design=design, is_judge=is_judge)
 
     @property
     def fewest_texts(self) -> int:
-        """The independent texts that it takes to rule a fault out."""
+        """The fewest independent texts on which a diagnostic may rule its fault out."""
         return FEWEST_ANSWERS if self.has_answers else FEWEST_TEXTS
 
 
@@ -67,18 +67,21 @@ class Subject:
 
     @cached_property
     def setup(self) -> Setup:
-        """What kind of model and data this is."""
+        """The kind of model and data under test, which decides which diagnostics apply."""
         return Setup.of(
             self.engine.traits, self.engine.target.classes, self.engine.unit, self.design, self.is_judge
         )
 
     @cached_property
     def texts(self) -> list[Document]:
-        """One of each set of copies or related texts. To a judge, a pair is the same in either order."""
+        """The given documents without duplicates, and with only the first of each group.
+
+        They are thus statistically independent. For a judge, a pair and the same pair swapped are duplicates.
+        """
         return independent(self.given, in_any_order=self.is_judge)
 
     def predicted(self, count: int) -> list[Features]:
-        """Return the first texts, each with the model's logits."""
+        """Run the model on the first `count` independent texts, and return their features with the logits."""
         with self.engine.working():
             return explaining.encode(self.engine, self.texts[:count])
 
@@ -102,7 +105,7 @@ class Measured:
 
     @cached_property
     def judge(self) -> JudgeRecord | None:
-        """A judge's figures from its verdicts in both orders, or None if it was not tested so."""
+        """The statistics of a model that judged pairs of texts in both orders, or None if it did not."""
         return measure_judge(self.evidence, self.settings.resamples)
 
 
@@ -123,6 +126,7 @@ class Finding:
 
     @property
     def detail(self) -> str:
+        """The headline and its supporting sentences, as one text."""
         return f"{self.headline} {self.evidence}".strip()
 
 
@@ -141,7 +145,10 @@ class Conclusion:
 
 
 def found(findings: Sequence[Finding], remedy: str, blocks: bool = False) -> Conclusion:
-    """Return the conclusion that the model has the fault. With `blocks`, no other result can be trusted."""
+    """Return the conclusion that the model has the fault, with its `findings` and the `remedy` to suggest.
+
+    `blocks` means that the fault makes every other result on this model untrustworthy.
+    """
     reason = " ".join(finding.detail for finding in findings)
     count = max(finding.n for finding in findings)
     return Conclusion(Status.FOUND, reason, count, remedy=remedy, blocks=blocks, findings=findings)
@@ -153,7 +160,10 @@ def ruled_out(reason: str, n: int, limit: float) -> Conclusion:
 
 
 def undecided(reason: str, n: int, remedy: str = "") -> Conclusion:
-    """Return the conclusion that `n` texts neither show the fault nor rule it out."""
+    """Return the conclusion that `n` texts neither show the fault nor rule it out.
+
+    `remedy` tells the user how to settle it. If it is empty, more texts are what is needed.
+    """
     return Conclusion(Status.UNDECIDED, reason, n, remedy=remedy)
 
 
@@ -182,30 +192,33 @@ class Diagnostic(ABC):
         return (setup.has_model or not self.needs_model) and self.why_not(setup) is None
 
     def why_not(self, setup: Setup) -> str | None:
-        """Return the reason why this model cannot have the fault, or None."""
+        """Return why this diagnostic does not apply to the model or data, or None if it does."""
         return None
 
     def fewest_texts(self, setup: Setup) -> int:
-        """Return how many texts it gets, however short the time."""
+        """Return the fewest texts that this diagnostic gets, however short the time budget is."""
         return setup.fewest_texts
 
     def texts_for(self, setup: Setup, instances: int) -> int:
-        """Return how many texts it gets where each method gets `instances`."""
+        """Return how many texts this diagnostic gets when the user gives each method `instances` texts."""
         return instances
 
     def cost(self, subject: Subject, count: int) -> float:
-        """Return about how many passes through the model `measure` takes."""
+        """Estimate the forward passes of `measure` on `count` texts, beyond the predictions for them."""
         return 0
 
     def measure(self, subject: Subject, count: int) -> Iterable[Row]:
-        """Run the experiment on `count` texts, and return rows of `store.evidence`."""
+        """Run the experiment on `count` texts, and return its rows for the evidence table.
+
+        By default there are none, which suits a diagnostic that reads what was measured elsewhere.
+        """
         return ()
 
     @abstractmethod
     def conclude(self, measured: Measured) -> Conclusion:
-        """Decide from the evidence alone. It never asks the model."""
+        """Decide whether the fault is found, ruled out or undecided, from the stored evidence alone."""
 
 
 def row_of(text: Features, metric: str, **values: Any) -> Row:
-    """Return a row of evidence on one text."""
+    """Return a row of the evidence table for one text and `metric`, with `values` as more columns."""
     return {"instance": text.document.instance, "metric": metric, **values}

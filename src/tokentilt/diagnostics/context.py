@@ -36,6 +36,7 @@ class Unread(Diagnostic):
 
         That takes no pass through the model, so all texts are measured, whatever `count` is.
         """
+        # The evidence table has fixed columns. Here they store the length limit and the `windows` option.
         limit = {"position": subject.engine.backend.max_length, "subject": subject.engine.request.windows}
         for length in lengths(subject.engine, subject.texts):
             yield {
@@ -46,7 +47,10 @@ class Unread(Diagnostic):
             }
 
     def conclude(self, measured: Measured) -> Conclusion:
-        """Report the share of texts that are cut, if any is."""
+        """Report a fault if any text is cut at the model's length limit, and otherwise rule it out.
+
+        Where a function or a server may cut texts without our seeing it, the test does not apply.
+        """
         texts = measured.rows(evidence.UNREAD)
         if texts.empty:
             return base.not_run()
@@ -61,7 +65,7 @@ class Unread(Diagnostic):
             f"It stops after {limit}, which cuts {share.in_words()}. "
             f"On average, {cut['value'].mean():.0%} of such a text goes unread."
         )
-        if cut["subject"].notna().any():
+        if cut["subject"].notna().any():  # the texts are already read in windows
             remedy = "Some sentences are longer than that. To read them in windows too, add --unit word."
         elif measured.setup.has_answers:
             remedy = "Give it shorter contexts, or a model that reads longer ones."
@@ -76,9 +80,11 @@ class IgnoresContext(Diagnostic):
     kind = "ignores_context"
 
     def why_not(self, setup: Setup) -> str | None:
+        """Return why this diagnostic does not apply, or None if the model's answers are explained."""
         return None if setup.has_answers else "The model writes no answer from a context."
 
     def cost(self, subject: Subject, count: int) -> float:
+        """Return the forward passes on `count` texts: one for each, with its context deleted."""
         return count
 
     def measure(self, subject: Subject, count: int) -> Iterator[Row]:
@@ -90,7 +96,11 @@ class IgnoresContext(Diagnostic):
                 yield row_of(text, evidence.CONTEXT_FALL, value=text.logits[0] - without)
 
     def conclude(self, measured: Measured) -> Conclusion:
-        """Report a model that ignores the context of clearly many answers."""
+        """Report a fault if many answers stay about as likely once their whole context is deleted.
+
+        The interval of their share must lie above `MANY_TEXTS`. Otherwise the fault is undecided or ruled
+        out.
+        """
         ignored = measured.rows(evidence.CONTEXT_FALL)["value"] < evidence.LEAST_FALL
         if ignored.empty:
             return base.not_run()
@@ -112,27 +122,34 @@ class SourceOrder(Diagnostic):
     kind = "order"
 
     def why_not(self, setup: Setup) -> str | None:
+        """Return why this diagnostic does not apply, or None for answers explained by sentence or passage."""
         if setup.has_answers and setup.unit in LARGE:
             return None
         return "It is tested on answers whose sources are sentences or passages."
 
     def cost(self, subject: Subject, count: int) -> float:
+        """Estimate the forward passes on `count` texts: one for each position tried, and about three more."""
         return (_MOST_PLACES + 3) * count
 
     def measure(self, subject: Subject, count: int) -> Iterator[Row]:
-        """Yield what each text's deciding source adds to the answer in each place.
+        """Yield how much each context's most important unit supports the answer at the start, middle and end.
 
-        An answer suits the order that it was written for, so it is written for a random one.
+        An answer suits the order of the context that it was written for. So the context is shuffled before
+        the answer is generated, and no position is favoured.
         """
         engine = subject.engine
         shuffled, _ = shuffle(subject.texts[:count], "words", subject.run.seed)
         with engine.working():
             for text in explaining.model_inputs(engine, shuffled):
-                if len(text) > 1 and not text.segment.any():
+                if len(text) > 1 and not text.segment.any():  # several units, all in the first segment
                     yield from _added_by_place(engine, text)
 
     def conclude(self, measured: Measured) -> Conclusion:
-        """Report the clearest gap between two places, or bound how large any gap is."""
+        """Report a fault if the same passage supports the answer clearly more at one position than another.
+
+        Of several such gaps, the most certain is reported. The fault is ruled out if there are enough texts,
+        and the largest gap that they allow is small beside what the passage adds at its best position.
+        """
         added = measured.rows(evidence.PLACED).pivot(index="instance", columns="subject", values="value")
         if added.empty:
             return base.not_run("No text that was tested has two sources.")
@@ -156,9 +173,10 @@ class SourceOrder(Diagnostic):
 
 
 def _compare_places(added: pd.DataFrame, resamples: int) -> tuple[list[Finding], float]:
-    """Return a finding for each place that clearly beats another, and the widest gap that may exist.
+    """Compare what a passage adds to the answer at each two positions: first, in the middle and last.
 
-    `added` has a row for each text and a column for each place. The intervals allow for the number of pairs.
+    `added` has a row for each text and a column for each position. Return a finding for each position that
+    clearly beats another, and the highest upper bound of any gap. The intervals are Bonferroni-corrected.
     """
     level = rs.LEVEL / math.comb(len(evidence.PLACES), 2)
     findings = []
@@ -183,9 +201,10 @@ def _compare_places(added: pd.DataFrame, resamples: int) -> tuple[list[Finding],
 
 
 def _added_by_place(engine: Engine, text: Features) -> Iterator[Row]:
-    """Yield what the deciding source adds to the answer when it is moved to the start, middle and end.
+    """Move a context's deciding unit to the start, middle and end, and yield a row of evidence for each.
 
-    That is the source which does most for the answer alone, where it has no place.
+    The deciding unit is the sentence or passage that makes the answer likeliest when it is the only context.
+    A row's value is the log-probability per answer token that it adds, compared with the context without it.
     """
     units = np.arange(len(text))
     deciding = engine.masked(text, np.eye(len(text), dtype=bool), "delete").argmax()
@@ -194,6 +213,7 @@ def _added_by_place(engine: Engine, text: Features) -> Iterator[Row]:
     places = np.linspace(0, len(text) - 1, min(len(text), _MOST_PLACES)).round().astype(int)
     moved = [text.reordered(np.insert(others, place, deciding)) for place in places]
     added = (engine.predict(moved)[:, 0] - without) / engine.target.divisor(text)
+    # Split into the first position, the inner positions (which are averaged) and the last.
     for name, values in zip(evidence.PLACES, np.split(added, [1, -1]), strict=True):
         if len(values):
             yield row_of(text, evidence.PLACED, subject=name, value=values.mean())

@@ -30,21 +30,32 @@ class JudgeOrder(Diagnostic):
     needs_sound_outputs = False
 
     def why_not(self, setup: Setup) -> str | None:
+        """Return why this diagnostic does not apply, or None if the model is tested as a judge of pairs."""
         if setup.is_judge:
             return None
         return "It is tested on a judge, with --swap, and on answers by sentence or passage."
 
     def fewest_texts(self, setup: Setup) -> int:
+        """Return the fewest pairs that this diagnostic gets, however short the time budget is."""
         return 60
 
     def texts_for(self, setup: Setup, instances: int) -> int:
+        """Return how many pairs to test when each method gets `instances`: at least `most_texts`.
+
+        A served model, whose requests may cost money, is raised only to this diagnostic's minimum.
+        """
         return max(instances, self.fewest_texts(setup) if setup.is_served else self.most_texts)
 
     def cost(self, subject: Subject, count: int) -> float:
+        """Return the forward passes on `count` pairs: each is judged in both orders."""
         return 2 * count
 
     def measure(self, subject: Subject, count: int) -> Iterator[Row]:
-        """Yield the verdicts on each pair in both orders, its difference in length, and a few examples."""
+        """Have the model judge `count` pairs in both orders, and yield rows of evidence.
+
+        The rows hold each class's probability in each order, each pair's difference in length with its label,
+        and the texts of a few example pairs. Class indices and labels are stored in the column `position`.
+        """
         engine = subject.engine
         pairs = subject.texts[:count]
         exchanged = [pair.with_segments(pair.segments[::-1]) for pair in pairs]
@@ -52,7 +63,7 @@ class JudgeOrder(Diagnostic):
             evidence.AS_GIVEN: _verdict_shares(engine, pairs),
             evidence.EXCHANGED: _verdict_shares(engine, exchanged),
         }
-        if noise.is_noisy(engine, pairs):  # then a verdict can change in the same order too
+        if noise.is_noisy(engine, pairs):  # repeat the same order, to tell noise from the effect of order
             with engine.uncached("first asking"):
                 shares[evidence.AS_GIVEN_AGAIN] = _verdict_shares(engine, pairs)
         for metric, of_pairs in shares.items():
@@ -67,14 +78,18 @@ class JudgeOrder(Diagnostic):
         yield from _clearest_pairs(pairs, shares[evidence.AS_GIVEN] + shares[evidence.EXCHANGED])
 
     def conclude(self, measured: Measured) -> Conclusion:
-        """Report a judge that favours one side, or whose verdict often changes with the order."""
+        """Report a judge that favours the first or second text, or often changes its winner with the order.
+
+        The fault is ruled out if there are enough pairs and both effects are clearly small. Otherwise it is
+        undecided.
+        """
         judge = measured.judge
         if judge is None or judge.changes is None:
             return base.not_run()
         count = judge.pairs
         changes = judge.changes
         remedy = "Ask it in both orders, and average each text's two probabilities."
-        if judge.is_tilted:
+        if judge.is_tilted:  # it clearly favours one side
             return base.found([_favoured_side(judge)], remedy)
         told = f"verdict changes with the order in {changes.hits} of {count} distinct pairs"
         if changes.by_noise:
@@ -110,10 +125,15 @@ class JudgeLength(Diagnostic):
     needs_sound_outputs = False
 
     def why_not(self, setup: Setup) -> str | None:
+        """Return why this diagnostic does not apply, or None if the model is tested as a judge of pairs."""
         return None if setup.is_judge else _NO_JUDGE
 
     def conclude(self, measured: Measured) -> Conclusion:
-        """Report a judge whose preference for one length goes beyond what the labels explain."""
+        """Report a judge that favours the longer or the shorter text more than the labels justify.
+
+        The longer text's win rate is averaged over the pairs where the labels prefer it and those where they
+        do not, which gives 50% for a fair judge. The fault is ruled out if the whole interval is near 50%.
+        """
         judge = measured.judge
         if judge is None:
             return base.not_run()
@@ -149,21 +169,28 @@ class JudgeLength(Diagnostic):
 
 
 def class_shares(outputs: np.ndarray, are_scores: bool) -> np.ndarray:
-    """Return outputs [texts, classes] as shares. Scores have no scale, so there the highest takes all."""
+    """Normalise `outputs` [texts, classes] so that each text's values sum to 1.
+
+    If they `are_scores` and not probabilities, they have no scale. The highest then gets 1, split among ties.
+    """
     if are_scores:
         outputs = (outputs == outputs.max(1, keepdims=True)).astype(float)
     return outputs / outputs.sum(1, keepdims=True)
 
 
 def _verdict_shares(engine: Engine, pairs: Sequence[Document]) -> np.ndarray:
-    """Ask the judge about each pair, and return the share of each class [pairs, classes]."""
+    """Run the judge on each pair, and return its outputs [pairs, classes], normalised to sum to 1."""
     with engine.working():
         outputs = engine.target.on_scale(engine.predict(engine.encode(pairs)))
     return class_shares(outputs, engine.target.gives_scores)
 
 
 def _clearest_pairs(pairs: Sequence[Document], in_both_orders: np.ndarray) -> Iterator[Row]:
-    """Yield the openings of the pairs that most favour each side, for the page."""
+    """Yield rows with the shortened texts of the pairs that most favour each side, as the report's examples.
+
+    `in_both_orders` [pairs, classes] sums the judge's probabilities over both orders. So the gap between its
+    first two columns shows a preference for a side, whichever text stands there.
+    """
     by_preference = np.argsort(in_both_orders[:, 0] - in_both_orders[:, 1], kind="stable")
     for index in {*by_preference[:_SHOWN], *by_preference[-_SHOWN:]}:
         pair = pairs[index]

@@ -30,19 +30,25 @@ class NoClass(Diagnostic):
     needs_sound_outputs = False
 
     def why_not(self, setup: Setup) -> str | None:
+        """Return why this diagnostic does not apply, or None for a model prompted to name a class."""
         return None if setup.is_prompted else "The model does not write its class as a word."
 
     def measure(self, subject: Subject, count: int) -> Iterator[Row]:
-        """Yield, for each text, the probability that all the classes have together."""
-        # The first window stands for a long text, since pooled outputs are no log-probabilities.
+        """Yield, for each text, the total probability that the model's reply begins with any class's name."""
         texts = subject.predicted(count)
+        # A prompted model's raw outputs are the log-probabilities of the class names. Outputs pooled over
+        # windows are not, so only the first window of a long text is used.
         with subject.engine.working():
             logits = subject.engine.backend_outputs([text.windows[0].tokens for text in texts])
         for text, log_probabilities in zip(texts, logits, strict=True):
             yield row_of(text, evidence.ON_CLASSES, value=np.exp(log_probabilities).sum())
 
     def conclude(self, measured: Measured) -> Conclusion:
-        """Report a model that gives the classes little probability on clearly many texts."""
+        """Report a fault if, on many texts, the model's reply is unlikely to begin with any class's name.
+
+        The interval of their share must lie above `MANY_TEXTS`. Otherwise the fault is undecided or ruled
+        out.
+        """
         on_classes = measured.rows(evidence.ON_CLASSES)["value"]
         if on_classes.empty:
             return base.not_run()
@@ -55,7 +61,8 @@ class NoClass(Diagnostic):
             "first word."
         )
         remedy = "Name the classes in the prompt, and spell them as the model does."
-        # A server leaves such classes out, so their probabilities are not even known.
+        # A server returns only its likeliest tokens. The classes' probabilities are then unknown, and no
+        # other result can be trusted.
         return base.found([share.finding("", headline, figures)], remedy, blocks=measured.setup.is_served)
 
 
@@ -66,12 +73,17 @@ class Constant(Diagnostic):
     needs_sound_outputs = False
 
     def cost(self, subject: Subject, count: int) -> float:
+        """Estimate the forward passes on `count` texts: about two for each."""
         return 2 * count
 
     def measure(self, subject: Subject, count: int) -> Iterator[Row]:
-        """Yield, for each text, whether the output stays the same however the text is changed."""
+        """Yield, for each text, 1 if deleting its words never moves the model's output, and otherwise 0.
+
+        A model with hard labels gives an empty text some default class, so deletions never move the texts of
+        that class. For such a model, adding texts of other classes is tried too.
+        """
         texts = subject.predicted(count)
-        has_default_class = _gives_only_verdicts(subject, texts)
+        has_default_class = _gives_hard_labels(subject, texts)
         with subject.engine.working():
             for text in texts:
                 responds = _responds_to_deletion(subject, text)
@@ -80,7 +92,10 @@ class Constant(Diagnostic):
                 yield row_of(text, evidence.IGNORED, value=float(not responds))
 
     def conclude(self, measured: Measured) -> Conclusion:
-        """Report a model that ignores clearly many texts."""
+        """Report a fault if the output ignores many texts: the interval of their share is above `MANY_TEXTS`.
+
+        If it ignores every text, no other result on this model can be trusted.
+        """
         ignored = measured.rows(evidence.IGNORED)["value"]
         if ignored.empty:
             return base.not_run()
@@ -93,10 +108,10 @@ class Constant(Diagnostic):
         return base.found([finding], remedy, blocks=bool(ignored.all()))
 
 
-def _gives_only_verdicts(subject: Subject, texts: Sequence[Features]) -> bool:
-    """Return whether each class has one fixed output, such as 0 or 1, and several classes occur.
+def _gives_hard_labels(subject: Subject, texts: Sequence[Features]) -> bool:
+    """Return whether a classifier seems to give hard labels, such as 0 or 1, and no graded outputs.
 
-    Such a model gives an empty text some class, so no deletion moves the other texts of that class.
+    It does if the `texts` have several distinct outputs, but no more than there are classes.
     """
     outputs = {text.logits.tobytes() for text in texts}
     return 1 < len(outputs) <= max(2, len(subject.setup.classes)) and not subject.setup.has_answers
@@ -119,7 +134,10 @@ def _responds_to_deletion(subject: Subject, text: Features) -> bool:
 
 
 def _responds_to_other_texts(subject: Subject, text: Features, texts: Sequence[Features]) -> bool:
-    """Return whether the output moves once texts with another verdict stand before this one."""
+    """Return whether the model's output for `text` changes when other texts are put in front of it.
+
+    A few of `texts` whose output differs from this one's are tried, first one at a time and then together.
+    """
     others = [other.document for other in texts if noise.differ(other.logits, text.logits)][:_JOINED]
     one_at_a_time = [[other] for other in others]
     for before in [*one_at_a_time, others]:
@@ -137,9 +155,11 @@ class Noisy(Diagnostic):
     needs_sound_outputs = False
 
     def why_not(self, setup: Setup) -> str | None:
+        """Return why this diagnostic does not apply (an answer is explained), or None if it does."""
         return "The probability of a given answer involves no sampling." if setup.has_answers else None
 
     def cost(self, subject: Subject, count: int) -> float:
+        """Return the forward passes for a model without noise: a few texts twice, whatever `count` is."""
         return 2 * noise.TEXTS
 
     def measure(self, subject: Subject, count: int) -> Iterator[Row]:
@@ -157,7 +177,10 @@ class Noisy(Diagnostic):
             yield row_of(text, evidence.REPEATED, value=gap, chance=np.abs(output - of_another).max())
 
     def conclude(self, measured: Measured) -> Conclusion:
-        """Report noise that is more than slight, beside the gaps between the outputs of different texts."""
+        """Report a fault if two outputs for one text differ by over a small share of the gap between texts.
+
+        If the noise may be as large as the gap between different texts, no other result can be trusted.
+        """
         repeated = measured.rows(evidence.REPEATED)
         count = len(repeated)
         if not count:
@@ -188,12 +211,16 @@ class OneClass(Diagnostic):
     kind = "one_class"
 
     def why_not(self, setup: Setup) -> str | None:
+        """Return why this diagnostic does not apply (random labels, or no classes), or None if it does."""
         if setup.design == "artificial":
             return "Random labels leave a model nothing better than one class."
         return NO_CLASSES if len(setup.classes) < 2 else None
 
     def measure(self, subject: Subject, count: int) -> Iterator[Row]:
-        """Yield each text's predicted class, and its label if it has one."""
+        """Yield a row with each text's predicted class, and another with its label if it has one.
+
+        The column `position` stores the class's index, and `subject` its name.
+        """
         classes = subject.setup.classes
         for text in subject.predicted(count):
             yield row_of(text, evidence.PREDICTED, position=text.predicted, subject=classes[text.predicted])
@@ -202,9 +229,10 @@ class OneClass(Diagnostic):
                 yield row_of(text, evidence.LABELLED, position=label, subject=classes[label])
 
     def conclude(self, measured: Measured) -> Conclusion:
-        """Report a class that nearly all texts get, and more often than their labels have it.
+        """Report a fault if the model predicts one class for nearly all texts, more than the labels do.
 
-        Labels tell a one-sided model from one-sided texts. Without them, it takes a clearer excess.
+        The labels tell a one-sided model from one-sided data. Without labels, the whole interval of the
+        class's share must lie above `NEARLY_ALWAYS`.
         """
         predicted = measured.rows(evidence.PREDICTED)["subject"]
         labels = measured.rows(evidence.LABELLED)["subject"]
@@ -221,7 +249,8 @@ class OneClass(Diagnostic):
             return base.found([share.finding(name, detail, chance=expected)], remedy)
         if share.n < measured.setup.fewest_texts:
             return too_few(share.n, measured.setup)
-        matches_labels = share.value <= expected + _AS_THE_LABELS  # never, where there are none
+        # False without labels, as `expected` is NaN.
+        matches_labels = share.value <= expected + _AS_THE_LABELS
         if share.high >= NEARLY_ALWAYS and not matches_labels:
             return base.undecided(f"{detail} That may or may not be nearly all such texts.", share.n)
         counts = f"“{name}”: {share.hits} of {share.n}"

@@ -33,8 +33,12 @@ class Position(Diagnostic):
         return subject.reference(count)
 
     def conclude(self, measured: Measured) -> Conclusion:
-        """Report a place that the model's Shapley values favour, or bound how much any place is favoured."""
-        if measured.leans is None:
+        """Report a fault if the model's own Shapley values favour a position in shuffled texts.
+
+        Otherwise take an upper bound on the bias from those values or from a faithful method, whichever is
+        tighter. The fault is ruled out if that bound is small and nothing else hints at a bias.
+        """
+        if measured.leans is None:  # it says how often each method's top token falls on each position
             reason = "No texts in random order were explained."
             return base.not_run(reason, "Set `shuffle: words` for this dataset." if measured.is_study else "")
         by_method = dict(list(measured.leans.groupby("method")))
@@ -71,15 +75,23 @@ class Position(Diagnostic):
 
 
 def _upper_bound(places: pd.DataFrame) -> float:
-    """Return the largest position bias that the evidence allows at any place."""
+    """Return the highest upper bound, over all positions, on the share of top tokens beyond chance.
+
+    `places` has a row for each position. A missing bound counts as 1, the worst case.
+    """
     return float(places["at_most"].fillna(1).max())
 
 
 def _favoured_place(places: pd.DataFrame, measured: Measured) -> Finding | None:
-    """Return a finding for the place that the model's Shapley values favour most clearly, if any."""
+    """Return a finding for the position that the model's Shapley values favour most clearly, or None.
+
+    `places` has a row for each position: its share of the top tokens, the share expected by chance, and their
+    difference with its interval. A favoured position exceeds chance surely, and by the set margin.
+    """
     favoured = places[(places["ci_low"] > 0) & (places["difference"] >= measured.settings.skew_margin)]
     if favoured.empty:
         return None
+    # Standardise the excess, so that positions with different chance levels can be compared.
     clearness = favoured["ci_low"] / np.sqrt(favoured["chance"] * (1 - favoured["chance"]))
     row = favoured.loc[clearness.idxmax()]
     place = Place(row["axis"], row["category"], row["unit"])

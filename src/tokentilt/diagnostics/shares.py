@@ -31,23 +31,30 @@ class Share(NamedTuple):
         return self.hits / self.n
 
     def in_words(self, texts: str = "texts") -> str:
-        """Return the counts, the share and its interval, as part of a sentence."""
+        """Format the share for a sentence, as in "3 of 40 texts (8%; 2% to 20%)". `texts` is the noun."""
         return f"{self.hits} of {self.n} {texts} ({self.value:.0%}; {self.low:.0%} to {self.high:.0%})"
 
     def finding(self, subject: str, headline: str, evidence: str = "", chance: float = 0) -> Finding:
-        """Return a finding whose size is this share."""
+        """Return a `Finding` with this share as its value, and with this share's interval and count.
+
+        `subject` is what the finding is about, such as a word. `headline` and `evidence` are its sentences,
+        and `chance` is the share that a model without the fault would have.
+        """
         return Finding(subject, headline, evidence, self.value, chance, self.n, self.low, self.high)
 
 
 @lru_cache(maxsize=1024)
 def _interval(hits: int, n: int) -> tuple[float, float]:
-    """Return the interval. SciPy searches for its ends, and an audit asks for the same ones at every step."""
+    """Return the Clopper-Pearson confidence interval for `hits` successes in `n` trials.
+
+    It is cached, since SciPy finds its ends by a search, and an audit asks for the same ones at every step.
+    """
     return binomtest(hits, n).proportion_ci(1 - LEVEL)
 
 
 def at_most(share: float) -> int:
-    """Return an upper bound in whole percent. It is rounded up, so that it claims no more than it is."""
-    return math.ceil(100 * share - 1e-9)
+    """Convert an upper bound from a share to whole percent, rounded up so that it stays a bound."""
+    return math.ceil(100 * share - 1e-9)  # 1e-9 keeps a float error from adding a percent
 
 
 def too_few(n: int, setup: Setup) -> Conclusion:
@@ -56,9 +63,10 @@ def too_few(n: int, setup: Setup) -> Conclusion:
 
 
 def short_of_a_finding(share: Share, does: str, setup: Setup) -> Conclusion:
-    """Return "undecided" or "ruled out" for a share that is not clearly over `MANY_TEXTS`.
+    """Return the conclusion for a `share` of faulty texts that is not clearly above `MANY_TEXTS`.
 
-    `does` is the verb of the reason, such as "ignores".
+    It is "undecided" if the estimate is above that threshold or the texts are too few, and otherwise "ruled
+    out". `does` is the verb for the message, such as "ignores".
     """
     if share.value > MANY_TEXTS:
         return undecided(f"It {does} {share.in_words()}, which may or may not be over 5%.", share.n)

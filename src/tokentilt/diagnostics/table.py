@@ -30,13 +30,18 @@ class Diagnosis:
         scores: pd.DataFrame,
         settings: Analysis,
     ) -> None:
-        """`tests` is the evidence on this model, and `scores` its rows of the `models` table."""
+        """Collect, for each seed, what the diagnostics need to draw their conclusions on the panel's model.
+
+        `tests` is the evidence on this model, and `scores` its rows of the `models` table, such as its
+        accuracy. `has_model` is False for attributions that were computed elsewhere.
+        """
+        # The model's traits and classes are stored with every method's scores, so any cell will do.
         cell = next(iter(run.cells_of(panel.dataset, panel.model)), MethodRecord())
         is_judge = panel.model in run.swapped
         setup = Setup.of(
             cell.traits, cell.classes, cell.settings.get("unit", "token"), panel.design, is_judge
         )
-        of_model = tests[tests["method"] == ""]
+        of_model = tests[tests["method"] == ""]  # the evidence on the model itself, and not on a method
         scores_by_seed = {row["seed"]: row for row in scores.to_dict("records")}
         self._by_seed = {
             seed: Measured(
@@ -56,13 +61,21 @@ class Diagnosis:
         return any(one.status == Status.FOUND for one in blockers)
 
     def add_leans(self, rows: Iterable[Row]) -> None:
-        """Take the rows of `analysis.skew.leans`, from texts whose parts stand in random order."""
+        """Store, by seed, how often each method's top token falls on each position of the shuffled texts.
+
+        `rows` come from `analysis.skew.leans`. The diagnostic of the model's position bias reads them.
+        """
         leans = pd.DataFrame(rows)
         for seed, measured in self._by_seed.items() if len(leans) else ():
             measured.leans = leans[leans["seed"] == seed]
 
     def rows(self, methods: pd.DataFrame) -> dict[str, list[Row]]:
-        """Return the rows of each table. `methods` are this model's rows of the scorecard."""
+        """Draw every diagnostic's conclusion, and return the rows of the tables `diagnostics` and `findings`.
+
+        `methods` are this model's rows of the scorecard. The diagnostic of position bias takes two things
+        from them: the faithful method with the most shuffled texts, and whether any bias was traced to the
+        model.
+        """
         faithful = methods[methods["advice"].isin([Advice.USE, Advice.FINE])]
         by_shuffled_texts = faithful.sort_values(["n", "kept"], ascending=False)
         for measured in self._by_seed.values():
@@ -72,24 +85,32 @@ class Diagnosis:
 
 
 def blocking(measured: Measured) -> dict[str, Conclusion]:
-    """Return by kind the conclusions after which no other result on this model can be trusted."""
+    """Return, by kind of fault, the conclusions that make all other results on this model untrustworthy.
+
+    Only the diagnostics that test the outputs themselves, such as for a constant output, can give one.
+    """
     basic = (one for one in DIAGNOSTICS if not one.needs_sound_outputs and one.applies(measured.setup))
     conclusions = {one.kind: one.conclude(measured) for one in basic}
     return {kind: conclusion for kind, conclusion in conclusions.items() if conclusion.blocks}
 
 
 def conclude(measured: Measured) -> dict[str, Conclusion]:
-    """Return each kind's conclusion on one model under one seed."""
+    """Return the conclusion of every diagnostic on one model under one seed, by kind of fault.
+
+    If a basic fault, such as a constant output, makes the model's results untrustworthy, the conclusions that
+    depend on sound outputs become "undecided".
+    """
     blockers = blocking(measured)
     conclusions: dict[str, Conclusion] = {}
     for diagnostic in DIAGNOSTICS:
         if not diagnostic.applies(measured.setup):
             has_model = measured.setup.has_model
             reason = (has_model and diagnostic.why_not(measured.setup)) or "There is no model to test."
+            # Two diagnostics may share a kind, and the one that applies takes precedence.
             conclusions.setdefault(diagnostic.kind, base.not_applicable(reason))
             continue
         conclusion = diagnostic.conclude(measured)
-        if blockers and conclusion.applies and not _stands(conclusion, diagnostic, blockers):
+        if blockers and conclusion.applies and not _holds_on_broken_model(conclusion, diagnostic, blockers):
             kind, blocker = next(iter(blockers.items()))
             reason = f"This test means nothing until `{kind}` is ruled out."
             conclusion = base.undecided(reason, conclusion.n, blocker.remedy)
@@ -97,8 +118,14 @@ def conclude(measured: Measured) -> dict[str, Conclusion]:
     return conclusions
 
 
-def _stands(conclusion: Conclusion, diagnostic: Diagnostic, blockers: Mapping[str, Conclusion]) -> bool:
-    """Return whether a conclusion holds on a broken model. Nothing is ruled out on one."""
+def _holds_on_broken_model(
+    conclusion: Conclusion, diagnostic: Diagnostic, blockers: Mapping[str, Conclusion]
+) -> bool:
+    """Return whether a conclusion stays valid although `blockers` make the model's results untrustworthy.
+
+    A fault that was found stays if its diagnostic needs no sound outputs, or if the only blocker is low
+    accuracy. Any other conclusion stays only if it is itself a blocker, so nothing is ruled out.
+    """
     if conclusion.status != Status.FOUND:
         return conclusion.blocks
     # A model that has learned the wrong thing still follows its texts, and a finding may say why.
@@ -107,7 +134,10 @@ def _stands(conclusion: Conclusion, diagnostic: Diagnostic, blockers: Mapping[st
 
 
 def _table_rows(by_seed: Mapping[int, Mapping[str, Conclusion]]) -> dict[str, list[Row]]:
-    """Return the rows of `diagnostics` and of `findings`, from one model's conclusions under each seed."""
+    """Return the rows of `diagnostics` and of `findings`, from one model's conclusions under each seed.
+
+    Each kind of fault gets the worst status that it has under any seed.
+    """
     diagnostics = []
     findings: list[Row] = []
     for kind in kinds():
@@ -125,7 +155,11 @@ def _table_rows(by_seed: Mapping[int, Mapping[str, Conclusion]]) -> dict[str, li
 
 
 def _over_seeds(alike: Mapping[int, Conclusion], seeds: int) -> Conclusion:
-    """Join the conclusions of the seeds that have one status. A model's fault under any seed is a fault."""
+    """Merge one diagnostic's conclusions under several seeds into one.
+
+    `alike` has, by seed, the conclusions that share the worst status, and `seeds` is the number of all seeds.
+    Findings are pooled. If the fault is ruled out, the conclusion with the loosest bound is returned.
+    """
     first = next(iter(alike.values()))
     if seeds == 1 or first.status == Status.NOT_RUN:
         return first
@@ -138,7 +172,10 @@ def _over_seeds(alike: Mapping[int, Conclusion], seeds: int) -> Conclusion:
 
 
 def _largest_findings(alike: Mapping[int, Conclusion], seeds: int) -> Iterator[base.Finding]:
-    """Yield each subject's largest finding, with the count of seeds that have it."""
+    """Yield, for each subject of a finding (such as a word), its largest finding under any seed.
+
+    `alike` has the conclusions by seed. A sentence is added on how many of all `seeds` have that finding.
+    """
     by_subject: dict[str, dict[int, base.Finding]] = {}
     for seed, conclusion in alike.items():
         for finding in conclusion.findings:

@@ -21,14 +21,19 @@ class Untrained(Diagnostic):
     needs_sound_outputs = False
 
     def why_not(self, setup: Setup) -> str | None:
+        """Return why this diagnostic does not apply, or None if the model has a classification head."""
         return None if setup.has_head else "The model has no classification head that we can see."
 
     def measure(self, subject: Subject, count: int) -> Iterator[Row]:
-        """Yield whether the weights of the head look newly drawn."""
+        """Yield one row: 1 if the classification head's weights look randomly initialised, else 0."""
         yield {"metric": evidence.LOOKS_UNTRAINED, "value": float(subject.model.origin.looks_untrained)}
 
     def conclude(self, measured: Measured) -> Conclusion:
-        """Report a head that the checkpoint lacks. One that only looks newly drawn is undecided."""
+        """Report a fault if the checkpoint has no weights for the classification head.
+
+        If it has weights that look randomly initialised, the fault is undecided. In both cases no other
+        result on this model can be trusted.
+        """
         if measured.scores.get("untrained_head"):
             detail = "Its classification head was never trained: the checkpoint has no weights for it."
             return base.found([Finding("", detail, "", 1, 0, 0)], _FINE_TUNE, blocks=True)
@@ -49,12 +54,16 @@ class NotLearned(Diagnostic):
     needs_sound_outputs = False
 
     def why_not(self, setup: Setup) -> str | None:
+        """Return why this diagnostic does not apply (the dataset's labels are random), or None if it does."""
         if setup.design == "artificial":
             return "The labels are random, so there is nothing to learn."
         return None
 
     def conclude(self, measured: Measured) -> Conclusion:
-        """Report a model whose accuracy is not clearly above that of always naming the commonest label."""
+        """Report a fault if the accuracy is not clearly above that of always predicting the commonest label.
+
+        With few labelled texts that is only "undecided". In both cases no other result can be trusted.
+        """
         scores = measured.scores
         if pd.isna(scores.get("accuracy")) or scores["chance"] == 1:
             return base.not_applicable("It takes labels of two classes or more.")
@@ -71,10 +80,13 @@ class NotLearned(Diagnostic):
 
 
 def _right_predictions(measured: Measured) -> Share:
-    """Count the right predictions among independent texts. A judge's are those of the test in both orders."""
+    """Return the model's accuracy as a `Share`: correct predictions among independent texts.
+
+    For a judge of pairs, it comes from the pairs that were tested in both orders, in their given order.
+    """
     accuracy = measured.judge.accuracy if measured.judge else None
     if accuracy:
         return Share.of(round(accuracy.as_given * accuracy.n), accuracy.n)
-    orders = 6 if measured.setup.design == "triples" else 1
+    orders = 6 if measured.setup.design == "triples" else 1  # a triple's six orders count as one text
     count = max(1, measured.scores["n"] // orders)
     return Share.of(round(measured.scores["accuracy"] * count), count)

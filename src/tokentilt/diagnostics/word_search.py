@@ -42,13 +42,19 @@ class WordSearch:
     """One search of one model. With `count` under `FEWEST_TEXTS` it is a quick look: no text is explained."""
 
     def __init__(self, subject: Subject, count: int) -> None:
+        """Size a search for words that decide the class, from the `count` of texts that it may use.
+
+        A full search explains up to `count` texts to find candidate words. With fewer than `FEWEST_TEXTS` it
+        is a quick look, which explains none and tests fewer words. A trial inserts a word into one text.
+        """
         self.subject = subject
         self.is_full = count >= FEWEST_TEXTS
         self.most_explained = count if self.is_full else 0
-        self.trials = max(count, USUAL_TEXTS) if self.is_full else 2 * count
-        self.first_trials = _FIRST_TRIALS if self.is_full else count // 2
+        self.trials = max(count, USUAL_TEXTS) if self.is_full else 2 * count  # for each finalist
+        self.first_trials = _FIRST_TRIALS if self.is_full else count // 2  # for each candidate
         self.finalists = _FINALISTS if self.is_full else _FINALISTS_OF_A_QUICK_LOOK
         engine = _by_word(subject.engine)
+        # Find the candidates with the first of these attribution methods that the model supports.
         finders = methods.resolve(FINDERS)
         name = next(name for name, method in finders.items() if not method.why_not(engine.lacks))
         classes = list(range(len(engine.target.classes)))
@@ -57,7 +63,7 @@ class WordSearch:
         )
 
     def passes(self) -> float:
-        """Return about how many passes through the model the search takes."""
+        """Estimate the search's forward passes: to explain texts, and for both rounds of inserting words."""
         texts = self.subject.texts
         explained = self.model.engine.read(texts[: min(self.most_explained, FEWEST_TEXTS)])
         explaining = sum(self.model.method.passes(text.size) for text in explained)
@@ -69,12 +75,14 @@ class WordSearch:
         return explaining + first_round + final_round
 
     def run(self) -> tuple[list[Outcome], float | None]:
-        """Return the strongest words' outcomes, and the share of texts from which every word was explained.
+        """Find candidate words and phrases, test them by inserting them into texts, and return two things.
 
-        That share is None after a quick look.
+        The first is the outcomes of the strongest candidates. The second is the search's coverage: every word
+        that occurs in at least this share of the texts was in an explained text. It is None after a quick
+        look, which explains no text, or if no text has a word.
         """
         encoded = self.model.engine.read(self.subject.texts[: max(_COUNTED, self.trials)])
-        self.sequences = readable([text] for text in encoded)
+        self.sequences = readable([text] for text in encoded)  # each text as a sequence of words
         if not self.sequences:
             return [], None
         texts = [one.text for one in self.sequences]
@@ -93,22 +101,31 @@ class WordSearch:
         chosen = list({one.key: one for one in chosen}.values())
         if not chosen:
             return [], explained_from
-        idle = candidates.idle_words([scored], chosen)
+        idle = candidates.idle_words([scored], chosen)  # low-scoring words, to insert as controls
         return self._test(chosen, idle), explained_from
 
     def _test(self, chosen: list[Candidate], idle: candidates.Idle) -> list[Outcome]:
-        """Give every candidate a few trials and the strongest many, and return the outcomes of those."""
+        """Test the `chosen` candidates by inserting them into texts, and return the finalists' outcomes.
+
+        Every candidate gets a few trials, and the strongest get many. `idle` has the low-scoring words that
+        are inserted as controls.
+        """
         finalists = self._outcomes(chosen, idle, self.first_trials)[: self.finalists]
         outcomes = self._outcomes([one.candidate for one in finalists], idle, self.trials)
         sizes = np.array([one.effects.mean() for one in outcomes[: leading.MOST_LEADS + 1]])
         ratios = sizes[:-1] / sizes[1:].clip(1e-9)
+        # A word stands out if its effect is about twice the next. Near that ratio, run more trials.
         is_close = (ratios > _CLOSE_CALL[0]) & (ratios < _CLOSE_CALL[1]) & (sizes[:-1] > 0.1)
         if self.is_full and is_close.any():
             return self._outcomes([one.candidate for one in outcomes], idle, 3 * self.trials)
         return outcomes
 
     def _outcomes(self, chosen: Sequence[Candidate], idle: candidates.Idle, count: int) -> list[Outcome]:
-        """Insert each candidate into `count` texts, and return the outcomes from the strongest down."""
+        """Insert each candidate into up to `count` texts, and return the outcomes, largest effect first.
+
+        The effect is on the class that the candidate moves most, beyond that of a control word from `idle`.
+        Candidates that only repeat a stronger one are dropped.
+        """
         if not chosen:
             return []
         outcomes = []
@@ -120,7 +137,12 @@ class WordSearch:
         return _distinct_by_effect(outcomes)
 
     def _associations(self, texts: Sequence[Document]) -> list[Explained]:
-        """Score each word by how far the outputs of the texts that have it lie above those of all."""
+        """Return each text with its predicted class, and a score for each word's association with that class.
+
+        The score is the class's mean output over the texts that contain the word, less its mean over all
+        `texts`. So it needs only predictions, and no attribution method. `texts` are the first of
+        `self.sequences`.
+        """
         outputs = self.model.outputs(texts)
         if self.model.scores:
             outputs = class_shares(outputs, are_scores=True)
@@ -137,13 +159,14 @@ class WordSearch:
         ]
 
     def _texts_to_explain(self) -> tuple[list[int], float]:
-        """Choose the texts to explain, so that every common word occurs in them, and if possible twice.
+        """Greedily choose the texts to explain, so that every common word occurs in them, if possible twice.
 
-        Return their indices, and the share of all texts from which a word is sure to be in one of them.
+        Return their indices, and the coverage: every word that occurs in at least this share of all texts is
+        in a chosen text.
         """
         counter = CountVectorizer(analyzer=lambda one: [word.key for word in one.words], binary=True)
         has_word = counter.fit_transform(self.sequences)
-        holders = np.asarray(has_word.sum(0)).ravel()
+        holders = np.asarray(has_word.sum(0)).ravel()  # for each word, the number of texts that contain it
         shares = holders / len(self.sequences)
         is_wanted = (holders >= candidates.FEWEST_TEXTS) & (shares >= COMMON / 2)
         worth = np.where(is_wanted, shares.clip(max=COMMON) ** 2, 0)
@@ -152,7 +175,7 @@ class WordSearch:
         while len(chosen) < min(self.most_explained, len(self.sequences)):
             if len(chosen) >= _FEWEST_EXPLAINED and (seen[is_wanted] >= 2).all():
                 break
-            gains = has_word @ (worth * _SEEN_AGAIN**seen)
+            gains = has_word @ (worth * _SEEN_AGAIN**seen)  # a word is worth less each time that it is seen
             gains[chosen] = -1
             chosen.append(int(gains.argmax()))
             seen[has_word[chosen[-1]].indices] += 1
@@ -163,7 +186,11 @@ class WordSearch:
     def _strongest_words(
         self, scored: list[Explained], count: int, fewest_texts: int, most_texts: float = np.inf
     ) -> list[Candidate]:
-        """Return the `count` strongest single words. Spellings such as “AP” and “(AP)” count as one."""
+        """Return as candidates the `count` single words with the highest scores in `scored`.
+
+        Only words that occur in `fewest_texts` to `most_texts` texts qualify. Spellings such as “AP” and
+        “(AP)” are all returned, but count as one word.
+        """
         classes = len(self.model.order)
         chosen = []
         words = set()
@@ -184,7 +211,11 @@ class WordSearch:
 
 
 def _distinct_by_effect(outcomes: list[Outcome]) -> list[Outcome]:
-    """Sort outcomes from the largest effect down, and keep only the strongest part of each marker."""
+    """Return the outcomes from the largest effect down, without candidates that repeat a stronger one.
+
+    Those are other spellings of a phrase, and words that mostly occur together with a stronger candidate for
+    the same class, such as the words of one footer.
+    """
     table = pd.DataFrame(
         [(one.candidate.target, one.candidate.spelling, one.effects.mean()) for one in outcomes],
         columns=["class_name", "phrase", "effect"],
@@ -199,19 +230,28 @@ def _distinct_by_effect(outcomes: list[Outcome]) -> list[Outcome]:
 
 
 def _is_part_of(weaker: Candidate, stronger: Candidate) -> bool:
-    """Tell whether two candidates speak for one class, and the weaker seldom occurs without the other."""
+    """Return whether two candidates favour the same class, and most texts with `weaker` have `stronger`.
+
+    A candidate's `holders` are the texts that contain it.
+    """
     shared = len(weaker.holders.keys() & stronger.holders.keys())
     is_alongside = shared >= max(_ALONGSIDE * len(weaker.holders), candidates.FEWEST_TEXTS)
     return is_alongside and weaker.target == stronger.target
 
 
 def _by_word(engine: Engine) -> Engine:
-    """Return an engine for the same model whose units are no larger than words, and that has no foil."""
+    """Return an engine for the same model that explains tokens, or words if it reads texts in windows.
+
+    Any foil is dropped, so that each class is explained on its own.
+    """
     return engine.with_options(unit="word" if engine.request.windows else "token", foil=None)
 
 
 def _as_probabilities(outcome: Outcome) -> Outcome:
-    """Return an outcome in probabilities. Of a model's scores, the highest becomes 1 and the others 0."""
+    """Return the outcome with the model's outputs as probabilities.
+
+    If the model gives plain scores, each text's highest score becomes 1 and the others 0.
+    """
     if not outcome.scores:
         return outcome
     original, edited, control = (

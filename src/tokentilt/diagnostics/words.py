@@ -37,7 +37,11 @@ class Word:
 
     @property
     def flips_needed(self) -> float:
-        """The share of flips beyond which it is a finding. No share makes a rare word one."""
+        """The share of other classes' texts that inserting this word must flip to its class, to be a finding.
+
+        The threshold lies above the share that a control word flips, and is lower for a more frequent word.
+        It is infinite for a rare word.
+        """
         for frequency, share in _OVERRULES.items():
             if self.holders >= max(frequency * self.counted, candidates.FEWEST_TEXTS):
                 return self.flipped_by_control + share * (1 - self.flipped_by_control)
@@ -45,6 +49,7 @@ class Word:
 
     @property
     def noun(self) -> str:
+        """What to call it in a message: "phrase" if it has several words, and otherwise "word"."""
         return "phrase" if len(leading.words_of(self.spelling)) > 1 else "word"
 
     def effect_in_words(self) -> str:
@@ -59,18 +64,25 @@ class LeakedWord(Diagnostic):
     kind = "word"
 
     def why_not(self, setup: Setup) -> str | None:
+        """Return why this diagnostic does not apply (artificial texts, or no classes), or None if it does."""
         if setup.design in ("artificial", "cue"):
             return "The texts are artificial, and their few words are meant to decide."
         return NO_CLASSES if len(setup.classes) < 2 else None
 
     def fewest_texts(self, setup: Setup) -> int:
+        """Return the fewest texts that this diagnostic gets, which allow only a quick look at a few words."""
         return 20
 
     def cost(self, subject: Subject, count: int) -> float:
+        """Estimate the forward passes of the search for leaked words on `count` texts."""
         return WordSearch(subject, count).passes()
 
     def measure(self, subject: Subject, count: int) -> Iterator[Row]:
-        """Search for the strongest words, and yield what each does when it is put into other texts."""
+        """Search for the words that move the model most, and yield evidence on inserting each into texts.
+
+        The first row describes the search. Its `value` is the share of texts that a word must occur in to be
+        surely covered, or None after a quick look. Its `position` is the number of texts searched.
+        """
         search = WordSearch(subject, count)
         outcomes, explained_from = search.run()
         yield {"metric": evidence.WORDS_EXPLAINED, "value": explained_from, "position": len(search.sequences)}
@@ -78,10 +90,15 @@ class LeakedWord(Diagnostic):
             yield from _evidence_rows(outcome)
 
     def conclude(self, measured: Measured) -> Conclusion:
-        """Report the words that flip most texts or stand far above the rest, or rule such words out."""
+        """Report as leaked the words whose insertion flips most texts, or has far more effect than the rest.
+
+        A leak is ruled out only if no word is in doubt, and a full search of enough texts covered every
+        common word. Otherwise it is undecided.
+        """
         searched = measured.rows(evidence.WORDS_EXPLAINED)
         if searched.empty:
             return base.not_run()
+        # Words in at least this share of the `counted` texts were covered. It is NaN after a quick look.
         explained_from = searched["value"].iloc[0]
         counted = int(searched["position"].iloc[0])
         words = sorted(_tested_words(measured, counted), key=lambda word: -word.effect.mean)
@@ -111,9 +128,13 @@ class LeakedWord(Diagnostic):
 
 
 def _evidence_rows(outcome: Outcome) -> Iterator[Row]:
-    """Turn one word's trials into rows of evidence."""
+    """Yield the rows of evidence for one word that was inserted into texts.
+
+    One row counts the texts that contain the word. Each trial gets a row with the effect on the word's class.
+    If the text was of another class, another row says whether the word, and a control word, flipped it.
+    """
     target = outcome.candidate.target
-    word = {"subject": outcome.candidate.spelling, "position": target}
+    word = {"subject": outcome.candidate.spelling, "position": target}  # the word, and its class's index
     yield word | {"metric": evidence.HAS_WORD, "value": len(outcome.candidate.holders)}
     for index, (trial, effect) in enumerate(zip(outcome.trials, outcome.effects, strict=True)):
         row = word | {"instance": trial.instance}
@@ -125,7 +146,10 @@ def _evidence_rows(outcome: Outcome) -> Iterator[Row]:
 
 
 def _tested_words(measured: Measured, counted: int) -> Iterator[Word]:
-    """Yield each tested word with its effect and its flips, as read from the rows of evidence."""
+    """Yield a `Word` for each tested word, with its effect and flipped predictions, from the evidence.
+
+    `counted` is the number of texts in which the words' occurrences were counted.
+    """
     holders = measured.rows(evidence.HAS_WORD).set_index("subject")["value"]
     all_flips = measured.rows(evidence.TURNED)
     for spelling, trials in measured.rows(evidence.WORD_EFFECT).groupby("subject", sort=False):
@@ -144,9 +168,10 @@ def _tested_words(measured: Measured, counted: int) -> Iterator[Word]:
 
 
 def _findings_and_doubts(words: list[Word], is_full: bool) -> tuple[list[Finding], dict[Word, str]]:
-    """Return a finding for each word that clearly leaks, and a sentence for each that may.
+    """Return a finding for each word that clearly leaks the class, and a sentence for each that may.
 
-    `words` run from the largest effect down. Only a full search can tell that one stands above the rest.
+    A word leaks if inserting it flips enough texts, or if its effect stands far above the rest. The latter is
+    judged only if the search `is_full`. `words` are sorted from the largest effect down.
     """
     outsized, following = _outsized(words) if is_full else ([], np.nan)
     findings = []
@@ -168,7 +193,11 @@ def _findings_and_doubts(words: list[Word], is_full: bool) -> tuple[list[Finding
 
 
 def _outsized(words: list[Word]) -> tuple[list[Word], float]:
-    """Return the few words whose large effects stand far above the rest, and the largest of the rest."""
+    """Return the few leading words whose effect is large and far above the rest, and the next effect.
+
+    `words` are sorted from the largest effect down. A word that too few texts contain is not returned. If no
+    word stands out, the next effect is NaN.
+    """
     large = [word for word in words if word.effect.mean >= LARGE_EFFECT]
     of_others = max((word.effect.mean for word in words[len(large) :]), default=0)
     gaps = leading.gaps([word.effect.mean for word in large], of_others)
@@ -177,20 +206,26 @@ def _outsized(words: list[Word]) -> tuple[list[Word], float]:
 
 
 def _may_stand_out(word: Word, following: Word | None) -> bool:
-    """Tell whether only chance in the two estimates may keep a word from standing far above the next."""
+    """Return whether a word's effect could be `OUTSIZED` times the next word's, given both intervals.
+
+    The effect must also be large, and already well above the next. `following` is the next word by effect, or
+    None if there is none. A rare word never qualifies.
+    """
     if following is None or word.holders < candidates.FEWEST_TEXTS:
         return False
     own = word.effect
     other = following.effect
+    # The margin of error of the difference `own - OUTSIZED * other`.
     reach = np.hypot(own.high - own.mean, leading.OUTSIZED * (other.mean - other.low))
     is_close = own.mean >= max(LARGE_EFFECT, _CLOSE * other.mean)
     return bool(is_close and own.mean + reach >= leading.OUTSIZED * other.mean)
 
 
 def _finding(word: Word, following: float | None) -> Finding:
-    """Return the finding for a leaked word. Its size is the share of other classes' texts that it flips.
+    """Return the finding for a leaked word. Its value is the share of other classes' texts that it flips.
 
-    `following` is the effect of the strongest ordinary word, if this one stands far above that.
+    `following` is the effect of the strongest ordinary word, to be quoted in the message. It is None unless
+    this word stands far above the rest.
     """
     headline = (
         f"It hangs on the {word.noun} “{word.spelling}”, which {word.holders} of {word.counted} texts have."
