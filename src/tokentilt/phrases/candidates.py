@@ -48,12 +48,20 @@ class Idle:
     spellings: list[str]  # idle words, each as often as it occurs
 
     def weight(self, key: Key) -> float:
-        """Return the weight of a phrase's most important word. One that was never scored is infinite."""
+        """Return the largest mean absolute score among a phrase's words, `key`.
+
+        A word that was never scored counts as infinite, so that it is not taken for an unimportant one.
+        """
         return max(self.weights.get(word, math.inf) for word in key)
 
 
 def by_word(rows: pd.DataFrame, sequences: Sequence[WordSequence]) -> list[Explained]:
-    """Sum one model's token scores into words. A text with a score that is not finite is left out."""
+    """Turn one model's token attributions, `rows`, into a score for each word of each text.
+
+    `sequences` are the texts as lists of words. A token's score is split equally among the words that it
+    overlaps. All scores are then divided by the mean absolute word score, so that models can be compared. A
+    text with a score that is not finite is left out.
+    """
     by_instance = {sequence.text.instance: sequence for sequence in sequences}
     found = []
     for instance, tokens in rows.groupby("instance"):
@@ -74,7 +82,11 @@ def by_word(rows: pd.DataFrame, sequences: Sequence[WordSequence]) -> list[Expla
 def strongest(
     models: Sequence[list[Explained]], held_out: Sequence[WordSequence], classes: int, limit: int
 ) -> list[Candidate]:
-    """Return the strongest phrases that enough held-out texts have."""
+    """Return up to `limit` phrases to test: those with the highest attributions towards some class.
+
+    `models` has each model's word scores, and `classes` is the number of classes. A phrase must also occur in
+    a few of the `held_out` texts, on which it will be tested.
+    """
     return list(islice(ranked(models, held_out, classes), limit))
 
 
@@ -85,8 +97,14 @@ def ranked(
     fewest_texts: int = FEWEST_TEXTS,
     most_texts: float = math.inf,
 ) -> Iterator[Candidate]:
-    """Yield phrases from the strongest down, taken in turn for each class of each model."""
+    """Yield the phrases worth testing, those with the highest attributions towards a class first.
+
+    `models` has each model's word scores, and `classes` is the number of classes. The top phrase of every
+    class of every model comes first, then each one's second, and so on. A phrase must occur in between
+    `fewest_texts` and `most_texts` of the `held_out` texts.
+    """
     strengths = [_strengths(explained, classes) for explained in models]
+    # For each phrase, the held-out texts that contain it, and where.
     holders: dict[Key, Holders] = {key: {} for own in strengths for _, key in own}
     for sequence in held_out:
         for key in holders.keys() & sequence.phrases.keys():
@@ -103,10 +121,12 @@ def ranked(
 
 
 def _strengths(explained: Iterable[Explained], classes: int) -> dict[tuple[int, Key], float]:
-    """Return how strongly each phrase speaks for each class, by the class and the phrase's key.
+    """Return how strongly the word scores tie each phrase to each class, by (class, the phrase's words).
 
-    That is its summed credit over the root of its count, so that neither a common nor a lucky one wins.
-    A phrase is credited as if each word scored like its weakest, or any neighbour of a strong word would do.
+    In one text, a phrase scores its length times its lowest word score, for each occurrence. The lowest is
+    used since otherwise any neighbour of a strong word would make a strong phrase. These scores are summed
+    over the texts, and divided by the square root of the number of texts, so that neither a merely common
+    phrase nor a lucky rare one wins. A phrase of several words that only one text has is left out.
     """
     credits = defaultdict(list)
     for sequence, target, scores in explained:
@@ -124,7 +144,11 @@ def _strengths(explained: Iterable[Explained], classes: int) -> dict[tuple[int, 
 
 
 def _candidate(key: Key, target: int, holders: Holders) -> Candidate:
-    """Return a phrase as a candidate, with its commonest spelling and its commonest segment."""
+    """Return the phrase with the words `key` as a candidate to be tested for the class `target`.
+
+    `holders` are the texts that contain it, with its positions. From them come its commonest segment and its
+    commonest spelling. For the spelling, the starts of sentences are ignored if it also occurs elsewhere.
+    """
     places = [(sequence, run) for sequence, runs in holders.items() for run in runs]
     within = [(sequence, run) for sequence, run in places if not sequence.opens_a_sentence(run)]
     spelling = Counter(sequence.spelling(run) for sequence, run in within or places).most_common(1)[0][0]
@@ -133,9 +157,11 @@ def _candidate(key: Key, target: int, holders: Holders) -> Candidate:
 
 
 def idle_words(models: Sequence[list[Explained]], chosen: Sequence[Candidate]) -> Idle:
-    """Find the words that score low for every model, and so can serve as controls.
+    """Find the unimportant words, which are inserted or removed as the control for editing a phrase.
 
-    A candidate is no control, while there are others.
+    `models` has each model's word scores. A word's weight is its mean absolute score, in the model where that
+    is largest. It is idle if that is at most the median over all occurrences of words. The `chosen` phrases,
+    which are to be tested, are not used as controls unless no other word is idle.
     """
     weights: dict[str, float] = {}
     for explained in models:

@@ -22,9 +22,11 @@ def words_of(phrase: str) -> frozenset[str]:
 
 
 def distinct(rows: pd.DataFrame, size: str = "effect") -> pd.DataFrame:
-    """Return the rows without the phrases that only repeat another of their class.
+    """Return the rows of a table of phrases, without those that are variants of another for the same class.
 
-    Those are its other spellings, such as “Reuters)”, its punctuation, and longer phrases that add little.
+    Of phrases that differ only in punctuation, such as “Reuters” and “Reuters)”, the tidiest of the strongest
+    is kept. A longer phrase is dropped if its effect is not much larger than that of a part of it. Bare
+    punctuation is dropped if a stronger phrase contains it. `size` is the column with the effects.
     """
     table = pd.DataFrame({"name": rows["class_name"], "phrase": rows["phrase"], "size": rows[size].abs()})
     table["words"] = table["phrase"].map(words_of)
@@ -49,14 +51,22 @@ def _awkwardness(phrase: str) -> tuple[bool, int]:
 
 
 def outsized(confirmed: pd.DataFrame, others: pd.DataFrame) -> tuple[pd.DataFrame, float]:
-    """Return the first few `confirmed` phrases that far outdo the rest, and the rest's largest effect."""
+    """Return the top few `confirmed` phrases whose effects are far above all others, and the next effect.
+
+    `confirmed` is sorted by effect, largest first, and `others` are the phrases that were not confirmed. The
+    smallest such set is returned. If there is none, the result is an empty table and NaN.
+    """
     sizes = list(confirmed["effect"].abs())
     count, following = next(gaps(sizes, max(others["effect"], default=0)), (0, np.nan))
     return confirmed[:count], following
 
 
 def gaps(sizes: Sequence[float], of_others: float) -> Iterator[tuple[int, float]]:
-    """Yield each small count of leading effects that far outdo all the rest, with the largest of the rest."""
+    """Yield (n, the next largest effect) for each small n whose top n effects are far above all the rest.
+
+    `sizes` are the effects, largest first. `of_others` is the largest effect of any phrase that is not among
+    them, and counts as one of the rest.
+    """
     for count in range(1, min(MOST_LEADS, len(sizes)) + 1):
         following = max([*sizes[count : count + 1], of_others, 0])
         if sizes[count - 1] >= OUTSIZED * following:
@@ -64,12 +74,20 @@ def gaps(sizes: Sequence[float], of_others: float) -> Iterator[tuple[int, float]
 
 
 def clashes(removed: float, inserted: float) -> bool:
-    """Return whether removal and insertion point opposite ways, neither of them negligibly."""
+    """Return whether a phrase's effect measured by removal and that by insertion have opposite signs.
+
+    It does not count if one of the two is negligible beside the other.
+    """
     smaller, larger = sorted([abs(removed), abs(inserted)])
     return removed * inserted < 0 and smaller >= _NEGLIGIBLE * larger
 
 
 def telling(examples: pd.DataFrame, effect: float, scores: bool) -> pd.DataFrame:
-    """Return the examples in which a phrase visibly moves the output, the way that its effect says."""
+    """Return those edited texts in `examples` that are good illustrations of a phrase's mean `effect`.
+
+    Their output changes in the same direction, and by a visible amount. `scores` says that the outputs are
+    plain scores; a probability must also change by at least one percentage point.
+    """
+    # The output with the phrase minus that without it.
     moves = (examples["after"] - examples["before"]) * np.where(examples["edit"] == "removed", -1, 1)
     return examples[np.sign(effect) * moves >= max(_NEGLIGIBLE * abs(effect), 0 if scores else _POINT)]

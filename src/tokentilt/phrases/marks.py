@@ -7,7 +7,11 @@ _MOSTLY = 0.8
 
 
 def mark(key: Key, holders: Holders) -> str:
-    """Return a phrase's kind: markup, punctuation, number, function word or name; or else ""."""
+    """Return a phrase's kind: "markup", "punctuation", "number", "function word", "name", or else "".
+
+    These kinds seldom carry a task's meaning, so a report points them out. `key` is the phrase's words in
+    lower case. `holders` are the texts that contain it, whose capitals show whether it is a name.
+    """
     if any(MARKUP.fullmatch(word) for word in key):
         return "markup"
     kinds = {WORD_CLASSES[word_class(word)] for word in key}
@@ -17,7 +21,11 @@ def mark(key: Key, holders: Holders) -> str:
 
 
 def _is_a_name(holders: Holders) -> bool:
-    """Return whether a phrase is mostly capitalised. Places within a sentence decide, where there are any."""
+    """Return whether a phrase looks like a name: it is capitalised in most of its occurrences.
+
+    `holders` are the texts that contain it, with its positions. Texts in all capitals are ignored. So are the
+    starts of sentences, if it occurs at least twice elsewhere.
+    """
     places = [
         (sequence, run)
         for sequence, runs in holders.items()
@@ -30,9 +38,9 @@ def _is_a_name(holders: Holders) -> bool:
 
 
 def _has_capitals(sequence: WordSequence, run: range) -> bool:
-    """Return whether a run's words begin with capitals, as those of a name do.
+    """Return whether the words at the indices `run` of a text begin with capitals, as a name's do.
 
-    The first word of a sentence has one anyway, and before a comma it is seldom a name.
+    At the start of a sentence and before a comma, as in "However, ...", the capital does not count.
     """
     initials = [sequence.spelling(range(place, place + 1))[0] for place in run]
     following = [word.key for word in sequence.words[run.stop : run.stop + 1]]

@@ -40,6 +40,7 @@ class ComparedModel:
     method_name: str
     method: Method
     order: list[int]  # for each class, the model's own output
+    # For each phrase: the trials in its largest round, and the model inputs marked for a recheck on resuming.
     _marked: dict[tuple[str, str, int], tuple[int, list[bytes]]] = field(default_factory=dict, init=False)
 
     @property
@@ -48,11 +49,15 @@ class ComparedModel:
 
     @property
     def scores(self) -> bool:
-        """Whether the outputs are scores, and no probabilities."""
+        """Whether the model outputs plain scores, as a regression does, and not probabilities."""
         return self.engine.target.gives_scores
 
     def outputs(self, texts: Sequence[Document]) -> np.ndarray:
-        """Return the probabilities or scores [texts, classes], in the shared order of classes."""
+        """Run the model, and return probabilities or scores [texts, classes] in the compared models' order.
+
+        A model with a single output gets two columns, for a lower and a higher class: (1 - p, p) for a
+        probability, and (-s, s) for a score.
+        """
         with self.engine.working():
             outputs = self.engine.target.on_scale(self.engine.predict(self.engine.encode(texts)))
         finite = np.isfinite(outputs).all(1)
@@ -68,16 +73,22 @@ class ComparedModel:
         return outputs[:, self.order]
 
     def outcome(self, candidate: Candidate, trials: list[Trial]) -> Outcome:
-        """Run one phrase's trials: each text as it is, with the edit, and with the control's edit."""
+        """Run the model on one phrase's trials, and return its outputs.
+
+        A trial is three texts: the original, the text with the phrase removed, inserted or exchanged, and a
+        control in which unimportant words are edited instead.
+        """
         outputs = self.outputs([text for trial in trials for text in trial.texts()])
         outcome = Outcome(candidate, trials, outputs[0::3], outputs[1::3], outputs[2::3], self.scores)
         self._mark_for_recheck(outcome)
         return outcome
 
     def _mark_for_recheck(self, outcome: Outcome) -> None:
-        """Mark a few cached outputs of a phrase, which a resumed run checks against the model.
+        """Mark a few of a phrase's cached outputs, which a resumed run recomputes to detect a changed model.
 
-        They come from the phrase's round with the most trials.
+        Marked are the two texts of the trial with the largest effect, and for each class the edited text with
+        the lowest output. A phrase is tested in several rounds, and only the marks of the round with the most
+        trials are kept.
         """
         trials = outcome.trials
         phrase = (outcome.candidate.spelling, outcome.candidate.in_place_of, outcome.candidate.segment)
@@ -85,25 +96,32 @@ class ComparedModel:
         if len(trials) <= most_trials:
             return
         original, edited, _ = trials[int(np.abs(outcome.effects).argmax())].texts()
-        # A phrase that comes to speak for a class shows most in the text that is furthest from that class.
+        # If a changed model ties the phrase to a class, that shows most in the text furthest from that class.
         least_sure = [trials[index].texts()[1] for index in outcome.edited.argmin(0)]
         inputs = list(self.engine.whole_inputs([original, edited, *least_sure]))
         self.engine.cache.cite(inputs, instead_of=earlier)
         self._marked[phrase] = (len(trials), inputs)
 
     def own_output(self, target: int) -> int:
-        """Return the index of the model's own output for a class of the shared order."""
+        """Return the index of this model's output for `target`, a class in the compared models' order.
+
+        A model with a single output uses it for both classes.
+        """
         return self.order[target if len(self.order) > 1 else 0]
 
     def runner(self, texts: Sequence[Document], target: str = "predicted") -> Runner:
-        """Return a runner that explains these texts with this model's method."""
+        """Return a runner that explains these texts with this model's method.
+
+        `target` says which class is explained: "predicted", or "gold" for each text's label.
+        """
         method = self.method.model_copy(update={"target": target})
         return self.loaded.runner(texts, {self.method_name: method})
 
     def rows(self, runner: Runner, count: int) -> pd.DataFrame:
-        """Return the token scores of the first `count` texts, with `target` in the shared order.
+        """Return the runner's attribution rows for its first `count` texts, without special tokens.
 
-        Special tokens are left out.
+        The column `target` is converted from this model's output index to the class order that the compared
+        models share. A single output becomes class 1, the higher one.
         """
         table, _ = runner.rows(self.method_name, count)
         rows = attributions.to_frame([table])
@@ -112,9 +130,10 @@ class ComparedModel:
 
 
 def line_up(prepared: Sequence[Prepared], progress: Progress) -> tuple[list[ComparedModel], list[str]]:
-    """Put the models in the first one's order of classes. Return them, and the names of those classes.
+    """Match the models' classes to the first model's. Return the models, and the class names in that order.
 
-    Each model gets the first of its methods.
+    A single output counts as two classes, such as "lower score" and "higher score". Each model uses the first
+    of its methods. A second model with the first one's name gets the suffix "-against".
     """
     first = prepared[0].model
     classes = list(first.engine.target.classes)
@@ -138,7 +157,9 @@ def _class_order(
 ) -> list[int]:
     """Return the index of the second model's output for each of the first model's classes.
 
-    Classes are matched by name. Numbered ones are matched in order, unless the predictions contradict that.
+    Classes are matched by name. If one model only numbers its classes, the two are assumed to have the same
+    order, with a note. An error is raised if their predictions on `texts` contradict that, or if the classes
+    cannot be matched.
     """
     own = first.engine.target.classes
     other = second.engine.target.classes
@@ -178,7 +199,11 @@ def _class_order(
 
 
 def _better_order(first: LoadedModel, second: LoadedModel, texts: Sequence[Document]) -> list[int] | None:
-    """Return an order of the second model's outputs that clearly agrees better with the first, if any."""
+    """Return a reordering of the second model's classes under which it agrees more with the first model.
+
+    Predictions are compared on a sample of the texts. The list has the second model's output index for each
+    of the first model's classes. None means that no order agrees significantly better than the given one.
+    """
     sample = texts[:: math.ceil(len(texts) / _COMPARED)]  # spread out, as a file may be sorted by class
     ours = _predicted(first.engine, sample)
     theirs = _predicted(second.engine, sample)

@@ -19,13 +19,22 @@ Plan = tuple[Candidate, list[Trial]]
 
 
 def idle_for(phrases: Sequence[str], sequences: list[WordSequence], outputs: list[np.ndarray]) -> Idle:
-    """Find the words that go with no class. `outputs` are each model's for the first sequences."""
+    """Find unimportant words to use as controls, when the user names the `phrases` and nothing is explained.
+
+    These are the words whose presence is least associated with the models' outputs, other than the `phrases`.
+    `sequences` are the texts as lists of words, and `outputs` has each model's outputs for the first of them.
+    """
     associations = [_associations(sequences, own) for own in outputs]
     return idle_words(associations, [_candidate(phrase, []) for phrase in phrases])
 
 
 def edits(phrases: Sequence[str], sequences: list[WordSequence], idle: Idle, seed: int) -> list[Plan]:
-    """Plan each phrase for each explained text of a pair: removed where that has it, and else inserted."""
+    """Plan the trials of named phrases: each is removed from the texts that have it, and put into the rest.
+
+    Return (candidate, its trials) for each phrase. With pairs there is one for each explained segment, so the
+    phrase is tested in the first and the second text separately. `sequences` are the texts as lists of words,
+    and `idle` has the unimportant words for the control edits.
+    """
     sides = sorted({word.segment for sequence in sequences for word in sequence.words})
     chosen = []
     for phrase in phrases:
@@ -35,11 +44,15 @@ def edits(phrases: Sequence[str], sequences: list[WordSequence], idle: Idle, see
             chosen.append(replace(candidate, segment=side, holders=holders))
     if not chosen:
         return []
+    # `plan` allows half as many removals as its count, so twice the number of texts sets no limit.
     return list(zip(chosen, trials.plan(chosen, sequences, idle, 2 * len(sequences), seed), strict=True))
 
 
 def _candidate(phrase: str, sequences: list[WordSequence]) -> Candidate:
-    """Find a phrase in these texts. Its class and its mark are left until all have been tested."""
+    """Return a phrase that the user named as a candidate, with its occurrences in these texts.
+
+    Its class, segment and kind (`mark`) are placeholders, which callers fill in later.
+    """
     if not (key := key_of(phrase)):
         raise InputError(f"`phrases` has {phrase!r}, which holds no word or mark. Remove it.")
     holders = {sequence: runs for sequence in sequences if (runs := sequence.find(phrase))}
@@ -47,9 +60,11 @@ def _candidate(phrase: str, sequences: list[WordSequence]) -> Candidate:
 
 
 def _associations(sequences: list[WordSequence], outputs: np.ndarray) -> list[Explained]:
-    """Score each word by how far the outputs of the texts that have it lie from those of all.
+    """Return a score for each word of each text, to stand in for attributions.
 
-    These scores stand in for attributions.
+    A word's score is how far the mean output of the texts that contain it is from the mean of all texts, for
+    the class where that is largest. `outputs` [texts, classes] are for the first of the `sequences`, and only
+    those are scored.
     """
     predicted = sequences[: len(outputs)]
     rows: dict[str, set[int]] = defaultdict(set)
@@ -62,10 +77,12 @@ def _associations(sequences: list[WordSequence], outputs: np.ndarray) -> list[Ex
 
 
 def exchanges(members: Sequence[str], sequences: list[WordSequence]) -> tuple[list[Plan], int]:
-    """Plan each two members of a set, and count the texts that are left out for having several.
+    """Plan the trials that swap the `members` of a set, such as "he" and "she", for each other.
 
-    Each text with one member is written with every member, so all are compared on the same texts. Both texts
-    of a pair are rewritten together, so that they still speak of the same thing.
+    Return (candidate, its trials) for each two members, and the number of texts that are skipped because they
+    contain several members. Each text with exactly one member is rewritten with every member, so all are
+    compared on the same texts. Both texts of a pair are rewritten together, so that they still speak of the
+    same thing.
     """
     candidates = [_candidate(member, sequences) for member in members]
     holders: Holders = {}
@@ -88,26 +105,31 @@ def exchanges(members: Sequence[str], sequences: list[WordSequence]) -> tuple[li
             before, _ = written[first.spelling][sequence]
             after, span = written[second.spelling][sequence]
             sides = sequence.sides(runs)
+            # An exchange has no control edit, so the text before it serves as the control too.
             planned.append(Trial("exchanged", text.instance, before, after, before, span, text.fields, sides))
         plans.append((replace(second, holders=holders, in_place_of=first.spelling), planned))
     return plans, mixed
 
 
 def _lies_within(runs: list[range], others: list[range]) -> bool:
-    """Return whether each run is part of a longer one among `others`, as “Mary” is of “Mary Ann”."""
+    """Return whether each range of words in `runs` lies inside a longer range in `others`.
+
+    That is so where “Mary” occurs only as part of “Mary Ann”.
+    """
     return all(any(set(run) < set(other) for other in others) for run in runs)
 
 
 def _with_member(
     member: str, sequence: WordSequence, runs: list[range]
 ) -> tuple[Segments, tuple[int, int, int]]:
-    """Return the text with `member` written in place of each run, and the span of the first one.
+    """Return a text's segments with the phrase `member` in place of each range of words in `runs`.
 
-    The member takes the letter case of its surroundings.
+    Also return (segment, start, end) of the first replacement. The phrase's letter case is adapted to its
+    surroundings, as with a capital at the start of a sentence.
     """
     segments = list(sequence.text.segments)
     is_lower = " ".join(segments).islower()
-    for run in reversed(runs):
+    for run in reversed(runs):  # from the end, so that the earlier offsets stay valid
         segment, start, end = sequence.span(run)
         old = sequence.spelling(run)
         new = member
@@ -124,9 +146,10 @@ def _with_member(
 
 
 def with_strongest_class(outcomes: Sequence[Outcome]) -> list[Outcome]:
-    """Return one phrase's outcome in each model, for the class that it moves most in any of them.
+    """Return one phrase's `outcomes`, one for each model, all set to the class that it affects most.
 
-    Between two classes, what speaks against one speaks for the other, and that one is taken.
+    That is the class with the largest absolute mean effect in any model. With two classes whose outputs
+    mirror each other, the two effects are equally large, so the class that the phrase raises is taken.
     """
     means = np.array(
         [[one.for_class(index).effects.mean() for index in range(one.classes)] for one in outcomes]

@@ -24,7 +24,11 @@ USUAL_MINUTES = UnlessNamed(4)
 
 
 def search_options(given: dict[str, Any], notes: list[Note]) -> SearchOptions:
-    """Check a caller's options, and read any named phrases: each phrase or set becomes a list."""
+    """Validate the options `given` to `reliance`, and read the phrases if the caller named any.
+
+    Each phrase, or set of phrases to exchange, becomes a list of strings. Named phrases have no time limit
+    unless the caller set one. Notes on reading a file of phrases are appended to `notes`.
+    """
     if given.get("phrases") is not None:
         phrases = [list(members) for members in read_phrases(given["phrases"], notes)]
         minutes = None if isinstance(given.get("minutes"), UnlessNamed) else given.get("minutes")
@@ -33,9 +37,11 @@ def search_options(given: dict[str, Any], notes: list[Note]) -> SearchOptions:
 
 
 def finders(method: Any, are_named: bool = False) -> Any:
-    """Return the `methods` argument for a caller's choice of the method that finds the phrases.
+    """Return the `methods` argument for the one attribution method with which `reliance` finds phrases.
 
-    Named phrases need none, and a method then only colours the texts on which two models differ.
+    `method` is the caller's choice, or None for the default. If the user named the phrases (`are_named`),
+    none need to be found. The default is then occlusion, which is only used to highlight the texts on which
+    two models disagree.
     """
     if method is None:
         return {"occlusion": FINDERS["occlusion"]} if are_named else FINDERS

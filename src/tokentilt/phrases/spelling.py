@@ -13,10 +13,15 @@ class Spellings:
 
     def __init__(self, sequences: Sequence[WordSequence]) -> None:
         self._sequences = sequences
+        # A cache, by number of words: each phrase of the texts in lower case, and how it is written there.
         self._by_length: dict[int, dict[str, str]] = {}
 
     def nearest(self, phrase: str, members: Sequence[str]) -> str | None:
-        """Return a phrase much like this one, other than the `members` of its own set."""
+        """Return the phrase in the texts of which `phrase` may be a misspelling, or None if none is close.
+
+        Common typos are tried first, and then string similarity. The `members` of the set that `phrase` was
+        named in are never suggested, as "he" is no misspelling of "she".
+        """
         own = {member.casefold() for member in members}
         wanted = phrase.casefold()
         for correction in _typo_corrections(wanted):
@@ -30,7 +35,7 @@ class Spellings:
         return known[close[0]] if close else None
 
     def _of_length(self, length: int) -> dict[str, str]:
-        """Map each phrase of this many words, without letter case, to a spelling of it."""
+        """Return all phrases of `length` words in the texts, as {lower case: as written}, and cache them."""
         if length not in self._by_length:
             runs = (one.spelling(run) for one in self._sequences for run in one.runs(length))
             self._by_length[length] = {spelling.casefold(): spelling for spelling in runs}
@@ -38,7 +43,11 @@ class Spellings:
 
 
 def _typo_corrections(phrase: str) -> list[str]:
-    """Return a phrase with each common typo undone: swapped letters, a wrong space, or quotes left on."""
+    """Return the strings of which `phrase` may be a typo.
+
+    They have two neighbouring letters swapped, a space added, a space or hyphen removed, or the quotes and
+    commas around it stripped.
+    """
     places = range(1, len(phrase))
     swapped = [
         phrase[: place - 1] + phrase[place] + phrase[place - 1] + phrase[place + 1 :] for place in places

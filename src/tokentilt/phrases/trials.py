@@ -36,7 +36,7 @@ class Trial:
 
     @property
     def sign(self) -> int:
-        """What turns a change in output into the effect of having the phrase."""
+        """The factor that turns (edited - original) into (with the phrase - without it): -1 for a removal."""
         return -1 if self.kind == "removed" else 1
 
 
@@ -50,9 +50,11 @@ class _InsertionPoint(NamedTuple):
 def plan(
     chosen: Sequence[Candidate], held_out: Sequence[WordSequence], idle: Idle, count: int, seed: int
 ) -> list[list[Trial]]:
-    """Return each phrase's trials: up to `count` insertions and half as many removals, each in its own text.
+    """Return a list of trials for each `chosen` phrase: up to `count` insertions and half as many removals.
 
-    All phrases meet the same texts, gaps and controls, which halves the cost and steadies their order.
+    A trial edits one of the `held_out` texts, and has a control that makes the same edit with unimportant
+    words from `idle`. All phrases are inserted into the same texts at the same positions, so they share their
+    controls. That halves the cost, and makes their ranking less noisy.
     """
     longest = max(LONGEST, *(len(candidate.key) for candidate in chosen))
     point_in = cache(partial(_insertion_point, idle=idle, seed=seed, longest=longest))
@@ -70,7 +72,11 @@ def _generator(seed: int, *what: object) -> np.random.Generator:
 
 
 def _removals(candidate: Candidate, idle: Idle, seed: int) -> Iterator[Trial]:
-    """Yield a trial that removes the phrase, for each text that has it and is not left empty."""
+    """Yield a trial that removes all occurrences of the phrase, for each text that contains it.
+
+    The trial's control removes unimportant words instead, chosen by their weights in `idle`. A text is
+    skipped if it has no other words to remove, or if either edit would leave a segment empty.
+    """
     for sequence, runs in candidate.holders.items():
         text = sequence.text
         rng = _generator(seed, text.segments, candidate.key)
@@ -85,11 +91,14 @@ def _removals(candidate: Candidate, idle: Idle, seed: int) -> Iterator[Trial]:
 def _idle_runs(
     sequence: WordSequence, runs: list[range], idle: Idle, rng: np.random.Generator
 ) -> list[range]:
-    """Choose what the control removes: as many other runs as the phrase has, of the same length.
+    """Choose the words that a control removes from a text in place of the phrase, as ranges of word indices.
 
-    Idle runs are drawn at random. Where there are too few, the runs that matter least follow.
+    `runs` are the phrase's occurrences. Up to as many other ranges of the same length are chosen, without
+    overlaps. They are drawn at random among the unimportant ones, whose weight is at most `idle.limit`. If
+    there are too few of those, the ranges with the next lowest weights follow.
     """
     others = list(sequence.runs(len(runs[0])))
+    # All unimportant ranges tie at the limit, so the random numbers order them.
     weights = [max(idle.weight(sequence.key(run)), idle.limit) for run in others]
     tie_breakers = rng.random(len(others))
     used = {place for run in runs for place in run}
@@ -102,7 +111,7 @@ def _idle_runs(
 
 
 def _without(sequence: WordSequence, runs: list[range]) -> Segments:
-    """Return the segments of a text with these runs removed."""
+    """Return a text's segments with the words at these ranges of word indices removed."""
     spans = [sequence.span(run) for run in runs]
     return tuple(
         edits.remove(string, [(start, end) for own, start, end in spans if own == segment])
@@ -113,16 +122,18 @@ def _without(sequence: WordSequence, runs: list[range]) -> Segments:
 def _insertion_point(
     sequence: WordSequence, segment: int, idle: Idle, seed: int, longest: int
 ) -> _InsertionPoint | None:
-    """Draw the gap of a segment at which phrases are inserted, and write its controls of each length.
+    """Choose a random word boundary in a text's segment, at which phrases are to be inserted.
 
-    Return None if no word of the segment is read.
+    Return its character offset, and the control strings: the segment with 1, 2, ... `longest` unimportant
+    words from `idle` inserted there. Only the part that the model reads is used. Return None if it reads no
+    word of the segment.
     """
     words = [word for word in sequence.words if word.segment == segment]
     if not words:
         return None
     string = sequence.text.segments[segment]
     bounds = {word.start for word in words}
-    # The end of what is read is a gap only where the text ends there too.
+    # Allow an insertion after the last word only if the model reads the text to its end.
     if words[-1].end == len(string.rstrip()):
         bounds.add(words[-1].end)
     gaps = [gap for gap in edits.gaps(string) if gap in bounds] or [words[0].start]
@@ -141,7 +152,11 @@ def _insertions(
     held_out: Sequence[WordSequence],
     point_in: Callable[[WordSequence, int], _InsertionPoint | None],
 ) -> Iterator[Trial]:
-    """Yield a trial that inserts the phrase, for each text that lacks it."""
+    """Yield a trial that inserts the phrase, for each of the `held_out` texts that lacks it.
+
+    `point_in(text, segment)` gives the offset to insert at, and the control strings, which have unimportant
+    words inserted there instead. It gives None if the model reads nothing of that segment.
+    """
     segment = candidate.segment
     for sequence in held_out:
         if sequence in candidate.holders:

@@ -40,18 +40,21 @@ class WordSequence:
     words: list[Word]
 
     def runs(self, length: int) -> Iterator[range]:
-        """Yield each run of this many words that lies within one segment."""
+        """Yield the index range of every `length` consecutive words that lie within one segment."""
         for first in range(len(self.words) - length + 1):
             if self.words[first].segment == self.words[first + length - 1].segment:
                 yield range(first, first + length)
 
     def key(self, run: range) -> Key:
-        """Return the words of a run, without letter case."""
+        """Return the words at the indices `run`, in lower case."""
         return tuple(self.words[place].key for place in run)
 
     @cached_property
     def phrases(self) -> dict[Key, list[range]]:
-        """Where each phrase occurs. Occurrences of one phrase do not overlap."""
+        """Each phrase of up to `LONGEST` words, in lower case, with the word index ranges where it occurs.
+
+        The occurrences of one phrase do not overlap.
+        """
         found: dict[Key, list[range]] = {}
         for length in range(1, LONGEST + 1):
             for run in self.runs(length):
@@ -65,9 +68,10 @@ class WordSequence:
         return {word.key for word in self.words}
 
     def find(self, phrase: str) -> list[range]:
-        """Return the runs at which a named phrase occurs. They do not overlap.
+        """Return the ranges of word indices at which `phrase` occurs, without overlaps.
 
-        A capital in the phrase counts where the text has any: “Will” is no “will”.
+        Letter case is ignored, except that a phrase with a capital does not match words in lower case: “Will”
+        does not find “will”. That exception is dropped if the whole text is in lower case.
         """
         key = key_of(phrase)
         if not self._keys.issuperset(key):
@@ -85,21 +89,25 @@ class WordSequence:
         return found
 
     def sides(self, runs: list[range]) -> tuple[int, ...]:
-        """Return the segments in which these runs stand."""
+        """Return the indices of the segments that contain these ranges of words: (0,), (1,) or (0, 1)."""
         return tuple(sorted({self.words[run.start].segment for run in runs}))
 
     def span(self, run: range) -> tuple[int, int, int]:
-        """Return the segment of a run, and the characters at which it starts and ends."""
+        """Return (segment, start, end), in characters, of the words at the indices `run`."""
         first = self.words[run[0]]
         return first.segment, first.start, self.words[run[-1]].end
 
     def spelling(self, run: range) -> str:
-        """Return a run as the text writes it."""
+        """Return the words at the indices `run` exactly as the text writes them."""
         segment, start, end = self.span(run)
         return self.text.segments[segment][start:end]
 
     def opens_a_sentence(self, run: range) -> bool:
-        """Return whether a run stands where any word might have a capital. Opening brackets are skipped."""
+        """Return whether the words at the indices `run` start a sentence, where any word may have a capital.
+
+        That is at the start of a segment, or after markup or punctuation such as a full stop, a quote or a
+        dash. Opening brackets are skipped.
+        """
         earlier = (word for word in reversed(self.words[: run.start]) if word.key not in "([")
         previous = next(earlier, None)
         if previous is None or previous.segment != self.words[run.start].segment:
@@ -117,7 +125,11 @@ Holders = dict[WordSequence, list[range]]  # the texts that have a phrase, and w
 
 
 def words_read(encodings: Sequence[Features]) -> WordSequence:
-    """Return the words of a text that all models read. `encodings` has that text once for each model."""
+    """Return a text as a list of the words that every model reads and explains.
+
+    `encodings` has the same text as tokenised for each model. Words that any model cuts off are left out, and
+    so are those of a fixed segment.
+    """
     text = encodings[0].document
     words = []
     for segment, string in enumerate(text.segments):
@@ -135,7 +147,10 @@ def words_read(encodings: Sequence[Features]) -> WordSequence:
 
 
 def readable(texts: Iterable[Sequence[Features]]) -> list[WordSequence]:
-    """Return `words_read` for the encodings of each text, and leave out the texts that have no such word."""
+    """Return each text as a list of the words that every model reads, skipping a text that has none.
+
+    Each item of `texts` is one text, as tokenised for each model.
+    """
     sequences = map(words_read, texts)
     return [sequence for sequence in sequences if sequence.words]
 
@@ -151,7 +166,11 @@ def all_words(text: Document) -> WordSequence:
 
 
 def _word_spans(string: str) -> Iterator[tuple[int, int]]:
-    """Yield the start and end of each word. Markup, a repeated mark and a clitic each count as one."""
+    """Yield the start and end of each word or punctuation mark in a string.
+
+    Markup such as <br>, repeated punctuation such as "...", and a detached ending such as 's each count as
+    one word.
+    """
     done = 0
     for unbroken in _UNBROKEN.finditer(string):
         yield from (word.span() for word in WORD.finditer(string, done, unbroken.start()))
