@@ -11,9 +11,11 @@ from tokentilt.store.reliance import Blocker
 
 
 def blockers(subject: Subject, may_ask: bool, follows_texts: bool) -> list[Blocker]:
-    """Return the diagnostics after which no effect on this model can be trusted.
+    """Test a model for basic faults, and return the results that make its phrases' effects meaningless.
 
-    `may_ask` is False where the budget is spent. `follows_texts` says that some phrase was confirmed.
+    The faults are an untrained head, replies that name no class, constant output and noisy output. If
+    `may_ask` is False, as when the budget is spent, only the first is tested, which needs no call to the
+    model. `follows_texts` means that some phrase's effect was confirmed, so the last two need no test.
     """
     tests: list[Diagnostic] = [Untrained(), NoClass()] if may_ask else [Untrained()]
     if may_ask and not follows_texts:

@@ -16,14 +16,19 @@ _MORE = 3  # times a budget that ran out. That pays for a wider search, and for 
 
 
 def untested(found: RelianceTables) -> list[list[str]]:
-    """Return the named phrases and sets that got no trial."""
+    """Return the phrases, and sets of phrases, that the user named and that have no row in the result."""
     tested = set(zip(found.phrases["in_place_of"], found.phrases["phrase"], strict=True))
     named = found.metadata.settings.phrases or ()
+    # A row is (in_place_of, phrase): a set's first two members, or ("", phrase) for a single phrase.
     return [members for members in named if next(combinations(members, 2), ("", members[0])) not in tested]
 
 
 def doubts(found: RelianceTables) -> dict[str, str]:
-    """Return a sentence for each named phrase that was tested in no place, and seems to have one."""
+    """Return a warning, by phrase, for each named phrase that the model read in no text, perhaps by mistake.
+
+    Either a similar spelling occurs in the texts, or the phrase occurs only past the length limit or in a
+    fixed text. Phrases that the user declared with --absent are left out.
+    """
     metadata = found.metadata
     sentences = {}
     for phrase, alike in metadata.lookalikes.items():
@@ -38,7 +43,7 @@ def doubts(found: RelianceTables) -> dict[str, str]:
 
 
 def not_tested(members: list[str]) -> str:
-    """Say why a named phrase or set got no trial, and what to do."""
+    """Return the message that a named phrase, or a set of several `members`, could not be tested, and why."""
     listed = ", ".join(f"“{member}”" for member in members)
     if len(members) > 1:
         return f"Not tested, as no text has exactly one of them: {listed}. Add texts that do."
@@ -46,7 +51,7 @@ def not_tested(members: list[str]) -> str:
 
 
 def cut_short(found: RelianceTables) -> str:
-    """Say which limit ended the work, and name a value that gets further."""
+    """Return the message that the limit on time or requests ended the run early, and a limit to try."""
     metadata = found.metadata
     texts = metadata.texts
     given: list[float]
@@ -70,7 +75,10 @@ def cut_short(found: RelianceTables) -> str:
 
 
 def cautions(found: RelianceTables) -> Iterator[str]:
-    """Say what keeps a reader from taking the absence of a phrase for an answer, each with its remedy."""
+    """Yield warnings on why the result may have missed a phrase that the model relies on, with remedies.
+
+    The causes include a broken model, too few texts, and a limit that ended the run early.
+    """
     metadata = found.metadata
     for model in metadata.models:
         for blocker in model.blockers:
@@ -83,14 +91,14 @@ def cautions(found: RelianceTables) -> Iterator[str]:
 
 
 def blocked(model: str, blocker: Blocker) -> str:
-    """Say why no effect on a model can be trusted, and what to do."""
+    """Return the message that a fault, `blocker`, keeps this model from being tested, with the remedy."""
     return f"{model} cannot be tested. {blocker.reason} {blocker.remedy}"
 
 
 def _cautions_of_named(found: RelianceTables) -> Iterator[str]:
-    """Yield the cautions on a test of named phrases."""
+    """Yield warnings on the phrases that the user named: possibly misspelt, untested, or in too few texts."""
     if found.metadata.cut_short:
-        return  # the texts that were not reached may have what is lacking
+        return  # the run ended early, so a phrase may well occur in the texts that it did not reach
     yield from doubts(found).values()
     yield from map(not_tested, untested(found))
     for row in found.phrases[found.phrases["n"] < FEWEST_TRIALS].head(1).itertuples():
@@ -99,7 +107,7 @@ def _cautions_of_named(found: RelianceTables) -> Iterator[str]:
 
 
 def _cautions_of_search(found: RelianceTables) -> Iterator[str]:
-    """Yield the cautions on a search for phrases."""
+    """Yield a warning if a search for phrases had too few texts, or found no phrase to test."""
     texts = found.metadata.texts
     if texts.held_out < _ENOUGH:
         yield (
@@ -115,7 +123,7 @@ def _cautions_of_search(found: RelianceTables) -> Iterator[str]:
 
 
 def next_step(found: RelianceTables) -> Iterator[str]:
-    """Say what to do next, unless a caution does."""
+    """Yield a sentence on what the user should do next, or nothing if a warning already gives a remedy."""
     if any(cautions(found)):
         return
     if found.are_named and found.phrases["confirmed"].any():

@@ -25,7 +25,11 @@ Row = dict[str, Any]
 def model_rows(
     models: Sequence[ComparedModel], texts: Sequence[Document], outputs: list[np.ndarray]
 ) -> list[Row]:
-    """Return each model's accuracy with its Wilson interval, on the predicted texts that have a label."""
+    """Return a row for each model with its accuracy and a Wilson interval, on the texts that have a label.
+
+    `outputs` has each model's outputs [texts, classes], which may cover only the first texts. Without labels
+    there are no rows.
+    """
     rows = []
     for one, own in zip(models, outputs, strict=True):
         predicted = zip(texts, own.argmax(1), strict=False)
@@ -45,7 +49,11 @@ def model_rows(
 
 
 def flip_rows(texts: Sequence[Document], outputs: list[np.ndarray], classes: Sequence[str]) -> list[Row]:
-    """Return the texts on which the two models predict differently, from where both are surest down."""
+    """Return a row for each text on which two models predict different classes, the most confident first.
+
+    `outputs` has both models' probabilities [texts, classes], which may cover only the first texts. Rows are
+    sorted by the lower of the two probabilities. The columns that end in `_against` are the second model's.
+    """
     rows = [
         {
             "instance": text.instance,
@@ -64,9 +72,10 @@ def flip_rows(texts: Sequence[Document], outputs: list[np.ndarray], classes: Seq
 
 
 def _to_show(flips: list[Row]) -> list[Row]:
-    """Choose the flips to highlight, from each direction in turn.
+    """Choose a few of the texts on which two models disagree, to be highlighted on the page.
 
-    Flips one way may have another cause than those the other way.
+    Each pair of predictions, such as (positive, negative) and (negative, positive), takes its turn, since
+    each kind of disagreement may have its own cause.
     """
     directions = grouped(flips, lambda row: (row["predicted"], row["predicted_against"]))
     return [row for turn in zip_longest(*directions) for row in turn if row][:SHOWN]
@@ -75,9 +84,9 @@ def _to_show(flips: list[Row]) -> list[Row]:
 def highlights(
     models: Sequence[ComparedModel], texts: Sequence[Document], flips: list[Row], classes: list[str]
 ) -> list[ShownText]:
-    """Explain a few flipped texts with both models, and return them for the page.
+    """Explain a few texts on which the two models disagree (`flips`), and return them coloured for the page.
 
-    Both models explain the first one's prediction, so that a colour means the same in both lines.
+    Both models explain the class that the first one predicts, so that a colour means the same for both.
     """
     shown = _to_show(flips)
     if not shown:
@@ -85,11 +94,13 @@ def highlights(
     by_instance = {text.instance: text for text in texts}
     scored = []
     for one in models:
+        # Set each text's label to the class to explain, which `target="gold"` then selects.
         aimed = [
             replace(by_instance[row["instance"]], label=one.own_output(classes.index(row["predicted"])))
             for row in shown
         ]
         runner = one.runner(aimed, target="gold")
+        # Compute the attributions, without reporting progress.
         runner.extend({one.method_name: len(aimed)}, lambda *_: None)
         scored.append(one.rows(runner, len(aimed)))
     return [_card(flip, models, scored, classes) for flip in shown]
@@ -98,9 +109,10 @@ def highlights(
 def _card(
     flip: Row, models: Sequence[ComparedModel], scored: list[pd.DataFrame], classes: list[str]
 ) -> ShownText:
-    """Return one flipped text, with a coloured line for each model.
+    """Return a text on which two models disagree, as shown on the page: coloured once for each model.
 
-    The two lines share a scale, unless the models need different methods.
+    `flip` is the text's row of the table `flips`, and `scored` has each model's token attributions. The two
+    colourings share a scale, unless the models use different methods.
     """
     of_text = [rows[rows["instance"] == flip["instance"]] for rows in scored]
     is_shared = len({one.method_name for one in models}) == 1

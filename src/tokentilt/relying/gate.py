@@ -26,7 +26,11 @@ _WHERE = {
 
 
 def gate(condition: str, scores: bool) -> Callable[[RelianceTables], Judgement]:
-    """Return the function that judges a result. A bad condition is refused at once, before any work."""
+    """Parse a --fail-on condition such as "effect>0.05", and return a function that judges a result by it.
+
+    A bad condition is thus refused before any work starts. `scores` says that the model outputs plain scores,
+    for which a limit of 1 or more makes sense, and not probabilities.
+    """
     match = re.fullmatch(r"\s*effect\s*>\s*(\d*\.?\d+(?:[eE]-?\d+)?)\s*", condition)
     if not match or not float(match[1]):
         raise InputError(
@@ -42,31 +46,43 @@ def gate(condition: str, scores: bool) -> Callable[[RelianceTables], Judgement]:
 
 
 def fewest_texts(limit: float, span: float) -> int:
-    """Return how many texts a pass takes. With fewer, an effect of twice the limit may go unseen."""
+    """Return the fewest texts on which a phrase must be tested before a gate with this `limit` may pass.
+
+    `span` is the range of the model's output, which is 1 for probabilities. A mean effect of twice the limit
+    could come from a small share of the texts, each moving by the whole span. The number returned makes it
+    unlikely that the sample has none of those texts.
+    """
     share = 2 * limit / span if span else 1
     return max(FEWEST_TRIALS, math.ceil(math.log(_UNSEEN) / math.log1p(-share)) if share < 1 else 0)
 
 
 def _judge(limit: float, found: RelianceTables) -> Judgement:
-    """Judge the first model. Of several reasons to be undecided, the one to fix first is given."""
+    """Return whether the first model passes the gate that no phrase's effect exceeds `limit`, and why.
+
+    It fails if any effect is clearly over the limit. Otherwise it is undecided if something went untested or
+    is too uncertain, and the reason given is the one that the user should fix first.
+    """
     metadata = found.metadata
     rows = found.effects[found.effects["model"] == metadata.models[0].name]
-    judgements = [Judgement(Status.UNDECIDED, gap) for gap in _gaps(found)]
+    judgements = [Judgement(Status.UNDECIDED, reason) for reason in _reasons_untested(found)]
     if rows.empty:
         judgements.append(Judgement(Status.UNDECIDED, " ".join([_NONE_TESTED, *cautions.cautions(found)])))
     fewest = fewest_texts(limit, metadata.span)
     too_few = rows[(rows["edit"] == "all") & (rows["n"] < fewest)]
     judgements += [_too_few(row, fewest, found) for row in too_few.itertuples()]
     by_size = rows.sort_values("effect", key=abs, ascending=False, kind="stable").itertuples()
-    judgements += [_of_row(row, limit, found) for row in by_size]
+    judgements += [_judge_effect(row, limit, found) for row in by_size]
     status, reason = worst(judgements)
     if status == Status.PASSED:
-        reason = " ".join([reason, *_scope(found)])
+        reason = " ".join([reason, *_limits_of_a_pass(found)])
     return Judgement(status, reason)
 
 
-def _gaps(found: RelianceTables) -> Iterator[str]:
-    """Yield what was meant to be tested and was not, with the remedy."""
+def _reasons_untested(found: RelianceTables) -> Iterator[str]:
+    """Yield a message, with a remedy, for each thing that should have been tested and was not.
+
+    Any of them keeps the gate from passing.
+    """
     judged = found.metadata.models[0]
     for blocker in judged.blockers:
         yield cautions.blocked(judged.name, blocker)
@@ -83,8 +99,8 @@ def _gaps(found: RelianceTables) -> Iterator[str]:
     yield from map(cautions.not_tested, cautions.untested(found))
 
 
-def _scope(found: RelianceTables) -> Iterator[str]:
-    """Yield what a pass says nothing about."""
+def _limits_of_a_pass(found: RelianceTables) -> Iterator[str]:
+    """Yield sentences to add to a passed gate's message, on the texts that the test did not cover."""
     metadata = found.metadata
     if metadata.undrawn:
         rare = ", except those that have a rare named phrase" if found.are_named else ""
@@ -96,7 +112,12 @@ def _scope(found: RelianceTables) -> Iterator[str]:
 
 
 def _more_texts(row: Any, found: RelianceTables) -> str:
-    """Name the step that gives this row more trials, or else the one that does without them."""
+    """Return advice on how to get more trials for a row of the table `effects`.
+
+    If the texts were already sampled down and more would not be used, the advice is to raise the gate's
+    limit.
+    """
+    # A removal or an exchange takes texts that already contain the phrase.
     needs_holders = row.edit == "removed" or bool(row.in_place_of)
     if not found.are_named:
         return f"Test it on all the texts, with --phrases {shlex.quote(row.phrase)}"
@@ -106,7 +127,7 @@ def _more_texts(row: Any, found: RelianceTables) -> str:
 
 
 def _too_few(row: Any, fewest: int, found: RelianceTables) -> Judgement:
-    """Say that a row of `effects` has too few texts for this limit, and how to get more."""
+    """Return "undecided" for a row of `effects` with fewer than `fewest` texts, and how to get more."""
     texts = (
         f"texts that have “{row.in_place_of}”, “{row.phrase}” or another of their set"
         if row.in_place_of
@@ -116,10 +137,13 @@ def _too_few(row: Any, fewest: int, found: RelianceTables) -> Judgement:
     return Judgement(Status.UNDECIDED, f"{lack} {_more_texts(row, found)}")
 
 
-def _of_row(row: Any, limit: float, found: RelianceTables) -> Judgement:
-    """Judge one row of `effects` against the limit.
+def _judge_effect(row: Any, limit: float, found: RelianceTables) -> Judgement:
+    """Return whether one row of the table `effects` passes the gate's `limit`, fails it, or is undecided.
 
-    A control may not be idle. So a phrase that hardly moves the output by itself passes too.
+    The row has two estimates, each with an interval. `move` is how much the phrase changes the output, and
+    `effect` is that minus the change from a control edit with unimportant words. The row fails if `at_least`,
+    a lower bound on both sizes, is over the limit. It passes if either interval is within the limit, since
+    the control's words may have an effect of their own.
     """
     scores = found.metadata.scores
     bound = wording.effect(limit, scores).removeprefix("+") + ("" if scores else " points")
@@ -132,10 +156,10 @@ def _of_row(row: Any, limit: float, found: RelianceTables) -> Judgement:
         told += f", as a pair's {row.side} text"
     if row.n >= FEWEST_TRIALS and row.at_least > limit:
         return Judgement(Status.FAILED, f"{told}. That is beyond the limit of {bound}.")
-    # A handful of removals can speak against passing, but their interval would never allow it.
-    counting = slice(None) if row.n >= FEWEST_TRIALS else slice(1)
-    if max(map(abs, effect[counting])) > limit:
-        if max(map(abs, move[counting])) > limit:
+    # With very few trials the interval is too wide ever to pass, so only the estimate is compared.
+    compared = slice(None) if row.n >= FEWEST_TRIALS else slice(1)
+    if max(map(abs, effect[compared])) > limit:
+        if max(map(abs, move[compared])) > limit:
             unsure = f"Whether that exceeds {bound} takes more texts to tell."
             return Judgement(Status.UNDECIDED, f"{told}. {unsure} {_more_texts(row, found)}")
         told += f", but only {wording.sized(*move, scores)} if its control is left out"

@@ -37,7 +37,11 @@ class NamedTest:
         budget: Budget,
         progress: Progress,
     ) -> None:
-        self.tested = 0  # of the texts
+        """Prepare to test `phrases`, each a list of one phrase or of several to exchange for each other.
+
+        `sequences` are the sampled texts, as lists of the words that the models read.
+        """
+        self.tested = 0  # how many of the sampled texts have been tested
         self._named = phrases
         self._singles = [members[0] for members in phrases if len(members) == 1]
         self._sets = [members for members in phrases if len(members) > 1]
@@ -47,27 +51,37 @@ class NamedTest:
         self._seed = seed
         self._budget = budget
         self._progress = progress
+        # The most texts in one round.
         self._block = max(_SMALLEST_BLOCK, len(sequences) // _MOST_BLOCKS)
+        # Each sampled text's index in `sequences`, by its instance.
         self._places = {one.text.instance: place for place, one in enumerate(sequences)}
-        self._rounds: dict[_Key, list[list[Outcome]]] = defaultdict(list)  # by round and model
+        # For each phrase and segment, the outcomes so far: a list for each round, with one for each model.
+        self._rounds: dict[_Key, list[list[Outcome]]] = defaultdict(list)
         self._mixed = Counter[int]()  # for each set, the texts that have several of its members
-        # For each phrase, the texts that have it: where it is tested, and where it is not.
+        # For each phrase, the number of texts in which all models read it; in which it occurs unread, as past
+        # the length limit; and in which the first model alone reads it.
         self._holders = Counter[str]()
         self._unread = Counter[str]()
         self._unread_by_second = Counter[str]()
+        # For each phrase that no text has, a similar spelling that some text has.
         self._lookalikes: dict[str, str] = {}
 
     def run(self, predictions: list[np.ndarray], undrawn: list[Document]) -> None:
-        """Test the drawn texts, then the `undrawn` texts that have a rare phrase, and check the spellings."""
+        """Test the named phrases on the sampled texts, in rounds, until all are done or the budget ends.
+
+        Then test the rare phrases on the `undrawn` texts, which were left out of the sample, and look for
+        misspelt phrases. `predictions` are each model's outputs for the first texts, from which unimportant
+        words are chosen as controls. The results are kept for `outcomes` and `coverage`.
+        """
         budget = self._budget
         self._idle = named.idle_for(self._singles, self._sequences, predictions)
 
         def test(items: slice) -> None:
-            """Test all phrases on these drawn texts."""
+            """Test all phrases on this slice of the sampled texts."""
             self._test(self._sequences[items])
 
         def seek(items: slice) -> None:
-            """Test the rare phrases on those of these undrawn texts that have them."""
+            """Test the rare phrases on this slice of the texts outside the sample, where they occur."""
             self._test_rare(undrawn[items])
 
         self.tested = budget.in_growing_rounds(
@@ -77,11 +91,15 @@ class NamedTest:
             budget.in_growing_rounds("seeking rare phrases", _TESTING, self._block, len(undrawn), seek)
         if not budget.ended_by:
             self._check_spellings()
-        for number, count in (+self._mixed).items():
+        for number, count in (+self._mixed).items():  # the plus drops counts of 0
             self._progress.note(Note("several_of_a_set", count=count, phrases=list(self._sets[number])))
 
     def _test(self, sequences: list[WordSequence], rare: Sequence[str] | None = None) -> None:
-        """Run one round. With `rare`, only those phrases are tested, and only where they stand."""
+        """Test the named phrases on one batch of texts with every model, and store the outcomes and counts.
+
+        A single phrase is removed or inserted, and the members of a set are exchanged. If `rare` is given,
+        only those phrases are tested, and only in texts that contain them, so nothing is inserted.
+        """
         to_run: dict[_Key, named.Plan] = {}
         numbers = {phrase: number for number, phrase in enumerate(self._singles)}
         singles = [phrase for phrase in self._singles if rare is None or phrase in rare]
@@ -109,14 +127,19 @@ class NamedTest:
             self._count_places(one, self._members if rare is None else rare)
 
     def _test_rare(self, texts: list[Document]) -> None:
-        """Test the phrases that few of the drawn texts have, in those of these `texts` that have them."""
+        """Test the phrases that few texts so far contain, wherever they occur in these further `texts`."""
         rare = [phrase for phrase in self._members if self._holders[phrase] < ENOUGH_HOLDERS]
         having = [text for text in texts if _perhaps_in(text, rare)]
         encodings = zip(*(one.engine.encode(having) for one in self._models), strict=True)
         self._test(readable(encodings), rare)
 
     def _count_places(self, tested: WordSequence, phrases: Sequence[str]) -> None:
-        """Count the phrases that a text has among its tested words, and those that it has beyond them."""
+        """Add one text to the counts of the texts in which each phrase is read, and in which it goes unread.
+
+        `tested` has the words of the text that all models read. An occurrence outside them, such as past the
+        length limit, is unread. Where the first model does read it, it is also counted as unread by the
+        second.
+        """
         if not (present := _perhaps_in(tested.text, phrases)):
             return
         written = all_words(tested.text)
@@ -129,7 +152,7 @@ class NamedTest:
                 self._unread_by_second[phrase] += len(read_by_first.find(phrase)) > places
 
     def _check_spellings(self) -> None:
-        """Find a like spelling in the texts for each named phrase that no text has."""
+        """Record a similar spelling from the texts, if any, for each named phrase that no text has."""
         spellings = Spellings(self._sequences)
         missing = [
             (phrase, members)
@@ -139,7 +162,7 @@ class NamedTest:
         ]
 
         def check(items: slice) -> None:
-            """Look for a like spelling of these missing phrases."""
+            """Record a similar spelling, if there is one, for each of this slice of the missing phrases."""
             for phrase, members in missing[items]:
                 if alike := spellings.nearest(phrase, members):
                     self._lookalikes[phrase] = alike
@@ -148,7 +171,13 @@ class NamedTest:
             self._budget.in_growing_rounds("checking spellings", 1, _SMALLEST_BLOCK, len(missing), check)
 
     def outcomes(self) -> tuple[list[list[Outcome]], list[list[Outcome]]]:
-        """Return each model's outcomes: on every side of a pair, and on each phrase's strongest side."""
+        """Return the outcomes of all rounds, joined and set to the class that each phrase affects most.
+
+        There are two results, each with a list for each model. With pairs, a phrase is tested in the first
+        and the second text separately. The first result has both those outcomes, and the second only the one
+        with the larger effect. For single texts they are the same.
+        """
+        # A key is (the number of the phrase or set, the phrase that it replaces, the phrase, its segment).
         by_phrase = defaultdict(list)
         for key in sorted(self._rounds, key=lambda key: (key[0], key[3])):
             of_models = [self._joined(own) for own in zip(*self._rounds[key], strict=True)]
@@ -164,19 +193,24 @@ class NamedTest:
         return every, strongest
 
     def _joined(self, rounds: Sequence[Outcome]) -> Outcome:
-        """Join the rounds in a fixed order of trials, so that no interval depends on the rounds' sizes."""
+        """Join one phrase's outcomes from several rounds into one, and fill in the phrase's kind and side.
+
+        The kind (`mark`) is such as "name", and the side is the text of a pair that was edited. The trials
+        are put in a fixed order, so that no bootstrap interval depends on the sizes of the rounds.
+        """
         outcome = effects.joined(rounds)
 
         def rank(index: int) -> tuple[int, bool, int]:
-            """Return a trial's sort key: its block of texts, removals first, and then its text's place."""
+            """Return a trial's sort key: its block of sampled texts, removals first, then text index."""
             trial = outcome.trials[index]
             place = self._places.get(trial.instance, len(self._places))
             return place // self._block, trial.kind != "removed", place
 
         candidate = outcome.candidate
+        # Keep only the sampled texts, since the phrase's share of the texts is computed from these.
         drawn = {one: runs for one, runs in candidate.holders.items() if one.text.instance in self._places}
         candidate = replace(candidate, mark=marks.mark(candidate.key, candidate.holders), holders=drawn)
-        if candidate.in_place_of:  # the holders of a set have any of its members
+        if candidate.in_place_of:  # these texts have any member of the set, so find this member's own
             own = {one: runs for one in drawn if (runs := one.find(candidate.spelling))}
             candidate = replace(candidate, mark=marks.mark(candidate.key, own))
         has_sides = len(outcome.trials[0].original) > 1 and not candidate.in_place_of
@@ -185,18 +219,24 @@ class NamedTest:
         return replace(ordered, candidate=candidate, side=side)
 
     def coverage(self, reported: list[Outcome]) -> Coverage:
-        """Return what was not tested, and the side of a pair that each `reported` outcome is of."""
+        """Return the record of the named phrases that seem misspelt, or that occur where no model reads them.
+
+        For pairs, it also says which of the two texts each of the `reported` outcomes is about.
+        """
         return Coverage(
             lookalikes=self._lookalikes,
             unread=dict(self._unread),
             only_unread=[phrase for phrase in self._unread if not self._holders[phrase]],
-            unread_by_second=dict(+self._unread_by_second),
+            unread_by_second=dict(+self._unread_by_second),  # the plus drops counts of 0
             sides={one.candidate.spelling: one.side for one in reported if one.side},
         )
 
 
 def _perhaps_in(text: Document, phrases: Sequence[str]) -> list[str]:
-    """Return the phrases whose words all occur in the string. That is quicker than cutting it into words."""
+    """Return the phrases that may occur in a text: each of their words is a substring of it, in any case.
+
+    This is a quick filter before the slower search by whole words.
+    """
     string = " ".join(text.segments).casefold()
     return [phrase for phrase in phrases if all(word in string for word in key_of(phrase))]
 

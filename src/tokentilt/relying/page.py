@@ -36,7 +36,7 @@ class Scale:
 
 
 def render(found: RelianceTables) -> str:
-    """Return the page of a result, as HTML."""
+    """Return the HTML report of a `reliance` result."""
     phrases = found.phrases
     changes = found.changes
     models = found.metadata.models

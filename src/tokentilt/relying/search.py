@@ -49,7 +49,12 @@ _CONFIRMING_WITH_REQUESTS = (0.9, 1)  # they cannot be overrun, and the examples
 def search(
     prepared: Sequence[Prepared], options: SearchOptions, progress: Progress, work_folder: WorkFolder
 ) -> RelianceResult:
-    """Find and test the phrases of one model, or of two side by side on the first one's texts."""
+    """Run `reliance`: find the phrases that a model relies on, or take the named ones, and test them.
+
+    `prepared` is one model, or two that are compared on the first one's texts. Work in `work_folder` is
+    resumed.
+    """
+    # A test of named phrases keeps the work of a server or a function apart from the folder's other runs.
     if options.phrases and work_folder:
         work_folder = ForVerdict(work_folder)
     with resuming([one.model for one in prepared], work_folder, progress.note):
@@ -60,33 +65,45 @@ def search(
 
 class _Search:
     def __init__(self, prepared: Sequence[Prepared], options: SearchOptions, progress: Progress) -> None:
+        """Match the models' classes, draw the sample of texts, and set up the budget of time and requests."""
         first, given, _ = prepared[0]
         self.options = options
         self.progress = progress
         self.models, self.classes = line_up(prepared, progress)
         self.seed = first.seed
         distinct = _distinct(given, first.seed, progress)
+        # The sampled texts, as lists of the words that all models read; and the texts outside the sample.
         self.sequences = _readable_texts(self.models, distinct[:MOST_TEXTS], progress)
         self.undrawn = distinct[MOST_TEXTS:]
         self.texts = [one.text for one in self.sequences]
+        # What each model's result is made from, to be stored with it.
         self.records = [record_of(one.model, given, minutes=options.minutes) for one in prepared]
+        # With the texts, these identify the run, so only the same run resumes the budget's saved progress.
         finding = [(one.order, methods.identity(one.method)) for one in self.models]
         rivals = [one.loaded.work_folder.name for one in self.models if one.loaded.work_folder]
         self.budget = Budget(self.models, options, progress, rivals, finding, given)
         for one in self.models:
             if one.loaded.server:
+                # Tell the user how many requests the run is likely to send, or refuse too low a limit.
                 announce(one.engine, self.texts, self._requests(one))
 
     @property
     def _most_explained(self) -> int:
+        """The most texts to explain when searching for phrases. The rest are held out to test them."""
         return min(self.options.explained, max(1, int(_EXPLAINED_SHARE * len(self.texts))))
 
     @property
     def _named(self) -> list[list[str]]:
+        """The phrases that the user named, each a list of one or a set to exchange. Empty for a search."""
         return cast(list[list[str]], self.options.phrases or [])
 
     def _requests(self, model: ComparedModel) -> float:
-        """Estimate the requests of the whole run. An insertion takes one, and a removal two."""
+        """Estimate how many requests the whole run will send to this model's server.
+
+        Each text takes one as it is. Inserting a phrase takes one more, as all phrases share `LONGEST`
+        controls for a text. Removing one takes two, with its own control. A search also pays for explaining
+        texts.
+        """
         if self.options.phrases:
             sides = len({word.segment for word in self.sequences[0].words})
             return len(self.texts) * (1 + sides * (LONGEST + sum(map(len, self._named))))
@@ -109,14 +126,17 @@ class _Search:
             judged, outcomes = test.outcomes()
             coverage = test.coverage(outcomes[0])
         else:
-            count, outcomes = self._of_search()
+            count, outcomes = self._find_and_test()
             tested = len(self.sequences) - count
             judged = outcomes
+        # `outcomes` has one outcome for each phrase. `judged` has one for each text of a pair it was tested
+        # in.
         tables = _tables(models, classes, outcomes, judged, tested)
         highlights = []
         ids = {text.instance: text.id for text in (*self.texts, *self.undrawn)}
         tables["examples"] = [row | {"id": ids[row["instance"]]} for row in tables["examples"]]
-        predictions = [own[:0] for own in predictions] if models[0].scores else predictions  # no classes
+        # Plain scores predict no class, so they give no accuracy and no disagreements.
+        predictions = [own[:0] for own in predictions] if models[0].scores else predictions
         tables["models"] = comparing.model_rows(models, self.texts, predictions)
         if len(models) > 1:
             tables["changes"] = effects.change_rows(judged[0], judged[1], classes)
@@ -140,8 +160,11 @@ class _Search:
         )
         return RelianceResult.of(tables, metadata, highlights)
 
-    def _of_search(self) -> tuple[int, list[list[effects.Outcome]]]:
-        """Return how many texts were explained, and each model's outcomes on the others."""
+    def _find_and_test(self) -> tuple[int, list[list[effects.Outcome]]]:
+        """Find candidate phrases by explaining the first texts, and test them on the remaining texts.
+
+        Return the number of texts that were explained, and for each model an outcome for each tested phrase.
+        """
         explained, count = self._explained()
         held_out = self.sequences[count:]
         if chosen := candidates.strongest(explained, held_out, len(self.classes), self.options.candidates):
@@ -149,7 +172,12 @@ class _Search:
         return count, [[] for _ in self.models]
 
     def _blockers(self, model: ComparedModel, phrases: list[effects.Row]) -> list[Blocker]:
-        """Test the model itself, as far as the budget allows. Without the test, the run is cut short."""
+        """Test a model for basic faults, such as constant output, and return those that void its results.
+
+        `phrases` are the rows of tested phrases: a confirmed one shows that the output depends on the text.
+        Tests that call the model are skipped once the budget is spent. If the requests run out during them,
+        the run is marked as cut short.
+        """
         subject = Subject(model.loaded, self.texts, Run("", model.name, self.seed))
         follows_texts = any(row["confirmed"] for row in phrases if row["model"] == model.name)
         is_spent = self.budget.clock.ran_out_of_requests or (self._named and self.budget.ended_by)
@@ -160,8 +188,12 @@ class _Search:
             return blockers(subject, False, follows_texts)
 
     def _predictions(self) -> list[np.ndarray]:
-        """Return each model's outputs for the first texts, given labels, a second model or named phrases."""
-        parts = [[one.outputs([])] for one in self.models]
+        """Return each model's outputs [texts, classes] for as many unedited texts as the budget allows.
+
+        They are needed to choose control words for named phrases, and, for a classifier, to measure accuracy
+        or to compare two models. Otherwise the arrays have no rows.
+        """
+        parts = [[one.outputs([])] for one in self.models]  # empty arrays of the right width
 
         def predict(items: slice) -> None:
             """Add each model's outputs for these texts."""
@@ -174,7 +206,7 @@ class _Search:
         return [np.concatenate(outputs) for outputs in parts]
 
     def _explained(self) -> tuple[list[list[candidates.Explained]], int]:
-        """Return each model's word scores for the first texts, and how many those are."""
+        """Explain as many texts as the budget allows. Return each model's word scores, and the count."""
         runners = [(one, one.runner(self.texts)) for one in self.models]
 
         def explain(items: slice) -> None:
@@ -184,21 +216,24 @@ class _Search:
 
         until, step = _FINDING
         first = self.models[0]
-        if server := first.loaded.server:  # the two rounds that are always taken must fit
+        # Two rounds always run, so make them small enough for this stage's share of the requests.
+        if server := first.loaded.server:
             requests = requests_to_explain(
                 first.engine, self.texts[: 2 * step], {first.method_name: first.method}
             )
             step = max(1, int(step * min(1, until * server.requests_left / requests)))
         count = self.budget.prepare("finding phrases", until, step, self._most_explained, explain)
-        self.budget.check(count, self._most_explained)
+        self.budget.check(count, self._most_explained)  # records it if a limit ended this stage early
         return [candidates.by_word(one.rows(runner, count), self.sequences) for one, runner in runners], count
 
     def _outcomes(
         self, chosen: list[candidates.Candidate], held_out: list[WordSequence], idle: candidates.Idle
     ) -> list[list[effects.Outcome]]:
-        """Return each model's outcome for each phrase that there is time for.
+        """Test the `chosen` phrases on the `held_out` texts, and return each model's outcome for each phrase.
 
-        The strongest come first, each with all its trials: many phrases with few trials would confirm none.
+        `idle` has the unimportant words for the control edits. Phrases are tested in order, strongest first,
+        until the budget ends. Each gets all its trials, since many phrases with few trials would confirm
+        none.
         """
         plans = list(
             zip(chosen, trials.plan(chosen, held_out, idle, self.options.trials, self.seed), strict=True)
@@ -218,7 +253,11 @@ class _Search:
 
 
 def _distinct(texts: Sequence[Document], seed: int, progress: Progress) -> list[Document]:
-    """Shuffle the texts, and skip repeats. Copies, or the texts of a group, are no independent trials."""
+    """Return the texts shuffled, with only one of each set of identical texts and one of each group.
+
+    The others would not be independent trials. Notes tell the user of skipped texts, and that only a sample
+    will be used if there are very many.
+    """
     shuffled = [texts[index] for index in np.random.default_rng(seed).permutation(len(texts))]
     distinct = list({text.segments if text.group is None else text.group: text for text in shuffled}.values())
     if len(distinct) < len(texts):
@@ -231,7 +270,10 @@ def _distinct(texts: Sequence[Document], seed: int, progress: Progress) -> list[
 def _readable_texts(
     models: Sequence[ComparedModel], texts: Sequence[Document], progress: Progress
 ) -> list[WordSequence]:
-    """Return each text as the words that all the models read."""
+    """Return each text as a list of the words that all the models read.
+
+    A text that any model cannot read is left out. Notes tell the user of those, and of truncated texts.
+    """
     for one in models:
         check_readable(one.engine, texts, progress.note)
     encodings = [
@@ -254,7 +296,12 @@ def _tables(
     judged: list[list[effects.Outcome]],
     held_out: int,
 ) -> dict[str, list[dict[str, Any]]]:
-    """Make the rows. `outcomes` has one for each phrase, and `judged` one for each of its sides of a pair."""
+    """Return the rows of the tables `phrases`, `examples` and `effects`, for all models.
+
+    For each model, `outcomes` has one outcome for each phrase. `judged`, which fills `effects`, differs only
+    for named phrases in pairs: it has one for each text of the pair. `held_out` is the number of texts
+    tested.
+    """
     tables: dict[str, list[dict[str, Any]]] = {"phrases": [], "examples": [], "effects": []}
     for one, own, by_side in zip(models, outcomes, judged, strict=True):
         tables["phrases"] += [
@@ -269,7 +316,7 @@ def _tables(
 
 
 def _span(outcomes: list[effects.Outcome]) -> float:
-    """Return how far a score has been seen to range."""
+    """Return the widest range, maximum minus minimum, of a model's scores over any one phrase's trials."""
     return max((float(np.ptp([one.original, one.edited], axis=(0, 1)).max()) for one in outcomes), default=0)
 
 

@@ -7,7 +7,10 @@ from tokentilt.relying.wording import Block, accuracy, comparison, flips, relian
 
 
 def blocks(found: RelianceTables) -> list[Block]:
-    """Return the findings in order. A comparison of two models is what was asked for, so it comes first."""
+    """Return the paragraphs of the summary: each model's phrases, the accuracy, and the requests sent.
+
+    With two models, their comparison comes first, since that is what the user asked for.
+    """
     each = [block for model in found.metadata.models for block in reliances(found, model.name)]
     counts = [*map(Block, flips(found)), *map(Block, accuracy(found))]
     ordered = [*comparison(found), *counts, *each] if len(found.metadata.models) > 1 else [*each, *counts]
@@ -15,7 +18,10 @@ def blocks(found: RelianceTables) -> list[Block]:
 
 
 def as_text(found: RelianceTables) -> str:
-    """Return the summary as plain text: the findings, the cautions and the next step."""
+    """Return the summary of a `reliance` result as plain text: its results, warnings and the next step.
+
+    Control characters from the user's texts are escaped, so that it is safe to print.
+    """
     paragraphs = [
         "\n  ".join(inert(str(line)) for line in (headline, *details, example) if line)
         for headline, details, example in blocks(found)

@@ -76,14 +76,17 @@ class RelianceTables:
         return bool(self.metadata.settings.phrases)
 
     def _write(self, folder: Path) -> None:
-        """Write the tables and the record into a folder."""
+        """Write the tables as CSV files, and the metadata and highlighted texts as JSON, into a folder."""
         for name, file in _FILES.items():
             tables.write_csv(folder / file, getattr(self, name))
         write_record(folder / RECORD, {"about": self.about, "highlights": [*map(asdict, self._highlights)]})
 
     @classmethod
     def _read(cls, folder: Path) -> Self:
-        """Read a stored result. Whichever release wrote it, it has today's shape."""
+        """Read the result that is stored in a folder, upgrading one that an earlier release wrote.
+
+        A table or record that has changed since it was written raises an error. The HTML page is not checked.
+        """
         if changed := [name for name in ledger.verify(folder, PART)[0] if name != PAGE]:
             raise DamagedFileError(f"{folder / changed[0]} is damaged, or was edited. Run `reliance` again.")
         record, unwritten = migrations.upgrade_reliance_file(read_record(folder / RECORD))
@@ -94,6 +97,7 @@ class RelianceTables:
 
 def _read_table(path: Path) -> list[dict[str, Any]]:
     """Return the rows of a CSV file, with each cell in its column's type."""
+    # The writer puts an apostrophe before a string that a spreadsheet would take for a formula.
     read: dict[str, Any] = {"str": lambda cell: cell.removeprefix("'"), "int64": int, "bool": "True".__eq__}
     try:
         rows = pd.read_csv(path, dtype="str", keep_default_na=False).to_dict("records")

@@ -36,12 +36,15 @@ class Block(NamedTuple):
 
 
 def effect(value: float, scores: bool) -> str:
-    """Spell a change in probability in points, or a change in score as it is."""
+    """Format a change with its sign: a probability's in percentage points, or with `scores` as it is."""
     return number(value, signed=True) if scores else f"{100 * value:+z.1f}"
 
 
 def sized(value: float, low: float, high: float, scores: bool) -> str:
-    """Spell an effect with its unit, and with its interval if it has one."""
+    """Format an effect with its unit and any interval, as in "+5.0 points (+3.1 to +6.9)".
+
+    `scores` says that it is a change in a plain score, which has no unit, and not in a probability.
+    """
     interval = f" ({effect(low, scores)} to {effect(high, scores)})" if pd.notna(low) else ""
     unit = "" if scores else " points"
     return f"{effect(value, scores)}{unit}{interval}"
@@ -63,11 +66,11 @@ def examples(found: RelianceTables, row: Any) -> list[Example]:
 
 
 def _example(found: RelianceTables, row: Any) -> Example:
-    """Return one row of `examples` as a caption, and the stretch of text around its phrase."""
+    """Return a row of the table `examples` for display: a caption, and the phrase with the text around it."""
     metadata = found.metadata
     if not metadata.scores:
         change = f"{row.class_name} goes from {percent(row.before)} to {percent(row.after)}"
-    else:  # a single score counts as a lower and a higher class
+    else:  # a single score is stored as two classes, and the lower class has it negated
         sign = 1 if row.class_name == metadata.classes[-1] or metadata.models[0].outputs > 1 else -1
         change = f"the score goes from {number(sign * row.before)} to {number(sign * row.after)}"
     edit = {"removed": "without the marked phrase", "inserted": "with the marked phrase put in"}.get(
@@ -95,7 +98,13 @@ class Ranked(NamedTuple):
 
 
 def ranked(found: RelianceTables, model: str) -> Ranked:
-    """Split one model's phrases into the outsized, the confirmed, their variants and the others."""
+    """Sort one model's tested phrases into the groups that the report shows.
+
+    `leads` are the few confirmed phrases whose effects are far above the rest, and `following` is the next
+    largest effect. `variants` are confirmed, but only repeat another phrase, as “Reuters)” does. `confirmed`
+    are the remaining confirmed ones, and `others` are not confirmed. Phrases that the user named are only
+    split into `confirmed` and `others`.
+    """
     tested = found.phrases[found.phrases["model"] == model]
     confirmed = tested[tested["confirmed"]]
     others = tested[~tested["confirmed"]]
@@ -107,7 +116,11 @@ def ranked(found: RelianceTables, model: str) -> Ranked:
 
 
 def _listed(rows: pd.DataFrame, scores: bool) -> str:
-    """Name the first few phrases with their effects, and any kind of edit that points the other way."""
+    """Return the first few phrases with their effects, as in "“great” +12.0, “fun” +8.1, and 3 more".
+
+    If removal or insertion alone gave an effect of the opposite sign, that is added in brackets. `scores`
+    says that the effects are on plain scores, and not on probabilities.
+    """
     named = []
     for row in rows.head(_LISTED).itertuples():
         entry = f"{quoted(row)} {effect(row.effect, scores)}"
@@ -121,18 +134,25 @@ def _listed(rows: pd.DataFrame, scores: bool) -> str:
 
 
 def _why_not_removed(found: RelianceTables, row: Any) -> str:
-    """Say why a named phrase got no removal, and claim no more than was looked at."""
-    if row.share:
+    """Return the start of a sentence on why the named phrase in `row` was never tested by removal.
+
+    It says that no text has the phrase only if all texts were searched in full.
+    """
+    if row.share:  # some texts do contain it
         return "It could not be removed"
-    if row.phrase in found.metadata.sides:
+    if row.phrase in found.metadata.sides:  # the row is about just the first or the second texts of pairs
         return "It stands in none of those"
     if found.metadata.cut_short or row.phrase in found.metadata.unread:
         return "Nothing that was tested has it"
     return "No text has it"
 
 
-def _edits(row: Any, scores: bool, cause: str = "It could not be removed") -> str:
-    """Say what removing and inserting a phrase do. `cause` says why, if it was never removed."""
+def _describe_edits(row: Any, scores: bool, cause: str = "It could not be removed") -> str:
+    """Return a sentence on how many texts a phrase was removed from and inserted into, with both effects.
+
+    If only one kind of edit was made, it has just the count. `cause` starts the sentence if the phrase was
+    never removed. `scores` says that the effects are on plain scores, and not on probabilities.
+    """
     having = counted(row.removed_n, "text")
     lacking = counted(row.inserted_n, "text")
     if not row.removed_n:
@@ -147,14 +167,20 @@ def _edits(row: Any, scores: bool, cause: str = "It could not be removed") -> st
     )
 
 
-def _searched(found: RelianceTables, model: str) -> Iterator[Block]:
-    """Yield any outsized effect, and then a line for each class and for each kind that deserves a look."""
+def _describe_search(found: RelianceTables, model: str) -> Iterator[Block]:
+    """Yield the paragraphs on the phrases that a search found for one model.
+
+    Each phrase with an effect far above the rest gets its own. One more lists the other confirmed phrases by
+    class, and then by suspicious kind, such as names or punctuation.
+    """
     leads, confirmed, _, others, following = ranked(found, model)
     scores = found.metadata.scores
     for row in leads.itertuples():
         size = sized(row.effect, row.ci_low, row.ci_high, scores)
         headline = f"{model} relies above all on {quoted(row)}{row.mark and f' ({row.mark})'}"
-        details = [f"{_edits(row, scores)} The strongest of the rest has {effect(following, scores)}."]
+        details = [
+            f"{_describe_edits(row, scores)} The strongest of the rest has {effect(following, scores)}."
+        ]
         yield Block(
             f"{headline}: {size} for {row.class_name}.", details, next(iter(examples(found, row)), None)
         )
@@ -177,8 +203,12 @@ def _searched(found: RelianceTables, model: str) -> Iterator[Block]:
     yield Block(f"{model} {relies} on {count}. Effect on {unit}:", details, example)
 
 
-def _named(found: RelianceTables, model: str) -> Block:
-    """Return every named phrase with its size, since a small effect is an answer too."""
+def _describe_named(found: RelianceTables, model: str) -> Block:
+    """Return the paragraph on the phrases that the user named, with a line on each one's effect on `model`.
+
+    Unconfirmed phrases are listed too, since a small effect is also an answer. Only the first `_NAMED` get a
+    line.
+    """
     tested = found.phrases[found.phrases["model"] == model]
     scores = found.metadata.scores
     details = []
@@ -194,7 +224,7 @@ def _named(found: RelianceTables, model: str) -> Block:
             else ", not confirmed"
         )
         if not row.in_place_of:
-            details.append(f"{size}{status}. {_edits(row, scores, _why_not_removed(found, row))}")
+            details.append(f"{size}{status}. {_describe_edits(row, scores, _why_not_removed(found, row))}")
         elif scores:
             details.append(f"{size}{status}. It was exchanged in {counted(row.n, 'text')}.")
         else:
@@ -212,26 +242,29 @@ def _named(found: RelianceTables, model: str) -> Block:
 
 
 def reliances(found: RelianceTables, model: str) -> Iterator[Block]:
-    """Yield what one model relies on, or why that cannot be told."""
+    """Yield the summary's paragraphs on the phrases that one model relies on, or on why there are none."""
     (described,) = [one for one in found.metadata.models if one.name == model]
     if any(blocker.kind == Constant.kind for blocker in described.blockers):
         yield Block(f"{model} relies on no phrase, since it reads no text.")
     elif not (found.phrases["model"] == model).any():
         yield Block(f"{model}: no phrase could be tested.")
     elif found.are_named:
-        yield _named(found, model)
+        yield _describe_named(found, model)
     else:
-        yield from _searched(found, model)
+        yield from _describe_search(found, model)
 
 
 def changed(found: RelianceTables) -> pd.DataFrame:
-    """Return the phrases whose effect clearly differs between two models, each once."""
+    """Return the rows of the phrases whose effect differs significantly between the two models.
+
+    After a search, variants of another phrase, such as “Reuters)” beside “Reuters”, are left out.
+    """
     clear = found.changes[found.changes["changed"]]
     return clear if found.are_named else leading.distinct(clear, "difference")
 
 
 def comparison(found: RelianceTables) -> Iterator[Block]:
-    """Yield how the phrases' effects differ between two models, if there are two."""
+    """Yield a paragraph on the phrases whose effects differ between two models. One model gives none."""
     if len(found.metadata.models) < 2:
         return
     first, second = (model.name for model in found.metadata.models)
@@ -270,7 +303,7 @@ def accuracy(found: RelianceTables) -> Iterator[str]:
 
 
 def requests(found: RelianceTables) -> Iterator[str]:
-    """Say what each served model was asked."""
+    """Yield a sentence for each model behind a server, with the number of requests that it was sent."""
     for model in found.metadata.models:
         if (sent := model.requests_sent) is not None:
             yield f"Requests sent to {model.name}: {sent:,}, in all runs that this result rests on."
