@@ -70,102 +70,127 @@ class Backend(ABC):
     server: Server | None = None  # where each output is a request that is counted and limited
 
     def __init__(self, max_length: int | None = None) -> None:
-        self.max_length = max_length
-        self.origin = Origin()
+        self.max_length = max_length  # the most tokens or words of a text that are read; None for no limit
+        self.origin = Origin()  # where the model came from; filled in when it is opened
 
     # Running
 
     @abstractmethod
     def run(self, inputs: Sequence[Any]) -> Outputs:
-        """Return the output for each input of one batch. Those are documents, or a network's token rows."""
+        """Run the model on one batch, and return an output vector for each input.
+
+        The inputs are documents or, for a neural network, rows of token ids.
+        """
 
     def run_in_batches(self, inputs: Sequence[Any]) -> Iterator[tuple[list[int], Outputs]]:
-        """Run any number of inputs. Yield their indices and their outputs, as soon as some are known."""
+        """Run any number of inputs in batches of similar length. Yield each batch's indices and outputs."""
         for indices in plan_batches([self.length(one) for one in inputs], self.batch_tokens):
             yield indices, self.run([inputs[index] for index in indices])
 
     def working(self) -> AbstractContextManager[None]:
-        """Return the state of the process in which the model must run."""
+        """Return a context manager to enter while the model runs. By default it does nothing.
+
+        A neural network overrides this to set torch's precision and gradient mode.
+        """
         return nullcontext()
 
     def check(  # noqa: B027
         self, texts: Sequence[Features], outputs_of: Callable[..., np.ndarray], explains_prediction: bool
     ) -> None:
-        """Try the model on the user's first texts. Refuse it if its outputs differ from their own call's."""
+        """Raise an error if our outputs differ from those of calling the user's model directly.
+
+        By default nothing is checked. `texts` are the user's first few texts, and `outputs_of` returns our
+        outputs for them. `explains_prediction` is false if the user chose which class to explain.
+        """
 
     # Inputs
 
     def tokenize(self, documents: Sequence[Document]) -> Sequence[Features]:
-        """Cut each document into the smallest units that can be hidden, up to the length limit."""
+        """Split each document into the smallest units that can be hidden, by default its words.
+
+        Units beyond `max_length` are cut off.
+        """
         return [Words.of(document, self.max_length) for document in documents]
 
     def can_read(self, tokens: Features) -> bool:
-        """Return whether the model's vocabulary spells most of a text."""
+        """Return whether most of a text is in the model's vocabulary. By default, every text is."""
         return True
 
     def filler(self, name: str) -> int:
-        """Return the id of the mask, pad or unknown token, with which another token is hidden."""
+        """Return the id of the token that replaces a hidden one. `name` is "mask", "pad" or "unk".
+
+        By default there is no such token, and the id `DELETED` means that hidden tokens are removed.
+        """
         return DELETED
 
     def spelling(self, token_id: int) -> str:
-        """Return how a filler is spelled, for the record."""
+        """Return a filler token as a string, for the run's metadata. The default filler is deletion."""
         return "(deleted)"
 
     def to_bytes(self, model_input: Any) -> bytes:
-        """Return all that the model gets of an input. Inputs with the same bytes share one cached output."""
+        """Serialise a document's texts, fields and any answer, as the key of its cached output."""
         answer = [model_input.answer.string] if model_input.answer else []
         return json.dumps([model_input.segments, model_input.fields, *answer]).encode()
 
     def from_bytes(self, stored: bytes) -> Any:
-        """Return the input that `to_bytes` gave these bytes for."""
+        """Rebuild a model input from the bytes that `to_bytes` returned for it."""
         segments, fields, *answer = json.loads(stored)
         document = Document.of(*segments).with_fields(fields)
         return document.with_answer(Answer(string=answer[0])) if answer else document
 
     def remarks(self, documents: Sequence[Document]) -> list[Note]:
-        """Return what a user should know about how these documents are read."""
+        """Return notes for the user on how the model reads these documents. By default there are none."""
         return []
 
     def lacks(self, need: Need) -> str | None:
-        """Return why it cannot give what a method needs, or None if it can."""
+        """Return why this model cannot supply `need`, such as gradients, or None if it can.
+
+        By default the model is a black box, which supplies none of the needs.
+        """
         return lacks_without_network(self.called, need)
 
     # Cost and noise
 
     def length(self, model_input: Any) -> int:
-        """Return about how many tokens an input has."""
+        """Estimate an input's number of tokens from its number of characters, to plan batches."""
         return 1 + sum(len(part.string) for part in model_input.parts) // _CHARACTERS_IN_A_WORD
 
     def cost(self, text: Features) -> int:
-        """Return the cost of one pass over a text, in what a run's clock counts: tokens, or requests."""
+        """Return the cost of running the model once on a text, for estimates of time: its token count."""
         return text.token_count
 
     def comparable(self, output: np.ndarray) -> np.ndarray:
-        """Return an output on the scale on which two runs of the model are compared."""
+        """Convert an output to the scale on which we test whether the model's outputs have changed.
+
+        By default the output is returned as it is. A classifier converts its logits to probabilities.
+        """
         return output
 
     # Identity
 
     @abstractmethod
     def settings(self) -> dict[str, Any]:
-        """Return every choice of the backend's that moves an output. It is stored with the scores."""
+        """Return each setting that affects the outputs, by name. They are stored with the scores."""
 
     @property
     def output_names(self) -> list[str]:
-        """The name of each entry of an output, if all outputs have the same entries."""
+        """The name of each entry of an output vector. Empty if the entries vary from input to input."""
         return []
 
     @property
     def may_change(self) -> bool:
-        """Whether it can come to give other outputs, with no change that we can see."""
+        """Whether the model's outputs can change between runs while its files and options stay the same.
+
+        That is so for a server or a user's function, whose cached outputs are rechecked before reuse.
+        """
         return True
 
     def weights_digest(self) -> str | None:
-        """Return a digest of the weights, if those are within reach."""
+        """Return a hash of the model's weights, or None if we have no access to them."""
         return None
 
     def randomised(self, seed: int) -> "Backend | None":
-        """Return the same backend with random weights, if those are within reach."""
+        """Return a copy of this backend with random weights, or None if we have no access to the weights."""
         return None
 
 
@@ -177,7 +202,7 @@ class ClassBackend(Backend):
 
     @property
     def own_classes(self) -> list[str]:
-        """The model's own names for its classes, where a user gave others."""
+        """The class names that the model itself has. `classes` differs if the user renamed them."""
         return self.classes
 
     @property
@@ -185,6 +210,7 @@ class ClassBackend(Backend):
         return self.classes
 
     def comparable(self, output: np.ndarray) -> np.ndarray:
+        """Convert logits to probabilities, to compare two runs. A plain score is returned unchanged."""
         return on_scale(output, self.head)
 
 
@@ -193,18 +219,18 @@ class AnswerBackend(Backend):
 
     @abstractmethod
     def answer_starts(self, answer: Answer) -> np.ndarray:
-        """Return where each of the tokens that are scored starts in the answer's string."""
+        """Return the character offset, in the answer's string, at which each of its tokens starts."""
 
     @abstractmethod
     def generate(self, prompt: Any) -> Generation:
-        """Return the model's greedy answer to one input that has none."""
+        """Generate an answer to one prompt by greedy decoding, and return it as a string or token ids."""
 
     def prompt_to_bytes(self, prompt: Any) -> bytes:
-        """Return what the cache knows a prompt's generation by."""
+        """Serialise a prompt, as the key under which its generated answer is cached."""
         return self.to_bytes(prompt)
 
     def with_generation(self, prompt: Features, generation: Generation) -> Features:
-        """Return the tokens of the input that scores what `generate` gave."""
+        """Return the tokenised prompt with the answer that `generate` returned attached, to be scored."""
         return replace(prompt, document=prompt.document.with_answer(Answer(string=str(generation))))
 
 
@@ -218,16 +244,23 @@ class ServedBackend(Backend):
 
     @abstractmethod
     def trial(self, documents: Sequence[Document]) -> tuple[Outputs, list[Note]]:
-        """Send the first requests, and return their outputs and any remarks. Refuse what cannot work."""
+        """Test the server on a few documents, and return their outputs and any notes for the user.
+
+        Raise an error if the replies show that the model cannot be explained with these options.
+        """
 
     @abstractmethod
     def prompt_tokens(self, document: Document) -> float:
         """Return about how many tokens the request for a document has. It is called after `trial`."""
 
     def cost(self, text: Features) -> int:
+        """Return 1: a server's cost is counted in requests, and a text of any length takes one."""
         return 1
 
 
 def lacks_without_network(called: str, need: Need) -> str:
-    """Return why a model that we cannot look into does not give what a method needs."""
+    """Return the reason why a black-box model cannot supply `need`: "a server gives no gradients".
+
+    `called` is how the message refers to the model, here "a server".
+    """
     return f"{called} gives no {'attention' if need == 'transformer' else need}"

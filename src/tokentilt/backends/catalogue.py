@@ -22,7 +22,11 @@ OPENERS: list[Opener] = [open_served, open_function]  # a model that none of the
 
 
 def open_backend(request: ModelRequest, documents: Sequence[Document]) -> Backend:
-    """Return the backend for the request's model. `file.py:name` stands for the object of that name."""
+    """Return the backend that runs the request's model: a server, a function or a neural network.
+
+    A model given as `file.py:name` is imported from that file first. `documents` are all those that the model
+    will be run on. The backend's `origin` records where the model came from.
+    """
     given = request.model
     by_name = is_named(given)
     file = functions.file_of(str(given)) if by_name and not is_served(given) else None
@@ -31,10 +35,12 @@ def open_backend(request: ModelRequest, documents: Sequence[Document]) -> Backen
     if file:
         request = request.model_copy(update={"model": import_named(str(given))})
 
+    # Each opener returns None for a model that is not of its kind.
     opened = (opener(request, documents) for opener in OPENERS)
     backend = next(filter(None, opened), None) or open_network(request, documents)
     if request.batch_tokens:
         backend.batch_tokens = request.batch_tokens
+    # A later process can recognise the model only if neither it nor its tokenizer is an object in memory.
     backend.origin.is_named = by_name and (request.tokenizer is None or is_named(request.tokenizer))
     if file:
         backend.origin.name = str(given).rpartition(":")[2]
@@ -44,7 +50,10 @@ def open_backend(request: ModelRequest, documents: Sequence[Document]) -> Backen
 
 
 def classifier_backend(network: Any, tokenizer: Any, **running: Any) -> Backend:
-    """Return the backend for a classifier that we built ourselves. `running` goes to `Network`."""
+    """Return the backend for a classifier that tokentilt built or trained itself.
+
+    `running` holds keyword arguments of `Network`, such as `device` and `max_length`.
+    """
     from tokentilt.backends.network.classifier import Classifier
 
     return Classifier(network, tokenizer, **running)

@@ -23,7 +23,10 @@ _ROUNDING = 1e-6
 
 
 def open_function(request: ModelRequest, documents: Sequence[Document]) -> "Function | None":
-    """Return the backend for a model that can be called on a list of texts, or else None."""
+    """Return the backend for a model that is a function or has `predict_proba`, and None for any other.
+
+    Raise an error if the request has an option that only neural networks take, such as `prompt`.
+    """
     if functions.predictor(request.model) is None:
         return None
     for option in _FOR_NETWORKS:
@@ -33,7 +36,7 @@ def open_function(request: ModelRequest, documents: Sequence[Document]) -> "Func
 
 
 def _as_input(document: Document) -> Input:
-    """Return what the function gets of a document: its text, or a tuple of its texts."""
+    """Return a document as the user's function takes it: one string, or a tuple of strings for a pair."""
     return document.segments if len(document.segments) > 1 else document.segments[0]
 
 
@@ -50,6 +53,10 @@ class Function(ClassBackend):
     def __init__(
         self, model: Any, classes: list[str] | None = None, score: bool = False, max_length: int | None = None
     ) -> None:
+        """Wrap a function from a list of texts to probabilities, or an object with `predict_proba`.
+
+        With `score`, it may return any numbers. Without `classes`, the first call of `run` names them.
+        """
         super().__init__(max_length)
         self.origin = Origin(functions.name_of(model), code=model)
         self.classes = classes or []
@@ -58,7 +65,7 @@ class Function(ClassBackend):
         self._predict = functions.predictor(model) or model
         self._gives_scores = score
         self._has_given_classes = bool(classes)
-        self._object_classes = functions.own_classes(model) or []
+        self._object_classes = functions.own_classes(model) or []  # such as scikit-learn's `classes_`
 
     @property
     def _name(self) -> str:
@@ -68,27 +75,41 @@ class Function(ClassBackend):
         return {"task": "function", "head": self.head, "max_length": self.max_length}
 
     def to_bytes(self, model_input: Document) -> bytes:
-        """Return the texts alone, since a function gets no fields."""
+        """Serialise a document's texts as the key of its cached output. A function gets no fields."""
         return json.dumps(_as_input(model_input)).encode()
 
     def from_bytes(self, stored: bytes) -> Document:
+        """Rebuild a document from the JSON that `to_bytes` returned: one text, or a list of texts."""
         texts = json.loads(stored)
         return Document.of(texts) if isinstance(texts, str) else Document.of(*texts)
 
     def check(
         self, texts: Sequence[Features], outputs_of: Callable[..., np.ndarray], explains_prediction: bool
     ) -> None:
-        """Check that our outputs match the object's own `predict` on the texts that are read whole."""
+        """Check that the class with our largest output is the one that the model's `predict` returns.
+
+        `outputs_of` returns our outputs. Truncated texts are skipped, as `predict` would read all of them.
+        `explains_prediction` is false if the user chose which class to explain.
+        """
         logits = outputs_of(texts)
-        whole = [index for index, text in enumerate(texts) if not text.truncated]
-        if whole:
-            inputs = [_as_input(texts[index].document) for index in whole]
+        untruncated = [index for index, text in enumerate(texts) if not text.truncated]
+        if untruncated:
+            inputs = [_as_input(texts[index].document) for index in untruncated]
             parity_check.check_against_predict(
-                self._model, inputs, logits[whole], self.classes, self._has_given_classes, explains_prediction
+                self._model,
+                inputs,
+                logits[untruncated],
+                self.classes,
+                self._has_given_classes,
+                explains_prediction,
             )
 
     def run(self, inputs: Sequence[Document]) -> np.ndarray:
-        """Call the function on the texts, check its result, and return log-odds, or scores as they are."""
+        """Call the user's function on the documents, validate its result, and return [texts, classes].
+
+        Probabilities are converted to log-odds, and scores are returned as they are. If the user named no
+        classes, the first call sets `classes`.
+        """
         texts = [_as_input(document) for document in inputs]
         outputs = self._as_array(self._call(texts))
         if not self.classes and outputs.ndim == 2:
@@ -110,13 +131,21 @@ class Function(ClassBackend):
             ) from error
 
     def _default_classes(self, width: int) -> list[str]:
-        """Return names for `width` outputs: the object's own classes if they apply, or else numbers."""
+        """Return class names for a function with `width` outputs, where the user gave none.
+
+        These are the model object's own class names if it has any, and otherwise "score" or "0", "1", ...
+        """
+        # Scores need not be one for each class. Probabilities must be, and `_check_shape` reports a mismatch.
         if len(self._object_classes) == width or (self._object_classes and not self._gives_scores):
             return self._object_classes
         return ["score"] if width == 1 else [str(index) for index in range(width)]
 
     def _as_array(self, returned: Any) -> np.ndarray:
-        """Return the function's result as an array. A column of single probabilities becomes two classes."""
+        """Convert what the user's function returned to a float array, normally [texts, outputs].
+
+        A flat list of scores becomes one column. A single column of probabilities p becomes the two columns 1
+        - p and p, if there are two classes or they are not named yet.
+        """
         is_tensor = hasattr(returned, "detach")
         try:
             values = np.array(returned.tolist() if is_tensor else returned, dtype=np.float64)

@@ -23,29 +23,32 @@ def check_against_predict(
     are_named: bool,
     explains_prediction: bool,
 ) -> None:
-    """Check that the class with the largest logit is the one that the object's own `predict` gives.
+    """Check that the class with the largest logit is the one that the model's own `predict` returns.
 
-    They differ if the classes are in the wrong order, or if `predict` has a threshold or a calibration.
-    `are_named` says that the user gave the `names`, and so accepts a difference of the second kind.
+    They differ if the classes are in the wrong order, or if `predict` has a threshold or a calibration. A
+    mismatch is an error if the model's own class order fits better. Otherwise it is only a warning if the
+    user gave the class `names` (`are_named`), or if they chose the class to explain (`explains_prediction` is
+    false) and some inputs do match.
     """
     if len(names) < 2:
         return
-    said = functions.own_predictions(model, inputs) or []
+    predicted = functions.own_predictions(model, inputs) or []
     own_names = functions.own_classes(model) or []
-    by_name = next((one for one in (names, own_names) if {*said} <= {*one}), [])
-    if not said or len(by_name) != len(names):
+    # `predict` may return the user's class names or the model's own. With neither, we cannot compare.
+    predict_names = next((candidate for candidate in (names, own_names) if {*predicted} <= {*candidate}), [])
+    if not predicted or len(predict_names) != len(names):
         return
-    differing = _differing(said, by_name, logits)
+    differing = _mismatched_rows(predicted, predict_names, logits)
     if not differing:
         return
 
     first = differing[0]
     clash = (
         f"For {inputs[first]!r:.60}, the `predict` of {functions.name_of(model)} says "
-        f"{said[first]!r}, and the largest output is that of {names[logits[first].argmax()]!r}."
+        f"{predicted[first]!r}, and the largest output is that of {names[logits[first].argmax()]!r}."
     )
-    is_reordered = sorted(own_names) == sorted(by_name)
-    if is_reordered and len(_differing(said, own_names, logits)) < len(differing):
+    is_reordered = sorted(own_names) == sorted(predict_names)
+    if is_reordered and len(_mismatched_rows(predicted, own_names, logits)) < len(differing):
         raise InputError(
             f"{clash} Its outputs are in the order {', '.join(own_names):.80}. List --classes (`classes` in "
             "a study or in Python) in that order, or leave them out."
@@ -63,16 +66,20 @@ def check_against_predict(
     )
 
 
-def _differing(said: list[str], names: list[str], logits: np.ndarray) -> list[int]:
-    """Return the rows in which the class that `predict` said does not have the largest output."""
-    return [row for row, name in enumerate(said) if logits[row, names.index(name)] < logits[row].max()]
+def _mismatched_rows(predicted: list[str], names: list[str], logits: np.ndarray) -> list[int]:
+    """Return the indices of the rows whose `predicted` class does not have the largest logit."""
+    return [row for row, name in enumerate(predicted) if logits[row, names.index(name)] < logits[row].max()]
 
 
 def check_against_wrapper(
     wrapper: Unwrapped, documents: Sequence[Document], logits: np.ndarray, precision: str
 ) -> None:
-    """Check that a pipeline or another wrapper gives the outputs that the network within it gives."""
+    """Raise an error if a wrapper, such as a pipeline, gives other outputs than its bare network.
+
+    `logits` are the bare network's, for `documents`. The tolerance is wider in half precision.
+    """
     assert wrapper.compare is not None
+    # Both on the wrapper's scale.
     theirs, ours = wrapper.compare([document.segments for document in documents], logits)
     in_float32 = precision == "float32" and wrapper.model.dtype.itemsize >= 4
     rounding = _ROUNDING_IN_FLOAT32 if in_float32 else _ROUNDING_IN_HALF_PRECISION

@@ -34,12 +34,12 @@ class Reading(NamedTuple):
     shared: dict[str, float]  # the probability of each token that begins several classes
 
     def share_of(self, probability: float) -> float:
-        """Return a probability as a share of that of all classes together."""
-        return probability / float(np.exp(self.logits).sum())
+        """Return `probability` divided by the total probability of all classes."""
+        return probability / float(np.exp(self.logits).sum())  # the logits are log-probabilities
 
 
 def classes_begun_by(token: str, classes: Sequence[str]) -> list[int]:
-    """Return the indices of the classes whose names begin with a token, in any case and after any space."""
+    """Return the indices of the classes whose names start with `token`, ignoring case and outer spaces."""
     beginning = token.strip().casefold()
     if not beginning:
         return []
@@ -47,10 +47,11 @@ def classes_begun_by(token: str, classes: Sequence[str]) -> list[int]:
 
 
 def read(tokens: Sequence[tuple[str, float]], classes: Sequence[str]) -> Reading:
-    """Return each class's log-probability, from a reply's likeliest first tokens and theirs.
+    """Turn a server's top first tokens, as (token, log-probability), into log-probabilities of classes.
 
-    A token spells a class if it is its name or begins only that name, in any case and after any space.
-    Beside "Yes", the token "Y" is no spelling: a model that has the whole word does not write it in parts.
+    A class gets the summed probability of the tokens that are its name or a prefix of only its name, ignoring
+    case and outer spaces. A class with no such token gets an upper bound, and is marked as `missing`. A token
+    that is a prefix of several names counts for none, and is listed in `shared`.
     """
     names = {name.strip().casefold() for name in classes}
     whole_names = [token.rstrip() for token, _ in tokens if token.strip().casefold() in names]
@@ -58,6 +59,7 @@ def read(tokens: Sequence[tuple[str, float]], classes: Sequence[str]) -> Reading
     shared: dict[str, float] = {}
     for token, logprob in tokens:
         is_whole_name = token.rstrip() in whole_names
+        # Ignore "Y" if "Yes" was returned too: a model that has the whole word does not write it in parts.
         if not is_whole_name and any(name.startswith(token) for name in whole_names):
             continue
         begun = classes_begun_by(token, classes)
@@ -72,7 +74,10 @@ def read(tokens: Sequence[tuple[str, float]], classes: Sequence[str]) -> Reading
 
 
 def _upper_bound(logprobs: np.ndarray) -> float:
-    """Return the highest log-probability that a token can have if it is not among those returned."""
+    """Return the highest log-probability possible for a token that the server did not return.
+
+    It is no likelier than the least likely of the returned `logprobs`, or than the probability left over.
+    """
     left_over = max(1 - np.exp(logprobs).sum(), _ROUNDING)
     return float(min(logprobs.min(), np.log(left_over)))
 
@@ -89,15 +94,18 @@ class Served(ServedBackend, ClassBackend):
     traits = Traits(is_prompted=True, is_served=True, is_opaque=True)
 
     def __init__(self, request: ModelRequest) -> None:
+        """Set up the prompt and the client for a model behind a server. No request is sent yet."""
         super().__init__(request.max_length)
         self._request = request
         self._template = Template(str(request.prompt), request.system)
+        # Kept by `trial`, to estimate token counts.
         self._trial_replies: list[tuple[Conversation, Reply]] = []
         self.classes = request.asked_classes()
         self.server = Server(request.model, request)
         self.origin.name = self.server.name
 
     def tokenize(self, documents: Sequence[Document]) -> Sequence[Features]:
+        """Check that each document can fill the prompt's slots, and split its texts into words."""
         for document in documents:
             self._template.check(document)
         return super().tokenize(documents)
@@ -109,31 +117,41 @@ class Served(ServedBackend, ClassBackend):
         return {"task": "served", "head": self.head, "served_model": self.server.name, **asked}
 
     def remarks(self, documents: Sequence[Document]) -> list[Note]:
-        """Return a remark if any document has what a server may take for a chat template's marker."""
+        """Return a note if documents contain a chat template's control token, such as `<|im_end|>`.
+
+        A server may read such a string as structure, and not as text.
+        """
         marked = [document for document in documents if _has_marker(document)]
         if not marked:
             return []
         return [Note("chat_markers", count=len(marked), total=len(documents), first=marked[0].instance)]
 
     def _conversation(self, document: Document) -> Conversation:
-        """Return the messages of the request for a document."""
+        """Return the chat messages for a document: any system message, and then the filled prompt."""
         system, user = self._template.fill(document)
         opening = [] if system is None else [{"role": "system", "content": system.string}]
         return [*opening, {"role": "user", "content": user.string}]
 
     def run(self, inputs: Sequence[Document]) -> Outputs:
+        """Return the classes' log-probabilities for each document, in the order of `inputs`."""
+        # The replies arrive one at a time, in any order.
         by_index = {index: output for (index,), (output,) in self.run_in_batches(inputs)}
         return [by_index[index] for index in range(len(inputs))]
 
     def run_in_batches(self, inputs: Sequence[Document]) -> Iterator[tuple[list[int], Outputs]]:
-        """Send the requests side by side, and yield each output as its reply arrives."""
+        """Send one request for each document, concurrently. Yield ([index], [logits]) as replies arrive."""
         for index, reply in self.server.replies([self._conversation(document) for document in inputs]):
             reading = read(reply.tokens, self.classes)
-            self._count(reading)
+            self._record_reply(reading)
             yield [index], [reading.logits]
 
-    def _count(self, reading: Reading) -> None:
-        """Count a reply in the server's counter, and whether it left a class out or much in doubt."""
+    def _record_reply(self, reading: Reading) -> None:
+        """Add one reply to the server's statistics, from which the user is told of incomplete replies.
+
+        It also counts as BOUNDED if some class was not among the returned tokens, and as UNSURE if too much
+        probability cannot be assigned to a class.
+        """
+        # The upper bounds of the missing classes, plus the tokens that could start several classes.
         in_doubt = np.exp(reading.logits[reading.missing]).sum() + sum(reading.shared.values())
         self.server.counter.add(Event.ANSWERED)
         if reading.missing.any():
@@ -142,8 +160,12 @@ class Served(ServedBackend, ClassBackend):
             self.server.counter.add(Event.UNSURE)
 
     def trial(self, documents: Sequence[Document]) -> tuple[Outputs, list[Note]]:
-        """Send the first requests, and return their logits and remarks. Refuse replies with no class."""
-        # One by one, so that a refusal costs one request.
+        """Test the server on a few documents. Return the classes' log-probabilities and any notes.
+
+        Raise an error if no reply has a token that starts a class name. Add a note if the class names get
+        little of the model's probability.
+        """
+        # One at a time, so that an error wastes only one request.
         readings = [self._try_document(document) for document in documents]
         _, first_reply = self._trial_replies[0]
         likeliest, _ = max(first_reply.tokens, key=lambda token: token[1])
@@ -160,7 +182,10 @@ class Served(ServedBackend, ClassBackend):
         return np.array([reading.logits for reading in readings]), remarks
 
     def _try_document(self, document: Document) -> Reading:
-        """Send one request, and return its reading. Refuse classes that begin with the same likely token."""
+        """Send a test request for one document, record the reply, and return its class log-probabilities.
+
+        Raise an error if a likely token starts two class names, since we could not tell those classes apart.
+        """
         conversation = self._conversation(document)
         ((_, reply),) = self.server.replies([conversation])
         reading = read(reply.tokens, self.classes)
@@ -168,12 +193,15 @@ class Served(ServedBackend, ClassBackend):
             if reading.share_of(probability) > LITTLE_ON_ANSWERS:
                 first, second, *_ = classes_begun_by(token, self.classes)
                 raise InputError(same_beginning_message(self.classes[first], self.classes[second], token))
-        self._count(reading)
+        self._record_reply(reading)
         self._trial_replies.append((conversation, reply))
         return reading
 
     def prompt_tokens(self, document: Document) -> float:
-        """Return about how many tokens a document's request has, by the server's count in the trial."""
+        """Estimate the number of tokens in a document's request, from its number of characters.
+
+        The tokens per character are those that the server reported for the test requests of `trial`.
+        """
         characters = 0
         tokens = 0.0
         for conversation, reply in self._trial_replies:
@@ -184,7 +212,7 @@ class Served(ServedBackend, ClassBackend):
 
 
 def _has_marker(document: Document) -> bool:
-    """Return whether a text or a field holds what looks like a marker of a chat template."""
+    """Return whether a document's texts or fields contain a chat control token, such as `<|im_end|>`."""
     strings = [*document.segments, *dict(document.fields).values()]
     return bool(_MARKER.search(" ".join(strings)))
 

@@ -21,7 +21,7 @@ _KNOWN_LIBRARIES = ("torch.nn.", "transformers.", "tokentilt.")
 
 
 def why_not(network: NetworkOnTrial, need: Need) -> str | None:
-    """Return why the network cannot give what a method needs, or None if it can."""
+    """Test whether the network can supply `need`, such as gradients. Return why not, or None if it can."""
     check, reason_if_it_raises = _CHECKS[need]
     try:
         return check(network)
@@ -30,12 +30,16 @@ def why_not(network: NetworkOnTrial, need: Need) -> str | None:
 
 
 def _trial_batch(network: NetworkOnTrial, *indices: int) -> Batch:
-    """Return some of the trial inputs as one batch."""
+    """Return a batch of the network's trial inputs (the short texts it is tested on) at these indices."""
     return network.batch([network.trial_inputs[index] for index in indices])
 
 
 def _follows_embeddings(network: NetworkOnTrial, layer: str) -> bool:
-    """Return whether the embeddings decide the output, even where the ids are those of another text."""
+    """Return whether the network's output depends only on the embeddings passed in, and not on the ids.
+
+    The test passes a text's ids with the embeddings of the reversed text, and expects the reversed text's
+    output. `layer` is "word" for word embeddings, or "block" for the embedding block's output.
+    """
     text = _trial_batch(network, FIRST)
     reverse = _trial_batch(network, REVERSED)
     with torch.no_grad():
@@ -51,7 +55,10 @@ def _why_no_embeddings(network: NetworkOnTrial) -> str | None:
 
 
 def _why_no_embedding_block(network: NetworkOnTrial) -> str | None:
-    """Return why the network cannot be run from its embedding block's output, or None if it can."""
+    """Return why we cannot feed the network at its embedding block's output, or None if we can.
+
+    The embedding block is the module that, in BERT, adds positions to the word embeddings.
+    """
     if _follows_embeddings(network, "block"):
         return None
     return "this model has no embedding block; use `layer: word`"
@@ -67,6 +74,7 @@ def _why_no_gradients(network: NetworkOnTrial) -> str | None:
     has_only_known_layers = all(
         type(layer).__module__.startswith(_KNOWN_LIBRARIES) for layer in network.plain.modules()
     )
+    # Our test suite covers this architecture, so no backward pass is needed unless it has custom layers.
     if has_only_known_layers and network.architecture.gradients_tested:
         return None
     batch = _trial_batch(network, FIRST)
@@ -90,7 +98,8 @@ def _activation_inputs(network: NetworkOnTrial, batch: Batch) -> list[tuple[str,
         calls.append((name, inputs[0]))
 
     with ExitStack() as hooks, torch.no_grad():
-        network.logits(None, batch)  # so that a prefix is cached before the hooks listen
+        # A first pass caches any prompt prefix, so that the hooks do not record the prefix's own pass.
+        network.logits(None, batch)
         for name, layer in network.module.named_modules():
             if is_activation(layer):
                 hooks.enter_context(layer.register_forward_pre_hook(partial(record, name)))
@@ -99,7 +108,10 @@ def _activation_inputs(network: NetworkOnTrial, batch: Batch) -> list[tuple[str,
 
 
 def activation_calls(network: NetworkOnTrial) -> Counter[str]:
-    """Return how often one pass calls each activation: more than once, where layers are shared."""
+    """Return how often one forward pass calls each activation module, by its name.
+
+    The count is above 1 where layers are shared. It is measured once for each model, and then cached.
+    """
 
     def count() -> Counter[str]:
         calls = _activation_inputs(network, _trial_batch(network, FIRST))
@@ -109,9 +121,10 @@ def activation_calls(network: NetworkOnTrial) -> Counter[str]:
 
 
 def inline_activation_ends(network: NetworkOnTrial, model: nn.Module) -> tuple[nn.Module, nn.Module] | None:
-    """Return the modules before and after an activation that the head calls as a plain function.
+    """Return the two modules around an activation that the classifier head calls as a plain function.
 
-    Return None if the architecture has no such activation, or the head is not the architecture's own.
+    Such an activation, like the `torch.tanh` in RoBERTa's head, has no module to put a hook on. Return None
+    if the architecture has no such activation, or `model` has a custom head.
     """
     inline = network.architecture.inline_activation
     if inline is None:
@@ -126,7 +139,8 @@ def inline_activation_ends(network: NetworkOnTrial, model: nn.Module) -> tuple[n
 def _why_no_paired_activations(network: NetworkOnTrial) -> str | None:
     """Return why DeepLIFT cannot compare a text with its baseline at each activation, or None if it can.
 
-    It runs texts and baselines as a batch's two halves, so each activation's input must keep those halves.
+    DeepLIFT puts texts in the first half of a batch and baselines in the second, so each activation's input
+    must keep that layout. The test swaps two texts, and expects the halves of each input to swap.
     """
     reason = "this model's activations do not keep a text apart from its baseline"
     if not network.can_batch:
@@ -140,11 +154,12 @@ def _why_no_paired_activations(network: NetworkOnTrial) -> str | None:
 
 
 def _are_halves_exchanged(one: Tensor, other: Tensor) -> bool:
-    """Return whether one tensor is about the other with its first and second half of rows exchanged."""
+    """Return whether swapping the first and second half of the rows of `one` gives roughly `other`."""
     if one.shape != other.shape or len(one) % 2:
         return False
     difference = (one - other).abs().max()
     difference_after_exchange = (one.roll(len(one) // 2, 0) - other).abs().max()
+    # The swap must remove nine tenths of the difference, up to rounding.
     return bool(difference_after_exchange <= 0.1 * difference + 1e-5)
 
 
@@ -173,11 +188,16 @@ def _why_no_self_attention(network: NetworkOnTrial) -> str | None:
 
 
 def pooled_token(network: NetworkOnTrial, logits_of: Callable[[Any], Tensor]) -> Pooled | None:
-    """Return which of the last layer's rows the head reads, by where a logit's gradient is not zero."""
+    """Return which token's final hidden state the head reads: "first", "last", or the "mean" of all.
+
+    It is found from where a logit's gradient is not zero. Return None if there is no gradient, or it fits
+    none of the three. `logits_of` extracts the logits from the model's raw output.
+    """
     if not network.architecture.self_attention:
-        return "first"  # its one query
+        return "first"  # such a model, like our BiLSTM, pools with a single attention query
     if network.lacks("gradients"):
         return None
+    # With a single token, "first" and "last" could not be told apart.
     has_several_tokens = len(network.trial_inputs[FIRST]) > 1
     batch = _trial_batch(network, FIRST if has_several_tokens else RESIZED)
     embedded = network.embed(batch).requires_grad_()
@@ -185,17 +205,21 @@ def pooled_token(network: NetworkOnTrial, logits_of: Callable[[Any], Tensor]) ->
     (gradient,) = torch.autograd.grad(logits_of(output)[0, -1], output.hidden_states[-1], allow_unused=True)
     if gradient is None:
         return None
-    rows = gradient[0]
-    if not rows[1:].any():
+    by_token = gradient[0]
+    if not by_token[1:].any():
         return "first"
-    if not rows[:-1].any():
+    if not by_token[:-1].any():
         return "last"
-    return "mean" if torch.allclose(rows, rows[:1].expand_as(rows)) else None
+    return "mean" if torch.allclose(by_token, by_token[:1].expand_as(by_token)) else None
 
 
 @torch.no_grad()
 def embedding_norm_name(network: NetworkOnTrial) -> str | None:
-    """Return the name of a LayerNorm that gets the bare word embeddings, if nothing else reads them."""
+    """Return the name of the first LayerNorm, if the word embeddings go straight into it and nowhere else.
+
+    Return None if there is no LayerNorm, if something (such as positions) is added to the embeddings first,
+    or if another part of the model reads them too.
+    """
     text = network.trial_inputs[FIRST]
     batch = _trial_batch(network, FIRST)
     embedded = network.embed(batch)
@@ -208,7 +232,8 @@ def embedding_norm_name(network: NetworkOnTrial) -> str | None:
         calls.append((layer, inputs[0]))
 
     if network.free_tokens:
-        network.logits(embedded, batch)  # so that the prefix is cached before the hooks listen
+        # A first pass caches the prompt's prefix, so that the hooks do not record the prefix's own pass.
+        network.logits(embedded, batch)
     with ExitStack() as hooks:
         for layer in norm_names:
             hooks.enter_context(layer.register_forward_pre_hook(record))
@@ -217,12 +242,13 @@ def embedding_norm_name(network: NetworkOnTrial) -> str | None:
         return None
 
     first_norm, norm_input = calls[0]
-    first_word = embedded[0, text.special.argmin()]
+    first_word = embedded[0, text.special.argmin()]  # the first token that is not special
     gets_bare_embedding = norm_input.shape[-1] == len(first_word) and (norm_input == first_word).all(-1).any()
     if not gets_bare_embedding:
         return None
 
-    # If nothing else reads the embeddings, they may change as long as the norm gets the old ones.
+    # Double the embeddings, but feed the norm its old input. The output changes only if another part of the
+    # model reads the embeddings.
     old_inputs = (states for layer, states in calls if layer is first_norm)
     is_special = to_device(text.special, embedded.device)
     doubled = torch.where(is_special[:, None], embedded, 2 * embedded)

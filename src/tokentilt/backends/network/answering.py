@@ -46,6 +46,7 @@ class AnswerPlaces(NamedTuple):
 
     @classmethod
     def of(cls, batch: Batch) -> "AnswerPlaces":
+        """Locate the answer at the end of each row: its first position and its ids, padded to one length."""
         counts = (batch.type_ids == _ANSWER).sum(1)
         first = batch.lengths - counts
         steps = torch.arange(int(counts.max()), device=counts.device)
@@ -53,7 +54,10 @@ class AnswerPlaces(NamedTuple):
         return cls(first, batch.ids.gather(1, places), steps < counts[:, None])
 
     def log_probabilities(self, logits: Tensor) -> Tensor:
-        """Return [rows, steps] from logits [rows, steps, vocabulary], with 0 past an answer's end."""
+        """Return the log-probability of each answer token [rows, steps], with 0 past an answer's end.
+
+        `logits` [rows, steps, vocabulary] are the model's predictions for those tokens.
+        """
         return torch.where(self.is_within, log_probabilities(logits, self.ids), 0)
 
 
@@ -76,10 +80,15 @@ class Answering(LanguageModel, AnswerBackend):
         documents: Sequence[Document] = (),
         **running: Any,
     ) -> None:
-        """`documents` are all that it will be asked about."""
+        """Set up a language model to score answers, and choose a route for it.
+
+        `documents` are all those that it will be run on: the route is checked on the longest.
+        """
         super().__init__(model, tokenizer, question, **running)
         self._max_new_tokens = question.max_new_tokens
+        # Tokens of the length limit that are kept free for a generated answer.
         self._reserved = min(self._max_new_tokens, int(_FOR_THE_ANSWER * self.encoder.max_length))
+        # Cached, since the same answer is scored under many masks of its prompt.
         self._scored_tokens = lru_cache(4096)(self._tokenize_answer)
         self._decoded = lru_cache(4096)(self._decode)
         self.choose_route_for(documents, "answer")
@@ -87,7 +96,11 @@ class Answering(LanguageModel, AnswerBackend):
     # Answers
 
     def _tokenize_answer(self, answer: Answer) -> ScoredTokens:
-        """Return the tokens that a model generated, or else those of the string as it follows the prompt."""
+        """Return the ids and character offsets of an answer's tokens.
+
+        A generated answer keeps the ids that the model wrote. An answer that the user gave is tokenised as a
+        continuation of the prompt, and is refused if it is empty or too long for the model.
+        """
         if answer.token_ids:
             return self._decoded(answer.token_ids)[1]
         shared, ((ids, starts),) = self.prompt.answer_tokens(self.encoder, [answer.string])
@@ -99,36 +112,45 @@ class Answering(LanguageModel, AnswerBackend):
         return ScoredTokens(ids, starts, shared)
 
     def _decode(self, written: tuple[int, ...]) -> tuple[Answer, ScoredTokens]:
-        """Return generated ids as an answer. Its end token is scored only where there is no other."""
+        """Decode generated token ids. Return the answer, and the ids and offsets of the tokens to score.
+
+        A final end-of-sequence token is not scored, unless it is the only token.
+        """
         is_finished = written[-1] in generation.end_ids(self.plain)
         ids = written[:-1] if len(written) > 1 and is_finished else written
-        beginnings = self.encoder.tokenizer.batch_decode(
+        # Decode every prefix of the ids: the length of each is the offset of the next token.
+        prefixes = self.encoder.tokenizer.batch_decode(
             [list(ids[:end]) for end in range(1, len(ids) + 1)],
             skip_special_tokens=True,
             clean_up_tokenization_spaces=False,
         )
-        answer = Answer(string=beginnings[-1], token_ids=written, is_cut_off=not is_finished)
-        return answer, ScoredTokens(ids, np.array([0, *map(len, beginnings[:-1])]))
+        answer = Answer(string=prefixes[-1], token_ids=written, is_cut_off=not is_finished)
+        return answer, ScoredTokens(ids, np.array([0, *map(len, prefixes[:-1])]))
 
     def answer_starts(self, answer: Answer) -> np.ndarray:
+        """Return the character offset, in the answer's string, at which each of its tokens starts."""
         return self._scored_tokens(answer).starts
 
     def generate(self, prompt: TokenRow) -> list[int]:
-        before = len(prompt.ids) if self.is_causal else len(self.decoder_start)
-        most = min(self._max_new_tokens, self.encoder.max_length - before)
+        """Generate an answer to one prompt by greedy decoding, and return the ids of the new tokens."""
+        # The generated sequence starts with the prompt or, in an encoder-decoder, the decoder's start tokens.
+        lead_length = len(prompt.ids) if self.is_causal else len(self.decoder_start)
+        most_new = min(self._max_new_tokens, self.encoder.max_length - lead_length)
         with self.working():
-            # `generate` counts the tokens of a decoder's start as new, but for the first.
-            steps = most if self.is_causal else most + before - 1
+            # transformers counts the decoder's start tokens after the first as new tokens.
+            steps = most_new if self.is_causal else most_new + lead_length - 1
             ids = Batch.pad([prompt], self.pad_id, self.device).ids
             (sequence,) = generation.greedy(self.plain, ids, steps).sequences
-        if len(sequence) <= before:  # it ended in place of the start token that it usually writes
+        if len(sequence) <= lead_length:  # it wrote the end token in place of its usual second start token
             return [int(sequence[-1])]
-        return list(sequence[before:].tolist())
+        return list(sequence[lead_length:].tolist())
 
     def prompt_to_bytes(self, prompt: TokenRow) -> bytes:
+        """Serialise a prompt's ids, as the key under which its generated answer is cached."""
         return prompt.ids.tobytes()
 
     def with_generation(self, prompt: Features, generation: Generation) -> Features:
+        """Return the prompt's tokens followed by those of the answer that `generate` returned."""
         assert isinstance(prompt, Tokens)
         answer, scored = self._decoded(tuple(generation))
         return self._followed_by(replace(prompt, document=prompt.document.with_answer(answer)), scored.ids)
@@ -136,42 +158,53 @@ class Answering(LanguageModel, AnswerBackend):
     # Inputs
 
     def tokenize(self, documents: Sequence[Document]) -> list[Tokens]:
-        """Tokenise each prompt with its answer. One that has none yet is cut as it will be with one."""
+        """Return the tokens of each document's filled prompt, followed by those of any answer."""
         return [self._tokenize(document) for document in documents]
 
     def _tokenize(self, document: Document) -> Tokens:
-        """Return one document's prompt, cut so that its answer has room, and then any answer."""
+        """Return the tokens of one document's filled prompt, followed by those of its answer if it has one.
+
+        For a causal model, the text is truncated to leave room for the answer. A generated answer gets a
+        fixed amount of room, so that the text is cut the same way before and after generation.
+        """
         answer = document.answer
         scored = self._scored_tokens(answer) if answer else ScoredTokens((), np.empty(0))
-        is_given = answer is not None and not answer.token_ids
+        is_given = answer is not None and not answer.token_ids  # by the user, and not generated
         room = len(scored.ids) if is_given else self._reserved
         (prompt,) = self.prompt.encode(self.encoder, [document], room if self.is_causal else 0, scored.shared)
         return self._followed_by(prompt, scored.ids)
 
     def _followed_by(self, prompt: Tokens, answer_ids: Sequence[int]) -> Tokens:
-        """Return a prompt's tokens, and then an answer's."""
+        """Return the prompt's tokens with the answer's appended. Type ids tell the two parts apart."""
         spellings = self.encoder.tokenizer.convert_ids_to_tokens(list(answer_ids))
         prompt = replace(prompt, type_ids=np.full(len(prompt), _PROMPT))
         return prompt.with_fixed_tail(answer_ids, _ANSWER, [str(one) for one in spellings])
 
     def can_read(self, tokens: Features) -> bool:
+        """Return whether most of the text, and of any answer that the user gave, is in the vocabulary."""
         answer = tokens.document.answer
         is_given = answer is not None and not answer.token_ids
         if answer and is_given and self.encoder.role_ids["unk"] in self._scored_tokens(answer).ids:
+            # The answer has unknown tokens, so check it as a text of its own.
             (alone,) = self.encoder.read([Document.of(answer.string)], boundaries=False)
             return super().can_read(alone) and super().can_read(tokens)
         return super().can_read(tokens)
 
     def _with_stand_in(self, prompt: Tokens, length: int = 0) -> Tokens:
-        """Return a prompt with a made-up answer, which is short unless a `length` is given."""
+        """Return the prompt followed by a placeholder answer, to test the model before any is generated.
+
+        The placeholder is repeated or cut to `length` tokens. With 0, it is one short sentence.
+        """
         ids = self._scored_tokens(_STAND_IN).ids
         return self._followed_by(prompt, np.resize(ids, length or min(len(ids), self._reserved)).tolist())
 
     def tokenize_for_trial(self, documents: Sequence[Document]) -> list[Tokens]:
+        """Return short inputs to test the model on: each prompt, truncated, with a placeholder answer."""
         prompts = (tokens.take(tokens.type_ids == _PROMPT) for tokens in self.tokenize(documents))
         return [self._with_stand_in(shortened(prompt)) for prompt in prompts]
 
     def longest_inputs(self, documents: Sequence[Document]) -> list[Tokens]:
+        """Tokenise the documents. One with no answer yet gets a placeholder that fills the reserved room."""
         return [
             tokens if tokens.document.answer else self._with_stand_in(tokens, self._reserved)
             for tokens in self.tokenize(documents)
@@ -180,22 +213,30 @@ class Answering(LanguageModel, AnswerBackend):
     # Outputs
 
     def run_together(self, batches: Sequence[Sequence[TokenRow]]) -> list[np.ndarray]:
+        """Run the batches, and return the log-probabilities of each row's answer tokens, without padding."""
         rows = (row for batch in batches for row in batch)
         padded = super().run_together(batches)
         return [output[: self.query_count(row)] for row, output in zip(rows, padded, strict=True)]
 
     def plain_output(self, text: Tokens) -> Tensor:
+        """Return the log-probability of each answer token of one text, from the plain model."""
         answer = AnswerPlaces.of(self.batch([text]))
         steps = self.plain_steps(self.batch([text.take(text.type_ids == _PROMPT)]), answer.ids[0, :-1])
         return answer.log_probabilities(steps)[0]
 
     @abstractmethod
     def answer_attention(self, row: Batch) -> Sequence[Tensor]:
-        """Return each layer's attention [1, heads, steps, keys] from the places that predict the answer."""
+        """Return each layer's attention [1, heads, answer tokens, keys], for a batch of one row.
+
+        The queries are the positions that predict the answer's tokens.
+        """
 
     @torch.no_grad()
     def attention(self, batch: Batch) -> Tensor:
-        """Return [rows, keys, layers, queries], where each token of a row's answer is a query."""
+        """Return the attention [rows, keys, layers, queries], averaged over heads and padded with zeros.
+
+        There is one query for each token of a row's answer.
+        """
         most_steps = AnswerPlaces.of(batch).ids.shape[1]
         by_row = []
         for index in range(len(batch.ids)):
@@ -206,9 +247,11 @@ class Answering(LanguageModel, AnswerBackend):
         return torch.stack(by_row)
 
     def query_count(self, row: TokenRow) -> int:
-        return int(np.count_nonzero(row.type_ids))
+        """Return the number of the row's answer tokens, each of which is a query in `attention`."""
+        return int(np.count_nonzero(row.type_ids))  # the prompt's type id is 0
 
     def pooled_token(self) -> Pooled:
+        """Return "mean": the attention from every answer token has the same weight."""
         return "mean"
 
 
@@ -218,7 +261,11 @@ class AnsweringSeq2Seq(Answering):
     has_cross_attention = True
 
     def _forward_both(self, embedded: Tensor | None, batch: Batch, module: Any, **more: Any) -> Any:
-        """Split each row into its prompt and its answer, and return the model's output."""
+        """Run the encoder on each row's prompt and the decoder on its answer. Return the raw output.
+
+        `embedded` replaces the word embeddings, unless it is None. `module` is the copy of the model to run,
+        or None for the usual one.
+        """
         answer = AnswerPlaces.of(batch)
         width = int(answer.first.max())
         mask = (torch.arange(width, device=self.device) < answer.first[:, None]).long()
@@ -230,9 +277,13 @@ class AnsweringSeq2Seq(Answering):
     def logits(
         self, embedded: Tensor | None, batch: Batch, layer: str = "word", module: Any = None
     ) -> Tensor:
+        """Return the log-probabilities [rows, answer tokens], from `embedded` if given, or else the ids."""
+        # The last of the decoder's start tokens predicts the answer's first token.
         steps = self._forward_both(embedded, batch, module).logits[:, len(self.decoder_start) - 1 :]
         return AnswerPlaces.of(batch).log_probabilities(steps)
 
     def answer_attention(self, row: Batch) -> Sequence[Tensor]:
+        """Return each layer's cross-attention [1, heads, answer tokens, prompt tokens] for one row."""
         maps = self._forward_both(None, row, self.eager(), output_attentions=True).cross_attentions
+        # The last of the decoder's start tokens predicts the answer's first token.
         return [layer[:, :, len(self.decoder_start) - 1 :] for layer in maps]

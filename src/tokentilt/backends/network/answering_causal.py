@@ -24,22 +24,29 @@ class AnsweringCausal(Answering):
     _has_chosen_route = False
 
     def __init__(self, *arguments: Any, **running: Any) -> None:
+        """Set up the model as the base class does, which includes testing routes and choosing one."""
         super().__init__(*arguments, **running)
-        self._has_chosen_route = True
+        self._has_chosen_route = True  # until now, `_run_as_tree` made its passes small to test the cache
 
     def routes(self) -> Iterator[Route]:
         """Yield the routes that compute shared prefixes once, and then the usual ones."""
         yield Route(caches_prefix=True)
         yield Route(takes_embeddings=False, caches_prefix=True)
+        # `last_attention=None` leaves out the route that computes only the first token in the last layer.
         yield from usual_routes(replace(self.architecture, last_attention=None))
 
     def use_route(self, route: Route) -> None:
+        """Run the model by this route from now on, and record whether it computes shared prefixes once."""
         super().use_route(route)
         self.shares_prefixes = route.caches_prefix
 
     def runnable(self, row: TokenRow) -> TokenRow:
-        """Return the row. Where all of its prompt is deleted, a start token stands in, as in `generate`."""
-        has_prompt = row.type_ids[0] == 0
+        """Return the row, with a start token put in front if its whole prompt was deleted.
+
+        The answer's first token needs a token before it to be predicted from. transformers' `generate` does
+        the same for an empty prompt.
+        """
+        has_prompt = row.type_ids[0] == 0  # type ids are 0 for the prompt and 1 for the answer
         if has_prompt:
             return row
         start_id = self.encoder.role_ids["bos"]
@@ -50,29 +57,39 @@ class AnsweringCausal(Answering):
     def logits(
         self, embedded: Tensor | None, batch: Batch, layer: str = "word", module: Any = None
     ) -> Tensor:
-        """Return the log-probabilities [rows, steps] of each row's answer tokens."""
+        """Return the log-probability of each token of each row's answer [rows, answer tokens].
+
+        `embedded` replaces the word embeddings, and `module` the usual copy of the model. If both are None
+        and the route allows it, a prefix that several rows share is computed once.
+        """
         answer = AnswerPlaces.of(batch)
         if self.shares_prefixes and embedded is None and module is None:
             return self._run_as_tree(batch, answer)
+        # Each answer token is predicted at the position before it.
         places = (answer.first - 1)[:, None] + torch.arange(answer.ids.shape[1], device=self.device)
         steps = self.logits_at(places.clamp(max=batch.ids.shape[1] - 1), embedded, batch, module)
         return answer.log_probabilities(steps)
 
     @torch.no_grad()
     def _run_as_tree(self, batch: Batch, answer: AnswerPlaces) -> Tensor:
-        """Return the log-probabilities [rows, steps] of the answers' tokens. A shared prefix is run once."""
+        """Return the log-probabilities [rows, answer tokens], computing each prefix that rows share once.
+
+        The rows are merged into a prefix tree, whose tokens are run in several passes with a key-value cache.
+        """
         ids = batch.ids.cpu().numpy()
         before_answer = answer.first.cpu().numpy() - 1
         # A row's last token is only scored, and never fed to the model.
         fed = [row[: length - 1] for row, length in zip(ids, batch.lengths.tolist(), strict=True)]
         pass_size = _TOKENS_IN_A_PASS[self.device.type]
-        if not self._has_chosen_route:  # even a short trial must show that the model reads its cache
+        # While routes are tested, split even a short input into passes, to check that the cache works.
+        if not self._has_chosen_route:
             pass_size = min(pass_size, ids.shape[1] // 2)
         by_token = torch.zeros(answer.ids.shape, device=self.device)
         cache = DynamicCache()
         for tree_pass in prefix_tree.passes(fed, before_answer.tolist(), pass_size):
+            # Which answer token each token predicts; negative for none.
             steps = tree_pass.places - before_answer[tree_pass.rows]
-            predicting = np.flatnonzero(steps >= 0)  # the tokens of this pass that predict an answer's
+            predicting = np.flatnonzero(steps >= 0)  # indices within this pass
             logits = self._run_pass(tree_pass, ids, predicting, cache)
             rows = to_device(tree_pass.rows[predicting], self.device)
             columns = to_device(steps[predicting], self.device)
@@ -82,9 +99,10 @@ class AnsweringCausal(Answering):
     def _run_pass(
         self, tree_pass: prefix_tree.Pass, ids: np.ndarray, wanted: np.ndarray, cache: DynamicCache
     ) -> Tensor:
-        """Run one pass, and return the logits [wanted, vocabulary] at its `wanted` tokens.
+        """Run the model on one chunk of a prefix tree, and return the logits [wanted, vocabulary].
 
-        The cache loses the keys that the pass does not keep, and gains those of its tokens.
+        `ids` are those of the whole batch, and `wanted` are indices among the chunk's tokens. `cache` is
+        changed in place: it is cut down to the entries `tree_pass.kept`, and gains the chunk's tokens.
         """
         kept = to_device(tree_pass.kept, self.device)
         for layer in cache.layers:
@@ -92,7 +110,8 @@ class AnsweringCausal(Answering):
             layer.values = layer.values[..., kept, :]
         tokens = to_device(ids[tree_pass.rows, tree_pass.places][None], self.device)
         logits = self.logits_at(
-            to_device(np.append(wanted, 0)[None], self.device),  # a head may need one place at least
+            # A head may fail on no positions, so position 0 is added here and dropped from the result.
+            to_device(np.append(wanted, 0)[None], self.device),
             None,
             Batch(tokens, torch.zeros_like(tokens), None),
             None,
@@ -104,9 +123,10 @@ class AnsweringCausal(Answering):
         return logits[0, :-1]
 
     def _attention_mask(self, tree_pass: prefix_tree.Pass) -> Tensor | dict[str, Tensor]:
-        """Return the attention mask of a pass, or one for each kind of layer if the model has several.
+        """Return the additive attention mask under which each token of a prefix tree sees only its own row.
 
-        It takes the place of the model's own, and so must have its sliding window too.
+        The mask replaces the model's own, so it must apply any sliding window too. A model with both full and
+        sliding layers gets a dictionary with a mask for each kind.
         """
 
         def additive(visible: np.ndarray) -> Tensor:
@@ -125,14 +145,17 @@ class AnsweringCausal(Answering):
         return sliding
 
     def answer_attention(self, row: Batch) -> Sequence[Tensor]:
-        """Return each layer's attention [1, heads, steps, keys] from the places that predict the answer."""
+        """Return each layer's attention [1, heads, answer tokens, keys], for a batch of one row.
+
+        The queries are the positions that predict the answer's tokens.
+        """
         before_answer = int(AnswerPlaces.of(row).first[0]) - 1
-        # The prompt is computed without maps, which would take memory by the square of its length.
+        # If the route allows, run the prompt without attention maps, which take memory quadratic in length.
         cached = before_answer if self.shares_prefixes else 0
         more: dict[str, Any] = {}
         if cached:
             more = {"use_cache": True, self.cache_argument: DynamicCache()}
-            self.module.base_model(input_ids=row.ids[:, :cached], **more)
+            self.module.base_model(input_ids=row.ids[:, :cached], **more)  # fills the cache in `more`
         rest = Batch(row.ids[:, cached:-1], row.type_ids[:, cached:-1], None)
         maps = self.forward(None, rest, module=self.eager(), output_attentions=True, **more).attentions
         if maps[0].shape[-1] != row.ids.shape[1] - 1:

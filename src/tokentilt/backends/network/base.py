@@ -65,13 +65,17 @@ class Network(Batched):
         first_texts: Sequence[Document] = (),
         more_markers: Iterable[str] = (),
     ) -> None:
-        """Copy the model. `first_texts` are the user's, on which route and tokenizer are checked."""
+        """Make a frozen copy of the model on `device` (by default its own), and set up its tokenizer.
+
+        `first_texts` are a few of the user's documents, to test routes and the tokenizer on. `more_markers`
+        are special tokens, such as a chat template's, that are read as plain characters within a text.
+        """
         super().__init__()
         self._callers_model = model
         self.first_texts = first_texts
         self.precision = precision
         self.device = torch.device(device or model.device)
-        self._was_on_mps = self.device.type == "mps"
+        self._was_on_mps = self.device.type == "mps"  # Apple's GPU is not supported: the CPU is used
         if self._was_on_mps:
             self.device = torch.device("cpu")
         self.device_type = self.device.type
@@ -90,29 +94,33 @@ class Network(Batched):
         known_ids = (self.encoder.role_ids[role] for role in ("pad", "unk", "eos", "mask"))
         self.pad_id = next((token_id for token_id in known_ids if token_id is not None), 0)
         self.encoder.uses_type_ids &= accepts_type_ids(self.plain)
-        self._measurements: Measurements = {}
-        self._eager: Any = None
+        self._measurements: Measurements = {}  # the cache of `measure_once`
+        self._eager: Any = None  # the copy that returns attention maps, made by `eager` on first use
 
     @abstractmethod
     def tokenize(self, documents: Sequence[Document]) -> list[Tokens]:
-        """Return each document's tokens, as the model gets them in use."""
+        """Return each document's tokens, with any prompt around them, cut to the model's length limit."""
 
     @abstractmethod
     def plain_output(self, text: Tokens) -> Tensor:
-        """Return the output for one text, by the plainest use of the plain model."""
+        """Return the plain model's output for one text, unbatched. Every route must reproduce it."""
 
     @abstractmethod
     def logits(
         self, embedded: Tensor | None, batch: Batch, layer: str = "word", module: Any = None
     ) -> Tensor:
-        """Return the outputs [rows, entries], from the embeddings if they are given, or else from the ids."""
+        """Run a batch on the current route, and return the outputs [rows, entries].
+
+        Unless it is None, `embedded` replaces the embeddings at `layer`: "word", or "block" for the whole
+        embedding block. `module` is the copy of the model to run, or None for the usual one.
+        """
 
     def routes(self) -> Iterator[Route]:
         """Yield the ways to run the model, fastest first."""
         return usual_routes(self.architecture)
 
     def tokenize_for_trial(self, documents: Sequence[Document]) -> list[Tokens]:
-        """Return the tokens from which the trial inputs are made."""
+        """Tokenise documents for the trial inputs: the few short inputs on which routes are tested."""
         return self.tokenize(documents)
 
     def trial_indices_to_compare(self) -> list[int]:
@@ -120,7 +128,10 @@ class Network(Batched):
         return list(range(len(self.trial_inputs)))
 
     def choose_route(self, question: Hashable) -> None:
-        """Take the first route that gives the plain model's outputs. A known model is not tried again."""
+        """Switch to the fastest route that reproduces the plain model's outputs on a few trial inputs.
+
+        The choice is cached for each model and `question`, which identifies the task (such as a prompt).
+        """
         fast_paths.limit_kernel_cache()
         texts = [text for text in self.tokenize_for_trial(self.first_texts) if not text.is_empty]
         texts = texts or self.tokenize_for_trial([self.stand_in])
@@ -130,7 +141,10 @@ class Network(Batched):
         self.use_route(route.in_bfloat16() if self.precision == "bfloat16" else route)
 
     def _recall_measurements(self, question: Hashable) -> None:
-        """Take over what earlier calls measured about this model, unless they tried only shorter inputs."""
+        """Set `_measurements` to the cache of what earlier backends measured on this model and task.
+
+        The cache is emptied if this backend's longest input is longer than any that was tested before.
+        """
         segment_count = len(self.trial_inputs[0].document.segments)
         tokenizer_class = type(self.encoder.tokenizer)
         key: Any = (type(self), question, segment_count, self.precision, self.device, tokenizer_class)
@@ -150,9 +164,9 @@ class Network(Batched):
             self.module = self.module_copy()
 
     def measure_once(self, name: str, measure: Callable[[], T]) -> T:
-        """Return a measurement of the model, which is taken only the first time that it is asked for.
+        """Return the result of `measure()`, which is called only the first time and cached under `name`.
 
-        It must not hold weights, or depend on their values.
+        The cache outlives this backend, so the result must not contain weights or depend on their values.
         """
         if name not in self._measurements:
             with self.working(exact=True), torch.random.fork_rng([]):
@@ -160,7 +174,7 @@ class Network(Batched):
         return self._measurements[name]  # type: ignore[no-any-return]
 
     def module_copy(self) -> Any:
-        """Return another copy of the modules, with the route's fast paths, for a method to alter."""
+        """Return a new copy of the model with the route's optimisations, for a method to alter freely."""
         module = frozen_copy(self.plain, self.device, keep_half=True)
         for fast_path in self.route.fast_paths:
             fast_path(module)
@@ -169,22 +183,24 @@ class Network(Batched):
     def check(
         self, texts: Sequence[Features], outputs_of: Callable[..., np.ndarray], explains_prediction: bool
     ) -> None:
-        """Check that our outputs match those of the pipeline or other wrapper that the model came in."""
-        whole = [text for text in texts if not text.truncated]  # the caller may have asked for another limit
+        """Raise an error if our outputs differ from those of the pipeline or wrapper the model came in."""
+        whole = [text for text in texts if not text.truncated]  # the wrapper may have another length limit
         if self.wrapper and self.wrapper.compare and whole:
             documents = [text.document for text in whole]
             precision = self.settings()["precision"]
             parity_check.check_against_wrapper(self.wrapper, documents, outputs_of(whole), precision)
 
     def can_read(self, tokens: Features) -> bool:
+        """Return whether most of the text's letters are in tokens that the vocabulary knows."""
         return self.encoder.can_read(tokens)
 
     @property
     def may_change(self) -> bool:
-        """Whether the user's code builds it, since only that can make other weights from the same files."""
+        """Whether the same files may give other weights next time: true if the user's code builds them."""
         return self.origin.code is not None
 
     def weights_digest(self) -> str:
+        """Return a short SHA-256 hash of the bytes of all parameters, in the order of their names."""
         content = hashlib.sha256()
         for _, weight in sorted(self.plain.named_parameters()):
             content.update(weight.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy())
@@ -201,15 +217,15 @@ class Network(Batched):
         return network
 
     def lacks(self, need: Need) -> str | None:
-        """Return why the network cannot give what a method needs, or None. It is tried once to find out."""
+        """Return why the network cannot supply `need`, such as gradients, or None. The test is cached."""
         return self.measure_once(need, lambda: abilities.why_not(self, need))
 
     def settings(self) -> dict[str, Any]:
-        precision = self._own_precision or self.precision
+        precision = self._own_precision or self.precision  # a model may impose its own, as by quantisation
         return {"max_length": self.encoder.max_length, "precision": precision}
 
     def remarks(self, documents: Sequence[Document]) -> list[Note]:
-        """Return remarks on a move from MPS to the CPU, and on special tokens within the texts."""
+        """Return notes if the CPU is used in place of MPS, and if texts contain tokens such as `[SEP]`."""
         remarks = []
         if self._was_on_mps:
             remarks.append(Note("cpu_instead_of_mps"))
@@ -221,14 +237,19 @@ class Network(Batched):
         return remarks
 
     def filler(self, name: str) -> int:
+        """Return the id of the token that replaces a hidden one. `name` is "mask", "pad" or "unk"."""
         return self.encoder.filler(name)
 
     def spelling(self, token_id: int) -> str:
+        """Return a token as the vocabulary spells it, or "(deleted)" for the negative id of deletion."""
         return self.encoder.spelling(token_id) if token_id >= 0 else super().spelling(token_id)
 
     @contextmanager
     def working(self, exact: bool = False) -> Iterator[None]:
-        """Set torch up for the model within this block. With `exact`, TF32 stays off."""
+        """Within this block, turn gradients on, and autocast and transformers' logging off.
+
+        TF32 matrix products are on only if that precision was asked for and `exact` is false.
+        """
         products = devices.float32_products(self.precision == "tf32" and not exact)
         no_autocast = torch.autocast(self.device.type, enabled=False)
         with products, no_autocast, quiet(), torch.inference_mode(False), torch.enable_grad():
@@ -262,9 +283,10 @@ class Network(Batched):
         tail: tuple[Tensor, Tensor],
         limit: int | None = None,
     ) -> tuple[Tensor | None, Batch]:
-        """Return the embeddings and the batch, with `tail` in place of each row's last `dropped` tokens.
+        """Replace each row's last `dropped` tokens by `tail`, and return the new embeddings and batch.
 
-        `tail` holds ids and type ids. The tokens before it keep the embeddings that they were given.
+        `tail` holds ids and type ids, such as a hypothesis's. Tokens before it keep their vectors in
+        `embedded`, and None stays None. A row that would exceed `limit` loses more of its own tokens.
         """
         longer = batch.with_tail(dropped, *tail, limit)
         if embedded is None:
@@ -278,9 +300,10 @@ class Network(Batched):
     def forward(
         self, embedded: Tensor | None, batch: Batch, layer: str = "word", module: Any = None, **more: Any
     ) -> Any:
-        """Run the model on the current route, from `embedded` if given, and return its raw output.
+        """Run the model on the current route, and return its raw output. `more` goes to the model.
 
-        From embeddings, positions never depend on which ids are pads.
+        Unless it is None, `embedded` replaces the embeddings at `layer` ("word" or "block"). `module` is the
+        copy of the model to run, or None for the usual one.
         """
         module = self.module if module is None else module
         arguments = {**batch.arguments(self.encoder), **more}
@@ -290,9 +313,11 @@ class Network(Batched):
                 hooks.enter_context(embeddings.output_replaced(block, embedded))
                 embedded = None
             if self.route.takes_embeddings:
+                # Embeddings are passed even for plain ids, so that positions do not depend on pad ids.
                 words = module.get_input_embeddings()(batch.ids) if embedded is None else embedded
                 return module(inputs_embeds=words, **arguments)
             if embedded is not None:
+                # The model needs ids, so a hook swaps in the embeddings.
                 hooks.enter_context(embeddings.looked_up_as(module, batch.ids, embedded))
             if arguments["attention_mask"] is None and not arguments.get("use_cache"):
                 arguments["attention_mask"] = torch.ones_like(batch.ids)
@@ -304,7 +329,7 @@ class Network(Batched):
         return self.plain(input_ids=batch.ids, **arguments, **more)
 
     def eager(self) -> Any:
-        """Return a copy of the modules with the plain attention kernel, as fused ones keep no maps."""
+        """Return a cached copy of the model with eager attention, since fused kernels return no maps."""
         if self._eager is None:
             self._eager = self.module_copy()
             self._eager.set_attn_implementation("eager")
@@ -317,12 +342,13 @@ class Network(Batched):
         return torch.stack([layer.mean(1) for layer in maps], 1).permute(0, 3, 1, 2)
 
     def pooled_token(self) -> Pooled | None:
-        """Return which of the last layer's rows the head reads: None if unknown, or if it varies."""
+        """Return which token's final hidden state the head reads, or None if that is unknown or varies."""
         return None
 
     def attention_maps(self, texts: Sequence[Features]) -> Iterator[np.ndarray]:
         """Yield each text's attention [layers, queries, tokens], averaged over heads."""
-        for group in in_groups(texts, len, self.batch_tokens):  # the maps of long texts are large
+        for group in in_groups(texts, len, self.batch_tokens):  # to bound the memory that maps take
+            # Attention maps are large, so each text counts as two rows and the batches are half the size.
             by_token = self.map_batches(group, lambda _, batch: self.attention(batch), rows_per_text=2)
             for text, maps in zip(group, by_token, strict=True):
                 yield maps.transpose(1, 2, 0)[:, : self.query_count(row_of(text))]
@@ -332,7 +358,7 @@ class Network(Batched):
         return len(row.ids)
 
     def query_weights(self, queries: int) -> np.ndarray:
-        """Return the weight that the head gives each of the last layer's rows."""
+        """Return each query token's weight in the output: uniform, or 1 for the token the head reads."""
         pooled = self.pooled_token()
         if pooled == "mean":
             return np.full(queries, 1 / queries)

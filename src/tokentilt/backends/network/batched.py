@@ -21,7 +21,7 @@ _ROWS_OF_A_TREE = 64
 
 
 def row_of(text: Features) -> TokenRow:
-    """Return the ids of a text that this network has tokenised."""
+    """Return a tokenised text's ids and type ids, as one input row of a network."""
     assert isinstance(text, Tokens)
     return TokenRow(text.ids, text.type_ids)
 
@@ -41,30 +41,36 @@ class Batched(Backend):
         """Return the outputs [rows, entries] of one batch, on the device."""
 
     def to_bytes(self, model_input: TokenRow) -> bytes:
+        """Serialise a row's ids and type ids, as the key of its cached output."""
         return model_input.ids.tobytes() + model_input.type_ids.tobytes()
 
     def from_bytes(self, stored: bytes) -> TokenRow:
+        """Rebuild a row from the bytes that `to_bytes` returned: its ids, and then its type ids."""
         return TokenRow(*np.frombuffer(stored, np.int64).reshape(2, -1))
 
     def length(self, model_input: TokenRow) -> int:
         return len(model_input.ids)
 
     def cost(self, text: Features) -> int:
+        """Return how many tokens one pass over a text computes: all but the prompt's cached prefix."""
         return text.token_count - self.free_tokens
 
     def batch(self, texts: Sequence[Features]) -> Batch:
-        """Return whole texts as one batch."""
+        """Return tokenised texts, with nothing hidden, as one padded batch on the device."""
         return Batch.pad([row_of(text) for text in texts], self.pad_id, self.device)
 
     def runnable(self, row: TokenRow) -> TokenRow:
-        """Return a row that the model can take. One from which all tokens were deleted gets a pad token."""
+        """Return the row, or a single pad token if all its tokens were deleted, as a model needs one."""
         return row if len(row.ids) else TokenRow(np.array([self.pad_id]), np.zeros(1, dtype=np.int64))
 
     def run(self, inputs: Sequence[TokenRow]) -> Outputs:
         return self.run_together([inputs])
 
     def run_together(self, batches: Sequence[Sequence[TokenRow]]) -> list[np.ndarray]:
-        """Return the output of every row, in float64. Nothing is fetched until all batches are under way."""
+        """Run several batches, and return the outputs of all their rows as one list, in float64.
+
+        Results are copied to the CPU only after all batches have been queued, which keeps a GPU busy.
+        """
         with self.working(), torch.no_grad():
             outputs = [
                 self.outputs(Batch.pad([self.runnable(row) for row in rows], self.pad_id, self.device))
@@ -73,52 +79,65 @@ class Batched(Backend):
         return [row for of_batch in outputs for row in of_batch.cpu().double().numpy()]
 
     def run_in_batches(self, inputs: Sequence[TokenRow]) -> Iterator[tuple[list[int], Outputs]]:
-        """Run the rows in batches. When the device runs out of memory, the rest go in smaller ones."""
+        """Run any number of rows, and yield the indices and outputs of each group of batches.
+
+        If the device runs out of memory, the batch size is halved and the remaining rows are retried.
+        """
         pending = dict(enumerate(inputs))
         while pending:
             try:
-                for batches in self._rounds(pending):
-                    outputs = self.run_together([[inputs[index] for index in one] for one in batches])
-                    done = [index for one in batches for index in one]
+                for batches in self._batch_groups(pending):
+                    outputs = self.run_together([[inputs[index] for index in batch] for batch in batches])
+                    done = [index for batch in batches for index in batch]
                     for index in done:
                         del pending[index]
                     yield done, outputs
                 return
             except torch.OutOfMemoryError:
-                pass  # the error holds the batch's tensors until this block ends
+                pass  # retry outside this block, since the exception keeps the batch's tensors alive
             self._halve_batches()
 
-    def _rounds(self, rows: dict[int, TokenRow]) -> list[list[list[int]]]:
-        """Return the rows' indices in batches, and the batches in groups that are run together."""
+    def _batch_groups(self, rows: dict[int, TokenRow]) -> list[list[list[int]]]:
+        """Split the rows into batches, and the batches into groups that are sent to the device together.
+
+        `rows` maps an index to a row. The result is nested as groups, batches, indices.
+        """
         indices = list(rows)
-        if self.shares_prefixes:  # sorted rows that begin alike are neighbours
+        if self.shares_prefixes:  # sorting puts rows with a common prefix into the same batch
             indices.sort(key=lambda index: rows[index].ids.tobytes())
             return [[batch] for batch in _in_chunks(indices, _ROWS_OF_A_TREE)]
-        plan = self._plan([len(row.ids) for row in rows.values()])
+        plan = self._plan_batches([len(row.ids) for row in rows.values()])
         return _in_chunks([[indices[place] for place in batch] for batch in plan], self.batches_at_once)
 
-    def _plan(self, lengths: Sequence[int], rows_per_text: int = 1) -> list[list[int]]:
-        """Return the indices of each batch's texts, where each text takes the memory of so many rows."""
+    def _plan_batches(self, lengths: Sequence[int], rows_per_text: int = 1) -> list[list[int]]:
+        """Group texts of these `lengths` into batches, and return the indices of each batch's texts.
+
+        Each text is budgeted as `rows_per_text` rows, for work that needs more memory than a forward pass.
+        """
         if not self.can_batch:
             return [[index] for index in range(len(lengths))]
-        # Lengths below the cached prefix stay apart, for a model that cannot pad.
+        # A cached prefix takes no room. Negative results are not clipped to 0, so that different lengths stay
+        # in different batches for a model that cannot pad.
         computed = [length - self.free_tokens for length in lengths]
         return plan_batches(computed, self.batch_tokens // rows_per_text, self.can_pad)
 
     def rows_that_fit(self, length: int) -> int:
-        """Return how many rows of this length one batch can have."""
+        """Return how many rows of `length` tokens fit in one batch. A cached prefix takes no room."""
         return max(1, self.batch_tokens // max(1, length - self.free_tokens)) if self.can_batch else 1
 
     def map_batches(
         self, texts: Sequence[Features], work: Callable[[list[int], Batch], Tensor], rows_per_text: int = 1
     ) -> list[np.ndarray]:
-        """Apply `work` to batches of similar length, and return each text's part without its padding.
+        """Apply `work` to the texts in batches, and return its result for each text, without padding.
 
-        `work` gets the indices of a batch's texts, and returns a tensor [texts, tokens, ...].
+        `work` gets the indices of a batch's texts and the batch, and returns a tensor [texts, tokens, ...].
+        It needs the memory of `rows_per_text` rows for each text. If memory runs out, smaller batches are
+        tried.
         """
 
         def attempt() -> list[np.ndarray]:
-            plan = self._plan([len(text) for text in texts], rows_per_text)
+            """Run `work` on all texts at the current batch size, and return the results in order."""
+            plan = self._plan_batches([len(text) for text in texts], rows_per_text)
             results = [work(one, self.batch([texts[index] for index in one])).detach() for one in plan]
             parts = {
                 index: part[: len(texts[index])]
@@ -130,15 +149,16 @@ class Batched(Backend):
         return self.within_memory(attempt)
 
     def within_memory(self, attempt: Callable[[], T]) -> T:
-        """Return the attempt's result. While the device runs out of memory, halve the batches and retry."""
+        """Return `attempt()`. Each time the device runs out of memory, halve the batch size and retry."""
         while True:
             try:
                 return attempt()
             except torch.OutOfMemoryError:
-                pass  # the error holds the batch's tensors until this block ends
+                pass  # retry outside this block, since the exception keeps the batch's tensors alive
             self._halve_batches()
 
     def _halve_batches(self) -> None:
+        """Halve the batch size after running out of memory. Raise an error if it cannot shrink further."""
         if self.batch_tokens == 1:
             raise InputError("One text does not fit the device's memory. Lower `max_length`, or use the CPU.")
         self.batch_tokens //= 2

@@ -34,15 +34,20 @@ class Classifier(Network, ClassBackend):
         prompt: Prompt | None = None,
         **running: Any,
     ) -> None:
-        """Set the model up. `head` overrides the config's. `takes_pairs` says that it will get pairs."""
+        """Set up a classifier: choose its route, and determine its head and the names of its classes.
+
+        `head` and `classes` override what the model's config says. `takes_pairs` says that its inputs are
+        pairs of texts. Each text is put into `prompt`, if there is one.
+        """
         super().__init__(model, tokenizer, **running, more_markers=prompt.markers if prompt else ())
         self._prompt = prompt
+        # `stand_in` is the placeholder document on which the model is tested if the user's texts are empty.
         if prompt:
             self.stand_in = prompt.stand_in
         elif takes_pairs or getattr(self.config, "pairs", False):
             self.stand_in = Document.of(*(self.stand_in.segments * 2))
         allow_batches(self.config)
-        self._stated_head = head or _stated_head(self.config)
+        self._stated_head = head or _stated_head(self.config)  # None if neither user nor config says
         self.choose_route(self._stated_head)
         self._output_count = self.measure_once("outputs", self._count_outputs)
         self.head = self._stated_head or ("sigmoid" if self._output_count == 1 else "softmax")
@@ -62,18 +67,22 @@ class Classifier(Network, ClassBackend):
 
     @property
     def own_classes(self) -> list[str]:
-        """The config's names for the classes. One that it leaves unnamed goes by its index."""
+        """The class names in the model's config, with the index in place of a default such as "LABEL_0".
+
+        A single output is the two classes "0" and "1" under a sigmoid, and otherwise by default "score".
+        """
         if self._output_count == 1 and self.head == "sigmoid":
             return ["0", "1"]
         labels = self.config.id2label or {}
         if self._output_count == 1 and labels.get(0, "LABEL_0") == "LABEL_0":
             return ["score"]
-        if len(labels) != self._output_count:  # they are those of another head
+        if len(labels) != self._output_count:  # the config describes another head than the model has
             labels = {}
         names = [str(labels.get(index, index)) for index in range(self._output_count)]
         return [str(index) if name == f"LABEL_{index}" else name for index, name in enumerate(names)]
 
     def tokenize(self, documents: Sequence[Document]) -> list[Tokens]:
+        """Return each document's tokens, within the prompt if there is one, cut to the length limit."""
         if self._prompt:
             return self._prompt.encode(self.encoder, documents)
         return self.encoder.encode(documents)
@@ -92,21 +101,24 @@ class Classifier(Network, ClassBackend):
     def logits(
         self, embedded: Tensor | None, batch: Batch, layer: str = "word", module: Any = None
     ) -> Tensor:
+        """Run a batch from `embedded` if given, or else from its ids, and return logits [rows, classes]."""
         return self._per_class(logits_of(self.forward(embedded, batch, layer, module)))
 
     def _per_class(self, logits: Tensor) -> Tensor:
-        """Return a logit for each class. A classifier's single logit z stands for two, as -z and z."""
+        """Expand a binary classifier's single logit z to the two classes' (-z, z). Return others as is."""
         is_binary = logits.shape[1] == 1 and self._stated_head != "identity"
         return torch.cat([-logits, logits], -1) if is_binary else logits
 
     def pooled_token(self) -> Pooled | None:
+        """Return which token's final hidden state the head reads, or None if unknown. It is cached."""
         return self.measure_once("pooled", lambda: abilities.pooled_token(self, logits_of))
 
 
 def _stated_head(config: Any) -> Head | None:
-    """Return the head that the config states, or None if it states none.
+    """Return "identity" or "sigmoid" if the model's config implies that head, and otherwise None.
 
-    sentence-transformers stores a reranker's activation there.
+    Regression models and rerankers give a plain score, and multi-label models take a sigmoid. A reranker is
+    recognised by the activation that sentence-transformers stores in the config.
     """
     stored = getattr(config, "sentence_transformers", None) or {}
     activation = stored.get("activation_fn") or getattr(config, "sbert_ce_default_activation_function", None)
@@ -137,7 +149,11 @@ def logits_of(output: Any) -> Tensor:
 
 
 def checked_logits(output: Any, model: Any) -> Tensor:
-    """Return the logits [1, outputs] for one text. Refuse an output that is no sequence classifier's."""
+    """Return the logits [1, outputs] from a model's raw output for one text.
+
+    Raise an error if they are missing, are given for each token, or are probabilities. `model` is only named
+    in the message.
+    """
     name = type(model).__name__
     if isinstance(output, Mapping) and "logits" not in output:
         raise InputError(f"A {name} gives no logits. Load it with AutoModelForSequenceClassification.")

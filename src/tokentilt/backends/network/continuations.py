@@ -25,23 +25,25 @@ class Continuation:
 
     @property
     def is_chain(self) -> bool:
-        """Whether its tokens form one plain sequence, with no branch."""
+        """Whether these tokens form a single sequence, and not a tree with several branches."""
         return len(self.ids) == 0 or int(self.depths.max()) == len(self.ids) - 1
 
     def log_probabilities(self, logits: Tensor) -> Tensor:
-        """Return each class's log-probability [rows, classes], from logits [rows, steps, vocabulary].
+        """Return each class name's log-probability [rows, classes]: the sum over the name's tokens.
 
-        A class that another continuation scores gets 0.
+        `logits` [rows, steps, vocabulary] are those at the prompt's last token and at each token of this
+        continuation. A class whose name is not in this continuation gets 0.
         """
         logits = logits.float()
         by_token = logits[:, self.steps, self.tokens] - logits.logsumexp(-1)[:, self.steps]
-        return by_token @ self.classes
+        return by_token @ self.classes  # a 0/1 matrix [tokens, classes]
 
 
 def tree(class_ids: Sequence[Ids], device: torch.device, chosen: Sequence[int] | None = None) -> Continuation:
-    """Return one continuation with every distinct prefix of the `chosen` classes' names, by default all.
+    """Merge class names into a prefix tree of tokens, which follows a prompt to score them in one pass.
 
-    A name's last token is only scored, and never fed to the model.
+    `class_ids` holds each name's token ids. `chosen` are the indices of the classes to include, or None for
+    all. A name's last token is only predicted and never fed to the model, so it is no node of the tree.
     """
     if chosen is None:
         chosen = range(len(class_ids))
@@ -60,6 +62,7 @@ def tree(class_ids: Sequence[Ids], device: torch.device, chosen: Sequence[int] |
     def tensor(values: list[int]) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=device)
 
+    # A node may attend to itself and its ancestors.
     visible = [_starts_with(node, other) for node in nodes for other in nodes]
     return Continuation(
         ids=tensor([node[-1] for node in nodes]),
@@ -72,7 +75,11 @@ def tree(class_ids: Sequence[Ids], device: torch.device, chosen: Sequence[int] |
 
 
 def chains(class_ids: Sequence[Ids], device: torch.device) -> list[Continuation]:
-    """Return the fewest plain sequences along which every class's name can be scored."""
+    """Return the fewest unbranched token sequences to put after a prompt, to score every class name.
+
+    `class_ids` holds each name's token ids. A name shares a sequence that starts with all of the name's
+    tokens but its last, which is only predicted. So names of one token each need a single, empty sequence.
+    """
     classes_by_chain: dict[Ids, list[int]] = {}
     longest_first = sorted(range(len(class_ids)), key=lambda index: -len(class_ids[index]))
     for index in longest_first:

@@ -38,16 +38,18 @@ class LanguageModel(Network):
         super().__init__(model, tokenizer, **running, more_markers=self.prompt.markers)
         self.stand_in = self.prompt.stand_in
         self.can_mask = self.encoder.role_ids["mask"] is not None
-        self.encoder.uses_type_ids = False
+        self.encoder.uses_type_ids = False  # the model is not passed any
+        # Look through any wrapper, such as an adapter's, for the arguments that the model itself takes.
         inner = next((one for one in self.plain.modules() if isinstance(one, PreTrainedModel)), self.plain)
         self._forward_parameters = inspect.signature(type(inner).forward).parameters
-        # Recent versions of transformers have renamed it.
+        # The name of the key-value cache's argument, which differs between versions of transformers.
         self.cache_argument = "cache" if "cache" in self._forward_parameters else "past_key_values"
 
     def choose_route_for(self, documents: Sequence[Document], question: Hashable) -> None:
-        """Choose a route that is also right for a very short text, and for the longest of the documents.
+        """Choose a route, testing it also on a very short text and on the longest of the `documents`.
 
-        Some models compute otherwise from a certain length on.
+        Some models change their computation beyond a certain length. `question` identifies the task, and is
+        part of the key under which the choice is cached.
         """
         by_length = sorted(documents, key=lambda document: len(self.prompt.fill(document).string))
         candidates = by_length[-_LONGEST_DOCUMENTS:] or [self.stand_in]
@@ -56,17 +58,18 @@ class LanguageModel(Network):
             self.extreme_inputs = [shortened(longest, _SHORTEST_TOKENS), longest]
         self.choose_route((*self.prompt.settings().values(), question))
         if self.is_causal:
-            self.measure_once("generate", self._check_against_generate)
+            self.measure_once("generate", self._check_against_generate)  # raises an error on a mismatch
 
     def longest_inputs(self, documents: Sequence[Document]) -> list[Tokens]:
-        """Return each document's input at the greatest length that it can come to."""
+        """Tokenise each document at its greatest length. A subclass that generates adds room for that."""
         return self.tokenize(documents)
 
     def tokenize_for_trial(self, documents: Sequence[Document]) -> list[Tokens]:
+        """Return each document's prompt with its text cut short, as a cheap input to test the model on."""
         return [shortened(tokens) for tokens in self.tokenize(documents)]
 
     def _check_against_generate(self) -> None:
-        """Check that the logits that we read for a first token are those from which `generate` picks it."""
+        """Raise an error if our next-token logits differ from those of transformers' `generate`."""
         batch = self.batch(self.trial_inputs[:1])
         (expected,) = generation.greedy(self.plain, batch.ids, 1, output_logits=True).logits
         found = self.next_token_logits(batch).float()
@@ -86,9 +89,10 @@ class LanguageModel(Network):
             return generation.decoder_start(self.plain, self.encoder.tokenizer, ids)
 
     def filler(self, name: str) -> int:
-        """Return a filler's id. A model that has no mask token has tokens deleted instead.
+        """Return the id of the token that replaces a hidden one. `name` is "mask", "pad" or "unk".
 
-        An end-of-text token in the middle of a prompt would be no neutral stand-in for a mask.
+        For "mask" on a model with no mask token, return `DELETED`, so that hidden tokens are removed. An
+        end-of-text token in the middle of a prompt would be no neutral substitute.
         """
         return DELETED if name == "mask" and not self.can_mask else super().filler(name)
 
@@ -96,10 +100,15 @@ class LanguageModel(Network):
         return super().settings() | self.prompt.settings()
 
     def lacks(self, need: Need) -> str | None:
+        """Return why the model cannot supply `need`, or None. The embedding block is never supported."""
         return "under a prompt, use `layer: word`" if need == "embedding block" else super().lacks(need)
 
     def trial_indices_to_compare(self) -> list[int]:
-        """Return only the shorter of two lengths, which is the padded one: a plain pass is expensive."""
+        """Return the index of the one trial input whose output is compared with the plain model's.
+
+        A plain pass is expensive, so only the shorter of two inputs is used: in a batch, it is the padded
+        one.
+        """
         is_first_shorter = len(self.trial_inputs[FIRST]) < len(self.trial_inputs[RESIZED])
         return [FIRST if is_first_shorter else RESIZED]
 
@@ -110,7 +119,10 @@ class LanguageModel(Network):
         return self.plain_steps(batch, no_ids)[:, 0]
 
     def plain_steps(self, batch: Batch, ids: Tensor) -> Tensor:
-        """Return the plain model's logits [1, steps, vocabulary] after the prompt and each of `ids`."""
+        """Run the plain model on one prompt continued by `ids`, and return its next-token logits.
+
+        The shape is [1, len(ids) + 1, vocabulary]: the prediction after the prompt, and after each of `ids`.
+        """
         steps = len(ids) + 1
         if self.is_causal:
             batch = batch.with_tail(0, ids, torch.zeros_like(ids))
@@ -124,12 +136,13 @@ class LanguageModel(Network):
     def logits_at(
         self, places: Tensor, embedded: Tensor | None, batch: Batch, module: Any, **more: Any
     ) -> Tensor:
-        """Return a causal model's logits [rows, places, vocabulary] at some places of each row.
+        """Run a causal model, and return its logits [rows, places, vocabulary] at the positions `places`.
 
-        A route with fast paths applies the head only at those places.
+        On a route with optimisations, the output layer is applied only at those positions. `embedded`
+        replaces the word embeddings and `module` the usual copy of the model, unless they are None.
         """
         rows = torch.arange(len(places), device=self.device)[:, None]
-        from_end = places - batch.ids.shape[1]  # virtual tokens may come before the first
+        from_end = places - batch.ids.shape[1]  # negative indices, since prompt tuning may prepend tokens
         is_selected = False
 
         def select_before_head(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
@@ -148,5 +161,5 @@ class LanguageModel(Network):
 
 
 def shortened(text: Tokens, most: int = _TRIAL_TOKENS) -> Tokens:
-    """Return a prompt with its text cut to at `most` so many tokens. The prompt's own tokens stay."""
+    """Return a tokenised prompt with the text in it cut to `most` tokens. The prompt's own tokens stay."""
     return text.cut(int(text.special.sum()) + most)

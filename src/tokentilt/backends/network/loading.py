@@ -33,9 +33,7 @@ class _Loaded:
 
     model: Any
     tokenizer: Any  # an object, a name or a folder; or None if it is not known yet
-    wrapper: (
-        wrappers.Unwrapped
-    )  # what the pipeline or the saved folder says about options the model is called
+    wrapper: wrappers.Unwrapped  # how its pipeline, or its saved folder, says that the model is called
     source: str  # its id or path, or "" if it does not say
     device: str | None
     folders: list[Path] = field(default_factory=list)  # that it and its tokenizer were loaded from
@@ -43,7 +41,10 @@ class _Loaded:
 
 
 def open_network(request: ModelRequest, documents: Sequence[Document]) -> Backend:
-    """Load the network if it is named, and return the backend for what the request asks of it."""
+    """Return the backend for a Hugging Face model, which is given as an id, a folder or an object.
+
+    The model and its tokenizer are loaded if need be. `documents` are all those that it will be run on.
+    """
     loaded = _from_name(request) if is_named(request.model) else _from_object(request)
     request = _with_options_of_wrapper(request, loaded.wrapper)
     _check_is_network(loaded.model)
@@ -51,6 +52,7 @@ def open_network(request: ModelRequest, documents: Sequence[Document]) -> Backen
     _check_device(loaded.device)
     backend = _make_backend(loaded, request, documents)
     backend.origin = _origin(loaded, request.revision)
+    # Our outputs are later checked against a pipeline's, but only if both give the model the same input.
     is_called_as_wrapper_does = request.tokenizer is None and not (request.prompt or request.hypothesis)
     if is_called_as_wrapper_does:
         backend.wrapper = loaded.wrapper
@@ -61,8 +63,9 @@ def _from_name(request: ModelRequest) -> _Loaded:
     """Fetch and load the network that the request names by its id or folder."""
     trust = (request.allow_pickle, request.trust_remote_code)
     fetched = checkpoints.fetch(request.model, request.revision, *trust)
+    # The model's folder and, for an adapter, its base model's.
     folders = checkpoints.with_base(fetched, *trust)
-    from tokentilt.models import devices
+    from tokentilt.models import devices  # only now, since it imports torch, which is slow
 
     model, missing_weights = _load_weights(folders, request)
     wrapper = wrappers.as_saved(folders[0], model)
@@ -82,7 +85,7 @@ def _from_object(request: ModelRequest) -> _Loaded:
 
 
 def _with_options_of_wrapper(request: ModelRequest, wrapper: wrappers.Unwrapped) -> ModelRequest:
-    """Return the request with the wrapper's options, such as its `max_length`, where the user gave none."""
+    """Return the request with unset options, such as `max_length`, taken from the model's pipeline."""
     options = {name: value for name, value in wrapper.options.items() if value and not getattr(request, name)}
     return request.model_copy(update=options)
 
@@ -100,12 +103,15 @@ def _check_device(device: str | None) -> None:
     """Check that a device that was asked for can be used."""
     from tokentilt.models import devices
 
-    if device and not device.startswith("mps"):  # the backend moves that to the CPU
+    if device and not device.startswith("mps"):  # for "mps", the backend uses the CPU instead
         devices.require(device)
 
 
 def _add_tokenizer(loaded: _Loaded, trust_remote_code: bool) -> None:
-    """Load the network's tokenizer, unless it is an object already."""
+    """Set `loaded.tokenizer` to a tokenizer object, and add the folder it came from to `loaded.folders`.
+
+    A name or path is loaded. For None, it is loaded from where the model came from. An object stays.
+    """
     if loaded.tokenizer is None and not loaded.source:
         raise InputError("This model does not say where it came from. Pass its `tokenizer` too.")
     if loaded.tokenizer is None or is_named(loaded.tokenizer):
@@ -128,7 +134,11 @@ def _origin(loaded: _Loaded, revision: str | None) -> Origin:
 
 
 def _load_weights(folders: list[Path], request: ModelRequest) -> tuple[Any, list[str]]:
-    """Return the model in a folder, or an adapter on its base, and the names of missing weights."""
+    """Load a model, and return it with the names of the weights that its checkpoint lacks.
+
+    `folders` is the model's folder, or an adapter's and then its base model's. It is loaded as a language
+    model if the request has answers, or a prompt for a model that is no classifier.
+    """
     from tokentilt.models import adapters, loading
 
     is_classifier = request.score or request.multi_label or loading.is_classifier(folders[0])
@@ -156,7 +166,8 @@ def _load_weights(folders: list[Path], request: ModelRequest) -> tuple[Any, list
 def _load_tokenizer(model: Any, source: str | None, trust_remote_code: bool) -> tuple[Path, Any]:
     """Return a tokenizer's folder and the tokenizer, which is loaded once for each model and source.
 
-    Without a `source`, it comes from where the model did. A model remembers no revision or subfolder.
+    `source` is a Hub id or a path. With None, the model's `name_or_path` is used. That records no revision or
+    subfolder, so the user is warned if it could be another model's tokenizer.
     """
     from tokentilt.models.loading import load_tokenizer
 
@@ -178,11 +189,11 @@ def _can_generate(model: Any) -> bool:
 
 
 def _make_backend(loaded: _Loaded, request: ModelRequest, documents: Sequence[Document]) -> Network:
-    """Return the backend that suits the kind of model."""
+    """Return the backend for the loaded model: a language model's, a zero-shot NLI one or a classifier's."""
     from tokentilt.models.loading import refuse_other_task
 
     class_name = type(loaded.model).__name__
-    refuse_other_task(class_name, f"A {class_name}")
+    refuse_other_task(class_name, f"A {class_name}")  # such as token classification
     running = {
         "max_length": request.max_length,
         "precision": request.precision,
@@ -223,11 +234,12 @@ def _language_backend(
 
 
 def _zero_shot_backend(loaded: _Loaded, request: ModelRequest, running: dict[str, Any]) -> Network:
-    """Return the backend for an NLI model that is asked about the request's classes."""
+    """Return the backend that classifies zero-shot, by asking an NLI model about each class's hypothesis."""
     from tokentilt.backends.network.zero_shot import ZeroShot, require_entailment
 
     is_zero_shot_pipeline = "hypothesis" in loaded.wrapper.options
-    if not is_zero_shot_pipeline:  # a pipeline's own guess is the call that the user really makes
+    # A pipeline guesses the entailment class if none is named. We copy that, since the user relies on it.
+    if not is_zero_shot_pipeline:
         require_entailment(loaded.model.config)
     hypothesis = str(request.hypothesis)
     classes = request.asked_classes()
@@ -245,7 +257,7 @@ def _classifier_backend(loaded: _Loaded, request: ModelRequest, running: dict[st
     elif request.multi_label:
         head = "sigmoid"
     prompt = Prompt(request, loaded.tokenizer, "classifier") if request.prompt else None
-    takes_pairs = request.fixed is not None
+    takes_pairs = request.fixed is not None  # `fixed` names the text of a pair that is not explained
     return Classifier(loaded.model, loaded.tokenizer, head, request.classes, takes_pairs, prompt, **running)
 
 

@@ -12,10 +12,11 @@ _BY_MODEL: WeakKeyDictionary[nn.Module, dict[Hashable, Measurements]] = WeakKeyD
 
 
 def measurements_of(model: Any, question: Hashable) -> Measurements:
-    """Return what earlier calls measured for this question. The caller adds its own measurements to it.
+    """Return the dictionary that caches test results for a model, such as its route. Callers add to it.
 
-    It is empty if the model's modules, hooks or config have changed since. No weight is kept between calls,
-    so each call explains the weights as they then are.
+    There is one for each `question`, a key that identifies the task. A new, empty one is returned if the
+    model's modules, hooks or config have changed. No weights are cached, so each call explains the current
+    ones.
     """
     modules = tuple(_module_state(module) for module in model.modules())
     shapes = tuple((weight.shape, weight.dtype) for weight in model.parameters())
@@ -24,13 +25,16 @@ def measurements_of(model: Any, question: Hashable) -> Measurements:
 
 
 def _module_state(module: nn.Module) -> Hashable:
-    """Return all of a module that can change what it computes, but for its weights."""
+    """Return a hashable snapshot of a module's type, hooks and attributes, to detect later changes.
+
+    Weights and the training flag are left out.
+    """
     attributes = [(name, _comparable(value)) for name, value in vars(module).items() if name != "training"]
     return (type(module), *module._forward_hooks, *module._forward_pre_hooks, *attributes)
 
 
 def _comparable(value: Any) -> Hashable:
-    """Return a number or string as it is, the identity of a function, and False for anything else."""
+    """Return a hashable form of a value: a number or string itself, a callable's id, or else False."""
     if isinstance(value, bool | int | float | str):
         return value
     return id(value) if callable(value) else False

@@ -28,13 +28,14 @@ class Pass(NamedTuple):
 
 
 def passes(rows: Sequence[np.ndarray], most_shared: Sequence[int], size: int) -> Iterator[Pass]:
-    """Yield the passes, of at most `size` tokens each, that compute all rows.
+    """Split rows of token ids into forward passes of at most `size` tokens, skipping repeated prefixes.
 
-    Each row shares at most `most_shared` tokens with the one before it. Sorted rows share the most.
+    A row reuses the cached keys of the prefix that it has in common with the previous row, but of at most
+    `most_shared[row]` tokens. So sorted rows save the most.
     """
-    path = np.empty(0, dtype=int)  # the keys of the tokens that lead to the latest one
+    path = np.empty(0, dtype=int)  # indices of the attention keys of the latest row's tokens so far
     for stretches in _stretches_by_pass(rows, most_shared, size):
-        kept = path[: stretches[0].start]
+        kept = path[: stretches[0].start]  # the cached keys that this pass continues from
         visible, path = _visibility(stretches, len(kept))
         owners = np.concatenate([np.full(stop - start, row) for row, start, stop in stretches])
         places = np.concatenate([np.arange(start, stop) for _, start, stop in stretches])
@@ -42,11 +43,15 @@ def passes(rows: Sequence[np.ndarray], most_shared: Sequence[int], size: int) ->
 
 
 def _visibility(stretches: Sequence[Stretch], kept_count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return which keys each token of a pass can see [tokens, keys], and the path to its last token."""
+    """Return one pass's attention mask [tokens, keys], and the key indices that its last token can see.
+
+    Each stretch is a run of tokens (row, start, stop). The keys are `kept_count` cached ones, and then the
+    pass's own tokens. A token sees the keys of its row's prefix, and its own stretch up to itself.
+    """
     token_count = sum(stop - start for _, start, stop in stretches)
     visible = np.zeros((token_count, kept_count + token_count), dtype=bool)
-    path = np.arange(kept_count)
-    done = 0
+    path = np.arange(kept_count)  # the keys of the current row's tokens, by position
+    done = 0  # tokens of this pass so far
     for _, start, stop in stretches:
         length = stop - start
         own_keys = kept_count + done + np.arange(length)
@@ -61,14 +66,18 @@ def _visibility(stretches: Sequence[Stretch], kept_count: int) -> tuple[np.ndarr
 def _stretches_by_pass(
     rows: Sequence[np.ndarray], most_shared: Sequence[int], size: int
 ) -> Iterator[list[Stretch]]:
-    """Yield the stretches of each pass: `size` of the tokens that rows do not share with the row before."""
+    """Yield, for each forward pass, the runs of tokens (row, start, stop) that it computes.
+
+    A pass has `size` tokens, and the last may have fewer. The prefix that a row has in common with the
+    previous row is skipped, up to `most_shared[row]` tokens.
+    """
     stretches = []
     room = size
     previous = rows[0][:0]
     for index, (row, most) in enumerate(zip(rows, most_shared, strict=True)):
         most = min(most, len(previous))
         is_shared = row[:most] == previous[:most]
-        start = int(is_shared.cumprod().sum())
+        start = int(is_shared.cumprod().sum())  # the length of the common prefix
         while start < len(row):
             stop = min(len(row), start + room)
             stretches.append(Stretch(index, start, stop))

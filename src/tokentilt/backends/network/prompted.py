@@ -39,24 +39,30 @@ class Prompted(LanguageModel, ClassBackend):
         documents: Sequence[Document] = (),
         **running: Any,
     ) -> None:
-        """Tokenise the classes' names and choose a route. `documents` are all that it will be asked about."""
+        """Set up a language model as a classifier: tokenise the class names, and choose a route.
+
+        `documents` are all those that it will be run on: the route is checked on the longest.
+        """
         self.classes = question.asked_classes()
         super().__init__(model, tokenizer, question, **running)
+        # The prompt's last few characters may merge into the first token of a class name.
         self._shared_characters, names = self.prompt.answer_tokens(self.encoder, self.classes)
         self.class_ids = [name.ids for name in names]
         are_distinct = len(set(self.class_ids)) == len(self.classes)
         if len(self.classes) < 2 or not all(self.class_ids) or not are_distinct:
             raise InputError("`classes` must be two or more answers that this tokenizer tells apart.")
+        # The token sequences to put after the prompt, one pass each, so that every class name is scored.
         self.chains = continuations.chains(self.class_ids, self.device)
         self.most_passes = len(self.chains)
         self.prepare()
         self.choose_route_for(documents, tuple(self.class_ids))
 
     def prepare(self) -> None:
-        """Set up what this kind of model needs to score the classes, before a route is tried."""
+        """Let a subclass set up what it needs before routes are tested. By default this does nothing."""
 
     def tokenize(self, documents: Sequence[Document]) -> list[Tokens]:
         """Return each document's prompt, cut so that the longest class name still has room after it."""
+        # A name's last token is only predicted, and an encoder-decoder reads names in its decoder.
         reserved = max(map(len, self.class_ids)) - 1 if self.is_causal else 0
         return self.prompt.encode(self.encoder, documents, reserved, self._shared_characters)
 
@@ -65,11 +71,11 @@ class Prompted(LanguageModel, ClassBackend):
         return super().settings() | {"task": "prompted", "head": self.head, "class_tokens": spelled}
 
     def remarks(self, documents: Sequence[Document]) -> list[Note]:
-        """Add a remark if the model puts little probability on the classes' names."""
+        """Return the usual notes, plus one if the class names get little probability on the first texts."""
         remarks = super().remarks(documents)
         sample = self.tokenize(documents[:_DOCUMENTS_FOR_REMARK])
         logits = self.run_together([[row_of(text)] for text in sample])
-        probability = float(np.median(np.exp(logits).sum(1)))
+        probability = float(np.median(np.exp(logits).sum(1)))  # the logits are log-probabilities
         if probability < LITTLE_ON_ANSWERS:
             likeliest = self._likeliest_token(sample[0])
             remarks.append(Note("unlikely_classes", probability=probability, likeliest=likeliest))
@@ -82,7 +88,10 @@ class Prompted(LanguageModel, ClassBackend):
         return str(self.encoder.tokenizer.decode([int(token_id)]))
 
     def plain_output(self, text: Tokens) -> Tensor:
-        """Return each class's log-probability after one prompt, from a plain pass for each chain."""
+        """Return each class name's log-probability after one prompt, from the plain model.
+
+        Each of `chains` is a token sequence that follows the prompt and scores some of the names in one pass.
+        """
         batch = self.batch([text])
         parts = [chain.log_probabilities(self.plain_steps(batch, chain.ids)) for chain in self.chains]
         return total(parts)[0]
@@ -94,17 +103,20 @@ class PromptedSeq2Seq(Prompted):
     def logits(
         self, embedded: Tensor | None, batch: Batch, layer: str = "word", module: Any = None
     ) -> Tensor:
-        """Return each class's log-probability [rows, classes], from a decoder pass for each chain."""
+        """Return each class name's log-probability [rows, classes], running the encoder only once.
+
+        The decoder runs once for each of `chains`, a token sequence that scores some of the names.
+        """
 
         def run_chain(chain: Continuation, **encoded: Any) -> Any:
-            """Return the model's raw output, with the chain as the decoder's input."""
+            """Return the model's raw output when the decoder gets its start tokens and then `chain.ids`."""
             decoder_ids = torch.cat([self.decoder_start, chain.ids]).repeat(len(batch.ids), 1)
             return self.forward(embedded, batch, layer, module, decoder_input_ids=decoder_ids, **encoded)
 
         first = run_chain(self.chains[0])
         encoded = BaseModelOutput(last_hidden_state=first.encoder_last_hidden_state)
         outputs = [first, *(run_chain(chain, encoder_outputs=encoded) for chain in self.chains[1:])]
-        first_step = len(self.decoder_start) - 1
+        first_step = len(self.decoder_start) - 1  # the last start token predicts a name's first token
         parts = [
             chain.log_probabilities(output.logits[:, first_step:])
             for chain, output in zip(self.chains, outputs, strict=True)
@@ -113,5 +125,8 @@ class PromptedSeq2Seq(Prompted):
 
 
 def total(parts: list[Tensor]) -> Tensor:
-    """Return the sum of the continuations' log-probabilities. Each class is scored in one of them."""
+    """Merge log-probabilities [rows, classes] from several passes, by adding them.
+
+    Each class is scored in exactly one of the `parts`, and is 0 in the others.
+    """
     return torch.stack(parts).sum(0)

@@ -25,6 +25,7 @@ class _PrefixLayer(DynamicLayer):
     """One row of keys and values, lent to every row of a batch. It keeps nothing of theirs."""
 
     def __init__(self, keys: Tensor, values: Tensor) -> None:
+        """Make one layer of a key-value cache from the keys and values of a prompt's prefix (one row)."""
         super().__init__()
         self.lazy_initialization(keys, values)
         self.keys = keys
@@ -34,6 +35,7 @@ class _PrefixLayer(DynamicLayer):
         """Return the prefix's keys and values in front of each row's own, and store nothing."""
 
         def joined(prefix: Tensor, own: Tensor) -> Tensor:
+            """Repeat the one-row `prefix` for each row of `own`, and join them along the token axis."""
             return torch.cat([prefix.expand(len(own), -1, -1, -1), own], -2)
 
         return joined(self.keys, keys), joined(self.values, values)
@@ -43,16 +45,18 @@ class PromptedCausal(Prompted):
     """It reads each class's name after the prompt: all of them in one pass, where the model allows that."""
 
     def prepare(self) -> None:
-        """Build the tree of all class names, and find how far back the model attends."""
+        """Build the prefix tree of the class names' tokens, and read the model's sliding window size."""
         self._tree = continuations.tree(self.class_ids, self.device)
         self._window = _attention_window(self.config.get_text_config())
 
     def routes(self) -> Iterator[Route]:
         """Yield the routes that cache the prefix or score all classes at once, and then plainer ones."""
+        # Try each optimisation only where it can help: with a prefix to cache, or several passes to merge.
         caching = (True, False) if len(self._prefix_ids()) > 1 else (False,)
         branching = (True, False) if len(self.chains) > 1 else (False,)
         for caches_prefix, classes_at_once, takes_embeddings in product(caching, branching, (True, False)):
             yield Route(takes_embeddings, caches_prefix=caches_prefix, classes_at_once=classes_at_once)
+        # Then the general routes that do not pad, without the one that computes only the first token.
         for route in usual_routes(replace(self.architecture, last_attention=None)):
             if not route.pads:
                 yield route
@@ -60,23 +64,28 @@ class PromptedCausal(Prompted):
     def _prefix_ids(self) -> np.ndarray:
         """Return the ids of the prompt's tokens that come before the text."""
         first = self.trial_inputs[0]
-        return first.ids[: first.special.argmin()]
+        return first.ids[: first.special.argmin()]  # the prompt's tokens are marked as special
 
     def use_route(self, route: Route) -> None:
-        """Run the model by this route from now on, and forget the prefix's keys and values."""
+        """Run the model by this route from now on, and clear the cache of the prompt before the text."""
         super().use_route(route)
         self._prefix = to_device(self._prefix_ids(), self.device)
-        self.free_tokens = len(self._prefix) if route.caches_prefix else 0
-        self._prefix_states: list[tuple[Tensor, Tensor]] = []
+        self.free_tokens = len(self._prefix) if route.caches_prefix else 0  # cached, so they cost nothing
+        self._prefix_states: list[tuple[Tensor, Tensor]] = []  # each layer's keys and values, on first use
 
     def pooled_token(self) -> Pooled:
+        """Return "last": a causal model predicts the class from the prompt's last token."""
         return "last"
 
     def logits(
         self, embedded: Tensor | None, batch: Batch, layer: str = "word", module: Any = None
     ) -> Tensor:
-        """Return each class's log-probability [rows, classes], from one tree or else from each chain."""
-        # The tree's own mask would lift a window on attention, and its row must fit the model.
+        """Return each class name's log-probability after the prompt [rows, classes].
+
+        If the route allows, all names are appended as one prefix tree and scored in a single pass. Otherwise
+        there is a pass for each of `chains`, a token sequence that scores some of the names.
+        """
+        # The tree's attention mask ignores any sliding window, so the row must fit that and the length limit.
         width = batch.ids.shape[1] + len(self._tree.ids)
         tree_fits = width <= min(self._window, self.encoder.max_length)
         tails = [self._tree] if self.route.classes_at_once and tree_fits else self.chains
@@ -86,7 +95,11 @@ class PromptedCausal(Prompted):
     def _step_logits(
         self, embedded: Tensor | None, batch: Batch, continuation: Continuation, module: Any
     ) -> Tensor:
-        """Return the logits [rows, steps, vocabulary] at the prompt's last token and along a continuation."""
+        """Append class names' tokens (`continuation`) to each prompt, and return the next-token logits.
+
+        The shape is [rows, steps, vocabulary], for the prompt's last token and then each appended token. The
+        start of the prompt is taken from the key-value cache, if the route has one.
+        """
         lengths = batch.lengths
         cached = self._cached_length(batch)
         tail = (continuation.ids, torch.zeros_like(continuation.ids))
@@ -103,13 +116,14 @@ class PromptedCausal(Prompted):
         return self.logits_at(places, embedded, batch, module, **arguments)
 
     def _cached_length(self, batch: Batch) -> int:
-        """Return how many of the prefix's tokens all rows begin with, or 0 if the route caches none.
+        """Return how many leading tokens of every row can be taken from the cache of the prompt's prefix.
 
-        A text may join the prefix's last token to its own first.
+        That is 0 if the route caches none. It can be less than the whole prefix, since the prefix's last
+        token may merge with the start of a text.
         """
         if not self.route.caches_prefix:
             return 0
-        most = min(len(self._prefix), int(batch.lengths.min()) - 1)
+        most = min(len(self._prefix), int(batch.lengths.min()) - 1)  # at least one token is left to run
         is_shared = (batch.ids[:, :most] == self._prefix[:most]).all(0)
         return int(is_shared.cumprod(0).sum())
 
@@ -135,15 +149,17 @@ class PromptedCausal(Prompted):
 
 
 def _attention_window(config: Any) -> float:
-    """Return how many tokens back the model can attend, which is infinite if the config sets no limit."""
+    """Return how many tokens back the model can attend, or infinity if the config sets no limit."""
     sizes = [getattr(config, name, None) for name in _WINDOW_NAMES]
     return min((size for size in sizes if isinstance(size, int) and size > 0), default=np.inf)
 
 
 def _tree_layout(tree: Continuation, lengths: Tensor, width: int, cached: int) -> dict[str, Any]:
-    """Return positions and a mask under which a class name's tokens see only the prompt and that name.
+    """Return `position_ids` and `attention_mask` for prompts followed by a prefix tree of class names.
 
-    `lengths` are those of the rows' prompts. The first `cached` tokens are keys, but no queries.
+    Each token of a name sees only the prompt and that name, and is positioned as if the name alone followed.
+    `lengths` are the prompts' lengths, and `width` is the batch's with the tree appended. The first `cached`
+    tokens come from the cache, so they are keys but not queries.
     """
     places = torch.arange(width, device=lengths.device)
     node = places - lengths[:, None]  # [rows, places]: the index in the tree

@@ -34,12 +34,16 @@ class Prompt:
     """A prompt with slots. The whole string is rendered and tokenised for each text, as it is in use."""
 
     def __init__(self, question: Question, tokenizer: Any, reader: Reader) -> None:
-        """Parse the question's prompt, and fill it with a stand-in text to see how it ends."""
+        """Parse the question's prompt, and fill it with a placeholder text to see how it ends.
+
+        `reader` is the kind of model that gets the prompt: "causal", "seq2seq" or "classifier".
+        """
         self._asked = str(question.asked_prompt)
         self._system = question.system
         self._reader = reader
         self._template = Template(self._asked, self._system)
         self._chat = _chat_for(question, tokenizer, reader)
+        # Special tokens that give the prompt its structure. Within a user's text, they are plain characters.
         self.markers = {token for token in special_tokens(tokenizer) if self._chat or token in self._asked}
         fields = [(name, "a") for name in other_slots(self._asked, self._system)]
         self.stand_in = Document.of(*((STAND_IN,) * self._template.segments)).with_fields(fields)
@@ -48,7 +52,11 @@ class Prompt:
         self._space = self._space_before_reply()
 
     def _space_before_reply(self) -> str:
-        """Return the white space that stands between the prompt and the first word of a reply."""
+        """Return the white space to put between the prompt and the first word of a reply.
+
+        A causal model gets one space, unless a chat template opens the reply, or the prompt ends in white
+        space, an opening bracket or the like. Otherwise it is the chat template's spacing, if any.
+        """
         template_opens_reply = self._chat and not self._chat.ends_with_message
         if self._reader == "causal" and not (template_opens_reply or _NEEDS_NO_SPACE.search(self._example)):
             return " "
@@ -63,20 +71,22 @@ class Prompt:
         return {"prompt": self._asked, "templated_prompt": templated.string}
 
     def fill(self, document: Document) -> Message:
-        """Return the whole string that the model gets, and where the values of the slots stand in it."""
+        """Fill the prompt with a document, and apply any chat template. Return the string and slot spans."""
         system, user = self._template.fill(document)
         return self._chat.apply(system, user) if self._chat else user
 
     def encode(
         self, encoder: Encoder, documents: Sequence[Document], reserved: int = 0, shared: int = 0
     ) -> list[Tokens]:
-        """Return the tokens of each document's filled prompt, in which only the text's are not fixed.
+        """Fill the prompt with each document and tokenise it. The prompt's own tokens are marked as fixed.
 
-        `reserved` tokens of the limit stay free, and the last `shared` characters are left to the answer.
+        Fixed tokens are never hidden or scored. The text is truncated to leave `reserved` tokens of the
+        length limit free. The prompt's last `shared` characters are left off, as they merge into the answer's
+        first token.
         """
         filled = [self.fill(document) for document in documents]
         strings = [Document.of(whole[: len(whole) - shared]) for whole, _ in filled]
-        tokenised = encoder.read(strings, boundaries=not self._chat)
+        tokenised = encoder.read(strings, boundaries=not self._chat)  # a template has its own start token
         encoded = []
         for document, tokens, (whole, spans) in zip(documents, tokenised, filled, strict=True):
             tokens = self._without_stray_boundaries(tokens)
@@ -89,7 +99,10 @@ class Prompt:
         return encoded
 
     def _without_stray_boundaries(self, tokens: Tokens) -> Tokens:
-        """Drop what a tokenizer may add wrongly: a second start token, or an end token before the answer."""
+        """Return the tokens without a duplicate start token and, for a causal model, any added end token.
+
+        A tokenizer may add those, but the prompt may have its own start token, and the answer must follow it.
+        """
         keep = np.ones(len(tokens), dtype=bool)
         of_string = np.flatnonzero(~tokens.special)
         if self._reader == "causal" and len(of_string):
@@ -100,12 +113,15 @@ class Prompt:
         return tokens.take(keep)
 
     def answer_tokens(self, encoder: Encoder, answers: Sequence[str]) -> tuple[int, list[AnswerTokens]]:
-        """Return how many of the prompt's last characters go to the answers, and each answer's tokens.
+        """Tokenise each answer as a continuation of the prompt. Return `shared` and the answers' tokens.
 
-        They are those of the whole string, in which an answer's first token may begin within the prompt.
+        `shared` is the number of the prompt's last characters that merge into an answer's first token, such
+        as a trailing space. The answers are tokenised on their own, and it is 0, if the model is not causal,
+        an answer contains a special token, or no such split is found.
         """
 
         def tokenize(strings: Sequence[str], split_special: bool = False) -> list[Tokens]:
+            """Tokenise strings with no start or end token. `split_special` reads special tokens as text."""
             documents = [Document.of(string) for string in strings]
             return encoder.read(documents, boundaries=False, split_special=split_special)
 
@@ -113,6 +129,8 @@ class Prompt:
         if self._reader == "causal" and not has_markers:
             context = self._example + self._space
             wholes = tokenize([context + answer for answer in answers])
+            # Drop characters from the prompt's end until its tokens are a prefix of each prompt with its
+            # answer.
             for shared in range(min(self._characters_after_slots, _MOST_SHARED) + 1):
                 (prompt,) = tokenize([self._example[: len(self._example) - shared]])
                 if all(np.array_equal(whole.ids[: len(prompt)], prompt.ids) for whole in wholes):
@@ -122,13 +140,20 @@ class Prompt:
 
 
 def _answer_in(tokens: Tokens, first_token: int, first_character: int) -> AnswerTokens:
-    """Return the tokens from `first_token` on, with their starts counted from `first_character`."""
+    """Return the ids and offsets of the answer at the end of a tokenised string.
+
+    The answer starts at `first_token` and `first_character`. The offsets are relative to that character.
+    """
     ids = tuple(tokens.ids[first_token:].tolist())
     return AnswerTokens(ids, tokens.offsets[first_token:, 0] - first_character)
 
 
 def _chat_for(question: Question, tokenizer: Any, reader: Reader) -> Chat | None:
-    """Return the chat template to apply: None if there is none, it is off, or the prompt has it."""
+    """Return the tokenizer's chat template, or None if none is to be applied.
+
+    None means that the tokenizer has none, the user turned it off, or the prompt is already in chat format. A
+    system message is then an error.
+    """
     chat = None
     if question.chat_template and getattr(tokenizer, "chat_template", None):
         chat = Chat(tokenizer, question.system, question.chat_date, replies=reader != "classifier")
@@ -142,19 +167,24 @@ def _chat_for(question: Question, tokenizer: Any, reader: Reader) -> Chat | None
 
 
 def _with_markers_as_text(encoder: Encoder, tokens: Tokens, spans: list[Span]) -> Tokens:
-    """Return the tokens with each marker within a slot spelled out as text. The prompt's own markers stay."""
+    """Return a filled prompt's tokens, with special tokens inside the slots' `spans` read as plain text.
+
+    So a `[SEP]` in a user's text becomes ordinary tokens, while one in the prompt itself stays special.
+    """
     starts, ends = tokens.offsets.T
     is_in_slot = np.any([(starts < span.end) & (ends > span.start) for span in spans], axis=0)
-    # Special tokens are not spelled out. Meanwhile, `fixed` carries the flag of the real boundary tokens.
+    # `spell_out_markers` skips tokens flagged `special`, so flag all outside the slots. The true flags are
+    # parked in `fixed`, and restored afterwards.
     protected = replace(tokens, special=tokens.special | ~is_in_slot, fixed=tokens.special)
     spelled = encoder.spell_out_markers(protected)
     return replace(spelled, special=spelled.fixed)
 
 
 def _with_prompt_fixed(tokens: Tokens, document: Document, spans: list[Span]) -> Tokens:
-    """Return a filled prompt's tokens as the document's: all outside its texts' `spans` are fixed.
+    """Return a filled prompt's tokens, with all those outside the document's texts marked as fixed.
 
-    The others get their segment, and their offsets within it.
+    Fixed tokens are never hidden or scored. `spans` locate the texts in the filled prompt. A text's tokens
+    get that text's segment number, and offsets relative to that text.
     """
     fixed = np.ones(len(tokens), dtype=bool)
     segment = np.full(len(tokens), TEXT_SLOTS.index(spans[0].name))
@@ -169,13 +199,14 @@ def _with_prompt_fixed(tokens: Tokens, document: Document, spans: list[Span]) ->
 
 
 def _is_in_text(tokens: Tokens, text_start: int, text_end: int, is_unclaimed: np.ndarray) -> np.ndarray:
-    """Return which of a filled prompt's tokens belong to the text between these two characters.
+    """Return a mask of a filled prompt's tokens that belong to the text between two character offsets.
 
-    A token across the text's edge is the text's if it adds only spaces, or holds some of a word of it.
+    `is_unclaimed` marks the tokens that no earlier text has taken. A token that straddles the text's edge
+    belongs to the text if its part outside is only spaces, or its part inside has a letter or digit.
     """
     whole = tokens.document.segments[0]
     starts, ends = tokens.offsets.T
-    # A token of spaces alone may have been given no width.
+    # A tokenizer may give a token of only spaces an empty span (start == end).
     inside = (starts < text_end) & ((ends > text_start) | (starts > text_start)) & is_unclaimed
     if whole[text_start:text_end].endswith(" "):
         inside |= (starts == text_end) & (ends == text_end)

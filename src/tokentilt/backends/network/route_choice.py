@@ -26,7 +26,10 @@ _TOLERANCE_OF_LONG_INPUTS = 2e-3
 
 
 def make_trial_inputs(texts: Sequence[Tokens], max_length: int) -> list[Tokens]:
-    """Return the first text, the same in reverse, the same at another length, and any second text."""
+    """Return the inputs on which a model is tested, made from the user's first tokenised texts.
+
+    They are the first text, that text reversed, that text at another length, and any second text.
+    """
     first = texts[0]
     return [first, _reversed(first), _resized(first, max_length), *texts[1:2]]
 
@@ -40,7 +43,7 @@ def _reversed(text: Tokens) -> Tokens:
 
 
 def _resized(text: Tokens, max_length: int) -> Tokens:
-    """Return the text with its last three tokens doubled or, if it is long, dropped."""
+    """Return the text at another length: its last three tokens are doubled or, if it is long, dropped."""
     places = np.flatnonzero(~text.special)
     is_short = len(text) + 3 <= max_length // 2 or len(places) < 4
     repeats = np.ones(len(text), dtype=int)
@@ -50,7 +53,10 @@ def _resized(text: Tokens, max_length: int) -> Tokens:
 
 @torch.no_grad()
 def choose(network: NetworkOnTrial) -> tuple[Route, str | None]:
-    """Return the fastest route that is right, and any precision that the model imposes on itself."""
+    """Return the fastest route that reproduces the plain model's outputs, and the model's own precision.
+
+    The precision is a name such as "float16" or "quantised by torchao", or None for plain float32.
+    """
     compared = [network.trial_inputs[index] for index in network.trial_indices_to_compare()]
     with _recording_dtypes(network.plain) as dtypes:
         expected = _plain_outputs(network, compared)
@@ -62,7 +68,11 @@ def choose(network: NetworkOnTrial) -> tuple[Route, str | None]:
 def _first_matching_route(
     network: NetworkOnTrial, expected: Tensor, expected_extremes: Tensor | None
 ) -> Route:
-    """Return the first route on which the network gives the expected outputs. Refuse it if there is none."""
+    """Return the first route on which the network gives the plain model's outputs, or raise an error.
+
+    `expected` are those outputs for the trial inputs, and `expected_extremes` for a very short and a very
+    long input, or None if there are none. A route that raises an error is skipped.
+    """
     for route in network.routes():
         try:
             network.use_route(route)
@@ -77,7 +87,11 @@ def _first_matching_route(
 
 
 def _gives_outputs(network: NetworkOnTrial, expected: Tensor, expected_extremes: Tensor | None) -> bool:
-    """Return whether the current route gives these outputs: in a batch, alone, and at extreme lengths."""
+    """Return whether the current route reproduces the plain model's outputs.
+
+    `expected` is compared with the trial inputs' outputs, in a batch and alone. `expected_extremes`, unless
+    it is None, is compared with those of a very short and a very long input.
+    """
     compared = network.trial_indices_to_compare()
     in_a_batch = _route_outputs(network, network.trial_inputs)[compared]
     if not agree(in_a_batch, expected):
@@ -105,6 +119,7 @@ def _route_outputs(network: NetworkOnTrial, texts: Sequence[Tokens]) -> Tensor:
     """Return the texts' outputs on the current route, from the fewest batches that it allows."""
     batches: dict[int, list[int]] = {}
     for index, text in enumerate(texts):
+        # Texts with the same key share a batch: all of them, those of one length, or each on its own.
         if network.can_pad:
             key = 0
         elif network.can_batch:
@@ -117,7 +132,7 @@ def _route_outputs(network: NetworkOnTrial, texts: Sequence[Tokens]) -> Tensor:
     for indices in batches.values():
         outputs.append(network.logits(None, network.batch([texts[index] for index in indices])))
         order += indices
-    return torch.cat(outputs)[np.argsort(order)]
+    return torch.cat(outputs)[np.argsort(order)]  # back in the order of `texts`
 
 
 def _plain_outputs(network: NetworkOnTrial, texts: Sequence[Tokens]) -> Tensor:
@@ -153,7 +168,10 @@ def _recording_dtypes(model: nn.Module) -> Iterator[set[torch.dtype | None]]:
 
 
 def _own_precision(model: nn.Module, dtypes: set[torch.dtype | None]) -> str | None:
-    """Return the name of the model's quantisation, or of a half precision among `dtypes`, or else None."""
+    """Return the reduced precision that a model computes in by itself, or None if it has none.
+
+    That is "quantised by ...", "bfloat16" or "float16". `dtypes` are those that its linear layers returned.
+    """
     if library := quantiser(model):
         return f"quantised by {library}"
     if torch.bfloat16 in dtypes:

@@ -28,10 +28,13 @@ class Route:
 
 def usual_routes(architecture: Architecture) -> Iterator[Route]:
     """Yield the routes that any network may be tried on, fastest first."""
+    # For a known encoder whose head reads only the first token, the last layer can skip the other tokens.
     if architecture.last_attention:
         yield Route(fast_paths=(fast_paths.use_onednn, fast_paths.pool_early))
     yield Route()
-    yield Route(pads=False)  # a decoder that is fed embeddings reads its last row
+    # Given embeddings, a decoder classifier cannot detect padding, and reads the last position even if
+    # padded.
+    yield Route(pads=False)
     yield Route(takes_embeddings=False)
     yield Route(takes_embeddings=False, pads=False)
     yield Route(takes_embeddings=False, pads=False, fast_paths=())

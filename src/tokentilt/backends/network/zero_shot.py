@@ -43,7 +43,11 @@ class ZeroShot(Network, ClassBackend):
         multi_label: bool = False,
         **running: Any,
     ) -> None:
-        """Tokenise the hypothesis for each class, and choose a route."""
+        """Set up an NLI model as a zero-shot classifier: tokenise each class's hypothesis, choose a route.
+
+        `hypothesis` is a template such as "This text is about {label}." With `multi_label`, each class is
+        judged independently of the others.
+        """
         if not _SLOT.search(hypothesis):
             raise InputError("`hypothesis` needs {label} where the class goes: 'This text is about {label}.'")
         super().__init__(model, tokenizer, **running)
@@ -51,14 +55,16 @@ class ZeroShot(Network, ClassBackend):
         self._hypothesis = hypothesis
         self.classes = classes
         self.most_passes = len(classes)
-        # A gradient keeps all passes in memory.
+        # A gradient keeps the passes of all classes in memory at once, so batches must be smaller.
         self.batch_tokens = max(512, self.batch_tokens // len(classes))
         self._is_multi_label = multi_label or len(classes) == 1
         self.head = "sigmoid" if self._is_multi_label else "softmax"
         self._entailment_index = _entailment_index(self.config)
+        # A tokenised text ends in the template with `{label}` unfilled. Each class's pass replaces those
+        # tokens by that class's "tail": the tokens of its filled hypothesis.
         self._unfilled_length = len(self._tokens_after_text(hypothesis))
         tails = [self._tokens_after_text(name.join(_SLOT.split(hypothesis))) for name in classes]
-        self._reserved = min(map(len, tails)) - self._unfilled_length
+        self._reserved = min(map(len, tails)) - self._unfilled_length  # extra room for the shortest tail
         self._tails = [
             (to_device(tail.ids, self.device), to_device(tail.type_ids, self.device)) for tail in tails
         ]
@@ -69,13 +75,16 @@ class ZeroShot(Network, ClassBackend):
         self.choose_route((hypothesis, *classes, multi_label))
 
     def _tokens_after_text(self, hypothesis: str) -> Tokens:
-        """Return all tokens that follow the text in a pair: the hypothesis and the boundaries around it."""
-        (pair,) = self.encoder.read([Document.of("a", hypothesis)])
+        """Return the tokens that follow the text in a pair: the hypothesis and the separators around it."""
+        (pair,) = self.encoder.read([Document.of("a", hypothesis)])  # "a" is a placeholder text
         last_of_text = pair.places_in(0)[-1]
         return pair.take(np.arange(len(pair)) > last_of_text)
 
     def tokenize(self, documents: Sequence[Document]) -> list[Tokens]:
-        """Return each text's tokens, followed by those of the unfilled hypothesis, which are fixed."""
+        """Return each text's tokens, followed by those of the hypothesis template with `{label}` unfilled.
+
+        The template's tokens are marked as fixed, so they are never hidden or scored. A pair is an error.
+        """
         for document in documents:
             if len(document.segments) > 1:
                 raise InputError(
@@ -94,21 +103,23 @@ class ZeroShot(Network, ClassBackend):
         return super().settings() | {"task": "zero-shot", "head": self.head, "hypothesis": self._hypothesis}
 
     def remarks(self, documents: Sequence[Document]) -> list[Note]:
-        """Add a remark if we had to guess which class means entailment."""
+        """Return the usual notes, plus one if no class is named entailment, so that the last is assumed."""
         remarks = super().remarks(documents)
         if self._entailment_index == _LAST:
             remarks.append(Note("no_entailment_class"))
         return remarks
 
     def lacks(self, need: Need) -> str | None:
+        """Return why the model cannot supply `need`, or None. With a pass per class, attention is refused."""
         if need in ("attention", "transformer"):
             return PASS_FOR_EACH_CLASS
         return super().lacks(need)
 
     def embed(self, batch: Batch, layer: str = "word") -> Tensor:
-        """Return the embeddings, with zeros past the model's last position.
+        """Return the embeddings [rows, tokens, dimensions], with zeros beyond the model's length limit.
 
-        The unfilled hypothesis may reach that far. No pass reads that part.
+        Each row ends in the hypothesis template, which may exceed the limit. Those zeros are never read,
+        since each class's pass replaces the template by its own hypothesis.
         """
         limit = self.encoder.max_length
         mask = None if batch.mask is None else batch.mask[:, :limit]
@@ -120,6 +131,7 @@ class ZeroShot(Network, ClassBackend):
         batch = self.batch([text])
 
         def run_with_tail(tail: Tail) -> Tensor:
+            """Return the plain model's NLI logits, with one class's hypothesis in place of the template."""
             pair = batch.with_tail(self._unfilled_length, *tail, self.encoder.max_length)
             return checked_logits(self.forward_plain(pair), self.plain)
 
@@ -128,9 +140,10 @@ class ZeroShot(Network, ClassBackend):
     def logits(
         self, embedded: Tensor | None, batch: Batch, layer: str = "word", module: Any = None
     ) -> Tensor:
-        """Return the logits [rows, classes], from a pass for each class with its hypothesis."""
+        """Return the logits [rows, classes], from one NLI pass with each class's hypothesis."""
 
         def run_with_tail(tail: Tail) -> Tensor:
+            """Return the batch's NLI logits, with one class's hypothesis in place of the template."""
             limit = self.encoder.max_length
             pairs_embedded, pairs = self.with_tail(embedded, batch, layer, self._unfilled_length, tail, limit)
             return logits_of(self.forward(pairs_embedded, pairs, layer, module))
@@ -138,11 +151,15 @@ class ZeroShot(Network, ClassBackend):
         return self._class_logits(run_with_tail)
 
     def _class_logits(self, run_with_tail: Callable[[Tail], Tensor]) -> Tensor:
-        """Return each class's logit of entailment [rows, classes]; if multi-label, less contradiction's."""
+        """Return each class's entailment logit [rows, classes], minus its contradiction logit if multi-label.
+
+        `run_with_tail` gets the tokens of one class's hypothesis, and returns the NLI logits [rows, labels].
+        """
         logits = torch.stack([run_with_tail(tail) for tail in self._tails], 1)
         entailment = logits[..., self._entailment_index]
         if not self._is_multi_label:
             return entailment
+        # As in transformers' pipeline, contradiction is the first label, or the last if entailment is first.
         contradiction = logits[..., -1 if self._entailment_index == 0 else 0]
         return entailment - contradiction
 
@@ -158,7 +175,7 @@ def require_entailment(config: Any) -> None:
 
 
 def _entailment_index(config: Any) -> int:
-    """Return the index of the class that is named entailment, or `_LAST` if none is."""
+    """Return the index of the label whose name starts with "entail", or `_LAST` (-1) if there is none."""
     if config.num_labels < 2:
         raise InputError("`hypothesis` needs an NLI model, and this one has a single output.")
     names = config.label2id or {name: index for index, name in config.id2label.items()}
