@@ -93,6 +93,9 @@ ARCHITECTURES = {
 
 
 def architecture(config: Any) -> Architecture:
-    """Return the entry for a config, or for a config that it derives from, or else the defaults."""
+    """Return what our table records about a model's architecture, looked up by the config's `model_type`.
+
+    The types of the config's base classes are tried next. An unknown architecture gets the defaults.
+    """
     names = (getattr(kind, "model_type", None) for kind in (config, *type(config).__mro__))
     return next((ARCHITECTURES[name] for name in names if name in ARCHITECTURES), Architecture())

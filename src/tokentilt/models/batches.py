@@ -16,12 +16,12 @@ from tokentilt.models.encoding import Encoder
 
 def to_device(values: np.ndarray, device: torch.device) -> Tensor:
     """Return an array as a tensor on the device."""
-    # Only CUDA has read a temporary by the time that an asynchronous copy returns.
+    # An asynchronous copy is safe only on CUDA. Another device may read the array after it is freed.
     return torch.from_numpy(values).to(device, non_blocking=device.type == "cuda")
 
 
 def usual_batch_tokens(model: Any, device: torch.device) -> int:
-    """Return a batch size: on a GPU as many tokens as it can hold, and on a CPU those that fit its cache."""
+    """Return the default number of tokens in a batch: many on a GPU, and what fits the cache on a CPU."""
     if device.type == "cuda":
         return 32768
     return int(np.clip(2**19 // embeddings.width(model), 1024, 4096))
@@ -44,9 +44,10 @@ class Batch:
 
     @classmethod
     def pad(cls, rows: Sequence[TokenRow], pad_id: int, device: Any) -> "Batch":
-        """Stack rows of any lengths, and move them to the device in one copy."""
+        """Return rows of token ids as a right-padded batch on the device."""
         lengths = np.array([len(row.ids) for row in rows])
         is_token = np.arange(lengths.max()) < lengths[:, None]
+        # Ids, type ids and mask, to be moved in one copy.
         planes = np.zeros((3, *is_token.shape), dtype=np.int64)
         planes[0] = pad_id
         planes[0][is_token] = np.concatenate([row.ids for row in rows])
@@ -72,9 +73,9 @@ class Batch:
         return self.mask.sum(1)
 
     def with_tail(self, dropped: int, ids: Tensor, type_ids: Tensor, limit: int | None = None) -> "Batch":
-        """Return a batch in which these tokens replace each row's last `dropped` ones.
+        """Return a batch in which the tokens `ids` (the tail) replace each row's last `dropped` tokens.
 
-        A row that would be longer than `limit` loses more of its own tokens.
+        A row that would then be longer than `limit` loses more tokens before the tail. None means no limit.
         """
         row_count, width = self.ids.shape
         most_kept = width - dropped if limit is None else min(width - dropped, limit - len(ids))
@@ -82,8 +83,8 @@ class Batch:
         places = torch.arange(most_kept + len(ids), device=ids.device)
         place_in_tail = places - tail_starts[:, None]
         is_token = place_in_tail < len(ids)
-        # Each new place is copied from a column of the old rows, to which the tail is appended.
-        # Past the tail comes padding. A row that needs any had some in its last column.
+        # Append the tail to the old rows, and gather each new position from a column of the result. Padding
+        # after the tail is copied from the old last column, which is padding in any row that needs some.
         columns = torch.where(place_in_tail < 0, places, width - 1)
         columns = torch.where((place_in_tail >= 0) & is_token, width + place_in_tail, columns)
         new_ids = torch.cat([self.ids, ids.expand(row_count, -1)], 1).gather(1, columns)

@@ -21,9 +21,10 @@ log = logging.getLogger(__name__)
 def build_transformer(
     spec: Transformer, folder: Path, seed: int, blind: bool, classes: list[str] | None
 ) -> tuple[Any, Any, list[str]]:
-    """Return the model in a folder, its tokenizer and the names of its missing weights.
+    """Load the model in a folder. Return it, its tokenizer and the names of weights its checkpoint lacks.
 
-    With `classes`, it gets a head for them. With `blind`, it cannot tell positions apart.
+    With `classes`, it gets a classification head for them. With `blind`, it is altered so that it cannot tell
+    positions apart. If `spec` asks for uniform attention, it attends equally to all tokens.
     """
     if is_adapter(folder):
         raise InputError(
@@ -49,7 +50,10 @@ def build_transformer(
 def build_bilstm(
     spec: BiLSTM, vectors_file: Path | None, seed: int, train: list[Document], classes: list[str]
 ) -> tuple[Any, Any]:
-    """Return a new BiLSTM, and a tokenizer for the words of `train`. It starts from any word vectors."""
+    """Return an untrained BiLSTM classifier, and a tokenizer whose vocabulary comes from `train`.
+
+    If there is a `vectors_file`, its pretrained word vectors initialise the embeddings.
+    """
     strings = (string for document in train for string in document.segments)
     tokenizer = bilstm.build_tokenizer(strings, spec.min_count)
     vocabulary = tokenizer.get_vocab()

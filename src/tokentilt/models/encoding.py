@@ -44,7 +44,12 @@ class Encoder:
         first_texts: Sequence[Document] = (),
         more_markers: Iterable[str] = (),
     ) -> None:
-        """Find the length limit and the markers. On `first_texts`, test the faster way to tokenise."""
+        """Wrap a tokenizer: find the model's length limit, its special tokens and the fastest way to encode.
+
+        Markers are the special tokens that give an input its structure, such as `[SEP]`, plus `more_markers`.
+        Within a user's text they are read as plain characters. The inner Rust tokenizer is called directly if
+        it gives the same ids as `tokenizer` on `first_texts`.
+        """
         if not hasattr(tokenizer, "convert_ids_to_tokens"):
             raise InputError(
                 f"A {type(tokenizer).__name__} is no tokenizer of transformers'. Pass the model's."
@@ -62,10 +67,10 @@ class Encoder:
         self._other_special_pattern = _any_of(special_tokens(tokenizer) - self._markers)
         self._fast_tokenizer = getattr(tokenizer, "backend_tokenizer", None)
         if self._fast_tokenizer is not None and not all(map(self._fast_tokenizer_agrees, first_texts)):
-            self._fast_tokenizer = None  # the tokenizer's class does more than that, so it is called itself
+            self._fast_tokenizer = None  # the Python class changes the ids, so it must be called
 
     def filler(self, name: str) -> int:
-        """Return the id of the mask, pad or unk token, or of the nearest stand-in where there is none."""
+        """Return the id of the token `name` ("mask", "pad" or "unk"), or of a substitute if it is missing."""
         for role in (name, "pad", "unk", "eos", "mask"):
             if (token_id := self.role_ids[role]) is not None:
                 return int(token_id)
@@ -79,9 +84,10 @@ class Encoder:
         return str(self.tokenizer.convert_ids_to_tokens(token_id))
 
     def can_read(self, tokens: Features) -> bool:
-        """Return whether no explained text has most of its letters in unknown tokens.
+        """Return False if more than half of the letters and digits of some text are in unknown tokens.
 
-        Letters are counted, since one unknown token may stand for many. Of a text without any, all signs are.
+        Characters are counted, since one unknown token may stand for many. In a text with no letter or digit,
+        all characters but white space are counted. Prompts and truncated parts are ignored.
         """
         is_unknown = (tokens.ids == self.role_ids["unk"]) & ~tokens.special
         for segment in set(tokens.segment[is_unknown].tolist()):
@@ -99,20 +105,23 @@ class Encoder:
         return np.delete(np.arange(len(self.tokenizer)), self.tokenizer.all_special_ids)
 
     def markers_in(self, document: Document) -> list[str]:
-        """Return each marker, such as `[SEP]`, that is written in a document's texts."""
+        """Return each structural special token, such as `[SEP]`, that is written in a document's texts."""
         return [marker for segment in document.segments for marker in self._marker_pattern.findall(segment)]
 
     def encode(
         self, documents: Sequence[Document], cuts_fixed: bool = True, reserved: int = 0
     ) -> list[Tokens]:
-        """Return each document's tokens, cut so that `reserved` tokens of the model's limit stay free.
+        """Return each document's tokens, truncated so that `reserved` tokens of the length limit stay free.
 
-        With `cuts_fixed`, a pair is cut as its tokenizer cuts it, so a long fixed text loses tokens too.
+        A token such as `[SEP]` that is written within a text is read as plain characters. A pair may have a
+        fixed text, which is not explained. With `cuts_fixed`, that text can be truncated too, as the
+        tokenizer would do. Otherwise it is kept whole.
         """
         encoded = []
         for document, tokens in zip(documents, self.read(documents), strict=True):
             if self.markers_in(document):
-                # The tokenizer can split special tokens itself, but only all of them or none.
+                # `split_special` reads all special tokens as text, so use it only if the text has none that
+                # must stay special.
                 has_other_special = any(map(self._other_special_pattern.search, document.segments))
                 if not has_other_special:
                     (tokens,) = self.read([document], split_special=True)
@@ -125,7 +134,7 @@ class Encoder:
     def read(
         self, documents: Sequence[Document], boundaries: bool = True, split_special: bool = False
     ) -> list[Tokens]:
-        """Return each document's tokens as the tokenizer gives them, however many they are.
+        """Tokenise each document, with no truncation or padding.
 
         `boundaries` adds tokens such as `[CLS]`. With `split_special`, special tokens are read as plain text.
         """
@@ -146,7 +155,11 @@ class Encoder:
 
     @contextmanager
     def _without_padding_or_truncation(self, split_special: bool = False) -> Iterator[None]:
-        """Turn off, within this block, the padding and truncation that a fast tokenizer remembers."""
+        """Within this block, turn off a fast tokenizer's stored padding and truncation settings.
+
+        With `split_special`, it also reads special tokens as plain text. All settings are restored
+        afterwards.
+        """
         fast = getattr(self.tokenizer, "backend_tokenizer", None)
         if fast is None:
             yield
@@ -172,11 +185,16 @@ class Encoder:
         with self._without_padding_or_truncation():
             try:
                 return bool(self.tokenizer(*document.segments, verbose=False)["input_ids"] == ids)
-            except (ValueError, TypeError):  # it wants more than text, as the model then will
+            # The tokenizer needs more than text. So will the model, which reports that later.
+            except (ValueError, TypeError):
                 return True
 
     def _read_by_call(self, document: Document, boundaries: bool, split_special: bool) -> Tokens:
-        """Return a document's tokens from a tokenizer that gives no offsets. Those are found by spelling."""
+        """Tokenise one document by calling the tokenizer itself, where its fast backend cannot be used.
+
+        The character offsets are then found by matching each token's spelling against the text. `boundaries`
+        adds tokens such as `[CLS]`. With `split_special`, special tokens are read as plain text.
+        """
         options = {"verbose": False}
         if split_special:
             options["split_special_tokens"] = True
@@ -189,6 +207,7 @@ class Encoder:
         )
         spellings = self.tokenizer.convert_ids_to_tokens(found["input_ids"])
         text_places = np.flatnonzero(np.array(found["special_tokens_mask"]) == 0)
+        # Tokenise the first text alone, to find where the second text of a pair starts.
         first_text = self.tokenizer(document.segments[0], add_special_tokens=False, **options)
         places_by_segment = np.split(text_places, [len(first_text["input_ids"])])
         segment_ids = np.full(len(spellings), None)
@@ -200,16 +219,21 @@ class Encoder:
         return _make_tokens(document, found["input_ids"], type_ids, segment_ids, offsets, spellings)
 
     def spell_out_markers(self, text: Tokens) -> Tokens:
-        """Replace each marker that was read within the text by the tokens of its characters."""
+        """Return the tokens, with each one such as `[SEP]` that the user's text contains read as plain text.
+
+        It is replaced by ordinary tokens that spell its characters. Tokens flagged as `special` are left
+        alone.
+        """
         marker_ids = self.tokenizer.convert_tokens_to_ids(sorted(self._markers))
         new_tokens: list[_Token] = []
-        old_places = []  # of the token that each new one comes from
+        old_places = []  # for each new token, the index of the token that it comes from
         for place, token_id in enumerate(text.ids):
             replacement = [_Token(token_id, text.offsets[place], text.tokens[place])]
             if token_id in marker_ids and not text.special[place]:
                 start, end = text.offsets[place]
                 characters = text.document.segments[text.segment[place]][start:end]
-                if characters.strip() in self._markers:  # and not a word that the vocabulary lacks
+                # An unknown word has the id of `[UNK]` too, and must stay.
+                if characters.strip() in self._markers:
                     replacement = self._as_plain_text(characters, start, marker_ids)
             new_tokens += replacement
             old_places += [place] * len(replacement)
@@ -218,11 +242,14 @@ class Encoder:
         return replace(repeated, ids=np.array(ids), offsets=np.array(offsets), tokens=list(spellings))
 
     def _as_plain_text(self, string: str, start: int, marker_ids: list[int]) -> list[_Token]:
-        """Return tokens that spell a marker's characters, which begin at `start`, without any marker's id."""
+        """Return ordinary tokens that spell a `string` such as "[SEP]", with none of the `marker_ids`.
+
+        `start` is the string's offset in its text, and is added to the tokens' offsets.
+        """
         (plain,) = self.read([Document.of(string)], boundaries=False, split_special=True)
         known_ids = plain.ids[plain.ids != self.role_ids["unk"]]
         if len(string) > 1 and np.isin(known_ids, marker_ids).any():
-            # The marker is an ordinary piece of the vocabulary too, so it must be broken up.
+            # The tokenizer still gave the special token's id, so split off the first character and retry.
             first = self._as_plain_text(string[:1], start, marker_ids)
             return first + self._as_plain_text(string[1:], start + 1, marker_ids)
         return [_Token(*token) for token in zip(plain.ids, plain.offsets + start, plain.tokens, strict=True)]
@@ -242,7 +269,11 @@ def _any_of(strings: set[str]) -> re.Pattern[str]:
 def _make_tokens(
     document: Document, ids: Any, type_ids: Any, segment_ids: Any, offsets: Any, spellings: list[str]
 ) -> Tokens:
-    """Return a tokenizer's lists as `Tokens`. Among `segment_ids`, a boundary token has None."""
+    """Build `Tokens` from the lists that a tokenizer returns for one document.
+
+    `segment_ids` says which text of a pair each token is in. It is None for an added token such as `[SEP]`,
+    which is marked as special and assigned to the text before it.
+    """
     segments = np.array([-1 if index is None else index for index in segment_ids], dtype=np.int64)
     return Tokens(
         document=document,
@@ -257,7 +288,11 @@ def _make_tokens(
 
 
 def _length_limit(tokenizer: Any, config: Any, asked: int | None) -> int:
-    """Return the most tokens that an input may have, by the model, the tokenizer and what was `asked`."""
+    """Return the most tokens that an input may have. `asked` is the user's `max_length`, or None.
+
+    With `max_position_embeddings`, it is the least of that, the tokenizer's limit and `asked`. Without, it is
+    `asked`, or else the least limit that the tokenizer or the config states, or else a default.
+    """
     if hasattr(config, "text_config"):
         config = config.get_text_config()
     positions = getattr(config, "max_position_embeddings", None)
@@ -265,7 +300,7 @@ def _length_limit(tokenizer: Any, config: Any, asked: int | None) -> int:
         limits = [tokenizer.model_max_length, *(getattr(config, name, None) for name in _LIMIT_NAMES)]
         stated = [limit for limit in limits if limit and 0 < limit < _NO_LIMIT_FROM]
         return asked or int(min(stated, default=_UNSTATED_LIMIT))
-    if architecture(config).positions_follow_pad_id:
+    if architecture(config).positions_follow_pad_id:  # as in RoBERTa, whose positions start after the pad id
         positions -= (config.pad_token_id or 0) + 1
     stated = [limit for limit in (tokenizer.model_max_length, asked) if limit and limit > 0]
     return int(min([positions, *stated]))

@@ -22,14 +22,14 @@ def _product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
 
 
 def _packed(weight: Tensor) -> Tensor:
-    """Return a matrix in the layout that oneDNN multiplies fastest."""
+    """Return a weight matrix rearranged into the memory layout that oneDNN multiplies fastest."""
     return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 1024)
 
 
 def _onednn_works() -> bool:
-    """Return whether oneDNN is there, and gives the right product of two small matrices.
+    """Return whether oneDNN is available on this CPU, and multiplies two small matrices correctly.
 
-    Both calls are private to torch, so another version may lack them or read their arguments otherwise.
+    We use two private torch operators, which another version of torch may lack or define differently.
     """
     if not torch.backends.mkldnn.is_available() or platform.machine() != "x86_64":
         return False
@@ -46,19 +46,19 @@ class _OneDnnProduct(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor | None, layer: "OneDnnLinear") -> Tensor:
-        """Return the layer's output. The rows are saved only if the weights need a gradient."""
+        """Return the linear layer's output for the input `rows`, saving them only if the weights train."""
         ctx.layer = layer
         ctx.save_for_backward(rows if weight.requires_grad else None)
         return layer.multiply(rows, bias)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
-        """Return those of the gradients to the rows, the weights and the bias that are needed."""
+        """Return the gradients for the input, the weight and the bias, with None for any not needed."""
         gradient = gradient.contiguous()
         flat = gradient.flatten(0, -2)
         (rows,) = ctx.saved_tensors
         to_rows, to_weight, to_bias, _ = ctx.needs_input_grad
-        if to_weight:  # a strided slice, as the pooled token is, would fall to oneDNN's slow reference code
+        if to_weight:  # oneDNN is slow on a strided input, such as the slice of the pooled token
             rows = rows.flatten(0, -2).contiguous()
         return (
             ctx.layer.multiply(gradient, transposed=True) if to_rows else None,
@@ -75,7 +75,11 @@ class OneDnnLinear(nn.Linear):
     rows_seen: Counter[bool]
 
     def multiply(self, rows: Tensor, bias: Tensor | None = None, transposed: bool = False) -> Tensor:
-        """Multiply rows by the layer's matrix. A frozen one is packed once it has seen enough rows."""
+        """Return `rows @ weight.T + bias` or, if `transposed` (for the backward pass), `rows @ weight`.
+
+        Frozen weights are packed into oneDNN's faster layout and cached, once enough rows have been
+        multiplied to repay the packing. Until then, torch's default is used.
+        """
         weight = self.weight.detach().t() if transposed else self.weight.detach()
         if self.weight.requires_grad:
             return _product(rows, weight, bias)
@@ -87,7 +91,7 @@ class OneDnnLinear(nn.Linear):
         return _product(rows, self.packed[transposed], bias)
 
     def forward(self, input: Tensor) -> Tensor:
-        """Apply the layer through oneDNN, or by torch's default where the input is empty or not float32."""
+        """Apply the layer through oneDNN. Use torch's default for autocast, empty or non-float32 input."""
         if torch.is_autocast_enabled("cpu") or input.dtype != torch.float32 or not input.numel():
             return super().forward(input)
         if torch.is_grad_enabled():
@@ -99,7 +103,7 @@ class WideningLinear(nn.Linear):
     """Keeps its matrix in half precision, and multiplies in float32, a part at a time."""
 
     def forward(self, input: Tensor) -> Tensor:
-        """Apply the layer in float32, widening one part of its matrix at a time."""
+        """Apply the layer in float32, converting its half-precision weights in chunks to save memory."""
         parts = [input.float() @ part.float().t() for part in self.weight.split(_WIDENED_AT_ONCE)]
         return torch.cat(parts, -1) + (0 if self.bias is None else self.bias)
 
@@ -108,17 +112,18 @@ class BFloat16Linear(nn.Linear):
     """Multiplies in bfloat16. Norms, sums and the head stay in float32, so logits do not tie."""
 
     def forward(self, input: Tensor) -> Tensor:
+        """Apply the layer in bfloat16, and convert the result back to float32."""
         return super().forward(input.bfloat16()).float()
 
 
 def is_large_product(layer: nn.Module) -> bool:
-    """Return whether a layer is a plain linear one, and large enough to be worth replacing."""
+    """Return whether a layer is an ordinary linear layer, with enough weights to be worth speeding up."""
     plain = type(layer) in (nn.Linear, WideningLinear, Conv1D)
     return plain and type(layer.weight) is nn.Parameter and layer.weight.numel() >= _SMALL
 
 
 def large_layers(model: nn.Module) -> list[Any]:
-    """Return a model's large linear layers. Those of GPT-2's kind are turned into `nn.Linear` in place."""
+    """Return a model's large linear layers, after converting any GPT-2 `Conv1D` to `nn.Linear` in place."""
     layers: list[Any] = [layer for layer in model.modules() if is_large_product(layer)]
     for layer in layers:
         if type(layer) is Conv1D:  # GPT-2's linear layer, with its matrix transposed
@@ -129,9 +134,9 @@ def large_layers(model: nn.Module) -> list[Any]:
 
 
 def limit_kernel_cache() -> None:
-    """Limit the kernels that oneDNN and torch keep, one for each shape of batch.
+    """Limit how many compiled kernels oneDNN and torch cache, since each new batch shape adds one.
 
-    Both read the limit at first use.
+    Both read these environment variables at first use, so call this before the model runs.
     """
     for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(variable, "32")
@@ -143,38 +148,41 @@ def use_onednn(model: Any) -> None:
         for layer in large_layers(model):
             if layer.weight.dtype == torch.float32:
                 layer.__class__ = OneDnnLinear
-                layer.packed = {}
-                layer.rows_seen = Counter()
+                layer.packed = {}  # weights in oneDNN's layout, keyed by whether they are transposed
+                layer.rows_seen = Counter()  # input rows so far, to decide when packing pays
 
 
 def use_bfloat16(model: Any) -> None:
-    """Make a model's large layers multiply in bfloat16, but for a language model's head."""
-    head = model.get_output_embeddings()  # a language model's
+    """Make a model's large linear layers multiply in bfloat16, except a language model's output layer."""
+    head = model.get_output_embeddings()  # None for a classifier
     for layer in large_layers(model):
         if layer is not head:
             layer.bfloat16().__class__ = BFloat16Linear
 
 
-def _first_token(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+def _keep_first_token(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     """Cut a layer's inputs down to their first token. This is a hook that runs before the layer."""
     return tuple(states[:, :1] for states in inputs)
 
 
-def _first_query_only(attention: Any, heads: int, layers: list[Any], output: nn.Module) -> None:
-    """Make an attention layer compute its output for the first token alone.
+def _compute_first_query_only(attention: Any, heads: int, layers: list[Any], output: nn.Module) -> None:
+    """Patch a self-attention module in place, so that it computes its output for the first token only.
 
-    With one query, its head's key and value matrices can be applied once, and not to every token.
+    `layers` are its query, key and value projections, and `output` is applied to the result. With a single
+    query, the key and value matrices can be applied once for each head, and not to every token.
     """
     plain = attention.forward
     query, key, value = layers
 
     def forward(states: Tensor, attention_mask: Tensor | None = None, **more: Any) -> Any:
-        """Return the attention's output at the first token, and no attention map."""
-        if attention.config._attn_implementation != "sdpa":  # the other kernels are asked for their maps
+        """Return the self-attention's output for the first token only, and None for the attention map."""
+        if attention.config._attn_implementation != "sdpa":  # eager attention is used to get full maps
             return plain(states, attention_mask=attention_mask, **more)
+        # In the einsums, r is the row, h the head, d a head's dimension and w the model's width.
         keys, values = (layer.weight.float().unflatten(0, (heads, -1)) for layer in (key, value))
-        asked = query(states[:, 0].contiguous()).unflatten(1, (heads, -1)) * attention.scaling
-        scores = torch.einsum("rhd,hdw->rhw", asked, keys) @ states.mT  # softmax ignores the key's bias
+        first_query = query(states[:, 0].contiguous()).unflatten(1, (heads, -1)) * attention.scaling
+        # The key's bias adds the same to every score, so the softmax ignores it.
+        scores = torch.einsum("rhd,hdw->rhw", first_query, keys) @ states.mT
         if attention_mask is not None:
             scores = scores.masked_fill(~attention_mask[:, :, 0], -torch.inf)
         mixed = torch.einsum("rhw,hdw->rhd", scores.softmax(-1) @ states, values)
@@ -184,7 +192,11 @@ def _first_query_only(attention: Any, heads: int, layers: list[Any], output: nn.
 
 
 def pool_early(model: Any) -> None:
-    """Make the last layer compute only the first token, which is all that the head reads."""
+    """Patch an encoder in place, so that its last layer computes only the first token, for speed.
+
+    That token is all that the head reads. Raise a TypeError if the attention's projections are not plain
+    linear layers.
+    """
     parts = architecture(model.config).last_attention
     assert parts is not None
     last = model.base_model.get_submodule(parts.layers)[-1]
@@ -193,5 +205,5 @@ def pool_early(model: Any) -> None:
     if not all(isinstance(layer, nn.Linear) for layer in layers):
         raise TypeError("a matrix is not all that an adapted or quantised layer applies")
     output = getattr(attention, parts.output) if parts.output else nn.Identity()
-    _first_query_only(attention, getattr(attention, parts.heads), layers, output)
-    last.get_submodule(parts.after).register_forward_pre_hook(_first_token)
+    _compute_first_query_only(attention, getattr(attention, parts.heads), layers, output)
+    last.get_submodule(parts.after).register_forward_pre_hook(_keep_first_token)

@@ -8,9 +8,9 @@ from transformers.utils import logging as hf_logging
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """Hold back transformers' load reports and progress bars: we report what matters ourselves."""
+    """Silence transformers' warnings and progress bars in this block. We report what matters ourselves."""
     verbosity, bars = hf_logging.get_verbosity(), hf_logging.is_progress_bar_enabled()
-    if verbosity == hf_logging.ERROR and not bars:  # as in a nested block. Setting the level is slow
+    if verbosity == hf_logging.ERROR and not bars:  # already quiet, and setting the level is slow
         yield
         return
     hf_logging.set_verbosity_error()

@@ -32,6 +32,7 @@ class Reply(NamedTuple):
 
 class Server:
     def __init__(self, model: str, options: Serving) -> None:
+        """Create the OpenAI client for a model named `openai:NAME`, with its key and a request counter."""
         try:
             import openai
         except ImportError:
@@ -43,11 +44,12 @@ class Server:
         self.address = str(options.base_url)
         self.counter = RequestCounter()
         self._credentials = credentials_for(options)
-        # Texts go to no other address: no redirect is followed, and no proxy gets what it could read.
+        # Texts must reach no other address: redirects are not followed, and a proxy from the environment is
+        # used only for https, which it cannot read.
         connection = openai.DefaultHttpxClient(
             follow_redirects=False,
             trust_env=self.address.startswith("https:"),
-            event_hooks={"request": [self._count]},
+            event_hooks={"request": [self._count_request]},
         )
         self._client = openai.OpenAI(
             base_url=self.address,
@@ -59,7 +61,11 @@ class Server:
         )
 
     def _headers(self) -> dict[str, Any]:
-        """Return the headers that overrule those which the client takes from the environment."""
+        """Return HTTP headers that override those which the OpenAI client would take from the environment.
+
+        This keeps the user's OpenAI account headers from other servers, and sends only the key meant for this
+        one.
+        """
         withheld = self._credentials.withheld_headers
         headers: dict[str, Any] = {
             name: self._openai.omit for name in withheld if name.lower() != "authorization"
@@ -70,40 +76,44 @@ class Server:
 
     @property
     def needs_limit(self) -> bool:
-        """Whether its requests may cost money, and the user has set no limit on them."""
+        """Whether requests may cost money (the server is not local) and the user set no `max_requests`."""
         return self.options.max_requests is None and not is_loopback(self.address)
 
     @property
     def sent(self) -> int:
+        """The number of requests sent so far, including retries and those of earlier runs being resumed."""
         return self.counter.counts[Event.SENT]
 
     @property
     def requests_left(self) -> float:
+        """How many more requests `max_requests` allows, or infinity if it is not set."""
         return (self.options.max_requests or math.inf) - self.sent
 
-    def _count(self, _: Any) -> None:
-        """Count a request, or refuse it if none is left. The client calls this before every try.
+    def _count_request(self, _: Any) -> None:
+        """Count an outgoing request, or raise an error if the limit on requests is reached.
 
-        It passes its own kind of error on, and tries no more.
+        The HTTP client calls this hook before every attempt, including retries. The error is an
+        `OpenAIError`, since the client passes that on without retrying.
         """
         most = self.options.max_requests
-        if self.needs_limit:  # an estimate can be too low, as that of a plug-in method
+        if self.needs_limit:  # cap it anyway, since our estimate of the requests can be too low
             most = self.counter.sent_by_earlier_runs + _FAR_BEYOND_ESTIMATE
         if not self.counter.add(Event.SENT, most):
             raise self._openai.OpenAIError("no request is left")
 
     def replies(self, conversations: Sequence[Conversation]) -> Iterator[tuple[int, Reply]]:
-        """Yield each reply as it arrives, with its index. After a failure, those under way are still given.
+        """Send the conversations concurrently, and yield (index, reply) in the order of arrival.
 
-        A request starts only once the caller has stored the reply whose place it takes. So a kill loses no
-        more replies than `concurrency`.
+        After a failure no new request starts. The replies under way are still yielded, and then the first
+        error is raised. A new request starts only after the caller has taken an earlier reply, so a killed
+        process loses at most `concurrency` replies.
         """
         arrived: SimpleQueue[tuple[int, Reply] | BaseException] = SimpleQueue()
         errors: list[BaseException] = []
 
         def ask(index: int) -> tuple[int, Reply]:
             """Send the conversation of this index, and return the index with its reply."""
-            return index, self._reply(conversations[index])
+            return index, self._send(conversations[index])
 
         at_once = min(self.options.concurrency, len(conversations))
         started = 0
@@ -119,15 +129,16 @@ class Server:
                 if isinstance(outcome, BaseException):
                     errors.append(outcome)
                 else:
-                    heard()
+                    heard()  # resets the timer of the "still waiting" message
                     yield outcome
         if errors:
             raise errors[0]
 
-    def _reply(self, conversation: Any) -> Reply:
-        """Send one conversation, and return the likeliest first tokens of the reply.
+    def _send(self, conversation: Any) -> Reply:
+        """Send one conversation, and return the likeliest first tokens of the reply with log-probabilities.
 
-        No error of the client's is passed on, since it holds the request with its key.
+        A client's error contains the request and its API key. So our own error is raised outside the `except`
+        block, where it is not chained to the client's.
         """
         try:
             response = self._client.chat.completions.with_raw_response.create(
@@ -139,13 +150,13 @@ class Server:
                 top_logprobs=self.options.top_logprobs,
             ).http_response
         except self._openai.OpenAIError as error:
-            failure = self._failure(error)
+            failure = self._translate_error(error)
         else:
-            return self._read(response, conversation[-1]["content"])
+            return self._parse_response(response, conversation[-1]["content"])
         raise failure
 
-    def _failure(self, error: Any) -> ModelError:
-        """Return our error for one of the client's, with the cause and the remedy."""
+    def _translate_error(self, error: Any) -> ModelError:
+        """Return a `ModelError` that gives the cause and the remedy for an error of the OpenAI client."""
         where = f"The server at {self.address}"
         if isinstance(error, self._openai.APITimeoutError):
             return ModelError(
@@ -155,7 +166,7 @@ class Server:
         if isinstance(error, self._openai.APIConnectionError):
             cause = self._quoted(str(error.__cause__ or error))
             return ModelError(f"{where} cannot be reached, or broke off ({cause}). Check that it runs.")
-        if not isinstance(error, self._openai.APIStatusError):
+        if not isinstance(error, self._openai.APIStatusError):  # from `_count_request`: the limit is reached
             if self.options.max_requests is None:
                 return ModelError(
                     f"{_FAR_BEYOND_ESTIMATE:,} requests have been sent to {self.address}, far more than were "
@@ -176,8 +187,11 @@ class Server:
         )
         return ModelError(f"{where} answered {status} ({said}). {remedy}")
 
-    def _read(self, response: Any, message: str) -> Reply:
-        """Return the first token's log-probabilities from a response. It is an error if it has none."""
+    def _parse_response(self, response: Any, message: str) -> Reply:
+        """Return the first token's top log-probabilities, and the prompt's token count, from a response.
+
+        Raise a `ModelError` if it is malformed or has none. `message` is the prompt, to quote in that error.
+        """
         try:
             body = response.json()
             choice = body["choices"][0]
@@ -203,7 +217,7 @@ class Server:
         return Reply(tokens, (body.get("usage") or {}).get("prompt_tokens"))
 
     def _quoted(self, words: str) -> str:
-        """Return a server's words, shortened and quoted, and without the key, which it may repeat."""
+        """Return a server's text for an error message: quoted, shortened, and with the API key redacted."""
         if self._credentials.key:
             words = words.replace(self._credentials.key, "[the key]")
         return f"{' '.join(words.split())!r:.240}"

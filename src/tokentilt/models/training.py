@@ -37,7 +37,10 @@ class Example(NamedTuple):
 
 
 def resolve(settings: Training, bilstm: bool, pairs: bool) -> Training:
-    """Return the settings with the defaults that depend on the model and the dataset filled in."""
+    """Return the training settings with a default optimiser, learning rate and weight decay filled in.
+
+    `bilstm` says that the model is a BiLSTM and not a transformer, and `pairs` that its inputs are pairs.
+    """
     optimizer = settings.optimizer or ("amsgrad" if bilstm else "adamw")
     rate = settings.learning_rate or (1e-3 if bilstm else 2e-5)
     if pairs and settings.pair_learning_rate:
@@ -56,8 +59,12 @@ def fit(
     state_file: Path,
     progress: Progress,
 ) -> History:
-    """Train `model` in place, leave it at its best epoch, and return each epoch's validation scores."""
-    if not hasattr(model, "score"):  # a decoder's layers would be stored transposed
+    """Train `model` in place, leave it at its best epoch, and return each epoch's validation scores.
+
+    The state is saved to `state_file` between epochs, and training resumes from that file if it exists.
+    """
+    # Not for a decoder (its head is named `score`): GPT-2's weights would be transposed, and saved so.
+    if not hasattr(model, "score"):
         fast_paths.use_onednn(model)
     examples = _encode_examples(encoder, train)
     held_out = _encode_examples(encoder, validation)
@@ -106,14 +113,17 @@ def _train_step(
 
 
 def _save_state(state_file: Path, model: Any, optimizer: Optimizer, history: History, best: Weights) -> None:
-    """Save all that `_resume` needs to go on after this epoch."""
+    """Write the weights, optimiser state, validation history and best weights, so training can resume."""
     state = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
     with atomic(state_file) as scratch, scratch.open("wb") as file:
         torch.save({**state, "history": history, "best": best}, file)
 
 
 def _resume(state_file: Path, model: Any, optimizer: Optimizer) -> tuple[History, Weights]:
-    """Load any saved state into model and optimiser. Return the history and the best weights so far."""
+    """Load a saved training state into the model and optimiser. Return the history and the best weights.
+
+    Both are empty if the file is missing or damaged, and training then starts from the beginning.
+    """
     if not state_file.exists():
         return [], {}
     try:
@@ -128,7 +138,7 @@ def _resume(state_file: Path, model: Any, optimizer: Optimizer) -> tuple[History
 
 
 def _encode_examples(encoder: Encoder, documents: Sequence[Document]) -> list[Example]:
-    """Return each document's ids and label. One that has no token is left out."""
+    """Return each document's token ids and label, leaving out documents that have no tokens."""
     examples = []
     for start in range(0, len(documents), _DOCUMENTS_AT_ONCE):
         for tokens in encoder.encode(documents[start : start + _DOCUMENTS_AT_ONCE]):
@@ -151,9 +161,9 @@ def _make_optimizer(model: Any, settings: Training) -> Optimizer:
 
 
 def _learning_rate(settings: Training, step: int, total_steps: int) -> float:
-    """Return the learning rate of a step: a linear warm-up, and then the peak or a linear decay.
+    """Return the learning rate of a step: a linear warm-up, and then a constant rate or a linear decay.
 
-    transformers' schedules warm up from a first step at rate 0, so they would train other weights.
+    transformers' schedulers are not used, since their first step has rate 0, which would change the results.
     """
     peak = settings.learning_rate or 0.0
     warmup = settings.warmup_steps
@@ -202,7 +212,7 @@ def _validate(model: Any, encoder: Encoder, examples: list[Example], size: int) 
 
 
 def _best_epoch(history: History, settings: Training) -> int:
-    """Return the index of the best epoch by `settings.best_by`. Of equal ones, it is the first."""
+    """Return the index of the earliest best epoch by `settings.best_by`: loss, accuracy or "last"."""
     if settings.best_by == "last":
         return len(history) - 1
     scores = [epoch[settings.best_by] for epoch in history]
