@@ -39,7 +39,10 @@ from tokentilt.store.tables import COLUMNS, shaped
 
 
 def analyse_rows(rows: pd.DataFrame, settings: Analysis) -> Tables:
-    """Analyse rows in memory. What is recorded of each method or cell travels in their `attrs`."""
+    """Return all result tables for attribution rows that are already in memory.
+
+    The metadata of the methods and cells, such as their settings, is read from `rows.attrs` if it is there.
+    """
     recorded = RowsMetadata.of(rows)
     notes = list(recorded.notes)
     rows = complete(rows, notes)
@@ -47,12 +50,15 @@ def analyse_rows(rows: pd.DataFrame, settings: Analysis) -> Tables:
     designs = rows.groupby("dataset")["design"].first().to_dict() if has(rows, "design") else {}
     roles = recorded.roles or Roles.from_names(designs, set(rows["model"]))
     result = Reduction(settings, RunMetadata(cells=cells, notes=notes, roles=roles)).of([rows])
-    result._rows = rows
+    result._rows = rows  # what `result.attributions` returns, as there is no folder to read them from
     return result
 
 
 def _cell_record(rows: pd.DataFrame, recorded: RowsMetadata) -> CellRecord:
-    """Return the record of one cell: what was `recorded` of it, with the counts of texts in its `rows`."""
+    """Return the metadata of the cell that these attribution `rows` belong to, with its counts of texts.
+
+    It starts from what was `recorded` for the cell, or failing that for its method.
+    """
     (names,) = rows.head(1)[list(CELL)].to_dict("records")
     of_method = recorded.methods.get(names["method"], MethodRecord())
     known = recorded.cells.get(tuple(names.values()), of_method)
@@ -71,29 +77,37 @@ class Reduction:
         models: pd.DataFrame | None = None,
         tests: pd.DataFrame | None = None,
     ) -> None:
+        """Start an analysis with empty tables, which are filled one dataset and model at a time.
+
+        `models` has the models' test scores, and `tests` the evidence that was measured on them. Both are
+        None where there are only attributions to analyse.
+        """
         self.settings = settings
         self.run = run
         self.roles = run.roles
         self.notes = list(run.notes)
         self.tests = pd.DataFrame(tests).reindex(columns=evidence.SCHEMA.names)
         self.has_models = models is not None or tests is not None
-        self.rows: dict[str, list[Row]] = defaultdict(list)  # of each table
+        self.rows: dict[str, list[Row]] = defaultdict(list)  # the rows so far, by name of table
         self.rows["models"] = shaped("models", models).to_dict("records")
         # By dataset and model:
-        self.contexts: Contexts = {}
-        self.contests: dict[tuple[str, str], Contest] = {}
-        self.diagnoses: dict[tuple[str, str], Diagnosis] = {}
-        self.judges: dict[str, dict[str, JudgeRecord]] = defaultdict(dict)
+        self.contexts: Contexts = {}  # the design and the counts that the verdicts on bias need
+        self.contests: dict[tuple[str, str], Contest] = {}  # the methods and gains that the advice needs
+        self.diagnoses: dict[tuple[str, str], Diagnosis] = {}  # the diagnostics of the model
+        self.judges: dict[str, dict[str, JudgeRecord]] = defaultdict(dict)  # for models that compare pairs
         self.caveats: dict[str, dict[str, list[Caveat]]] = defaultdict(dict)
         # By dataset:
         self.independent_texts: dict[str, int] = {}
         self.sizes: dict[str, int] = {}  # the tokens, or larger units, of a typical text
-        self.pair_datasets: set[str] = set()
-        # By dataset and axis, and then by model:
+        self.pair_datasets: set[str] = set()  # those whose documents are pairs of texts
+        # Picks beyond chance, for the analysis of variance. By dataset and axis, and then by model:
         self.residuals: dict[tuple[str, str], dict[str, anova.Residuals]] = defaultdict(dict)
 
     def of(self, parts: Iterable[pd.DataFrame]) -> Tables:
-        """Return all tables. `parts` are read one at a time, and none may split a dataset and model."""
+        """Analyse attributions, and return all result tables with their metadata.
+
+        `parts` are read one at a time, so all rows of one dataset and model must be in the same part.
+        """
         for rows in self._by_dataset_and_model(parts):
             ranked = self._add_methods(rows, advice_alone=False)
             self._add_to_metadata(ranked)
@@ -101,7 +115,7 @@ class Reduction:
         return Tables(**self._tables(), metadata=self._metadata())
 
     def _metadata(self) -> Metadata:
-        """Return the record of the run, with what this analysis adds to it."""
+        """Return the result's metadata: that of the run, with this analysis's settings, notes and counts."""
         units = {context.unit_kind for context in self.contexts.values()}
         known = {name: getattr(self.run, name) for name in RunMetadata.model_fields}
         return Metadata(
@@ -136,7 +150,10 @@ class Reduction:
         return decide(contest, failed, biases, self.settings.skew_margin)
 
     def _by_dataset_and_model(self, parts: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
-        """Yield the rows of each dataset and model that has a score to analyse. There must be some."""
+        """Validate attribution rows, and yield them for one dataset and model at a time.
+
+        One that has only boundary tokens is skipped, unless those count. Raise an error if nothing is left.
+        """
         is_any = False
         for part in parts:
             for _, rows in complete(part, self.notes).groupby(["dataset", "model"]):
@@ -147,7 +164,11 @@ class Reduction:
             raise InputError("No text has scores to analyse. Give texts with at least one token that counts.")
 
     def _add_methods(self, rows: pd.DataFrame, advice_alone: bool) -> RankedMethods:
-        """Rank and check the methods on one dataset and model, which is all that the advice needs."""
+        """Rank and check the methods on one dataset and model, and return the rankings.
+
+        What the verdicts and the advice need is stored in `self.contexts` and `self.contests`. `advice_alone`
+        skips the agreement between different methods, which is slow and which the advice does not use.
+        """
         ranked = rank_methods(rows, self.tests, self.settings, reruns_alone=advice_alone)
         panel = ranked.panel
         context = Context(panel.design, panel.algorithms, panel.independent(), panel.unit_kind)
@@ -156,7 +177,7 @@ class Reduction:
         return ranked
 
     def _add_to_metadata(self, ranked: RankedMethods) -> None:
-        """Keep what the result's record says of one dataset and model."""
+        """Collect one dataset and model's metadata: counts of texts, caveats, and a judge's scores."""
         panel = ranked.panel
         self.independent_texts[panel.dataset] = len(set(panel.units))
         self.sizes[panel.dataset] = round(panel.lengths.mean())
@@ -168,7 +189,11 @@ class Reduction:
             self.judges[panel.dataset][panel.model] = judge
 
     def _add_measures(self, ranked: RankedMethods) -> None:
-        """Add one dataset and model's rows to the tables of bias, agreement, faithfulness and examples."""
+        """+
+
+        It also stores what later steps need: the biases under each seed, the picks by position for the
+        model's diagnostics, and the input of the analysis of variance.
+        """
         rows, tests, panel, rankings, agreement = ranked
         settings = self.settings
         draws = settings.resamples
@@ -197,6 +222,8 @@ class Reduction:
         }
         for name, records in found.items():
             self.rows[name] += [{"dataset": panel.dataset, "model": panel.model, **row} for row in records]
+        # Only where position carries no information can a skew show that the model itself has a position
+        # bias.
         if random_axes := PROBED.get(panel.design):
             self._diagnosis(panel, tests).add_leans(leans(panel, axes, top_k, "sentence" in random_axes))
         for axis in axes.values():
@@ -204,7 +231,10 @@ class Reduction:
                 self.residuals[panel.dataset, axis.name][panel.model] = residuals
 
     def _contest(self, ranked: RankedMethods) -> Contest:
-        """Return the methods as the advice sees them, and add their checks to that table."""
+        """Return what the advice needs on one dataset and model: the methods with their costs and gains.
+
+        This also runs the checks on each method and on the model, and adds them to the `checks` table.
+        """
         panel = ranked.panel
         of_model = self._model_checks(panel, ranked.rows)
         contest = Contest(
@@ -221,19 +251,26 @@ class Reduction:
             cell = {"dataset": panel.dataset, "model": panel.model, "method": method}
             self.rows["checks"] += [cell | check._asdict() for check in found]
             contest.candidates.append(self._candidate(panel, method, rows))
+        # Methods that got no text at all are still listed, as not judged.
         contest.candidates += [Candidate(method) for method in self.run.unjudged]
         return contest
 
     def _method_checks(
         self, ranked: RankedMethods, method: str, rows: pd.DataFrame, contest: Contest
     ) -> list[checks.Check]:
-        """Return the checks on one method's `rows`, and tell the `contest` what they show beside that."""
+        """Run and return the checks on one method, whose attributions are `rows`.
+
+        Two more things are recorded: in `contest`, whether the method's scores are signed; and in the contest
+        of the unshuffled dataset, which checks fail under some seeds only.
+        """
         panel = ranked.panel
         tests = ranked.tests[ranked.tests["method"] == method]
         on_natural_texts = self.contests.get((self.roles.source_of(panel.dataset), panel.model), contest)
         beats_random = on_natural_texts.gains.over_random(method).low > 0
         contest.signed[method] = checks.is_signed(panel.algorithms[method], rows, tests)
         of_scores = checks.method_checks(panel, method, rows, ranked.rankings[method], ranked.agreement)
+        # Ties and instability are excused if the method clearly beats a random ranking on the unshuffled
+        # texts.
         found = [checks.beside_deletion_tests(check, beats_random) for check in of_scores]
         found += checks.sanity_checks(tests, contest.signed[method])
         in_some_seeds = on_natural_texts.failed_in_some_seeds.setdefault(method, [])
@@ -241,7 +278,7 @@ class Reduction:
         return found
 
     def _candidate(self, panel: Panel, method: str, rows: pd.DataFrame) -> Candidate:
-        """Return a method's cost, and how many independent texts its `rows` have."""
+        """Return a method as a candidate for the advice, with its cost and its count of independent texts."""
         cells = self.run.cells_of(panel.dataset, panel.model, method)
         is_explained = pd.Index(panel.instances).isin(rows["instance"])
         return Candidate(
@@ -253,7 +290,11 @@ class Reduction:
         )
 
     def _model_checks(self, panel: Panel, rows: pd.DataFrame) -> list[checks.Check]:
-        """Return the checks on the model itself. Without a test set, the `rows` give its accuracy."""
+        """Return the checks on the model itself: that its head was trained, and that it learned its task.
+
+        If the model has no test scores, its accuracy on the explained texts in `rows` is first added to the
+        `models` table.
+        """
         trained_on = self.roles.source_of(panel.dataset)
         if trained_on == panel.dataset and self._models(trained_on, panel.model).empty:
             self.rows["models"] += scores_on_explained_texts(rows)
@@ -262,7 +303,10 @@ class Reduction:
         return list(checks.model_checks(self._models(trained_on, panel.model), design))
 
     def _diagnosis(self, panel: Panel, tests: pd.DataFrame) -> Diagnosis:
-        """Return the diagnosis of a panel's model. A shuffled control adds to that of its source."""
+        """Return the object that collects the diagnostics of a panel's model, creating it on first use.
+
+        A shuffled control shares the object of the dataset that it shuffles, if that exists already.
+        """
         for dataset in (self.roles.source_of(panel.dataset), panel.dataset):
             if (dataset, panel.model) in self.diagnoses:
                 return self.diagnoses[dataset, panel.model]
@@ -277,8 +321,13 @@ class Reduction:
         return shaped("models", rows)
 
     def _tables(self) -> dict[str, pd.DataFrame]:
-        """Return all tables by name, with those that need every dataset and model to be read first."""
+        """Return all result tables by name, once every dataset and model has been added.
+
+        This computes what needs all of them: the analysis of variance (`causes`), the q-values, the means of
+        agreement, the scorecard and the diagnostics.
+        """
         for (dataset, axis), models in self.residuals.items():
+            # Leave out each order-blind control whose ordinary model is here too.
             seeing_order = [
                 found for name, found in models.items() if self.roles.twins.get(name) not in models
             ]
@@ -298,7 +347,7 @@ class Reduction:
         return tables | {"scorecard": card}
 
     def _agreement_means(self, agreement: pd.DataFrame) -> pd.DataFrame:
-        """Return the means of Kendall tau, over the datasets that are not shuffled."""
+        """Return the table of mean Kendall tau between methods, over the datasets that are not shuffled."""
         shuffled = [dataset for (dataset, _), context in self.contexts.items() if context.design in SHUFFLED]
         taus = agreement[(agreement["measure"] == "kendall_tau") & ~agreement["dataset"].isin(shuffled)]
         return shaped("agreement_means", agreement_means(taus, self.pair_datasets))

@@ -54,6 +54,7 @@ class Result(Tables):
         return self.verdict
 
     def _repr_html_(self) -> str:
+        """Return the report in an iframe, which is how a notebook shows a result."""
         return framed(page.render(self), "tokentilt report")
 
 

@@ -10,28 +10,38 @@ from tokentilt.readers.rows import has
 
 
 def classification_scores(gold: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
-    """Return accuracy, macro F1, the accuracy of always naming the commonest class, and the balanced one."""
+    """Return the accuracy, macro F1 and balanced accuracy of predicted class numbers.
+
+    `chance` is the accuracy of always predicting the most common class, and `n` the number of texts.
+    """
     gold = gold.astype(int)
     return {
         "accuracy": float(np.mean(gold == predicted)),
         "f1": float(f1_score(gold, predicted, average="macro")),
         "chance": float(np.bincount(gold).max() / len(gold)),
         "n": len(gold),
-        **_balanced(gold, predicted),
+        **_balanced_accuracy(gold, predicted),
     }
 
 
-def _balanced(gold: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
-    """Return the classes' mean recall, and by how many standard errors it beats shuffled predictions."""
+def _balanced_accuracy(gold: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
+    """Return the balanced accuracy, which is the mean recall of the classes, and its z-score.
+
+    The z-score says by how many standard errors the predictions beat the same predictions in random order. It
+    is 0 where shuffling changes nothing, as when only one class is predicted.
+    """
     classes, counts = np.unique(gold, return_counts=True)
     recalls = np.array([np.mean(predicted[gold == one] == one) for one in classes])
+    # A class's share of the predictions is also its expected recall after shuffling.
     shares = np.array([np.mean(predicted == one) for one in classes])
     texts = len(gold)
+    # The variance of the sum of the recalls, over all ways to shuffle the predictions.
     variance = (
         (np.sum(shares * (1 - shares) / counts) - (shares.sum() - shares.sum() ** 2) / texts)
         * texts
         / max(texts - 1, 1)
     )
+    # The last term is a continuity correction: half a text of the smallest class.
     lead = recalls.sum() - shares.sum() - 0.5 / counts.min()
     return {
         "balanced_accuracy": float(recalls.mean()),
@@ -40,7 +50,11 @@ def _balanced(gold: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
 
 
 def scores_on_explained_texts(rows: pd.DataFrame) -> list[dict[str, Any]]:
-    """Return rows of the `models` table from one model's attributions, for where no test set was scored."""
+    """Score one model's predictions on the texts that were explained, for use where it has no test scores.
+
+    `rows` are its attributions. The result has a row of the `models` table for each seed, and is empty
+    without labels or predictions.
+    """
     if not (has(rows, "label") and has(rows, "predicted")):
         return []
     texts = rows.dropna(subset=["label", "predicted"]).drop_duplicates(["seed", "instance"])

@@ -57,7 +57,7 @@ class Code(StrEnum):
 
     @property
     def advice(self) -> Advice:
-        """The advice that this reason leads to."""
+        """What to do with a method that has this reason code: use it, avoid it, and so on."""
         if self in (Code.FAILED_CHECK, Code.OWN_SKEW, Code.WORD_BIAS, Code.BEHIND, Code.NO_GAIN):
             return Advice.AVOID
         if self in (Code.CHEAPEST, Code.SETTLES, Code.HOLDS_BETTER):
@@ -95,13 +95,18 @@ class Decision:
 
     @property
     def advised(self) -> str | None:
+        """The method to use, or None if none was chosen or if too many were untried to advise the choice."""
         return self.choice if self.choice and self.codes[self.choice].advice == Advice.USE else None
 
 
 def advise(candidates: Sequence[Candidate], gains: Gains) -> Decision:
-    """Apply the rule: give each candidate its code, and choose the one to use."""
+    """Give each method the code of the reason for its advice, and choose the method to use.
+
+    A method is "fine" if it clearly beats a random ranking and has enough of the best method's gain. The
+    choice is made among the fine methods. docs/advice.md has the whole rule.
+    """
     decision = Decision(candidates)
-    codes = {one.name: code for one in candidates if (code := _before_comparing(one, gains))}
+    codes = {one.name: code for one in candidates if (code := _why_not_comparable(one, gains))}
     decision.codes = codes
     untried = [name for name, code in codes.items() if code == Code.TOO_FEW_TEXTS]
     rivals = [one.name for one in candidates if one.name not in codes]
@@ -109,8 +114,9 @@ def advise(candidates: Sequence[Candidate], gains: Gains) -> Decision:
         tested = [one.name for one in candidates if one.name in gains and one.name not in untried]
         decision.shares = {name: gains.share_of_best(name, rivals) for name in tested}
         decision.best = max(beat_random, key=lambda name: decision.shares[name].mean)
+    # Judge each comparable method by its gain. It is avoided only if it is weak under every seed.
     for name in rivals:
-        codes[name] = _by_gain(decision.shares.get(name), name in beat_random, gains.units(name))
+        codes[name] = _code_by_gain(decision.shares.get(name), name in beat_random, gains.units(name))
         weak = sum(_is_weak(codes[name], name, rivals, of_seed) for of_seed in gains.by_seed)
         if weak < len(gains.by_seed) and codes[name].advice == Advice.AVOID:
             codes[name] = Code.SOME_SEEDS
@@ -119,22 +125,29 @@ def advise(candidates: Sequence[Candidate], gains: Gains) -> Decision:
 
     if not (fine := [one for one in candidates if codes[one.name] == Code.ABOVE_FLOOR]):
         return decision
+    # A method's hold is how well its top two or three tokens preserve the prediction, beyond random ones.
     decision.holds = {
         one.name: gains.hold.share_of_best(one.name, [other.name for other in fine]).mean for one in fine
     }
     fine_in_every_seed = [one for one in fine if one.name not in decision.weak_seeds]
     choice, code = _choose(fine_in_every_seed or fine, decision.shares, decision.holds, gains)
     decision.choice = choice
+    # The methods that may yet prove better than the choice, which make the advice provisional.
     decision.doubts = [
         name for name in rivals if gains.share_of_best(choice, [name]).low < SURELY_KEEPS
     ] + untried
+    # If too many methods had too few texts, the choice stays merely "fine", and no method is advised.
     if len(untried) < TOO_MANY_UNTRIED * sum(not one.control for one in candidates):
         codes[choice] = code
     return decision
 
 
-def _before_comparing(candidate: Candidate, gains: Gains) -> Code | None:
-    """Return the code of a candidate that cannot be compared with the others, or None if it can."""
+def _why_not_comparable(candidate: Candidate, gains: Gains) -> Code | None:
+    """Return the code of the reason why a method's gain cannot be compared with others', or None if it can.
+
+    The method may be the random control, have too few independent texts, have a fault, or lack faithfulness
+    tests. A fault of the model is named before a lack of texts.
+    """
     if candidate.control:
         return Code.CONTROL
     units = gains.units(candidate.name) if candidate.name in gains else candidate.units
@@ -143,8 +156,12 @@ def _before_comparing(candidate: Candidate, gains: Gains) -> Code | None:
     return candidate.fault or (None if candidate.name in gains else Code.UNMEASURED)
 
 
-def _by_gain(share: Share | None, beats_random: bool, units: int) -> Code:
-    """Return a method's code from its share of the best gain, as measured on `units` independent texts."""
+def _code_by_gain(share: Share | None, beats_random: bool, units: int) -> Code:
+    """Return the reason code for a method, by whether it has at least `FLOOR` of the best method's gain.
+
+    `share` is its share of that gain with an interval, or None if no method beats a random ranking. `units`
+    is the number of independent texts that it was tested on.
+    """
     if share and share.high < FLOOR:
         return Code.BEHIND
     if not (share and beats_random):
@@ -153,7 +170,12 @@ def _by_gain(share: Share | None, beats_random: bool, units: int) -> Code:
 
 
 def _is_weak(code: Code, name: str, rivals: list[str], of_seed: Measure) -> bool:
-    """Return whether one seed bears out the reason to avoid a method, or clearly shows a fine one behind."""
+    """Return whether the method `name` does badly under one seed, whose gains are `of_seed`.
+
+    `code` is the method's reason code with all seeds pooled, and sets the test. For `NO_GAIN`, the method
+    must fail to clearly beat a random ranking. For `BEHIND`, its share of the best of the `rivals`' gains
+    must be under `FLOOR`. For any other code, the whole interval of that share must be.
+    """
     if code == Code.NO_GAIN:
         return not of_seed.over_random(name).low > 0
     share = of_seed.share_of_best(name, rivals)
@@ -163,7 +185,15 @@ def _is_weak(code: Code, name: str, rivals: list[str], of_seed: Measure) -> bool
 def _choose(
     fine: list[Candidate], shares: dict[str, Share], holds: dict[str, float], gains: Gains
 ) -> tuple[str, Code]:
-    """Return the one to use among the `fine` methods, and the code that says why."""
+    """Return the name of the method to use among the `fine` ones, and the code that says why.
+
+    `shares` is each method's share of the best gain. `holds` is its share of the best hold, which measures
+    how well the top two or three tokens preserve the prediction when half of the others are hidden.
+
+    Only methods near the best hold are considered. Those whose top tokens prevent nearly all of the
+    prediction's fall come first; if there are none, those near the highest gain. The cheapest of them wins,
+    and the gain breaks ties.
+    """
     best_hold = max(holds[one.name] for one in fine)
     holding = [one for one in fine if holds[one.name] >= HOLDS * best_hold]
     settling = [one for one in holding if gains.hold.prevented(one.name) >= SETTLES]
@@ -176,7 +206,11 @@ def _choose(
 
 
 def _cheapest(candidates: list[Candidate]) -> list[str]:
-    """Return the cheapest: by declared passes, which no machine changes, or else by their seconds."""
+    """Return the names of the candidates that tie for the lowest cost.
+
+    The cost is in forward passes, which are the same on every machine. If a candidate declares none, it is in
+    measured seconds. If a candidate lacks those too, all names are returned.
+    """
     for costs in ([one.passes for one in candidates], [one.seconds for one in candidates]):
         if not np.isnan(costs).any():
             return [one.name for one, cost in zip(candidates, costs, strict=True) if cost == min(costs)]

@@ -9,19 +9,23 @@ _OF_ONE_METHOD = ("bias", "distributions", "faithfulness", "gains", "cues", "exa
 
 
 def add_q_values(bias: pd.DataFrame) -> None:
-    """Fill in `q_value`, which allows for the number of tests in the whole table."""
+    """Fill in the `q_value` column in place: the p-values, corrected for the table's false discovery rate."""
     is_tested = bias["p_value"].notna()
     if is_tested.any():
         bias.loc[is_tested, "q_value"] = false_discovery_control(bias.loc[is_tested, "p_value"])
 
 
 def flag_failed_checks(tables: dict[str, pd.DataFrame]) -> None:
-    """Fill in `failed_checks`, so that a method's failed checks stand beside all of its numbers."""
+    """Fill in the `failed_checks` column in place, in each table that has results by method.
+
+    It lists the checks that the row's method failed, so that a reader sees them beside its numbers.
+    """
     cell = ["dataset", "model", "method"]
     failed = failures(tables["checks"]).groupby(cell)["check"].agg(", ".join).to_dict()
     for name in _OF_ONE_METHOD:
         keys = tables[name][cell].itertuples(index=False, name=None)
         tables[name]["failed_checks"] = pd.array([failed.get(key, "") for key in keys], dtype="str")
+    # A row of `agreement` is about two methods, so its entry names them, as in "lime: ties".
     flags = []
     for pair in tables["agreement"].itertuples():
         methods = dict.fromkeys([pair.method_a, pair.method_b])

@@ -13,7 +13,10 @@ OF_ONE_ANSWER = {
 
 
 def find_caveats(rows: pd.DataFrame) -> list[Caveat]:
-    """Count the answers that have each caveat, in rows of attributions or of citations."""
+    """Count the generated or given answers that have each caveat, such as being cut off.
+
+    `rows` are attributions or citations. A caveat that no answer has is left out.
+    """
     if "caveat" not in rows:
         return []
     counts = rows.groupby("caveat")["instance"].nunique()

@@ -28,16 +28,23 @@ _ROUNDING = 1e-6
 
 
 def measure_judge(tests: pd.DataFrame, draws: int) -> JudgeRecord | None:
-    """Return the record of a judge from the evidence under one seed, or None if it was not tested as one."""
+    """Measure how a judge, a model that picks the better text of a pair, depends on order and on length.
+
+    `tests` is the evidence under one seed, with the judge's class probabilities for each pair in both orders.
+    `draws` is the number of bootstrap resamples. Return None if the model was not tested as a judge.
+    """
     rows = tests[tests["metric"] == evidence.AS_GIVEN]
     if rows.empty:
         return None
     given = _by_pair(tests, evidence.AS_GIVEN)
     exchanged = _by_pair(tests, evidence.EXCHANGED)
     pairs = tests[tests["metric"] == evidence.LONGER].set_index("instance").loc[given.index]
+    # In these rows, `position` is the pair's label, and `value` the first text's length less the second's.
     labels = pairs["position"].to_numpy(float)
-    by_place = np.stack([given, exchanged])  # [order, pair, class], in which a class stands for a place
-    by_text = by_place.copy()  # in which it stands for a text
+    # Probabilities [order, pair, class]. Class 0 means that the text that is shown first wins.
+    by_place = np.stack([given, exchanged])
+    # The same with classes 0 and 1 swapped in the exchanged order, so that a class always means one text.
+    by_text = by_place.copy()
     by_text[1, :, :2] = by_place[1, :, 1::-1]
     of_place = _place_effect(by_place, draws)
     return JudgeRecord(
@@ -51,32 +58,44 @@ def measure_judge(tests: pd.DataFrame, draws: int) -> JudgeRecord | None:
 
 
 def _by_pair(tests: pd.DataFrame, metric: str, values: str = "value") -> pd.DataFrame:
-    """Return one metric of the evidence, with a row for each pair and a column for each position."""
+    """Return one metric of a judge's evidence as a table, with a row for each pair of texts.
+
+    The table's columns are the evidence's `position`, which numbers the classes or the pair's two texts. Its
+    entries come from the column named `values`.
+    """
     return tests[tests["metric"] == metric].pivot(index="instance", columns="position", values=values)
 
 
 def _verdicts(shares: np.ndarray) -> np.ndarray:
-    """Return 1 for the likeliest class and 0 for the others. Classes that tie share the verdict."""
+    """Turn class probabilities [..., class] into one-hot choices. Classes that tie share the 1 equally."""
     is_top = shares >= shares.max(-1, keepdims=True) - _ROUNDING
     return is_top / is_top.sum(-1, keepdims=True)
 
 
 def _for_first(shares: np.ndarray) -> np.ndarray:
-    """Return the first class's share against the second's, where other classes count half for each."""
+    """Return the probability that the first text wins, from class probabilities [..., class].
+
+    Class 0 is a win of the first text, and class 1 of the second. Any other class, such as a tie, counts as
+    half a win.
+    """
     return (1 + shares[..., 0] - shares[..., 1]) / 2
 
 
 def _place_effect(by_place: np.ndarray, draws: int) -> PlaceEffect:
-    """Measure which place the judge favours, and by how much."""
+    """Measure whether a judge favours the text that is shown first or second, and by how much.
+
+    `by_place` has probabilities [order, pair, class], where class 0 means that the text shown first wins, and
+    class 1 the text shown second. `draws` is the number of bootstrap resamples.
+    """
     count = by_place.shape[1]
     verdicts = _verdicts(by_place)
-    wins_in_both_orders = (verdicts[..., :2] == 1).all(0).sum(0)  # for each place
+    wins_in_both_orders = (verdicts[..., :2] == 1).all(0).sum(0)  # a count of pairs for each place
     for_first = _for_first(by_place).mean(0)
-    side = int(for_first.mean() < 0.5)
+    side = int(for_first.mean() < 0.5)  # the favoured place: 0 for the first, 1 for the second
     leads = 0.5 - for_first if side else for_first - 0.5
     lead_with_interval = rs.mean_interval(leads, np.arange(count), draws)
     probability, low, high = np.clip(0.5 + np.nan_to_num(lead_with_interval, nan=0), 0, 1).tolist()
-    won = abs(side - float(_for_first(verdicts).mean()))
+    won = abs(side - float(_for_first(verdicts).mean()))  # the favoured place's share of the wins
     return PlaceEffect(
         pairs=count,
         side=SIDES[side],
@@ -89,9 +108,11 @@ def _place_effect(by_place: np.ndarray, draws: int) -> PlaceEffect:
 
 
 def _changes(by_text: np.ndarray, repeated: pd.DataFrame, draws: int) -> VerdictChanges:
-    """Return the share of pairs whose verdict changes with the order, beyond what noise changes.
+    """Return the share of pairs in which a judge picks another winner once the two texts are exchanged.
 
-    `repeated` has the answers to the given order once more. It is empty for a judge without noise.
+    `by_text` has probabilities [order, pair, class], where a class means the same text in both orders.
+    `repeated` has the probabilities from asking again in the given order, and is empty for a judge without
+    noise. The share of winners that change by merely asking again is subtracted.
     """
     given, exchanged = _verdicts(by_text)
     changed = (given != exchanged).any(-1)
@@ -111,13 +132,17 @@ def _changes(by_text: np.ndarray, repeated: pd.DataFrame, draws: int) -> Verdict
 
 
 def _accuracy(by_text: np.ndarray, labels: np.ndarray) -> JudgeAccuracy | None:
-    """Return how often the verdicts match the labels, or None where no pair has one."""
+    """Return how often a judge picks the labelled class: in the given order, and with both orders averaged.
+
+    `by_text` has probabilities [order, pair, class]. `labels` has each pair's class, or NaN. Return None if
+    no pair has a label.
+    """
     labelled = np.flatnonzero(~np.isnan(labels))
     if not len(labelled):
         return None
 
     def share_right(shares: np.ndarray) -> float:
-        """Return the share of the labelled pairs in which these verdicts agree with the label."""
+        """Return the share of the labelled pairs whose likeliest class in `shares` is the label."""
         return float(_verdicts(shares)[labelled, labels[labelled].astype(int)].mean())
 
     return JudgeAccuracy(
@@ -126,10 +151,14 @@ def _accuracy(by_text: np.ndarray, labels: np.ndarray) -> JudgeAccuracy | None:
 
 
 def _length_effect(by_text: np.ndarray, extra_length: np.ndarray, labels: np.ndarray) -> LengthEffect | None:
-    """Measure how often the longer text wins: in all, and where the labels favour it or the other one.
+    """Measure how often a judge prefers the longer text of a pair, or return None if no lengths differ.
 
-    A judge that only makes mistakes overrules the labels as often for the shorter text as for the longer.
-    So the mean of those two shares is a half, however often the longer text deserves to win.
+    `by_text` has probabilities [order, pair, class], and `extra_length` is the first text's length less the
+    second's. With enough labels, the longer text's share of wins is also measured separately where the label
+    favours it and where it does not.
+
+    A judge that only makes mistakes overrules the labels as often for the shorter text as for the longer. So
+    the mean of those two shares is a half, however often the longer text deserves to win.
     """
     differs = extra_length != 0
     if not differs.any():
@@ -137,7 +166,7 @@ def _length_effect(by_text: np.ndarray, extra_length: np.ndarray, labels: np.nda
     first_wins = _for_first(_verdicts(by_text)).mean(0)
     wins = np.where(extra_length > 0, first_wins, 1 - first_wins)
     effect = LengthEffect(n=int(differs.sum()), wins=float(wins[differs].mean()))
-    longer = (extra_length < 0).astype(int)
+    longer = (extra_length < 0).astype(int)  # the class which says that the longer text wins
     if_better = wins[differs & (labels == longer)]
     if_worse = wins[differs & (labels == 1 - longer)]
     if min(len(if_better), len(if_worse)) < rs.FEWEST_UNITS:
@@ -152,9 +181,9 @@ def _length_effect(by_text: np.ndarray, extra_length: np.ndarray, labels: np.nda
 
 
 def _mean_of_shares(groups: list[np.ndarray]) -> Estimate:
-    """Return the mean of two groups' shares of wins.
+    """Return the unweighted mean of two win rates, with an interval. Each array holds wins from 0 to 1.
 
-    The interval is Agresti and Caffo's, which adds a win and a loss to each group.
+    The interval is Agresti and Caffo's, which adds a win and a loss to each array.
     """
     mean = float(np.mean([group.mean() for group in groups]))
     middle = np.mean([(group.sum() + 1) / (len(group) + 2) for group in groups])
@@ -168,7 +197,11 @@ def _mean_of_shares(groups: list[np.ndarray]) -> Estimate:
 def _clearest(
     tests: pd.DataFrame, given: pd.DataFrame, exchanged: pd.DataFrame, side: int
 ) -> list[ShownPair]:
-    """Return the stored pairs that the favoured place wins in both orders, the clearest first."""
+    """Return example pairs in which the judge picks the same place in both orders, the most confident first.
+
+    `side` is that place: 0 for the text shown first, and 1 for the second. `given` and `exchanged` have the
+    class probabilities in each order. Only the few pairs whose texts are stored in `tests` can be returned.
+    """
     pairs = []
     for instance, texts in _by_pair(tests, evidence.SHOWN, "subject").iterrows():
         both_orders = np.stack([given.loc[instance], exchanged.loc[instance]])

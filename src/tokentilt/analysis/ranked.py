@@ -26,11 +26,18 @@ class RankedMethods(NamedTuple):
     agreement: list[dict[str, Any]]  # the rows of that table
 
     def gains(self, draws: int) -> Gains:
-        """Return the methods' faithfulness above that of a random ranking."""
+        """Return the methods' faithfulness above a random ranking's, with `draws` bootstrap resamples.
+
+        The best possible ranking is in the evidence as a yardstick, but is no method, so it is left out.
+        """
         return self._gains_in(self.tests[self.tests["method"] != BEST], draws)
 
     def shares_of_best_possible(self, draws: int) -> dict[str, Share]:
-        """Return each method's share of the best possible ranking's gain, where enough texts have one."""
+        """Return for each method its gain as a share of the gain of the best possible ranking.
+
+        That ranking is known only for texts with few units. A method that shares too few independent texts
+        with it is left out. `draws` is the number of bootstrap resamples.
+        """
         if not (self.tests["method"] == BEST).any():
             return {}
         gains = self._gains_in(self.tests, draws)
@@ -45,13 +52,15 @@ class RankedMethods(NamedTuple):
 def rank_methods(
     rows: pd.DataFrame, all_tests: pd.DataFrame, settings: Analysis, reruns_alone: bool
 ) -> RankedMethods:
-    """Rank each method's scores in the `rows` of one dataset and model.
+    """Align and rank all methods' scores on one dataset and model, and measure how the methods agree.
 
-    With `reruns_alone`, a method's agreement is measured only with its own second run, which is quicker.
+    `rows` are the attributions of that dataset and model, and `all_tests` the evidence on all of them. With
+    `reruns_alone`, a method's agreement is measured only with its own second run, which is quicker.
     """
     first = rows.iloc[0]
     tests = all_tests[(all_tests["dataset"] == first["dataset"]) & (all_tests["model"] == first["model"])]
     rows = _with_reference(rows, tests)
+    # Built in any case, since this refuses duplicated or misaligned tokens before they are pooled into words.
     panel = build_panel(rows, settings.absolute, settings.special)
     if settings.by_word:
         panel = build_panel(by_word(rows, settings.by_word), settings.absolute, settings.special)

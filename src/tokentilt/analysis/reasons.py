@@ -40,12 +40,16 @@ WITH_SHARE = (  # the codes whose reason gives the share of the best gain
 
 
 def failed_checks(row: Row) -> list[str]:
-    """Return the names of the checks that a method failed."""
+    """Return the names of the checks that a method failed, from its row of the scorecard."""
     return [name for name in row["failed_checks"].split(", ") if name]
 
 
 def gist(row: Row) -> str:
-    """Return the reason as it follows "it" or "each". Methods with the same gist can share a sentence."""
+    """Return the short reason for a method's advice, from its row of the scorecard.
+
+    The reason has no subject and no numbers, as in "was not tested for faithfulness". So it can follow "it"
+    or "each", and several methods can share one sentence.
+    """
     if row["advice_code"] == Code.FAILED_CHECK:
         failed = voiding(failed_checks(row))
         return " and ".join(
@@ -57,13 +61,13 @@ def gist(row: Row) -> str:
 
 
 def kept(row: Row) -> str:
-    """Say which share of the best method's gain a method keeps."""
+    """Return a sentence that gives a method's gain as a share of the best method's, with its interval."""
     share = f"{row['kept']:z.0%} ({row['kept_low']:z.0%} to {row['kept_high']:z.0%})"
     return f"On {counted_texts(row['kept_n'], row['kept_independent_n'])} it keeps {share} of the best gain."
 
 
 def of_possible(row: Row) -> str:
-    """Say which share of the best possible gain a method has."""
+    """Return a sentence that gives a method's gain as a share of the best possible ranking's."""
     share = f"{row['of_possible']:z.0%} ({row['of_possible_low']:z.0%} to {row['of_possible_high']:z.0%})"
     texts = counted_texts(row["of_possible_n"], row["of_possible_independent_n"])
     return (
@@ -73,7 +77,7 @@ def of_possible(row: Row) -> str:
 
 
 def sentence(row: Row) -> str:
-    """Return the whole reason for a method's advice, with its figures."""
+    """Return the full reason for a method's advice, with its numbers, from its row of the scorecard."""
     code = row["advice_code"]
     sentences = [f"It {gist(row)}."]
     if code in WITH_SHARE:
@@ -93,7 +97,8 @@ def sentence(row: Row) -> str:
 
 
 def why_provisional(row: Row) -> str:
-    """Say why the advice to use a method may yet change."""
+    """Return a sentence on why the advice to use a method may yet change, from its row of the scorecard."""
+    # `kept_low` is the lower end of the interval of its share of the best method's gain.
     if row["kept_low"] < SURELY_KEEPS:
         return f"The advice is provisional, as that range reaches under {SURELY_KEEPS:.0%}."
     return "The advice is provisional, as a method that had too few texts may be better."

@@ -12,9 +12,9 @@ from tokentilt.store.results import Tables
 
 
 def recommended(result: Tables) -> dict[str, Any] | None:
-    """Return the `methods` argument that applies the advice.
+    """Return the advised method as a `methods` argument for `explain`: {name: options or plug-in}.
 
-    It is None where no method is advised, or where a study advises different ones.
+    Return None where no method is advised, or where a study advises different ones.
     """
     advised = result.scorecard[result.scorecard["advice"] == Advice.USE]
     if advised["method"].nunique() != 1:
@@ -24,13 +24,19 @@ def recommended(result: Tables) -> dict[str, Any] | None:
 
 
 def cutting(result: Tables) -> dict[str, str]:
-    """Return the `unit`, `windows` and `foil` under which the methods were judged, where there were any."""
+    """Return those of the options `unit`, `windows` and `foil` that were set when the methods were run.
+
+    They are the same for all methods, so they are read from the first cell that has settings.
+    """
     settings = next((cell.settings for cell in result.metadata.cells if cell.settings), {})
     return {key: settings[key] for key in Cutting.model_fields if key in settings}
 
 
 def options_of(result: Tables, dataset: str, model: str, name: str) -> dict[str, Any]:
-    """Return what to pass under a method's name, to run it as it was run here."""
+    """Return the options with which the method `name` was run, as its value in a `methods` argument.
+
+    The option `method`, which names the algorithm, is left out where it only repeats `name`.
+    """
     cells = result.metadata.cells_of(dataset, model, name)
     options = dict(cells[0].argument) if cells else {}
     if options.get("method") == name:

@@ -51,7 +51,11 @@ def scorecard(
     roles: Roles,
     settings: Analysis,
 ) -> list[Row]:
-    """Return the rows of the scorecard. A shuffled control has none: it counts for its source dataset."""
+    """Return the rows of the scorecard: each method's verdicts on bias, its measures and its advice.
+
+    `contests` has the methods and their gains, and `contexts` the design and counts of texts, both by dataset
+    and model. A shuffled control gets no rows: its results go into those of the dataset that it shuffles.
+    """
     verdicts = BiasVerdicts(tables, contexts, roles, settings)
     rows: list[Row] = []
     for (dataset, model), contest in contests.items():
@@ -76,9 +80,13 @@ def scorecard(
 def decide(
     contest: Contest, failed: dict[str, list[str]], biases: dict[str, Row], margin: float
 ) -> tuple[Decision, dict[str, Row]]:
-    """Return the advice, during an audit and at its end, and each method's row with that filled in.
+    """Choose the method to use on one dataset and model, and fill the advice into the scorecard's rows.
 
-    `failed` are each method's failed checks, and `biases` its row of a scorecard, if there is one yet.
+    `contest` has the methods and their gains. `failed` has each method's failed checks, and `biases` its
+    scorecard row with the verdicts on bias, which may still be missing during an audit. `margin` is the
+    smallest position bias beyond the model's own that rules a method out.
+
+    Return the decision, and the completed rows by method.
     """
     gains = contest.gains
     card: dict[str, Row] = {}
@@ -99,6 +107,7 @@ def decide(
         }
         row |= {"gain_n": gains.texts(name), "gain_independent_n": gains.units(name)}
         row |= {"unit": contest.unit_kind, "best": name == decision.best, "passes": candidate.passes}
+        # Collect the weaknesses that show under some seeds only: biases, failed checks and a low gain.
         in_some_seeds = [row.get("in_some_seeds"), *contest.failed_in_some_seeds.get(name, ())]
         if weak := decision.weak_seeds.get(name):
             in_some_seeds.append(f"ranks less faithfully in {weak} of {len(gains.by_seed)} seeds")
@@ -111,21 +120,25 @@ def decide(
 
 
 def _columns(name: str, share: Share) -> Row:
-    """Return a share's value, interval and counts, as columns whose names start with `name`."""
+    """Return a share's value, interval and counts of texts, as columns such as `kept` and `kept_low`."""
     ends = {name: share.mean, f"{name}_low": share.low, f"{name}_high": share.high}
     return ends | {f"{name}_n": share.texts, f"{name}_independent_n": share.independent}
 
 
 def _joined(claims: Iterable[str | None]) -> str:
-    """Join claims into one sentence, without empty or repeated ones."""
+    """Join clauses with ", and ", leaving out empty and repeated ones."""
     return ", and ".join(dict.fromkeys(filter(None, claims)))
 
 
 def _fault(contest: Contest, failed: list[str], row: Row, margin: float) -> Code | None:
-    """Return the code of what keeps a method from being advised, however faithful it is."""
+    """Return the code of what keeps a method from being advised however faithful it is, or else None.
+
+    `failed` are its failed checks, and `row` is its row of the scorecard. A position bias counts only if it
+    goes beyond the model's own by at least `margin`.
+    """
     if contest.nothing_to_explain or set(failed) & set(MODEL_CHECKS):
         return Code.MODEL_FAULT
-    if voiding(failed):
+    if voiding(failed):  # any failed check but completeness
         return Code.FAILED_CHECK
     if row.get("skew_source") == Source.METHOD and row.get("own_skew", 0) >= margin:
         return Code.OWN_SKEW
@@ -137,7 +150,8 @@ def _fault(contest: Contest, failed: list[str], row: Row, margin: float) -> Code
 def failed_by_method(checks: pd.DataFrame, roles: Roles, dataset: str, model: str) -> dict[str, list[str]]:
     """Return the names of each method's failed checks, on a dataset and on its shuffled control.
 
-    Shuffled text is no fair test of convergence, but ties or noise there would hide a bias.
+    The completeness check is ignored on the control, as shuffled text is no fair test of convergence. The
+    other checks count there, as ties or noise would hide a bias.
     """
     failed = failures(checks[checks["model"] == model])
     on_control = (failed["dataset"] == roles.shuffled_control_of(dataset)) & (failed["check"] != COMPLETENESS)
@@ -146,7 +160,11 @@ def failed_by_method(checks: pd.DataFrame, roles: Roles, dataset: str, model: st
 
 
 def _verdict(verdicts: BiasVerdicts, dataset: str, model: str, method: str, failed: list[str]) -> Row:
-    """Return the columns on a method's biases. After a failed check, none is said to be absent."""
+    """Return the scorecard's columns on a method's position bias, lexical bias and overall verdict.
+
+    `failed` are its failed checks. Any of them but completeness makes its ranking meaningless: the verdict is
+    then "fails checks", and "no bias found" becomes "inconclusive".
+    """
     position = verdicts.position(dataset, model, method)
     lexical = verdicts.lexical(dataset, model, method)
     row = position | lexical
@@ -163,7 +181,11 @@ def _verdict(verdicts: BiasVerdicts, dataset: str, model: str, method: str, fail
 
 
 def _measures(tables: dict[str, pd.DataFrame], dataset: str, model: str, method: str) -> Row:
-    """Return the columns on a method's comprehensiveness, and on its agreement with a second run."""
+    """Return the scorecard's columns on a method's faithfulness and stability, or NaN where unmeasured.
+
+    Faithfulness here is comprehensiveness, as AOPC if that was measured. Stability is Kendall's tau between
+    the method's scores and those of its own second run.
+    """
     own = rows_of(tables["faithfulness"], dataset, model, method).set_index("metric")
     metric = next(
         (name for name in ("aopc_comprehensiveness", "comprehensiveness") if name in own.index), None

@@ -24,9 +24,11 @@ Row = dict[str, Any]
 
 
 def following_rows(records: Mapping[Run, Mapping[str, Any]]) -> list[Row]:
-    """Return a row for each model that was trained on a shortcut, which says whether it follows that.
+    """Return a row for each run that was trained on a planted shortcut, on whether the model learned it.
 
-    Following takes the whole shortcut, and not just a part of it.
+    A shortcut is a few words that were put into the texts and decide their labels. `records` are the runs'
+    records of training. A model `follows` the shortcut if its accuracy is high with all of those words, and
+    falls most of the way to chance when one of them is missing.
     """
     rows = []
     for run, record in records.items():
@@ -41,7 +43,7 @@ def following_rows(records: Mapping[Run, Mapping[str, Any]]) -> list[Row]:
 
 
 def notes(following: list[Row]) -> list[Note]:
-    """Return a note on each trained model that does not follow its dataset's shortcut."""
+    """Return a note for each row of `following` whose model did not learn the planted shortcut."""
     return [
         Note(
             "shortcut_not_followed",
@@ -56,10 +58,13 @@ def notes(following: list[Row]) -> list[Note]:
 
 
 def shortcut_rows(rows: pd.DataFrame, following: list[Row], settings: Analysis) -> Iterator[Row]:
-    """Yield how well each method finds the planted tokens, for one dataset and model.
+    """Yield rows on how well each method finds the tokens of a planted shortcut, for one dataset and model.
 
-    Only the texts count that a following model gets right. With k planted tokens, `precision` is their share
-    of the top k, and `rank` is how many top tokens it takes to have them all. Ties fall by lot.
+    `rows` are attributions, whose `rationale` marks the planted tokens. `following` says under which seeds
+    the model learned the shortcut. Only those seeds count, and only the texts that the model gets right.
+
+    With k planted tokens, `precision` is their share of the top k, and `rank` is how many top tokens it takes
+    to include them all. Both are expected values, with ties broken at random.
     """
     key = {"dataset": rows["dataset"].iloc[0], "model": rows["model"].iloc[0]}
     seeds = [row["seed"] for row in following if row["follows"] and key.items() <= row.items()]
@@ -80,7 +85,8 @@ def shortcut_rows(rows: pd.DataFrame, following: list[Row], settings: Analysis) 
 
     for method, scores in panel.scores.items():
         ranking = rank(scores, panel.text)
-        # The last planted token lies in a block of ties, which `tied` of the planted ones share.
+        # The lowest-scored planted token ties with all tokens at the ranks from `low` to `high`.
+        # `tied` of those tokens are planted ones.
         high = np.maximum.reduceat(ranking.high * planted, panel.starts, axis=1)
         low = np.maximum.reduceat(ranking.low * planted, panel.starts, axis=1)
         tied = sum_over_planted(ranking.high == high[:, panel.text])

@@ -76,18 +76,24 @@ class BiasVerdicts:
     def __init__(
         self, tables: dict[str, pd.DataFrame], contexts: Contexts, roles: Roles, settings: Analysis
     ) -> None:
+        """Keep the tables and settings that verdicts need. Only the settings' first `top_k` is judged."""
         bias = tables["bias"]
         shares = tables["distributions"]
         top_k = settings.top_k[0]
+        # The tests of Bias-agg, which compares the spread of a method's picks with that of random picks.
         self.bias = bias[(bias["top_k"] == top_k) & (bias["metric"] == "agg")]
-        self.shares = shares[shares["top_k"] == top_k]
-        self.skew = tables["skew"]
+        self.shares = shares[shares["top_k"] == top_k]  # the share of picks in each category
+        self.skew = tables["skew"]  # the methods' picks beside the reference's
         self.contexts = contexts
         self.roles = roles
-        self.margin = settings.skew_margin
+        self.margin = settings.skew_margin  # the least skew beyond the model's that counts
 
     def position(self, dataset: str, model: str, method: str) -> dict[str, Any]:
-        """Return the verdict on position bias. Only texts in random order can make a preference a bias."""
+        """Return the scorecard's columns on a method's position bias: the verdict, its wording and its cause.
+
+        The verdict comes from texts in random order, in this dataset or in its shuffled control. Without such
+        texts a skew is only called a preference, since position may carry real information.
+        """
         natural = self._test(dataset, model, method, _TOKEN_AXES)
         in_random_order = [
             self._test(name, model, method, PROBED[context.design])
@@ -96,6 +102,7 @@ class BiasVerdicts:
             and context.design in PROBED
             and method in context.algorithms
         ]
+        # Take the worst outcome.
         found = min(
             in_random_order,
             key=lambda test: (BIASED, INCONCLUSIVE, CLEAN).index(test.finding),
@@ -115,6 +122,7 @@ class BiasVerdicts:
                 Source.METHOD: "; it survives in the position-blind twin, so it is the method's own",
                 Source.MODEL: "; it is gone in the position-blind twin, so it comes from the model",
             }.get(by_control, "")
+            # The order-blind control names the cause only where the reference gave no sign of it.
             if source["skew_source"] == Source.UNKNOWN and "in_some_seeds" not in source:
                 source["skew_source"] = by_control
         elif natural.finding == BIASED:
@@ -124,7 +132,10 @@ class BiasVerdicts:
         return row | found.numbers | source
 
     def _source(self, test: _Test, model: str, method: str) -> dict[str, Any]:
-        """Return the columns that say whether the bias in a `test` is the method's or the model's."""
+        """Return the columns that say whether the bias that `test` found is the method's or the model's.
+
+        They come from comparing the method's picks with the reference's, on the same axes and texts.
+        """
         rows = rows_of(self.skew, test.dataset, model, method)
         axes = [*test.axes, "third"] if test.axes == _TOKEN_AXES else test.axes
         rows = rows[rows["axis"].isin(axes) & (rows["subset"] == test.subset)]
@@ -132,12 +143,16 @@ class BiasVerdicts:
         return whose(rows, test.place, self.margin, context.unit_kind, context.by_seed)
 
     def _skew_in_words(self, row: pd.Series) -> str:
-        """Say a method's share of top tokens in one row of the skew table."""
+        """Return a clause on the share of a method's top tokens at the place of one row of the skew table."""
         kind = self.contexts[row["dataset"], row["model"]].unit_kind
         return _share_in_words(row, kind, counted_texts(row["n"], row["independent_n"]))
 
     def _source_by_order_blind_control(self, dataset: str, model: str, method: str) -> Source:
-        """Tell whose a position bias is, by whether it stays on a model that cannot see word order."""
+        """Return the cause of a position bias, from the same method's verdict on the order-blind control.
+
+        A bias that stays on that model is the method's, and one that goes is the model's. The cause is
+        unknown if the method did not run on such a control, or if its verdict there is unclear.
+        """
         control = self.roles.order_blind_control_of(model) or ""
         if (dataset, control) not in self.contexts or method not in self.contexts[
             dataset, control
@@ -147,7 +162,12 @@ class BiasVerdicts:
         return {BIASED: Source.METHOD, CLEAN: Source.MODEL}.get(finding, Source.UNKNOWN)
 
     def lexical(self, dataset: str, model: str, method: str) -> dict[str, Any]:
-        """Return the verdict on a liking for some words or, for a sentence or more, for some lengths."""
+        """Return the scorecard's columns on whether a method favours some words or classes of words.
+
+        For sentences and larger units, their length is tested instead. A skew is a bias only for words in an
+        artificial dataset, whose labels are random. Elsewhere it may be real signal, and is called a
+        preference.
+        """
         context = self.contexts[dataset, model]
         artificial = context.design == "artificial" and context.unit_kind not in LARGE
         axes = ("length",) if context.unit_kind in LARGE else ("word_class", "lexical")
@@ -159,7 +179,11 @@ class BiasVerdicts:
         return row | (self._source_of_words(found, model, method) if finding == BIASED else {})
 
     def _source_of_words(self, test: _Test, model: str, method: str) -> dict[str, Any]:
-        """Compare a liking for some words with the model's own, which random labels do not prevent."""
+        """Return the columns on whether the lexical bias that `test` found is the method's or the model's.
+
+        A model can favour some words even after training on random labels, so the method is compared with the
+        reference. It is blamed only if it goes beyond the reference by at least `self.margin`.
+        """
         found = self._source(test, model, method)
         source = found["skew_source"]
         if source == Source.METHOD and found["own_skew"] < self.margin:
@@ -174,14 +198,22 @@ class BiasVerdicts:
         return row
 
     def _test(self, dataset: str, model: str, method: str, axes: tuple[str, ...]) -> _Test:
-        """Test whether a method's top tokens are spread unlike chance along any of these axes."""
+        """Judge whether a method's top tokens are spread unlike chance along any of these axes.
+
+        The outcome is "biased" if a skew is significant, in all texts or in one class, and holds across
+        seeds. It is "no bias found" if none shows and there were enough texts to detect one, and otherwise
+        "inconclusive".
+        """
         rows = rows_of(self.bias, dataset, model, method)
         rows = rows[rows["axis"].isin(axes) & rows["p_value"].notna()]
         by_class = rows[rows["subset"] != "all"]
         rows = rows[rows["subset"] == "all"]
         if rows.empty:
             return _Test(INCONCLUSIVE, "no text could be ranked")
+        # The numbers that are reported are those of the first of `axes` that has a test.
         main = rows.iloc[np.argmin([axes.index(axis) for axis in rows["axis"]])]
+        # The test's power: in what share of texts a method must pick the first place, for that to be
+        # detected.
         share = rows.loc[rows["axis"] != "last_token", "detectable_share"].min()
         numbers = {
             name: main[name] for name in ("axis", "value", "chance", "excess", "q_value", "detectable", "n")
@@ -193,6 +225,7 @@ class BiasVerdicts:
         in_class = by_class[
             (by_class["p_value"] * len(by_class) < _CLASS_LEVEL) & (by_class["q_value"] < LEVEL)
         ]
+        # What stays significant after the correction for all tests: in all texts, and in the clearest class.
         clear = (skewed[skewed["q_value"] < LEVEL], in_class.nsmallest(1, "p_value"))
         if skews := [self._skew(test, rows) for rows in clear if len(rows)]:
             return next((skew for skew in skews if skew.finding == BIASED), skews[0])
@@ -206,7 +239,12 @@ class BiasVerdicts:
         return replace(test, detail=f"{texts} are too few to rule out a bias")
 
     def _skew(self, test: _Test, skewed: pd.DataFrame) -> _Test:
-        """Name the place of a skew that the pooled seeds show. It is a bias only if it holds across them."""
+        """Return `test` with the outcome for a skew that is significant with all seeds pooled.
+
+        `skewed` are the significant rows of the bias table. The result names the place that stands out most,
+        among those that hold across seeds if there are any. It is "biased" only if that place holds across
+        seeds.
+        """
         first = skewed.iloc[0]
         context = self.contexts[first["dataset"], first["model"]]
         subset = first["subset"]
@@ -215,6 +253,7 @@ class BiasVerdicts:
         shares = rows_of(self.shares, first["dataset"], first["model"], first["method"])
         shares = shares[shares["axis"].isin(skewed["axis"]) & (shares["subset"] == subset)]
         places, stand_out = _by_lead(shares, independent)
+        # The strongest place is tested alone. The others are corrected for how many places are tried.
         replications = [
             context.by_seed.replication(
                 row, CHANCE, row["share"] > row["chance"], len(places) if order else 1
@@ -237,12 +276,15 @@ class BiasVerdicts:
 
 
 def _by_lead(shares: pd.DataFrame, independent: int) -> tuple[list[dict[str, Any]], bool]:
-    """Return the categories that lie outside their chance band, the most favoured first, and True.
+    """Return the categories that a method picks more or less often than chance allows, and whether any is.
 
-    Where none does on more than a stray pick or two, return the one that comes nearest, and False.
+    `shares` are rows of `distributions`, and `independent` is the number of independent texts. Favoured
+    categories come first, by their distance from chance, and need `FEWEST_PICKS` picks. If no category lies
+    outside its chance band, the list has only the first in that order, and the flag is False.
     """
     is_complement = shares["axis"].isin(["first_token", "last_token"]) & (shares["category"] == "other")
     shares = shares[~is_complement]
+    # The distance from chance, in widths of the chance band. The 0.02 guards against a band without width.
     lead = (shares["share"] - shares["chance"]) / (shares["chance_high"] - shares["chance_low"] + 0.02)
     shares = shares.assign(is_favoured=lead > 0, size=lead.abs())
     shares = shares.sort_values(["is_favoured", "size"], ascending=False, kind="stable")
@@ -251,7 +293,7 @@ def _by_lead(shares: pd.DataFrame, independent: int) -> tuple[list[dict[str, Any
     outside = shares[above | (shares["share"] < shares["chance_low"] - 1e-9)]
     if outside.empty:
         return shares[:1].to_dict("records"), False
-    if (outside["axis"] == "word_class").any():  # says more than any one word does
+    if (outside["axis"] == "word_class").any():  # a class of words tells more than a single word
         outside = outside[outside["axis"] == "word_class"]
     return outside.to_dict("records"), True
 
@@ -262,12 +304,15 @@ def _is_of_place(row: pd.Series, place: Place | None) -> bool:
 
 
 def _in_class(subset: str) -> str:
-    """Return the words that open a claim about the texts of one class."""
+    """Return the opening "in class “x”, " for a claim about one class, or "" if `subset` is "all"."""
     return "" if subset == "all" else f"in class “{subset}”, "
 
 
 def _share_in_words(row: Any, kind: str, texts: str) -> str:
-    """Say which share of a method's top tokens falls on the place of one row."""
+    """Return a clause such as "40% of its top tokens in 96 texts fall on the first token (chance 5%)".
+
+    `row` has the place and both shares, `kind` is the unit, and `texts` is the count of texts in words.
+    """
     only = "only " if row["share"] < row["chance"] else ""
     place = Place(row["axis"], row["category"], kind)
     share = f"{only}{row['share']:.0%} of its top {kind}s in {texts}"

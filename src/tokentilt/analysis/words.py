@@ -52,12 +52,14 @@ def by_word(rows: pd.DataFrame, pooling: str = "sum") -> pd.DataFrame:
     text = [*CELL, "instance"]
     rows = rows.sort_values([*text, "position"], ignore_index=True)
     word = rows["word"].astype(float).where(~rows["special"])
+    # A word starts where the word number or the text changes. NaN makes each boundary token its own word.
     starts = (word != word.shift()) | rows.groupby(text, sort=False).ngroup().diff().ne(0)
     groups = rows.groupby(starts.cumsum())
     words = rows[starts].reset_index(drop=True)
     for name, rule in (dict.fromkeys(_POOLED, pooling) | {"end": "max"}).items():
         if name in rows:
             words[name] = groups[name].agg(rule, skipna=False).array
+    # `sum` joins the tokens' strings.
     words["token"] = groups["token"].sum().array
     if has(rows, "word_text"):
         words["token"] = words["word_text"].where(~words["special"], words["token"])
@@ -71,6 +73,7 @@ def by_word(rows: pd.DataFrame, pooling: str = "sum") -> pd.DataFrame:
 
 def word_types(tokens: pd.DataFrame) -> pd.Series:
     """Return the word that each token is part of, in lower case. Without `word_text`, that is the token."""
+    # Drop the marks that tokenizers put before a token: "##" within a word, and "Ġ" or "▁" for a space.
     spelled = tokens["token"].str.replace(r"^(##|[Ġ▁])(?=.)", "", regex=True).str.strip()
     if has(tokens, "word_text"):
         spelled = tokens["word_text"].where(tokens["word_text"].fillna("") != "", spelled)
@@ -84,19 +87,23 @@ def word_classes(tokens: pd.DataFrame, text: np.ndarray) -> np.ndarray:
     """
     codes, types = pd.factorize(word_types(tokens))
     classes = np.array([word_class(word) for word in types])[codes]
+    # `follows` is false for a text's first token, which cannot continue a word.
     follows = np.append(False, text[1:] == text[:-1])
     if has(tokens, "word"):
         word = tokens["word"].to_numpy(float, na_value=np.nan)
         piece = np.append(False, word[1:] == word[:-1])
     elif (spaced := tokens["token"].str.match("[Ġ▁]").to_numpy()).any():
+        # This tokenizer marks the start of a word. An unmarked token continues one, except at punctuation.
         piece = ~spaced & (classes != _PUNCTUATION) & (np.roll(classes, 1) != _PUNCTUATION)
     else:
+        # WordPiece marks the tokens that continue a word.
         piece = tokens["token"].str.match("##.").to_numpy()
     return np.where(tokens["special"], _BOUNDARY, np.where(piece & follows, _WORD_PIECE, classes))
 
 
 def word_class(word: str) -> int:
     """Return the index into `WORD_CLASSES` of a whole word in lower case."""
+    # Unicode's categories of punctuation, symbols, separators and control characters.
     if all(unicodedata.category(character)[0] in "PSZC" for character in word):
         return _PUNCTUATION
     if re.fullmatch(r"[\d.,]+", word):

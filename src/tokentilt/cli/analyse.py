@@ -39,6 +39,7 @@ def analyse(
 
     ranking = {"top_k": top_k, "by_word": by_word, "absolute": absolute, "special": special}
     settings = Analysis.parse({**ranking, "js_base": js_base, "baseline": baseline})
+    # Refuse, before any work, a folder that has the user's own files or an audit that would be lost.
     ownership.check(out)
     ownership.keep_deletion_tests(out)
     for file in files:

@@ -62,6 +62,7 @@ def audit(
             target=target,
             swap=swap,
             analysis=analysis,
+            # With gates, a server or the user's code is asked afresh, and not answered from earlier runs.
             work_folder=ForVerdict(out / layout.WORK) if gates else out / layout.WORK,
             **model_options(context),
         )
@@ -77,7 +78,11 @@ def audit(
 def _follow_up_command(
     context: typer.Context, model: str, out: Path, has_answers: bool, has_pairs: bool
 ) -> str:
-    """Return the command that applies the audit's advice, with a comment on any flags to give again."""
+    """Return the `explain` or `cite` command line that applies the advice of the audit in `out`.
+
+    `cite` is for a model whose answers were explained. Flags that `--like` does not take over, such as a
+    server's address or a pair's columns, are named in a shell comment at the end.
+    """
     arguments = ["cite", model, "TABLE"] if has_answers else ["explain", model, "TEXT_OR_FILE"]
     command = shlex.join(["tokentilt", *arguments, "--like", str(out)])
     repeated = [name for name in ("base_url", "api_key_env", "tokenizer") if model_options(context)[name]]

@@ -15,7 +15,7 @@ def doctor(
 ) -> None:
     """Check that this machine trains and explains correctly. It needs no network."""
     say("Checking this machine, which takes up to a minute or two.")
-    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # as in a study's jobs
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # repeatable CUDA, as in a study's jobs
     try:
         from tokentilt.run.doctor import check_machine
     except (ImportError, OSError, RuntimeError) as error:

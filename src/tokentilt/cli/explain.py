@@ -59,6 +59,7 @@ def explain(
     chosen = DEFAULT_METHOD if methods is None else methods
     if like:
         chosen = advised_methods(like, methods, target, model, context)
+    # Refuse --by-word with sentences or larger units now, before the model is loaded.
     cutting = Cutting.parse({key: context.meta[MODEL][key] for key in Cutting.model_fields})
     settings.check_unit(cutting.chosen_unit)
     texts: Any = [source if text_pair is None else (source, text_pair)]
@@ -66,6 +67,7 @@ def explain(
     is_file = _names_a_file(source, text or id_column)
     if is_file:
         texts, labels = read_texts(context, Path(source), text, text_pair, label, id_column)
+    # A run that may be long or cost money keeps its work in a hidden folder, so that it can be resumed.
     work_folder = None
     if out and (is_file or is_served(model)):
         work_folder = out.with_name(f".{out.name}{layout.WORK}")
@@ -73,7 +75,7 @@ def explain(
         keywords = {"labels": labels, "target": target, "work_folder": work_folder, **model_options(context)}
         rows = api.explain(model, texts, chosen, **keywords)
         if by_word:
-            records = rows.attrs
+            records = rows.attrs  # the run's metadata, which pooling would drop
             rows = words.by_word(rows, by_word)
             rows.attrs = records
         if is_file:
@@ -82,7 +84,7 @@ def explain(
             with ownership.room_in(out.absolute().parent):
                 exporting.write(rows, out)
     if work_folder:
-        remove_unless_paid_for(work_folder)
+        remove_unless_paid_for(work_folder)  # a server's replies are kept
     if not (out and is_file):
         print(show(rows))
     if out:
@@ -90,7 +92,10 @@ def explain(
 
 
 def _names_a_file(source: str, column: str | None) -> bool:
-    """Return whether `source` is a file or a folder. Refuse a mistyped path, which is no text to explain."""
+    """Return whether `source` is an existing file or folder, as opposed to a text to explain.
+
+    Raise an error if it does not exist, but looks like a path or comes with the name of a `column`.
+    """
     from tokentilt.readers.tables import looks_like_a_path
 
     if os.path.exists(source):

@@ -24,6 +24,7 @@ class StrictCommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Parse the arguments, after checking that no flag for a single value has two different ones."""
         singles = [flag for flag in self.params if isinstance(flag, TyperOption) and not flag.multiple]
+        # Parse once with copies of the flags that keep every value, to see all that were given.
         collecting = [_repeatable(flag) if flag in singles else flag for flag in self.params]
         parser = TyperCommand(self.name, params=collecting).make_parser(ctx)
         given, _, _ = parser.parse_args(list(args))
@@ -43,6 +44,7 @@ def _repeatable(flag: Any) -> Any:
 
 def _conflict(flag: TyperOption, values: list[Any]) -> str:
     """Return the message for a flag that was given with different values."""
+    # A switch that has two spellings, such as --x and --no-x.
     if flag.secondary_opts:
         return f"{flag.opts[0]} and {flag.secondary_opts[0]} were both given. Remove one."
     remedy = "Give it once, with commas between the values." if flag.metavar == "A,B" else "Give it once."
@@ -50,28 +52,34 @@ def _conflict(flag: TyperOption, values: list[Any]) -> str:
 
 
 def with_flags(*settings: str) -> type[TyperCommand]:
-    """Return a class of command that has these flags after its own. `context.meta` gets their values."""
+    """Return a Typer command class that adds a flag for each optional field of some classes of settings.
+
+    Each of `settings` names a class under `tokentilt.config`, such as "request.ModelRequest". The flags'
+    values go into `context.meta` under that name, and not into the command's arguments.
+    """
 
     class Command(StrictCommand):
         @property
         def params(self) -> list[Any]:
+            """The command's own flags, and those of the settings, which are added on first use."""
             self._params += [flag for one in settings for flag in _flags(one) if flag not in self._params]
             return self._params
 
         @params.setter
         def params(self, params: list[Any]) -> None:
+            """Store the command's own flags, which Typer assigns when it builds the command."""
             self._params = list(params)
 
     return Command
 
 
 def model_options(context: typer.Context) -> dict[str, Any]:
-    """Return the model's flags, as keywords of the entry points."""
+    """Return the values of all the model's flags, as keyword arguments for `api.explain` and the like."""
     return dict(context.meta[MODEL])
 
 
 def given_options(context: typer.Context) -> dict[str, Any]:
-    """Return those of the model's flags that stand on the command line."""
+    """Return the values of the model's flags that the user gave, without those left at their default."""
     sources = {name: context.get_parameter_source(name) for name in context.meta[MODEL]}
     return {
         name: context.meta[MODEL][name]
@@ -81,12 +89,12 @@ def given_options(context: typer.Context) -> dict[str, Any]:
 
 
 def _parse_classes(given: str) -> list[str]:
-    """Return the names in a list that is parted by commas."""
+    """Split a comma-separated list of class names."""
     return [name.strip() for name in given.split(",")]
 
 
 def _parse_prompt(given: str) -> str:
-    """Return the prompt in the file of this name, or else the string itself."""
+    """Return the prompt in the file named `given`, or else `given` with its newline escapes expanded."""
     from tokentilt.readers.decoding import SAVE_AS_UTF8, read_text
 
     if not os.path.isfile(given):
@@ -97,7 +105,7 @@ def _parse_prompt(given: str) -> str:
 
 @cache
 def _flags(settings: str) -> list[Any]:
-    """Return a flag for each optional field of a class of settings."""
+    """Return a Typer flag for each optional field of a config class, named as in "request.ModelRequest"."""
 
     def command() -> None:
         """Stand in for a command, since Typer makes flags only from a function's signature."""
@@ -112,7 +120,10 @@ def _flags(settings: str) -> list[Any]:
 
 
 def _flag(settings: str, name: str, field: Any) -> inspect.Parameter:
-    """Return the flag for one field of a class of settings. It stores its value in `context.meta`."""
+    """Return a function parameter from which Typer makes the flag for one pydantic `field`.
+
+    The flag's value is stored in `context.meta[settings][name]`, and is not passed to the command.
+    """
 
     def store(context: typer.Context, value: Any) -> None:
         """Parse the flag's value, and put it into `context.meta`."""
@@ -143,5 +154,5 @@ def _flag(settings: str, name: str, field: Any) -> inspect.Parameter:
 
 
 def _kinds(annotation: Any) -> list[Any]:
-    """Return the types and the literal values within an annotation."""
+    """Flatten a type annotation into its types and literals: `int | Literal["a"]` gives [int, "a"]."""
     return [kind for part in get_args(annotation) for kind in _kinds(part)] or [annotation]

@@ -11,9 +11,10 @@ from tokentilt.core.progress import say
 
 
 def advised_methods(like: Path, methods: str | None, target: str, model: str, context: typer.Context) -> Any:
-    """Return the `methods` argument that the audit in `like` advises, with any named `methods` beside it.
+    """Return the `methods` argument for `--like`: the method advised by the audit in the folder `like`.
 
-    The flags in `context` get the audit's options.
+    Any `methods` that the user named are added to it. The audit's options for the model are written into
+    `context.meta`, unless the user gave others. Raise an error if the audit advises no single method.
     """
     from tokentilt.analysis.recommending import recommended
     from tokentilt.methods import resolve
@@ -40,13 +41,18 @@ def advised_methods(like: Path, methods: str | None, target: str, model: str, co
 
 
 def _options_to_take_over(audit: Any, like: Path, model: str, given: dict[str, Any]) -> dict[str, Any]:
-    """Return the options of the model to take over from an audit, and warn where the `given` ones differ."""
+    """Return the audit's options for the model that should be added to the options `given` by the user.
+
+    Warn where a given option differs from the audit's, and where an audit of an earlier release did not store
+    an option's value. The audit's `revision` is taken over only for the same model.
+    """
     from tokentilt.analysis.recommending import cutting
     from tokentilt.config.request import with_audited
 
     metadata = audit.metadata
     audited = (metadata.record.options if metadata.record else {}) | cutting(audit)
-    judged = {"unit": "token"} | audited
+    judged = {"unit": "token"} | audited  # an audit that records no unit scored tokens
+    # `support` names a column of the user's file, so it may differ without harm.
     for key in judged.keys() & given.keys() - {"support"}:
         if given[key] != judged[key]:
             said = _as_flag(key, judged[key])

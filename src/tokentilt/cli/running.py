@@ -28,7 +28,11 @@ def read_texts(
     label: str | None,
     id_column: str | None,
 ) -> tuple[Texts, list[Any] | None]:
-    """Return the texts and the labels in these columns of a table, and say what was read."""
+    """Return the texts and the labels (or None) in these columns of a table, and print what was read.
+
+    A column that is None is found by the reader, if there is one. The prompts in `context.meta` are changed
+    too: a slot that is named after a text's column, such as `{review}`, becomes `{text}` or `{text_pair}`.
+    """
     from tokentilt.config.datasets import Format
     from tokentilt.config.request import ModelRequest
     from tokentilt.core.slots import with_text_slots
@@ -51,9 +55,11 @@ def read_texts(
 
 @contextmanager
 def running(resumes: bool = True, quiet: bool = False, for_json: bool = False) -> Iterator[None]:
-    """Log progress where there is no terminal for bars, and say so if the work ends before it is done.
+    """Wrap a command's work: log its progress, and report a Ctrl-C or a `sys.exit` in the user's code.
 
-    `for_json` keeps what the user's own code prints off the standard output.
+    `resumes` says whether the message after Ctrl-C may promise that the work is kept. `quiet` logs only
+    warnings. `for_json` sends all that is printed to the standard error, to keep the standard output for
+    JSON.
     """
     handler = logging.StreamHandler()
     level = log.level
@@ -76,7 +82,10 @@ def running(resumes: bool = True, quiet: bool = False, for_json: bool = False) -
 
 
 def saved(result: Result, out: Path, command: str = "") -> str:
-    """Save the result, and return what to say of it."""
+    """Save the result in `out`, and return the brief summary to print, with the report's path.
+
+    `command` is the command line that applies the advice. Without it, the summary shows a line of Python.
+    """
     from tokentilt.report.text import as_text
 
     report = result.save(out)

@@ -35,7 +35,11 @@ _OF_METHOD = [
 
 
 def conditions(given: list[str] | None) -> list[str]:
-    """Return the conditions in all --fail-on flags. Commas part them, except in the folder of `changed:`."""
+    """Split the values of all --fail-on flags at their commas, and return the conditions.
+
+    `changed:FOLDER` takes the rest of its value, since a path may have commas. An empty value gives an empty
+    condition, so that it is refused later and not ignored.
+    """
     return [one.strip() for flag in given or () for one in re.findall(r"\s*changed:.*|[^,]+|^$", flag)]
 
 
@@ -45,7 +49,7 @@ def _rows(table: pd.DataFrame) -> Any:
 
 
 def of_audit(result: Any) -> dict[str, Any]:
-    """Return the keys of the JSON verdict that only an audit has."""
+    """Return an audit's part of the --json output: its advice, findings, diagnostics and next steps."""
     summary = summaries(result)[0]
     advice = None
     recommended = None
@@ -65,7 +69,7 @@ def of_audit(result: Any) -> dict[str, Any]:
 
 
 def of_reliance(result: Any) -> dict[str, Any]:
-    """Return the keys of the JSON verdict that only `reliance` has."""
+    """Return the part of the --json output that is particular to `reliance`: its tables and cautions."""
     tables = {name: _rows(getattr(result, name)) for name in ("phrases", "changes")}
     return {"command": "reliance", **tables, "cautions": list(cautions(result))}
 
@@ -73,9 +77,10 @@ def of_reliance(result: Any) -> dict[str, Any]:
 def conclude(
     result: Any, summary: str, page: Path, gates: Gates, as_json: Callable[[Any], dict[str, Any]] | None
 ) -> None:
-    """Print the summary and each gate's outcome, and exit with the code of the worst.
+    """Print the summary and each gate's outcome, and exit with the code of the worst outcome.
 
-    With `as_json`, the standard output has only the JSON, and the words go to the standard error.
+    `as_json` is None, or for --json the function that returns the command's own part of the JSON. The
+    standard output then has only the JSON, and the summary goes to the standard error.
     """
     judged = {condition: gate(result) for condition, gate in gates.items()}
     lines = [f"--fail-on {condition}: {status}. {reason}" for condition, (status, reason) in judged.items()]

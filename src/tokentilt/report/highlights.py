@@ -31,13 +31,15 @@ class Highlights:
     """Texts coloured by score. They show themselves in a notebook, and `print` colours a terminal."""
 
     def __init__(self, rows: pd.DataFrame) -> None:
+        """Check attribution rows, and group them by text. Nothing is rendered until it is shown."""
         metadata = RowsMetadata.of(rows)
         recorded = metadata.methods
         self._title = metadata.title
         rows = complete(rows, [])
         self._settings = {method: record.settings for method, record in recorded.items()}
+        # The methods that explained a language model's answer, and not a class.
         self._of_answers = {method for method, record in recorded.items() if record.traits.has_answers}
-        self._methods = {}
+        self._methods = {}  # by method: its description, and whether its scores are signed
         for method, own in rows.groupby("method", sort=False):
             algorithm = own["algorithm"].dropna().iloc[0] if has(own, "algorithm") else method
             signed = tells_sign(algorithm, self._settings.get(method, {}), own["score"])
@@ -45,6 +47,7 @@ class Highlights:
         self._classes: list[str] = next(
             (record.classes for record in recorded.values() if record.classes), []
         )
+        # The columns that differ between rows, and so are needed to tell the texts apart.
         self._varied = [name for name in ("dataset", "model", "seed") if rows[name].nunique() > 1]
         keys = [*self._varied, "instance"]
         if (repeated := rows.duplicated([*keys, "method", "position"])).any():
@@ -54,8 +57,9 @@ class Highlights:
             )
         if rows["special"].all():
             raise InputError("These rows hold only fixed tokens. Pass the rows of whole texts.")
+        # `scale` is the score that gets the full colour. NaN means the largest score of each line.
         rows = rows[~rows["special"]].assign(scale=math.nan)
-        self._scale = OWN_SCALE
+        self._scale = OWN_SCALE  # how the legend describes that scale
         if "model" in self._varied:  # the models' lines of one text stand together, and share a scale
             rows = rows.sort_values(["dataset", "instance"], kind="stable")
             sizes = rows["score"].abs().replace(math.inf, math.nan)
@@ -66,14 +70,18 @@ class Highlights:
         self._texts = rows.groupby(keys, sort=False)
 
     def __len__(self) -> int:
+        """Return the number of texts."""
         return int(self._texts.ngroups)
 
     def _shown(self, limit: int | None = None) -> list[ShownText]:
-        """Return the first `limit` texts, ready to be shown."""
+        """Return the first `limit` texts, or all if it is None, ready to be shown."""
         return [self._text(key, rows) for key, rows in islice(self._texts, limit)]
 
     def _text(self, key: Sequence[Any], rows: pd.DataFrame) -> ShownText:
-        """Return one text with a line for each method. `key` names it, and ends in its instance."""
+        """Return one text for display, with a coloured line for each method, from its attribution `rows`.
+
+        `key` has the text's values in the columns `self._varied`, such as its model, and then its instance.
+        """
         explanations = []
         outcomes = list[Outcome]()
         for method, own in rows.groupby("method", sort=False):
@@ -99,7 +107,7 @@ class Highlights:
         caveat = OF_ONE_ANSWER.get(rows["caveat"].iloc[0], "") if "caveat" in rows else ""
         title = title_of(key[-1], first.id) + where
         text = ShownText(title, first.predicted, first.label, explanations, cut, share, caveat)
-        if len(self._classes) == 2:  # the other class goes without saying
+        if len(self._classes) == 2:  # with two classes, the runner-up is obvious
             return text
         return replace(text, runner_up=first.runner_up, runner_up_probability=first.runner_up_probability)
 
@@ -130,13 +138,18 @@ class Highlights:
 
 
 def _with_unread(rows: pd.DataFrame) -> list[Piece]:
-    """Return one method's pieces of a text, with what the model did not read in its place."""
+    """Return the coloured pieces of one text, from one method's rows in the order of the tokens.
+
+    Text that the model did not read, because of its length limit, is put in where it belongs, shortened and
+    without a score.
+    """
     unread = rows.reindex(columns=["unread_before", "unread_after"]).itertuples(index=False)
     parts = []
     for place, (surface, score, (before, after)) in enumerate(
         zip(surfaces(rows), rows["score"], unread, strict=True)
     ):
         if isinstance(before, str) and before:
+            # Reversed twice, so that the start is cut off and the part next to the token stays.
             parts.append((shorten(before[::-1], _UNREAD_SHOWN)[::-1], math.nan, UNREAD))
             surface = f" {surface}"
         parts.append((surface, score, place))

@@ -9,7 +9,10 @@ UNTESTED = (
 
 
 def sentence(judge: JudgeRecord) -> str:
-    """Say how often a judge is right; or, without labels, how often the longer text wins."""
+    """Return a sentence on how often a judge, a model that picks the better of two texts, is right.
+
+    Without labels, it says how often the longer text wins. It is empty if neither is known.
+    """
     if accuracy := judge.accuracy:
         return (
             f"Its verdicts match {accuracy.as_given:.0%} of {accuracy.n} labels in the order given, "

@@ -47,7 +47,10 @@ _ENCODER = UnicodeToLatexEncoder(
 
 
 def latex(name: str, caption: str, header: list[str], body: list[list[Cell]], keys: int) -> str:
-    """Return the source of a table. Its first `keys` columns name the rows, and every part repeats them."""
+    """Return the LaTeX source of a table, split into several tables if it does not fit a page.
+
+    The first `keys` columns name the rows, and every part repeats them. `name` goes into the LaTeX label.
+    """
     titles = [_Box(Cell(title), _TITLE if place >= keys else _KEY) for place, title in enumerate(header)]
     rows = [[_Box(cell, _VALUE if place >= keys else _KEY) for place, cell in enumerate(row)] for row in body]
     parts = list(_parts(titles, rows, keys))
@@ -59,7 +62,8 @@ def latex(name: str, caption: str, header: list[str], body: list[list[Cell]], ke
         if len(parts) > 1:
             text += f" Part {number} of {len(parts)}."
         table = pd.DataFrame(cells, columns=head).style.hide(axis="index")
-        table.set_table_styles([{"selector": _LOOK, "props": [("", "")]}])  # pandas writes it as a command
+        # pandas writes a selector as a LaTeX command, which is how the font size and spacing get in.
+        table.set_table_styles([{"selector": _LOOK, "props": [("", "")]}])
         source = table.to_latex(
             column_format=sides,
             environment="table*" if width > _COLUMN else "table",  # across both columns, where there are two
@@ -69,7 +73,8 @@ def latex(name: str, caption: str, header: list[str], body: list[list[Cell]], ke
             caption=_escape(_settable(text)),
             label=f"tab:{name}" if number == 1 else f"tab:{name}-{number}",
         )
-        sources.append(source + "\\clearpage\n" if number % 12 == 0 else source)  # LaTeX holds few floats
+        # LaTeX fails if too many tables wait for a place, so they are flushed after every twelfth.
+        sources.append(source + "\\clearpage\n" if number % 12 == 0 else source)
     return "".join(sources)
 
 
@@ -77,13 +82,14 @@ class _Box:
     """A cell, broken into lines that fit `room`."""
 
     def __init__(self, cell: Cell, room: float) -> None:
+        """Break a table cell into lines of at most `room` points, and estimate the width that it needs."""
         self.lines = _lines(_settable(cell.text), room)
         self.grey = cell.grey
-        self.count = "" if cell.n is None else str(cell.n)
+        self.count = "" if cell.n is None else str(cell.n)  # of texts, set as a smaller subscript
         self.width = max(map(_width, self.lines)) + 0.85 * _width(self.count) + _GAP
 
     def source(self, side: str) -> str:
-        """Return its LaTeX, with its lines flush with the `side` "l" or "r"."""
+        """Return this table cell as LaTeX, with its lines aligned left or right by `side`, "l" or "r"."""
         lines = [_escape(line) for line in self.lines]
         if self.count:
             lines[-1] += f"$_{{{self.count}}}$"
@@ -95,7 +101,11 @@ class _Box:
 
 
 def _parts(titles: list[_Box], body: list[list[_Box]], keys: int) -> Iterator[tuple[float, list[list[_Box]]]]:
-    """Yield the width and the rows of each part that fits a page. Its first row holds the titles."""
+    """Split a table by columns and then by rows into parts that fit a page, and yield their width and rows.
+
+    Every part repeats the row of titles and the first `keys` columns. A row without a value in a part's
+    columns is left out of that part.
+    """
     widths = [max(box.width for box in column) for column in zip(titles, *body, strict=True)]
     for values in _batches(widths[keys:], _PAGE - sum(widths[:keys])):
         head, *rows = (row[:keys] + row[keys:][values] for row in (titles, *body))
@@ -106,7 +116,7 @@ def _parts(titles: list[_Box], body: list[list[_Box]], keys: int) -> Iterator[tu
 
 
 def _batches(sizes: Sequence[float], room: float) -> Iterator[slice]:
-    """Yield runs of neighbours that fit the room together."""
+    """Split `sizes` into consecutive slices that each add up to at most `room`, or hold a single item."""
     start = 0
     for end in range(1, len(sizes) + 1):
         if end == len(sizes) or sum(sizes[start : end + 1]) > room:
@@ -115,7 +125,10 @@ def _batches(sizes: Sequence[float], room: float) -> Iterator[slice]:
 
 
 def _lines(text: str, room: float) -> list[str]:
-    """Break a text into lines: after spaces, underscores and hyphens, and anywhere if need be."""
+    """Break a text into lines of at most `room` points.
+
+    Lines break after spaces, underscores and hyphens. A word that is wider than a line breaks at any letter.
+    """
     lines = [""]
     for word in re.split(r"(?<=[ _])|(?<=[^\W\d]{2}-)", text):
         for part in [word] if _width(word) <= room else word:
@@ -131,7 +144,7 @@ def _width(text: str) -> float:
 
 
 def _settable(text: str) -> str:
-    """Return a text on one line, with its number in place of each letter that the fonts lack."""
+    """Return a text on one line, with a code such as "U+0416" for each letter that LaTeX's fonts lack."""
     line = " ".join(unicodedata.normalize("NFC", text).split())
     return _NOT_IN_THE_FONTS.sub(lambda letter: f"U+{ord(letter[0]):04X}", line)
 
@@ -139,4 +152,5 @@ def _settable(text: str) -> str:
 def _escape(text: str) -> str:
     """Return the LaTeX that prints a text as it is, with a minus sign before each negative number."""
     source = _ENCODER.unicode_to_latex(re.sub(r"(?<![\w-])-(?=\d)", "\N{MINUS SIGN}", text))
+    # A few letters, such as ę, exist only in the T1 font encoding, so switch to it around them.
     return _ONLY_IN_T1.sub(r"{\\fontencoding{T1}\\selectfont\g<0>}", source)

@@ -38,7 +38,7 @@ class Group(NamedTuple):
 
 
 def grouped(rows: list[Row]) -> list[Group]:
-    """Group the methods that can share one sentence on why they have their advice."""
+    """Group rows of the scorecard whose advice has the same short reason, so that it is stated once."""
     by_sentence: dict[str, list[Row]] = {}
     for row in rows:
         by_sentence.setdefault(_short_reason(row, "it"), []).append(row)
@@ -49,14 +49,20 @@ def grouped(rows: list[Row]) -> list[Group]:
 
 
 def _short_reason(row: Row, pronoun: str) -> str:
-    """Say in one sentence why a method has its advice. A reason without a code cannot be shortened."""
+    """Return one sentence on why a method has its advice, with `pronoun` ("it" or "each") as its subject.
+
+    A result of an earlier release may have stored its reason as text only. That text is returned whole.
+    """
     if row["advice_code"] == Code.UNCODED:
         return str(row["advice_reason"])
     return f"{pronoun} {reasons.gist(row)}."
 
 
 def why_none_is_advised(rows: list[Row], has_random_labels: bool, out_of_time: Collection[str]) -> str:
-    """Say why none of these methods is advised. `out_of_time` are those that an audit had no time for."""
+    """Return a sentence or two on why none of the methods in these scorecard rows is advised.
+
+    `out_of_time` names the methods that an audit had no time for.
+    """
     rows = [row for row in rows if row["advice"] != Advice.CONTROL]
     if not rows:
         return "Only the random control ran, so there is no method to judge."
@@ -76,9 +82,10 @@ def why_none_is_advised(rows: list[Row], has_random_labels: bool, out_of_time: C
 
 
 def limits_of_scores(row: Row, failed: Collection[str], explains_answers: bool) -> Iterator[str]:
-    """Yield what limits the use of a usable method's scores, and leaves their order as it is.
+    """Yield warnings on how to read the scores of a method that is advised or fine, and none for others.
 
-    `failed` are the checks that the method did not pass.
+    The warnings are about the scores' size or sign, or about what they respond to. None voids the ranking.
+    `row` is the method's row of the scorecard, and `failed` are the checks that it did not pass.
     """
     if row["advice"] not in (Advice.USE, Advice.FINE):
         return
@@ -95,7 +102,10 @@ def limits_of_scores(row: Row, failed: Collection[str], explains_answers: bool) 
 
 
 def position_of_advised(row: Row, has_random_order: bool) -> str:
-    """Say whether the advised method favours a position in the text."""
+    """Return a sentence on whether the advised method has a position bias, from its row of the scorecard.
+
+    `has_random_order` says whether the bias was tested on texts in random order.
+    """
     texts = counted_texts(row["n"], row["independent_n"])
     if row["position"] == CLEAN:
         which = " whose parts stand in random order" if has_random_order else ""
@@ -110,7 +120,11 @@ def position_of_advised(row: Row, has_random_order: bool) -> str:
 
 
 def biases(row: Row) -> Iterator[str]:
-    """Yield the outcome of a method's test of position bias, and any liking for some words or lengths."""
+    """Yield a sentence on a method's position bias, if it was tested, and one on any lexical bias.
+
+    `row` is its row of the scorecard. For sentences and larger units, the second is about their length. The
+    random control gets neither.
+    """
     if row["advice"] == Advice.CONTROL:
         return
     if row["n"]:
@@ -121,7 +135,10 @@ def biases(row: Row) -> Iterator[str]:
 
 
 def _cause_of_bias(row: Row) -> str:
-    """Say whether a position bias is the method's or the model's, unless its reason has said so."""
+    """Return a sentence on whether a position bias is the method's or the model's, from a scorecard row.
+
+    It is empty if no bias was compared with the model's, or if the reason for the advice says this already.
+    """
     if row["skew_source"] == Source.UNKNOWN:
         return "Whether the method or the model causes that is not known."
     if np.isnan(row["own_skew"]) or row["advice_code"] == Code.OWN_SKEW:

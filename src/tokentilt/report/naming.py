@@ -6,7 +6,10 @@ _UNNAMED = "data"  # an audit's texts, and rows that have no dataset column
 
 
 def dataset_title(metadata: Metadata, dataset: str) -> str:
-    """Return a dataset's own name, or that of its file where it has none."""
+    """Return the name to show for a dataset: its own, or that of its file where it has none.
+
+    An unnamed dataset without a file is "your texts". Its shuffled control gets ", shuffled" added.
+    """
     source = metadata.roles.source_of(dataset)
     if metadata.is_study or source != _UNNAMED:
         return dataset

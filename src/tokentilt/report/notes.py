@@ -9,7 +9,7 @@ from tokentilt.core.progress import duration, say
 
 
 def in_words(note: Note) -> str:
-    """Return a note's sentence, after the names of what it is about."""
+    """Return a note as a sentence, prefixed by any dataset or model that it is about ("reviews: ...")."""
     values = dict(note.values)
     subjects = values.pop("subjects", [])
     return ": ".join([*subjects, _sentence(note.code, values)])
@@ -26,7 +26,10 @@ def for_users(notes: Sequence[Note]) -> dict[str, Any]:
 
 
 def _sentence(code: str, values: dict[str, Any]) -> str:
-    """Word a code with its values. A later release may have stored a code, or values, that we do not know."""
+    """Return the sentence for a note's code, filled in with its values.
+
+    A later release may have stored a code or values that this one does not know. The sentence then says so.
+    """
     try:
         wording = WORDINGS[code]
         return wording.format(**values) if isinstance(wording, str) else wording(**values)
@@ -42,7 +45,10 @@ def _file_read(rows: int, columns: list[str], file: str, first: list[str]) -> st
 
 
 def _shortcut_planted(kind: str, words: list[str], classes: list[str]) -> str:
-    """Say which planted word stands for which class, and when it decides."""
+    """Return the note on a shortcut, which is a set of words put into the texts to decide their labels.
+
+    `words` has a word for each class. For the `kind` "context", a last word follows that must be present too.
+    """
     meanings = ", ".join(f"“{word}” for {name}" for word, name in zip(words, classes, strict=False))
     condition = {
         "token": "",
@@ -53,14 +59,18 @@ def _shortcut_planted(kind: str, words: list[str], classes: list[str]) -> str:
 
 
 def _unread(count: int, total: int, share: float, limit: int, verb: str) -> str:
-    """Say that `count` texts pass the length limit. `verb` joins the texts to that."""
+    """Return a sentence saying that `count` of `total` texts are longer than the model's `limit` of tokens.
+
+    `share` is the mean part of such a text that is cut off. `verb` stands before "longer than", as in "are"
+    or "have a sentence that is".
+    """
     texts = "The text" if total == 1 else f"{count:,} of {total:,} texts"
     unread = f"{share:.0%} of it" if count == 1 else f"on average {share:.0%} of such a text"
     return f"{texts} {verb} longer than the {limit:,} tokens that the model reads, so {unread} goes unread."
 
 
 def _texts_too_long(count: int, total: int, share: float, limit: int, windows_apply: bool) -> str:
-    """Say that some texts pass the length limit, and suggest windows where they apply."""
+    """Return the note that some texts exceed the length limit. It suggests --windows if `windows_apply`."""
     sentence = _unread(count, total, share, limit, "is" if count == 1 else "are")
     if windows_apply:
         return f"{sentence} --windows mean (`windows` in a study or in Python) reads it all."
@@ -68,14 +78,18 @@ def _texts_too_long(count: int, total: int, share: float, limit: int, windows_ap
 
 
 def _units_too_long(count: int, total: int, share: float, limit: int, unit: str) -> str:
-    """Say that some texts have a single unit that passes the length limit."""
+    """Return the note that in some texts a single unit, such as a paragraph, exceeds the length limit."""
     verb = "has" if count == 1 else "have"
     sentence = _unread(count, total, share, limit, f"{verb} a {unit} that is")
     return f"{sentence} Windows of a smaller `unit` read it all."
 
 
 def _incomplete_replies(total: int, bounded: int, unsure: int) -> str:
-    """Say how often a server left a class out, and how far that may move a probability."""
+    """Return the note that a server's top tokens did not always give every class's probability.
+
+    Of its `total` replies, `bounded` lacked a class, which then got an upper bound. In `unsure` replies, a
+    probability may be off by more than one percentage point.
+    """
     sentences = []
     if bounded:
         sentences.append(
@@ -102,7 +116,10 @@ def _classes_matched_in_order(first: str, second: str, classes: list[str], other
 
 
 def _several_of_a_set(count: int, phrases: list[str]) -> str:
-    """Say how many texts were left out of an exchange, since they have several of its phrases."""
+    """Return the note that `count` texts were left out of a test that swaps `phrases` for each other.
+
+    Such a test, as of "he" and "she", skips a text that has more than one of the phrases.
+    """
     return f"{count} texts have more than one of {', '.join(phrases)}, and were left out of that exchange."
 
 

@@ -35,17 +35,22 @@ def write_report(result: Tables, folder: Path) -> list[Path]:
 
 
 def render(result: Tables, drawn: list[Picture] | None = None) -> str:
-    """Return the page alone, without links to files. By default it has all its pictures."""
+    """Return the report as HTML that links to no other file. `drawn` are its figures; None means all."""
     runs = summaries(result)
     return _page(result, runs, pictures(result, runs) if drawn is None else drawn, beside_files=False)
 
 
 def _page(result: Tables, runs: list[Summary], drawn: list[Picture], beside_files: bool) -> str:
-    """Fill in the page. With `beside_files`, it links to the tables and figures that are saved beside it."""
+    """Return the report's HTML, with a section for each summary in `runs`, and the figures in `drawn`.
+
+    With `beside_files`, it links to the tables and figures that are saved beside it.
+    """
     metadata = result.metadata
     unit = metadata.unit
     order_blind = metadata.roles.twins
+    # Order-blind controls come last. Otherwise, sections that have an advised method come first.
     ordered = enumerate(sorted(runs, key=lambda run: (run.model in order_blind, run.advised is None)), 1)
+    # The analysis of variance of the bias, without the axes of the first and the last token.
     causes = result.causes[~result.causes["axis"].str.endswith("_token")]
     shares = causes.pivot(index=["dataset", "axis"], columns="source", values="share")
     return templating.render(
@@ -76,7 +81,10 @@ def _page(result: Tables, runs: list[Summary], drawn: list[Picture], beside_file
 
 
 def _distinct_means(result: Tables) -> list[dict[str, Any]]:
-    """Return the means of agreement, without those over all that only repeat a narrower one."""
+    """Return the rows of `agreement_means`, without an overall mean that repeats a more specific one.
+
+    With a single model, for example, the mean over "all" models equals that model's mean, and is dropped.
+    """
     means = result.agreement_means
     breadth = (means[["model", "task", "pairs"]] == "all").sum(axis=1)
     narrow_first = means.loc[breadth.sort_values(kind="stable").index]

@@ -36,11 +36,15 @@ class PaperTable:
 
     @property
     def suffixes(self) -> tuple[str, ...]:
-        """The formats that it is written in. A result's own table already has its CSV file."""
+        """The file formats to write. A standard result table gets no CSV here, as it has one already."""
         return ("md", "tex") if self.name in COLUMNS else ("csv", "md", "tex")
 
     def grid(self) -> tuple[list[str], list[list[Cell]]]:
-        """Return the header, and each row's cells. Rows and columns come in the order of `cells`."""
+        """Pivot `self.cells` into a header and a list of rows of formatted cells.
+
+        `self.rows` and `self.columns` name the fields that select a record's row and column. Both come in the
+        order in which they first appear, and a combination without a record is blank.
+        """
         found = {}
         for record in self.cells.to_dict("records"):
             row = tuple(record[name] for name in self.rows)
@@ -54,7 +58,10 @@ class PaperTable:
 
 
 def paper_tables(result: Tables) -> Iterator[PaperTable]:
-    """Yield the scorecard and each table of the papers. One that the result has no values for is empty."""
+    """Yield the scorecard, and the tables in the layout of Kamp et al.'s and Neely et al.'s papers.
+
+    A table that the result has no values for is yielded too, but is empty.
+    """
     yield from (_scorecard(result), _bias(result), _faithfulness(result), _accuracy(result))
     yield from _agreement(result)
 
@@ -65,7 +72,10 @@ def _with_dagger(text: str, row: Any) -> str:
 
 
 def _marked(text: str, row: Any) -> Cell:
-    """Return the cell of a row's value, with its count. A pair that counts in no mean is grey."""
+    """Return a table cell that shows `text` with the row's count of texts, or "n/a" if the row has no value.
+
+    A failed check adds a dagger. The agreement of two related methods, or with the random control, is grey.
+    """
     if pd.isna(row["value"]):
         return Cell("n/a")
     grey = row.get("pair") in ("related", "control")
@@ -120,6 +130,7 @@ def _bias(result: Tables) -> PaperTable:
         failed_checks=("failed_checks", "max"),
         n=("n", "min"),
     )
+    # The means, which leave out the random control, follow the methods as one more method, "(mean)".
     bias = pd.concat([bias, means.reset_index().assign(method="(mean)")]).sort_values(keys[:2], kind="stable")
     caption = (
         f"Bias-agg and Bias-attr of the top-{settings.top_k[0]} {result.metadata.unit}s, in log base "
@@ -173,6 +184,7 @@ def _agreement(result: Tables) -> Iterator[PaperTable]:
     """Yield table 2 of Neely et al., on the agreement of methods, and the same for attention flow."""
 
     def cell(row: Any) -> Cell:
+        """Return the cell for the Kendall tau of one pair of methods."""
         return _marked(f"{row['value']:z.3f}", row)
 
     taus = result.agreement[
@@ -192,7 +204,10 @@ def _agreement(result: Tables) -> Iterator[PaperTable]:
 
 
 def write_paper_tables(result: Tables, folder: Path) -> list[Path]:
-    """Write each table in every format, and return the paths."""
+    """Write the scorecard and the papers' tables as CSV, Markdown and LaTeX, and return the paths.
+
+    The files of a table that is now empty are deleted.
+    """
     written: list[Path] = []
     for table in paper_tables(result):
         paths = {suffix: folder / f"{table.name}.{suffix}" for suffix in table.suffixes}
@@ -215,6 +230,7 @@ def _markdown(caption: str, header: list[str], body: list[list[Cell]]) -> str:
     def spelled(cell: Cell) -> str:
         """Return a cell as Markdown, with its count, and with any markup in it escaped."""
         text = " ".join(cell.text.split()) + ("" if cell.n is None else f", n={cell.n}")
+        # Escape Markdown's special characters. An underscore within a word is harmless, and stays.
         text = re.sub(r"([\\`*|<>\[\]&$~]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", text)
         return f"*{text}*" if cell.grey else text
 

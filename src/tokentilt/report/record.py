@@ -19,17 +19,21 @@ _OF_MODEL = ("head", "max_length", "precision", "unit", "windows", "foil")
 
 
 def without_folders(text: str) -> str:
-    """Remove the folders from any absolute path, as a page is passed on and they tell of its author."""
+    """Cut each absolute path in a text down to its last part, so that a shared report does not reveal it."""
     return _FOLDERS.sub("", text)
 
 
 def about(metadata: Metadata) -> dict[str, Any]:
-    """Return a result's record as plain data, as tables/analysis.json has it."""
+    """Return a result's metadata and notes as plain data, as tables/analysis.json has them."""
     return metadata.as_json() | for_users(metadata.notes)
 
 
 def cell_table(result: Tables) -> pd.DataFrame:
-    """Return a row for each dataset, model and method, with the texts of the seed that has the fewest."""
+    """Return a row for each dataset, model and method, with its counts of texts and its seconds per text.
+
+    Over several seeds, the counts are the worst case: the fewest texts explained, and the most skipped or
+    cut.
+    """
     numbers = ["texts", "skipped", "truncated", "seconds_per_text"]
     cells = pd.DataFrame([dict(cell) for cell in result.metadata.cells], columns=[*CELL, *numbers])
     cells = cells.astype({"seconds_per_text": float})
@@ -54,6 +58,7 @@ def explained(result: Tables, dataset: str, model: str) -> str:
     fewest = int(own["texts"].min())
     most = int(own["texts"].max())
     sentences = [_share_explained(result, dataset, most)]
+    # In a dataset of triples, the six orders of the same three sentences are one group.
     independent = result.metadata.units[dataset]
     if independent < most and result.metadata.designs[dataset] == "triples":
         sentences.append(f"These are {counted(independent, 'triple')}, and intervals count each triple once.")
@@ -67,7 +72,7 @@ def explained(result: Tables, dataset: str, model: str) -> str:
 
 
 def _share_explained(result: Tables, dataset: str, count: int) -> str:
-    """Say that `count` texts were explained, out of how many, and what chose that number."""
+    """Return a sentence saying that `count` texts were explained, out of how many, and why not all."""
     metadata = result.metadata
     if metadata.is_study:
         available = result.models.loc[result.models["dataset"] == dataset, "n"].max()
@@ -82,6 +87,7 @@ def _share_explained(result: Tables, dataset: str, count: int) -> str:
         return f"Explained {count:,} of {counted(available, noun)}, drawn at random: as many as {why}."
     if available == count:
         return f"Explained {count:,} of {counted(available, noun)}."
+    # The number of available texts is not known: it is 0 or NaN where none was recorded.
     return f"Explained {counted(count, 'text')}."
 
 
@@ -97,7 +103,11 @@ def left_out(result: Tables) -> list[str]:
 
 
 def settings(metadata: Metadata) -> list[tuple[str, list[tuple[str, str]]]]:
-    """Return the groups of the page's table of settings: each with a title and its (name, value) rows."""
+    """Return the report's table of settings, as sections that each have a title and (name, value) rows.
+
+    There are sections for the run, each model, dataset and method, the analysis and the library versions.
+    Empty and repeated sections are left out.
+    """
     study = metadata.study or StudyRecord()
     groups: list[tuple[str, Mapping[str, Any]]] = [("run", _settings_of_run(metadata, study))]
     for model in dict.fromkeys(cell.model for cell in metadata.cells):
@@ -115,7 +125,7 @@ def settings(metadata: Metadata) -> list[tuple[str, list[tuple[str, str]]]]:
 
 
 def _settings_of_run(metadata: Metadata, study: StudyRecord) -> dict[str, Any]:
-    """Return by name what the page always shows: when the run was made, and from what."""
+    """Return the first section of the report's settings: the date, input, seeds, device and digests."""
     run: dict[str, Any] = {
         "date": metadata.date,
         "input": metadata.file or metadata.title or "given in Python",
@@ -135,7 +145,7 @@ def _settings_of_run(metadata: Metadata, study: StudyRecord) -> dict[str, Any]:
 
 
 def _flat(options: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    """Yield the dotted name and the spelling of each nested option that has a value."""
+    """Flatten nested options into pairs such as ("train.epochs", "3"), without None and empty lists."""
     for name, value in options.items():
         if isinstance(value, Mapping):
             yield from _flat(value, f"{prefix}{name}.")

@@ -21,8 +21,10 @@ def save(result: Tables, folder: Path) -> Path:
     rows = result.attributions
     ownership.check(folder)
     if result.faithfulness.empty:
+        # Refuse to replace an audit's faithfulness tests with a result that has none.
         ownership.keep_deletion_tests(folder)
     with (
+        # Lock the folder. Each `replacing` gives a scratch folder, whose files move into place at the end.
         ownership.held(folder),
         ledger.replacing(folder, ledger.REPORT) as new_report,
         ledger.replacing(folder, ledger.TABLES) as new_tables,

@@ -28,19 +28,25 @@ _SANITY_CHECKS = (CLASS_CHECK, WEIGHT_CHECK)
 
 class Section:
     def __init__(self, result: Tables, summary: Summary, pictures: list[Picture], anchor: str) -> None:
+        """Collect what the report's template shows for the dataset and model of one `summary`.
+
+        `pictures` are all figures of the result, and `anchor` is the section's HTML id.
+        """
         self.result = result
         self.summary = summary
         self.anchor = anchor
         self.title = summary.title
         roles = result.metadata.roles
         self.shuffled_control = roles.shuffled_control_of(summary.dataset)
+        # If this model is an order-blind control, the name of the model that it is the control for.
         self.order_blind_control_for = roles.twins.get(summary.model)
-        # The pictures of the shuffled control come first, since they decide.
+        # The pictures of the shuffled control come first, since the verdict on position rests on them.
         self._datasets = [name for name in (self.shuffled_control, summary.dataset) if name is not None]
         self._pictures = [
             p for name in self._datasets for p in pictures if p.key[:2] == (name, summary.model)
         ]
         self._cells = {cell.method: cell for cell in result.metadata.cells_of(summary.dataset, summary.model)}
+        # Sentences on how many texts were explained.
         self.explained = record.explained(result, summary.dataset, summary.model)
         self.explained_shuffled = ""
         if self.shuffled_control:
@@ -56,14 +62,15 @@ class Section:
         return table[table["dataset"].isin(self._datasets) & (table["model"] == self.summary.model)]
 
     def rows(self, table: str, **wanted: str) -> list[Row]:
-        """Return this section's rows of a table that have the `wanted` values."""
+        """Return this section's rows of the result table named `table` that have the `wanted` values."""
         own = self._own(getattr(self.result, table))
         return [row for row in own.to_dict("records") if wanted.items() <= row.items()]
 
     def design(self, dataset: str) -> str:
-        """Say what kind of texts a dataset has."""
+        """Return the report's description of a dataset's design, such as natural or shuffled texts."""
         design = self.result.metadata.designs[dataset]
         described = glossary.DESIGNS.get(design, "")
+        # Only these two descriptions depend on the unit, for which "token" in them is replaced.
         return worded(described, self.summary.unit) if design in ("natural", "shuffled_units") else described
 
     def pictures(self, *kinds: str) -> list[Picture]:
@@ -72,22 +79,29 @@ class Section:
 
     @cached_property
     def place_pictures(self) -> list[Picture]:
+        """The figures of where in a text the top tokens fall. A figure's `key[2]` is its axis."""
         return [p for p in self.pictures("lean", "distribution") if p.key[2] not in WORD_AXES]
 
     @cached_property
     def word_pictures(self) -> list[Picture]:
+        """The figures of top tokens by word, class of word or length. A figure's `key[2]` is its axis."""
         return [p for p in self.pictures("distribution") if p.key[2] in WORD_AXES]
 
     @property
     def advised(self) -> Row | None:
+        """The scorecard row of the method to use, or None if no method is advised."""
         return next((row for row in self.methods.values() if row["advice"] == Advice.USE), None)
 
     def _record(self, method: str) -> MethodRecord:
-        """Return what is stored beside a method's scores. It is empty for a method that got no text."""
+        """Return a method's stored metadata, such as its settings. It is empty if the method got no text."""
         return self._cells.get(method, MethodRecord())
 
     def _described(self, row: Row) -> Row:
-        """Return a scorecard row with what its method does, its checks, and where the evidence for it is."""
+        """Return a scorecard row with what the page adds: a description, the checks, a figure and links.
+
+        `failed` names the checks that count against the method, and `not_passed` any others that it did not
+        pass. `passed` is a count.
+        """
         method: str = row["method"]
         checks = self.checks[(self.checks["method"] == method) & ~self.checks["expected"]]
         own = checks[checks["dataset"] == self.summary.dataset]
@@ -104,10 +118,14 @@ class Section:
         }
 
     def _place_picture(self, row: Row) -> Picture | None:
-        """Return the picture of the place that the scorecard names, with the model's lean if there is one."""
+        """Return the figure that best shows a scorecard row's position bias, or None if none has its method.
+
+        Among figures of the right class and place, one that also shows the model's own bias is preferred if
+        the row names the bias's cause.
+        """
 
         def fit(picture: Picture) -> tuple[bool, ...]:
-            """Return how well a picture fits the claim, with what matters most first."""
+            """Return a sort key for how well a figure fits the row: by class, place, axis and then kind."""
             _, _, axis, subset = picture.key
             return (
                 row["skew_class"] == subset,
@@ -120,7 +138,11 @@ class Section:
         return max((p for p in self.place_pictures if row["method"] in p.places), key=fit, default=None)
 
     def _links(self, row: Row, place: Picture | None) -> Iterator[tuple[str, str]]:
-        """Yield the name and the anchor of each piece of evidence for a method's advice."""
+        """Yield the label and the HTML anchor of each link to the evidence for a method's advice.
+
+        `row` is the method's row of the scorecard, and `place` the figure of its top tokens' positions, if
+        any.
+        """
         code = row["advice_code"]
         if code == Code.FAILED_CHECK or (code == Code.UNCODED and row["failed_checks"]):
             yield "the checks", f"{self.anchor}-checks"
@@ -138,7 +160,10 @@ class Section:
         return self.rows("findings", kind=fault["kind"])
 
     def picture_of(self, fault: Row) -> Picture | None:
-        """Return the picture of a fault. Only a lean on a position has one."""
+        """Return the figure for a row of `diagnostics`, or None. Only a model's position bias has a figure.
+
+        It is the first figure on all texts that shows a place which the diagnostic's findings name.
+        """
         named = {(row["axis"], row["category"]) for row in self.findings_of(fault)}
         leans = (picture for picture in self.pictures("lean") if picture.key[3] == "all")
         return next((p for p in leans if any(named & places for places in p.places.values())), None)
@@ -150,6 +175,7 @@ class Section:
         found = []
         for row in self.rows("comparisons", metric="gain"):
             if row["method_a"] == best:
+                # Swap the two methods, so that the best is always `method_b`.
                 turned = {
                     "difference": -row["difference"],
                     "ci_low": -row["ci_high"],
@@ -162,14 +188,18 @@ class Section:
 
     @property
     def unmeasured(self) -> list[str]:
-        """The methods whose rounding error cannot be told."""
+        """The methods, other than the random control, that have checks but none for numerical noise."""
         measured = set(self.checks.loc[self.checks["check"] == "numerical_noise", "method"])
         judged = {name for name, row in self.methods.items() if row["advice"] != Advice.CONTROL}
         return sorted(judged & set(self.checks["method"]) - measured)
 
     @cached_property
     def examples(self) -> list[tuple[ShownText, bool]]:
-        """Each text, and whether the methods disagree on it."""
+        """The example texts, each with a coloured line for every method, and with a flag for disagreement.
+
+        The flag is true if no token is the top one for more than half of the methods, without the random
+        control.
+        """
         table = self._own(self.result.examples)
         table = table[table["dataset"] == self.summary.dataset]
         signed = {
@@ -195,7 +225,10 @@ class Section:
         return examples
 
     def _explanation(self, rows: pd.DataFrame, signed: bool) -> Explanation:
-        """Return one method's line of an example, from its rows of the `examples` table."""
+        """Return one method's coloured line of an example text, from its rows of the `examples` table.
+
+        `signed` says whether the method's scores distinguish evidence for a class from evidence against it.
+        """
         first = rows.iloc[0]
         return Explanation(
             method=first["method"],

@@ -34,6 +34,7 @@ class Summary:
     """
 
     def __init__(self, result: Tables, dataset: str, model: str) -> None:
+        """Select one dataset and model from a result, and order its methods by their advice."""
         self.result = result
         self.metadata = result.metadata
         self.dataset = dataset
@@ -41,12 +42,16 @@ class Summary:
         self.title = run_title(self.metadata, dataset, model)
         self.unit = self.metadata.unit
         self.design = self.metadata.designs[dataset]
-        self.judge = self.metadata.judge_of(dataset, model)
+        self.judge = self.metadata.judge_of(dataset, model)  # None unless it was tested as a judge of pairs
         self.methods = self._ranked_methods()
-        self.advised = next(iter(self._with(Advice.USE)), None)
+        self.advised = next(iter(self._with(Advice.USE)), None)  # the row of the method to use
 
     def _ranked_methods(self) -> list[Row]:
-        """Return the scorecard's rows, best first, each with its cost and with all that is said of it."""
+        """Return the scorecard's rows for this dataset and model, sorted by advice and then by gain.
+
+        Each row gets `seconds_per_text`, and a `reason` that adds warnings and biases to the reason for its
+        advice.
+        """
         card = self._own(self.result.scorecard)
         card = card.assign(order=card["advice"].map(list(Advice).index))
         card = card.sort_values(["order", "kept", "gain"], ascending=[True, False, False])
@@ -62,7 +67,7 @@ class Summary:
         return table[(table["dataset"] == self.dataset) & (table["model"] == self.model)]
 
     def _with(self, advice: Advice) -> list[Row]:
-        """Return the methods that have this advice."""
+        """Return the scorecard rows of the methods that have this advice."""
         return [row for row in self.methods if row["advice"] == advice]
 
     @cached_property
@@ -91,12 +96,15 @@ class Summary:
 
     @property
     def on_model(self) -> str:
-        """Say how many faults were found, and how many ruled out."""
+        """A phrase on how many faults of the model were found and ruled out, or "" if no test applies."""
         return diagnostics.headline(self.diagnostics) if self.diagnostics else ""
 
     @property
     def as_judge(self) -> str:
-        """Say how a judge did, or that a model of pairs was not tested as one."""
+        """A sentence on how the model did as a judge, which picks the better text of a pair, or else "".
+
+        For a model that reads pairs but was not tested as a judge, it says how to run that test.
+        """
         if self.judge:
             return judges.sentence(self.judge)
         can_be_run_again = self.metadata.limits_of(self.dataset, self.model) is not None
@@ -105,13 +113,13 @@ class Summary:
 
     @property
     def caveats(self) -> list[str]:
-        """Say what makes some of the model's answers poor ones to explain."""
+        """Sentences on the model's answers that are poor ones to explain, such as those that were cut off."""
         found = self.metadata.caveats_of(self.dataset, self.model)
         return [in_words(caveats.as_note(one)) for one in found]
 
     @property
     def requests(self) -> str:
-        """Say how many requests a served model got."""
+        """A sentence on how many requests were sent to the model's server, or "" if it has none."""
         sent = self.metadata.requests.get(self.model)
         return "" if sent is None else f"Requests sent to the server: {sent:,}."
 
@@ -119,7 +127,7 @@ class Summary:
 
     @property
     def contrast(self) -> str:
-        """Say that the methods were judged with a foil, if they were."""
+        """A sentence saying that the methods explained a class against a foil, or "" if there was no foil."""
         if not (foil := cutting(self.result).get("foil")):
             return ""
         rival = "the runner-up" if foil == RUNNER_UP else f"“{foil}”"
@@ -127,7 +135,7 @@ class Summary:
 
     @property
     def use(self) -> list[str]:
-        """Say which method to use and why, or why none. The first sentence can stand alone."""
+        """Sentences on which method to use and why, or on why none is advised. The first can stand alone."""
         row = self.advised
         if row is None:
             has_random_labels = self.design == "artificial"
@@ -137,7 +145,7 @@ class Summary:
         return [self._use_this(row), row["advice_reason"], *self._limits_of(row), position]
 
     def _use_this(self, row: Row) -> str:
-        """Name the advised method, with its options and its cost."""
+        """Return a sentence such as "Use lime (provisional), at 2 s a text.", with the method's options."""
         options = options_of(self.result, self.dataset, self.model, row["method"])
         remarks = [f"{key}: {value}" for key, value in options.items() if key != "method"]
         if row["provisional"]:
@@ -150,14 +158,17 @@ class Summary:
         return f"{sentence}."
 
     def _limits_of(self, row: Row) -> Iterator[str]:
-        """Yield what limits the use of one method's scores."""
+        """Yield warnings on how to read one method's scores, such as that they have no sign."""
         checks = self._own(self.result.checks)
         failed = set(checks.loc[(checks["method"] == row["method"]) & ~checks["passed"], "check"])
         return methods.limits_of_scores(row, failed, self.explains_answers)
 
     @property
     def fine(self) -> str:
-        """Name the methods that are fine, beside any advised one."""
+        """A sentence that lists the methods whose advice is "fine", or "" if there are none.
+
+        Each is followed by its share of the best method's gain, where that is known.
+        """
         rows = self._with(Advice.FINE)
         if not rows:
             return ""
@@ -169,12 +180,16 @@ class Summary:
 
     @property
     def avoid(self) -> list[Group]:
-        """The methods to avoid, by their reason."""
+        """The methods to avoid, in groups that share a reason."""
         return methods.grouped(self._with(Advice.AVOID))
 
     @property
     def not_judged(self) -> list[Group]:
-        """The methods that were not judged, without those whose reason is why none is advised."""
+        """The methods whose advice is "not judged", in groups that share a reason.
+
+        A reason that the summary already gives for advising no method, such as a fault of the model, is left
+        out.
+        """
         already_told = {Code.MODEL_FAULT, Code.RANDOM_LABELS}
         if not self.advised:
             already_told.add(Code.UNMEASURED)
@@ -183,7 +198,11 @@ class Summary:
 
     @property
     def position_biases(self) -> str:
-        """Name the methods that favour a position, where no faithfulness was measured to tell them apart."""
+        """A sentence that names the methods which favour some positions, or "" if there are none.
+
+        It covers only methods without faithfulness tests, whose advice would otherwise say nothing about
+        them.
+        """
         unmeasured = [row for row in self.methods if row["advice_code"] == Code.UNMEASURED]
         biased = [row["method"] for row in unmeasured if row["position"] in (BIASED, PREFERENCE)]
         if not biased:
@@ -192,7 +211,7 @@ class Summary:
 
     @property
     def in_some_seeds(self) -> str:
-        """Say what shows under some seeds only."""
+        """A sentence on the methods' weaknesses that show under some seeds only, or "" if there are none."""
         claims = [f"{row['method']} {row['in_some_seeds']}" for row in self.methods if row["in_some_seeds"]]
         if not claims:
             return ""
@@ -200,7 +219,10 @@ class Summary:
 
     @property
     def support(self) -> str:
-        """Say how often each method finds what the data marks as an answer's support."""
+        """A sentence on how often each method's top unit is one that the dataset marks as a rationale.
+
+        It is "" unless a language model's answers were explained, and the dataset marks what supports them.
+        """
         rows = self._own(self.result.faithfulness)
         rows = rows[rows["metric"] == TOP_IS_MARKED]
         if rows.empty or not self.explains_answers:
@@ -215,7 +237,12 @@ class Summary:
     # The whole
 
     def lines(self, with_methods: bool) -> Iterator[str]:
-        """Yield all that is said after the diagnostics, and before the next steps."""
+        """Yield the lines of the text summary that stand between the diagnostics and the next steps.
+
+        They give any caveats, the method to use, and the advice on the others. With `with_methods`, each
+        method gets a line with its full reason; otherwise methods with the same advice and reason share a
+        line.
+        """
         yield from filter(None, [self.as_judge, *self.caveats, self.contrast])
         yield " ".join(self.use)
         if with_methods:
@@ -228,7 +255,10 @@ class Summary:
         yield from filter(None, [self.in_some_seeds, self.support, self.requests])
 
     def terms(self, brief: bool) -> Terms:
-        """Return the terms that the `lines` use. A `brief` summary has figures on one method only."""
+        """Return which technical terms, such as "gain", the text summary uses, so that they can be defined.
+
+        A `brief` summary gives the full reason for the advised method only, and short reasons for the others.
+        """
         used = Terms.NONE
         for row in self.methods:
             if row is self.advised or not brief:
@@ -248,7 +278,11 @@ class Summary:
 
     @property
     def code(self) -> str:
-        """The line of Python that applies the advice. A prompt may be long, so options stand by name."""
+        """The line of Python that applies the advised method, or "" if none is advised.
+
+        The model's options are written as variables, as in `prompt=prompt`, since their values may be long.
+        Only `unit`, `windows` and `foil` are written with their values.
+        """
         if self.advised is None:
             return ""
         name = self.advised["method"]

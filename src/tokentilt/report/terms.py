@@ -46,14 +46,18 @@ _IN_GIST = {
 
 
 def in_gist(row: Row) -> Terms:
-    """Return the terms in the short reason for a method's advice, from its row of the scorecard."""
+    """Return the technical terms, such as "gain", in the short reason for the advice in a scorecard row."""
+    # An earlier release stored its reason as text only. If it measured a gain, assume that the text uses it.
     if row["advice_code"] == Code.UNCODED and row["gain_n"]:
         return OF_FAITHFULNESS
     return _IN_GIST.get(row["advice_code"], Terms.NONE)
 
 
 def in_reason(row: Row) -> Terms:
-    """Return the terms in the whole reason for a method's advice, which adds the figures."""
+    """Return the technical terms, such as "gain", in the full reason for the advice in a scorecard row.
+
+    The full reason adds numbers and their intervals to the short one.
+    """
     terms = in_gist(row)
     if row["advice_code"] in WITH_SHARE or row["of_possible_n"]:
         terms |= OF_GAIN | Terms.RANGE
@@ -63,7 +67,7 @@ def in_reason(row: Row) -> Terms:
 
 
 def definitions(terms: Terms, unit: str) -> str:
-    """Define these terms, for a result whose scores are of this unit."""
+    """Return sentences that define these technical terms, with "token" replaced by the result's `unit`."""
     sentences = " ".join(sentence for term, sentence in _DEFINITIONS.items() if term in terms)
     those = "the words, or word pieces," if unit == "token" else "those"
     return worded(sentences, unit).format(those=those)

@@ -13,10 +13,11 @@ _WIDTH = 100
 
 
 def as_text(result: Tables, brief: bool = False, command: str = "") -> str:
-    """Return a paragraph on each dataset and model.
+    """Return a result as plain text for a terminal, with a paragraph on each dataset and model.
 
-    With `brief`, the methods are named in groups; otherwise each has its reasons and its verdict.
-    A `command` applies the advice, in place of the line of Python.
+    With `brief`, only the first few paragraphs are given, and methods are named in groups. Otherwise each
+    method has its reasons and its verdict. `command` is a command line that applies the advice, to be shown
+    in place of the line of Python.
     """
     runs = summaries(result)
     shown = runs[:_BRIEF] if brief else runs
@@ -24,6 +25,7 @@ def as_text(result: Tables, brief: bool = False, command: str = "") -> str:
     for summary in shown:
         terms |= summary.terms(brief)
     defined = definitions(terms, result.metadata.unit)
+    # The technical terms are defined once, in the first paragraph.
     paragraphs = [_paragraph(one, brief, command, defined if one is shown[0] else "") for one in shown]
     if len(shown) < len(runs):
         paragraphs.append(f"The report has {len(runs) - len(shown)} more.")
@@ -31,7 +33,11 @@ def as_text(result: Tables, brief: bool = False, command: str = "") -> str:
 
 
 def _paragraph(summary: Summary, brief: bool, command: str, defined: str) -> str:
-    """Return one run's summary: the model, the methods, the terms that are `defined`, and what to do next."""
+    """Return the text on one dataset and model: its diagnostics, the advice, and the next steps.
+
+    `defined` has the definitions of technical terms to include, or is empty. `brief` groups the methods, and
+    `command`, if given, is shown in place of the line of Python that applies the advice.
+    """
     lines = [inert(summary.title)]
     if summary.on_model:
         lines.append(_wrapped(f"The model: {summary.on_model}."))

@@ -60,7 +60,7 @@ class Picture:
 
     @property
     def name(self) -> str:
-        """A name that is safe for a file. Where it had to be changed, a digest keeps it distinct."""
+        """The figure's file name, without a suffix. If it had to be made safe, a digest keeps it unique."""
         name = "_".join((self.kind, *self.key))
         safe = re.sub(r"[^\w.+-]", "-", name, flags=re.ASCII)[:150]
         return safe if safe == name else f"{safe}-{digest(name)[:6]}"
@@ -93,14 +93,15 @@ class Picture:
         lines = wrap(label(self.title, 200), int(_TITLE_LETTERS * width))
         with _styled():
             title = figure.text(0.5, 1, "\n".join(lines), ha="center", va="bottom", size=9)
+            # The area to save, in inches: the figure, and room above it for the title's lines.
             whole = Bbox([[0, 0], [width, height + 0.16 * len(lines) + 0.08]])
             figure.savefig(buffer, format="png", dpi=150, bbox_inches=whole, pil_kwargs={"compress_level": 3})
-        title.remove()
+        title.remove()  # the figure is cached, and its other uses have no title
         return buffer.getvalue()
 
 
 def label(text: str, most: int = 26) -> str:
-    """Return a user's word as a printable label of at most `most` characters.
+    """Return a text from the user as a printable label of at most `most` characters.
 
     It is shortened in the middle, since names often differ at their ends.
     """

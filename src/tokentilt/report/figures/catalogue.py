@@ -71,12 +71,17 @@ def pictures(result: Tables, runs: list[Summary]) -> list[Picture]:
 
 
 def _faithfulness(summary: Summary) -> Iterator[Picture]:
-    """Yield the figure of the shares that the advice cites, or of the gains where no method's is clear."""
+    """Yield the figure of the methods' faithfulness and cost, for one dataset and model.
+
+    It shows each method's share of the best gain, or the gains themselves where no method clearly beats a
+    random ranking. Nothing is yielded if faithfulness was not measured, or if the labels are random.
+    """
     rows = pd.DataFrame(summary.methods).query("advice != 'control'")
     column = "kept" if rows["kept"].notna().any() else "gain"
     points = rows.assign(value=rows[column], low=rows[f"{column}_low"], high=rows[f"{column}_high"])
     points = points.assign(texts=rows[f"{column}_independent_n"]).dropna(subset="value")
     if len(points) and summary.design != "artificial":
+        # `bars` are the thresholds of the advice, which the figure marks.
         measure, bars = (
             ("share of the best gain", (FLOOR, SURELY_KEEPS)) if column == "kept" else ("gain", ())
         )
@@ -93,12 +98,16 @@ def _from_one(categories: pd.Series) -> pd.Series:
 
 
 def _bars(rows: pd.DataFrame, axis: str, ends: bool, unit: str) -> pd.DataFrame:
-    """Return one method's rows along an axis, between those of the first and last token if `ends`."""
+    """Return one method's rows on one axis, as the bars of a chart with their labels in `category`.
+
+    The table's own category is kept in `stored`. With `ends`, a bar for the first and for the last token is
+    put on either side, unless the bars are single positions, which show those tokens already.
+    """
     rows = rows.assign(stored=rows["category"])
     bars = rows[rows["axis"] == axis]
     if axis == "position":
         bars = bars.assign(category=_from_one(bars["category"]))
-    if not ends or (len(bars) and bars["category"].iloc[0].isdigit()):  # numbered places show the ends
+    if not ends or (len(bars) and bars["category"].iloc[0].isdigit()):
         return bars
     first, last = (rows[(rows["axis"] == end) & (rows["category"] == name)] for end, name in _ENDS.items())
     if axis == "third":
@@ -110,20 +119,28 @@ def _bars(rows: pd.DataFrame, axis: str, ends: bool, unit: str) -> pd.DataFrame:
 
 
 def _favourite_words(bars: pd.DataFrame, picks: int) -> pd.DataFrame:
-    """Return the few most favoured words, without a chance band: it would hold for one word only."""
+    """Return the bars of the few most favoured words, among those with at least `FEWEST_PICKS` picks.
+
+    `bars` come with the most favoured word first, and `picks` is the total number of picks. The chance band
+    is dropped: it is valid for a word that is chosen in advance, and not for the most extreme of many.
+    """
     often = bars[bars["share"] * picks >= FEWEST_PICKS - 1e-9]
     return often.head(_WORDS).drop(columns=["chance_low", "chance_high"])
 
 
 def _with_blame(bars: pd.DataFrame, row: dict[str, Any]) -> pd.DataFrame:
-    """Mark the place that the advice cites, by the very count of texts that it cites."""
+    """Add a `blamed` column, true for the bar whose position bias is the reason to avoid the method.
+
+    `row` is the method's row of the scorecard. The count of texts must match too, so that the same place is
+    not marked in a figure of other texts.
+    """
     is_place = (bars["axis"] == row["skew_axis"]) & (bars["stored"] == row["skew_category"])
     is_cited = is_place & (bars["n"] == row["own_skew_n"])
     return bars.assign(blamed=is_cited & (row["advice_code"] == Code.OWN_SKEW))
 
 
 def _places(shown: dict[str, Strip]) -> dict[str, set[tuple[str, str]]]:
-    """Return for each method the axis and the category of the places in its strip."""
+    """Return for each method the (axis, category) of every bar in its chart."""
     return {
         method: set(zip(strip.bars["axis"], strip.bars["stored"], strict=True))
         for method, strip in shown.items()
@@ -131,23 +148,28 @@ def _places(shown: dict[str, Strip]) -> dict[str, set[tuple[str, str]]]:
 
 
 def _flagged(text: str, failed_checks: str) -> str:
-    """Add the mark of a failed check to a text, if there is any."""
+    """Return the text, with a dagger after it if `failed_checks` names any check."""
     return text + FAILED if failed_checks else text
 
 
 class _Catalogue:
     def __init__(self, result: Tables, runs: list[Summary]) -> None:
+        """Keep the parts of a result that several kinds of figure need. `runs` are its summaries."""
         self.result = result
         self.roles = result.metadata.roles
         self.unit = result.metadata.unit
         self.top_k = result.metadata.analysis.top_k[0]
+        # The scorecard's rows by dataset and model, and then by method, in the order of the advice.
         self.cards = {(one.dataset, one.model): {row["method"]: row for row in one.methods} for one in runs}
         bias = result.bias
         self.bias = bias[bias["top_k"] == self.top_k]
-        self.tests = self.bias[self.bias["metric"] == "agg"]
+        self.tests = self.bias[self.bias["metric"] == "agg"]  # Bias-agg: the picks against chance
 
     def _by_method(self, part: pd.DataFrame) -> Iterator[tuple[str, str, pd.DataFrame]]:
-        """Yield each method, its name as it is drawn, and its rows, in the order of the advice."""
+        """Split a table's rows on one dataset and model by method, in the order of the advice.
+
+        Yield each method's name, its label (with a dagger if it failed a check) and its rows.
+        """
         dataset, model = part.iloc[0][["dataset", "model"]]
         groups = dict(list(part.groupby("method")))
         for method, row in self.cards[self.roles.source_of(dataset), model].items():
@@ -155,16 +177,21 @@ class _Catalogue:
                 yield method, _flagged(method, row["failed_checks"]), groups[method]
 
     def _top_tokens_title(self, dataset: str, model: str, subset: str) -> str:
-        """Return the opening of the title of a figure of top tokens."""
+        """Return the start of a title, such as "bert on reviews, class pos: each method's top token"."""
         picks = f"top {self.unit}" if self.top_k == 1 else f"top {self.top_k} {self.unit}s"
         of_class = "" if subset == "all" else f", class {subset}"
         return f"{self._title(dataset, model)}{of_class}: each method's {picks}"
 
     def _title(self, dataset: str, model: str) -> str:
+        """Return the title of one model on one dataset, such as "my-model on reviews.csv"."""
         return run_title(self.result.metadata, dataset, model)
 
     def _significant_biases(self) -> pd.DataFrame:
-        """Return the tests that find a bias, without those of a class that repeat what all texts show."""
+        """Return the significant rows of the bias table, with the first and last token as "position".
+
+        A row on a single class is kept only for position or sentence, and only if the method shows no such
+        bias on all texts together.
+        """
         tests = self.tests[self.tests["q_value"] < LEVEL].replace({"axis": dict.fromkeys(_ENDS, "position")})
         whole = tests["subset"] == "all"
         overall = whole.groupby([tests[key] for key in ("dataset", "model", "axis", "method")]).transform(
@@ -173,7 +200,12 @@ class _Catalogue:
         return tests[whole | (~overall & tests["axis"].isin(["position", "sentence"]))]
 
     def distributions(self) -> Iterator[Picture]:
-        """Yield a figure of where each method's top tokens fall, for each axis and telling class."""
+        """Yield bar charts of where each method's top tokens fall, for each dataset, model and axis.
+
+        A single class gets its own figure only if there are few classes, and then only for sentence position
+        or where a bias shows in that class. A shuffled control gets only the figures by position and by
+        sentence.
+        """
         table = self.result.distributions[self.result.distributions["top_k"] == self.top_k]
         tests = self.tests.set_index([*_KEYS, "method"]).to_dict("index")
         significant = set(self._significant_biases()[_KEYS].itertuples(index=False, name=None))
@@ -203,9 +235,12 @@ class _Catalogue:
                     yield Picture("distribution", key, title, _DISTRIBUTION_READING, draw, _places(shown))
 
     def leans(self) -> Iterator[Picture]:
-        """Yield the figures that set each method's position bias beside the model's own.
+        """Yield the figures that set each method's position bias beside that of the model's Shapley values.
 
-        They go by thirds and ends; and by place, by sentence or by class where a bias shows there.
+        A figure is by sentence, by third of the text or by position, for all texts or for one class. It is
+        made where a method has a significant bias there, or where it shows a place that a finding on the
+        model names. The figure by thirds on all texts is always made, unless a shuffled control has that
+        figure instead.
         """
         table = self.result.skew
         reference = table["reference"]
@@ -238,7 +273,11 @@ class _Catalogue:
                     yield Picture("lean", key, title, _LEAN_READING, draw, _places(shown))
 
     def cues(self) -> Iterator[Picture]:
-        """Yield a figure of how often each method finds the planted cue, for each dataset that has one."""
+        """Yield a figure of how often a method's top token is the planted cue, by the cue's position.
+
+        The cue is the word that decides the label in a dataset that is built for this test. There is a figure
+        for each such dataset and model.
+        """
         table = self.result.cues.rename(columns={"value": "share", "ci_low": "low", "ci_high": "high"})
         table = table[table["cue_position"] != "all"].assign(category=lambda t: _from_one(t["cue_position"]))
         reading = f"A method that finds the cue wherever it stands has full bars throughout. {_FAILED_NOTE}"
@@ -249,7 +288,7 @@ class _Catalogue:
             yield Picture("cues", key, title, reading, draw)
 
     def agreement(self) -> Iterator[Picture]:
-        """Yield a grid of the agreement between methods, for each dataset and model."""
+        """Yield a heat map of Kendall tau between methods, for each model and each unshuffled dataset."""
         table = self.result.agreement.dropna(subset="value")
         table = table[(table["measure"] == "kendall_tau") & ~table["dataset"].isin(self.roles.probes)]
         reading = (
@@ -266,7 +305,7 @@ class _Catalogue:
             )
 
     def consistency(self) -> Iterator[Picture]:
-        """Yield a grid of how far the top tokens move with the model's seed, for each axis."""
+        """Yield for each axis a heat map of Bias-cons: how much picks change with the model's seed."""
         table = self.bias.dropna(subset="value")
         table = table[(table["metric"] == "cons") & (table["subset"] == "all") & table["axis"].isin(_AXES)]
         reading = (
@@ -283,7 +322,11 @@ class _Catalogue:
 
 
 def _cells(part: pd.DataFrame, row: Any, column: Any, shade: Any, small: str) -> pd.DataFrame:
-    """Return the cells of a grid. `small` is the format of the line under each value."""
+    """Return the entries of a heat map: a row, a column, a text and a shade for each row of `part`.
+
+    `row`, `column` and `shade` are series that align with `part`. The text is the row's `value`, above a line
+    for which the format string `small` is filled from the row's columns.
+    """
     text = []
     for record in part.to_dict("records"):
         value = _flagged(f"{record['value']:z.2f}", record["failed_checks"])
