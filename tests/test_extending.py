@@ -5,6 +5,7 @@ Each is one class and one entry in a catalogue. The target also has one option.
 
 import numpy as np
 import pytest
+import serving
 import tiny
 from scipy.special import expit, logsumexp
 
@@ -55,6 +56,7 @@ class Request(ModelRequest):
 class AtLeast(Target):
     """The target: the log-odds that the class is a given one, or a later one."""
 
+    options = ("at_least",)
     classes = ("at least",)
 
     @classmethod
@@ -143,6 +145,20 @@ def test_the_new_backend_serves_the_targets_that_exist():
     assert rows["score"].tolist() == pytest.approx([0, 2])
     rows = tokentilt.explain("lexicon:", ["a superb soup"], ["occlusion"], target="good")
     assert rows["score"].tolist() == pytest.approx([0, expit(4 - np.log(2)) - 1 / 3, 0])
+
+
+def test_the_new_backend_keeps_a_length_limit_and_refuses_what_it_would_ignore():
+    with pytest.warns(UserWarning, match="unread"):
+        rows = tokentilt.explain("lexicon:", ["a " * 8 + "superb"], ["occlusion"], max_length=8)
+    assert rows["probability"].tolist() == pytest.approx([1 / 3] * 8) and set(rows["model"]) == {"lexicon"}
+    for option, value in {"prompt": "poor {text}", "classes": ["a", "b", "c"], "score": True}.items():
+        with pytest.raises(tokentilt.InputError, match=f"`{option}` is not for"):
+            tokentilt.explain("lexicon:", ["a soup"], ["occlusion"], **{option: value})
+
+
+def test_the_new_target_runs_on_a_server(server):
+    rows = serving.explain(server, ["good soup"], at_least="Yes")
+    assert rows["score"].tolist() == pytest.approx([serving.WEIGHTS["good"], 0])
 
 
 def test_the_new_target_runs_on_a_network_and_gets_no_gradient_of_another_number():

@@ -100,7 +100,9 @@ def explain(
     records = {name: record for name, (_, record) in cells.items()}
     for name, record in records.items():
         if record["skipped"]:
-            warnings.warn(f"{name} skipped {record['skipped']} texts: too long, or no token.", stacklevel=2)
+            warnings.warn(
+                f"{name} skipped {record['skipped']} texts: too long, unreadable, or no token.", stacklevel=2
+            )
     rows = attributions.to_frame(table for table, _ in cells.values())
     for note in caveat_notes(rows):
         warnings.warn(in_words(note), stacklevel=2)

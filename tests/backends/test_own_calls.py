@@ -207,3 +207,10 @@ def test_float32_is_full_on_every_backend_and_the_old_flags_can_be_read():
         assert torch.get_float32_matmul_precision() == "medium"
     finally:
         torch.set_float32_matmul_precision("highest")
+
+
+def test_a_special_token_within_a_text_is_not_taken_for_a_difference_from_the_pipeline(bert):
+    pipeline = hf.pipeline("text-classification", model=bert[0], tokenizer=bert[1])
+    with pytest.warns(UserWarning, match="special token"):
+        rows = tokentilt.explain(pipeline, ["good [SEP] bad"], ["occlusion"])
+    assert rows["token"].tolist().count("[SEP]") == 1

@@ -30,8 +30,18 @@ def test_either_text_of_a_pair_must_be_readable():
         tokentilt.explain(model, [("the soup was good", f"a {CHINESE}")], ["random"], tokenizer)
 
 
-@pytest.mark.parametrize("change", [{"text": [CHINESE, "客栈很旧。"]}, {"reply": CHINESE}])
-def test_nothing_is_cited_where_the_context_or_the_answer_is_unknown(change):
+@pytest.mark.parametrize(
+    "change", [{"text": [*chats.PASSAGES, CHINESE]}, {"reply": CHINESE}, {"question": CHINESE}]
+)
+def test_nothing_is_cited_where_a_passage_the_question_or_the_answer_is_unknown(change):
     model, tokenizer = chats.build("mistral")
     with pytest.raises(tokentilt.InputError, match="cannot read"):
         tokentilt.cite(model, [chats.CASE | change], tokenizer=tokenizer, prompt=chats.PROMPT, answer="reply")
+
+
+@pytest.mark.parametrize("change", [{"prompt": f"{CHINESE} {{text}}"}, {"classes": ["好", "bad"]}])
+def test_a_prompt_or_a_class_that_is_unknown_is_refused(change):
+    model, tokenizer = chats.build("mistral")
+    options = {"prompt": "{text} is", "classes": ["good", "bad"]} | change
+    with pytest.raises(tokentilt.InputError, match=f"cannot read .* in `{next(iter(change))}`"):
+        tokentilt.explain(model, ["a dull novel"], ["random"], tokenizer, **options)

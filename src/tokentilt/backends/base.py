@@ -6,7 +6,7 @@ model that takes strings. Nothing here imports torch.
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -46,7 +46,7 @@ _CHARACTERS_IN_A_WORD = 5
 class Origin:
     """Where a model came from. With its settings, this tells it from other models."""
 
-    name: str = "model"
+    name: str = ""
     files: list[Path] = field(default_factory=list)  # the files and folders that it was loaded from
     code: Any = None  # the user's function, or the network that their file builds
     is_named: bool = True  # False for an object in memory, which no later process can recognise
@@ -58,6 +58,7 @@ class Backend(ABC):
     """A model that is ready to run."""
 
     called: ClassVar[str] = "this model"  # in a message
+    options: ClassVar[Collection[str]] = ()  # those of a request that it acts on, such as `classes`
     traits: ClassVar[Traits] = Traits(is_opaque=True)
     takes_strings: ClassVar[bool] = True  # whether its inputs are documents, and not rows of token ids
     can_mask = False  # whether a token can be hidden in its place, and not only deleted
@@ -68,9 +69,9 @@ class Backend(ABC):
     shares_prefixes = False  # whether inputs that are run together are cheaper the more they begin alike
     device_type = "cpu"
     server: Server | None = None  # where each output is a request that is counted and limited
+    max_length: int | None = None  # the most tokens or words of a text that are read; None for no limit
 
-    def __init__(self, max_length: int | None = None) -> None:
-        self.max_length = max_length  # the most tokens or words of a text that are read; None for no limit
+    def __init__(self) -> None:
         self.origin = Origin()  # where the model came from; filled in when it is opened
 
     # Running

@@ -38,6 +38,8 @@ def open_backend(request: ModelRequest, documents: Sequence[Document]) -> Backen
     # Each opener returns None for a model that is not of its kind.
     opened = (opener(request, documents) for opener in OPENERS)
     backend = next(filter(None, opened), None) or open_network(request, documents)
+    backend.max_length = backend.max_length or request.max_length
+    backend.origin.name = backend.origin.name or (str(given) if by_name else type(backend).__name__)
     if request.batch_tokens:
         backend.batch_tokens = request.batch_tokens
     # A later process can recognise the model only if neither it nor its tokenizer is an object in memory.

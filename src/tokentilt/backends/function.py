@@ -11,28 +11,21 @@ from tokentilt.backends import parity_check
 from tokentilt.backends.base import A_FUNCTION, ClassBackend, Origin
 from tokentilt.config.request import ModelRequest
 from tokentilt.core.documents import Document
-from tokentilt.core.errors import InputError, ModelError, first_line
+from tokentilt.core.errors import ModelError, first_line
 from tokentilt.core.progress import waiting
 from tokentilt.features.base import Features
 from tokentilt.models import functions
 
 Input = str | tuple[str, ...]  # a text, or a pair
-_FOR_NETWORKS = ("generate", "answer", "prompt", "hypothesis", "multi_label")
 _TINY = 1e-15  # a probability of exactly 0 or 1 has no finite log-odds
 _ROUNDING = 1e-6
 
 
 def open_function(request: ModelRequest, documents: Sequence[Document]) -> "Function | None":
-    """Return the backend for a model that is a function or has `predict_proba`, and None for any other.
-
-    Raise an error if the request has an option that only neural networks take, such as `prompt`.
-    """
+    """Return the backend for a model that is a function or has `predict_proba`, and None for any other."""
     if functions.predictor(request.model) is None:
         return None
-    for option in _FOR_NETWORKS:
-        if getattr(request, option):
-            raise InputError(f"`{option}` is not for a function, which gets the bare text. Remove it.")
-    return Function(request.model, request.classes, request.score, request.max_length)
+    return Function(request.model, request.classes, request.score)
 
 
 def _as_input(document: Document) -> Input:
@@ -49,15 +42,14 @@ class Function(ClassBackend):
     """
 
     called = A_FUNCTION
+    options = ("classes", "score")
 
-    def __init__(
-        self, model: Any, classes: list[str] | None = None, score: bool = False, max_length: int | None = None
-    ) -> None:
+    def __init__(self, model: Any, classes: list[str] | None = None, score: bool = False) -> None:
         """Wrap a function from a list of texts to probabilities, or an object with `predict_proba`.
 
         With `score`, it may return any numbers. Without `classes`, the first call of `run` names them.
         """
-        super().__init__(max_length)
+        super().__init__()
         self.origin = Origin(functions.name_of(model), code=model)
         self.classes = classes or []
         self.head = "identity" if score else "sigmoid"
@@ -72,7 +64,7 @@ class Function(ClassBackend):
         return self.origin.name
 
     def settings(self) -> dict[str, Any]:
-        return {"task": "function", "head": self.head, "max_length": self.max_length}
+        return {"task": "function", "head": self.head}
 
     def to_bytes(self, model_input: Document) -> bytes:
         """Serialise a document's texts as the key of its cached output. A function gets no fields."""

@@ -91,11 +91,12 @@ class Served(ServedBackend, ClassBackend):
     """Each document fills the prompt, and is one request for the likeliest first tokens of the reply."""
 
     head = "softmax"
+    options = ("classes", "prompt", "system")
     traits = Traits(is_prompted=True, is_served=True, is_opaque=True)
 
     def __init__(self, request: ModelRequest) -> None:
         """Set up the prompt and the client for a model behind a server. No request is sent yet."""
-        super().__init__(request.max_length)
+        super().__init__()
         self._request = request
         self._template = Template(str(request.prompt), request.system)
         # Kept by `trial`, to estimate token counts.

@@ -6,7 +6,7 @@ import os
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, get_args, get_origin
 
 import typer
 from typer.core import TyperCommand, TyperOption
@@ -88,8 +88,8 @@ def given_options(context: typer.Context) -> dict[str, Any]:
     }
 
 
-def _parse_classes(given: str) -> list[str]:
-    """Split a comma-separated list of class names."""
+def _parse_list(given: str) -> list[str]:
+    """Split a comma-separated list, such as of class names."""
     return [name.strip() for name in given.split(",")]
 
 
@@ -127,12 +127,13 @@ def _flag(settings: str, name: str, field: Any) -> inspect.Parameter:
 
     def store(context: typer.Context, value: Any) -> None:
         """Parse the flag's value, and put it into `context.meta`."""
-        parse = {"classes": _parse_classes, "prompt": _parse_prompt}.get(name)
+        parse = _parse_list if is_list else {"prompt": _parse_prompt}.get(name)
         if parse:
             value = parse(value) if value else None
         context.meta.setdefault(settings, {})[name] = value
 
-    kinds = _kinds(field.annotation)
+    is_list = any(get_origin(one) is list for one in (field.annotation, *_parts(field.annotation)))
+    kinds = [str] if is_list else _kinds(field.annotation)
     flag = name.replace("_", "-")
     kind = next((kind for kind in (bool, int, float) if kind in kinds), str)
     choices = "|".join(choice for choice in kinds if isinstance(choice, str))
@@ -153,6 +154,11 @@ def _flag(settings: str, name: str, field: Any) -> inspect.Parameter:
     )
 
 
+def _parts(annotation: Any) -> list[Any]:
+    """Return every annotation that is nested within another, at any depth."""
+    return [one for part in get_args(annotation) for one in (part, *_parts(part))]
+
+
 def _kinds(annotation: Any) -> list[Any]:
     """Flatten a type annotation into its types and literals: `int | Literal["a"]` gives [int, "a"]."""
-    return [kind for part in get_args(annotation) for kind in _kinds(part)] or [annotation]
+    return [one for one in (annotation, *_parts(annotation)) if not get_args(one)]

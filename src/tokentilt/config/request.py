@@ -274,6 +274,12 @@ class ModelRequest(Serving, Cutting, ModelOptions):
         options = {key: value for key, value in self if is_served(model) or key not in Serving.model_fields}
         return self.parse(options | {"model": model, "revision": None})
 
+    def special_options(self) -> list[str]:
+        """Return the names of the given options that only some backends or targets act on."""
+        for_any_model = {*Cutting.model_fields, *Serving.model_fields, "max_length", "fixed", "support"}
+        harmless = {"revision", "precision", "chat_template", "chat_date", "max_new_tokens"}
+        return [name for name in self.scoring_options() if name not in for_any_model | harmless]
+
     def scoring_options(self) -> dict[str, Any]:
         """Return the non-default options that a later `explain` must repeat to get the same scores.
 

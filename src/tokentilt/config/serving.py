@@ -14,7 +14,10 @@ PREFIX = "openai:"
 # These decide how fast, how long and with which key a server is asked. They move no score.
 ACCESS = ("api_key_env", "max_requests", "concurrency", "timeout", "max_retries")
 MOST_WITHOUT_LIMIT = 2000  # requests. Beyond loopback, a higher estimate needs `max_requests`
-_OF_A_QUESTION = ("prompt", "system", "classes", "fixed", "max_length")
+_FOR_LOCAL_MODELS = {
+    *("score", "multi_label", "hypothesis", "chat_template", "chat_date", "max_new_tokens", "support"),
+    *("revision", "trust_remote_code", "allow_pickle", "tokenizer", "device", "precision", "attention"),
+}
 
 
 def is_served(model: Any) -> bool:
@@ -94,7 +97,7 @@ class Serving(Settings):
                 "given answer is. Store the answers with your texts, and explain them on a local model, with "
                 "--answer COLUMN (`answer` in a study or in Python)."
             )
-        if stray := [key for key in options if key not in _OF_A_QUESTION]:
+        if stray := [key for key in options if key in _FOR_LOCAL_MODELS]:
             raise ValueError(f"`{stray[0]}` is not for a served model; remove it")
         if not self.base_url:
             raise ValueError(

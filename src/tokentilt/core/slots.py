@@ -56,6 +56,14 @@ def other_slots(prompt: str, system: str | None = None) -> list[str]:
     return [name for name in dict.fromkeys(slot_names(prompt, system)) if name not in TEXT_SLOTS]
 
 
+def other_braces(prompt: str, system: str | None = None) -> list[str]:
+    """Return what stands in braces and is no slot, such as `user question` or, of `{n:.1f}`, `n`."""
+    pattern = _slot_pattern(prompt, system)
+    without_slots = pattern.sub("", f"{system or ''}\n{prompt}")
+    opening = r"\{" if pattern.groups > 1 else r"\{\{"
+    return re.findall(opening + r" *(\w[\w .-]*?) *(?:[:!][^{}\s]*)?\}", without_slots)
+
+
 def with_text_slots(prompt: str, text: str | None, text_pair: str | None, other: str | None = None) -> str:
     """Return the prompt with the slots that name the text columns renamed to {text} and {text_pair}.
 
@@ -88,7 +96,8 @@ class Template:
         if text_slots not in (["text"], list(TEXT_SLOTS)):
             raise InputError(
                 "`prompt` needs {text} once, and {text_pair} once or not at all, as in "
-                "'Review: {text}\\nSentiment:'. If you meant a file, check its path."
+                "'Review: {text}\\nSentiment:'. Slots in `system` count too. If you meant a file, "
+                "check its path."
             )
         # The pattern has a second group only where single braces make slots.
         if self._slot.groups > 1 and (slot := _AS_IN_A_SHELL.search(f"{system or ''}\n{prompt}")):
@@ -97,6 +106,10 @@ class Template:
                 f"sign. If it is meant, write every slot with double braces, as in ${{{{{slot[1]}}}}}."
             )
         self.segments = len(text_slots)  # how many texts a document must have: 1 or 2
+
+    def without_slots(self) -> list[str]:
+        """Return the system message and the prompt, with their slots taken out."""
+        return [self._slot.sub("", string) for string in (self._system or "", self._prompt)]
 
     def check(self, document: Document) -> None:
         """Refuse a pair where the prompt has one slot for texts, and a single text where it has two."""

@@ -108,7 +108,12 @@ class Engine:
             "windows": self.request.windows,
         }
         chosen = {name: value for name, value in unit_options.items() if value}
-        return self.backend.settings() | self.target.settings() | chosen
+        return (
+            {"max_length": self.backend.max_length}
+            | self.backend.settings()
+            | self.target.settings()
+            | chosen
+        )
 
     def lacks(self, need: Need) -> str | None:
         """Return why the target or the backend cannot give what a method needs, or None if they can."""

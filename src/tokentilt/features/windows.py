@@ -104,7 +104,7 @@ def fill_windows(
     def window(first: int, count: int) -> Features:
         """Return the tokens of the window that holds `count` units from `first` on."""
         string = document.segments[segment][spans[first, 0] : spans[first + count - 1, 1]]
-        return tokenize([document.with_part(segment, string=string)])[0]
+        return tokenize([document.with_part(segment, string=string, sentences=None, passages=None)])[0]
 
     def units_that_fit(first: int) -> int:
         """Return how many units from index `first` on fit the model's length limit together; at least 1.

@@ -100,6 +100,21 @@ class Encoder:
                 return False
         return True
 
+    def can_spell(self, string: str) -> bool:
+        """Return whether at least half of a string's letters are in known tokens. True if it has none."""
+        if self.role_ids["unk"] is None or not _LETTER.search(string):
+            return True
+        return self.can_read(self.read([Document.of(string)], boundaries=False)[0])
+
+    def check_spelling(self, option: str, strings: Iterable[str]) -> None:
+        """Refuse a prompt, a hypothesis or a class's name that is mostly unknown tokens."""
+        for string in strings:
+            if not self.can_spell(string):
+                raise InputError(
+                    f"The model cannot read {string!r:.60} in `{option}`: most of its letters are unknown to "
+                    "its tokenizer. Write it in a language that the model knows, or choose another model."
+                )
+
     def ordinary_ids(self) -> np.ndarray:
         """Return the ids of all the vocabulary's tokens that are not special."""
         return np.delete(np.arange(len(self.tokenizer)), self.tokenizer.all_special_ids)

@@ -179,8 +179,8 @@ WORDINGS: dict[str, str | Callable[..., str]] = {
     ),
     # How the model reads the texts
     "unknown_letters": (
-        "The model cannot read {count:,} of {total:,} texts, first of all text {first}: most of their "
-        "letters, or of their answers', are unknown to its tokenizer. They were skipped."
+        "The model cannot read {count:,} of {total:,} texts, first of all text {first}: most letters of "
+        "the text, or of a passage, field or answer, are unknown to its tokenizer. They were skipped."
     ),
     "no_tokens": "{count} texts have no token, and were skipped.",
     "texts_too_long": _texts_too_long,

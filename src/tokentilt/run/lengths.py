@@ -47,7 +47,8 @@ def check_readable(engine: Engine, documents: Sequence[Document], show_note: Sho
     if 2 * len(unreadable) > len(documents):
         raise InputError(
             f"The model cannot read {len(unreadable):,} of {len(documents):,} texts, first of all text "
-            f"{first}: most of their letters, or of their answers', are unknown to its tokenizer. Choose a "
+            f"{first}: most letters of the text, or of a passage, field or answer, are unknown to its "
+            "tokenizer. Choose a "
             "model for their language, or leave them out."
         )
     show_note(Note("unknown_letters", count=len(unreadable), total=len(documents), first=first))

@@ -29,6 +29,7 @@ class AnswerTarget(Target):
     For `cite`, each sentence of the answer is a statement. Otherwise the whole answer is the only one.
     """
 
+    options = ("generate", "answer")
     explains_answer = True
     classes = ("answer",)
     backend: AnswerBackend

@@ -5,7 +5,7 @@ It does so in two steps. `logits` gives one number for each thing that could be 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -26,6 +26,7 @@ SEVERAL_QUERIES = "it follows attention from one token, and an answer has severa
 class Target(ABC):
     """What is explained in one run. The defaults suit a target of one or more plain scores."""
 
+    options: ClassVar[Collection[str]] = ()  # those of a request that it acts on
     explains_answer: ClassVar[bool] = False
     classes: Sequence[str] = ("score",)  # the name of each logit
     head: Head = "identity"  # how the model's logits become probabilities

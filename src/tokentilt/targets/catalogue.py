@@ -15,11 +15,14 @@ TARGETS: list[type[Target]] = [
 
 
 def open_target(backend: Backend, request: ModelRequest) -> Target:
-    """Return the target that the request asks for."""
-    for kind in TARGETS:
-        if kind.is_asked_for(backend, request):
-            return kind(backend, request)
-    raise InputError(
-        f"{backend.origin.name} gives no classes. To explain its answers, give --generate or --answer "
-        "(`generate` or `answer` in a study or in Python)."
-    )
+    """Return the target that the request asks for. Refuse an option that would have no effect."""
+    kind = next((kind for kind in TARGETS if kind.is_asked_for(backend, request)), None)
+    if kind is None:
+        raise InputError(
+            f"{backend.origin.name} gives no classes. To explain its answers, give --generate or --answer "
+            "(`generate` or `answer` in a study or in Python)."
+        )
+    for option in request.special_options():
+        if option not in backend.options and option not in kind.options:
+            raise InputError(f"`{option}` is not for {backend.called}. Remove it.")
+    return kind(backend, request)

@@ -180,16 +180,6 @@ class Answering(LanguageModel, AnswerBackend):
         prompt = replace(prompt, type_ids=np.full(len(prompt), _PROMPT))
         return prompt.with_fixed_tail(answer_ids, _ANSWER, [str(one) for one in spellings])
 
-    def can_read(self, tokens: Features) -> bool:
-        """Return whether most of the text, and of any answer that the user gave, is in the vocabulary."""
-        answer = tokens.document.answer
-        is_given = answer is not None and not answer.token_ids
-        if answer and is_given and self.encoder.role_ids["unk"] in self._scored_tokens(answer).ids:
-            # The answer has unknown tokens, so check it as a text of its own.
-            (alone,) = self.encoder.read([Document.of(answer.string)], boundaries=False)
-            return super().can_read(alone) and super().can_read(tokens)
-        return super().can_read(tokens)
-
     def _with_stand_in(self, prompt: Tokens, length: int = 0) -> Tokens:
         """Return the prompt followed by a placeholder answer, to test the model before any is generated.
 

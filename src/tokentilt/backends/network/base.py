@@ -22,6 +22,7 @@ from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError, first_line
 from tokentilt.core.grouping import in_groups
 from tokentilt.core.notes import Note
+from tokentilt.core.texts import split_at
 from tokentilt.core.traits import Traits
 from tokentilt.features.base import Features, TokenRow
 from tokentilt.features.tokens import Tokens
@@ -44,6 +45,7 @@ class Network(Batched):
     """
 
     traits: ClassVar[Traits] = Traits()
+    options = ("classes", "score", "multi_label", "hypothesis", "prompt", "system")
     can_mask = True
     has_cross_attention = False  # whether `attention` is that of a decoder to its encoder
     wrapper: Unwrapped | None = None  # the pipeline that the network came in, if our outputs must match it
@@ -183,16 +185,22 @@ class Network(Batched):
     def check(
         self, texts: Sequence[Features], outputs_of: Callable[..., np.ndarray], explains_prediction: bool
     ) -> None:
-        """Raise an error if our outputs differ from those of the pipeline or wrapper the model came in."""
-        whole = [text for text in texts if not text.truncated]  # the wrapper may have another length limit
+        """Check that our outputs match those of the pipeline or other wrapper that the model came in."""
+        # The wrapper may have another length limit, and reads a special token within a text as one.
+        whole = [text for text in texts if not (text.truncated or self.encoder.markers_in(text.document))]
         if self.wrapper and self.wrapper.compare and whole:
             documents = [text.document for text in whole]
             precision = self.settings()["precision"]
             parity_check.check_against_wrapper(self.wrapper, documents, outputs_of(whole), precision)
 
     def can_read(self, tokens: Features) -> bool:
-        """Return whether most of the text's letters are in tokens that the vocabulary knows."""
-        return self.encoder.can_read(tokens)
+        """Return whether the tokenizer knows most letters of each text, passage, field and answer."""
+        if self.encoder.role_ids["unk"] not in tokens.ids:
+            return True
+        document = tokens.document
+        passages = [one for part in document.texts for one in split_at(part.string, part.passages or (0,))]
+        others = [part.string for part in document.parts[len(document.texts) :]]
+        return self.encoder.can_read(tokens) and all(map(self.encoder.can_spell, passages + others))
 
     @property
     def may_change(self) -> bool:

@@ -43,6 +43,7 @@ class Classifier(Network, ClassBackend):
         self._prompt = prompt
         # `stand_in` is the placeholder document on which the model is tested if the user's texts are empty.
         if prompt:
+            self.encoder.check_spelling("prompt", prompt.fixed_strings)
             self.stand_in = prompt.stand_in
         elif takes_pairs or getattr(self.config, "pairs", False):
             self.stand_in = Document.of(*(self.stand_in.segments * 2))

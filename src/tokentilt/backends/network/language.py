@@ -36,6 +36,7 @@ class LanguageModel(Network):
         self.is_causal = not model.config.is_encoder_decoder
         self.prompt = Prompt(question, tokenizer, "causal" if self.is_causal else "seq2seq")
         super().__init__(model, tokenizer, **running, more_markers=self.prompt.markers)
+        self.encoder.check_spelling("prompt", self.prompt.fixed_strings)
         self.stand_in = self.prompt.stand_in
         self.can_mask = self.encoder.role_ids["mask"] is not None
         self.encoder.uses_type_ids = False  # the model is not passed any

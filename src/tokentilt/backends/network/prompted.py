@@ -45,6 +45,7 @@ class Prompted(LanguageModel, ClassBackend):
         """
         self.classes = question.asked_classes()
         super().__init__(model, tokenizer, question, **running)
+        self.encoder.check_spelling("classes", self.classes)
         # The prompt's last few characters may merge into the first token of a class name.
         self._shared_characters, names = self.prompt.answer_tokens(self.encoder, self.classes)
         self.class_ids = [name.ids for name in names]

@@ -42,6 +42,7 @@ class Prompt:
         self._system = question.system
         self._reader = reader
         self._template = Template(self._asked, self._system)
+        self.fixed_strings = self._template.without_slots()
         self._chat = _chat_for(question, tokenizer, reader)
         # Special tokens that give the prompt its structure. Within a user's text, they are plain characters.
         self.markers = {token for token in special_tokens(tokenizer) if self._chat or token in self._asked}

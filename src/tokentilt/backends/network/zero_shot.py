@@ -51,6 +51,8 @@ class ZeroShot(Network, ClassBackend):
         if not _SLOT.search(hypothesis):
             raise InputError("`hypothesis` needs {label} where the class goes: 'This text is about {label}.'")
         super().__init__(model, tokenizer, **running)
+        self.encoder.check_spelling("hypothesis", [_SLOT.sub("", hypothesis)])
+        self.encoder.check_spelling("classes", classes)
         allow_batches(self.config)
         self._hypothesis = hypothesis
         self.classes = classes
