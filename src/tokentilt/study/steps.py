@@ -219,12 +219,12 @@ class Faithfulness(Step):
             yield cls(layout.of(cls.output, run), plan.recipes.faithfulness(run), run, inputs)
 
     def passes(self, plan: Plan, training_texts: float, tokens: int) -> float:
-        """Estimate the forward passes of all methods' deletion tests, and of the reference Shapley values.
-
-        That is the passes for one text of `tokens` tokens, times the number of texts that get the reference.
-        """
-        test_passes = len(plan.methods) * 3 * (len(plan.study.analysis.faithfulness.cutoffs) + 1)
-        return plan.referenced(self.subject)[1] * (test_passes + reference_method(None).passes(tokens))
+        """Estimate the forward passes of the deletion tests and the reference, on texts of `tokens` tokens."""
+        faithfulness = plan.study.analysis.faithfulness
+        tested = min(plan.explained(self.subject.dataset), faithfulness.instances)
+        passes_of_tests = len(plan.methods) * 3 * (len(faithfulness.cutoffs) + 1)
+        _, referenced = plan.referenced(self.subject)
+        return tested * passes_of_tests + referenced * reference_method(None).passes(tokens)
 
 
 class Reliance(Step):

@@ -4,7 +4,7 @@ import copy
 import hashlib
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -14,19 +14,20 @@ from torch import Tensor
 from tokentilt.backends import parity_check
 from tokentilt.backends.base import Need
 from tokentilt.backends.network import abilities, route_choice
-from tokentilt.backends.network.batched import Batched, row_of
+from tokentilt.backends.network.batched import row_of
+from tokentilt.backends.network.forward_passes import ForwardPasses
 from tokentilt.backends.network.measurements import Measurements, measurements_of
 from tokentilt.backends.network.protocol import Pooled
 from tokentilt.backends.network.routes import STAND_IN, Route, usual_routes
 from tokentilt.core.documents import Document
-from tokentilt.core.errors import InputError, first_line
+from tokentilt.core.errors import InputError
 from tokentilt.core.grouping import in_groups
 from tokentilt.core.notes import Note
 from tokentilt.core.texts import split_at
 from tokentilt.core.traits import Traits
 from tokentilt.features.base import Features, TokenRow
 from tokentilt.features.tokens import Tokens
-from tokentilt.models import devices, embeddings, fast_paths
+from tokentilt.models import devices, fast_paths
 from tokentilt.models.architectures import architecture
 from tokentilt.models.batches import Batch, accepts_type_ids, usual_batch_tokens
 from tokentilt.models.copies import frozen_copy, quantiser, with_random_weights
@@ -37,7 +38,7 @@ from tokentilt.models.wrappers import Unwrapped
 T = TypeVar("T")
 
 
-class Network(Batched):
+class Network(ForwardPasses):
     """A Hugging Face network. It runs on copies of the modules, which share the caller's weights.
 
     So the caller's model keeps its mode, dtype, hooks and attention implementation. A subclass defines
@@ -52,9 +53,6 @@ class Network(Batched):
     stand_in = Document.of(STAND_IN)  # the text that is tried where the user has given none
     extreme_inputs: Sequence[Tokens] = ()  # a shortest and a longest, on which the route is checked too
     most_passes = 1  # through the model, for one batch
-    route: Route
-    plain: Any  # the copy with no fast paths, whose outputs every route must match
-    module: Any  # the copy that runs, with the route's fast paths
     trial_inputs: list[Tokens]  # on which routes and abilities are tried
 
     def __init__(
@@ -106,16 +104,6 @@ class Network(Batched):
     @abstractmethod
     def plain_output(self, text: Tokens) -> Tensor:
         """Return the plain model's output for one text, unbatched. Every route must reproduce it."""
-
-    @abstractmethod
-    def logits(
-        self, embedded: Tensor | None, batch: Batch, layer: str = "word", module: Any = None
-    ) -> Tensor:
-        """Run a batch on the current route, and return the outputs [rows, entries].
-
-        Unless it is None, `embedded` replaces the embeddings at `layer`: "word", or "block" for the whole
-        embedding block. `module` is the copy of the model to run, or None for the usual one.
-        """
 
     def routes(self) -> Iterator[Route]:
         """Yield the ways to run the model, fastest first."""
@@ -263,79 +251,6 @@ class Network(Batched):
         with products, no_autocast, quiet(), torch.inference_mode(False), torch.enable_grad():
             yield
 
-    def outputs(self, batch: Batch) -> Tensor:
-        """Return a batch's outputs [rows, entries]. A failure of the model becomes an `InputError`."""
-        try:
-            return self.logits(None, batch)
-        except torch.OutOfMemoryError:
-            raise
-        except Exception as error:
-            raise InputError(
-                f"This {self.config.model_type} model failed on a text of {batch.ids.shape[1]} tokens, some "
-                f"perhaps hidden ({first_line(error)}). Try a lower `max_length`, or another `filler`."
-            ) from error
-
-    def embed(self, batch: Batch, layer: str = "word") -> Tensor:
-        """Return the word embeddings or, for the layer "block", the whole embedding block's output."""
-        block = embeddings.block(self.module) if layer == "block" else None
-        if block is None:
-            return self.module.get_input_embeddings()(batch.ids)
-        return embeddings.output_of(block, lambda: self.forward(None, batch))
-
-    def with_tail(
-        self,
-        embedded: Tensor | None,
-        batch: Batch,
-        layer: str,
-        dropped: int,
-        tail: tuple[Tensor, Tensor],
-        limit: int | None = None,
-    ) -> tuple[Tensor | None, Batch]:
-        """Replace each row's last `dropped` tokens by `tail`, and return the new embeddings and batch.
-
-        `tail` holds ids and type ids, such as a hypothesis's. Tokens before it keep their vectors in
-        `embedded`, and None stays None. A row that would exceed `limit` loses more of its own tokens.
-        """
-        longer = batch.with_tail(dropped, *tail, limit)
-        if embedded is None:
-            return None, longer
-        from_ids = self.embed(longer, layer)
-        width = longer.ids.shape[1] - len(tail[0])
-        is_before_tail = torch.arange(width, device=self.device) < (batch.lengths - dropped)[:, None]
-        start = torch.where(is_before_tail[..., None], embedded[:, :width], from_ids[:, :width])
-        return torch.cat([start, from_ids[:, width:]], 1), longer
-
-    def forward(
-        self, embedded: Tensor | None, batch: Batch, layer: str = "word", module: Any = None, **more: Any
-    ) -> Any:
-        """Run the model on the current route, and return its raw output. `more` goes to the model.
-
-        Unless it is None, `embedded` replaces the embeddings at `layer` ("word" or "block"). `module` is the
-        copy of the model to run, or None for the usual one.
-        """
-        module = self.module if module is None else module
-        arguments = {**batch.arguments(self.encoder), **more}
-        with ExitStack() as hooks:
-            block = embeddings.block(module) if layer == "block" else None
-            if embedded is not None and block is not None:
-                hooks.enter_context(embeddings.output_replaced(block, embedded))
-                embedded = None
-            if self.route.takes_embeddings:
-                # Embeddings are passed even for plain ids, so that positions do not depend on pad ids.
-                words = module.get_input_embeddings()(batch.ids) if embedded is None else embedded
-                return module(inputs_embeds=words, **arguments)
-            if embedded is not None:
-                # The model needs ids, so a hook swaps in the embeddings.
-                hooks.enter_context(embeddings.looked_up_as(module, batch.ids, embedded))
-            if arguments["attention_mask"] is None and not arguments.get("use_cache"):
-                arguments["attention_mask"] = torch.ones_like(batch.ids)
-            return module(input_ids=batch.ids, **arguments)
-
-    def forward_plain(self, batch: Batch, **more: Any) -> Any:
-        """Run the plain model as a user calls it on a tokenizer's output, and return its raw output."""
-        arguments = batch.arguments(self.encoder) | {"attention_mask": torch.ones_like(batch.ids)}
-        return self.plain(input_ids=batch.ids, **arguments, **more)
-
     def eager(self) -> Any:
         """Return a cached copy of the model with eager attention, since fused kernels return no maps."""
         if self._eager is None:
@@ -371,8 +286,3 @@ class Network(Batched):
         if pooled == "mean":
             return np.full(queries, 1 / queries)
         return np.eye(queries)[-1 if pooled == "last" else 0]
-
-    def embeddings_of(self, rows: Sequence[Any], layer: str = "word") -> np.ndarray:
-        """Return the embeddings [rows, tokens, dimensions] of rows that have the same length."""
-        batch = Batch.pad(rows, self.pad_id, self.device)
-        return self.embed(batch, layer).detach().cpu().double().numpy()

@@ -111,7 +111,7 @@ def _train_and_test(job: Job, saved: Path) -> dict[str, Any]:
         "seed_matters": bool(spec.train or ready.has_untrained_head),
         "files": ready.files,
     }
-    if getattr(job.plan.dataset(run.dataset), "shortcut", None):
+    if scores and getattr(job.plan.dataset(run.dataset), "shortcut", None):
         # Test whether the model needs the whole planted shortcut: remove each of its words in turn, and take
         # the best accuracy that remains.
         variants = lacking_one([text.document for text in test])
