@@ -219,7 +219,7 @@ class Faithfulness(Step):
             yield cls(layout.of(cls.output, run), plan.recipes.faithfulness(run), run, inputs)
 
     def passes(self, plan: Plan, training_texts: float, tokens: int) -> float:
-        """Estimate the forward passes of the deletion tests and the reference, on texts of `tokens` tokens."""
+        """Estimate the passes of the deletion tests and of the reference, on texts of `tokens` tokens."""
         faithfulness = plan.study.analysis.faithfulness
         tested = min(plan.explained(self.subject.dataset), faithfulness.instances)
         passes_of_tests = len(plan.methods) * 3 * (len(faithfulness.cutoffs) + 1)
