@@ -195,7 +195,7 @@ def test_a_frames_rows_are_texts_and_support_marks_passages(llama):
         ({}, {"answer": "nothing"}, "no column 'nothing' for --answer"),
         ({"reply": " "}, {"answer": "reply"}, "Text 0: .*an empty `reply`"),
         ({}, {"generate": True, "prompt": "{text} {qestion}"}, "no column for the prompt's {qestion}"),
-        ({"label": "a"}, {"generate": True, "prompt": "{text} {label}"}, "fills no slot"),
+        ({"label": "a"}, {"generate": True, "prompt": "{text} {label}"}, "is reserved"),
         ({}, {"generate": True, "answer": "reply"}, "do not go together"),
         ({}, {"generate": True, "classes": ["a", "b"]}, "do not go together"),
         ({}, {"generate": True, "windows": "mean"}, "cannot have `windows`"),

@@ -40,6 +40,9 @@ def test_sentences_are_cut_in_any_script(between, sentences):
         '"Is it cold?" he asked. |We saw "Oh! Soup!" twice.',
         "Customer: my soup came cold\n|Agent: sorry to hear that\n|Customer: I want my money back.",
         "hi\n|my soup was cold\n|thanks",
+        "hi\n|my order is late\n|please refund\n|thanks.",
+        'if x:\n|    print("Done.")\n|y = 2\n|z = 3',
+        "Pros\n|cheap\n|fast\n|I would buy it again.",
         "The Mill\n|Tova built it. |It is old.",
         "We came late in the evening, and the host,\nMr Roig, showed us to a table beside\nTova. |We\nsat.",
         "### 1. Builder\n\n|Tova built it.\n\n|### 2. Year\n|in 1902.",
@@ -108,3 +111,9 @@ def test_the_model_gets_the_other_lines_as_they_were(unit):
 
     tokentilt.explain(predict, ["Soups\n    Leek\nCakes"], ["occlusion"], unit=unit)
     assert {"    Leek\nCakes", "Soups\nCakes", "Soups\n    Leek"} <= seen
+
+
+@pytest.mark.parametrize(("string", "left"), [("    a b\n    c", "    b\n    c"), ("    a b c", "b c")])
+def test_the_first_of_several_lines_keeps_its_indentation(string, left):
+    pieces = Pieces()
+    assert pieces.join(pieces.add(string, unit_spans(Document.of(string), 0, "word").tolist())[1:]) == left

@@ -119,3 +119,16 @@ def test_the_command_takes_an_audits_advice_and_a_files_columns(tmp_path, monkey
     saved = pd.read_csv("c.csv")
     assert saved["id"].tolist() == saved["instance"].tolist()
     assert saved["score"].tolist() == pytest.approx(direct["score"].tolist(), abs=1e-4)
+
+
+def test_a_passage_keeps_the_users_number_after_blank_ones(monkeypatch):
+    sources, shown = cited(monkeypatch, lambda text: 5.0 * ("B" in text), ["", "A", " ", "", "B", "C", ""])
+    assert sources == "B" and "rests on passage 5." in shown
+
+
+def test_the_position_of_a_citation_counts_blank_passages():
+    model, tokenizer = chats.build("llama")
+    case = CASE | {"text": ["", PASSAGES[0], "", PASSAGES[1]]}
+    with pytest.warns(UserWarning, match="2 blank passages"):
+        found = tokentilt.cite(model, [case], ["occlusion"], tokenizer, prompt=PROMPT, answer="reply")
+    assert found.citations["position"].unique().tolist() == [1, 3]

@@ -33,6 +33,9 @@ _EXCLUSIVE = {  # each option, and those that do not go with it
     "score": ("multi_label",),
 }
 _ONLY_FLAGS = {
+    "text": "call the column or key of the texts `text`, and write its slot in a prompt as {text}",
+    "text_pair": "give pairs, or call the second text's column or key `text_pair`, and its slot {text_pair}",
+    "label": "pass `labels`, or give the texts a `label` column",
     "id": "give the texts an `id` column, or an index",
     "like": "pass the audit's `recommended` as `methods`, with the options that it had",
     "fail_on": "run the command, as docs/gates.md shows",

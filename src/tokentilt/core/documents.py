@@ -21,7 +21,8 @@ class Part:
     fixed: bool = False
     name: str = ""  # of a field
     sentences: tuple[int, ...] | None = None  # where each sentence starts, if the dataset says so
-    passages: tuple[int, ...] | None = None  # where each passage starts, if the text was given as a list
+    # Where each passage starts, if the text was given as a list. A blank one starts where the next does.
+    passages: tuple[int, ...] | None = None
     rationale: tuple[Span, ...] = ()  # what the dataset marks as the reason for its label
 
 

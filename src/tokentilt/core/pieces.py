@@ -20,7 +20,7 @@ class _Piece(NamedTuple):
     is_first: bool  # in its string
     is_last: bool
     line: int = 0  # counts the lines that have pieces
-    indentation: str = ""  # of its line. That of the first line is the first piece's `before`
+    indentation: str = ""  # of its line
 
 
 # Takes up a number between two strings, so that their pieces are never neighbours.
@@ -44,7 +44,7 @@ class Pieces:
         gaps = [string[left[1] : right[0]] for left, right in pairwise(edges)]
         numbers = len(self._pieces) + np.arange(len(gaps) - 1)
         line = 0
-        indentation = ""
+        indentation = gaps[0] if "\n" in string else ""  # a space before a single line is no indentation
         for index, (start, end) in enumerate(edges[1:-1]):
             before, after = gaps[index : index + 2]
             if index and "\n" in before:

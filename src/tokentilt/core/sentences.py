@@ -113,9 +113,13 @@ def _is_wrapped(above: str, line: str, width: int) -> bool:
     and `width`, the length of the paragraph's longest line, is one at which editors wrap text.
     """
     first_word = (line.split() or [""])[0]
-    if first_word[:1].islower() or above.endswith((",", "，", "、")):
+    if above.endswith((",", "，", "、")):
         return True
-    is_full = len(above) + min(len(first_word), 15) >= _FULL_LINE * width
+    needed_width = len(above) + min(len(first_word), 15)
+    is_running_text = needed_width >= _WRAP_WIDTHS.start or bool(_POSSIBLE_END.search(above))
+    if first_word[:1].islower() and is_running_text:
+        return True
+    is_full = needed_width >= _FULL_LINE * width
     return is_full and width in _WRAP_WIDTHS
 
 

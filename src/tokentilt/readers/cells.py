@@ -77,6 +77,11 @@ def is_number(cell: str) -> bool:
     return bool(re.fullmatch(r"[-+]?\d+([.,]\d+)?([eE][-+]?\d+)?", cell.strip()))
 
 
+def is_numeral(cell: str) -> bool:
+    """Return whether a cell is a number, also with marks between its thousands, or a date in digits."""
+    return is_number(cell) or bool(re.fullmatch(r"[-+]?\d(?:[\d\s.,'/:+-]|T(?=\d\d:))*\dZ?", cell))
+
+
 def is_sentence(cell: str) -> bool:
     """Return whether a cell has over three words, or ends as a sentence does."""
     return len(cell.split()) > 3 or cell.rstrip().endswith(tuple(".!?。！？"))

@@ -9,16 +9,15 @@ from typing import NamedTuple
 
 from tokentilt.core.errors import InputError, suggest
 from tokentilt.core.notes import Note
-from tokentilt.core.texts import WORD
-from tokentilt.readers.cells import are_labels, filled, is_number, normal
+from tokentilt.readers.cells import are_labels, filled, is_number, is_numeral, normal
 from tokentilt.readers.names import (
     CONTEXT_NAMES,
     KNOWN_NAMES,
     LABEL_NAMES,
-    NAMES_WITHIN_PAIRS,
     PAIR_NAMES,
     TEXT_NAMES,
 )
+from tokentilt.readers.pairs import find_pair, holds_phrases, without_labels_and_ids
 from tokentilt.readers.sheets import Sheet
 
 FieldNames = Mapping[str, str]  # each field's name, and the option that asks for it
@@ -94,6 +93,32 @@ def describe(sheet: Sheet, texts: list[str]) -> Note:
     return Note("file_read", rows=len(sheet.rows), columns=list(texts), file=file, first=shortened)
 
 
+def note_on_guess(sheet: Sheet, columns: Columns) -> list[Note]:
+    """Return a note on which columns were read, unless the table left no choice.
+
+    It left none if the texts are called `text` and `text_pair` and no other column holds phrases, or if a
+    single text's column stands beside labels, ids and fields alone.
+    """
+    used = {*columns.texts, *columns.fields.values()}
+    unused = without_labels_and_ids([name for name in sheet.names if name not in used])
+    if [normal(name) for name in columns.texts] in (["text"], ["text", "textpair"]):
+        is_guessed = any(holds_phrases(sheet, name) for name in unused)
+    else:
+        is_guessed = bool(unused) or len(columns.texts) == 2
+    if not is_guessed:
+        return []
+    read = describe(sheet, columns.texts).values
+    return [
+        Note(
+            "columns_guessed",
+            rows=read["rows"],
+            columns=read["columns"],
+            file=read["file"],
+            first=read["first"],
+        )
+    ]
+
+
 def _field_column(sheet: Sheet, name: str, option: str) -> str:
     """Return the column that holds the field `name`, or raise an error if there is none.
 
@@ -104,7 +129,8 @@ def _field_column(sheet: Sheet, name: str, option: str) -> str:
         return sheet.find(name, f"--{option} (`{option}`)")
     if name in ("id", "label"):  # so that a label cannot slip into a prompt
         raise InputError(
-            f"`{option}` has {{{name}}}, and `{name}` fills no slot. Rename both. {_PLAIN_BRACES}"
+            f"`{option}` has {{{name}}}, but the name `{name}` is reserved for a text's own {name}, which is "
+            f"never sent to the model. Give the slot and its column another name. {_PLAIN_BRACES}"
         )
     if (column := sheet.lookup(name)) is not None:
         return column
@@ -149,8 +175,10 @@ def _text_columns(sheet: Sheet, free: list[str], wanted: Wanted) -> list[str]:
     for pair in PAIR_NAMES:
         if not second and set(pair) <= set(by_name):
             return [by_name[name] for name in pair]
-    if sheet.origin != "file" and len(free) == 2 and _is_pair(sheet, free, bool(wanted.fields)):
-        return free
+    # Where a context is sought, the question and the answer beside it are no pair.
+    has_one_text = bool(wanted.fields) or (wanted.seeks_context and len(free) > 2)
+    if sheet.origin != "file" and not has_one_text and (found := find_pair(sheet, free)):
+        return found
     if "text" in by_name:
         return [by_name["text"], *second]
     candidates = _likeliest_texts(sheet, list(by_name.values()), wanted.seeks_context)
@@ -177,6 +205,7 @@ def _likeliest_texts(sheet: Sheet, names: list[str], seeks_context: bool) -> lis
     """
     samples = {name: _sample(sheet, name) for name in names}
     worded = [name for name in names if not all(map(is_number, samples[name]))]
+    worded = [name for name in worded if not all(map(is_numeral, samples[name]))] or worded  # dates
     prose = [name for name in worded if mean(len(cell.split()) for cell in samples[name]) >= 2.5]
     named = [name for name in worded if normal(name) in TEXT_NAMES]
     if named and all(re.fullmatch(r"(?a)[\w.-]+", cell) for name in named for cell in samples[name]):
@@ -190,37 +219,6 @@ def _likeliest_texts(sheet: Sheet, names: list[str], seeks_context: bool) -> lis
     if seeks_context:
         named = list(dict.fromkeys(named + contexts))
     return named or contexts or prose or varied
-
-
-def _is_pair(sheet: Sheet, names: list[str], has_fields: bool) -> bool:
-    """Return whether the two columns of a table from Python are the two texts of a pair.
-
-    They are a pair if both hold phrases and neither has a name for a lone text, such as `review`. They are
-    not if the model needs fields (`has_fields`), or if a column holds numbers, labels or ids. Where the
-    contents and the names leave it open, an error is raised.
-    """
-    values = [sheet.values(name, _SAMPLE) for name in names]
-    hold_strings = all(isinstance(value, str | None) for column in values for value in column)
-    samples = [_sample(sheet, name) for name in names]
-    has_numbers = any(all(map(is_number, sample)) for sample in samples)
-    has_labels = any(normal(name) in LABEL_NAMES or re.search(r"(?i)[\W_]id$", name) for name in names)
-    if has_fields or not hold_strings or has_numbers or has_labels:
-        return False
-    are_phrases = all(map(_are_phrases, samples))
-    names_the_text = any(normal(name) in set(TEXT_NAMES) - set(NAMES_WITHIN_PAIRS) for name in names)
-    if are_phrases != names_the_text:
-        return are_phrases
-    raise InputError(
-        f"{sheet.source} has the columns {names[0]!r} and {names[1]!r}, which may be a pair, or a text and "
-        "something else. For a pair, call them `text` and `text_pair`. Otherwise pass the texts alone."
-    )
-
-
-def _are_phrases(cells: list[str]) -> bool:
-    """Return whether cells have several words, and are neither codes nor a few short labels."""
-    words = mean(len(WORD.findall(cell)) if " " in cell or not cell.isascii() else 1 for cell in cells)
-    are_repeated = len(set(cells)) <= len(cells) / 2
-    return words >= (2.5 if are_repeated else 1.5)
 
 
 def _label_column(sheet: Sheet, names: list[str]) -> str | None:

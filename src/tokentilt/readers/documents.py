@@ -1,6 +1,7 @@
 """From the chosen columns of a sheet to a document for each row."""
 
 import re
+from bisect import bisect_left
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -117,12 +118,11 @@ class _RowReader:
             starts = None
             blank_passages = 0
         else:
-            strings = [passage.string for passage in passages if passage.string.strip()]
-            first, starts = join(strings, BLANK_LINE)
-            blank_passages = len(passages) - len(strings)
+            first, starts = _joined(passages)
+            blank_passages = sum(not passage.string.strip() for passage in passages)
         segments = [first]
         if self._second is not None and self._second[index] is not NO_KEY:
-            segments.append(self._string(plain_value(self._second[index])))
+            segments.append(self._string(plain_value(self._second[index]), is_second=True))
         _check_strings(segments, place)
         document = Document.of(*segments, instance=index)
         if starts is not None:
@@ -133,16 +133,25 @@ class _RowReader:
             document = replace(document, id=as_id(self._ids[index]))
         return document, blank_passages
 
-    def _string(self, value: Any) -> str:
+    def _string(self, value: Any, is_second: bool = False) -> str:
         """Return a cell's value as the string to explain, or raise an error if it cannot be one.
 
         A value from a file is stripped, and may be a number. A value that was passed in Python must be a
         string or None, and is not stripped.
         """
+        if is_second and isinstance(value, list):
+            raise UnreadableRowError(
+                f"the second text is the list {value!r:.60}. Only `text` takes a list of passages, so give "
+                "`text_pair` as one string."
+            )
         if is_nested(value) or not (self._is_file or isinstance(value, str | None)):
+            if self._is_file:
+                remedy = ", or choose another column with --text or --text-pair (keys in a study)."
+            else:
+                remedy = ". If it is a label, pass the texts alone, and the labels as `labels`."
             raise UnreadableRowError(
                 f"{value!r:.60} is a list, an object, bytes or a number, where a text should be. Give a "
-                "string, or choose another column with --text (`text` in a study)."
+                f"string{remedy}"
             )
         return cell_text(value).strip() if self._is_file else cell_text(value)
 
@@ -189,10 +198,25 @@ class _RowReader:
         return document.with_rationale([(0, *span) for span in spans])
 
 
+def _joined(passages: list[Passage]) -> tuple[str, tuple[int, ...]]:
+    """Return the passages that are not blank as one string, and the offset at which each passage starts.
+
+    A blank passage starts where the next one does, so that the others keep their numbers.
+    """
+    numbers = [number for number, passage in enumerate(passages) if passage.string.strip()]
+    string, starts = join([passages[number].string for number in numbers], BLANK_LINE)
+    last = max(numbers, default=0)
+    return string, tuple(starts[bisect_left(numbers, number)] for number in range(last + 1))
+
+
 def _mostly_printed(values: list[Any]) -> bool:
     """Return whether most of a column's first cells are lists or dicts saved as strings, as "['a']" is."""
-    sample = [value for value in values[:_SAMPLE] if value not in (None, "", "[]")]
+    sample = [value for value in values[:_SAMPLE] if not _is_empty(value)]
     return sum(map(is_printed, sample)) > len(sample) / 2
+
+
+def _is_empty(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and value in ("", "[]"))
 
 
 def _untyped_numbers(sheet: Sheet, column: str) -> bool:

@@ -21,6 +21,8 @@ def field_string(cell: Any, name: str, option: str) -> str:
     value = plain_value(cell)
     if option == "answer":
         return _answer(value, name)
+    if option != "support" and value is None:
+        raise UnreadableRowError(f'`{name}` has no value, which `{option}` needs. Give one, or "" for none.')
     if option != "support" and is_nested(value):
         raise UnreadableRowError(f"`{name}` is {cell_text(value):.60}. Give it as one string.")
     return cell_text(value)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from tokentilt.core.errors import InputError
 from tokentilt.core.notes import Note
-from tokentilt.readers.cells import ABSENT, Row, filled, is_number, is_sentence, normal
+from tokentilt.readers.cells import ABSENT, Row, filled, is_number, is_numeral, is_sentence, normal
 from tokentilt.readers.names import TEXT_NAMES
 from tokentilt.readers.sheets import Sheet, check_density, distinct_names
 
@@ -68,13 +68,18 @@ def _as_frame(path: Path, names: list[str], body: list[Row], known: Collection[s
                 "text that contains the separator, or set --separator (`separator` in a study)."
             )
     check_density(path, [cells for _, cells in body], width)
-    numbered = [name or str(number) for number, name in enumerate(names, 1)]
+    numbered = [name or _number_as_name(number, names) for number, name in enumerate(names, 1)]
     columns = {}
     for index, name in enumerate(distinct_names(path, numbered, known)):
         column = [cells[index] if index < len(cells) else "" for _, cells in body]
         if names[index] or filled(column):
             columns[name] = column
     return pd.DataFrame(columns, [number for number, _ in body], dtype=object)
+
+
+def _number_as_name(number: int, names: list[str]) -> str:
+    """Return the name of a column that has none: its number, unless the header gives that to another."""
+    return f"unnamed {number}" if str(number) in names else str(number)
 
 
 def _find_start(
@@ -88,6 +93,8 @@ def _find_start(
     header.
     """
     table = [[cell.strip() for cell in cells[:2000]] for _, cells in rows[:200]]
+    if header is not False and _heads_an_index(table, known):
+        return 0, True
     usual_width = Counter(len(filled(cells)) for _, cells in rows[-200:]).most_common(1)[0][0]
     # Titles and notes above a table fill fewer cells than its rows do, or an empty row sets them off.
     wide = [index for index, cells in enumerate(table[:20]) if len(filled(cells)) >= min(usual_width, 2)]
@@ -117,6 +124,27 @@ def _find_start(
     return first, header
 
 
+def _heads_an_index(table: Cells, known: Collection[str]) -> bool:
+    """Return whether the first row is a header that leaves the cells above an index blank, as pandas does.
+
+    Its other cells must be names. Unless one is a `known` name, the index must look like one: it counts the
+    rows, or its values differ and have digits. Otherwise the row may be a title, or a text without a label.
+    """
+    first, *body = table
+    levels = next((index for index, cell in enumerate(first) if cell), 0)
+    names = first[levels:]
+    if not levels or not body or not all(names) or any(map(is_sentence, names)):
+        return False
+    if any(len(row) > len(first) or len(filled(row[:levels])) < levels for row in body):
+        return False
+    if _count_known_names(table, known) > _count_known_names(body, known):
+        return True
+    keys = ["/".join(row[:levels]) for row in body]
+    counts_rows = keys[:4] == ["0", "1", "2", "3"]
+    are_ids = len(set(keys)) == len(keys) and all(re.search(r"\d", key) for key in keys)
+    return counts_rows or are_ids
+
+
 def _columns(table: Cells) -> list[tuple[str, list[str]]]:
     """Return, for each column whose first cell is not blank, that cell and the non-blank cells below it.
 
@@ -128,11 +156,6 @@ def _columns(table: Cells) -> list[tuple[str, list[str]]]:
         for index, cell in enumerate(table[0])
         if cell
     ]
-
-
-def _is_numeral(cell: str) -> bool:
-    """Return whether a cell is a number, also with marks between its thousands, or a date in digits."""
-    return is_number(cell) or bool(re.fullmatch(r"[-+]?\d[\d\s.,'/:-]*\d", cell))
 
 
 def _is_prose(cells: list[str]) -> bool:
@@ -169,7 +192,7 @@ def _is_header(table: Cells) -> bool | None:
     columns = [(cell, below) for cell, below in _columns(table) if below]
     if len(first) > 1 and filled(first) == [str(number) for number in range(len(columns))]:
         return True  # pandas numbers the columns that have no name
-    if not columns or any(_is_numeral(cell) or _recurs(cell, below) for cell, below in columns):
+    if not columns or any(is_numeral(cell) or _recurs(cell, below) for cell, below in columns):
         return False
     if len(first) > median(map(len, table[1:])):
         return None  # perhaps a text, cut at its commas

@@ -8,6 +8,8 @@ from tokentilt.core.errors import InputError
 from tokentilt.readers.cells import is_number, normal
 
 _MAX_CLASSES = 1000
+_AFFIRMS = re.compile(r"(?i)true|yes|pos|positive")
+_DENIES = re.compile(r"(?i)false|no|neg|negative|(no[\W_]|not|non|un|ir).+")
 
 
 def canonical(label: str) -> str:
@@ -133,7 +135,7 @@ def match(
     elif any(map(is_number, classes)):
         lookup |= by_name
     else:
-        lookup |= by_number | by_name
+        lookup |= by_number | _by_truth(classes) | by_name
     lookup |= dict.fromkeys(unlabelled)
     keys = {label: canonical(label) for label in set(labels)}
     for index, label in enumerate(labels):
@@ -145,3 +147,12 @@ def match(
                 "(`classes` in a study or in Python)."
             )
     return [lookup[keys[label]] for label in labels]
+
+
+def _by_truth(classes: Sequence[str]) -> dict[str, int]:
+    """Return `false` as the first of two classes and `true` as the second, unless their names deny it."""
+    if len(classes) != 2:
+        return {}
+    first, second = (name.strip() for name in classes)
+    are_reversed = _AFFIRMS.fullmatch(first) or _DENIES.fullmatch(second)
+    return {} if are_reversed else {"false": 0, "true": 1}

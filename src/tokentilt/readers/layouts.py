@@ -10,7 +10,7 @@ from tokentilt.readers.cells import as_id, normal
 from tokentilt.readers.sheets import Sheet, check_density, from_columns
 
 _SPLITS = ("train", "test", "validation", "dev")
-_RECORD_KEYS = ("query", "passage", "context", "prompt", "answer", "response")  # which are no ids of texts
+RECORD_KEYS = ("query", "passage", "context", "prompt", "answer", "response")  # which are no ids of texts
 
 
 def from_records(source: object, items: Sequence[Any], known: Collection[str], missing: Any = None) -> Sheet:
@@ -53,7 +53,7 @@ def from_mapping(source: object, mapping: Mapping[Any, Any], known: Collection[s
     """
     lists = {key: list(value) for key, value in mapping.items() if _is_sequence(value) and len(value)}
     tables = [items for items in lists.values() if isinstance(items[0], Mapping)]
-    is_record = any(normal(key) in (*known, *_RECORD_KEYS) for key in mapping if key not in lists)
+    is_record = any(normal(key) in (*known, *RECORD_KEYS) for key in mapping if key not in lists)
     if isinstance(mapping.get("text"), str):
         return from_records(source, [mapping], known)
     if "columns" in lists and all(map(_is_sequence, lists.get("data", [None]))):  # orient="split"

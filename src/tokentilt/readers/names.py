@@ -2,7 +2,10 @@
 
 TEXT_NAMES = ("text", "texts", "review", "reviews", "reviewtext", "sentence", "sentences", "comment",
               "commenttext", "content", "body", "tweet", "message", "document", "question")  # fmt: skip
-NAMES_WITHIN_PAIRS = ("sentence", "document", "question")  # these often name one text of two
+# These name one text of two, and make a pair with each other. The first set does so even beside `text`.
+PARTNER_NAMES = ("hypothesis", "premise", "query", "question", "claim")
+NAMES_WITHIN_PAIRS = (*PARTNER_NAMES, "sentence", "document", "doc", "passage", "context", "evidence",
+                      "prompt", "answer", "response", "first", "second")  # fmt: skip
 PAIR_NAMES = (("text", "textpair"), ("premise", "hypothesis"), ("sentence1", "sentence2"),
               ("question1", "question2"), ("text1", "text2"), ("texta", "textb"))  # fmt: skip
 CONTEXT_NAMES = ("context", "contexts", "ctxs", "retrievedcontexts", "passages", "paragraphs", "documents",

@@ -14,7 +14,7 @@ from tokentilt.core.errors import InputError
 from tokentilt.core.notes import Note
 from tokentilt.readers import objects
 from tokentilt.readers.cells import normal
-from tokentilt.readers.columns import Columns, Wanted, choose_columns, describe
+from tokentilt.readers.columns import Columns, Wanted, choose_columns, describe, note_on_guess
 from tokentilt.readers.documents import Passages, read_rows
 from tokentilt.readers.sheets import Sheet
 from tokentilt.readers.tables import Format, read_table
@@ -33,6 +33,7 @@ class Texts:
     notes: list[Note]  # on what was left out
     shown_notes: list[Note] = field(default_factory=list)  # on how a file was read, which a command shows
     label_names: list[str] | None = None  # a dataset's own names for its labels' numbers
+    index: list[str | None] | None = None  # of a Series or a DataFrame, or the keys of a mapping
 
 
 def from_file(path: Path, form: Format, wanted: Wanted, passages: Passages = "unsaid") -> Texts:
@@ -70,7 +71,8 @@ def from_python(given: Any, request: ModelRequest) -> Texts:
         columns = columns._replace(label=None)
     texts = _from_sheet(sheet, columns, wanted, passages)
     label_names = objects.class_names(given, columns.label) if columns.label else None
-    return replace(texts, notes=[*sheet.notes, *texts.notes], label_names=label_names)
+    notes = [*note_on_guess(sheet, columns), *sheet.notes, *texts.notes]
+    return replace(texts, notes=notes, label_names=label_names, index=sheet.ids)
 
 
 def expected_passages(unit: str | None, has_answers: bool) -> Passages:

@@ -44,6 +44,12 @@ def _file_read(rows: int, columns: list[str], file: str, first: list[str]) -> st
     return f"Read {rows} {kind} {names} of {file}. The first is {' and '.join(map(repr, first))}."
 
 
+def _columns_guessed(rows: int, columns: list[str], file: str, first: list[str]) -> str:
+    """Say which columns were taken for the texts where a caller named none, and how to name them."""
+    read = _file_read(rows, columns, file, first)
+    return f"{read} To choose, pass just the columns `text` and, for a pair, `text_pair`."
+
+
 def _shortcut_planted(kind: str, words: list[str], classes: list[str]) -> str:
     """Return the note on a shortcut, which is a set of words put into the texts to decide their labels.
 
@@ -145,11 +151,15 @@ WORDINGS: dict[str, str | Callable[..., str]] = {
     "released_sentence": "{sentence}",
     # Reading the inputs
     "file_read": _file_read,
+    "columns_guessed": _columns_guessed,
     "title_row": "Row {row} was skipped as a title or total: {content!r}.",
     "empty_rows": "{count} empty rows were skipped.",
     "other_files": "{count} files that are no text files were skipped: {first!r}.",
     "unreadable_rows": "{count} of {total} rows cannot be read, and were skipped. The first is {first}",
-    "blank_passages": "{count} blank passages were left out, and have no `position`.",
+    "blank_passages": (
+        "{count} blank passages were left out. Citations and `support` still count them, but the `position` "
+        "of attributions does not."
+    ),
     "empty_texts": "{count} of {total} texts are empty, and were skipped.",
     "title_above_phrases": "{title!r:.60} was taken for a title, and is not tested.",
     "boundary_tokens_guessed": (

@@ -61,7 +61,7 @@ def _rows_of_statement(engine: Engine, statement: Features, scores: np.ndarray) 
             "id": document.id,
             "statement": statement.target,
             "statement_text": engine.target.name(statement, statement.target),
-            "position": position,
+            "position": position + _blank_passages_before(engine, statement, place),
             "source_text": document.segments[statement.segment[place]][start:end],
             "score": scores[place],
             "rank": ranks[place],
@@ -73,6 +73,16 @@ def _rows_of_statement(engine: Engine, statement: Features, scores: np.ndarray) 
             "caveat": engine.target.caveat(statement),
             "unread_share": statement.unread_share,
         }
+
+
+def _blank_passages_before(engine: Engine, statement: Features, place: int) -> int:
+    """Count the blank passages that the user gave before a source. Each starts where the next one does."""
+    if engine.unit != "passage":
+        return 0
+    starts = statement.document.parts[0].passages or ()
+    if statement.segment[place] == 0:
+        starts = tuple(start for start in starts if start <= statement.offsets[place][0])
+    return len(starts) - len(set(starts))
 
 
 def _drops(engine: Engine, statement: Features, candidates: np.ndarray) -> np.ndarray:

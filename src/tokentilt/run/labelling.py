@@ -1,6 +1,7 @@
 """A caller's labels, in the shape that is usual for the model's head."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -82,6 +83,8 @@ def _label_cells(read: Texts, given: Any, classes: list[str]) -> list[str] | Non
         if absent:
             raise InputError(f"`labels` has no key {absent[0]!r}. Give a label for each id, or a list.")
         given = [by_id[id] for id in ids]
+    if isinstance(given, pd.Series | pd.DataFrame):
+        _check_same_order(read.index, given.index)
     values = given.to_numpy() if isinstance(given, pd.DataFrame) else given
     cells = [_cell(value) for value in values]
     if len(cells) != len(read.documents):
@@ -100,6 +103,19 @@ def _column_labels(values: list[Any], names: list[str] | None, classes: list[str
         return cells
     by_number = {str(number): name for number, name in enumerate(names)}
     return [by_number.get(cell, cell) for cell in cells]
+
+
+def _check_same_order(text_index: list[str | None] | None, label_index: pd.Index) -> None:
+    """Check that the labels' index is not that of the texts in another order.
+
+    The labels may then belong to the texts by index or by position, as after `pd.Series(a_list)`.
+    """
+    keys = [as_id(key) for key in label_index]
+    if text_index and keys != text_index and Counter(keys) == Counter(text_index):
+        raise InputError(
+            "`labels` has the index of `texts` in another order. Pass labels.loc[texts.index] to match them "
+            "by index, or labels.to_numpy() to match them by position."
+        )
 
 
 def _are_scores(cells: list[str], classes: list[str]) -> bool:
