@@ -136,18 +136,20 @@ def _holds_on_broken_model(
 def _table_rows(by_seed: Mapping[int, Mapping[str, Conclusion]]) -> dict[str, list[Row]]:
     """Return the rows of `diagnostics` and of `findings`, from one model's conclusions under each seed.
 
-    Each kind of fault gets the worst status that it has under any seed.
+    Each kind of fault gets the worst status that it has under any seed. The column `seeds` counts the
+    seeds with that status, and the other columns are the fields of `Conclusion`.
     """
     diagnostics = []
     findings: list[Row] = []
     for kind in kinds():
         of_kind = {seed: conclusions[kind] for seed, conclusions in by_seed.items()}
+        # `Status` lists its members from worst to best.
         status = min((one.status for one in of_kind.values()), key=list(Status).index)
-        alike = {seed: one for seed, one in of_kind.items() if one.status == status}
-        conclusion = _over_seeds(alike, len(by_seed))
+        worst = {seed: one for seed, one in of_kind.items() if one.status == status}
+        conclusion = _over_seeds(worst, len(by_seed))  # one conclusion, which says "in 1 of 3 seeds"
         row = {name: getattr(conclusion, name) for name in ("status", "limit", "n", "reason", "remedy")}
         row |= {"applies": conclusion.applies, "blocks": conclusion.blocks}
-        diagnostics.append({"kind": kind, "seeds": len(alike), **row})
+        diagnostics.append({"kind": kind, "seeds": len(worst), **row})
         for finding in conclusion.findings:
             detail = f"{finding.detail} {conclusion.remedy}"
             findings.append({"kind": kind, **asdict(finding), "detail": detail})

@@ -63,7 +63,12 @@ class WordSearch:
         )
 
     def passes(self) -> float:
-        """Estimate the search's forward passes: to explain texts, and for both rounds of inserting words."""
+        """Estimate the forward passes of the search for a word that decides the model's class.
+
+        It explains some texts to find candidate words, inserts each candidate into a few texts, and then
+        inserts the strongest into many. A search that is not `is_full` explains none, and has few candidates.
+        """
+        # Explaining stops once every common word is covered, which usually takes about `FEWEST_TEXTS`.
         texts = self.subject.texts
         explained = self.model.engine.read(texts[: min(self.most_explained, FEWEST_TEXTS)])
         explaining = sum(self.model.method.passes(text.size) for text in explained)
@@ -71,7 +76,8 @@ class WordSearch:
         if self.is_full:
             tested += _COMMON_WORDS + _RARE_WORDS + _COMMON_PHRASES
         first_round = tested * min(self.first_trials, len(texts))
-        final_round = (self.finalists + LONGEST) * min(self.trials, len(texts))
+        longer_phrases = LONGEST  # about one for each length up to the longest, around the strongest word
+        final_round = (self.finalists + longer_phrases) * min(self.trials, len(texts))
         return explaining + first_round + final_round
 
     def run(self) -> tuple[list[Outcome], float | None]:

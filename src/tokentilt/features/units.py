@@ -27,16 +27,17 @@ class UnitWindow(Window):
     def of(cls, tokens: Features, spans: Spans, first: int, origin: int) -> "UnitWindow":
         """Build a window from the tokens of one model input, by finding the unit that each token is in.
 
-        `spans` has the units' starts and ends, by segment. `first` is the index of the window's first unit in
-        the whole text, and `origin` is the character at which the window starts there. A token of white space
-        belongs to the unit after it. Boundary and fixed tokens belong to no unit (-1).
+        `spans` has the units' starts and ends in this window's own strings, by segment. `first` is the index
+        of the window's first unit in the whole text. Only one text is ever cut into windows, and `origin` is
+        the character at which this one starts in it. Tokens such as [CLS], or a prompt's, get the unit -1.
         """
         owners = np.full(len(tokens), -1)
         count = 0
         for segment, unit_bounds in spans.items():
             places = tokens.places_in(segment)
-            following = np.searchsorted(unit_bounds[:, 1], tokens.offsets[places, 0], "right")
-            owners[places] = count + following.clip(max=len(unit_bounds) - 1)
+            # A token is in the first unit that ends after the token's start, so white space joins the next.
+            units = np.searchsorted(unit_bounds[:, 1], tokens.offsets[places, 0], "right")
+            owners[places] = count + units.clip(max=len(unit_bounds) - 1)
             count += len(unit_bounds)
         return cls(tokens, owners, slice(first, first + count), spans, origin)
 

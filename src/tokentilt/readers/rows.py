@@ -86,41 +86,55 @@ def _checked_column(name: str, cells: pd.Series, lines: Sequence[int] | None) ->
 
 
 def _typed(name: str, cells: pd.Series, untyped: bool) -> tuple[pd.Series, pd.Series]:
-    """Convert the attribution column `name` to its stored type. Return the values, and a mask of bad cells.
+    """Convert one column of imported attributions to its stored type. Return the values, and which are bad.
 
     A missing value is not bad. Columns such as `label` and `instance` may hold numbers or names. `untyped`
     means that every cell was read as a string, as from a CSV file, so "1" there is taken as a number.
     """
     kind = str(SCHEMA.field(name).type)
-    values = cells
-    given = cells.notna()
     if kind == "string" or (name in _MAY_BE_NAMES and not untyped and infer_dtype(cells) == "string"):
-        values = cells.astype("str")
-        if name not in _AS_WRITTEN:
-            values = values.str.strip().replace("", None)
-        return values, values.notna() & (name in _CHOICES) & ~values.isin(_CHOICES.get(name, ()))
-    if given.any() and not is_numeric_dtype(cells):
+        return _as_strings(name, cells)
+    values = cells
+    is_given = cells.notna()
+    if is_given.any() and not is_numeric_dtype(cells):
         cells = cells.astype("str").str.strip()
-        written = cells.str.lower().str.replace("−", "-")
-        given &= ~written.isin(ABSENT)
-        # A comma is a decimal comma only if no cell of the column has a decimal point.
-        if not written.str.contains(".", regex=False).any():
-            written = written.str.replace(",", ".")
-        if kind == "bool" or name == "rationale":
-            written = written.replace(_TRUTH)
-        values = pd.to_numeric(written, errors="coerce")
+        is_given &= ~cells.str.lower().str.replace("−", "-").isin(ABSENT)
+        values = _parse_numbers(cells, allows_yes_and_no=kind == "bool" or name == "rationale")
     numbers = values.astype(float)
+    is_no_number = is_given & numbers.isna()
     if name in _MAY_BE_NAMES:
-        has_names = (given & numbers.isna()).any()
         none_is_bad = pd.Series(False, cells.index)
-        return (cells.replace("", None) if has_names else values), none_is_bad
+        return (cells.replace("", None) if is_no_number.any() else values), none_is_bad
     if kind == "bool":
-        return numbers.map({0: False, 1: True}), given & ~numbers.isin([0, 1])
-    if kind == "double" or name == "rationale":
-        return numbers if kind == "double" else values, given & numbers.isna()
-    lowest = 0 if name == "position" else -100
+        return numbers.map({0: False, 1: True}), is_given & ~numbers.isin([0, 1])
+    if kind == "double":
+        return numbers, is_no_number
+    if name == "rationale":  # it may be a fraction
+        return values, is_no_number
+    lowest = 0 if name == "position" else -100  # -1 or -100 may stand for "none"
     is_whole_number = (numbers % 1 == 0) & numbers.between(lowest, 2**31)
-    return values, given & ~is_whole_number
+    return values, is_given & ~is_whole_number
+
+
+def _as_strings(name: str, cells: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """Return a column as strings, and which of them are not among the column's allowed values."""
+    values = cells.astype("str")
+    if name not in _AS_WRITTEN:  # a token keeps its white space
+        values = values.str.strip().replace("", None)
+    if name not in _CHOICES:
+        return values, pd.Series(False, cells.index)
+    return values, values.notna() & ~values.isin(_CHOICES[name])
+
+
+def _parse_numbers(cells: pd.Series, allows_yes_and_no: bool) -> pd.Series:
+    """Parse strings as numbers, with NaN where that fails. Yes and true can be 1, and no and false 0."""
+    written = cells.str.lower().str.replace("−", "-")
+    # A comma is a decimal comma only if no cell of the column has a decimal point.
+    if not written.str.contains(".", regex=False).any():
+        written = written.str.replace(",", ".")
+    if allows_yes_and_no:
+        written = written.replace(_TRUTH)
+    return pd.to_numeric(written, errors="coerce")
 
 
 def _spell_classes_alike(rows: pd.DataFrame) -> pd.DataFrame:

@@ -26,7 +26,7 @@ class DatasetRecipe(Recipe):
     only_answers: bool = False  # whether no model needs the labels
 
     def revisions(self) -> list[str]:
-        """Return the names of the revision numbers in this key. A shuffled control also has "probe"."""
+        """List the entries of `REVISIONS` that enter the key. "probe" is raised when shuffling changes."""
         return ["data", "probe"] if self.shuffle else ["data"]
 
 
@@ -42,7 +42,7 @@ class TextsRecipe(Recipe):
     is_sampled: bool = False  # whether a sample of them is explained, which has another order
 
     def revisions(self) -> list[str]:
-        """Return the name of the revision number in this key: "probe", for how texts are shuffled."""
+        """List the entries of `REVISIONS` that enter the key. "probe" is raised when shuffling changes."""
         return ["probe"]
 
 
@@ -58,7 +58,7 @@ class TrainingRecipe(Recipe):
     order_blind: bool = False
 
     def revisions(self) -> list[str]:
-        """Return the name of the revision number in this key: "prompt" for a prompted model, or "train"."""
+        """List the entries of `REVISIONS` that enter the key. A prompted model has one of its own."""
         has_prompt = getattr(self.model.settings, "prompt", None) is not None
         return ["prompt"] if has_prompt else ["train"]
 
@@ -108,7 +108,7 @@ class ScoresRecipe(Recipe):
     takes_strings: bool = derived(default=False)  # as a function and a server do
 
     def revisions(self) -> list[str]:
-        """Return the names of the revision numbers in this key, which a release raises to correct scores.
+        """List the entries of `REVISIONS` that enter the key. A release raises one to correct scores.
 
         "strings" applies only where units are hidden by editing the text as a string, and not its token ids:
         for a function or a server, and for sentences and larger units.
@@ -150,7 +150,7 @@ class EvidenceRecipe(Recipe):
         )
 
     def revisions(self) -> list[str]:
-        """Return the name of the revision number that a release raises when it corrects these tests."""
+        """List the entry of `REVISIONS` that a release raises when it corrects these tests."""
         return ["faithfulness"]
 
 
@@ -165,7 +165,7 @@ class ReferenceRecipe(Recipe):
     reference: int  # how many texts get them
 
     def revisions(self) -> list[str]:
-        """Return the name of the revision number that covers the reference and the diagnostics."""
+        """List the entry of `REVISIONS` that covers the reference and the diagnostics."""
         return ["examine"]
 
 
@@ -194,7 +194,7 @@ class RelianceRecipe(Recipe):
     run: Run
 
     def revisions(self) -> list[str]:
-        """Return the name of the revision number that a release raises when it corrects the phrase search."""
+        """List the entry of `REVISIONS` that a release raises when it corrects the phrase search."""
         return ["reliance"]
 
 
@@ -213,7 +213,7 @@ class AnalysisRecipe(Recipe):
     judges: list[str]  # the models with `swap`
 
     def revisions(self) -> list[str]:
-        """Return the name of the revision number that a release raises when it corrects the tables."""
+        """List the entry of `REVISIONS` that a release raises when it corrects the tables."""
         return ["analyse"]
 
 
@@ -226,5 +226,5 @@ class ReportRecipe(Recipe):
     tables: AnalysisRecipe = made_from("its tables changed")
 
     def revisions(self) -> list[str]:
-        """Return the name of the revision number that a release raises when it corrects the report."""
+        """List the entry of `REVISIONS` that a release raises when it corrects the report."""
         return ["report"]

@@ -14,9 +14,9 @@ _BY_MODEL: WeakKeyDictionary[nn.Module, dict[Hashable, Measurements]] = WeakKeyD
 def measurements_of(model: Any, question: Hashable) -> Measurements:
     """Return the dictionary that caches test results for a model, such as its route. Callers add to it.
 
-    There is one for each `question`, a key that identifies the task. A new, empty one is returned if the
-    model's modules, hooks or config have changed. No weights are cached, so each call explains the current
-    ones.
+    There is one for each `question`: any hashable value that tells apart the ways of asking a model, such
+    as its prompt. A change to the model's modules, hooks or config gives a new, empty one. A change to the
+    values of its weights does not, so callers store nothing that depends on those.
     """
     modules = tuple(_module_state(module) for module in model.modules())
     shapes = tuple((weight.shape, weight.dtype) for weight in model.parameters())
