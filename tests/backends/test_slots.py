@@ -96,3 +96,13 @@ def test_a_server_always_gets_the_fixed_text_whole(server):
     sent = {request["messages"][-1]["content"] for request in server.requests}
     assert sent == {"the cat|good soup", "the cat|good", "the cat|soup"}
     assert rows.query("not special")["token"].tolist() == ["good", "soup"]
+
+
+@pytest.mark.parametrize(
+    ("key", "braces"), [("my ask", "{my ask}"), ("my-ask", "{my-ask}"), ("n", "{n:.1f}")]
+)
+def test_braces_that_name_a_column_and_are_no_slot_are_refused(server, key, braces):
+    with pytest.raises(tokentilt.InputError, match="a slot is only one word"):
+        serving.explain(server, [{"text": "good", key: "1"}], prompt="{text} " + braces)
+    serving.explain(server, [{"text": "good", "my ask": "1"}], prompt="{text} {my_ask} {yes or no}")
+    assert server.requests[0]["messages"][-1]["content"] == "good 1 {yes or no}"

@@ -45,7 +45,7 @@ def read_texts(
         if options[key]:
             options[key] = with_text_slots(options[key], text, text_pair, options[other])
     request = ModelRequest.parse({**model_options(context), "model": None})
-    wanted = Wanted(text, text_pair, label, id_column, request.field_names())
+    wanted = Wanted(text, text_pair, label, id_column, request.field_names(), request.braced_names())
     passages = expected_passages(request.unit, request.has_answers)
     texts = from_file(path, Format(**context.meta[TABLE]), wanted, passages)
     for note in texts.shown_notes:

@@ -15,7 +15,7 @@ from tokentilt.config.serving import ACCESS, Serving, is_served
 from tokentilt.core.documents import Answer, Document
 from tokentilt.core.errors import InputError
 from tokentilt.core.settings import Settings
-from tokentilt.core.slots import other_slots
+from tokentilt.core.slots import other_braces, other_slots
 from tokentilt.core.units import Unit
 
 Precision = Literal["float32", "tf32", "bfloat16"]
@@ -133,6 +133,10 @@ class Question(Outputs):
         if self.support:
             names[self.support] = "support"
         return names | dict.fromkeys(other_slots(self.prompt or "", self.system), "prompt")
+
+    def braced_names(self) -> list[str]:
+        """Return what stands in braces in the prompt or the system message without being a slot."""
+        return other_braces(self.prompt or "", self.system)
 
     def check_for_reliance(self) -> None:
         """Check that `reliance` can work with these options.

@@ -19,7 +19,7 @@ from tokentilt.phrases import candidates, leading, named, trials
 from tokentilt.phrases.candidates import Candidate, Explained
 from tokentilt.phrases.effects import Outcome
 from tokentilt.phrases.models import ComparedModel
-from tokentilt.phrases.word_sequences import LONGEST, readable
+from tokentilt.phrases.word_sequences import readable
 
 COMMON = 0.04  # every word in this share of the texts must be looked at, before a leak is ruled out
 _COUNTED = 512  # texts in which the words are counted
@@ -35,6 +35,7 @@ _ALONGSIDE = 0.8
 _FIRST_TRIALS = 16
 _FINALISTS = 8
 _FINALISTS_OF_A_QUICK_LOOK = 2
+_FOR_CLOSE_CALLS = 3  # finalists' worth of trials that an estimate allows for testing a close call again
 _CLOSE_CALL = (1.5, 2.5)  # ratios of one effect to the next, for which three times as many trials are run
 
 
@@ -76,8 +77,7 @@ class WordSearch:
         if self.is_full:
             tested += _COMMON_WORDS + _RARE_WORDS + _COMMON_PHRASES
         first_round = tested * min(self.first_trials, len(texts))
-        longer_phrases = LONGEST  # about one for each length up to the longest, around the strongest word
-        final_round = (self.finalists + longer_phrases) * min(self.trials, len(texts))
+        final_round = (self.finalists + _FOR_CLOSE_CALLS) * min(self.trials, len(texts))
         return explaining + first_round + final_round
 
     def run(self) -> tuple[list[Outcome], float | None]:

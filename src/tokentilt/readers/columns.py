@@ -1,7 +1,7 @@
 """Choosing the columns of a sheet: its texts, their fields, their labels and their ids."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import mean
 from types import MappingProxyType
@@ -36,6 +36,7 @@ class Wanted(NamedTuple):
     label: str | None = None
     id: str | None = None
     fields: FieldNames = MappingProxyType({})
+    braced: Sequence[str] = ()  # what stands in braces in the prompt, and is no slot
     seeks_label: bool = False  # whether to look for a column of labels if none is named
     seeks_context: bool = False  # whether the text may be the context of a question that has a column too
 
@@ -62,6 +63,7 @@ def choose_columns(sheet: Sheet, wanted: Wanted) -> Columns:
     contents, and an ambiguous choice raises an error. The Python functions have no option to name a column,
     so there a column called `label` or `id` is taken as the label or the id.
     """
+    _refuse_unfilled_braces(sheet, wanted.braced)
     is_file = sheet.origin == "file"
     fields = {name: _field_column(sheet, name, option) for name, option in wanted.fields.items()}
     id_column = sheet.find(wanted.id, "--id") if wanted.id else None
@@ -117,6 +119,18 @@ def note_on_guess(sheet: Sheet, columns: Columns) -> list[Note]:
             first=read["first"],
         )
     ]
+
+
+def _refuse_unfilled_braces(sheet: Sheet, braced: Sequence[str]) -> None:
+    """Refuse a prompt that names a column in a form that is no slot, and so would be sent as it is."""
+    for name in braced:
+        if sheet.lookup(name) is not None:
+            slot = re.sub(r"\W+", "_", name)
+            renaming = "" if normal(slot) == normal(name) else f", and call the column {slot}"
+            raise InputError(
+                f"The prompt names the column {name!r} in braces, but a slot is only one word, with no "
+                f"format. Write it as {{{slot}}}{renaming}."
+            )
 
 
 def _field_column(sheet: Sheet, name: str, option: str) -> str:

@@ -57,7 +57,7 @@ def from_python(given: Any, request: ModelRequest) -> Texts:
     """
     if isinstance(given, Texts):
         return given
-    wanted = Wanted(fields=request.field_names())
+    wanted = Wanted(fields=request.field_names(), braced=request.braced_names())
     passages = expected_passages(request.unit, request.has_answers)
     if passages != "unsaid":
         _refuse_a_lone_list(given)

@@ -90,14 +90,14 @@ def estimated_requests(job: Job, engine: Engine, documents: list[Document]) -> f
 def _take_turn(job: Job, run: Run, model: LoadedModel) -> None:
     """Wait until no other job uses this served model, then attach its stored outputs and request count.
 
-    All jobs on one served model run one after another, and share that cache and that count. This process keeps
-    the model for its later steps, and holds the lock until it drops the model.
+    All jobs on one served model run one after another, and share that cache and that count. This process
+    keeps the model for its later steps, and holds the lock until it drops the model.
     """
     folder = job.saved_work(layout.SERVED, run)
     resources = job.process.resources
     folder.mkdir(parents=True, exist_ok=True)
     resources.enter_context(locked(folder / "turn", timeout=-1))
-    # `resuming` attaches both. As every job does so, it checks only a few stored outputs again.
+    # `resuming` attaches both. As every job does so, it checks only a few stored outputs.
     resources.enter_context(resuming([model], folder, job.progress.note, check_briefly=True))
     job.process.model = model
 
