@@ -48,7 +48,7 @@ def test_occlusion_is_that_of_a_plain_forward_pass(name):
 
 
 def test_an_audit_of_long_reviews_without_a_header(corpora, tmp_path):
-    options = ("--instances", 3, "--methods", "vanilla_grad,attention,random")
+    options = ("--instances", 3, "--methods", "vanilla_grad,attention,random", "--max-length", 128)
     tokentilt("audit", SENTIMENT, corpora / "imdb/test.csv", "--out", tmp_path, *options)
     card = package.load(tmp_path).scorecard
     assert one(card, method="vanilla_grad")[["verdict", "n"]].tolist() == ["inconclusive", 3]

@@ -5,6 +5,9 @@ import pytest
 import tiny
 
 import tokentilt
+from tokentilt.backends.catalogue import classifier_backend
+from tokentilt.core.documents import Document
+from tokentilt.engine.core import Engine
 
 CHINESE = "磨坊是托娃建的。"
 
@@ -45,3 +48,9 @@ def test_a_prompt_or_a_class_that_is_unknown_is_refused(change):
     options = {"prompt": "{text} is", "classes": ["good", "bad"]} | change
     with pytest.raises(tokentilt.InputError, match=f"cannot read .* in `{next(iter(change))}`"):
         tokentilt.explain(model, ["a dull novel"], ["random"], tokenizer, **options)
+
+
+def test_rare_words_do_not_make_a_text_unreadable_to_a_studys_bilstm():
+    engine = Engine(classifier_backend(*tiny.build("bilstm")))
+    (text,) = engine.read([Document.of("the zygote sesquipedalian")])
+    assert text.tokens.count(engine.backend.encoder.tokenizer.unk_token) == 2 and engine.can_explain(text)

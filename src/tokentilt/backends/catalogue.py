@@ -57,5 +57,8 @@ def classifier_backend(network: Any, tokenizer: Any, **running: Any) -> Backend:
     `running` holds keyword arguments of `Network`, such as `device` and `max_length`.
     """
     from tokentilt.backends.network.classifier import Classifier
+    from tokentilt.models.bilstm import BiLSTMClassifier
 
-    return Classifier(network, tokenizer, **running)
+    backend = Classifier(network, tokenizer, **running)
+    backend.knows_its_corpus = isinstance(network, BiLSTMClassifier)
+    return backend

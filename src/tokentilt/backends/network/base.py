@@ -48,6 +48,7 @@ class Network(ForwardPasses):
     traits: ClassVar[Traits] = Traits()
     options = ("classes", "score", "multi_label", "hypothesis", "prompt", "system")
     can_mask = True
+    knows_its_corpus = False  # its vocabulary comes from the texts' corpus, so an unknown word is a rare one
     has_cross_attention = False  # whether `attention` is that of a decoder to its encoder
     wrapper: Unwrapped | None = None  # the pipeline that the network came in, if our outputs must match it
     stand_in = Document.of(STAND_IN)  # the text that is tried where the user has given none
@@ -183,7 +184,7 @@ class Network(ForwardPasses):
 
     def can_read(self, tokens: Features) -> bool:
         """Return whether the tokenizer knows most letters of each text, passage, field and answer."""
-        if self.encoder.role_ids["unk"] not in tokens.ids:
+        if self.knows_its_corpus or self.encoder.role_ids["unk"] not in tokens.ids:
             return True
         document = tokens.document
         passages = [one for part in document.texts for one in split_at(part.string, part.passages or (0,))]
