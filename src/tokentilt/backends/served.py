@@ -6,7 +6,6 @@ from statistics import median
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
 
 from tokentilt.backends.base import LITTLE_ON_ANSWERS, ClassBackend, Outputs, ServedBackend
 from tokentilt.config.request import ModelRequest
@@ -68,7 +67,9 @@ def read(tokens: Sequence[tuple[str, float]], classes: Sequence[str]) -> Reading
         elif begun:
             logprobs_by_class[begun[0]].append(logprob)
     bound = _upper_bound(np.array([logprob for _, logprob in tokens]))
-    logits = np.array([logsumexp(logprobs) if logprobs else bound for logprobs in logprobs_by_class])
+    logits = np.array(
+        [np.logaddexp.reduce(logprobs) if logprobs else bound for logprobs in logprobs_by_class]
+    )
     missing = np.array([not logprobs for logprobs in logprobs_by_class])
     return Reading(logits, missing, shared)
 

@@ -151,7 +151,11 @@ class Engine:
                 self._features[parts] = features
                 self._tokens_kept += features.token_count
         # Documents with the same content may differ in instance or label, so each gets its own back.
-        return [replace(self._features[document.parts], document=document) for document in documents]
+        known = (self._features[document.parts] for document in documents)
+        return [
+            features if features.document is document else replace(features, document=document)
+            for features, document in zip(known, documents, strict=True)
+        ]
 
     def encode(self, documents: Sequence[Document]) -> list[Features]:
         """Cut documents into units, and have the model write any answer that is to be explained."""

@@ -1,6 +1,6 @@
 """A document as words, sentences, paragraphs or passages, each of which holds some of a backend's tokens."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,6 +16,7 @@ from tokentilt.features.windows import DistinctMasks, WindowPooling, fill_window
 from tokentilt.features.words import Words
 
 Spans = Mapping[int, np.ndarray]  # for each segment that is explained: its units' starts and ends
+_MASKS_AT_ONCE = 32  # whose texts go to the tokenizer in one call
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,9 +189,10 @@ class Units(Features):
         """
         masks = DistinctMasks([keep[:, window.units] for window in self.windows], filler == DELETED)
         inputs = (
-            self._input(window, row, filler)
+            model_input
             for window, distinct in zip(self.unit_windows, masks.by_window, strict=True)
-            for row in distinct
+            for start in range(0, len(distinct), _MASKS_AT_ONCE)
+            for model_input in self._inputs(window, distinct[start : start + _MASKS_AT_ONCE], filler)
         )
 
         def by_mask(outputs: np.ndarray) -> np.ndarray:
@@ -201,19 +203,19 @@ class Units(Features):
 
         return Rendering(inputs, masks.count, by_mask)
 
-    def _input(self, window: UnitWindow, keep: np.ndarray, filler: int) -> ModelInput:
-        """Return one window's model input under one mask `keep` over its units.
+    def _inputs(self, window: UnitWindow, keep: np.ndarray, filler: int) -> Iterable[ModelInput]:
+        """Return one window's model input for each of the masks `keep` [rows, units].
 
         Usually the hidden units' tokens are replaced or dropped. But where a sentence or a larger unit is
         deleted, the remaining text is tokenised anew, as the user's own call would do. A backend that takes
         strings (whose tokens are `Words`) does not need that, since it gets the remaining string anyway.
         """
-        loses_large_unit = filler == DELETED and self.cutter.unit in LARGE and not keep.all()
-        if loses_large_unit and not isinstance(window.tokens, Words):
-            (model_input,) = self.cutter.tokenize([window.remaining(keep)])[0].whole_inputs()
-        else:
-            (model_input,) = window.tokens.render(window.token_masks(keep[None]), filler).inputs
-        return model_input
+        deletes_large_units = filler == DELETED and self.cutter.unit in LARGE
+        if not deletes_large_units or isinstance(window.tokens, Words):
+            return window.tokens.render(window.token_masks(keep), filler).inputs
+        shortened = [window.remaining(row) for row in keep if not row.all()]
+        tokenized = iter(self.cutter.tokenize(shortened) if shortened else ())
+        return [(window.tokens if row.all() else next(tokenized)).whole_inputs()[0] for row in keep]
 
     def with_tokens(self, tokens: Features) -> Features:
         """Return the same units over other tokens. Any added tokens, such as an answer's, are in no unit."""

@@ -48,8 +48,7 @@ def check_readable(engine: Engine, documents: Sequence[Document], show_note: Sho
         raise InputError(
             f"The model cannot read {len(unreadable):,} of {len(documents):,} texts, first of all text "
             f"{first}: most letters of the text, or of a passage, field or answer, are unknown to its "
-            "tokenizer. Choose a "
-            "model for their language, or leave them out."
+            "tokenizer. Choose a model for their language, or leave them out."
         )
     show_note(Note("unknown_letters", count=len(unreadable), total=len(documents), first=first))
 

@@ -115,8 +115,10 @@ def to_frame(tables: Iterable[pa.Table]) -> pd.DataFrame:
         [part.replace_schema_metadata() for part in tables], promote_options="permissive"
     )
     frame = table.to_pandas()
-    nullable = [name for name in _NULLABLE if name in frame and pa.types.is_integer(table[name].type)]
-    return frame.astype(dict.fromkeys(nullable, "Int64"))
+    for name in _NULLABLE:
+        if name in frame and pa.types.is_integer(table[name].type):
+            frame[name] = frame[name].astype("Int64")
+    return frame
 
 
 def path_of(folder: Path, cell: Mapping[str, Any]) -> Path:
