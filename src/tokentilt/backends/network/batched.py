@@ -11,6 +11,7 @@ from torch import Tensor
 from tokentilt.backends.base import Backend, Outputs
 from tokentilt.backends.batching import plan_batches
 from tokentilt.core.errors import InputError
+from tokentilt.core.grouping import in_groups
 from tokentilt.features.base import Features, TokenRow
 from tokentilt.features.tokens import Tokens
 from tokentilt.models.batches import Batch
@@ -105,9 +106,10 @@ class Batched(Backend):
         indices = list(rows)
         if self.shares_prefixes:  # sorting puts rows with a common prefix into the same batch
             indices.sort(key=lambda index: rows[index].ids.tobytes())
-            return [[batch] for batch in _in_chunks(indices, _ROWS_OF_A_TREE)]
+            return [[batch] for batch in in_groups(indices, lambda _: 1, _ROWS_OF_A_TREE)]
         plan = self._plan_batches([len(row.ids) for row in rows.values()])
-        return _in_chunks([[indices[place] for place in batch] for batch in plan], self.batches_at_once)
+        batches = [[indices[place] for place in batch] for batch in plan]
+        return list(in_groups(batches, lambda _: 1, self.batches_at_once))
 
     def _plan_batches(self, lengths: Sequence[int], rows_per_text: int = 1) -> list[list[int]]:
         """Group texts of these `lengths` into batches, and return the indices of each batch's texts.
@@ -163,7 +165,3 @@ class Batched(Backend):
             raise InputError("One text does not fit the device's memory. Lower `max_length`, or use the CPU.")
         self.batch_tokens //= 2
         torch.cuda.empty_cache()
-
-
-def _in_chunks(items: list[T], size: int) -> list[list[T]]:
-    return [items[start : start + size] for start in range(0, len(items), size)]
