@@ -4,31 +4,32 @@ DATA is the folder with train.tsv and dev.tsv of Kaushik et al. (2020), `sentime
 hour on two cores. An audit that is already in OUT is not run again.
 """
 
-import math
 import subprocess
 import sys
 from functools import cache
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import common
 import numpy as np
 import pandas as pd
+import plain_gain
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import tokentilt
 from tokentilt.analysis.recommending import options_of
-from tokentilt.auditing.audit import AUDIT_METHODS, within_reach
-from tokentilt.auditing.costs import seconds_per_token
-from tokentilt.auditing.forecast import seconds_to_judge
+from tokentilt.auditing.audit import AUDIT_METHODS
+from tokentilt.auditing.costs import Costs
+from tokentilt.auditing.forecast import passes_to_judge
+from tokentilt.auditing.timing import timing_of
 from tokentilt.config.request import ModelRequest
 from tokentilt.core.progress import Progress
 from tokentilt.run.preparation import prepare
 
 MODEL, SEEDS, MINUTES, UNSEEN = common.MODELS["DistilBERT"], (0, 1, 2), 15, 60
 SOONER, KEEPS = 20, 0.85
-CUTOFFS, RANDOM_RANKINGS = (0.01, 0.05, 0.1, 0.2, 0.5), 4
 
 
 def audit_seconds(reviews: Path, out: Path, seed: int) -> float:
@@ -45,42 +46,26 @@ def token_estimate(texts: list[str]) -> float:
     request = ModelRequest.parse({"model": MODEL})
     model, given, methods = prepare(request, texts, None, AUDIT_METHODS, "predicted", Progress())
     encoded = model.engine.encode(given[:160])
-    rate = seconds_per_token(model.engine, encoded)
-    samples = (encoded[start::10] for start in range(10))
-    estimates = (seconds_to_judge(model.engine, sample, within_reach(methods), rate) for sample in samples)
-    return float(np.mean([sum(estimate.values()) for estimate in estimates]))
+    seconds_per_pass = timing_of(model.engine, encoded, methods, None).seconds_per_pass
+    sizes = np.array([text.size for text in encoded])
+    costs = (Costs(methods, sizes[start::10], fillers=2) for start in range(10))
+    return seconds_per_pass * float(np.mean([passes_to_judge(own, list(methods)) for own in costs]))
 
 
 def gains(rows: pd.DataFrame) -> pd.DataFrame:
     """[texts, methods], by a plain loop over strings that shares nothing with tokentilt's own tests."""
     model = AutoModelForSequenceClassification.from_pretrained(MODEL).eval()
-    tokenizer, rng, found = AutoTokenizer.from_pretrained(MODEL), np.random.default_rng(0), []
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    sentences = rows.drop_duplicates(["instance", "position"]).groupby("instance")["token"].agg(list)
 
     @cache
     @torch.no_grad()
-    def output(text: str, target: int) -> float:
-        return float(
-            model(**tokenizer(text, truncation=True, return_tensors="pt")).logits.softmax(-1)[0, target]
-        )
+    def output(instance: int, kept: tuple[bool, ...], target: int) -> float:
+        text = " ".join(compress(sentences[instance], kept))
+        inputs = tokenizer(text, truncation=True, return_tensors="pt")
+        return float(model(**inputs).logits.softmax(-1)[0, target])
 
-    def faithfulness(sentences: np.ndarray, scores: np.ndarray, target: int) -> float:
-        ranks = np.argsort(np.argsort(-scores))
-        tops = [ranks < math.ceil(share * len(ranks) - 1e-9) for share in CUTOFFS]
-        gaps = [
-            output(" ".join(sentences[top]), target) - output(" ".join(sentences[~top]), target)
-            for top in tops
-        ]
-        return float(np.mean(gaps)) / 2
-
-    for _, text in rows.groupby("instance"):
-        scores = text.pivot(index="position", columns="method", values="score")
-        sentences, target = text["token"].to_numpy(object)[: len(scores)], int(text["target"].iloc[0])
-        drawn = rng.random((RANDOM_RANKINGS, len(scores)))
-        chance = np.mean([faithfulness(sentences, random, target) for random in drawn])
-        found.append(
-            {name: faithfulness(sentences, scores[name].to_numpy(), target) - chance for name in scores}
-        )
-    return pd.DataFrame(found)
+    return plain_gain.gains(rows, output)
 
 
 def main(data: Path, out: Path) -> None:

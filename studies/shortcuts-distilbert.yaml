@@ -21,6 +21,6 @@ models:
   distilbert:
     checkpoint: distilbert/distilbert-base-uncased
     train: {epochs: 1, batch_size: 8, learning_rate: 1.0e-4, warmup_steps: 10}
-methods: [vanilla_grad, grad_x_input, quick_shap, quick_int_grad, occlusion, random]
+methods: [greedy, vanilla_grad, grad_x_input, quick_shap, quick_int_grad, occlusion, random]
 explain: {instances: 30, stability: 4}
 compute: {threads: 1}

@@ -1,6 +1,6 @@
 # shortcuts.yaml on the Causal News Corpus, which had no part in shaping the rule behind the advice.
 results: ../results/shortcuts-news
-seeds: [0, 1, 2]
+seeds: [3, 4, 5]
 datasets:
   token: &news
     kind: table
@@ -28,6 +28,7 @@ models:
     min_count: 8 # the copies count too
     train: {epochs: 4, learning_rate: 1.0e-2, best_by: last}
 methods:
+  greedy: {}
   partition_shap: {evaluations: 200}
   lime: {}
   vanilla_grad: {}

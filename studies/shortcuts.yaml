@@ -30,6 +30,7 @@ models:
     min_count: 8 # the copies count too
     train: {epochs: 4, learning_rate: 1.0e-2, best_by: last}
 methods:
+  greedy: {}
   partition_shap: {evaluations: 200}
   lime: {}
   vanilla_grad: {}

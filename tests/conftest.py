@@ -80,6 +80,12 @@ def no_figures(monkeypatch):
 
 
 @pytest.fixture
+def slow_machine(monkeypatch):
+    """Time every model at 10 ms a pass, so that a minute is a budget of 5,220 passes."""
+    monkeypatch.setattr("tokentilt.auditing.timing.seconds_per_pass", lambda *_: 0.01)
+
+
+@pytest.fixture
 def no_word_search(monkeypatch):
     """Skip the diagnostic `word`, which is up to half of a small audit. For tests of other things."""
     monkeypatch.setattr("tokentilt.diagnostics.words.LeakedWord.measure", lambda *_: [])

@@ -19,6 +19,7 @@ from tokentilt.auditing.audit import AUDIT_METHODS
 from tokentilt.config.request import ModelRequest
 from tokentilt.config.study import Analysis
 from tokentilt.core.progress import Progress
+from tokentilt.methods import DEFAULT_METHODS
 from tokentilt.reduction import Reduction
 from tokentilt.run.evidence import Evidence
 from tokentilt.run.preparation import prepare
@@ -28,9 +29,10 @@ from tokentilt.store.metadata import RunMetadata
 from . import formulas
 from .replay import METHODS_FILE, TESTS_FILE
 
-SEEDS = {"shaping": range(6), "unseen": range(6, 12)}
+SEEDS = {"shaping": [*range(6), *range(12, 18)], "unseen": range(18, 24)}
+METHODS = tuple(dict.fromkeys([*AUDIT_METHODS, *DEFAULT_METHODS]))
 UNSEEN_STUDY = "shortcuts-news"
-_KEPT = [metric for metric in (*evidence.DELETED, *evidence.MASKED) if "aopc" in metric]
+_KEPT = [metric for metric in (*evidence.DELETED, *evidence.MASKED, *evidence.REPLACED) if "aopc" in metric]
 _KEPT += [evidence.DELETED_SLIP, evidence.MASKED_SLIP]
 
 Measured = tuple[pd.DataFrame, pd.DataFrame]  # a row for each method; and for each method, text and metric
@@ -41,7 +43,7 @@ def of_formula(kind: str) -> Iterator[Measured]:
         for seed in seeds:
             case, settings = formulas.case(kind, seed), Analysis(sanity=4)
             request = ModelRequest.parse({"model": case.model, "tokenizer": case.tokenizer})
-            model, texts, chosen = prepare(request, case.texts, None, AUDIT_METHODS, "predicted", Progress())
+            model, texts, chosen = prepare(request, case.texts, None, METHODS, "predicted", Progress())
             runner = model.runner(texts, chosen, reruns=4)
             runner.extend(dict.fromkeys(chosen, len(texts)), lambda *_: None)
             tests, frames, cells = Evidence(runner, settings, {}), [], []

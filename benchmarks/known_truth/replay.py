@@ -8,8 +8,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from tokentilt.analysis.advice import Candidate, Code, advise
+from tokentilt.analysis.advice import Candidate, Code
+from tokentilt.analysis.choice import advise
 from tokentilt.analysis.gains import Gains
+from tokentilt.auditing.planning import ROUNDS
+from tokentilt.auditing.audit import AUDIT_METHODS
 
 METHODS_FILE, TESTS_FILE = (Path(__file__).with_name(f"{name}.parquet") for name in ("methods", "tests"))
 RULE = "the advice"
@@ -17,12 +20,22 @@ NEAR_BEST = 0.9  # of the best finder's precision
 
 
 def advised(methods: pd.DataFrame, tests: pd.DataFrame) -> str | None:
+    """Return the method that the rule advises in one case, among the default candidates of an audit.
+
+    As in an audit, the texts come in rounds, until no comparison is open.
+    """
     candidates = [
-        Candidate(row.name, row.control, row.units, Code(row.fault) if row.fault else None, row.passes)
+        Candidate(row.name, row.algorithm, row.units, Code(row.fault) if row.fault else None, row.passes)
         for row in methods.itertuples()
+        if row.name in AUDIT_METHODS
     ]
     instances = tests["instance"].unique()
-    return advise(candidates, Gains(tests, pd.Series(instances, instances), 1000)).advised
+    for count in ROUNDS[1:]:
+        texts = instances[:count]
+        decision = advise(candidates, Gains(tests, pd.Series(texts, texts), 1000))
+        if count >= len(instances) or not (decision.open_pairs or decision.is_provisional):
+            break
+    return decision.advised
 
 
 def outcomes(half: str) -> pd.DataFrame:
@@ -34,7 +47,9 @@ def outcomes(half: str) -> pd.DataFrame:
     parts = []
     for case, own in methods[methods["half"] == half].groupby("case"):
         name = advised(own, tests[tests["case"] == case])
-        own = own[~own["control"]].assign(share=lambda table: table["precision"] / table["precision"].max())
+        own = own[own["algorithm"] != "random"].assign(
+            share=lambda table: table["precision"] / table["precision"].max()
+        )
         chosen = own[own["name"] == name] if name else own[:1].assign(name="none", share=0.0, passes=0.0)
         parts += [own.assign(rule="always " + own["name"]), chosen.assign(rule=RULE)]
     return pd.concat(parts)[["case", "rule", "name", "share", "passes"]]

@@ -18,6 +18,7 @@ from tokentilt.core.notes import Note
 from tokentilt.core.progress import Progress
 from tokentilt.core.slots import other_slots
 from tokentilt.methods import resolve
+from tokentilt.methods.greedy import Greedy
 from tokentilt.phrases.options import USUAL_MINUTES, finders, search_options
 from tokentilt.reduction import analyse_rows
 from tokentilt.relying.result import RelianceResult
@@ -30,6 +31,7 @@ from tokentilt.run.explaining import describe
 from tokentilt.run.lengths import check_lengths
 from tokentilt.run.preparation import prepare
 from tokentilt.run.record import record_of
+from tokentilt.run.removal import MOST_WORDS, with_removals
 from tokentilt.run.resuming import WorkFolder, resuming
 from tokentilt.run.serving import announce, requests_to_explain, say_requests_sent
 from tokentilt.store import attributions
@@ -51,6 +53,7 @@ def explain(
     seed: int = 0,
     *,
     target: str = "predicted",
+    evidence: bool | None = None,
     work_folder: WorkFolder = None,
     **options: Unpack[ModelKeywords],
 ) -> pd.DataFrame:
@@ -68,6 +71,8 @@ def explain(
         labels: Each text's class, by name or by number.
         seed: Seeds the methods that sample.
         target: The class to explain: "predicted", "gold" for each text's label, or a class's name.
+        evidence: Whether to delete each explanation's top units, and add what the model then says. That takes
+            up to five more passes for each text and method. Default: only if `greedy` is among the methods.
         work_folder: Keeps the finished work, so that the same call goes on after an interruption.
         **options: How the model is asked, and what is explained. The most used are `classes`, `prompt`
             and `max_length`; `unit`, for words, sentences or paragraphs; `windows`, for texts past the
@@ -88,13 +93,18 @@ def explain(
         loaded, kept, chosen = prepare(request, texts, labels, methods, target, progress)
         check_lengths(loaded.engine, kept, chosen, progress.note)
         counts = {name: method.instances or len(kept) for name, method in chosen.items()}
+        if evidence is None:
+            evidence = any(isinstance(method, Greedy) for method in chosen.values())
         with resuming([loaded], work_folder, progress.note):
             if loaded.server:
-                requests = requests_to_explain(loaded.engine, kept, chosen)
+                requests = requests_to_explain(loaded.engine, kept, chosen, MOST_WORDS if evidence else 0)
                 announce(loaded.engine, kept, requests, needed=requests)
             runner = loaded.runner(kept, chosen)
             runner.extend(counts, progress)
             cells = {name: runner.rows(name, count) for name, count in counts.items()}
+            rows = attributions.to_frame(table for table, _ in cells.values())
+            if evidence:
+                rows = with_removals(loaded.engine, kept, rows)
     if loaded.server:
         say_requests_sent(loaded.server)
     records = {name: record for name, (_, record) in cells.items()}
@@ -103,7 +113,6 @@ def explain(
             warnings.warn(
                 f"{name} skipped {record['skipped']} texts: too long, unreadable, or no token.", stacklevel=2
             )
-    rows = attributions.to_frame(table for table, _ in cells.values())
     for note in caveat_notes(rows):
         warnings.warn(in_words(note), stacklevel=2)
     rows.attrs["tokentilt"] = {"methods": records, **for_users(progress.notes), "title": loaded.title}
@@ -199,6 +208,7 @@ def audit(
     *,
     instances: int | None = None,
     minutes: float = AUDIT_MINUTES,
+    passes: int | None = None,
     seed: int = 0,
     target: str = "predicted",
     swap: bool = False,
@@ -217,8 +227,9 @@ def audit(
         methods: The candidates, as in `explain`. Default: a set that suits the model.
         tokenizer: As in `explain`.
         labels: Each text's class, by name or by number. With them, accuracy is measured too.
-        instances: Give every method this many texts, in place of rounds within `minutes`.
-        minutes: About how long the audit may take.
+        instances: Give every method this many texts, in place of rounds within a budget.
+        minutes: About how long the audit may take. The model is timed, and this is turned into `passes`.
+        passes: The budget of forward passes, in place of `minutes`. The same budget gives the same steps.
         seed: Seeds the sample of texts, the shuffled control and the methods.
         target: The class to explain: "predicted", "gold" for each text's label, or a class's name.
         swap: Test the model as a judge of pairs, in both orders.
@@ -235,6 +246,7 @@ def audit(
         {
             "instances": instances,
             "minutes": minutes,
+            "passes": passes,
             "analysis": analysis or {},
             "swap": swap,
             "default_methods": methods is None,

@@ -9,13 +9,14 @@ import pandas as pd
 
 from tokentilt.analysis import anova, caveats, checks, faithfulness, judging, seeds
 from tokentilt.analysis.accuracy import scores_on_explained_texts
-from tokentilt.analysis.advice import Candidate, Decision
+from tokentilt.analysis.advice import Candidate
 from tokentilt.analysis.agreement import agreement_means
 from tokentilt.analysis.annotations import add_q_values, flag_failed_checks
 from tokentilt.analysis.axes import find_axes
 from tokentilt.analysis.bias import bias_rows
+from tokentilt.analysis.choice import Decision
 from tokentilt.analysis.examples import example_rows
-from tokentilt.analysis.panel import CONTROL, Panel
+from tokentilt.analysis.panel import Panel
 from tokentilt.analysis.ranked import RankedMethods, rank_methods
 from tokentilt.analysis.recommending import mean_passes, mean_seconds
 from tokentilt.analysis.scorecard import Contest, Row, decide, failed_by_method, scorecard
@@ -189,7 +190,7 @@ class Reduction:
             self.judges[panel.dataset][panel.model] = judge
 
     def _add_measures(self, ranked: RankedMethods) -> None:
-        """+
+        """Add one dataset and model's rows to the tables of bias, agreement, faithfulness and examples.
 
         It also stores what later steps need: the biases under each seed, the picks by position for the
         model's diagnostics, and the input of the analysis of variance.
@@ -215,8 +216,8 @@ class Reduction:
                 *faithfulness.rationale_rows(panel, rankings, draws),
             ],
             "cues": list(faithfulness.cue_rows(panel, rankings, axes["position"], draws)),
-            "gains": [*contest.gains.rows(), *contest.gains.hold.rows()],
-            "comparisons": [*contest.gains.comparisons(), *contest.gains.hold.comparisons()],
+            "gains": list(contest.gains.all_rows()),
+            "comparisons": list(contest.gains.all_comparisons()),
             "skew": list(skew_rows(panel, rankings, axes, top_k, distributions)),
             "examples": example_rows(panel, rows),
         }
@@ -252,7 +253,7 @@ class Reduction:
             self.rows["checks"] += [cell | check._asdict() for check in found]
             contest.candidates.append(self._candidate(panel, method, rows))
         # Methods that got no text at all are still listed, as not judged.
-        contest.candidates += [Candidate(method) for method in self.run.unjudged]
+        contest.candidates += [Candidate(name, self.run.algorithm_of(name)) for name in self.run.unjudged]
         return contest
 
     def _method_checks(
@@ -283,7 +284,7 @@ class Reduction:
         is_explained = pd.Index(panel.instances).isin(rows["instance"])
         return Candidate(
             method,
-            control=panel.algorithms[method] == CONTROL,
+            panel.algorithms[method],
             units=len(set(panel.units[is_explained])),
             passes=mean_passes(cells),
             seconds=mean_seconds(cells),

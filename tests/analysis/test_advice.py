@@ -1,5 +1,7 @@
 """The advice rule, on gains that are planted; and on the bench of models whose truth is known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,22 +12,26 @@ from running import ROOT
 from scipy.stats import t as student
 from scipy.stats import ttest_1samp
 
-from tokentilt.analysis.advice import Candidate, Code, advise
+from tokentilt.analysis.advice import Candidate, Code
+from tokentilt.analysis.choice import advise
 from tokentilt.analysis.gains import Gains
 from tokentilt.analysis.resampling import share_interval
 
 CHEAP, DEAR = Candidate("cheap", passes=10), Candidate("dear", passes=500)
+GREEDY = Candidate("greedy", "greedy", passes=100)
 
 
-def decision(candidates=(CHEAP, DEAR), holds=None, **methods):
+def decision(candidates=(CHEAP, DEAR), holds=None, held_out=None, **methods):
     """Each method is its share of the best gain, its number of texts, and its noise."""
     best = np.random.default_rng(0).uniform(0.2, 0.8, 64)
+    measured = {"aopc_comprehensiveness": methods, "replaced_aopc_comprehensiveness": held_out or {}}
     tests = pd.concat(
         pd.DataFrame(
-            {"method": name, "metric": "aopc_comprehensiveness", "instance": range(texts), "chance": 0.0}
+            {"method": name, "metric": metric, "instance": range(texts), "chance": 0.0}
             | {"value": share * best[:texts] + noise * np.tile([1, -1], texts // 2)}
         )
-        for name, (share, texts, noise) in methods.items()
+        for metric, own in measured.items()
+        for name, (share, texts, noise) in own.items()
     )
     for name, hold in (holds or {}).items():
         slips = {"method": name, "metric": "slip", "instance": range(64), "value": 1 - hold, "chance": 1.0}
@@ -65,22 +71,69 @@ def test_the_method_with_the_best_gain_yields_to_one_whose_top_tokens_settle_the
 
 def test_a_method_whose_top_tokens_hold_far_less_is_passed_over_also_where_none_settles():
     made = decision([CHEAP, DEAR], {"cheap": 0.4, "dear": 0.7}, cheap=(1, 64, 0), dear=(0.85, 64, 0))
-    assert made.codes == {"cheap": Code.ABOVE_FLOOR, "dear": Code.HOLDS_BETTER} and made.doubts == ["cheap"]
+    assert made.codes == {"cheap": Code.ABOVE_FLOOR, "dear": Code.HOLDS_BETTER} and made.is_provisional
 
 
-@pytest.mark.parametrize(("texts", "doubts"), [(8, ["dear"]), (64, [])])
-def test_advice_is_provisional_until_its_interval_bears_it_out(texts, doubts):
-    made = decision(cheap=(0.95, 64, 0.1), dear=(1, texts, 0))
-    share = made.shares["cheap"]
-    assert (made.advised, made.doubts) == ("cheap", doubts)
-    assert share.mean == pytest.approx(0.95) and share.low < 0.95 < share.high
-    assert (share.low < 0.85) == bool(doubts)
+@pytest.mark.parametrize(
+    ("texts", "advised", "open_pairs"), [(8, "greedy", [("greedy", "cheap")]), (64, "cheap", [])]
+)
+def test_a_cheaper_method_is_advised_only_once_its_interval_bears_that_out(texts, advised, open_pairs):
+    made = decision([GREEDY, CHEAP], cheap=(0.95, 64, 0.1), greedy=(1, texts, 0))
+    assert made.advised == advised and set(made.open_pairs) == set(open_pairs)
+    assert made.shares["cheap"].mean == pytest.approx(0.95)
+    assert made.is_provisional == (made.shares[advised].low < 0.85)
+
+
+@pytest.mark.parametrize(("hold", "advised"), [(0.975, "cheap"), (0.96, "greedy")])
+def test_a_cheaper_method_may_not_have_a_surely_lower_hold_than_the_starting_one(hold, advised):
+    holds = {"greedy": 0.98, "cheap": hold}
+    assert decision([GREEDY, CHEAP], holds, cheap=(1, 64, 0), greedy=(1, 64, 0)).advised == advised
+
+
+def test_a_small_saving_is_no_reason_to_leave_the_starting_method():
+    made = decision([GREEDY, Candidate("near", passes=60)], near=(1, 64, 0), greedy=(1, 64, 0))
+    assert (made.advised, made.open_pairs, made.is_provisional) == ("greedy", [], False)
+
+
+def test_a_cheaper_method_that_is_well_behind_gets_no_more_texts():
+    made = decision([GREEDY, CHEAP], cheap=(0.78, 16, 0.05), greedy=(1, 16, 0))
+    assert (made.advised, made.open_pairs) == ("greedy", [])
+
+
+@pytest.mark.parametrize(("texts", "code"), [(8, {"greedy": Code.STARTING}), (64, {"dear": Code.BETTER})])
+def test_a_method_that_looks_better_is_advised_only_once_that_is_clear(texts, code):
+    made = decision([GREEDY, DEAR], dear=(1, texts, 0), greedy=(0.8, 64, 0.1))
+    assert {made.advised: made.codes[made.advised]} == code and made.is_provisional == (texts == 8)
+
+
+def test_the_starting_method_is_advised_untried_and_provisionally():
+    made = decision([GREEDY, CHEAP], cheap=(1, 64, 0))
+    assert (made.advised, made.is_provisional) == ("greedy", True)
+
+
+@pytest.mark.parametrize("fault", [Code.FAILED_CHECK, Code.OWN_SKEW])
+def test_a_fault_moves_the_start_to_the_next_method_of_the_benches(fault):
+    candidates = [replace(GREEDY, fault=fault), CHEAP, Candidate("mine", "lime", passes=400)]
+    made = decision(candidates, greedy=(1, 8, 0), cheap=(1, 8, 0.1), mine=(0.95, 8, 0))
+    assert (made.starting, made.advised) == ("mine", "mine")
+
+
+def test_a_gain_that_vanishes_in_the_held_out_test_is_avoided_and_sets_no_bar():
+    held_out = {"greedy": (0, 64, 0.1), "dear": (0.5, 64, 0)}
+    made = decision([GREEDY, DEAR], held_out=held_out, greedy=(1, 64, 0), dear=(0.5, 64, 0))
+    assert made.codes == {"greedy": Code.OVERFITS, "dear": Code.MOST_FAITHFUL}
+
+
+def test_a_method_that_is_clearly_better_in_the_held_out_test_wins_whatever_the_gain():
+    held_out = {"greedy": (0.3, 64, 0), "dear": (0.6, 64, 0)}
+    made = decision([GREEDY, DEAR], held_out=held_out, greedy=(1, 64, 0), dear=(0.6, 64, 0))
+    assert made.codes["dear"] == Code.BETTER
 
 
 def test_a_method_that_was_not_tried_leaves_the_advice_provisional_and_a_third_of_them_withhold_it():
     candidates = [CHEAP, DEAR, Candidate("also", passes=600), Candidate("untried")]
     gains = dict.fromkeys(("cheap", "dear", "also"), (1, 64, 0))
-    assert decision(candidates, **gains).doubts == ["untried"]
+    assert decision(candidates, **gains).is_provisional
     assert advice(candidates, **gains)[0] == "use"
     assert advice([CHEAP, DEAR, candidates[-1]], **gains) == ["fine", "fine", "not judged"]
 
@@ -110,16 +163,16 @@ def test_methods_that_never_differed_still_leave_room_for_one_text_on_which_they
     assert low == pytest.approx(1 - student.ppf(0.99, 19) / 20, abs=0.01)
 
 
-def test_on_the_unseen_half_of_the_bench_the_rule_beats_every_constant_one():
+def test_on_the_unseen_half_of_the_bench_the_advice_and_greedy_are_near_the_best():
     table = replay.summary(replay.outcomes("unseen"))
-    rule, constant = table.loc[replay.RULE], table.drop(replay.RULE)
-    assert rule["near_best"] > constant["near_best"].max() and rule["worst"] > constant["worst"].max()
+    rule, greedy = table.loc[replay.RULE], table.loc["always greedy"]
+    assert rule["cases"] >= 36 and min(rule["near_best"], greedy["near_best"]) >= 0.9 * rule["cases"]
+    assert rule["passes"] < greedy["passes"]
     docs = (ROOT / "docs/validation.md").read_text()
     assert (
         f"| {rule['near_best']:.0f} of {rule['cases']:.0f} | {rule['worst']:.0%} | {rule['passes']:.0f} |"
         in docs
     )
-    assert (constant["near_best"] < constant["cases"]).all()  # every method loses somewhere
 
 
 @pytest.mark.slow

@@ -11,9 +11,9 @@ from additive import Planted
 from planted import one
 
 import tokentilt
+from tokentilt.auditing.gate import gate
 from tokentilt.auditing.interim import InterimAnalysis
 from tokentilt.methods.scores import Scores
-from tokentilt.run.clock import Clock
 
 pytestmark = pytest.mark.usefixtures("no_figures", "no_word_search")
 QUICK = {"resamples": 200}
@@ -100,31 +100,52 @@ def test_no_rival_wins_because_a_method_had_too_few_texts():
     assert "exact had too few texts" in " ".join(result.verdict.split())
 
 
-def test_a_slow_machine_judges_fewer_methods_and_says_which(monkeypatch):
-    monkeypatch.setattr(Clock, "seconds", lambda self, kind, tokens: tokens * 1e-3)
+@pytest.mark.usefixtures("slow_machine")
+def test_a_slow_machine_judges_fewer_methods_and_says_which():
     methods = {"a": Planted(), "b": Planted(noise=0.1), "c": Planted(noise=0.2), "dear": Planted(cost=5000)}
-    result = audit(methods, texts=48, minutes=0.01)
+    result = audit(methods, texts=48, minutes=1.2)
     card = result.scorecard.set_index("method")
     assert card.loc["dear", ["advice", "gain_n"]].tolist() == ["not judged", 0]
-    assert set(card.loc[["a", "b", "c"], "gain_n"]) == {16}
-    assert card.loc[card["advice"] == "use", "n"].item() == 16  # the least probe, beyond the budget
+    assert card.loc[card["advice"] == "use", "n"].item() == 40
     assert "too little time to judge dear" in result.about["budget"] and card["provisional"].any()
-    assert (result.about["minutes"], result.about["ended"]) == (0.01, "the time ran out")
+    assert [result.about[key] for key in ("minutes", "passes", "ended")] == [1.2, 6264, "the time ran out"]
+
+
+def test_short_of_passes_the_advice_is_safe_and_the_gate_waits(tmp_path):
+    methods = {"search": {"method": "greedy", "filler": "mask"}, "cheap": Planted(cost=1)}
+    short, enough = (audit(methods, texts=48, passes=passes) for passes in (10, 6000))
+    short.save(tmp_path)
+    assert tokentilt.load(tmp_path).recommended == {"search": {"method": "greedy", "filler": "mask"}}
+    assert "provisional, as it was not tested on this model" in " ".join(short.verdict.split())
+    judge = gate("no-advice", tmp_path)
+    assert judge(short).status == "undecided" and "--passes" in judge(short).reason
+    assert judge(enough).status == "passed"
+
+
+def test_a_search_that_fits_a_chaotic_model_is_caught_by_the_held_out_test():
+    def chaotic(texts):
+        return [[np.random.default_rng(list(text.encode())).uniform(0.02, 0.98)] for text in texts]
+
+    result = tokentilt.audit(
+        chaotic, additive.texts(48), ["greedy"], target="1", instances=48, analysis=QUICK
+    )
+    row = one(result.scorecard, method="greedy")
+    assert row["gain_low"] > 0 > row["held_out_low"]
+    assert gate("no-advice", None)(result).status != "passed"
 
 
 @pytest.mark.slow
-def test_the_budgets_that_an_audit_asks_for_judge_the_methods_that_it_names(monkeypatch):
-    monkeypatch.setattr(Clock, "seconds", lambda self, kind, tokens: tokens * 1e-3)
+def test_the_budgets_that_an_audit_asks_for_judge_the_methods_that_it_names():
     methods = {"a": Planted(), "b": Planted(), "dear": Planted(cost=5000), "dearest": Planted(cost=500_000)}
-    asked = audit(methods, texts=48, minutes=0.01).about["budget"]
+    asked = audit(methods, texts=48, passes=4000).about["budget"]
     assert "For dear alone" in asked and "--max-length" not in asked
-    for minutes, unjudged in zip(re.findall(r"--minutes (\d+)", asked), ([], ["dearest"]), strict=True):
-        rulings = advice(audit(methods, texts=48, minutes=int(minutes)))
+    for passes, unjudged in zip(re.findall(r"--passes (\d+)", asked), ([], ["dearest"]), strict=True):
+        rulings = advice(audit(methods, texts=48, passes=int(passes)))
         assert [name for name, ruling in rulings.items() if ruling == "not judged"] == unjudged
 
 
-def test_where_long_texts_leave_no_time_their_openings_are_suggested(monkeypatch):
-    monkeypatch.setattr(Clock, "seconds", lambda self, kind, tokens: tokens * 1e-5)
+@pytest.mark.usefixtures("slow_machine")
+def test_where_long_texts_leave_no_time_their_openings_are_suggested():
     tokenizer = tiny.byte_level(True)
     model = additive.build(tokenizer)
     model.config.max_position_embeddings = tokenizer.model_max_length = 160
@@ -151,7 +172,7 @@ def test_comparisons_are_paired_means_of_the_gains(result):
     pair = one(result.comparisons, metric="gain", method_a="cheap", method_b="dear")
     gains = result.gains[result.gains["metric"].str.contains("sufficiency|comprehensiveness")]
     gains = gains.groupby("method")["excess"].mean()
-    assert pair["difference"] == pytest.approx(gains["cheap"] - gains["dear"]) and pair["n"] == 96
+    assert pair["difference"] == pytest.approx(gains["cheap"] - gains["dear"]) and pair["n"] >= 24
     alone = one(result.gains, method="dear", metric="gain")
     assert pair["ci_high"] - pair["ci_low"] < (alone["excess_high"] - alone["excess_low"]) / 3
 

@@ -163,7 +163,7 @@ def test_a_model_that_finds_a_rare_class_has_learned_and_one_that_guesses_has_no
         p = predict(texts)[:, 1] ** (np.log(0.5) / np.log(cut))
         return np.c_[1 - p, p]
 
-    result = audit(screen, texts, labels, instances=16)
+    result = audit(screen, texts, labels, instances=32)
     scored = result.models.iloc[0]
     assert scored["accuracy"] < scored["chance"] and scored["balanced_accuracy"] > 0.95
     assert result.recommended

@@ -83,8 +83,7 @@ def test_a_marker_is_found_in_an_audit_by_sentence():
     assert named(audit(predict, documents, instances=4, unit="sentence")) == {"Wirefeed"}
 
 
-def test_a_quick_look_finds_a_word_that_flips_most_texts_and_rules_out_nothing(monkeypatch):
-    monkeypatch.setattr("tokentilt.run.clock.Clock.seconds", lambda self, kind, tokens: tokens * 1e-2)
+def test_a_quick_look_finds_a_word_that_flips_most_texts_and_rules_out_nothing(slow_machine):
     sound, texts = leaks.leaky(4, markers=0, count=96)
     marked = [f"{text} Reuters" if number % 4 == 0 else text for number, text in enumerate(texts)]
 

@@ -138,19 +138,19 @@ def explain(*arguments):
     return CliRunner().invoke(app, ["explain", *map(str, arguments)], catch_exceptions=False).stdout
 
 
-def test_the_command_shows_one_text_by_occlusion_with_the_plain_model_s_probability(bert_folder):
+def test_the_command_shows_one_text_by_greedy_with_the_plain_model_s_probability(bert_folder):
     from transformers import pipeline
 
     (plain,) = pipeline("text-classification", str(bert_folder), device="cpu")("a dull novel")
     output = explain(bert_folder, "a dull novel", "--label", "negative")
     assert f"predicted {plain['label']} (probability {plain['score']:.1%}), label negative" in output
-    assert "  occlusion\n    a dull novel\n" in output
+    assert "  greedy\n    a dull novel\n" in output
 
 
 def test_a_file_of_texts_is_written_in_each_format(bert_folder, tmp_path):
     table = tmp_path / "reviews.csv"
     table.write_text("text,mood\na dull novel,negative\nlovely soup,positive\n")
-    expected = tokentilt.explain(bert_folder, ["a dull novel", "lovely soup"], ["occlusion"])["score"]
+    expected = tokentilt.explain(bert_folder, ["a dull novel", "lovely soup"], ["greedy"])["score"]
     for name in ("s.parquet", "s.parquet", "s.csv", "s.html"):  # an earlier export may be replaced
         explain(bert_folder, table, "--label", "mood", "--out", tmp_path / name)
     np.testing.assert_allclose(pd.read_parquet(tmp_path / "s.parquet")["score"], expected, atol=1e-6)

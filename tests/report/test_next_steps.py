@@ -48,11 +48,6 @@ class Audit:
         return tokentilt.audit(**self.given | keywords(step(self.result, opening)))
 
 
-@pytest.fixture
-def slow_machine(monkeypatch):
-    monkeypatch.setattr("tokentilt.run.clock.Clock.seconds", lambda self, kind, tokens: tokens * 1e-3)
-
-
 @pytest.mark.usefixtures("no_word_search")
 def test_more_instances_settle_the_position_and_give_advice():
     audit = Audit(*leaks.leaky(0, markers=0, count=200), instances=4)

@@ -62,7 +62,6 @@ def test_the_subjects_come_first_from_the_widest():
         ),
         (Note("incomplete_replies", total=9, bounded=2, unsure=0), "In 2 of the server's 9", "1 point."),
         (Note("incomplete_replies", total=9, bounded=0, unsure=3), "In 3 of 9", "begin differently."),
-        (Note("audit_overran", seconds=300, budget=60, texts=48), "The audit took 5 min", "shuffled ones."),
     ],
 )
 def test_a_wording_follows_its_values(note, start, end):

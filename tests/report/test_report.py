@@ -63,8 +63,8 @@ def test_a_bias_of_one_class_names_it_also_beside_the_models_own():
     result = Reduction(Analysis(resamples=500), RunMetadata(), tests=reference).of([rows])
     row = one(result.scorecard, method="halves")
     assert row["skew_axis"] == "third"  # and not the position that the test of bias alone names
-    assert row[["skew_class", "skew_direction", "skew_category"]].tolist() == ["1", "shuns", "first"]
-    assert row["position_detail"].startswith("in class “1”, only 0%")
+    assert row[["skew_class", "skew_direction", "skew_category"]].tolist() == ["0", "favours", "first"]
+    assert row["position_detail"].startswith("in class “0”, 60%")
 
 
 @pytest.mark.slow

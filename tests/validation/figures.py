@@ -1,6 +1,6 @@
 """The figures of docs/validation.md by name, in the order of the page."""
 
-from validation import advice, bias, findings, judges, kills, reliance, seeds
+from validation import advice, bias, findings, judges, kills, reliance, seeds, starting
 
 FIGURES = {
     "faults": findings.FAULTS,
@@ -10,6 +10,8 @@ FIGURES = {
     "audits-by-token": advice.BY_TOKEN,
     "audits-by-sentence": advice.BY_SENTENCE,
     "provisional": advice.PROVISIONAL,
+    "cheaper": starting.CHEAPER,
+    "faulty-greedy": starting.FAULTY,
     "seeds": seeds.BLAME,
     "search": reliance.SEARCH,
     "gate": reliance.GATE,

@@ -4,6 +4,9 @@ A text's gain is the mean of four: in sufficiency and in comprehensiveness, with
 tokens masked. So no method wins by hiding tokens in the way that one test does. Sentences and larger units
 are only deleted.
 
+Its held-out gain is the mean of the same two, with the hidden tokens replaced by those of other texts. No
+method has asked the model about those inputs, so no search can have fitted its ranking to them.
+
 A text's hold is how much less the prediction slips, while the top tokens stay, than for a random ranking.
 """
 
@@ -29,6 +32,11 @@ _GAIN: Parts = {
     "masked_sufficiency": (-1, ("masked_aopc_sufficiency", "masked_sufficiency")),
     "masked_comprehensiveness": (1, ("masked_aopc_comprehensiveness", "masked_comprehensiveness")),
 }
+_HELD_OUT: Parts = {
+    "replaced_sufficiency": (-1, ("replaced_aopc_sufficiency", "replaced_sufficiency")),
+    "replaced_comprehensiveness": (1, ("replaced_aopc_comprehensiveness", "replaced_comprehensiveness")),
+}
+HELD_OUT = "held_out_gain"  # its name in the tables
 _HOLD: Parts = {"deleted_hold": (-1, ("slip",)), "masked_hold": (-1, ("masked_slip",))}
 
 
@@ -48,7 +56,9 @@ class Measure:
         self._draws, self._instances, self._units = draws, units.index, units.to_numpy()
         # By method and part: the signed value and chance level [2, texts], as means over seeds.
         self._parts: dict[str, dict[str, np.ndarray]] = {}
-        measured = tests.dropna(subset=["value", "chance"])
+        self._intervals: dict[str, rs.Interval] = {}
+        wanted = [metric for _, metrics in made_of.values() for metric in metrics]
+        measured = tests[tests["metric"].isin(wanted)].dropna(subset=["value", "chance"])
         means = measured.groupby(["method", "metric", "instance"])[["value", "chance"]].mean()
         by_metric = dict(list(means.groupby(["method", "metric"])))
         for method in measured["method"].unique():
@@ -61,6 +71,11 @@ class Measure:
 
     def __contains__(self, method: str) -> bool:
         return method in self._parts
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether no method was tested."""
+        return not self._parts
 
     def _gain(self, method: str) -> np.ndarray:
         if method not in self:
@@ -79,12 +94,16 @@ class Measure:
         return len(set(self._units[self._shared(*methods)]))
 
     def over_random(self, method: str) -> rs.Interval:
-        return rs.mean_interval(self._gain(method), self._units, self._draws, level=DECISIVE)
+        """Return a method's mean gain, with its interval."""
+        if method not in self._intervals:
+            gain = self._gain(method)
+            self._intervals[method] = rs.mean_interval(gain, self._units, self._draws, level=DECISIVE)
+        return self._intervals[method]
 
-    def difference(self, method: str, rival: str) -> rs.Interval:
+    def difference(self, method: str, rival: str, level: float = DECISIVE) -> rs.Interval:
         """The method's gain less the rival's, text by text."""
         return rs.mean_interval(
-            self._gain(method) - self._gain(rival), self._units, self._draws, level=DECISIVE
+            self._gain(method) - self._gain(rival), self._units, self._draws, level=level
         )
 
     def share_of_best(self, method: str, rivals: Sequence[str]) -> Share:
@@ -128,7 +147,24 @@ class Gains(Measure):
     def __init__(self, tests: pd.DataFrame, units: pd.Series, draws: int) -> None:
         super().__init__("gain", _GAIN, tests, units, draws)
         self.hold = Measure("hold", _HOLD, tests, units, draws)
+        self.held_out = Measure(HELD_OUT, _HELD_OUT, tests, units, draws)
         # Each seed on its own, where there are several.
         has_seeds = "seed" in tests and tests["seed"].nunique() > 1
         seeds = tests.groupby("seed") if has_seeds else ()
         self.by_seed = [Measure("gain", _GAIN, of_seed, units, draws) for _, of_seed in seeds]
+
+    def held_out_over_random(self, method: str) -> rs.Interval:
+        """Return a method's held-out gain; or NaN if too few texts had that test, as in a tiny vocabulary."""
+        is_tested = self.held_out.units(method) >= rs.FEWEST_UNITS
+        return self.held_out.over_random(method) if is_tested else rs.Interval()
+
+    def all_rows(self) -> Iterator[dict[str, Any]]:
+        """Yield the `gains` table: the gain and the hold with their parts, and the held-out gain."""
+        yield from self.rows()
+        yield from self.hold.rows()
+        yield from (row for row in self.held_out.rows() if row["metric"] == HELD_OUT)
+
+    def all_comparisons(self) -> Iterator[dict[str, Any]]:
+        """Yield the `comparisons` table: each pair's difference in gain, in hold and in held-out gain."""
+        for measure in (self, self.hold, self.held_out):
+            yield from measure.comparisons()

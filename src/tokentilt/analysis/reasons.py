@@ -12,7 +12,11 @@ from tokentilt.core.units import worded
 Row = Mapping[str, Any]
 
 _GISTS = {
-    Code.CHEAPEST: "is the cheapest method that is about as faithful as the best",
+    Code.STARTING: "is the most reliable of these methods on models whose true explanation is known, and no "
+    "other has proved better here, or as good at half the cost",
+    Code.MOST_FAITHFUL: "is at least about as faithful as every other method, and none has proved as good at "
+    "half the cost",
+    Code.CHEAPEST: "is the cheapest method that has proved about as faithful as the best",
     Code.HOLDS_BETTER: "keeps the prediction with a few top tokens better than methods with more gain do",
     Code.SETTLES: "is the cheapest method whose top two or three tokens are enough to keep the prediction",
     Code.ABOVE_FLOOR: "is clearly more faithful than a random ranking",
@@ -26,9 +30,13 @@ _GISTS = {
     Code.WORD_BIAS: "favours some words more than the model does",
     Code.BEHIND: f"keeps clearly under {FLOOR:.0%} of the best gain",
     Code.NO_GAIN: "is not clearly more faithful than a random ranking",
+    Code.OVERFITS: "beats a random ranking when tokens are deleted or masked, but not when they are replaced",
     Code.CONTROL: "shows what chance looks like",
 }
 WITH_SHARE = (  # the codes whose reason gives the share of the best gain
+    Code.STARTING,
+    Code.BETTER,
+    Code.MOST_FAITHFUL,
     Code.CHEAPEST,
     Code.SETTLES,
     Code.HOLDS_BETTER,
@@ -57,6 +65,8 @@ def gist(row: Row) -> str:
         )
     if row["advice_code"] == Code.OWN_SKEW:
         return f"{row['skew_direction']} {row['skew_place']} more than the model does"
+    if row["advice_code"] == Code.BETTER:
+        return f"is clearly more faithful on this model than {row['starting_method']}, the usual choice"
     return worded(_GISTS[row["advice_code"]], row["unit"])
 
 
@@ -80,7 +90,7 @@ def sentence(row: Row) -> str:
     """Return the full reason for a method's advice, with its numbers, from its row of the scorecard."""
     code = row["advice_code"]
     sentences = [f"It {gist(row)}."]
-    if code in WITH_SHARE:
+    if code in WITH_SHARE and row["kept_n"]:
         sentences.append(kept(row))
     if code == Code.OWN_SKEW:
         size, low, high = (100 * row[name] for name in ("own_skew", "own_skew_low", "own_skew_high"))
@@ -96,8 +106,23 @@ def sentence(row: Row) -> str:
     return " ".join(sentences)
 
 
+def has_beaten_random(row: Row) -> bool:
+    """Return whether a method clearly beat a random ranking, also in the held-out test if it had that."""
+    return bool(row["gain_low"] > 0 and not row["held_out_low"] <= 0)
+
+
+def why_unproven(row: Row) -> str:
+    """Return a clause that says on how many texts a method has not yet beaten a random ranking."""
+    if not row["gain_n"]:
+        return "it was not tested on this model"
+    texts = counted_texts(row["gain_n"], row["gain_independent_n"])
+    return f"it has not clearly beaten a random ranking on this model, after {texts}"
+
+
 def why_provisional(row: Row) -> str:
     """Return a sentence on why the advice to use a method may yet change, from its row of the scorecard."""
+    if not has_beaten_random(row):
+        return f"The advice is provisional, as {why_unproven(row)}."
     # `kept_low` is the lower end of the interval of its share of the best method's gain.
     if row["kept_low"] < SURELY_KEEPS:
         return f"The advice is provisional, as that range reaches under {SURELY_KEEPS:.0%}."

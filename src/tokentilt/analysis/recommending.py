@@ -38,7 +38,7 @@ def options_of(result: Tables, dataset: str, model: str, name: str) -> dict[str,
     The option `method`, which names the algorithm, is left out where it only repeats `name`.
     """
     cells = result.metadata.cells_of(dataset, model, name)
-    options = dict(cells[0].argument) if cells else {}
+    options = dict(cells[0].argument if cells else result.metadata.arguments.get(name, {}))
     if options.get("method") == name:
         del options["method"]
     return options

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from tokentilt.analysis import reasons
-from tokentilt.analysis.advice import Candidate, Code, Decision, advise
+from tokentilt.analysis.advice import Candidate, Code
 from tokentilt.analysis.checks import COMPLETENESS, MODEL_CHECKS, failures, voiding
+from tokentilt.analysis.choice import Decision, advise
 from tokentilt.analysis.gains import Gains, Share
 from tokentilt.analysis.skew import Source
 from tokentilt.analysis.verdicts import (
@@ -69,7 +70,7 @@ def scorecard(
             row |= _verdict(verdicts, *key, failed.get(candidate.name, []))
             row |= _measures(tables, *key)
             row["signed"] = {True: "yes", False: "no", None: ""}[contest.signed.get(candidate.name)]
-            if candidate.control:
+            if candidate.is_control:
                 row["verdict"] = CONTROL
             card[candidate.name] = row
         _, with_advice = decide(contest, failed, card, settings.skew_margin)
@@ -99,6 +100,7 @@ def decide(
         name = candidate.name
         row = biases.get(name, {}) | {"failed_checks": ", ".join(failed.get(name, []))}
         row["gain"], row["gain_low"], row["gain_high"] = gains.over_random(name)
+        row["held_out_gain"], row["held_out_low"], row["held_out_high"] = gains.held_out_over_random(name)
         row |= _columns("kept", decision.shares.get(name, Share()))
         row |= _columns("of_possible", contest.of_possible.get(name, Share()))
         row |= {
@@ -111,9 +113,10 @@ def decide(
         in_some_seeds = [row.get("in_some_seeds"), *contest.failed_in_some_seeds.get(name, ())]
         if weak := decision.weak_seeds.get(name):
             in_some_seeds.append(f"ranks less faithfully in {weak} of {len(gains.by_seed)} seeds")
-        row["in_some_seeds"] = "" if candidate.control else _joined(in_some_seeds)
+        row["in_some_seeds"] = "" if candidate.is_control else _joined(in_some_seeds)
         row |= {"advice": decision.codes[name].advice, "advice_code": decision.codes[name]}
-        row["provisional"] = name == decision.advised and bool(decision.doubts)
+        row["provisional"] = name == decision.advised and decision.is_provisional
+        row["starting_method"] = decision.starting
         row["advice_reason"] = reasons.sentence(row)
         card[name] = row
     return decision, card

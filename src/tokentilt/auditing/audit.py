@@ -1,20 +1,24 @@
-"""The audit of one classifier: which method to use, within a time budget."""
+"""The audit of one classifier: which method to use, within a budget."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import PositiveFloat, PositiveInt, model_validator
 
 from tokentilt import methods
 from tokentilt.analysis.accuracy import classification_scores
 from tokentilt.auditing import forecast
+from tokentilt.auditing.budget import Budget, Limit
 from tokentilt.auditing.costs import NATURAL
-from tokentilt.auditing.ending import record_ending
+from tokentilt.auditing.diagnosing import Diagnosing
+from tokentilt.auditing.ending import Ending
 from tokentilt.auditing.interim import InterimAnalysis
 from tokentilt.auditing.limits import limits
-from tokentilt.auditing.rounds import SHUFFLED_ROUNDS, Rounds, evenly
+from tokentilt.auditing.planning import SHUFFLED_ROUNDS
+from tokentilt.auditing.rounds import even_steps, evenly, in_rounds
 from tokentilt.auditing.state import AuditState
+from tokentilt.auditing.timing import Timing, timing_of
 from tokentilt.config.study import Analysis
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
@@ -22,6 +26,7 @@ from tokentilt.core.notes import Note, distinct
 from tokentilt.core.progress import Progress, duration, say
 from tokentilt.core.settings import Settings
 from tokentilt.datasets.splits import sampling_order
+from tokentilt.features.base import Features
 from tokentilt.methods.base import Method
 from tokentilt.methods.surrogate import Lime
 from tokentilt.run import explaining, swapping
@@ -31,16 +36,28 @@ from tokentilt.run.preparation import Prepared
 from tokentilt.run.record import record_of
 from tokentilt.run.resuming import WorkFolder, resuming
 from tokentilt.run.serving import announce
+from tokentilt.store.files import digest
 from tokentilt.store.metadata import Metadata, RunMetadata, TextCounts
 from tokentilt.store.results import Tables
 
 _SANITY = 4
 _LIME_SAMPLES = 1000  # unless asked otherwise: at 5000, one long review costs as much as a whole audit
 _SCORED = 512  # labelled texts on which accuracy is measured
-AUDIT_METHODS = (*methods.DEFAULT_METHODS, "occlusion", "quick_shap", "quick_int_grad", "random")
+AUDIT_METHODS = (
+    "greedy",
+    "occlusion",
+    "quick_shap",
+    "quick_int_grad",
+    "vanilla_grad",
+    "grad_x_input",
+    "random",
+)
 # A context is long and a language model large, so the methods with hundreds of passes must be asked for.
 ANSWER_METHODS: dict[str, Any] = {
-    **{name: {} for name in ("occlusion", "lasso", "vanilla_grad", "grad_x_input", "word_overlap", "random")},
+    **{
+        name: {}
+        for name in ("greedy", "occlusion", "lasso", "vanilla_grad", "grad_x_input", "word_overlap", "random")
+    },
     "attention": {"layers": "all"},
 }
 AUDIT_MINUTES = 8.0
@@ -49,9 +66,26 @@ AUDIT_MINUTES = 8.0
 class AuditOptions(Settings):
     instances: PositiveInt | None = None
     minutes: PositiveFloat = AUDIT_MINUTES
+    passes: PositiveInt | None = None
     analysis: Analysis = Analysis()
     swap: bool = False
     default_methods: bool = False  # whether the caller named none
+
+    @model_validator(mode="after")
+    def _check_one_amount(self) -> Self:
+        """Refuse two ways of saying how much work to do."""
+        if self.instances and self.passes:
+            raise InputError(
+                "`instances` gives every method the same texts, whatever `passes` is. Remove one."
+            )
+        return self
+
+    @property
+    def limits(self) -> dict[str, float | None]:
+        """The limit that applies, beside those that do not, as a result records them."""
+        if self.passes:
+            return {"minutes": None, "instances": None, "passes": self.passes}
+        return {"minutes": None if self.instances else self.minutes, "instances": self.instances}
 
 
 def run_audit(
@@ -60,7 +94,7 @@ def run_audit(
     """Run an audit: test the model for faults, compare the methods on it, and return all tables.
 
     With `options.instances`, every method gets that many texts. Otherwise the methods are compared in rounds
-    within `options.minutes`. Valid work in `work_folder` is reused.
+    within `options.passes`, or else `options.minutes`. Valid work in `work_folder` is reused.
     """
     model = prepared.model
     given = prepared.documents
@@ -86,7 +120,7 @@ def run_audit(
     check_rankable(model.engine, [text.document for text in encoded])
     check_lengths(model.engine, [text.document for text in encoded], chosen, progress.note)
     run = RunMetadata(
-        record=record_of(model, given, minutes=None if instances else options.minutes, instances=instances),
+        record=record_of(model, given, **options.limits),
         texts=TextCounts(given=len(given)),
         options=list(model.options),
         revisions={model.name: model.revision},
@@ -94,31 +128,23 @@ def run_audit(
         swapped=[model.name] if options.swap else [],
     )
     with resuming([model], work_folder, progress.note):
-        scope = {
-            name: (methods.identity(method, model.engine.unit), method.instances)
-            for name, method in chosen.items()
-        }
-        clock = model.clock(
-            options.minutes, given, scope, settings.model_dump(exclude={"reference"}), instances
-        )
-        state = AuditState(model, given, encoded, chosen, settings, clock, progress, instances, options.swap)
-        if resumed := state.resume():
-            say(f"{resumed} explanations are already done.")
-        if not instances and (warning := forecast.warning(state)):
-            say(warning)
-        if model.server:
-            _announce(model, state, instances)
-        state.diagnose()
-        interim = InterimAnalysis(state, run, _model_row(model, _scored_texts(model, state)))
-        if instances:
-            result = evenly(state, interim, instances)
+        timing = None if options.passes else _timing(model, given, encoded, chosen, options)
+        state = AuditState(model, given, encoded, chosen, settings, timing, progress, instances, options.swap)
+        if stored := state.stored_explanations:
+            say(f"{stored} explanations are already done.")
+        amount, diagnosing = _planned(model, state, options, timing)
+        state.diagnose(diagnosing)
+        interim = InterimAnalysis(state, run, _model_row(model, _scored_texts(state, diagnosing)))
+        if isinstance(amount, Budget):
+            standing = in_rounds(state, interim, amount.passes - diagnosing.passes())
+            result = interim.tables()
+            spent = diagnosing.passes() + state.costs.total(state.work)
+            Ending(state, standing, amount, spent).record(result.metadata)
+            result.metadata.minutes = options.limits["minutes"]
         else:
-            say(f"Estimated time: up to {duration(clock.budget)}. Methods that are clearly beaten drop out.")
-            rounds = Rounds(state, interim)
-            result = rounds.run()
-            record_ending(result, state, rounds.ran_out_of_budget)
+            result = evenly(state, interim, amount)
     _complete_metadata(result.metadata, model, given, progress.notes)
-    result.metadata.limits = {NATURAL: {model.name: limits(state, given, instances)}}
+    result.metadata.limits = {NATURAL: {model.name: limits(state, diagnosing, given, amount)}}
     result._plug_ins = {  # the result keeps the user's own methods, which have no built-in name
         name: one for name, one in chosen.items() if type(one) not in methods.METHODS.values()
     }
@@ -141,25 +167,67 @@ def _complete_metadata(
             pair.id = ids[pair.instance]
 
 
-def _announce(model: LoadedModel, state: AuditState, instances: int | None) -> None:
-    """Print how many requests the audit will send, and stop if the server's limit allows too few.
+def _timing(
+    model: LoadedModel,
+    given: list[Document],
+    encoded: list[Features],
+    chosen: dict[str, Method],
+    options: AuditOptions,
+) -> Timing:
+    """Time the model. The same audit in the same folder reuses that timing, and so takes the same steps."""
+    identities = {name: methods.identity(method, model.engine.unit) for name, method in chosen.items()}
+    key = digest(model.seed, given, identities, options.limits, model.engine.backend.device_type)
+    file = model.work_folder / f"clock-{key}.json" if model.work_folder else None
+    return timing_of(model.engine, encoded, {} if options.instances else chosen, file)
 
-    With `instances`, the limit must cover all the work. Under a time budget (None), it need cover only the
-    essential diagnostics and the cheapest method's first texts.
+
+def _planned(
+    model: LoadedModel, state: AuditState, options: AuditOptions, timing: Timing | None
+) -> tuple[Budget | int, Diagnosing]:
+    """Return the audit's budget or its `instances`, and the plan of its diagnostics. Say what they will take.
+
+    Raise an error if a server's limit on requests allows too little. With `instances`, it must cover all the
+    work. Under a budget, it need cover only the essential diagnostics and the cheapest method's first texts.
     """
-    requests = state.diagnosing.requests() + state.costs.requests(instances)
-    fewest = state.diagnosing.requests(fewest=True) + state.costs.fewest_requests()
-    announce(model.engine, state.texts, requests, requests if instances else fewest)
+    if timing and options.instances:
+        diagnosing = Diagnosing(state.subject, options.instances, state.costs.writing)
+        passes = diagnosing.passes() + state.costs.of(even_steps(state, options.instances), {})
+        if model.server:
+            announce(model.engine, state.texts, passes, needed=passes)
+        count = min(options.instances, len(state.texts))
+        say(
+            f"Estimated time: about {duration(passes * timing.seconds_per_pass)}, for {count} texts a method."
+        )
+        return options.instances, diagnosing
+    if timing:
+        asked = Budget.of_minutes(options.minutes, timing.seconds_per_pass)
+    else:
+        asked = Budget(options.passes or 0, Limit.PASSES)
+    budget = asked.within_limit_of(model.server)
+    diagnosing = Diagnosing(state.subject, budget, state.costs.writing)
+    if warning := forecast.warning(state, budget):
+        say(warning)
+    if model.server:
+        most = min(diagnosing.passes() + forecast.most_passes(state), asked.passes)
+        announce(
+            model.engine, state.texts, most, diagnosing.passes(fewest=True) + forecast.fewest_passes(state)
+        )
+    time = f", or about {budget.amount(budget.passes)}" if budget.limit == Limit.MINUTES else ""
+    say(
+        f"The budget is {budget.passes:,} passes through the model{time}. "
+        "The audit ends sooner if its advice is settled."
+    )
+    return budget, diagnosing
 
 
-def _scored_texts(model: LoadedModel, state: AuditState) -> list[Document]:
+def _scored_texts(state: AuditState, diagnosing: Diagnosing) -> list[Document]:
     """Return the texts on which the model's accuracy is measured.
 
     A served model, or a judge of pairs, gets only the texts that the diagnostics run it on anyway.
     """
-    subject = state.diagnosing.subject
-    if model.server or subject.is_judge:
-        return subject.texts[: state.diagnosing.most_texts]
+    subject = state.subject
+    if subject.model.server or subject.is_judge:
+        return subject.texts[: diagnosing.most_texts]
     return state.texts[:_SCORED]
 
 

@@ -1,218 +1,100 @@
-"""What more work would cost an audit, in seconds or in a server's requests."""
+"""What an audit's work costs in forward passes. It goes by what each method declares, and reads no clock."""
 
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
-from tokentilt import methods
-from tokentilt.analysis.panel import CONTROL
 from tokentilt.core.texts import PROBE
-from tokentilt.engine.core import Engine
-from tokentilt.features.base import Features
 from tokentilt.methods.base import Method, Perturbation
-from tokentilt.methods.best import BEST
-from tokentilt.methods.shapley import ExactShap
-from tokentilt.methods.surrogate import Lasso
+from tokentilt.methods.best import BestRanking
 from tokentilt.run import deletion
-from tokentilt.run.clock import USUAL, Clock
-from tokentilt.run.runner import Runner
 
 NATURAL = "data"
 SHUFFLED = NATURAL + PROBE
-TESTED = 96  # texts on which faithfulness is measured under a time limit, at most
-# Kinds of work that the clock times, beside the methods.
-TESTS = "(tests)"
-WRITING = "(writing)"
-FEWEST_REQUESTED = 8  # texts of any step, where a server's requests are limited
-_TIMED_ROWS = 32
+TESTED = 96  # texts on which faithfulness is measured under a budget, at most
+RERUNS = 4  # natural texts that a sampling method explains twice
+PASSES_OF_AN_ANSWER = 8  # the least that writing one counts as
+_LARGEST_EXPONENT = 30
 
 
+class Step(NamedTuple):
+    """Bringing one method to `count` texts of a dataset."""
+
+    dataset: str
+    method: str
+    count: int  # type: ignore[assignment]
+
+
+Work = Mapping[tuple[str, str], int]  # the texts that are done, by dataset and method
+
+
+def after(work: Work, steps: Iterable[Step]) -> Work:
+    """Return the work that is done once these steps are taken too."""
+    done = dict(work)
+    for dataset, method, count in steps:
+        done[dataset, method] = max(count, done.get((dataset, method), 0))
+    return done
+
+
+@dataclass(frozen=True)
 class Costs:
-    """Estimates the cost of each step that an audit could take next.
+    """The forward passes of any amount of work on an audit's texts."""
 
-    `counts` are the texts that each candidate has had in each dataset. The audit keeps them up to date.
-    """
-
-    def __init__(
-        self,
-        engine: Engine,
-        encoded: Sequence[Features],
-        runners: Mapping[str, Runner],
-        counts: Mapping[str, Mapping[str, int]],
-        clock: Clock,
-        tested: int,
-    ) -> None:
-        """Work out what each method costs on the `encoded` texts, and time the model if the clock has not.
-
-        `runners` has the runner of the natural and of the shuffled texts. `counts[dataset][method]` is the
-        number of texts explained so far, which the audit keeps up to date.
-        """
-        self.tested = tested  # the most texts on which faithfulness is measured
-        self.runners = runners
-        self.counts = counts
-        self.clock = clock
-        self._all_methods = runners[NATURAL].methods  # the candidates, the reference and the best ranking
-        self._server = engine.backend.server
-        self._generates = engine.target.generates  # whether the model must first write an answer
-        self.methods = {name: self._all_methods[name] for name in counts[NATURAL]}  # the candidates alone
-        self.sizes = [text.size for text in encoded]  # in units
-        # What one forward pass on each text costs: its tokens, or for a server its requests.
-        self.lengths = np.array([engine.backend.cost(text) for text in encoded])
-        # The most passes that each text can take. A server is sent each of the 2**size masks at most once.
-        # A network has no such cap, since it also makes passes for gradients.
-        self._subsets = np.exp2(np.minimum(self.sizes, 30)) if self._server else np.full(len(encoded), np.inf)
-        self._tokens_up_to = {  # each method's cumulative cost over the texts
-            name: self._running_tokens(method) for name, method in self._all_methods.items()
-        }
-        if USUAL not in clock.rates:
-            clock.rates[USUAL] = seconds_per_token(engine, encoded)
-
-    def _running_tokens(self, method: Method) -> np.ndarray:
-        """Return the tokens that a method sends through the model for the first 0, 1, 2, ... texts."""
-        passes = np.minimum([method.passes(size) for size in self.sizes], self._subsets)
-        return np.cumsum([0, *(passes * self.lengths)])
+    methods: Mapping[str, Method]  # the candidates, the reference and the best ranking
+    sizes: np.ndarray  # of each text, in units
+    tested: int = TESTED  # the most texts on which faithfulness is measured
+    fillers: int = 1  # the ways in which the tests hide a unit, before the held-out test
+    writing: float = 0  # the passes that one answer counts as; 0 for a model that writes none
+    is_rough: bool = False  # whether the model is noisy, or gives only verdicts
+    # For plug-ins that declare no passes: what one text counts as, where that was timed.
+    timed: Mapping[str, float] = field(default_factory=dict)
+    _passes: dict[str, np.ndarray] = field(default_factory=dict, init=False)  # by method, for each text
 
     def most(self, name: str) -> int:
         """Return the most texts that a method can get: all of them, or the method's own `instances`."""
         return min(len(self.sizes), self.methods[name].instances or len(self.sizes))
 
-    def seconds(self, dataset: str, name: str, count: int, from_start: bool = False) -> float:
-        """Estimate the seconds until the method `name` has explained `count` texts of `dataset`.
+    def of(self, steps: Iterable[Step], work: Work) -> float:
+        """Return the passes that these steps add to the `work` that is done."""
+        return self.total(after(work, steps)) - self.total(work)
 
-        That includes generating any answers and, on the natural texts, the deletion tests. By default only
-        the work still to do counts. With `from_start`, the method's finished texts count too.
+    def total(self, work: Work) -> float:
+        """Return the passes of all this work, with its faithfulness tests and any answers."""
+        return sum(
+            self._of_dataset(dataset, {name: count for (own, name), count in work.items() if own == dataset})
+            for dataset in (NATURAL, SHUFFLED)
+        )
+
+    def _of_dataset(self, dataset: str, counts: Mapping[str, int]) -> float:
+        """Return the passes with which each method explains its count of a dataset's texts, and is tested.
+
+        A text of n units has only 2**n masks under each filler, and a repeated one comes from the cache.
         """
-        count = min(count, self.most(name) if name in self.methods else count)
-        seconds = self._explaining_seconds(dataset, name, count, from_start)
-        # Answers not yet written count with `from_start` too, or a cheap method would run far ahead.
-        if self._generates:
-            seconds += self.clock.seconds(WRITING, self.lengths[self.written(dataset) : count].sum())
-        if dataset == NATURAL:
-            tested = 0 if from_start else self.counts[dataset][name]
-            seconds += self.clock.seconds(TESTS, self.test_tokens(tested, count))
-        return seconds
-
-    def requests(self, instances: int | None) -> float:
-        """Estimate the most requests that all methods would send to a server that had no limit on them.
-
-        With `instances`, each method gets that many texts. With None, the estimate is capped by the number of
-        requests that fit into the time budget.
-        """
-        count = min(instances or len(self.sizes), len(self.sizes))
-        requests = 0.0
-        for name in self.methods:
-            requests += self._requests(NATURAL, name, count if instances else min(count, TESTED))
-            requests += self._requests(SHUFFLED, name, count)
-        return requests if instances else min(requests, self.clock.budget / self.clock.rates[USUAL])
-
-    def fewest_requests(self) -> float:
-        """Return the fewest requests that give any result: those for the cheapest method's first texts.
-
-        The random control is not counted as a method, unless there is no other. The number is doubled, since
-        the first method also pays for the random rankings that all deletion tests share.
-        """
-        rivals = [name for name, method in self.methods.items() if methods.algorithm(method) != CONTROL]
-        first_round = min(self._requests(NATURAL, name, FEWEST_REQUESTED) for name in rivals or self.methods)
-        return 2 * first_round
-
-    def _requests(self, dataset: str, name: str, count: int) -> float:
-        """Estimate the requests for a method's first `count` texts, with any deletion tests.
-
-        The estimate is capped by the number of different masks that those texts have, since replies are
-        cached.
-        """
-        count = min(count, self.most(name))
-        planned = self.tokens(dataset, name, 0, count)
-        if dataset == NATURAL:
-            planned += self.test_tokens(0, count)
-        return min(planned, float(self._subsets[:count].sum()))
-
-    def has_requests_for(self, name: str, count: int) -> bool:
-        """Return whether enough requests are left to explain and test a method's first `count` texts.
-
-        Unlike the time, a limit on requests cannot be overrun. For a model that is not served, return True.
-        """
-        return not self._server or self._requests(NATURAL, name, count) <= self._server.requests_left
-
-    def seconds_for_best(self, count: int) -> float:
-        """Estimate the seconds to search the first `count` texts for their most faithful rankings.
-
-        Methods are compared with those rankings. Return 0 if this audit does not search for them.
-        """
-        return self._explaining_seconds(NATURAL, BEST, count) if BEST in self._all_methods else 0
-
-    def _explaining_seconds(self, dataset: str, name: str, count: int, from_start: bool = False) -> float:
-        """Estimate the seconds until a method has explained `count` texts, without the deletion tests.
-
-        Finished texts cost nothing. Nor, for a method that only masks tokens, does a text whose masks are all
-        cached. With `from_start`, every text counts in full.
-        """
-        explained = 0 if from_start else self.runners[dataset].shards[name].done
-        count = min(count, len(self.sizes))
-        tokens = self.tokens(dataset, name, explained, count)
-        if not from_start and (name == BEST or isinstance(self._all_methods[name], Perturbation)):
-            cached = explained + np.flatnonzero(self._is_fully_cached(dataset)[explained:count])
-            tokens -= sum(self.tokens(dataset, name, index, index + 1) for index in cached.tolist())
-        return self.clock.seconds(name, tokens)
-
-    def _is_fully_cached(self, dataset: str) -> np.ndarray:
-        """Return for each text whether the cache has the outputs for all, or nearly all, of its masks.
-
-        A text of n units has 2**n masks. They count as cached once the deletion tests, exact Shapley values
-        or the lasso have made at least that many passes on the text.
-        """
-        is_cached = np.zeros(len(self.sizes), dtype=bool)
-        if dataset == NATURAL:
-            tested = min(self.tested, max(self.counts[dataset].values()))
-            is_cached[:tested] = np.array(self.sizes[:tested]) <= np.log2(deletion.PASSES)
-        for name, count in self.counts[dataset].items():
+        masks = np.zeros(len(self.sizes))
+        others = np.zeros(len(self.sizes))
+        counts = {name: min(count, self.most(name)) for name, count in counts.items()}
+        for name, count in counts.items():
             method = self.methods[name]
-            if isinstance(method, ExactShap | Lasso):
-                sizes = self.sizes[:count]
-                is_cached[:count] |= np.log2([method.passes(size) for size in sizes]) >= sizes
-        return is_cached
+            passes = masks if isinstance(method, Perturbation | BestRanking) else others
+            passes[:count] += self._passes_of(name)[:count]
+            if dataset == NATURAL and method.sampling:
+                passes[: min(count, RERUNS)] += self._passes_of(name)[: min(count, RERUNS)]
+        started = max(counts.values(), default=0)
+        others[:started] += self.writing
+        if dataset == NATURAL:
+            for count in (*counts.values(), started):  # the last is the random ranking that all tests share
+                masks[: min(count, self.tested)] += self.fillers * deletion.PASSES
+                others[: min(count, self.tested)] += deletion.HELD_OUT_PASSES
+        distinct_masks = self.fillers * np.exp2(self.sizes.clip(max=_LARGEST_EXPONENT))
+        return float(np.minimum(masks, distinct_masks).sum() + others.sum())
 
-    def tokens(self, dataset: str, name: str, start: int, stop: int) -> float:
-        """Return the tokens that a method sends through the model for the texts from `start` to `stop`.
-
-        A sampling method explains the first few texts twice.
-        """
-        up_to = self._tokens_up_to[name]
-        start = min(start, stop)
-        reruns = self.runners[dataset].reruns if self._all_methods[name].sampling else 0
-        return float(up_to[stop] - up_to[start] + up_to[min(stop, reruns)] - up_to[min(start, reruns)])
-
-    def test_tokens(self, start: int, stop: int) -> float:
-        """Return the tokens that the deletion tests take, for the texts from `start` to `stop`."""
-        tested = slice(start, min(stop, self.tested))
-        return float(np.minimum(deletion.PASSES, self._subsets[tested]) @ self.lengths[tested])
-
-    def written(self, dataset: str) -> int:
-        """Return for how many texts of a dataset the language model has already generated its answer."""
-        return self.clock.reached.get(f"{dataset}/{WRITING}", 0)
-
-
-def seconds_per_token(engine: Engine, texts: Sequence[Features]) -> float:
-    """Time the model, and return its seconds per token; for a server, per request.
-
-    A server is timed on the first texts, which are needed anyway. Any other model is timed on three batches
-    of masked copies of a text of typical length, and the fastest batch counts.
-    """
-    if engine.backend.server:
-        first_texts = texts[: max(engine.backend.server.options.concurrency, FEWEST_REQUESTED)]
-        _, seconds = engine.evaluator.timed(partial(engine.predict, first_texts))
-        return seconds / len(first_texts)
-    typical = sorted(texts, key=lambda text: len(text.windows[0].tokens))[len(texts) * 2 // 3]
-    text = engine.answered(typical).windows[0].tokens
-    cost = engine.backend.cost(text)
-    rows = min(max(1, engine.backend.batch_tokens // max(1, cost)), _TIMED_ROWS)
-    rng = np.random.default_rng(0)
-    rates = []
-    with engine.working():
-        for _ in range(3):
-            keep = rng.random((rows, len(text))) < 0.5
-            tokens = len(np.unique(keep | text.special, axis=0)) * cost  # equal masks are run only once
-            _, seconds = engine.evaluator.timed(partial(engine.by_token.masked, text, keep, "mask"))
-            rates.append(seconds / tokens)
-    return min(rates)
+    def _passes_of(self, name: str) -> np.ndarray:
+        """Return the passes with which a method explains each text."""
+        if name not in self._passes:
+            method = self.methods[name]
+            passes = method.passes_if_rough if self.is_rough else method.passes
+            by_size = {size: self.timed.get(name, passes(size)) for size in set(self.sizes.tolist())}
+            self._passes[name] = np.array([by_size[size] for size in self.sizes.tolist()], dtype=float)
+        return self._passes[name]

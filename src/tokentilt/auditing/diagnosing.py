@@ -4,26 +4,27 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from tokentilt.auditing.costs import FEWEST_REQUESTED, Costs
+from tokentilt.auditing.budget import Budget
+from tokentilt.auditing.timing import FEWEST_REQUESTED
 from tokentilt.core.progress import say
 from tokentilt.diagnostics import catalogue
 from tokentilt.diagnostics.base import FEWEST_TEXTS, USUAL_TEXTS, Diagnostic, Subject
-from tokentilt.run.clock import USUAL
 
 SHARE = 0.1  # of the budget, for each diagnostic
-_WRITING = 8  # passes, for which a generated answer counts
 _MARGIN = 1.5  # on a budget that is suggested, since a machine's speed varies
 
 
 class Diagnosing:
-    """Plans and runs an audit's diagnostics. With `instances`, no count depends on the machine's speed."""
+    """Plans and runs an audit's diagnostics."""
 
-    def __init__(self, subject: Subject, costs: Costs, instances: int | None) -> None:
-        """Plan how many texts each diagnostic gets: by `instances`, or by the time budget if that is None."""
+    def __init__(self, subject: Subject, amount: Budget | int, writing: float) -> None:
+        """Plan how many texts each diagnostic gets.
+
+        `amount` is the audit's budget, or its `instances`. A generated answer counts as `writing` passes.
+        """
         self.subject = subject
-        self._costs = costs
-        self._clock = costs.clock
-        self._instances = instances
+        self._amount = amount
+        self._writing = writing
         self.counts = {one: self._texts_for(one) for one in catalogue.routine(subject.setup)}
 
     @property
@@ -36,11 +37,10 @@ class Diagnosing:
         say(f"Testing the model itself, on up to {self.most_texts} independent texts.")
         for diagnostic, count in self.counts.items():
             if count:
-                self._clock.reach(_stage_name(diagnostic), count)  # so that a resumed run takes no fewer
                 yield catalogue.measure(diagnostic, self.subject, count)
 
-    def requests(self, fewest: bool = False) -> float:
-        """Estimate how many requests the diagnostics send to a server.
+    def passes(self, fewest: bool = False) -> float:
+        """Estimate the forward passes of the diagnostics, which for a server are requests.
 
         With `fewest`, count only the essential diagnostics, on the fewest texts that they can get.
         """
@@ -67,33 +67,30 @@ class Diagnosing:
         """
         if count >= available:
             return []
-        if not self._instances and count < diagnostic.most_texts:
-            seconds = self._seconds(diagnostic, min(diagnostic.most_texts, available))
-            return [self._clock.flag(_MARGIN * seconds / SHARE)]
+        if isinstance(self._amount, Budget) and count < diagnostic.most_texts:
+            passes = self._passes(diagnostic, min(diagnostic.most_texts, available))
+            return [self._amount.flag(_MARGIN * passes / SHARE)]
         return [f"--instances {min(available, 2 * max(count, USUAL_TEXTS))}"]
 
     def _texts_for(self, diagnostic: Diagnostic) -> int:
-        """Return how many texts a diagnostic gets: by `instances`, or else by its share of the budget.
-
-        Under a budget, it never gets fewer than in the run that is resumed.
-        """
+        """Return how many texts a diagnostic gets: by its share of the budget, or else by `instances`."""
+        if isinstance(self._amount, Budget):
+            return self._within(self._amount, diagnostic)
         setup = self.subject.setup
-        if self._instances:
-            return diagnostic.texts_for(setup, max(self._instances, setup.fewest_texts))
-        return max(self._within_budget(diagnostic), self._clock.reached.get(_stage_name(diagnostic), 0))
+        return diagnostic.texts_for(setup, max(self._amount, setup.fewest_texts))
 
-    def _within_budget(self, diagnostic: Diagnostic) -> int:
+    def _within(self, budget: Budget, diagnostic: Diagnostic) -> int:
         """Return how many texts a diagnostic gets from its share of the budget.
 
         That is the largest of a few standard counts that fits. If none fits, the diagnostic gets its minimum
-        and overruns the time. A server's limit on requests cannot be overrun, so there the count shrinks
+        and overruns its share. A server's limit on requests cannot be overrun, so there the count shrinks
         further, down to 0 for a diagnostic that is not essential.
         """
         fewest = diagnostic.fewest_texts(self.subject.setup)
         steps = {fewest, FEWEST_TEXTS, USUAL_TEXTS, 2 * USUAL_TEXTS, diagnostic.most_texts}
         allowed = [count for count in steps if fewest <= count <= diagnostic.most_texts]
         for count in sorted(allowed, reverse=True):
-            if self._seconds(diagnostic, count) <= SHARE * self._clock.budget:
+            if self._passes(diagnostic, count) <= SHARE * budget.passes:
                 return count
         server = self.subject.model.server
         limit = server.options.max_requests if server else None
@@ -106,12 +103,8 @@ class Diagnosing:
     def _passes(self, diagnostic: Diagnostic, count: int) -> float:
         """Estimate a diagnostic's forward passes on `count` texts, including the predictions for them."""
         count = min(count, len(self.subject.texts))
-        predicting = count * (_WRITING if self.subject.engine.target.generates else 1)
+        predicting = count * (1 + self._writing)
         return predicting + diagnostic.cost(self.subject, count)
-
-    def _seconds(self, diagnostic: Diagnostic, count: int) -> float:
-        """Return about how long a diagnostic takes on `count` texts."""
-        return self._clock.seconds(USUAL, self._passes(diagnostic, count) * self._costs.lengths.mean())
 
 
 def _is_essential(diagnostic: Diagnostic) -> bool:
@@ -120,8 +113,3 @@ def _is_essential(diagnostic: Diagnostic) -> bool:
     Those are the basic tests, such as for a constant output, which are meaningful even on a broken model.
     """
     return not diagnostic.needs_sound_outputs
-
-
-def _stage_name(diagnostic: Diagnostic) -> str:
-    """Return the name under which the clock records how many texts a diagnostic has had."""
-    return f"({diagnostic.kind})"

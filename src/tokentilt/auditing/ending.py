@@ -2,97 +2,101 @@
 
 from statistics import median
 
-import pandas as pd
-
-from tokentilt.analysis.advice import SURELY_KEEPS, Advice
-from tokentilt.auditing.costs import NATURAL
-from tokentilt.auditing.rounds import FOR_THE_REST, PRECISE, SHUFFLED_ROUNDS
+from tokentilt.auditing.budget import Budget, Limit
+from tokentilt.auditing.costs import NATURAL, SHUFFLED, Step
+from tokentilt.auditing.planning import PRECISE, SHUFFLED_ROUNDS, Standing, lacking
 from tokentilt.auditing.state import AuditState
 from tokentilt.core.notes import Note
 from tokentilt.core.units import LARGE
 from tokentilt.report.notes import say_note
-from tokentilt.store.results import Tables
+from tokentilt.store.metadata import Metadata
 
 _OPENING = 64  # tokens: the length to suggest where long texts leave no time
+_MARGIN = 1.4  # on a suggested budget, since the tests of the model grow with it
+_RAN_OUT = {
+    Limit.MINUTES: ("the time ran out", "was too little time"),
+    Limit.PASSES: ("the passes ran out", "were too few passes"),
+    Limit.REQUESTS: ("the requests ran out", "were too few requests"),
+}
 
 
-def record_ending(result: Tables, state: AuditState, ran_out_of_budget: bool) -> None:
-    """Write into `result.metadata` why the audit ended, and what a larger budget would add.
+class Ending:
+    """The end of an audit that has spent `spent` passes of its budget, and has come to `standing`."""
 
-    If the audit took longer than its budget, also print a note on that and store it.
-    """
-    clock = state.clock
-    metadata = result.metadata
-    if clock.elapsed > clock.budget:
-        overrun = Note("audit_overran", seconds=clock.elapsed, budget=clock.budget, texts=PRECISE)
-        say_note(overrun)
-        metadata.notes.append(overrun)
-    metadata.minutes = clock.budget / 60
-    if ran_out_of_budget:
-        metadata.ended = "the requests ran out" if clock.counts_requests else "the time ran out"
-        unjudged = _short_of_texts(result.scorecard, state)
-        metadata.out_of_time = [] if clock.counts_requests else unjudged
-        sentences = _to_judge(unjudged, state) if unjudged else _to_confirm(result.scorecard, state)
-    else:
-        metadata.ended = "no method was left that needed more texts"
+    def __init__(self, state: AuditState, standing: Standing, budget: Budget, spent: float) -> None:
+        self._state = state
+        self._standing = standing
+        self._budget = budget
+        self._spent = spent
+
+    def record(self, metadata: Metadata) -> None:
+        """Write into `metadata` why the audit ended, and what a larger budget would add.
+
+        If even the least work overran the budget, also print a note on that and store it.
+        """
+        state = self._state
+        budget = self._budget
+        metadata.passes = budget.passes
+        if self._spent > budget.passes and budget.limit != Limit.REQUESTS:
+            overrun = Note(
+                "over_budget", spent=budget.amount(self._spent), budget=budget.amount(budget.passes)
+            )
+            say_note(overrun)
+            metadata.notes.append(overrun)
         sentences = []
-    if len(state.texts) < SHUFFLED_ROUNDS[0]:
-        needed = f"a test of position bias needs about {SHUFFLED_ROUNDS[0]}"
-        sentences.append(f"There are only {len(state.texts)} texts; {needed}.")
-    metadata.budget = " ".join(sentences)
+        if steps := lacking(self._standing, state.work, state.costs):
+            metadata.ended = _RAN_OUT[budget.limit][0]
+            untried = [name for name in self._standing.candidates if not state.count(NATURAL, name)]
+            metadata.out_of_time = untried if budget.limit == Limit.MINUTES else []
+            sentences = self._to_judge(untried) if untried else self._to_go_on(steps)
+        else:
+            metadata.ended = "no method was left that needed more texts"
+        if len(state.texts) < SHUFFLED_ROUNDS[0]:
+            needed = f"a test of position bias needs about {SHUFFLED_ROUNDS[0]}"
+            sentences.append(f"There are only {len(state.texts)} texts; {needed}.")
+        metadata.budget = " ".join(sentences)
 
+    def _to_go_on(self, steps: list[Step]) -> list[str]:
+        """Return a sentence that names a budget with room for the `steps` that the advice still needs."""
+        flag = self._budget.flag(max(2 * self._budget.passes, self._passes_with(steps)))
+        return [
+            f"To test the methods on more texts, run it again with {flag}; "
+            "the same --out keeps the work done."
+        ]
 
-def _short_of_texts(card: pd.DataFrame, state: AuditState) -> list[str]:
-    """Return the methods that the scorecard `card` leaves unjudged because they got too few texts."""
-    unjudged = card.loc[card["advice"] == Advice.NOT_JUDGED, "method"]
-    return [name for name in unjudged if state.counts[NATURAL][name] < min(PRECISE, state.costs.most(name))]
+    def _to_judge(self, untried: list[str]) -> list[str]:
+        """Return sentences on the budget needed to judge the `untried` methods, and on cheaper options.
 
+        The options are to judge only the cheaper half of them, to explain by sentence, or to cut the texts
+        short.
+        """
+        state = self._state
+        budget = self._budget
+        passes = self._passes_to_judge(untried)
+        sentences = [
+            f"There {_RAN_OUT[budget.limit][1]} to judge {', '.join(untried)}. Run it again with "
+            f"{budget.flag(passes)}; the same --out keeps the work done."
+        ]
+        by_cost = sorted(untried, key=lambda name: self._passes_to_judge([name]))
+        cheaper = by_cost[: len(by_cost) // 2]
+        if cheaper and (fewer := self._passes_to_judge(cheaper)) <= passes / 2:
+            sentences.append(f"For {', '.join(cheaper)} alone, {budget.flag(fewer)} will do.")
+        if state.suits_sentences:
+            sentences.append("These texts are long, and --unit sentence is far quicker.")
+        elif state.unit not in LARGE and (size := median(state.whole_sizes)) > 2 * _OPENING:
+            sentences.append(
+                f"A typical text has {size:.0f} tokens; --max-length {_OPENING} is far quicker, but its "
+                "advice holds for the openings only."
+            )
+        return sentences
 
-def _to_confirm(card: pd.DataFrame, state: AuditState) -> list[str]:
-    """Return a sentence that suggests twice the budget, if more texts could confirm a provisional advice.
+    def _passes_to_judge(self, names: list[str]) -> float:
+        """Return the budget with which these methods would have been judged too, with shuffled texts."""
+        steps = [Step(dataset, name, PRECISE) for name in names for dataset in (NATURAL, SHUFFLED)]
+        if self._standing.choice:
+            steps.append(Step(SHUFFLED, self._standing.choice, SHUFFLED_ROUNDS[0]))
+        return self._passes_with(steps)
 
-    They could if the method's estimated share of the best faithfulness gain (`kept` in the scorecard `card`)
-    is high enough, and only its interval is too wide. Otherwise the list is empty.
-    """
-    if not (card["provisional"] & (card["kept"] > SURELY_KEEPS)).any():
-        return []
-    flag = state.clock.flag(2 * state.clock.budget)
-    return [
-        f"To test the advice on more texts, run it again with {flag}; the same --out keeps the work done."
-    ]
-
-
-def _to_judge(unjudged: list[str], state: AuditState) -> list[str]:
-    """Return sentences on the budget needed to judge the `unjudged` methods, and on cheaper options.
-
-    The options are to judge only the cheaper half of them, to explain by sentence, or to cut the texts short.
-    """
-    clock = state.clock
-    seconds = _seconds_to_judge(unjudged, state)
-    lack = "were too few requests" if clock.counts_requests else "was too little time"
-    sentences = [
-        f"There {lack} to judge {', '.join(unjudged)}. Run it again with {clock.flag(seconds)}; the same "
-        "--out keeps the work done."
-    ]
-    by_cost = sorted(unjudged, key=lambda name: _seconds_to_judge([name], state))
-    cheaper = by_cost[: len(by_cost) // 2]
-    if cheaper and (fewer := _seconds_to_judge(cheaper, state)) <= seconds / 2:
-        sentences.append(f"For {', '.join(cheaper)} alone, {clock.flag(fewer)} will do.")
-    if state.suits_sentences:
-        sentences.append("These texts are long, and --unit sentence is far quicker.")
-    elif state.unit not in LARGE and (size := median(state.whole_sizes)) > 2 * _OPENING:
-        sentences.append(
-            f"A typical text has {size:.0f} tokens; --max-length {_OPENING} is far quicker, but its "
-            "advice holds for the openings only."
-        )
-    return sentences
-
-
-def _seconds_to_judge(names: list[str], state: AuditState) -> float:
-    """Estimate the total budget, in seconds, with which the audit would also have judged these methods.
-
-    Their cost on the natural texts is doubled, to cover the shuffled texts. The share of a budget that is
-    reserved for starting, the analysis and the report is added.
-    """
-    more = sum(state.costs.seconds(NATURAL, name, PRECISE) for name in names)
-    return (state.clock.spent + 2 * more) / (1 - FOR_THE_REST)
+    def _passes_with(self, steps: list[Step]) -> float:
+        """Return a budget that has room for these steps, beside all that is done."""
+        return _MARGIN * (self._spent + self._state.costs.of(steps, self._state.work))

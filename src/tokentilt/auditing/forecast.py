@@ -1,70 +1,61 @@
-"""Whether an audit by token can judge its methods in time, and how long one by sentence would take."""
+"""What an audit says before its work: that sentences would be quicker, or how many requests it will send."""
 
-from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from tokentilt.auditing.costs import NATURAL
-from tokentilt.auditing.rounds import FOR_THE_REST, PRECISE
+import numpy as np
+
+from tokentilt.auditing.budget import Budget, Limit
+from tokentilt.auditing.costs import NATURAL, SHUFFLED, TESTED, Costs, Step
+from tokentilt.auditing.planning import FIRST_ROUND, PRECISE, SHUFFLED_ROUNDS
 from tokentilt.auditing.state import AuditState
-from tokentilt.engine.core import Engine
-from tokentilt.features.base import Features
-from tokentilt.methods.base import Method
-from tokentilt.run import deletion
-from tokentilt.run.clock import USUAL
 
 
-def seconds_to_judge(
-    engine: Engine, texts: Sequence[Features], methods: Mapping[str, Method], rate: float
-) -> dict[str, float]:
-    """Estimate, for each method, the seconds of an audit's budget that it takes to judge that method.
-
-    That is the time to explain and test the first `PRECISE` texts, doubled for the shuffled control, plus the
-    share reserved for the analysis and the report. `rate` is the model's seconds per token.
-    """
-
-    def tokens(method: Method, text: Features) -> float:
-        """Return the tokens that go through the model to explain one text and to test its scores."""
-        return (method.passes(text.size) + deletion.PASSES) * engine.backend.cost(text)
-
-    return {
-        name: 2 * rate * sum(tokens(method, text) for text in texts[:PRECISE]) / (1 - FOR_THE_REST)
-        for name, method in methods.items()
-    }
+def passes_to_judge(costs: Costs, names: list[str]) -> float:
+    """Return the passes with which these methods explain `PRECISE` texts, and as many shuffled ones."""
+    return costs.of([Step(dataset, name, PRECISE) for name in names for dataset in (NATURAL, SHUFFLED)], {})
 
 
-def warning(state: AuditState) -> str:
+def warning(state: AuditState, budget: Budget) -> str:
     """Return a warning that suggests `--unit sentence` if the budget is too small to judge all methods.
 
     Return "" if the budget is enough, or if the texts are too short, or are already explained by sentence.
     """
-    if not state.suits_sentences:
-        return ""
-    engine = state.runners[NATURAL].engine
-    clock = state.clock
-    texts = state.texts[:PRECISE]
-    rate = clock.seconds(USUAL, 1)
-    needed = seconds_to_judge(engine, engine.read(texts), state.methods, rate)
-    late = _over_budget(needed, clock.budget)
+    late = _over_budget(state, budget.passes) if state.suits_sentences else []
     if not late:
         return ""
-    by_sentence = engine.with_options(unit="sentence", windows=None).read(texts)
-    seconds = sum(seconds_to_judge(engine, by_sentence, state.methods, rate).values())
+    names = list(state.methods)
+    engine = state.runners[NATURAL].engine.with_options(unit="sentence", windows=None)
+    sizes = np.array([text.size for text in engine.read(state.texts[:PRECISE])])
+    by_sentence = 2 * passes_to_judge(replace(state.costs, sizes=sizes, fillers=1), names)
+    flags = "--unit sentence"
+    if by_sentence > budget.passes or budget.limit == Limit.MINUTES:
+        flags += f" {budget.flag(by_sentence)}"
     return (
         "These texts are long. By token, judging all methods would take about "
-        f"{clock.amount(sum(needed.values()))}, so {clock.amount(clock.budget)} will probably not do for "
-        f"{', '.join(late)}. By sentence it would take about {clock.amount(seconds)}. For that, stop now, "
-        f"and add --unit sentence {clock.flag(seconds)}."
+        f"{budget.amount(passes_to_judge(state.costs, names))}, so {budget.amount(budget.passes)} will "
+        f"probably not do for {', '.join(late)}. By sentence it would take up to "
+        f"{budget.amount(by_sentence)}. For that, stop now, and add {flags}."
     )
 
 
-def _over_budget(seconds: Mapping[str, float], budget: float) -> list[str]:
-    """Return the methods that no longer fit into `budget`, if they run from the cheapest up.
+def _over_budget(state: AuditState, passes: float) -> list[str]:
+    """Return the methods whose `PRECISE` texts no longer fit into so many passes, from the cheapest up."""
+    steps = [Step(NATURAL, name, PRECISE) for name in state.methods]
+    steps.sort(key=lambda step: state.costs.of([step], {}))
+    return [
+        step.method for index, step in enumerate(steps) if state.costs.of(steps[: index + 1], {}) > passes
+    ]
 
-    `seconds` has each method's full cost. Only the half for the natural texts must fit.
-    """
-    late = []
-    spent = 0.0
-    for name in sorted(seconds, key=lambda name: seconds[name]):
-        spent += seconds[name] / 2  # the other half is for the shuffled control
-        if spent > budget:
-            late.append(name)
-    return late
+
+def most_passes(state: AuditState) -> float:
+    """Return the passes of an audit under a budget, if every method got every round."""
+    steps = [Step(NATURAL, name, TESTED) for name in state.methods]
+    steps += [Step(SHUFFLED, name, SHUFFLED_ROUNDS[-1]) for name in state.methods]
+    return state.costs.of(steps, {})
+
+
+def fewest_passes(state: AuditState) -> float:
+    """Return the fewest passes that give any result: those for the cheapest method's first texts."""
+    return min(
+        state.costs.of([Step(NATURAL, name, FIRST_ROUND)], {}) for name in state.rivals or state.methods
+    )

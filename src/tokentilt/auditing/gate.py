@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+from tokentilt.analysis import reasons
 from tokentilt.analysis.advice import OPEN_CODES, Advice
 from tokentilt.core.diagnostics import Status as Outcome
 from tokentilt.core.errors import InputError, suggest
@@ -67,13 +68,16 @@ def _read_earlier_audit(folder: Path, out: Path) -> Summary:
 
 
 def _judge_advice(summary: Summary) -> Judgement:
-    """Judge `--fail-on no-advice`: pass if the audit advises a method.
+    """Judge `--fail-on no-advice`: pass if the audit advises a method that clearly beat a random ranking.
 
-    Otherwise the gate is undecided if more texts could still lead to advice. It fails if they could not, or
+    Otherwise the gate is undecided if more texts could still lead to that. It fails if they could not, or
     if the model was found to have a fault that makes all results untrustworthy.
     """
     if summary.advised:
-        return Judgement(Status.PASSED, summary.use[0])
+        if reasons.has_beaten_random(summary.advised):
+            return Judgement(Status.PASSED, summary.use[0])
+        unproven = f"{summary.advised['method']} is advised, but {reasons.why_unproven(summary.advised)}."
+        return Judgement(Status.UNDECIDED, f"{unproven} {summary.next.more_texts_for_advice()}")
     blockers = {row["status"] for row in summary.diagnostics if row["blocks"]}
     is_open = blockers or OPEN_CODES & {row["advice_code"] for row in summary.methods}
     if is_open and Outcome.FOUND not in blockers:
@@ -127,10 +131,10 @@ def _judge_changes(earlier: Summary, folder: str, summary: Summary) -> Judgement
     if not changes:
         return Judgement(Status.PASSED, f"The advice and the kinds of finding are those of {folder}.")
     status = worst(changes).status
-    reasons = list(dict.fromkeys(one.reason for one in changes if one.status == status))
+    sentences = list(dict.fromkeys(one.reason for one in changes if one.status == status))
     if status == Status.FAILED:
-        reasons.append(f"If that is as it should be, make this audit the new {folder}.")
-    return Judgement(status, " ".join(reasons))
+        sentences.append(f"If that is as it should be, make this audit the new {folder}.")
+    return Judgement(status, " ".join(sentences))
 
 
 def _changed_findings(earlier: Summary, folder: str, summary: Summary) -> Iterator[Judgement]:
@@ -160,11 +164,11 @@ def _changed_findings(earlier: Summary, folder: str, summary: Summary) -> Iterat
 def _changed_advice(earlier: Summary, folder: str, summary: Summary) -> Iterator[Judgement]:
     """Yield a judgement unless the advised method is the same as in the `earlier` audit in `folder`.
 
-    A change is a failure. It is only "undecided" if more texts could still lead to advice, or if the new
-    advice is provisional and the earlier method is still rated fine.
+    A change is a failure. It is only "undecided" if more texts could still lead to advice that beats a
+    random ranking, or if the new advice is provisional and the earlier method is still rated fine.
     """
     before, now = (one.advised["method"] if one.advised else None for one in (earlier, summary))
-    if not now and (unsure := _judge_advice(summary)).status == Status.UNDECIDED:
+    if (unsure := _judge_advice(summary)).status == Status.UNDECIDED:
         yield unsure
     elif before != now:
         told = f"{folder} advised {before or 'no method'}, and this audit advises {now or 'none'}"

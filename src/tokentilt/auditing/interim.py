@@ -2,12 +2,13 @@
 
 import pandas as pd
 
-from tokentilt.analysis.advice import Decision
+from tokentilt.analysis.choice import Decision
 from tokentilt.analysis.scorecard import Row
-from tokentilt.auditing.costs import NATURAL, SHUFFLED
+from tokentilt.auditing.costs import NATURAL, SHUFFLED, Work
 from tokentilt.auditing.state import AuditState
 from tokentilt.core.roles import Roles
 from tokentilt.reduction import Reduction
+from tokentilt.run.runner import as_argument
 from tokentilt.store import attributions
 from tokentilt.store.metadata import RunMetadata
 from tokentilt.store.results import Tables
@@ -22,7 +23,7 @@ class InterimAnalysis:
         self._run = run
         self._models = models
         self._last: Tables | None = None  # the latest full analysis
-        self._progress_at_last: object = None  # how far the audit had come by then
+        self._work_at_last: Work = {}  # how far the audit had come by then
 
     def decision(self) -> tuple[Decision, dict[str, Row]]:
         """Return the current decision on which method to advise, and each method's row of the scorecard.
@@ -34,11 +35,11 @@ class InterimAnalysis:
 
     def tables(self) -> Tables:
         """Return all result tables for the work so far. They are computed again only after new work."""
-        if self._last is None or self._progress_at_last != self._state.progress_made():
+        if self._last is None or self._work_at_last != self._state.work:
             reduction, rows = self._reduction(NATURAL, SHUFFLED)
             self._last = reduction.of([rows])
             self._last._rows = rows  # the result also carries the attribution rows behind it
-            self._progress_at_last = self._state.progress_made()
+            self._work_at_last = dict(self._state.work)
         return self._last
 
     def _reduction(self, *datasets: str) -> tuple[Reduction, pd.DataFrame]:
@@ -52,6 +53,7 @@ class InterimAnalysis:
         run = self._run.model_copy()
         run.cells = [record for _, record in cells]
         run.unjudged = [name for name in state.methods if name not in explained]
+        run.arguments = {name: as_argument(state.methods[name]) for name in run.unjudged}
         # Mark the shuffled dataset as the control of the natural one, once it has scores.
         run.roles = Roles(probes={SHUFFLED: NATURAL} if state.started(SHUFFLED) else {})
         rows = attributions.to_frame(table for table, _ in cells)

@@ -2,30 +2,33 @@
 
 from collections.abc import Sequence
 
-from tokentilt import methods
-from tokentilt.analysis.panel import CONTROL
+from tokentilt.auditing.budget import Budget
 from tokentilt.auditing.costs import NATURAL, SHUFFLED, TESTED
+from tokentilt.auditing.diagnosing import Diagnosing
 from tokentilt.auditing.state import AuditState
 from tokentilt.core.documents import Document, independent
 from tokentilt.store.metadata import Limits
 
 
-def limits(state: AuditState, given: Sequence[Document], instances: int | None) -> Limits:
+def limits(
+    state: AuditState, diagnosing: Diagnosing, given: Sequence[Document], amount: Budget | int
+) -> Limits:
     """Return the command-line flags with which another audit would get more texts.
 
     There is a list of flags for the advice, for position bias, and for each kind of diagnostic. A list is
-    empty if all the `given` texts were used. `instances` is None for an audit under a time budget.
+    empty if all the `given` texts were used. `amount` is the audit's budget, or its `instances`.
     """
-    rivals = [name for name, method in state.methods.items() if methods.algorithm(method) != CONTROL]
 
     def flags(dataset: str) -> list[str]:
         """Return, as a list, the flag that gives the methods more texts of `dataset`; [] if all are used."""
-        done = instances or max((state.counts[dataset][name] for name in rivals), default=0)
+        done = max((state.count(dataset, name) for name in state.rivals), default=0)
+        if not isinstance(amount, Budget):
+            done = amount
         if done >= len(given):
             return []
-        if instances or done >= TESTED:  # a larger budget would add no texts
+        if not isinstance(amount, Budget) or done >= TESTED:  # a larger budget would add no texts
             return [f"--instances {min(len(given), max(2 * done, TESTED))}"]
-        return [state.clock.flag(2 * max(state.clock.budget, state.clock.spent))]
+        return [amount.flag(2 * max(amount.passes, diagnosing.passes() + state.costs.total(state.work)))]
 
-    available = len(independent(given, state.diagnosing.subject.is_judge))
-    return Limits(advice=flags(NATURAL), position=flags(SHUFFLED), kinds=state.diagnosing.limits(available))
+    available = len(independent(given, state.subject.is_judge))
+    return Limits(advice=flags(NATURAL), position=flags(SHUFFLED), kinds=diagnosing.limits(available))

@@ -25,6 +25,9 @@ def audit(
         int | None, typer.Option(metavar="N", help="Texts for every method, in place of --minutes.")
     ] = None,
     minutes: Annotated[float, typer.Option(metavar="M", help="The time to spend on the decision.")] = 8,
+    passes: Annotated[
+        int | None, typer.Option(metavar="N", help="The forward passes to spend, in place of --minutes.")
+    ] = None,
     target: options.Target = "predicted",
     swap: Annotated[
         bool,
@@ -59,6 +62,7 @@ def audit(
             labels=labels,
             instances=instances,
             minutes=minutes,
+            passes=passes,
             target=target,
             swap=swap,
             analysis=analysis,

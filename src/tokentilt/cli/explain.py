@@ -13,7 +13,7 @@ from tokentilt.cli.running import read_texts, running
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import tell
 
-DEFAULT_METHOD = "occlusion"  # cheap, signed, and every kind of model serves it
+DEFAULT_METHOD = "greedy"  # the most faithful on the benches, and every kind of model serves it
 
 
 def explain(
@@ -42,7 +42,7 @@ def explain(
         str | None, typer.Option(metavar="sum|mean|max", help="Pool tokens into words.")
     ] = None,
 ) -> None:
-    """Show which words a prediction rests on. Without --methods or --like, by occlusion."""
+    """Show which words a prediction rests on. Without --methods or --like, by `greedy`."""
     from tokentilt import api
     from tokentilt.analysis import words
     from tokentilt.config.request import Cutting
@@ -71,9 +71,10 @@ def explain(
     work_folder = None
     if out and (is_file or is_served(model)):
         work_folder = out.with_name(f".{out.name}{layout.WORK}")
+    is_shown = not (out and is_file) or out.suffix.lower() == ".html"
     with running(resumes=work_folder is not None, quiet=not is_file):
         keywords = {"labels": labels, "target": target, "work_folder": work_folder, **model_options(context)}
-        rows = api.explain(model, texts, chosen, **keywords)
+        rows = api.explain(model, texts, chosen, evidence=True if is_shown else None, **keywords)
         if by_word:
             records = rows.attrs  # the run's metadata, which pooling would drop
             rows = words.by_word(rows, by_word)

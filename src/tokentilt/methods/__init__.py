@@ -10,7 +10,7 @@ from typing import Any
 from tokentilt.config.fields import NAME
 from tokentilt.core.errors import InputError
 from tokentilt.core.units import LARGE
-from tokentilt.methods import attention, from_baseline, gradient, shapley, simple, surrogate
+from tokentilt.methods import attention, from_baseline, gradient, greedy, shapley, simple, surrogate
 from tokentilt.methods.base import METHODS, Method, Perturbation, algorithm
 from tokentilt.store.files import digest, file_digest
 from tokentilt.store.recipes import MethodRecipe
@@ -35,6 +35,7 @@ METHODS |= {
     "quick_int_grad": from_baseline.QuickIntGrad,
     "exact_shap": shapley.ExactShap,
     "lasso": surrogate.Lasso,
+    "greedy": greedy.Greedy,
     "word_overlap": simple.WordOverlap,
     "random": simple.Random,
 }

@@ -97,6 +97,15 @@ class Method(Settings):
         """Return about how many forward passes a text of this length costs, for budgets and time limits."""
         return sum(inner.passes(tokens) for inner in self.wrapped_methods()) or _DEFAULT_PASSES
 
+    def passes_if_rough(self, tokens: int) -> float:
+        """Return `passes` for a model that is noisy or gives only verdicts, where a search needs more."""
+        return self.passes(tokens)
+
+    @property
+    def declares_passes(self) -> bool:
+        """Whether the method states its cost, by overriding `passes` or by wrapping other methods."""
+        return type(self).passes is not Method.passes or bool(self.wrapped_methods())
+
     def why_too_long(self, tokens: int) -> str | None:
         """Return why the method refuses a text of this length, or None if it takes it."""
         for inner in self.wrapped_methods():

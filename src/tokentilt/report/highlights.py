@@ -16,14 +16,14 @@ from tokentilt.analysis.caveats import OF_ONE_ANSWER
 from tokentilt.analysis.examples import UNREAD, Outcome, outcome, surfaces
 from tokentilt.core.errors import InputError
 from tokentilt.readers.rows import complete, has, unit_of
-from tokentilt.report import glossary, templating, terminal
+from tokentilt.report import effects, glossary, templating, terminal
 from tokentilt.report.shown import Explanation, Piece, ShownText, pieces, tells_sign, title_of
 from tokentilt.report.templating import shorten
 from tokentilt.store.files import write_text
 from tokentilt.store.records import RowsMetadata
 
 AT_A_GLANCE = 20  # texts in a notebook or a terminal; a page has them all
-OWN_SCALE = "on each line's own scale"
+OWN_SCALE = "within each line; a line stays pale where its effects are small"
 _UNREAD_SHOWN = 5000  # characters
 
 
@@ -57,6 +57,7 @@ class Highlights:
             )
         if rows["special"].all():
             raise InputError("These rows hold only fixed tokens. Pass the rows of whole texts.")
+        self._output_range = effects.output_range(rows)
         # `scale` is the score that gets the full colour. NaN means the largest score of each line.
         rows = rows[~rows["special"]].assign(scale=math.nan)
         self._scale = OWN_SCALE  # how the legend describes that scale
@@ -87,6 +88,7 @@ class Highlights:
         for method, own in rows.groupby("method", sort=False):
             own = own.sort_values("position")
             outcomes.append(outcome(own.iloc[0], self._classes))
+            settings = self._settings.get(method, {})
             explanations.append(
                 Explanation(
                     method,
@@ -94,10 +96,12 @@ class Highlights:
                     outcomes[-1].target,
                     outcomes[-1].probability,
                     _with_unread(own),
-                    head=self._settings.get(method, {}).get("head", ""),
+                    head=settings.get("head", ""),
                     unit=unit_of(own),
                     of_answer=method in self._of_answers,
                     foil=outcomes[-1].foil,
+                    intensity=effects.intensity(own, settings, self._output_range),
+                    removal=effects.removal_of(own, outcomes[-1], settings),
                 )
             )
         where = "".join(f", {name} {value}" for name, value in zip(self._varied, key, strict=False))

@@ -107,6 +107,8 @@ def position_of_advised(row: Row, has_random_order: bool) -> str:
     `has_random_order` says whether the bias was tested on texts in random order.
     """
     texts = counted_texts(row["n"], row["independent_n"])
+    if not row["n"]:
+        return "Whether this method favours a position in the text was not tested."
     if row["position"] == CLEAN:
         which = " whose parts stand in random order" if has_random_order else ""
         return f"In {texts}{which}, this method favoured no position within a text."

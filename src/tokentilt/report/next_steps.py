@@ -15,7 +15,7 @@ from tokentilt.store.metadata import Metadata
 Row = dict[str, Any]
 
 # Methods to suggest, in order. They apply to every model, and their masks treat all places alike.
-_TO_ADD = ("quick_shap", "lime", "kernel_shap")
+_TO_ADD = ("greedy", "quick_shap", "lime", "kernel_shap")
 _ANY_MORE_TEXTS = "Give it more texts."
 
 
@@ -96,9 +96,9 @@ class NextSteps:
             # `budget` is a sentence on what more time would add to an audit.
             yield _Step(self._metadata.budget)
         elif advised:
-            # A method that was advised despite a low share of the best gain (`kept`) stays provisional
+            # A method that was advised despite a clearly low share of the best gain stays provisional
             # however many texts there are, so more texts are not suggested for it.
-            if advised["provisional"] and advised["kept"] >= SURELY_KEEPS:
+            if advised["provisional"] and not advised["kept_high"] <= SURELY_KEEPS:
                 yield _Step(self.more_texts_for_advice(), "confirm the advice")
         elif codes == {Code.UNCODED}:
             yield _Step("Run it again for advice, which the release that stored this result did not give.")

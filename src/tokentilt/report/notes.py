@@ -129,14 +129,6 @@ def _several_of_a_set(count: int, phrases: list[str]) -> str:
     return f"{count} texts have more than one of {', '.join(phrases)}, and were left out of that exchange."
 
 
-def _audit_overran(seconds: float, budget: float, texts: int) -> str:
-    """Say that an audit took longer than its budget, and why."""
-    return (
-        f"The audit took {duration(seconds)}, more than its {duration(budget)}, as a method is advised only "
-        f"after {texts} texts and as many shuffled ones."
-    )
-
-
 def _other_model_audited(folder: str, model: str, differs_in: str) -> str:
     """Say that the audit whose advice is used was of another model."""
     difference = "another name" if differs_in == "name" else f"other {differs_in}"
@@ -227,7 +219,7 @@ WORDINGS: dict[str, str | Callable[..., str]] = {
     "method_left_out": "{method} is left out: {reason}.",
     "method_left_out_for_model": "{method} is left out for {model}: {reason}.",
     "other_model_audited": _other_model_audited,
-    "audit_overran": _audit_overran,
+    "over_budget": "The least work that gives a result takes about {spent}. The budget is {budget}.",
     # Reliance
     "repeated_texts": "{count} of {total} texts repeat another, and were skipped.",
     "texts_sampled": "A random {count:,} of the {total:,} texts were used.",

@@ -82,7 +82,9 @@ def _share_explained(result: Tables, dataset: str, count: int) -> str:
         noun = "text"
     if available > count:
         why = (
-            "`instances` asks for" if metadata.budget is None else "the decision needed and the time allowed"
+            "`instances` asks for"
+            if metadata.budget is None
+            else "the decision needed and the budget allowed"
         )
         return f"Explained {count:,} of {counted(available, noun)}, drawn at random: as many as {why}."
     if available == count:
@@ -130,6 +132,7 @@ def _settings_of_run(metadata: Metadata, study: StudyRecord) -> dict[str, Any]:
         "date": metadata.date,
         "input": metadata.file or metadata.title or "given in Python",
         "--minutes": metadata.minutes,
+        "--passes": metadata.passes,
         "what ended the comparison": metadata.ended,
         "seed": list(dict.fromkeys(cell.seed for cell in metadata.cells)),
         "device": list(dict.fromkeys(cell.device for cell in metadata.cells if cell.device)),

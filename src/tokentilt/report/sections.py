@@ -13,7 +13,7 @@ from tokentilt.analysis.checks import CLASS_CHECK, WEIGHT_CHECK
 from tokentilt.analysis.examples import disputed
 from tokentilt.analysis.reasons import failed_checks
 from tokentilt.core.units import worded
-from tokentilt.report import glossary, record
+from tokentilt.report import effects, glossary, record
 from tokentilt.report.figures.canvas import Picture
 from tokentilt.report.figures.catalogue import WORD_AXES
 from tokentilt.report.shown import Explanation, ShownText, pieces, tells_sign, title_of
@@ -230,6 +230,8 @@ class Section:
         `signed` says whether the method's scores distinguish evidence for a class from evidence against it.
         """
         first = rows.iloc[0]
+        settings = self._record(first["method"]).settings
+        output_range = effects.output_range(self._own(self.result.examples))
         return Explanation(
             method=first["method"],
             about="",
@@ -238,8 +240,9 @@ class Section:
             probability=first["probability"],
             pieces=pieces(rows["surface"], rows["score"], first["scale"], rows["place"]),
             failed_checks=first["failed_checks"],
-            head=self._record(first["method"]).settings.get("head", ""),
+            head=settings.get("head", ""),
             unit=self.summary.unit,
             of_answer=self.summary.explains_answers,
             foil=first["foil"],
+            intensity=effects.intensity(rows, settings, output_range),
         )

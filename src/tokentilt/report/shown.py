@@ -11,6 +11,7 @@ import pandas as pd
 from tokentilt.analysis.examples import PAIR_MARK, UNREAD
 from tokentilt.core.units import LARGE
 from tokentilt.report import glossary
+from tokentilt.report.effects import Removal
 from tokentilt.report.templating import number, percent
 
 _LONG = 1000  # characters. A longer text opens on its strongest units
@@ -54,6 +55,8 @@ class Explanation:
     of_answer: bool = False
     foil: str = ""
     remark: str = ""  # under its name
+    intensity: float = 1  # of the strongest colour, from 0 to 1. It is lower where the effect is small
+    removal: Removal | None = None
 
     @property
     def explained(self) -> str:

@@ -27,6 +27,8 @@ def coloured(texts: list[ShownText], total: int, scale: str) -> str:
                 console.print(Text(inert(f"  {_name(explanation, text)}")))
                 for line in _lines(explanation):
                     console.print(Padding(line, (0, 0, 0, 4), expand=False))
+                if explanation.removal:
+                    console.print(Padding(Text(inert(str(explanation.removal))), (0, 0, 0, 4), expand=False))
             console.print()
         if total > len(texts):
             rest = counted(total - len(texts), "more text")
@@ -62,26 +64,29 @@ def _lines(explanation: Explanation) -> list[Text]:
     """A long text opens on its strongest units, and so does one whose units are too long to list."""
     signed = explanation.signed
     if not (explanation.is_long or explanation.unit in LARGE):
-        return [_highlighted(explanation.pieces, signed), _strongest(explanation)]
+        return [_highlighted(explanation.pieces, explanation), _strongest(explanation)]
     lines = [
         Text(f"{number(one.score, signed=signed)} {inert(one.name)}: ")
-        + _highlighted([piece._replace(text=shorten(piece.text, _EXCERPT)) for piece in one.pieces], signed)
+        + _highlighted(
+            [piece._replace(text=shorten(piece.text, _EXCERPT)) for piece in one.pieces], explanation
+        )
         for one in explanation.strongest
     ] or [_strongest(explanation)]
     if explanation.characters > _WHOLE:
         return [*lines, Text("Save a page (--out page.html, or .save) to see the whole text.", style="dim")]
-    return [*lines, Text("The whole text: ").append(_highlighted(explanation.pieces, signed))]
+    return [*lines, Text("The whole text: ").append(_highlighted(explanation.pieces, explanation))]
 
 
-def _highlighted(pieces: list[Piece], signed: bool) -> Text:
+def _highlighted(pieces: list[Piece], explanation: Explanation) -> Text:
+    """Return some of an explanation's pieces, each on the colour of its score."""
     line = Text()
     for piece in pieces:
-        colour = (_FOR if piece.score > 0 else _AGAINST) if signed else _UNSIGNED
+        colour = (_FOR if piece.score > 0 else _AGAINST) if explanation.signed else _UNSIGNED
         line.append(piece.space if line else "")
         if piece.unread:
             line.append(f"[unread: {inert(shorten(piece.text, _EXCERPT))}]", "dim italic")
         else:
-            line.append(inert(piece.text), _style(colour, piece.strength))
+            line.append(inert(piece.text), _style(colour, piece.strength * explanation.intensity))
     return line
 
 

@@ -32,6 +32,8 @@ _DEFINITIONS = {
     Terms.RANGE: "A range in brackets shows how far chance could move a figure.",
 }
 _IN_GIST = {
+    Code.BETTER: OF_FAITHFULNESS,
+    Code.MOST_FAITHFUL: OF_FAITHFULNESS,
     Code.CHEAPEST: OF_FAITHFULNESS,
     Code.HOLDS_BETTER: OF_GAIN,
     Code.ABOVE_FLOOR: OF_FAITHFULNESS,
@@ -59,7 +61,7 @@ def in_reason(row: Row) -> Terms:
     The full reason adds numbers and their intervals to the short one.
     """
     terms = in_gist(row)
-    if row["advice_code"] in WITH_SHARE or row["of_possible_n"]:
+    if (row["advice_code"] in WITH_SHARE and row["kept_n"]) or row["of_possible_n"]:
         terms |= OF_GAIN | Terms.RANGE
     if row["advice_code"] == Code.OWN_SKEW:
         terms |= Terms.TOP_TOKENS | Terms.RANGE

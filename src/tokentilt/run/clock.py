@@ -1,18 +1,15 @@
-"""The one clock: a run's time budget, the speed of each kind of work, and how far each stage came."""
+"""The clock of a run that works against the time: its budget, and how far each stage came."""
 
 import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 
 from tokentilt.core.errors import OutOfRequestsError
-from tokentilt.core.progress import Progress, duration
+from tokentilt.core.progress import Progress
 from tokentilt.models.server import Server
 from tokentilt.store.files import if_sound, read_record, write_record
 
-USUAL = ""  # the kind of work whose rate stands for any that has not been timed
-_SHORTEST_TYPICAL = 5  # seconds. A shorter step is mostly overhead
 _NO_LIMIT = 1e12  # seconds. It is finite, so that a request has a share of it
 
 
@@ -28,7 +25,7 @@ class Clock:
     def __init__(self, minutes: float | None, file: Path | None = None, server: Server | None = None) -> None:
         """Start the clock with a budget of `minutes`, or with no limit if that is None.
 
-        If an earlier run saved its state in `file`, go on with that run's elapsed time, rates and progress.
+        If an earlier run saved its state in `file`, go on with that run's elapsed time and progress.
         If `server` has a limit on requests, each request uses up an equal share of the budget.
         """
         self._file = file
@@ -36,7 +33,6 @@ class Clock:
         earlier = if_sound(read_record, file) or {}
         self.budget = _NO_LIMIT if minutes is None else 60 * minutes
         self.reached: dict[str, int] = earlier.get("reached", {})  # each stage's count of texts or phrases
-        self.rates: dict[str, float] = earlier.get("rates", {})  # seconds for a unit of `Backend.cost`
         self._started = time.monotonic() - earlier.get("spent", 0)
         max_requests = server.options.max_requests if server else None
         # The seconds of the budget that one request uses up.
@@ -65,53 +61,11 @@ class Clock:
     @property
     def counts_requests(self) -> bool:
         """Whether a server's limit on requests will be reached before the time limit."""
-        if USUAL in self.rates:  # the seconds that a request really takes have been measured
-            return self._per_request > self.rates[USUAL]
         return self.elapsed < self.spent_on_requests
-
-    def amount(self, seconds: float) -> str:
-        """Format `seconds` of the budget for a message, as a duration or as a number of requests.
-
-        Requests are used if their limit will be reached before the time limit.
-        """
-        return f"{seconds / self._per_request:,.0f} requests" if self.counts_requests else duration(seconds)
-
-    def flag(self, seconds: float) -> str:
-        """Return the command-line flag that gives a run a budget of `seconds`, such as "--minutes 5".
-
-        If the limit on requests is reached first, return the equivalent `--max-requests` instead.
-        """
-        if self.counts_requests:
-            return f"--max-requests {math.ceil(round(seconds / self._per_request, 6))}"
-        return f"--minutes {math.ceil(seconds / 60)}"
 
     def left(self, share: float = 1) -> float:
         """Return the seconds left until `share` of the budget is spent; negative if it is overspent."""
         return share * self.budget - self.spent
-
-    def seconds(self, kind: str, tokens: float) -> float:
-        """Estimate the seconds of the budget that a `kind` of work, such as a method, takes on `tokens`.
-
-        A kind that has not been timed yet gets the usual rate. For a server, `tokens` counts requests, and
-        each costs at least its share of the limit on requests.
-        """
-        rate = self.rates.get(kind, self.rates[USUAL])
-        return max(rate, self._per_request) * tokens
-
-    @contextmanager
-    def timing(self, kind: str, tokens: float, typical: bool = False) -> Iterator[None]:
-        """Time a block that processes `tokens`, and store its seconds per token as the rate of `kind`.
-
-        If the block is `typical` of the model's speed and not too short, it also updates the usual rate,
-        which is the default for work not yet timed. So estimates follow a machine that has got busy.
-        """
-        before = self.elapsed
-        yield
-        if tokens:
-            seconds = self.elapsed - before
-            self.rates[kind] = seconds / tokens
-            if typical and seconds > _SHORTEST_TYPICAL:
-                self.rates[USUAL] = self.rates[kind]
 
     def reach(self, stage: str, count: int) -> None:
         """Record that a stage has finished `count` items, if that is more than before.
@@ -121,7 +75,7 @@ class Clock:
         if count > self.reached.get(stage, 0):
             self.reached[stage] = count
             if self._file:
-                record = {"reached": self.reached, "rates": self.rates, "spent": self.elapsed}
+                record = {"reached": self.reached, "spent": self.elapsed}
                 write_record(self._file, record)
 
     def in_rounds(

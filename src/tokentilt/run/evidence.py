@@ -12,9 +12,10 @@ import pyarrow.compute as pc
 
 from tokentilt.config.study import Analysis
 from tokentilt.core.cells import Cell
+from tokentilt.engine.replacing import Replacer
 from tokentilt.methods.best import BEST
 from tokentilt.methods.reference import REFERENCE
-from tokentilt.run.deletion import deletion_tests
+from tokentilt.run.deletion import OTHER_TEXTS, deletion_tests
 from tokentilt.run.noise import is_noisy
 from tokentilt.run.runner import Runner
 from tokentilt.run.sanity import SanityTests
@@ -42,6 +43,12 @@ class Evidence:
     def _is_noisy(self) -> bool:
         """Whether the model gives different outputs when it gets the same text twice."""
         return is_noisy(self.runner.engine, self.runner.documents)
+
+    @cached_property
+    def _replacer(self) -> Replacer:
+        """What replaces hidden tokens in the held-out test, by those of the first documents."""
+        engine = self.runner.engine
+        return Replacer(engine, engine.read(self.runner.documents[:OTHER_TEXTS]))
 
     def tested(self, name: str) -> set[int]:
         """Return the numbers of the documents on which the method `name` has had its deletion tests.
@@ -72,7 +79,8 @@ class Evidence:
         # On a noisy model, a ranking partly reflects the noise in the cached outputs, and would look too
         # good on them. So the tests get a draw of their own. The draw "" is the ordinary cache.
         with runner.engine.uncached("tests" if self._is_noisy else ""):
-            new = deletion_tests(runner.engine, documents, rows, self.settings, Cell(*runner.run, name))
+            cell = Cell(*runner.run, name)
+            new = deletion_tests(runner.engine, documents, rows, self.settings, cell, self._replacer)
         self._tables[name] = evidence.joined([self._tables[name], new])
         if file := self.files.get(name):
             parquet.write(file, self._tables[name], {})

@@ -33,6 +33,16 @@ def is_noisy(engine: Engine, documents: Sequence[Document]) -> bool:
     return differ(*asked_twice(engine, texts[TEXTS:]))
 
 
+def is_rough(engine: Engine, documents: Sequence[Document]) -> bool:
+    """Return whether the model is noisy, or gives only verdicts such as 0 and 1."""
+    if engine.backend.is_deterministic:
+        return False
+    texts = [text for text in engine.encode(independent(documents)[:TEXTS]) if not text.is_empty]
+    with engine.working():
+        outputs = np.unique(engine.predict(texts), axis=0)
+    return len(outputs) <= max(2, len(engine.target.classes)) < len(texts) or is_noisy(engine, documents)
+
+
 def _are_hard_labels(logits: np.ndarray) -> bool:
     """Return whether `logits` [texts, classes] look like hard labels, such as one-hot rows.
 

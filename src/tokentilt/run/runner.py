@@ -107,10 +107,10 @@ class Runner:
         cell = {**self.run._asdict(), "method": name}
         table, record = self.shards[name].rows(self.documents[:count], **cell, design=self.design)
         method = self.methods[name]
-        return table, {**record, "argument": _as_argument(method), "passes": _mean_passes(method, table)}
+        return table, {**record, "argument": as_argument(method), "passes": _mean_passes(method, table)}
 
 
-def _as_argument(method: Method) -> dict[str, Any]:
+def as_argument(method: Method) -> dict[str, Any]:
     """Return a dict, with the method's name and non-default options, from which it can be rebuilt.
 
     The dict is valid as an entry of the `methods` argument. A plug-in is named as "file.py:Class".
@@ -132,8 +132,7 @@ def _mean_passes(method: Method, table: pa.Table) -> float | None:
 
     Return None if the table is empty, or if the method neither overrides `passes` nor wraps other methods.
     """
-    declares_passes = type(method).passes is not Method.passes or method.wrapped_methods()
-    if not declares_passes or not len(table):
+    if not method.declares_passes or not len(table):
         return None
     explained = table.filter(pc.invert(table["special"]))
     lengths = explained["instance"].value_counts().field("counts").to_pylist()

@@ -37,10 +37,11 @@ def try_server(engine: Engine, first_documents: Sequence[Document], show_note: S
 
 
 def requests_to_explain(
-    engine: Engine, documents: Sequence[Document], methods: Mapping[str, Method]
+    engine: Engine, documents: Sequence[Document], methods: Mapping[str, Method], removals: int = 0
 ) -> float:
     """Estimate the most requests to a server that these methods take on these documents.
 
+    `removals` more are counted for each explanation, for its evidence.
     The methods share one cache, so a text of n units never takes more than its 2**n masks.
     """
     requests = 0.0
@@ -48,6 +49,7 @@ def requests_to_explain(
         explaining = [method for method in methods.values() if number < (method.instances or len(documents))]
         if explaining:
             passes = 1 + sum(method.passes(length.units) for method in explaining)  # 1 for the whole text
+            passes += removals * len(explaining)
             subsets = 2.0 ** min(length.units, 30)
             requests += min(passes, subsets)
     return requests

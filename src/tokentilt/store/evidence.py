@@ -15,6 +15,8 @@ SCHEMA = pa.schema(
 # The fall in output with the top tokens alone, and without them; for top-k, and over all cut-offs.
 DELETED = ("sufficiency", "comprehensiveness", "aopc_sufficiency", "aopc_comprehensiveness")
 MASKED = tuple(f"masked_{metric}" for metric in DELETED)
+# The same with units of other texts in the place of the hidden ones, which no method has asked about.
+REPLACED = tuple(f"replaced_{metric}" for metric in DELETED)
 # How far the logit slips when the first few tokens stay, and a random half of the others is hidden.
 DELETED_SLIP, MASKED_SLIP = "slip", "masked_slip"
 # The rank correlation of a text's scores with those for another class, and with those of random weights.

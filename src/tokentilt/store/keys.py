@@ -31,10 +31,10 @@ REVISIONS = {
     "prompt": 2,  # in place of "train", for a model that is asked by a prompt
     "attribute": 1,
     "strings": 2,  # only for scores of sentences and larger units, of functions and of servers
-    "faithfulness": 4,
+    "faithfulness": 5,
     "examine": 3,  # the diagnostics, and the reference
-    "analyse": 5,
-    "report": 4,
+    "analyse": 6,
+    "report": 5,
     "reliance": 2,
 }
 

@@ -82,9 +82,11 @@ class RunMetadata(Record):
     options: list[str] = []  # the names of the model's options that were given
     options_without_values: list[str] = []  # those among them whose values were not stored
     unjudged: list[str] = []  # the methods that got no text at all
+    arguments: dict[str, dict[str, Any]] = {}  # for each of those, its entry of a `methods` argument
 
     # Of an audit that shared out a budget, and was not given `instances`:
-    minutes: float | None = None
+    minutes: float | None = None  # None where it was given `passes`
+    passes: int | None = None  # its budget of forward passes, as given or as the minutes came to
     ended: str | None = None  # what ended the comparison, in words
     budget: str | None = None  # what a larger budget would add, in words; empty if it would add nothing
     out_of_time: list[str] = []  # the methods that there was no time to judge
@@ -97,6 +99,10 @@ class RunMetadata(Record):
         """Return the cell records of one dataset and model, for all seeds. No `method` means all methods."""
         cells = [cell for cell in self.cells if cell.dataset == dataset and cell.model == model]
         return [cell for cell in cells if method is None or cell.method == method]
+
+    def algorithm_of(self, unjudged: str) -> str:
+        """Return the algorithm, such as "lime", of a method that got no text and so has no cell."""
+        return str(self.arguments.get(unjudged, {}).get("method", unjudged))
 
     def limits_of(self, dataset: str, model: str) -> Limits | None:
         """Return the settings that cap how many texts this model was tested on, or None if not recorded."""

@@ -37,6 +37,7 @@ class Budget(Record):
     """The limits that a run was given. One that applies to it, and was not set, is None."""
 
     minutes: float | None = None
+    passes: int | None = None
     instances: int | None = None
     max_requests: int | None = None
 

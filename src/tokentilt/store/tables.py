@@ -26,7 +26,7 @@ _LAYOUTS = {
     "own_skew_low own_skew_high own_skew_n skew_direction advice_code kept kept_low kept_high kept_n "
     "kept_hold prevented passes provisional unit of_possible of_possible_low of_possible_high of_possible_n "
     "independent_n gain_independent_n kept_independent_n own_skew_independent_n in_some_seeds lexical_source "
-    "skew_class skew_axis skew_category",
+    "skew_class skew_axis skew_category held_out_gain held_out_low held_out_high starting_method",
     "agreement_means": "model task pairs value chance n failed_checks",
     "causes": "dataset axis source share sum_of_squares n",
     "cues": "dataset model method cue_position value ci_low ci_high n chance failed_checks",
@@ -55,7 +55,8 @@ _TEXT = (  # noqa: SIM905
     "category cue_position instance target surface failed_checks verdict position position_detail lexical "
     "lexical_detail attention advice advice_reason signed skew_source skew_place label predicted algorithm "
     "class_name phrase mark kind subject advice_code skew_direction unit id foil runner_up in_place_of "
-    "status reason remedy in_some_seeds lexical_source skew_class skew_axis skew_category headline evidence"
+    "status reason remedy in_some_seeds lexical_source skew_class skew_axis skew_category headline evidence "
+    "starting_method"
 ).split()
 _BOOLEAN = "passed untrained_head expected best follows confirmed provisional applies blocks".split()  # noqa: SIM905
 _COUNTS = (  # noqa: SIM905

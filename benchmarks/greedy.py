@@ -1,0 +1,138 @@
+"""The gain and passes of `greedy` beside LIME's, on three models: python benchmarks/greedy.py XQUAD FOLDER
+
+XQUAD is the file xquad.en.json. FOLDER keeps the scores, so the same command goes on after a stop. It takes
+about a quarter of an hour on two cores.
+"""
+
+import json
+import sys
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import common
+import numpy as np
+import pandas as pd
+import plain_gain
+import sst
+import torch
+from transformers import AutoModelForSeq2SeqLM, AutoModelForSequenceClassification, AutoTokenizer
+
+import tokentilt
+from tokentilt.engine.cache import OutputCache
+
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+FLAN = "google/flan-t5-small"
+PROMPT = "Review: {text}\nIs this review negative or positive?"
+CLASSES = ["negative", "positive"]
+
+
+def unseen_sentences() -> list[str]:
+    """Return the SST test sentences on which the gains are measured. No audit and no tuning has seen them."""
+    return sst.sample("test", 60, seed=0)
+
+
+def explained(model: str, texts: Sequence[Any], method: str, file: Path, **options: Any) -> pd.DataFrame:
+    """Return a method's rows, with the mean number of inputs that the model really ran for a text."""
+    if not file.exists():
+        inputs = []
+        keep = OutputCache.keep
+
+        def counting(outputs: OutputCache, new: Any, *rest: Any) -> Any:
+            inputs.extend(new)
+            return keep(outputs, new, *rest)
+
+        with patch.object(OutputCache, "keep", counting):
+            rows = tokentilt.explain(model, texts, [method], evidence=False, **options)
+        rows.attrs = {}
+        rows.assign(passes=len(inputs) / len(texts)).to_parquet(file)
+    return pd.read_parquet(file)
+
+
+def of_classifier(name: str, texts: Sequence[Any], masks: bool) -> plain_gain.Output:
+    """Return the plain call of a classifier or a reranker, with the hidden tokens deleted or else masked."""
+    model = AutoModelForSequenceClassification.from_pretrained(name).eval()
+    tokenizer = AutoTokenizer.from_pretrained(name)
+
+    @cache
+    @torch.no_grad()
+    def output(instance: int, kept: tuple[bool, ...], target: int) -> float:
+        text = texts[instance]
+        inputs = dict(tokenizer(*([text] if isinstance(text, str) else text), return_tensors="pt"))
+        keep = torch.tensor(kept)
+        if masks:
+            inputs["input_ids"] = inputs["input_ids"].where(keep, tokenizer.mask_token_id)
+        else:
+            inputs = {key: values[:, keep] for key, values in inputs.items()}
+        logits = model(**inputs).logits[0]
+        return float(logits.softmax(0)[target] if len(logits) > 1 else logits[0])
+
+    return output
+
+
+def of_flan(texts: Sequence[str]) -> plain_gain.Output:
+    """Return the plain call of the prompted model, with the hidden tokens deleted."""
+    model = AutoModelForSeq2SeqLM.from_pretrained(FLAN).eval()
+    tokenizer = AutoTokenizer.from_pretrained(FLAN)
+    classes = [tokenizer(name)["input_ids"][0] for name in CLASSES]
+    start = torch.tensor([[model.config.decoder_start_token_id]])
+
+    @cache
+    @torch.no_grad()
+    def output(instance: int, kept: tuple[bool, ...], target: int) -> float:
+        ids = tokenizer(PROMPT.format(text=texts[instance]), return_tensors="pt")["input_ids"]
+        logits = model(input_ids=ids[:, torch.tensor(kept)], decoder_input_ids=start).logits[0, 0]
+        return float(logits[classes].softmax(0)[target])
+
+    return output
+
+
+def questions_and_sentences(xquad: Path, count: int) -> list[tuple[str, str]]:
+    """Return the last question on some paragraphs, each with the sentence that holds its answer."""
+    pairs = []
+    for article in json.loads(xquad.read_text())["data"]:
+        for paragraph in article["paragraphs"]:
+            question = paragraph["qas"][-1]
+            context = paragraph["context"]
+            place = question["answers"][0]["answer_start"]
+            sentence = context[:place].rpartition(". ")[2] + context[place:].partition(". ")[0]
+            pairs.append((question["question"], sentence))
+    return [pairs[index] for index in np.random.default_rng(1).permutation(len(pairs))[:count]]
+
+
+def report(name: str, rows: pd.DataFrame, outputs: dict[str, plain_gain.Output]) -> None:
+    """Print greedy's passes and gain as shares of LIME's, for each way of hiding tokens."""
+    passes = rows.groupby("method")["passes"].first()
+    print(f"{name}: {passes['greedy']:.0f} passes, or {passes['greedy'] / passes['lime']:.0%} of LIME's")
+    gains = {hidden: plain_gain.gains(rows, output) for hidden, output in outputs.items()}
+    if len(gains) > 1:
+        gains["both"] = sum(gains.values()) / len(gains)
+    for hidden, gain in gains.items():
+        share = gain["greedy"].mean() / gain["lime"].mean()
+        error = (gain["greedy"] - share * gain["lime"]).sem() / gain["lime"].mean()
+        print(f"  {hidden}: {share:.1%} ± {100 * error:.1f} of LIME's gain, on {len(gain)} texts", flush=True)
+
+
+def main(xquad: Path, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+
+    def both(name: str, model: str, texts: Sequence[Any], **options: Any) -> pd.DataFrame:
+        files = {method: folder / f"{name}-{method}.parquet" for method in ("greedy", "lime")}
+        return pd.concat(explained(model, texts, method, file, **options) for method, file in files.items())
+
+    sentences = unseen_sentences()
+    pairs = questions_and_sentences(xquad, 20)
+    for name, model, texts, options in (
+        ("DistilBERT", common.MODELS["DistilBERT"], sentences, {}),
+        ("reranker", RERANKER, pairs, {"fixed": "first"}),
+    ):
+        outputs = {"deleted": of_classifier(model, texts, False), "masked": of_classifier(model, texts, True)}
+        report(name, both(name, model, texts, **options), outputs)
+    rows = both("Flan-T5", FLAN, sentences[:20], prompt=PROMPT, classes=CLASSES)
+    report("Flan-T5", rows, {"deleted": of_flan(sentences)})
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), Path(sys.argv[2]))

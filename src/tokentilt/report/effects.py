@@ -1,0 +1,108 @@
+"""An explanation's effect: what removing its top units did, and how strong its colours may be."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from tokentilt.analysis.examples import PAIR_MARK, Outcome, surfaces
+from tokentilt.core.units import LARGE
+from tokentilt.methods import METHODS
+from tokentilt.methods.base import Perturbation
+from tokentilt.readers.rows import has, unit_of
+from tokentilt.report.templating import listing, number, percent, shorten
+
+# The smallest effect that gets the full colour.
+_LARGE_IN_PROBABILITY = 0.1
+_LARGE_IN_LOGITS = 1.0
+_LARGE_OF_RANGE = 0.1  # of the range of a model's scores
+_LARGE_OF_SCORE = 1e-3  # of the score itself, where there is no range
+_LONGEST_WORD = 60  # characters
+
+
+class Removal(NamedTuple):
+    """A sentence on what removing the top units did. It lists the `names` between its two parts."""
+
+    opening: str
+    names: list[str]
+    closing: str
+
+    def __str__(self) -> str:
+        return self.opening + (listing(self.names) if self.names else "") + self.closing
+
+
+def removal_of(rows: pd.DataFrame, whole: Outcome, settings: Mapping[str, Any]) -> Removal | None:
+    """Return the sentence on the removal in one explanation's `rows`, or None if none was tried.
+
+    `whole` is the outcome with nothing removed, and `settings` are the method's.
+    """
+    if not has(rows, "removed"):
+        return None
+    unit = unit_of(rows) if unit_of(rows) in LARGE else "word"
+    names = _names(rows, unit)
+    if not names:
+        return Removal(f"No {unit} has a score above 0, so none was removed.", [], "")
+    without = rows.iloc[0].dropna()
+    which = f"{unit}{'s' if len(names) > 1 else ''} " if unit in LARGE else ""
+    spelled: Callable[[float], str] = number if settings.get("head") == "identity" else percent
+    change = (
+        f"goes from {spelled(whole.probability)} to {spelled(without.get('probability_without', math.nan))}"
+    )
+    if "predicted_without" not in without:
+        what = "the answer's log-probability" if settings.get("task") == "answer" else "the output"
+        return Removal(f"Without {which}", names, f" {what} {change}.")
+    predicted = str(without["predicted_without"])
+    says = f"says {predicted} ({spelled(without['predicted_probability_without'])})"
+    if whole.target not in (whole.predicted, predicted):
+        says += f", and {whole.target} {change}"
+    if predicted != whole.predicted:
+        return Removal(f"Without {which}", names, f" it {says}.")
+    top = f"{len(names)} {unit}s" if len(names) > 1 else unit
+    return Removal(
+        f"Removing its top {top} does not change the prediction: without {which}", names, f" it still {says}."
+    )
+
+
+def _names(rows: pd.DataFrame, unit: str) -> list[str]:
+    """Return the removed words in quotation marks, or the numbers of larger units, in the text's order."""
+    is_removed = rows["removed"].isin([True, "True"]).to_numpy()
+    if unit in LARGE:
+        return [str(place + 1) for place in np.flatnonzero(is_removed)]
+    removed = rows.assign(surface=surfaces(rows))[is_removed]
+    words = removed.groupby("word", sort=False)["surface"].sum()
+    return [f"“{shorten(word.removeprefix(PAIR_MARK).strip(), _LONGEST_WORD)}”" for word in words]
+
+
+def intensity(rows: pd.DataFrame, settings: Mapping[str, Any], output_range: float) -> float:
+    """Return the strength, from 0 to 1, of the strongest colour in one explanation's `rows`.
+
+    It falls with the effect. A method that hides units states its effects in its scores. For another, the
+    effect is what removing its top units did, and without that the strength is 1. `output_range` is how far
+    the outputs of the shown texts lie apart, which is the yardstick for a model that gives plain scores.
+    """
+    if not {"method", "head"} <= settings.keys():  # scores from elsewhere, on an unknown scale
+        return 1
+    first = rows.iloc[0]
+    if issubclass(METHODS.get(settings["method"], object), Perturbation):
+        effect = rows["score"].abs().max()
+        scale = settings["output"]
+    elif has(rows, "probability_without"):
+        effect = abs(first["probability"] - first["probability_without"])
+        scale = "probability"
+    else:
+        return 1
+    if settings.get("task") == "answer":
+        large = _LARGE_IN_LOGITS
+    elif settings["head"] == "identity":
+        large = max(_LARGE_OF_RANGE * output_range, _LARGE_OF_SCORE * abs(first["probability"]))
+    else:
+        large = _LARGE_IN_PROBABILITY if scale == "probability" else _LARGE_IN_LOGITS
+    return float(effect / large) if effect < large else 1
+
+
+def output_range(rows: pd.DataFrame) -> float:
+    """Return how far the explained outputs in these rows lie apart, with any after a removal."""
+    outputs = rows.reindex(columns=["probability", "probability_without"]).astype(float)
+    return float(np.nan_to_num(outputs.max().max() - outputs.min().min()))
