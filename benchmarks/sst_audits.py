@@ -50,7 +50,10 @@ def shares_on_unseen_sentences(folder: Path) -> pd.Series:
     rows = pd.concat(
         greedy.explained(model, texts, method, folder / f"DistilBERT-{method}.parquet") for method in COMPARED
     )
-    gains = sum(plain_gain.gains(rows, greedy.of_classifier(model, texts, masks)) for masks in (False, True))
+    deleted, masked = (
+        plain_gain.gains(rows, greedy.of_classifier(model, texts, masks)) for masks in (False, True)
+    )
+    gains = deleted + masked
     return gains.mean() / gains.mean().max()
 
 

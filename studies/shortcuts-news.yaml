@@ -1,6 +1,6 @@
 # shortcuts.yaml on the Causal News Corpus, which had no part in shaping the rule behind the advice.
 results: ../results/shortcuts-news
-seeds: [3, 4, 5]
+seeds: [6, 7, 8]
 datasets:
   token: &news
     kind: table

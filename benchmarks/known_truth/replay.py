@@ -11,8 +11,8 @@ import pandas as pd
 from tokentilt.analysis.advice import Candidate, Code
 from tokentilt.analysis.choice import advise
 from tokentilt.analysis.gains import Gains
-from tokentilt.auditing.planning import ROUNDS
 from tokentilt.auditing.audit import AUDIT_METHODS
+from tokentilt.auditing.planning import ROUNDS
 
 METHODS_FILE, TESTS_FILE = (Path(__file__).with_name(f"{name}.parquet") for name in ("methods", "tests"))
 RULE = "the advice"

@@ -161,7 +161,7 @@ def _is_as_good(own: Candidate, leader: Candidate, gains: Gains) -> bool:
 
 
 def _misses_deciding_tokens(own: Candidate, leader: Candidate, gains: Gains) -> bool:
-    """Return whether the `leader` is a starting method, and a method's hold is surely lower, however slightly.
+    """Return whether the `leader` is a starting method, and a method's hold is surely a little lower.
 
     The gain cannot show such a miss. Once a deciding word is deleted, a model falls back on words that it
     ignores in the whole text, and a method that ranks those high is rewarded.

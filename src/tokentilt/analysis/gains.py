@@ -102,9 +102,7 @@ class Measure:
 
     def difference(self, method: str, rival: str, level: float = DECISIVE) -> rs.Interval:
         """The method's gain less the rival's, text by text."""
-        return rs.mean_interval(
-            self._gain(method) - self._gain(rival), self._units, self._draws, level=level
-        )
+        return rs.mean_interval(self._gain(method) - self._gain(rival), self._units, self._draws, level=level)
 
     def share_of_best(self, method: str, rivals: Sequence[str]) -> Share:
         """The least share that the method keeps of any rival's gain, on the texts that both were tested on.

@@ -177,7 +177,9 @@ def whose(rows: pd.DataFrame, cited: Place | None, margin: float, unit: str, see
     sizes = _sizes(rows, own, upward=own > 0)
     is_proven = (sizes["own_skew_low"] > 0) & (sizes["own_skew"] >= margin)
     # Rounded, so that the processor's rounding does not choose between places that are equally strong.
-    proven = (sizes["own_skew"] / spread)[is_proven].round(9).sort_values(ascending=False, kind="stable").index
+    proven = (
+        (sizes["own_skew"] / spread)[is_proven].round(9).sort_values(ascending=False, kind="stable").index
+    )
     # The strongest place is tested alone. The others are corrected for how many places are tried.
     replications = {
         index: seeds.replication(rows.loc[index], MODEL, own[index] > 0, len(proven) if order else 1)

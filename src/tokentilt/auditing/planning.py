@@ -183,8 +183,8 @@ class _Plan:
     def small_steps(self) -> Round:
         """Return the steps that cost very little, and complete what is said of each method.
 
-        A method that is not yet judged gets up to as many texts as the chosen one. One that is to be avoided
-        gets the first shuffled texts, and any other as many as it can afford.
+        A method that is not yet judged gets up to as many texts as the chosen one. A fine one gets as many
+        shuffled texts as it can afford, and any other only the first of them.
         """
         standing = self.standing
         started = [name for name in (*standing.candidates, *standing.controls) if self.count(NATURAL, name)]
@@ -193,7 +193,7 @@ class _Plan:
             (NATURAL, name, [compared]) for name in started if name in (*standing.unclear, *standing.controls)
         ]
         for name in started:
-            is_out = name in (*standing.avoided, *standing.controls)
+            is_out = name in (*standing.avoided, *standing.unclear, *standing.controls)
             options.append((SHUFFLED, name, list(SHUFFLED_ROUNDS[: 1 if is_out else None])))
         steps: Round = []
         for dataset, name, counts in options:

@@ -71,7 +71,7 @@ class Greedy(Perturbation):
             keep = np.ones((len(kept_units), len(text)), dtype=bool)
             keep[:, places] = kept_units
             logits = ask(engine.mask(text, keep, self.filler))
-            probabilities = target.value(text, logits) if has_probability else np.full(len(keep), 0.5)
+            probabilities = target.value(text, logits) if has_probability else np.full(len(keep), np.nan)
             return top_sets.Outputs(target.value(text, logits, self.output), probabilities)
 
         rounding = _ROUNDING * target.magnitude(text, text.logits, self.output)

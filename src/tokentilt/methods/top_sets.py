@@ -16,9 +16,10 @@ _GROWTH = 0.4
 _LATEST = 0.7  # the weight of a unit's effect beside the present top set. The rest is for its first effect
 _LEAST_WEIGHT = 0.2  # of either test, however well the top set passes it already
 _NOISY = 0.05  # of the largest effect. With more noise, single outputs cannot be compared
-_MOST_JOINT = 5  # units that are recognised at once as deciding together
-_NEGLIGIBLE = 0.1  # of the largest effect
-_ACCOUNTED = 0.8  # of the whole text's effect, which the effects of single units should add up to
+_MOST_JOINT = 3  # units that are recognised at once as deciding together
+_STANDS_OUT = 2  # times the effect of removing any other unit
+_NEGLIGIBLE = 0.05  # of the largest effect, or of a probability
+_ACCOUNTED = 0.5  # of the whole text's effect, which the effects of single units should at least make
 _FEWEST_RANDOM = 128  # subsets, where random ones are needed
 _RANDOM_PER_UNIT = 6
 
@@ -27,7 +28,7 @@ class Outputs(NamedTuple):
     """The model's outputs for some subsets."""
 
     values: np.ndarray  # on the scale that is explained
-    probabilities: np.ndarray  # of the explained class; one half where the model gives none
+    probabilities: np.ndarray  # of the explained class; NaN where the model gives none
 
 
 Game = Callable[[np.ndarray], Outputs]  # from masks [subsets, units]
@@ -40,6 +41,7 @@ class _Look(NamedTuple):
     falls: np.ndarray  # of the output, with the top set removed
     with_top_alone: float  # the output before any is added
     without_top: float
+    probability_without_top: float
     weight_of_rises: float  # the larger, the further the top set is from giving the prediction alone
     masks: np.ndarray  # all that were asked about
     values: np.ndarray
@@ -69,8 +71,8 @@ def search(game: Game, count: int, noise: float, rounding: float, rng: np.random
     def best_first(units: np.ndarray, by: np.ndarray) -> np.ndarray:
         return units[np.argsort(-(by + tie_breakers)[units])]
 
-    order = best_first(_joint_cues(game, look), effects).tolist()
-    for size in _step_sizes(count):
+    order = best_first(_joint_cues(game, look, rounding), effects).tolist()
+    for size in _step_sizes(count, len(order)):
         top = np.isin(np.arange(count), order)
         asked = best_first(np.flatnonzero(~top), effects)
         if order:
@@ -113,10 +115,9 @@ def random_subset_count(count: int) -> int:
     return max(_FEWEST_RANDOM, _RANDOM_PER_UNIT * count)
 
 
-def _step_sizes(count: int) -> Iterator[int]:
-    """Yield how many units each step takes. The steps grow, so the cost stays linear in the text's length."""
+def _step_sizes(count: int, taken: int = 0) -> Iterator[int]:
+    """Yield how many more units each step takes. The steps grow, so the cost stays linear in `count`."""
     goal = math.ceil(_RANKED * count)
-    taken = 0
     while taken < goal:
         size = 1 if taken < _ONE_AT_A_TIME else min(math.ceil(_GROWTH * taken), goal - taken)
         yield size
@@ -137,20 +138,32 @@ def _look(game: Game, top: np.ndarray, units: np.ndarray) -> _Look:
     alone, without = np.split(values, 2)
     left_to_rise = 1 - probabilities[0] + _LEAST_WEIGHT
     left_to_fall = probabilities[len(sets)] + _LEAST_WEIGHT
-    weight = left_to_rise / (left_to_rise + left_to_fall)
-    return _Look(alone[1:] - alone[0], without[0] - without[1:], alone[0], without[0], weight, masks, values)
+    return _Look(
+        rises=alone[1:] - alone[0],
+        falls=without[0] - without[1:],
+        with_top_alone=alone[0],
+        without_top=without[0],
+        probability_without_top=probabilities[len(sets)],
+        weight_of_rises=np.nan_to_num(left_to_rise / (left_to_rise + left_to_fall), nan=0.5),
+        masks=masks,
+        values=values,
+    )
 
 
-def _joint_cues(game: Game, first_look: _Look) -> np.ndarray:
-    """Return the few units that are each needed and together enough, while no other matters; or none."""
+def _joint_cues(game: Game, first_look: _Look, rounding: float) -> np.ndarray:
+    """Return the two or three units that are needed far more than any other, and together enough; or none.
+
+    A model falls back on other units once such a cue is gone. Those do well alone, but play no part in the
+    whole text, and must not come first.
+    """
     falls = first_look.falls
-    negligible = _NEGLIGIBLE * falls.max()
-    is_needed = falls > falls.max() / 2
-    are_few = 1 < is_needed.sum() <= min(_MOST_JOINT, len(falls) / 3)
-    if are_few and np.abs(falls[~is_needed]).max() < negligible:
-        (alone,) = game(is_needed[None]).values
-        if alone >= first_look.without_top - negligible:
-            return np.flatnonzero(is_needed)
+    by_fall = np.argsort(-falls)
+    for size in range(2, min(_MOST_JOINT, len(falls) // 3) + 1):
+        if falls[by_fall[size - 1]] > _STANDS_OUT * max(falls[by_fall[size]], rounding):
+            (value,), (probability,) = game(np.isin(np.arange(len(falls)), by_fall[:size])[None])
+            keeps_value = value >= first_look.without_top - _NEGLIGIBLE * falls.max()
+            if keeps_value or probability >= first_look.probability_without_top - _NEGLIGIBLE:
+                return by_fall[:size]
     return np.empty(0, dtype=int)
 
 

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from tokentilt.core.notes import Note
-from tokentilt.core.progress import duration, say
+from tokentilt.core.progress import say
 
 
 def in_words(note: Note) -> str:
