@@ -227,7 +227,7 @@ def audit(
         methods: The candidates, as in `explain`. Default: a set that suits the model.
         tokenizer: As in `explain`.
         labels: Each text's class, by name or by number. With them, accuracy is measured too.
-        instances: Give every method this many texts, in place of rounds within a budget.
+        instances: Give every method this many texts, in place of `minutes` or `passes`.
         minutes: About how long the audit may take. The model is timed, and this is turned into `passes`.
         passes: The budget of forward passes, in place of `minutes`. The same budget gives the same steps.
         seed: Seeds the sample of texts, the shuffled control and the methods.

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import tokentilt
 from tokentilt.auditing.costs import NATURAL, SHUFFLED, Costs, after
+from tokentilt.auditing.gate import gate
 from tokentilt.auditing.planning import Standing, lacking, next_round
 from tokentilt.auditing.state import AuditState
 from tokentilt.methods import resolve
@@ -121,6 +122,12 @@ def test_the_same_passes_give_the_same_steps_under_a_fast_and_a_slow_clock(monke
     assert 9000 / 3 < len(asked) <= 9000 and result.about["passes"] == 9000
 
 
-def test_passes_beside_instances_are_refused():
-    with pytest.raises(tokentilt.InputError, match="Remove one"):
-        tokentilt.audit(lambda texts: [[0.5]] * len(texts), ["a b"], instances=4, passes=100)
+@pytest.mark.usefixtures("no_word_search")
+def test_the_one_budget_that_a_short_audit_names_tests_its_advice_and_the_position():
+    predict, texts = leaks.leaky(0, markers=0, count=60)[:2]
+    short = tokentilt.audit(predict, texts, passes=100, analysis={"resamples": 100})
+    limits = short.metadata.limits_of("data", "predict")
+    (flag,) = {*limits.advice, *limits.position}
+    again = tokentilt.audit(predict, texts, passes=int(flag.split()[1]), analysis={"resamples": 100})
+    assert flag in short.about["budget"] and gate("no-advice", None)(again).status == "passed"
+    assert again.diagnostics.set_index("kind").loc["position", "status"] != "not run"

@@ -68,6 +68,23 @@ def test_the_deciding_words_come_first(kind, only_verdicts):
     assert precision(model, texts_with(cues), cues) >= 0.9
 
 
+@pytest.mark.parametrize("only_verdicts", [False, True])
+@pytest.mark.parametrize("cues", [[], CUES[:1], CUES[:2]], ids=len)
+def test_words_that_the_model_never_reads_get_exactly_zero(cues, only_verdicts):
+    model = model_of(lambda words: 0.5 * any(cue in words for cue in CUES) - 0.2, only_verdicts)
+    rows = tokentilt.explain(model, texts_with(cues, count=3), ["greedy"], evidence=False)
+    assert ((rows["score"] != 0) == rows["token"].isin(cues)).all()
+    if len(cues) == 1 and not only_verdicts:
+        np.testing.assert_allclose(rows["score"].max(), 0.5, atol=1e-5)
+
+
+def test_texts_that_the_model_ignores_fail_no_method(no_word_search):
+    model = model_of(lambda words: 3 * ("zinc" in words) - 1)
+    texts = texts_with(["zinc"], count=3) + texts_with([], count=9)
+    result = tokentilt.audit(model, texts, ["greedy", "lime"], instances=12, analysis={"resamples": 100})
+    assert result.checks.query("check == 'numerical_noise'")["passed"].all()
+
+
 def test_joint_cues_that_silence_the_other_words_come_first():
     def logit(words):
         return 9 if {*CUES[:3]} <= {*words} else 1.5 * np.tanh(background(words) * 2) * 3

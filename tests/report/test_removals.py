@@ -37,6 +37,22 @@ def test_where_no_few_words_change_the_prediction_that_is_said():
     assert "it still says nice (>99.9%)." in said
 
 
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("thin wonderful so wonderful", "every “wonderful”"),
+        ("thin thin wonderful fine fine", "“wonderful”"),
+        ("thin fine fine fine", "the"),
+    ],
+)
+def test_a_repeated_word_is_told_apart_from_its_copies(text, names):
+    assert f"Without {names}" in told(text)
+
+
+def test_only_words_that_speak_for_the_class_are_removed():
+    assert "top word does not change the prediction: without “thin” it" in told("it is a thin film to see")
+
+
 def test_where_nothing_speaks_for_the_class_nothing_is_removed():
     assert "No word has a score above 0, so none was removed." in told("fine and wonderful", target="bad")
 

@@ -12,8 +12,7 @@ from tokentilt.core.units import worded
 Row = Mapping[str, Any]
 
 _GISTS = {
-    Code.STARTING: "is the most reliable of these methods on models whose true explanation is known, and no "
-    "other has proved better here, or as good at half the cost",
+    Code.STARTING: "is the most reliable of these methods on models whose true explanation is known",
     Code.MOST_FAITHFUL: "is at least about as faithful as every other method, and none has proved as good at "
     "half the cost",
     Code.CHEAPEST: "is the cheapest method that has proved about as faithful as the best",
@@ -90,6 +89,8 @@ def sentence(row: Row) -> str:
     """Return the full reason for a method's advice, with its numbers, from its row of the scorecard."""
     code = row["advice_code"]
     sentences = [f"It {gist(row)}."]
+    if code == Code.STARTING and row["kept_n"]:
+        sentences.append("No other has proved better on this model, or as good at half the cost.")
     if code in WITH_SHARE and row["kept_n"]:
         sentences.append(kept(row))
     if code == Code.OWN_SKEW:

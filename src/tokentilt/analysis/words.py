@@ -42,6 +42,7 @@ def by_word(rows: pd.DataFrame, pooling: str = "sum") -> pd.DataFrame:
     """
     if pooling not in _POOLINGS:
         raise InputError(f"'{pooling}' is no pooling rule; {suggest(pooling, _POOLINGS)}")
+    records = getattr(rows, "attrs", {})  # the run's metadata
     rows = complete(rows, [])
     if "unit" in rows and rows["unit"].isin(LARGE).any():
         raise InputError(
@@ -68,7 +69,9 @@ def by_word(rows: pd.DataFrame, pooling: str = "sum") -> pd.DataFrame:
     if "unread_after" in rows:
         words["unread_after"] = groups["unread_after"].last().array
     words["position"] = words.groupby(text, sort=False).cumcount()
-    return words.assign(pooling=pooling)
+    words["pooling"] = pooling
+    words.attrs = records
+    return words
 
 
 def word_types(tokens: pd.DataFrame) -> pd.Series:

@@ -1,10 +1,10 @@
 """The audit of one classifier: which method to use, within a budget."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from pydantic import PositiveFloat, PositiveInt, model_validator
+from pydantic import PositiveFloat, PositiveInt
 
 from tokentilt import methods
 from tokentilt.analysis.accuracy import classification_scores
@@ -71,19 +71,10 @@ class AuditOptions(Settings):
     swap: bool = False
     default_methods: bool = False  # whether the caller named none
 
-    @model_validator(mode="after")
-    def _check_one_amount(self) -> Self:
-        """Refuse two ways of saying how much work to do."""
-        if self.instances and self.passes:
-            raise InputError(
-                "`instances` gives every method the same texts, whatever `passes` is. Remove one."
-            )
-        return self
-
     @property
     def limits(self) -> dict[str, float | None]:
         """The limit that applies, beside those that do not, as a result records them."""
-        if self.passes:
+        if self.passes and not self.instances:
             return {"minutes": None, "instances": None, "passes": self.passes}
         return {"minutes": None if self.instances else self.minutes, "instances": self.instances}
 
@@ -128,7 +119,7 @@ def run_audit(
         swapped=[model.name] if options.swap else [],
     )
     with resuming([model], work_folder, progress.note):
-        timing = None if options.passes else _timing(model, given, encoded, chosen, options)
+        timing = None if "passes" in options.limits else _timing(model, given, encoded, chosen, options)
         state = AuditState(model, given, encoded, chosen, settings, timing, progress, instances, options.swap)
         if stored := state.stored_explanations:
             say(f"{stored} explanations are already done.")
@@ -139,12 +130,15 @@ def run_audit(
             standing = in_rounds(state, interim, amount.passes - diagnosing.passes())
             result = interim.tables()
             spent = diagnosing.passes() + state.costs.total(state.work)
-            Ending(state, standing, amount, spent).record(result.metadata)
+            ending = Ending(state, standing, amount, spent)
+            ending.record(result.metadata)
+            larger_budget = ending.larger_budget
             result.metadata.minutes = options.limits["minutes"]
         else:
             result = evenly(state, interim, amount)
+            larger_budget = None
     _complete_metadata(result.metadata, model, given, progress.notes)
-    result.metadata.limits = {NATURAL: {model.name: limits(state, diagnosing, given, amount)}}
+    result.metadata.limits = {NATURAL: {model.name: limits(state, diagnosing, given, larger_budget)}}
     result._plug_ins = {  # the result keeps the user's own methods, which have no built-in name
         name: one for name, one in chosen.items() if type(one) not in methods.METHODS.values()
     }

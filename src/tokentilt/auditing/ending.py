@@ -28,6 +28,15 @@ class Ending:
         self._standing = standing
         self._budget = budget
         self._spent = spent
+        self._lacking = lacking(standing, state.work, state.costs)
+        self._untried = [name for name in standing.candidates if not state.count(NATURAL, name)]
+
+    @property
+    def larger_budget(self) -> str | None:
+        """The flag of a budget with room for all that the advice lacks, or None if it lacks nothing."""
+        if not self._lacking:
+            return None
+        return self._budget.flag(max(2 * self._budget.passes, self._passes_to_judge(self._untried)))
 
     def record(self, metadata: Metadata) -> None:
         """Write into `metadata` why the audit ended, and what a larger budget would add.
@@ -38,31 +47,25 @@ class Ending:
         budget = self._budget
         metadata.passes = budget.passes
         if self._spent > budget.passes and budget.limit != Limit.REQUESTS:
-            overrun = Note(
-                "over_budget", spent=budget.amount(self._spent), budget=budget.amount(budget.passes)
-            )
+            overrun = Note("over_budget", spent=round(self._spent), budget=budget.passes)
             say_note(overrun)
             metadata.notes.append(overrun)
         sentences = []
-        if steps := lacking(self._standing, state.work, state.costs):
+        if self._lacking:
             metadata.ended = _RAN_OUT[budget.limit][0]
-            untried = [name for name in self._standing.candidates if not state.count(NATURAL, name)]
+            untried = self._untried
             metadata.out_of_time = untried if budget.limit == Limit.MINUTES else []
-            sentences = self._to_judge(untried) if untried else self._to_go_on(steps)
+            sentences = (
+                self._to_judge(untried)
+                if untried
+                else [f"To test the methods on more texts, run it again with {self.larger_budget}."]
+            )
         else:
             metadata.ended = "no method was left that needed more texts"
         if len(state.texts) < SHUFFLED_ROUNDS[0]:
             needed = f"a test of position bias needs about {SHUFFLED_ROUNDS[0]}"
             sentences.append(f"There are only {len(state.texts)} texts; {needed}.")
         metadata.budget = " ".join(sentences)
-
-    def _to_go_on(self, steps: list[Step]) -> list[str]:
-        """Return a sentence that names a budget with room for the `steps` that the advice still needs."""
-        flag = self._budget.flag(max(2 * self._budget.passes, self._passes_with(steps)))
-        return [
-            f"To test the methods on more texts, run it again with {flag}; "
-            "the same --out keeps the work done."
-        ]
 
     def _to_judge(self, untried: list[str]) -> list[str]:
         """Return sentences on the budget needed to judge the `untried` methods, and on cheaper options.
@@ -75,7 +78,7 @@ class Ending:
         passes = self._passes_to_judge(untried)
         sentences = [
             f"There {_RAN_OUT[budget.limit][1]} to judge {', '.join(untried)}. Run it again with "
-            f"{budget.flag(passes)}; the same --out keeps the work done."
+            f"{self.larger_budget}."
         ]
         by_cost = sorted(untried, key=lambda name: self._passes_to_judge([name]))
         cheaper = by_cost[: len(by_cost) // 2]
@@ -91,12 +94,9 @@ class Ending:
         return sentences
 
     def _passes_to_judge(self, names: list[str]) -> float:
-        """Return the budget with which these methods would have been judged too, with shuffled texts."""
+        """Return the budget with which these methods would be judged too, and the started ones settled."""
         steps = [Step(dataset, name, PRECISE) for name in names for dataset in (NATURAL, SHUFFLED)]
-        if self._standing.choice:
-            steps.append(Step(SHUFFLED, self._standing.choice, SHUFFLED_ROUNDS[0]))
-        return self._passes_with(steps)
-
-    def _passes_with(self, steps: list[Step]) -> float:
-        """Return a budget that has room for these steps, beside all that is done."""
+        steps += [step for step in self._lacking if step.method not in self._untried]
+        if choice := self._standing.choice:
+            steps += [Step(NATURAL, choice, PRECISE), Step(SHUFFLED, choice, SHUFFLED_ROUNDS[0])]
         return _MARGIN * (self._spent + self._state.costs.of(steps, self._state.work))

@@ -22,7 +22,7 @@ def audit(
     id_column: options.IdColumn = None,
     methods: options.Methods = None,
     instances: Annotated[
-        int | None, typer.Option(metavar="N", help="Texts for every method, in place of --minutes.")
+        int | None, typer.Option(metavar="N", help="Texts for every method, in place of a budget.")
     ] = None,
     minutes: Annotated[float, typer.Option(metavar="M", help="The time to spend on the decision.")] = 8,
     passes: Annotated[

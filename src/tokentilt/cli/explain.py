@@ -76,9 +76,7 @@ def explain(
         keywords = {"labels": labels, "target": target, "work_folder": work_folder, **model_options(context)}
         rows = api.explain(model, texts, chosen, evidence=True if is_shown else None, **keywords)
         if by_word:
-            records = rows.attrs  # the run's metadata, which pooling would drop
             rows = words.by_word(rows, by_word)
-            rows.attrs = records
         if is_file:
             rows.attrs["tokentilt"]["title"] += f" on {Path(source).name}"
         if out:

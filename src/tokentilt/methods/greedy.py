@@ -15,7 +15,6 @@ from tokentilt.methods import top_sets
 from tokentilt.methods.base import Filler, Perturbation
 from tokentilt.methods.scores import Scores
 
-_ROUNDING = 1e-6  # of the largest logit. Effects that lie closer together are tied
 _SIDE_BY_SIDE = 2**23  # masks times units, of the texts that are searched together
 
 
@@ -74,7 +73,7 @@ class Greedy(Perturbation):
             probabilities = target.value(text, logits) if has_probability else np.full(len(keep), np.nan)
             return top_sets.Outputs(target.value(text, logits, self.output), probabilities)
 
-        rounding = _ROUNDING * target.magnitude(text, text.logits, self.output)
+        rounding = top_sets.ROUNDING * target.magnitude(text, text.logits, self.output)
         values = np.zeros(len(text))
         values[places] = top_sets.search(game, len(places), noise, rounding, rng)
         return self.scores(engine, text, values, text.logits)

@@ -101,7 +101,8 @@ class Lime(Perturbation):
             _, weights, *_ = lime.explain_instance_with_data(
                 data, outputs, distances, label=0, num_features=data.shape[1], feature_selection="none"
             )
-            values[can_hide] = [weight for _, weight in sorted(weights)]
+            # Of an output that never moves, the fit is only rounding error.
+            values[can_hide] = [weight for _, weight in sorted(weights)] if np.ptp(outputs) else 0
         return self.scores(engine, text, values, logits[0])
 
     def _embedding_distances(self, engine: Engine, text: Features, keep: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+ROUNDING = 1e-6  # of the largest logit. Effects that lie closer together are tied
 _RANKED = 0.5  # of a text's units, which the search puts in order. The deletion tests look no further
 _ONE_AT_A_TIME = 4  # the first units. After them, each step makes the top set larger by `_GROWTH`
 _GROWTH = 0.4
@@ -57,13 +58,14 @@ def search(game: Game, count: int, noise: float, rounding: float, rng: np.random
     look = _look(game, np.zeros(count, dtype=bool), np.arange(count))
     if not np.isfinite(look.values).all():
         return np.full(count, np.nan)
+    rounding = max(rounding, ROUNDING * np.abs(look.values).max())
     # A redundant cue shows only when it is kept alone, and a joint cue only when it is removed.
     larger = np.maximum(look.rises, look.falls)
     first = ((look.rises + look.falls) / 2 + larger) / 2
     if noise > _NOISY * np.abs(first).max():
         return _averaged_effects(game, look, rng)
     if count > 3 and _says_too_little(look, rounding):
-        first = (first + _effects_in_random_subsets(game, count, rng)) / 2
+        first = (first + _effects_in_random_subsets(game, np.abs(first) > rounding, rng)) / 2
 
     effects = first.copy()
     tie_breakers = rounding * rng.random(count)
@@ -93,6 +95,7 @@ def search(game: Game, count: int, noise: float, rounding: float, rng: np.random
 def _scores_in_order(effects: np.ndarray, top: list[int], others: list[int], rounding: float) -> np.ndarray:
     """Return the `effects`, handed out from the largest down to the `top` units and then to the `others`."""
     order = [*top, *others]
+    effects = np.where(np.abs(effects) <= rounding, 0, effects)
     ranked = np.sort(effects)[::-1]
     # Two units that are handed equal scores stay tied only if their own effects are equal too.
     for rank in reversed(range(min(len(top), len(order) - 1))):
@@ -172,18 +175,27 @@ def _says_too_little(first_look: _Look, rounding: float) -> bool:
 
     That is so for a model that gives only verdicts, and for cues such as "any two of these four".
     """
-    if len(np.unique(first_look.values)) <= 2:
-        return True
     of_whole_text = first_look.without_top - first_look.with_top_alone
+    if len(np.unique(first_look.values)) <= 2:
+        has_one_cue = of_whole_text != 0 and np.array_equal(first_look.rises, first_look.falls)
+        return not (has_one_cue and first_look.rises.any())
     shown = max(max(effects.sum(), effects.max()) for effects in (first_look.rises, first_look.falls))
     return bool(of_whole_text > rounding and shown < _ACCOUNTED * of_whole_text)
 
 
-def _effects_in_random_subsets(game: Game, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Return each unit's mean effect in random subsets of all sizes."""
+def _effects_in_random_subsets(game: Game, has_shown: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return each unit's mean effect in random subsets of all sizes.
+
+    If the few units that `has_shown` marks decide every output, the others get 0, and no sampling error.
+    """
+    count = len(has_shown)
     sizes = rng.integers(2, count - 1, (random_subset_count(count), 1))
     masks = rng.random((len(sizes), count)).argsort(1) < sizes
-    return _slopes(masks, game(masks).values)
+    values = game(masks).values
+    patterns = np.unique(masks & has_shown, axis=0)
+    with_values = np.unique(np.column_stack([masks & has_shown, values]), axis=0)
+    are_decisive = len(with_values) == len(patterns) <= len(masks) / 4
+    return _slopes(masks & has_shown if are_decisive else masks, values)
 
 
 def _averaged_effects(game: Game, first_look: _Look, rng: np.random.Generator) -> np.ndarray:

@@ -41,15 +41,15 @@ def removal_of(rows: pd.DataFrame, whole: Outcome, settings: Mapping[str, Any]) 
     if not has(rows, "removed"):
         return None
     unit = unit_of(rows) if unit_of(rows) in LARGE else "word"
-    names = _names(rows, unit)
+    count, names = _names(rows, unit)
     if not names:
         return Removal(f"No {unit} has a score above 0, so none was removed.", [], "")
     without = rows.iloc[0].dropna()
     which = f"{unit}{'s' if len(names) > 1 else ''} " if unit in LARGE else ""
-    spelled: Callable[[float], str] = number if settings.get("head") == "identity" else percent
-    change = (
-        f"goes from {spelled(whole.probability)} to {spelled(without.get('probability_without', math.nan))}"
-    )
+    outputs = [whole.probability, without.get("probability_without", math.nan)]
+    are_probabilities = settings.get("head") != "identity" and all(0 <= output <= 1 for output in outputs)
+    spelled: Callable[[float], str] = percent if are_probabilities else number
+    change = f"goes from {spelled(outputs[0])} to {spelled(outputs[1])}"
     if "predicted_without" not in without:
         what = "the answer's log-probability" if settings.get("task") == "answer" else "the output"
         return Removal(f"Without {which}", names, f" {what} {change}.")
@@ -59,20 +59,37 @@ def removal_of(rows: pd.DataFrame, whole: Outcome, settings: Mapping[str, Any]) 
         says += f", and {whole.target} {change}"
     if predicted != whole.predicted:
         return Removal(f"Without {which}", names, f" it {says}.")
-    top = f"{len(names)} {unit}s" if len(names) > 1 else unit
+    top = f"{count} {unit}s" if count > 1 else unit
     return Removal(
         f"Removing its top {top} does not change the prediction: without {which}", names, f" it still {says}."
     )
 
 
-def _names(rows: pd.DataFrame, unit: str) -> list[str]:
-    """Return the removed words in quotation marks, or the numbers of larger units, in the text's order."""
-    is_removed = rows["removed"].isin([True, "True"]).to_numpy()
+def _names(rows: pd.DataFrame, unit: str) -> tuple[int, list[str]]:
+    """Return how many words or larger units were removed, and their names in the text's order.
+
+    A larger unit goes by its number. A word that the text has several times is told apart from its copies.
+    """
+    is_removed = rows["removed"].isin([True, "True"])
     if unit in LARGE:
-        return [str(place + 1) for place in np.flatnonzero(is_removed)]
-    removed = rows.assign(surface=surfaces(rows))[is_removed]
-    words = removed.groupby("word", sort=False)["surface"].sum()
-    return [f"“{shorten(word.removeprefix(PAIR_MARK).strip(), _LONGEST_WORD)}”" for word in words]
+        return int(is_removed.sum()), [str(place + 1) for place in np.flatnonzero(is_removed)]
+    spellings = surfaces(rows).groupby(rows["word"]).sum().str.removeprefix(PAIR_MARK).str.strip()
+    removed = is_removed.groupby(rows["word"]).any()
+    names = []
+    for word, spelling in spellings[removed].items():
+        copies = removed[spellings == spelling]
+        name = f"“{shorten(spelling, _LONGEST_WORD)}”"
+        if len(copies) > 1:
+            which = "every" if copies.all() else f"the {_ordinal(copies.index.get_loc(word) + 1)}"
+            name = f"{which} {name}"
+        names.append(name)
+    return int(removed.sum()), list(dict.fromkeys(names))
+
+
+def _ordinal(place: int) -> str:
+    """Return a place as in "1st" or "12th"."""
+    ending = "th" if 11 <= place % 100 <= 13 else {1: "st", 2: "nd", 3: "rd"}.get(place % 10, "th")
+    return f"{place}{ending}"
 
 
 def intensity(rows: pd.DataFrame, settings: Mapping[str, Any], output_range: float) -> float:

@@ -219,7 +219,7 @@ WORDINGS: dict[str, str | Callable[..., str]] = {
     "method_left_out": "{method} is left out: {reason}.",
     "method_left_out_for_model": "{method} is left out for {model}: {reason}.",
     "other_model_audited": _other_model_audited,
-    "over_budget": "The least work that gives a result takes about {spent}. The budget is {budget}.",
+    "over_budget": "Any result takes about {spent:,} passes, so the budget of {budget:,} was overrun.",
     # Reliance
     "repeated_texts": "{count} of {total} texts repeat another, and were skipped.",
     "texts_sampled": "A random {count:,} of the {total:,} texts were used.",

@@ -172,6 +172,10 @@ class Summary:
         rows = self._with(Advice.FINE)
         if not rows:
             return ""
+        if (
+            self.advised and not self.advised["kept_n"]
+        ):  # the shares are not those of the advised method's gain
+            return f"Better than a random ranking: {listing(row['method'] for row in rows)}."
         names = [row["method"] + ("" if np.isnan(row["kept"]) else f" ({row['kept']:.0%})") for row in rows]
         opening = "Also fine" if self.advised else "Fine so far"
         if any(row["kept"] > 0 for row in rows):

@@ -16,6 +16,7 @@ from tokentilt.run.noise import is_noisy
 MOST_WORDS = 5  # that are removed, one more at a time
 _MOST_LARGE_UNITS = 3
 _NEARLY_ALL = 0.9  # of the largest fall of a score. The fewest units that give so much are shown
+_NEGLIGIBLE = 1e-6  # of the largest score. A smaller one is rounding error
 _TEXTS_AT_ONCE = 64
 
 
@@ -62,13 +63,16 @@ def _removals(
 def _top_sets(rows: pd.DataFrame, unit: str) -> np.ndarray:
     """Return masks [sets, units] of one explanation's top word, its top two words, and so on.
 
-    Only units with a positive score are taken, and one unit always stays unless it is the only one.
+    A word's score is the sum of its tokens'. Only those that speak for the class are taken, and one always
+    stays unless it is the only one.
     """
-    scores = rows["score"].where(~rows["special"]).to_numpy()
     groups = np.arange(len(rows)) if unit in LARGE else rows["word"].to_numpy(float, na_value=np.nan)
-    ranked = pd.unique(groups[[place for place in np.argsort(-scores, kind="stable") if scores[place] > 0]])
-    all_groups = len(set(groups[~rows["special"].to_numpy()]))
-    most = min(_MOST_LARGE_UNITS if unit in LARGE else MOST_WORDS, max(1, all_groups - 1), len(ranked))
+    is_explained = ~rows["special"].to_numpy()
+    scores = rows["score"][is_explained].groupby(groups[is_explained]).sum()
+    ranked = (
+        scores[scores > _NEGLIGIBLE * scores.abs().max()].sort_values(ascending=False, kind="stable").index
+    )
+    most = min(_MOST_LARGE_UNITS if unit in LARGE else MOST_WORDS, max(1, len(scores) - 1), len(ranked))
     sets = [np.isin(groups, ranked[:count]) for count in range(1, most + 1)]
     return np.array(sets, dtype=bool).reshape(most, len(rows))
 
