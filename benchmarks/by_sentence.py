@@ -20,7 +20,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import tokentilt
 from tokentilt.analysis.recommending import options_of
-from tokentilt.auditing.audit import AUDIT_METHODS
+from tokentilt.auditing.candidates import AUDIT_METHODS
 from tokentilt.auditing.costs import Costs
 from tokentilt.auditing.forecast import passes_to_judge
 from tokentilt.auditing.timing import timing_of

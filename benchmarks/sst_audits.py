@@ -20,7 +20,7 @@ import tokentilt
 
 SAMPLES = 5
 TEXTS = 500
-COMPARED = ("greedy", "lime", "occlusion", "quick_shap")  # on the unseen sentences
+COMPARED = ("greedy", "lime", "occlusion", "quick_int_grad")  # on the unseen sentences
 
 
 def timed_audit(source: Path, seed: int, out: Path, *flags: str) -> float:

@@ -15,7 +15,7 @@ import pandas as pd
 
 import tokentilt
 from tokentilt.analysis.shortcuts import shortcut_rows
-from tokentilt.auditing.audit import AUDIT_METHODS
+from tokentilt.auditing.candidates import AUDIT_METHODS
 from tokentilt.config.request import ModelRequest
 from tokentilt.config.study import Analysis
 from tokentilt.core.progress import Progress

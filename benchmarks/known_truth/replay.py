@@ -11,7 +11,7 @@ import pandas as pd
 from tokentilt.analysis.advice import Candidate, Code
 from tokentilt.analysis.choice import advise
 from tokentilt.analysis.gains import Gains
-from tokentilt.auditing.audit import AUDIT_METHODS
+from tokentilt.auditing.candidates import AUDIT_METHODS, worth_running
 from tokentilt.auditing.planning import ROUNDS
 
 METHODS_FILE, TESTS_FILE = (Path(__file__).with_name(f"{name}.parquet") for name in ("methods", "tests"))
@@ -24,16 +24,19 @@ def advised(methods: pd.DataFrame, tests: pd.DataFrame) -> str | None:
 
     As in an audit, the texts come in rounds, until no comparison is open.
     """
+    names = worth_running(set(methods["name"]) & set(AUDIT_METHODS))
     candidates = [
         Candidate(row.name, row.algorithm, row.units, Code(row.fault) if row.fault else None, row.passes)
         for row in methods.itertuples()
-        if row.name in AUDIT_METHODS
+        if row.name in names
     ]
     instances = tests["instance"].unique()
     for count in ROUNDS[1:]:
         texts = instances[:count]
         decision = advise(candidates, Gains(tests, pd.Series(texts, texts), 1000))
-        if count >= len(instances) or not (decision.open_pairs or decision.is_provisional):
+        if count >= len(instances) or not (
+            decision.open_pairs or decision.long_shots or decision.is_provisional
+        ):
             break
     return decision.advised
 

@@ -8,7 +8,8 @@ from typing import Any, Unpack
 import pandas as pd
 
 from tokentilt.analysis.caveats import caveat_notes
-from tokentilt.auditing.audit import ANSWER_METHODS, AUDIT_METHODS, AUDIT_MINUTES, AuditOptions, run_audit
+from tokentilt.auditing.audit import AUDIT_MINUTES, AuditOptions, run_audit
+from tokentilt.auditing.candidates import ANSWER_METHODS, AUDIT_METHODS
 from tokentilt.config.keywords import AnalysisKeywords, ModelKeywords
 from tokentilt.config.request import CitingRequest, ModelRequest
 from tokentilt.config.study import Analysis

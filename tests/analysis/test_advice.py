@@ -79,7 +79,7 @@ def test_a_method_whose_top_tokens_hold_far_less_is_passed_over_also_where_none_
 )
 def test_a_cheaper_method_is_advised_only_once_its_interval_bears_that_out(texts, advised, open_pairs):
     made = decision([GREEDY, CHEAP], cheap=(0.95, 64, 0.1), greedy=(1, texts, 0))
-    assert made.advised == advised and set(made.open_pairs) == set(open_pairs)
+    assert made.advised == advised and {*made.open_pairs, *made.long_shots} == set(open_pairs)
     assert made.shares["cheap"].mean == pytest.approx(0.95)
     assert made.is_provisional == (made.shares[advised].low < 0.85)
 
@@ -97,7 +97,13 @@ def test_a_small_saving_is_no_reason_to_leave_the_starting_method():
 
 def test_a_cheaper_method_that_is_well_behind_gets_no_more_texts():
     made = decision([GREEDY, CHEAP], cheap=(0.78, 16, 0.05), greedy=(1, 16, 0))
-    assert (made.advised, made.open_pairs) == ("greedy", [])
+    assert (made.advised, made.open_pairs, made.long_shots) == ("greedy", [], [])
+
+
+@pytest.mark.parametrize(("share", "kind"), [(0.91, "long_shots"), (1, "open_pairs")])
+def test_a_cheaper_method_that_even_all_texts_would_hardly_prove_is_a_long_shot(share, kind):
+    made = decision([GREEDY, CHEAP], cheap=(share, 16, 0.15), greedy=(1, 16, 0))
+    assert ("greedy", "cheap") in getattr(made, kind) and len(made.long_shots) == (share < 1)
 
 
 @pytest.mark.parametrize(("texts", "code"), [(8, {"greedy": Code.STARTING}), (64, {"dear": Code.BETTER})])

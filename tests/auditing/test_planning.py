@@ -42,6 +42,13 @@ CASES = {  # the standing's changes, the work done, the passes left, and the ste
         9000,
         [(NATURAL, "start", 24), (NATURAL, "cheap", 24)],
     ),
+    "a long shot is taken where it costs little": (
+        {"long_shots": [("start", "cheap")]},
+        PROBED,
+        9000,
+        [(NATURAL, "cheap", 16)],
+    ),
+    "and not otherwise": ({"long_shots": [("start", "dear")]}, PROBED, 9000, []),
     "the cheaper comparison is first": (
         {"open_pairs": [("start", "dear"), ("start", "cheap")]},
         COMPARED,

@@ -28,8 +28,8 @@ SETTLES = 0.9  # of a random ranking's slip, prevented: the top tokens then sett
 _SAME_HOLD = 0.99  # of a starting method's
 _HOLD_LEVEL = 0.1  # of the interval for a lower hold. A false alarm only keeps the more expensive method
 TOO_MANY_UNTRIED = 1 / 3  # of the methods
-# How far below a bar a share may lie and still be worth more texts, as a part of its interval's lower arm.
-_HOPE = 0.25
+_MOST_TEXTS = 96  # on which an audit compares two methods
+_HOPE = 0.25  # of an interval's lower arm: how far a share may lie below its bar, and still be a long shot
 
 
 @dataclass
@@ -42,6 +42,7 @@ class Decision(Judged):
     holds: dict[str, float] = field(default_factory=dict)  # each fine method's share of their best hold
     # The pairs of methods that more shared texts could tell apart, in a way that changes the advice.
     open_pairs: list[tuple[str, str]] = field(default_factory=list)
+    long_shots: list[tuple[str, str]] = field(default_factory=list)  # the same, where that is unlikely
 
     @property
     def advised(self) -> str | None:
@@ -77,7 +78,7 @@ def advise(candidates: Sequence[Candidate], gains: Gains) -> Decision:
         choice = _cheapest(as_good, decision)
         code = Code.CHEAPEST
     decision.choice = choice.name
-    decision.open_pairs = _open_pairs(choice, leader, decision, gains)
+    _note_open_pairs(choice, leader, decision, gains)
 
     untried = [name for name, own in codes.items() if own == Code.TOO_FEW_TEXTS]
     decision.is_provisional = (
@@ -173,12 +174,19 @@ def _misses_deciding_tokens(own: Candidate, leader: Candidate, gains: Gains) -> 
 
 
 def _may_be_as_good(own: Candidate, leader: Candidate, gains: Gains) -> bool:
-    """Return whether more texts have a fair chance of showing that a method is as good as the `leader`."""
+    """Return whether more texts could still show that a method is as good as the `leader`."""
     for measure, bar in ((gains, KEEPS), (gains.held_out, HOLDS), (gains.hold, HOLDS)):
         share = _share(own, leader, measure)
         if share.mean + _HOPE * (share.mean - share.low) < bar:
             return False
     return not _misses_deciding_tokens(own, leader, gains)
+
+
+def _is_on_course(own: Candidate, leader: Candidate, gains: Gains) -> bool:
+    """Return whether a method's present share would prove it as good as the `leader`, on the most texts."""
+    share = _share(own, leader, gains)
+    narrowing = math.sqrt(share.independent / _MOST_TEXTS)
+    return share.mean >= KEEPS and share.mean - narrowing * (share.mean - share.low) >= SURELY_KEEPS
 
 
 def _may_be_better(own: Candidate, choice: Candidate, gains: Gains) -> bool:
@@ -189,24 +197,20 @@ def _may_be_better(own: Candidate, choice: Candidate, gains: Gains) -> bool:
     return is_gain_open or (held_out.mean < SURELY_KEEPS and held_out.high == 1)
 
 
-def _open_pairs(
-    choice: Candidate, leader: Candidate, decision: Decision, gains: Gains
-) -> list[tuple[str, str]]:
-    """Return the pairs of methods whose comparison could still change the advice, or confirm it.
+def _note_open_pairs(choice: Candidate, leader: Candidate, decision: Decision, gains: Gains) -> None:
+    """Add to the `decision` the pairs of methods whose comparison could change the advice, or confirm it.
 
-    First come the rivals that may be better than the `choice`, and then those that are cheaper and may be as
-    good as the `leader`.
+    A rival may be better than the `choice`, or it is cheaper and may be as good as the `leader`.
     """
-    rivals = [one for one in decision.candidates if one.name in decision.rivals and one != choice]
-    maybe_better = [(choice.name, one.name) for one in rivals if _may_be_better(one, choice, gains)]
-    maybe_as_good = [
-        (leader.name, one.name)
-        for one in rivals
-        if decision.codes[one.name].advice != Advice.AVOID
-        and _is_cheaper(one, choice)
-        and _may_be_as_good(one, leader, gains)
-    ]
-    return maybe_better + maybe_as_good
+    for one in decision.candidates:
+        if one.name not in decision.rivals or one == choice:
+            continue
+        if _may_be_better(one, choice, gains):
+            decision.open_pairs.append((choice.name, one.name))
+        is_avoided = decision.codes[one.name].advice == Advice.AVOID
+        if not is_avoided and _is_cheaper(one, choice) and _may_be_as_good(one, leader, gains):
+            pairs = decision.open_pairs if _is_on_course(one, leader, gains) else decision.long_shots
+            pairs.append((leader.name, one.name))
 
 
 def _costs(candidates: Sequence[Candidate]) -> list[float]:

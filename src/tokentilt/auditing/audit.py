@@ -10,6 +10,7 @@ from tokentilt import methods
 from tokentilt.analysis.accuracy import classification_scores
 from tokentilt.auditing import forecast
 from tokentilt.auditing.budget import Budget, Limit
+from tokentilt.auditing.candidates import default_candidates, within_reach
 from tokentilt.auditing.costs import NATURAL
 from tokentilt.auditing.diagnosing import Diagnosing
 from tokentilt.auditing.ending import Ending
@@ -28,7 +29,6 @@ from tokentilt.core.settings import Settings
 from tokentilt.datasets.splits import sampling_order
 from tokentilt.features.base import Features
 from tokentilt.methods.base import Method
-from tokentilt.methods.surrogate import Lime
 from tokentilt.run import explaining, swapping
 from tokentilt.run.lengths import check_lengths, check_rankable, check_readable
 from tokentilt.run.model import LoadedModel
@@ -41,25 +41,7 @@ from tokentilt.store.metadata import Metadata, RunMetadata, TextCounts
 from tokentilt.store.results import Tables
 
 _SANITY = 4
-_LIME_SAMPLES = 1000  # unless asked otherwise: at 5000, one long review costs as much as a whole audit
 _SCORED = 512  # labelled texts on which accuracy is measured
-AUDIT_METHODS = (
-    "greedy",
-    "occlusion",
-    "quick_shap",
-    "quick_int_grad",
-    "vanilla_grad",
-    "grad_x_input",
-    "random",
-)
-# A context is long and a language model large, so the methods with hundreds of passes must be asked for.
-ANSWER_METHODS: dict[str, Any] = {
-    **{
-        name: {}
-        for name in ("greedy", "occlusion", "lasso", "vanilla_grad", "grad_x_input", "word_overlap", "random")
-    },
-    "attention": {"layers": "all"},
-}
 AUDIT_MINUTES = 8.0
 
 
@@ -104,7 +86,7 @@ def run_audit(
     if len(encoded) < len(readable):
         progress.note(Note("no_tokens", count=len(readable) - len(encoded)))
     if options.default_methods:
-        chosen = _with_methods_for(model.engine.unit, chosen, max(text.size for text in encoded))
+        chosen = default_candidates(chosen, model.engine.unit, max(text.size for text in encoded))
     settings.check_unit(model.engine.unit)
     if options.swap:
         swapping.check_classes(model.engine.target)
@@ -223,27 +205,6 @@ def _scored_texts(state: AuditState, diagnosing: Diagnosing) -> list[Document]:
     if subject.model.server or subject.is_judge:
         return subject.texts[: diagnosing.most_texts]
     return state.texts[:_SCORED]
-
-
-def _with_methods_for(unit: str, chosen: dict[str, Method], longest: int) -> dict[str, Method]:
-    """Return the `chosen` methods, plus lasso and exact_shap if the unit is larger than a token.
-
-    Either is left out if it cannot take a text of `longest` units. Both get the first chosen method's target.
-    """
-    added = methods.resolve(["lasso", "exact_shap"], str(next(iter(chosen.values())).target))
-    return chosen | {
-        name: one for name, one in added.items() if unit != "token" and not one.why_too_long(longest)
-    }
-
-
-def within_reach(chosen: dict[str, Method]) -> dict[str, Method]:
-    """Return the methods, with LIME's samples limited unless the caller has set them."""
-    return {
-        name: method.model_copy(update={"max_samples": _LIME_SAMPLES})
-        if isinstance(method, Lime) and "max_samples" not in method.model_fields_set
-        else method
-        for name, method in chosen.items()
-    }
 
 
 def _model_row(model: LoadedModel, texts: list[Document]) -> pd.DataFrame:

@@ -19,6 +19,7 @@ SHUFFLED_ROUNDS = (40, 64, 96, 128, 192, 256, 384, 512)
 # Shares of the budget.
 _MOST_RESERVED = 0.4  # for the advised method's shuffled texts, while the methods are still compared
 _SMALL = 0.02  # for a step that can change what is said of one method, but not which is advised
+_FOR_A_LONG_SHOT = 0.04  # for a round that is unlikely to change the advice
 _FOR_THE_BEST = 0.1  # for the best possible rankings, where units are few
 
 Round = list[Step]
@@ -32,6 +33,7 @@ class Standing:
     controls: Sequence[str] = ()
     choice: str | None = None  # the method to use, as things stand
     open_pairs: Sequence[tuple[str, str]] = ()  # methods whose comparison could change the advice
+    long_shots: Sequence[tuple[str, str]] = ()  # the same, where that is unlikely
     unclear: Sequence[str] = ()  # methods that more texts of their own could show to be fine, or not
     avoided: Sequence[str] = ()
     bias_open: Sequence[str] = ()  # methods whose position bias is neither found nor ruled out
@@ -138,6 +140,9 @@ class _Plan:
             if choice in standing.unclear:
                 yield from filter(None, [self._more_texts([choice])])
             rounds = [self._more_texts(pair) for pair in standing.open_pairs]
+            for steps in map(self._more_texts, standing.long_shots):
+                if self.costs.of(steps, self.work) <= _FOR_A_LONG_SHOT * self.budget:
+                    rounds.append(steps)
         elif choice is None:
             rounds = [self._more_texts([name]) for name in standing.unclear]
         # A cheap round may make an expensive one needless.

@@ -73,6 +73,7 @@ def _updated(before: Standing, decision: Decision, card: dict[str, Row], state: 
         before,
         choice=decision.choice,
         open_pairs=[*decision.open_pairs, *((name, name) for name in doubted)],
+        long_shots=decision.long_shots,
         unclear=unclear,
         avoided=avoided,
         bias_open=[name for name, row in rows.items() if row.get("position") == INCONCLUSIVE],

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 _FULL_ENOUGH = 0.9  # an input this much shorter than its batch's longest would be mostly padding
-_WORTH_FILLING = 0.75  # of the budget. With more room than this, a batch takes even much shorter inputs
+_WORTH_FILLING = 0.9  # of the budget. With more room than this, a batch takes even much shorter inputs
 
 
 def plan_batches(lengths: Sequence[int], budget: int, can_pad: bool = True) -> list[list[int]]:
