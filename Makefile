@@ -23,7 +23,6 @@ lint: install
 
 bench: install
 	$(BIN)/python benchmarks/speed.py
-	$(BIN)/python benchmarks/advice.py
 	$(BIN)/python benchmarks/prompted.py
 	$(BIN)/python benchmarks/answers.py
 	$(BIN)/python benchmarks/served.py

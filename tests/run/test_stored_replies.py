@@ -188,11 +188,12 @@ def test_no_request_starts_before_the_reply_whose_place_it_takes_is_stored(serve
 @pytest.mark.parametrize("source", ["texts.csv", "good"])
 def test_explain_keeps_paid_replies_after_success(server, monkeypatch, source):
     monkeypatch.setattr(cache, "MOST_BYTES", 1000)
-    assert command(server, f"explain {source} --out scores.csv").exit_code == 0
+    arguments = f"explain {source} --methods occlusion --out scores.csv"
+    assert command(server, arguments).exit_code == 0
     stored = len(set(server.messages))
     Path("even.py").write_text("def predict(texts): return [[0.5, 0.5]] * len(texts)")
     assert CliRunner().invoke(app, "explain even.py:predict texts.csv --out scores.csv").exit_code == 0
-    assert f"from {stored} stored answers" in command(server, f"explain {source} --out scores.csv").output
+    assert f"from {stored} stored answers" in command(server, arguments).output
 
 
 def test_a_damaged_reply_is_asked_again_and_no_other(server, capsys):

@@ -98,7 +98,7 @@ def test_the_question_and_a_functions_source_are_in_the_key(folder):
 def test_the_command_line_takes_a_prompt_as_text_or_as_a_file(folder):
     (folder / "prompt.txt").write_text(PROMPT + "\n")
     expected = tokentilt.explain(
-        folder / "llm", ["a dull novel"], ["occlusion"], prompt=PROMPT, classes=["good", "bad"]
+        folder / "llm", ["a dull novel"], ["greedy"], prompt=PROMPT, classes=["good", "bad"]
     )
     for prompt in (str(folder / "prompt.txt"), PROMPT.replace("\n", "\\n")):
         words = ["explain", folder / "llm", "a dull novel", "--prompt", prompt, "--classes", "good,bad"]

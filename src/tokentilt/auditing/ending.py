@@ -53,13 +53,11 @@ class Ending:
         sentences = []
         if self._lacking:
             metadata.ended = _RAN_OUT[budget.limit][0]
-            untried = self._untried
-            metadata.out_of_time = untried if budget.limit == Limit.MINUTES else []
-            sentences = (
-                self._to_judge(untried)
-                if untried
-                else [f"To test the methods on more texts, run it again with {self.larger_budget}."]
-            )
+            metadata.out_of_time = self._untried if budget.limit == Limit.MINUTES else []
+            if self._untried:
+                sentences = self._to_judge(self._untried)
+            else:
+                sentences = [f"To test the methods on more texts, run it again with {self.larger_budget}."]
         else:
             metadata.ended = "no method was left that needed more texts"
         if len(state.texts) < SHUFFLED_ROUNDS[0]:

@@ -15,6 +15,7 @@ from tokentilt.methods import top_sets
 from tokentilt.methods.base import Filler, Perturbation
 from tokentilt.methods.scores import Scores
 
+DRAWS = ("first asking", "second asking", "third asking")  # of a whole text, where a model may be noisy
 _SIDE_BY_SIDE = 2**23  # masks times units, of the texts that are searched together
 
 
@@ -49,7 +50,7 @@ class Greedy(Perturbation):
         if engine.backend.is_deterministic:
             return [0] * len(texts)
         askings = [[text.logits for text in texts]]
-        for draw in ("first asking", "second asking", "third asking"):
+        for draw in DRAWS:
             with engine.uncached(draw):
                 askings.append(engine.whole_logits(texts))
         return [

@@ -22,6 +22,7 @@ _STANDS_OUT = 2  # times the effect of removing any other unit
 _NEGLIGIBLE = 0.05  # of the largest effect, or of a probability
 _ACCOUNTED = 0.5  # of the whole text's effect, which the effects of single units should at least make
 _FEWEST_RANDOM = 128  # subsets, where random ones are needed
+_MOST_RANDOM = 3000
 _RANDOM_PER_UNIT = 6
 
 
@@ -115,7 +116,7 @@ def passes(count: int) -> int:
 
 def random_subset_count(count: int) -> int:
     """Return how many random subsets are added for a noisy model, or where single units show too little."""
-    return max(_FEWEST_RANDOM, _RANDOM_PER_UNIT * count)
+    return min(max(_FEWEST_RANDOM, _RANDOM_PER_UNIT * count), _MOST_RANDOM)
 
 
 def _step_sizes(count: int, taken: int = 0) -> Iterator[int]:

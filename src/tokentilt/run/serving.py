@@ -13,6 +13,7 @@ from tokentilt.core.notes import ShowNote
 from tokentilt.core.progress import Show, say
 from tokentilt.engine.core import Engine
 from tokentilt.methods.base import Method
+from tokentilt.methods.greedy import DRAWS, Greedy
 from tokentilt.models.server import Server
 from tokentilt.run.lengths import lengths
 
@@ -52,6 +53,8 @@ def requests_to_explain(
             passes += removals * len(explaining)
             subsets = 2.0 ** min(length.units, 30)
             requests += min(passes, subsets)
+            if any(isinstance(method, Greedy) for method in explaining):
+                requests += len(DRAWS)
     return requests
 
 
