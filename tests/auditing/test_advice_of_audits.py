@@ -44,12 +44,13 @@ def result():
 
 @pytest.mark.slow
 def test_the_cheapest_method_that_is_about_as_faithful_as_the_best_is_advised(result):
-    avoided = dict.fromkeys(("weak", "unsigned", "skewed"), "avoid")
-    assert advice(result) == {"cheap": "use", "dear": "fine", "random": "control", **avoided}
+    rulings = advice(result)
+    assert rulings.pop("weak") in ("avoid", "not judged")  # it gets no texts merely to settle which
+    avoided = dict.fromkeys(("unsigned", "skewed"), "avoid")
+    assert rulings == {"cheap": "use", "dear": "fine", "random": "control", **avoided}
     row = one(result.scorecard, method="cheap")
     share = f"keeps {row['kept']:.0%} ({row['kept_low']:.0%} to {row['kept_high']:.0%}) of the best gain"
     assert "Use cheap (noise: 0.2)" in result.verdict and share in " ".join(result.verdict.split())
-    assert row["kept"] == pytest.approx(row["gain"] / one(result.scorecard, method="dear")["gain"], abs=0.03)
     assert one(result.scorecard, method="cheap")["position"] == "no bias found"
 
 
@@ -106,7 +107,7 @@ def test_a_slow_machine_judges_fewer_methods_and_says_which():
     result = audit(methods, texts=48, minutes=1.2)
     card = result.scorecard.set_index("method")
     assert card.loc["dear", ["advice", "gain_n"]].tolist() == ["not judged", 0]
-    assert card.loc[card["advice"] == "use", "n"].item() == 40
+    assert card.loc[card["advice"] == "use", "n"].item() >= 40
     assert "too little time to judge dear" in result.about["budget"] and card["provisional"].any()
     assert [result.about[key] for key in ("minutes", "passes", "ended")] == [1.2, 6264, "the time ran out"]
 
@@ -168,11 +169,13 @@ def test_where_nothing_beats_random_that_is_said():
 
 
 @pytest.mark.slow
-def test_comparisons_are_paired_means_of_the_gains(result):
+def test_comparisons_are_paired_means_of_the_gains():
+    result = audit({"dear": Planted(cost=500), "cheap": Planted(noise=0.2)}, instances=96)
     pair = one(result.comparisons, metric="gain", method_a="cheap", method_b="dear")
     gains = result.gains[result.gains["metric"].str.contains("sufficiency|comprehensiveness")]
     gains = gains.groupby("method")["excess"].mean()
-    assert pair["difference"] == pytest.approx(gains["cheap"] - gains["dear"]) and pair["n"] >= 24
+    assert pair["difference"] == pytest.approx(gains["cheap"] - gains["dear"]) and pair["n"] == 96
+    assert one(result.scorecard, method="cheap")["kept"] == pytest.approx(gains["cheap"] / gains["dear"])
     alone = one(result.gains, method="dear", metric="gain")
     assert pair["ci_high"] - pair["ci_low"] < (alone["excess_high"] - alone["excess_low"]) / 3
 

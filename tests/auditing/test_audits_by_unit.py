@@ -150,9 +150,7 @@ def test_an_audit_by_token_says_at_once_that_sentences_are_quicker(slow_machine,
     result = audit(["lime", "occlusion", "grad_x_input"], documents.reviews(16), unit="token", minutes=1)
     told = capsys.readouterr().err
     minutes = re.match(r"These texts are long.* will probably not do for lime\..* --minutes (\d+)\.", told)[1]
-    assert (
-        one(result.scorecard, method="lime")["advice"] == "not judged" and "--unit sentence" in result.verdict
-    )
+    assert one(result.scorecard, method="lime")["gain_n"] == 0 and "--unit sentence" in result.verdict
     again = audit(["lime", "occlusion", "grad_x_input"], documents.reviews(16), minutes=int(minutes))
     assert one(again.scorecard, method="lime")["gain_n"] >= 8 and "These texts" not in capsys.readouterr().err
 

@@ -64,6 +64,7 @@ CASES = {  # the standing's changes, the work done, the passes left, and the ste
     "fewer shuffled texts fit": ({}, COMPARED, 2500, [(SHUFFLED, "start", 24)]),
     "an open bias gets more": ({"bias_open": ["start"]}, PROBED, 9000, [(SHUFFLED, "start", 64)]),
     "a bias is set beside the model's": ({"biased": ["start"]}, PROBED, 17_000, [(SHUFFLED, REFERENCE, 32)]),
+    "a large budget tests the choice closely": ({}, PROBED, 80_000, [(SHUFFLED, "start", 128)]),
     "a beaten method gets nothing": ({"avoided": ["cheap", "dear"]}, PROBED, 9000, []),
     "settled advice leaves the rest unspent": ({}, PROBED, 9000, []),
     "a fault of the model ends it": ({"is_blocked": True}, COMPARED, 30_000, []),

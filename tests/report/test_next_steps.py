@@ -161,7 +161,7 @@ def test_long_texts_are_judged_by_sentence_or_by_their_openings(slow_machine, fl
     documents = [between.join(texts[start : start + 10]) for start in range(0, 160, 10)]
     methods = {"occlusion": {}, "logit": {"method": "occlusion", "output": "logit"}, "lime": {"samples": 100}}
     methods["expensive"] = {"method": "kernel_shap", "samples": 4}
-    audit = Audit(predict, documents, methods=methods, minutes=8)
+    audit = Audit(predict, documents, methods=methods, minutes=0.8)
     assert flag in audit.result.about["budget"]
     again = tokentilt.audit(**audit.given | keywords(flag))
     assert again.attributions.groupby(["dataset", "method", "instance"]).size().max() <= most

@@ -188,11 +188,8 @@ def _planned(
         announce(
             model.engine, state.texts, most, diagnosing.passes(fewest=True) + forecast.fewest_passes(state)
         )
-    time = f", or about {budget.amount(budget.passes)}" if budget.limit == Limit.MINUTES else ""
-    say(
-        f"The budget is {budget.passes:,} passes through the model{time}. "
-        "The audit ends sooner if its advice is settled."
-    )
+    time = f"Estimated time: up to {budget.amount(budget.passes)}. " if budget.limit == Limit.MINUTES else ""
+    say(f"{time}The budget is {budget.passes:,} passes through the model. Settled advice ends it sooner.")
     return budget, diagnosing
 
 

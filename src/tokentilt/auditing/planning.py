@@ -16,7 +16,9 @@ PRECISE = 16  # texts that the advised method gets in any case, and the fewest s
 ROUNDS = (FIRST_ROUND, PRECISE, 24, 32, 48, 64, TESTED)
 # The first usually settles the test of bias. Large units are few, and then it can take the third.
 SHUFFLED_ROUNDS = (40, 64, 96, 128, 192, 256, 384, 512)
+_CLOSER_TESTS = (192, 128, 96, 64)
 # Shares of the budget.
+_FOR_A_CLOSER_TEST = 0.15  # for all the advised method's shuffled texts, once a large bias is ruled out
 _MOST_RESERVED = 0.4  # for the advised method's shuffled texts, while the methods are still compared
 _SMALL = 0.02  # for a step that can change what is said of one method, but not which is advised
 _FOR_A_LONG_SHOT = 0.04  # for a round that is unlikely to change the advice
@@ -57,7 +59,12 @@ def next_round(standing: Standing, work: Work, costs: Costs, budget: float) -> R
     for steps in plan.tests_of_choice():
         if plan.fits(steps):
             return steps
-    return plan.small_steps() or plan.reference_for_others() or plan.best_rankings()
+    return (
+        plan.closer_test_of_choice()
+        or plan.small_steps()
+        or plan.reference_for_others()
+        or plan.best_rankings()
+    )
 
 
 def lacking(standing: Standing, work: Work, costs: Costs) -> Round:
@@ -177,6 +184,20 @@ class _Plan:
         else:
             rounds = []
         yield from filter(None, rounds)
+
+    def closer_test_of_choice(self) -> Round:
+        """Return the step that could show a smaller position bias in the chosen method, if it is affordable.
+
+        The first shuffled texts rule out only a large one.
+        """
+        choice = self.standing.choice
+        if choice is None or not self.count(SHUFFLED, choice) or choice in self.standing.biased:
+            return []
+        for count in _CLOSER_TESTS:
+            steps = self.up_to(SHUFFLED, [choice], count)
+            if self.costs.of(steps, {}) <= _FOR_A_CLOSER_TEST * self.budget and self.fits(steps):
+                return steps
+        return []
 
     def _references(self, most: int) -> list[Round]:
         """Return the steps that give the model's own Shapley values `most` texts, and then fewer."""
