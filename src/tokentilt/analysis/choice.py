@@ -26,7 +26,9 @@ CHEAPER = 0.5  # of another method's cost. A smaller saving is not worth the tex
 HOLDS = 0.85  # of another method's hold, and of its held-out gain, to be about as good
 SETTLES = 0.9  # of a random ranking's slip, prevented: the top tokens then settle the prediction
 _SAME_HOLD = 0.99  # of a starting method's
-_HOLD_LEVEL = 0.1  # of the interval for a lower hold. A false alarm only keeps the more expensive method
+# The levels of the interval for a lower hold: to wait for more texts, and to give a cheaper method up.
+_HOLD_LEVEL = 0.1
+_GIVING_UP_LEVEL = 0.002
 TOO_MANY_UNTRIED = 1 / 3  # of the methods
 _MOST_TEXTS = 96  # on which an audit compares two methods
 _HOPE = 0.25  # of an interval's lower arm: how far a share may lie below its bar, and still be a long shot
@@ -157,11 +159,11 @@ def _is_as_good(own: Candidate, leader: Candidate, gains: Gains) -> bool:
         and share.mean >= KEEPS
         and share.low >= SURELY_KEEPS
         and all(_share(own, leader, measure).mean >= HOLDS for measure in (gains.held_out, gains.hold))
-        and not _misses_deciding_tokens(own, leader, gains)
+        and not _misses_deciding_tokens(own, leader, gains, _HOLD_LEVEL)
     )
 
 
-def _misses_deciding_tokens(own: Candidate, leader: Candidate, gains: Gains) -> bool:
+def _misses_deciding_tokens(own: Candidate, leader: Candidate, gains: Gains, level: float) -> bool:
     """Return whether the `leader` is a starting method, and a method's hold is surely a little lower.
 
     The gain cannot show such a miss. Once a deciding word is deleted, a model falls back on words that it
@@ -169,7 +171,7 @@ def _misses_deciding_tokens(own: Candidate, leader: Candidate, gains: Gains) -> 
     """
     if leader.algorithm not in STARTING_METHODS:
         return False
-    difference = gains.hold.difference(own.name, leader.name, _HOLD_LEVEL)
+    difference = gains.hold.difference(own.name, leader.name, level)
     return _share(own, leader, gains.hold).mean < _SAME_HOLD and difference.high < 0
 
 
@@ -179,7 +181,7 @@ def _may_be_as_good(own: Candidate, leader: Candidate, gains: Gains) -> bool:
         share = _share(own, leader, measure)
         if share.mean + _HOPE * (share.mean - share.low) < bar:
             return False
-    return not _misses_deciding_tokens(own, leader, gains)
+    return not _misses_deciding_tokens(own, leader, gains, _GIVING_UP_LEVEL)
 
 
 def _is_on_course(own: Candidate, leader: Candidate, gains: Gains) -> bool:
