@@ -14,7 +14,7 @@ from tokentilt.report.page import render
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 SENTENCE = "The plot is thin, but the acting is wonderful."
-METHODS = ["occlusion", "quick_shap", "vanilla_grad"]
+METHODS = ["greedy", "occlusion", "vanilla_grad"]
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
 
 

@@ -105,7 +105,7 @@ def test_the_wheel_keeps_another_torch_and_works_outside_the_checkout(
     assert "soup" in tokentilt("explain", bert_folder, "the soup was good", "--methods", "occlusion")
     texts = "default/data/causal/sentences.csv"
     tokentilt("audit", bert_folder, texts, "--out", "audit", "--instances", "3")
-    assert "partition_shap" in (tmp_path / "my work/audit/tables/scorecard.csv").read_text()
+    assert "greedy" in (tmp_path / "my work/audit/tables/scorecard.csv").read_text()
 
 
 def test_every_range_admits_its_pin():
