@@ -65,6 +65,14 @@ CASES = {  # the standing's changes, the work done, the passes left, and the ste
     "an open bias gets more": ({"bias_open": ["start"]}, PROBED, 9000, [(SHUFFLED, "start", 64)]),
     "a bias is set beside the model's": ({"biased": ["start"]}, PROBED, 17_000, [(SHUFFLED, REFERENCE, 32)]),
     "a large budget tests the choice closely": ({}, PROBED, 80_000, [(SHUFFLED, "start", 128)]),
+    "an unclear method's bias is tested where that is nearly free": (
+        {"unclear": ["cheap"], "avoided": ["dear"]},
+        {(NATURAL, name): 16 for name in METHODS}
+        | {(SHUFFLED, name): 40 for name in METHODS}
+        | {(SHUFFLED, "start"): 200},
+        3_000_000,
+        [(SHUFFLED, "cheap", 200)],
+    ),
     "a beaten method gets nothing": ({"avoided": ["cheap", "dear"]}, PROBED, 9000, []),
     "settled advice leaves the rest unspent": ({}, PROBED, 9000, []),
     "a fault of the model ends it": ({"is_blocked": True}, COMPARED, 30_000, []),

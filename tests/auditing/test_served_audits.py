@@ -48,7 +48,7 @@ def test_an_audit_plans_within_its_requests(server, limit):
     if limit == 500:
         assert "Run it again with --max-requests" in " ".join(as_text(result).split())
     else:
-        assert result.recommended and one(result.scorecard, method="occlusion")["gain_n"] >= 8
+        assert result.recommended and one(result.scorecard, advice="use")["gain_n"] >= 8
 
 
 @pytest.mark.parametrize("size", [4, pytest.param(12, marks=pytest.mark.slow)])

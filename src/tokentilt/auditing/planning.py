@@ -21,6 +21,7 @@ _CLOSER_TESTS = (192, 128, 96, 64)
 _FOR_A_CLOSER_TEST = 0.15  # for all the advised method's shuffled texts, once a large bias is ruled out
 _MOST_RESERVED = 0.4  # for the advised method's shuffled texts, while the methods are still compared
 _SMALL = 0.02  # for a step that can change what is said of one method, but not which is advised
+_TINY = 0.002  # the same, for a closer look at a method that is not yet judged
 _FOR_A_LONG_SHOT = 0.04  # for a round that is unlikely to change the advice
 _FOR_THE_BEST = 0.1  # for the best possible rankings, where units are few
 
@@ -210,22 +211,28 @@ class _Plan:
         """Return the steps that cost very little, and complete what is said of each method.
 
         A method that is not yet judged gets up to as many texts as the chosen one. A fine one gets as many
-        shuffled texts as it can afford, and any other only the first of them.
+        shuffled texts as it can afford, and any other the first of them.
         """
         standing = self.standing
         started = [name for name in (*standing.candidates, *standing.controls) if self.count(NATURAL, name)]
         compared = self.count(NATURAL, standing.choice) if standing.choice else 0
-        options = [
-            (NATURAL, name, [compared]) for name in started if name in (*standing.unclear, *standing.controls)
-        ]
+        options: list[tuple[str, str, Sequence[int], float]] = []  # with the share of the budget for each
         for name in started:
-            is_out = name in (*standing.avoided, *standing.unclear, *standing.controls)
-            options.append((SHUFFLED, name, list(SHUFFLED_ROUNDS[: 1 if is_out else None])))
+            if name in (*standing.unclear, *standing.controls):
+                options.append((NATURAL, name, [compared], _SMALL))
+            if name in (*standing.avoided, *standing.controls):
+                options.append((SHUFFLED, name, SHUFFLED_ROUNDS[:1], _SMALL))
+            elif name in standing.unclear and self.count(SHUFFLED, name):
+                options.append((SHUFFLED, name, SHUFFLED_ROUNDS, _TINY))
+            elif name in standing.unclear:
+                options.append((SHUFFLED, name, SHUFFLED_ROUNDS[:1], _SMALL))
+            else:
+                options.append((SHUFFLED, name, SHUFFLED_ROUNDS, _SMALL))
         steps: Round = []
-        for dataset, name, counts in options:
+        for dataset, name, counts, share in options:
             for count in reversed(counts):
                 own = self.up_to(dataset, [name], count)
-                if own and self.costs.of(own, {}) <= _SMALL * self.budget and self.fits(steps + own):
+                if own and self.costs.of(own, {}) <= share * self.budget and self.fits(steps + own):
                     steps += own
                     break
         return steps
