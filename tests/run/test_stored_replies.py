@@ -190,7 +190,8 @@ def test_explain_keeps_paid_replies_after_success(server, monkeypatch, source):
     monkeypatch.setattr(cache, "MOST_BYTES", 1000)
     arguments = f"explain {source} --methods occlusion --out scores.csv"
     assert command(server, arguments).exit_code == 0
-    stored = len(set(server.messages))
+    # A single text is shown with its evidence, for which the text without its word is asked anew.
+    stored = len(set(server.messages)) + (source == "good")
     Path("even.py").write_text("def predict(texts): return [[0.5, 0.5]] * len(texts)")
     assert CliRunner().invoke(app, "explain even.py:predict texts.csv --out scores.csv").exit_code == 0
     assert f"from {stored} stored answers" in command(server, arguments).output

@@ -11,7 +11,6 @@ from tokentilt.core.documents import Document
 from tokentilt.core.units import LARGE
 from tokentilt.engine.core import Engine
 from tokentilt.features.base import Features
-from tokentilt.run.noise import is_noisy
 
 MOST_WORDS = 5  # that are removed, one more at a time
 _MOST_LARGE_UNITS = 3
@@ -28,8 +27,8 @@ def with_removals(engine: Engine, documents: Sequence[Document], rows: pd.DataFr
     """
     by_instance = {document.instance: document for document in documents}
     explanations = [own for _, own in rows.groupby(["method", "instance"], sort=False)]
-    # A method that ranks a noisy model's units has partly ranked the noise in the cached outputs.
-    draw = engine.uncached("removals") if is_noisy(engine, documents) else nullcontext()
+    # The model may be noisy, and a method has then partly ranked the noise in the cached outputs.
+    draw = nullcontext() if engine.backend.is_deterministic else engine.uncached("removals")
     found: list[Mapping[str, Any]] = []
     with draw:
         for start in range(0, len(explanations), _TEXTS_AT_ONCE):

@@ -50,9 +50,8 @@ def requests_to_explain(
         explaining = [method for method in methods.values() if number < (method.instances or len(documents))]
         if explaining:
             passes = 1 + sum(method.passes(length.units) for method in explaining)  # 1 for the whole text
-            passes += removals * len(explaining)
             subsets = 2.0 ** min(length.units, 30)
-            requests += min(passes, subsets)
+            requests += min(passes, subsets) + min(removals, length.units) * len(explaining)
             if any(isinstance(method, Greedy) for method in explaining):
                 requests += len(DRAWS)
     return requests
