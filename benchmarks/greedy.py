@@ -27,6 +27,9 @@ RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 FLAN = "google/flan-t5-small"
 PROMPT = "Review: {text}\nIs this review negative or positive?"
 CLASSES = ["negative", "positive"]
+LONGEST = 512  # tokens
+
+Inputs = dict[str, torch.Tensor]
 
 
 def unseen_sentences() -> list[str]:
@@ -51,39 +54,57 @@ def explained(model: str, texts: Sequence[Any], method: str, file: Path, **optio
     return pd.read_parquet(file)
 
 
-def of_classifier(name: str, texts: Sequence[Any], masks: bool) -> plain_gain.Output:
-    """Return the plain call of a classifier or a reranker, with the hidden tokens deleted or else masked."""
+def hide(inputs: Inputs, kept: tuple[bool, ...], filler: torch.Tensor | None) -> Inputs:
+    """Return a text's inputs with the hidden tokens taken from `filler`, or without one deleted."""
+    keep = torch.tensor(kept)
+    if filler is None:
+        return {key: values[:, keep] for key, values in inputs.items()}
+    return inputs | {"input_ids": inputs["input_ids"].where(keep, filler[: len(kept)])}
+
+
+def fillers_of(tokenizer: Any, texts: Sequence[Any], hidden: str) -> list[torch.Tensor | None]:
+    """Return for each text the tokens that stand in for hidden ones: none, masks, or those of other texts."""
+    if hidden == "deleted":
+        return [None] * len(texts)
+    if hidden == "masked":
+        return [torch.full((LONGEST,), tokenizer.mask_token_id)] * len(texts)
+    strings = [text if isinstance(text, str) else text[1] for text in texts]
+    tokens = tokenizer(strings, add_special_tokens=False)["input_ids"]
+    rng = np.random.default_rng(0)
+    others = (np.concatenate(tokens[:own] + tokens[own + 1 :]) for own in range(len(texts)))
+    return [torch.tensor(rng.choice(pool, LONGEST)) for pool in others]
+
+
+def of_classifier(name: str, texts: Sequence[Any], hidden: str) -> plain_gain.Output:
+    """Return the plain call of a classifier or a reranker, with tokens "deleted", "masked" or "replaced"."""
     model = AutoModelForSequenceClassification.from_pretrained(name).eval()
     tokenizer = AutoTokenizer.from_pretrained(name)
+    fillers = fillers_of(tokenizer, texts, hidden)
 
     @cache
     @torch.no_grad()
     def output(instance: int, kept: tuple[bool, ...], target: int) -> float:
         text = texts[instance]
         inputs = dict(tokenizer(*([text] if isinstance(text, str) else text), return_tensors="pt"))
-        keep = torch.tensor(kept)
-        if masks:
-            inputs["input_ids"] = inputs["input_ids"].where(keep, tokenizer.mask_token_id)
-        else:
-            inputs = {key: values[:, keep] for key, values in inputs.items()}
-        logits = model(**inputs).logits[0]
+        logits = model(**hide(inputs, kept, fillers[instance])).logits[0]
         return float(logits.softmax(0)[target] if len(logits) > 1 else logits[0])
 
     return output
 
 
-def of_flan(texts: Sequence[str]) -> plain_gain.Output:
-    """Return the plain call of the prompted model, with the hidden tokens deleted."""
+def of_flan(texts: Sequence[str], hidden: str) -> plain_gain.Output:
+    """Return the plain call of the prompted model, with tokens "deleted" or "replaced"."""
     model = AutoModelForSeq2SeqLM.from_pretrained(FLAN).eval()
     tokenizer = AutoTokenizer.from_pretrained(FLAN)
+    fillers = fillers_of(tokenizer, texts, hidden)
     classes = [tokenizer(name)["input_ids"][0] for name in CLASSES]
     start = torch.tensor([[model.config.decoder_start_token_id]])
 
     @cache
     @torch.no_grad()
     def output(instance: int, kept: tuple[bool, ...], target: int) -> float:
-        ids = tokenizer(PROMPT.format(text=texts[instance]), return_tensors="pt")["input_ids"]
-        logits = model(input_ids=ids[:, torch.tensor(kept)], decoder_input_ids=start).logits[0, 0]
+        inputs = dict(tokenizer(PROMPT.format(text=texts[instance]), return_tensors="pt"))
+        logits = model(**hide(inputs, kept, fillers[instance]), decoder_input_ids=start).logits[0, 0]
         return float(logits[classes].softmax(0)[target])
 
     return output
@@ -107,8 +128,8 @@ def report(name: str, rows: pd.DataFrame, outputs: dict[str, plain_gain.Output])
     passes = rows.groupby("method")["passes"].first()
     print(f"{name}: {passes['greedy']:.0f} passes, or {passes['greedy'] / passes['lime']:.0%} of LIME's")
     gains = {hidden: plain_gain.gains(rows, output) for hidden, output in outputs.items()}
-    if len(gains) > 1:
-        gains["both"] = sum(gains.values()) / len(gains)
+    if "masked" in gains:  # an audit's gain is the mean of these two
+        gains["deleted and masked"] = (gains["deleted"] + gains["masked"]) / 2
     for hidden, gain in gains.items():
         share = gain["greedy"].mean() / gain["lime"].mean()
         error = (gain["greedy"] - share * gain["lime"]).sem() / gain["lime"].mean()
@@ -128,10 +149,12 @@ def main(xquad: Path, folder: Path) -> None:
         ("DistilBERT", common.MODELS["DistilBERT"], sentences, {}),
         ("reranker", RERANKER, pairs, {"fixed": "first"}),
     ):
-        outputs = {"deleted": of_classifier(model, texts, False), "masked": of_classifier(model, texts, True)}
+        outputs = {
+            hidden: of_classifier(model, texts, hidden) for hidden in ("deleted", "masked", "replaced")
+        }
         report(name, both(name, model, texts, **options), outputs)
     rows = both("Flan-T5", FLAN, sentences[:20], prompt=PROMPT, classes=CLASSES)
-    report("Flan-T5", rows, {"deleted": of_flan(sentences)})
+    report("Flan-T5", rows, {hidden: of_flan(sentences, hidden) for hidden in ("deleted", "replaced")})
 
 
 if __name__ == "__main__":

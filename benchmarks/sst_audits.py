@@ -51,7 +51,7 @@ def shares_on_unseen_sentences(folder: Path) -> pd.Series:
         greedy.explained(model, texts, method, folder / f"DistilBERT-{method}.parquet") for method in COMPARED
     )
     deleted, masked = (
-        plain_gain.gains(rows, greedy.of_classifier(model, texts, masks)) for masks in (False, True)
+        plain_gain.gains(rows, greedy.of_classifier(model, texts, hidden)) for hidden in ("deleted", "masked")
     )
     gains = deleted + masked
     return gains.mean() / gains.mean().max()

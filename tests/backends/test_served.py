@@ -14,6 +14,7 @@ import serving
 from hypothesis import given
 from hypothesis import strategies as st
 from mock_server import MockServer
+from scipy import special
 from serving import CLASSES, asked, explain, yes
 
 import tokentilt
@@ -40,6 +41,20 @@ def test_scores_are_those_of_a_plain_loop_over_the_sum_of_spellings(server, caps
     assert f"Texts go to {server.url}" in said and "about 6 requests, with 54 tokens" in said
     assert len(server.requests) == 6 and f"Requests sent to {server.url}: 6." in said
     assert rows.attrs["tokentilt"]["methods"]["occlusion"]["settings"]["base_url"] == server.url
+
+
+@pytest.mark.parametrize("noise", [0, 0.5])
+def test_the_estimate_for_greedy_bounds_its_requests_also_on_a_noisy_server(noise, capsys):
+    rng = np.random.default_rng(0)
+
+    def first_tokens(message):
+        share = special.expit(special.logit(yes(message.partition("\n")[0])) + noise * rng.normal())
+        return {"Yes": share, "No": 1 - share}
+
+    with MockServer(first_tokens) as server:
+        explain(server, serving.texts(2, size=12), ["greedy"])
+    estimate = int(re.search(r"up to about (\d+) requests", capsys.readouterr().err)[1])
+    assert estimate / 3 < len(server.requests) <= estimate
 
 
 def test_fields_and_braces_reach_the_server_as_text_by_any_unit(server):

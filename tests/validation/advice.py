@@ -98,16 +98,22 @@ def true_share(weights, rng):
     )
 
 
-def with_share(share, seed):
-    """Audit a cheap method that keeps this share of the best gain, beside an exact one."""
-    rng = np.random.default_rng(seed)
-    weights = dict(zip(faulty.WORDS, rng.normal(0, 0.4, len(faulty.WORDS)), strict=True))
-    texts = [" ".join(rng.choice(faulty.WORDS, LENGTH, replace=False)) for _ in range(96)]
+def adding_words(rng, spread, length, count):
+    """Return the weights of words, texts of those words, and a model that adds the weights up."""
+    weights = dict(zip(faulty.WORDS, rng.normal(0, spread, len(faulty.WORDS)), strict=True))
+    texts = [" ".join(rng.choice(faulty.WORDS, length, replace=False)) for _ in range(count)]
 
     def predict(texts):
         logits = np.array([sum(map(weights.get, text.split())) for text in texts])
         return expit(np.stack([-logits, logits], 1))
 
+    return weights, texts, predict
+
+
+def with_share(share, seed):
+    """Audit a cheap method that keeps this share of the best gain, beside an exact one."""
+    rng = np.random.default_rng(seed)
+    weights, texts, predict = adding_words(rng, spread=0.4, length=LENGTH, count=96)
     cheap = Shallow(texts=(1 - share) / (1 - true_share([*weights.values()], rng)))
     methods = {"cheap": cheap, "exact": Shallow(cost=500)}
     result = tokentilt.audit(predict, texts, methods, analysis={"resamples": 100, "sanity": 0}, seed=seed)

@@ -5,13 +5,12 @@ from dataclasses import replace
 from functools import partial
 from unittest.mock import patch
 
-import faulty
 import numpy as np
 from additive import Planted
-from scipy.special import expit
 
 import tokentilt
 from tokentilt.methods.greedy import Greedy
+from validation.advice import adding_words
 from validation.simulation import QUICK, Bound, Simulation
 
 LENGTH = 12
@@ -36,14 +35,7 @@ def planted_in_greedy(noise=0.0, first=0.0, shuffled=0.0):
 
 def advised(rival, seed, **fault):
     """Audit greedy beside a `rival` on a model that adds up its words' weights, and return the advice."""
-    rng = np.random.default_rng(seed)
-    weights = dict(zip(faulty.WORDS, rng.normal(0, 0.6, len(faulty.WORDS)), strict=True))
-    texts = [" ".join(rng.choice(faulty.WORDS, LENGTH, replace=False)) for _ in range(192)]
-
-    def predict(texts):
-        logits = np.array([sum(map(weights.get, text.split())) for text in texts])
-        return expit(np.stack([-logits, logits], 1))
-
+    _, texts, predict = adding_words(np.random.default_rng(seed), spread=0.6, length=LENGTH, count=192)
     with planted_in_greedy(**fault), patch("tokentilt.diagnostics.words.LeakedWord.measure", lambda *_: []):
         methods = {"greedy": {}, "rival": rival}
         result = tokentilt.audit(predict, texts, methods, passes=100_000, analysis=QUICK, seed=seed)

@@ -130,7 +130,12 @@ def judge(candidates: Sequence[Candidate], gains: Gains) -> Judged:
 
 def beats_random(name: str, gains: Gains) -> bool:
     """Return whether a method clearly beats a random ranking, also in the held-out test if it had that."""
-    return gains.over_random(name).low > 0 and not gains.held_out_over_random(name).low <= 0
+    return is_above_random(gains.over_random(name).low, gains.held_out_over_random(name).low)
+
+
+def is_above_random(gain_low: float, held_out_low: float) -> bool:
+    """Return whether the lower ends of both gains' intervals lie above 0. `held_out_low` may be NaN."""
+    return bool(gain_low > 0 and not held_out_low <= 0)
 
 
 def _why_not_comparable(candidate: Candidate, gains: Gains) -> Code | None:

@@ -30,7 +30,7 @@ _SAME_HOLD = 0.99  # of a starting method's
 _HOLD_LEVEL = 0.1
 _GIVING_UP_LEVEL = 0.002
 TOO_MANY_UNTRIED = 1 / 3  # of the methods
-_MOST_TEXTS = 96  # on which an audit compares two methods
+TESTED = 96  # texts on which an audit under a budget measures faithfulness, at most
 _HOPE = 0.25  # of an interval's lower arm: how far a share may lie below its bar, and still be a long shot
 
 
@@ -187,7 +187,7 @@ def _may_be_as_good(own: Candidate, leader: Candidate, gains: Gains) -> bool:
 def _is_on_course(own: Candidate, leader: Candidate, gains: Gains) -> bool:
     """Return whether a method's present share would prove it as good as the `leader`, on the most texts."""
     share = _share(own, leader, gains)
-    narrowing = math.sqrt(share.independent / _MOST_TEXTS)
+    narrowing = math.sqrt(share.independent / TESTED)
     return share.mean >= KEEPS and share.mean - narrowing * (share.mean - share.low) >= SURELY_KEEPS
 
 

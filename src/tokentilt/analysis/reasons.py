@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tokentilt.analysis.advice import FLOOR, SURELY_KEEPS, Code
+from tokentilt.analysis.advice import FLOOR, SURELY_KEEPS, Code, is_above_random
 from tokentilt.analysis.checks import CAUSES, voiding
 from tokentilt.analysis.resampling import FEWEST_UNITS
 from tokentilt.core.texts import counted_texts
@@ -109,7 +109,7 @@ def sentence(row: Row) -> str:
 
 def has_beaten_random(row: Row) -> bool:
     """Return whether a method clearly beat a random ranking, also in the held-out test if it had that."""
-    return bool(row["gain_low"] > 0 and not row["held_out_low"] <= 0)
+    return is_above_random(row["gain_low"], row["held_out_low"])
 
 
 def why_unproven(row: Row) -> str:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tokentilt.analysis.choice import TESTED
 from tokentilt.core.texts import PROBE
 from tokentilt.methods.base import Method, Perturbation
 from tokentilt.methods.best import BestRanking
@@ -13,7 +14,6 @@ from tokentilt.run import deletion
 
 NATURAL = "data"
 SHUFFLED = NATURAL + PROBE
-TESTED = 96  # texts on which faithfulness is measured under a budget, at most
 RERUNS = 4  # natural texts that a sampling method explains twice
 PASSES_OF_AN_ANSWER = 8  # the least that writing one counts as
 _LARGEST_EXPONENT = 30

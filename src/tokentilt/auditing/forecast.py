@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from tokentilt.analysis.choice import TESTED
 from tokentilt.auditing.budget import Budget, Limit
-from tokentilt.auditing.costs import NATURAL, SHUFFLED, TESTED, Costs, Step
+from tokentilt.auditing.costs import NATURAL, SHUFFLED, Costs, Step
 from tokentilt.auditing.planning import FIRST_ROUND, PRECISE, SHUFFLED_ROUNDS
 from tokentilt.auditing.state import AuditState
 

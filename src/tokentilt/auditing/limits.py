@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from tokentilt.auditing.costs import NATURAL, SHUFFLED, TESTED
+from tokentilt.analysis.choice import TESTED
+from tokentilt.auditing.costs import NATURAL, SHUFFLED
 from tokentilt.auditing.diagnosing import Diagnosing
 from tokentilt.auditing.state import AuditState
 from tokentilt.core.documents import Document, independent

@@ -7,7 +7,8 @@ of the one that was interrupted.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tokentilt.auditing.costs import NATURAL, SHUFFLED, TESTED, Costs, Step, Work, after
+from tokentilt.analysis.choice import TESTED
+from tokentilt.auditing.costs import NATURAL, SHUFFLED, Costs, Step, Work, after
 from tokentilt.methods.best import BEST
 from tokentilt.methods.reference import REFERENCE
 

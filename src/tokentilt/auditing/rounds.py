@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from tokentilt.analysis.advice import ENOUGH_TO_TELL, OPEN_CODES, Advice, Candidate, Code
 from tokentilt.analysis.checks import DOUBTS, voiding
-from tokentilt.analysis.choice import Decision, starting_method
+from tokentilt.analysis.choice import TESTED, Decision, starting_method
 from tokentilt.analysis.reasons import failed_checks, gist, has_beaten_random
 from tokentilt.analysis.scorecard import Row
 from tokentilt.analysis.verdicts import BIASED, INCONCLUSIVE
-from tokentilt.auditing.costs import NATURAL, SHUFFLED, TESTED, Step
+from tokentilt.auditing.costs import NATURAL, SHUFFLED, Step
 from tokentilt.auditing.interim import InterimAnalysis
 from tokentilt.auditing.planning import Standing, next_round
 from tokentilt.auditing.state import AuditState

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from tokentilt.analysis.choice import TESTED
 from tokentilt.analysis.panel import CONTROL
-from tokentilt.auditing.costs import NATURAL, PASSES_OF_AN_ANSWER, RERUNS, SHUFFLED, TESTED, Costs, Step
+from tokentilt.auditing.costs import NATURAL, PASSES_OF_AN_ANSWER, RERUNS, SHUFFLED, Costs, Step
 from tokentilt.auditing.diagnosing import Diagnosing
 from tokentilt.auditing.timing import Timing
 from tokentilt.config.study import Analysis

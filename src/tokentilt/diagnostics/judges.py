@@ -64,7 +64,7 @@ class JudgeOrder(Diagnostic):
             evidence.EXCHANGED: _verdict_shares(engine, exchanged),
         }
         if noise.is_noisy(engine, pairs):  # repeat the same order, to tell noise from the effect of order
-            with engine.uncached("first asking"):
+            with engine.uncached("asking 1"):
                 shares[evidence.AS_GIVEN_AGAIN] = _verdict_shares(engine, pairs)
         for metric, of_pairs in shares.items():
             for pair, of_pair in zip(pairs, of_pairs, strict=True):

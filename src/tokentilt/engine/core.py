@@ -250,6 +250,17 @@ class Engine:
         """
         return np.array(self.whole_logits(texts)) if texts else np.empty((0, len(self.target.classes)))
 
+    def asked_again(self, texts: Sequence[Features], times: int) -> list[list[np.ndarray]]:
+        """Return `whole_logits` several `times`, past the cache, to show whether the model is noisy.
+
+        Each time has the same batches, and so the same rounding.
+        """
+        askings = []
+        for number in range(1, times + 1):
+            with self.uncached(f"asking {number}"):
+                askings.append(self.whole_logits(texts))
+        return askings
+
     def backend_outputs(self, texts: Sequence[Features]) -> np.ndarray:
         """Return the backend's raw outputs [texts, entries] for the unmasked texts, without the target."""
         return np.array([outputs[0] for outputs in self._outputs(_unmasked(texts))])

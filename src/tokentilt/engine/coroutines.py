@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 from greenlet import getcurrent, greenlet
 
+from tokentilt.core.grouping import in_groups
 from tokentilt.engine.core import Engine
 from tokentilt.engine.masks import Masked
 
@@ -27,7 +28,11 @@ def global_random(rng: np.random.Generator) -> Iterator[None]:
 
 
 def interleave(
-    engine: Engine, explainers: Sequence[Callable[[Ask], T]], rngs: Sequence[np.random.Generator]
+    engine: Engine,
+    explainers: Sequence[Callable[[Ask], T]],
+    rngs: Sequence[np.random.Generator],
+    mask_cells: Sequence[float],
+    most_cells: float,
 ) -> list[T]:
     """Run functions that each explain one text as coroutines, so that their model calls share batches.
 
@@ -35,8 +40,19 @@ def interleave(
     logits. Calling `ask` pauses the explainer. Once all are paused or finished, the engine runs their masks
     together, and they resume. While an explainer runs, its entry of `rngs` is numpy's global generator.
 
-    Return the explainers' results, in order.
+    `mask_cells` is how many entries each explainer's masks have in all. To bound memory, the explainers run
+    in groups of about `most_cells`. Return their results, in order.
     """
+    results = []
+    for group in in_groups(range(len(explainers)), mask_cells.__getitem__, most_cells):
+        results += _side_by_side(engine, [explainers[one] for one in group], [rngs[one] for one in group])
+    return results
+
+
+def _side_by_side(
+    engine: Engine, explainers: Sequence[Callable[[Ask], T]], rngs: Sequence[np.random.Generator]
+) -> list[T]:
+    """Run all the explainers as coroutines, and return their results."""
     coroutines = [greenlet(explainer) for explainer in explainers]
     results: dict[int, T] = {}
     ask = getcurrent().switch  # an explainer that calls it hands its argument to the loop below

@@ -49,6 +49,7 @@ class Method(Settings):
     sampling: ClassVar[bool] = True  # whether a second run may differ, so that stability is measured
     needs: ClassVar[Need | None] = None
     shard: ClassVar[int] = 16  # texts between two saves
+    repeats: ClassVar[int] = 0  # how often it runs each whole text again, where a model may be noisy
     revision: ClassVar[int] = 1  # raised by a change that corrects the method's scores
     _library: ClassVar[str] = ""  # a module that takes seconds to import, which are no part of a text's cost
 

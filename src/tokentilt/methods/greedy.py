@@ -6,7 +6,6 @@ from typing import ClassVar
 
 import numpy as np
 
-from tokentilt.core.grouping import in_groups
 from tokentilt.core.outputs import Scale
 from tokentilt.engine.core import Engine
 from tokentilt.engine.coroutines import Ask, interleave
@@ -15,7 +14,6 @@ from tokentilt.methods import top_sets
 from tokentilt.methods.base import Filler, Perturbation
 from tokentilt.methods.scores import Scores
 
-DRAWS = ("first asking", "second asking", "third asking")  # of a whole text, where a model may be noisy
 _SIDE_BY_SIDE = 2**23  # masks times units, of the texts that are searched together
 
 
@@ -28,31 +26,24 @@ class Greedy(Perturbation):
     """How a unit is hidden: `delete`, or the token `mask`, `pad` or `unk`."""
 
     shard: ClassVar[int] = 32
+    repeats: ClassVar[int] = 3
 
     def explain_many(
         self, engine: Engine, texts: Sequence[Features], rngs: Sequence[np.random.Generator]
     ) -> list[Scores]:
         """Return each text's scores. A step of one search is small, so many searches run side by side."""
-        noises = self._noises(engine, texts)
-
-        def mask_cells(index: int) -> float:
-            """Return how many entries all of a text's masks have."""
-            return self.passes(texts[index].size) * len(texts[index])
-
-        scores = []
-        for group in in_groups(range(len(texts)), mask_cells, _SIDE_BY_SIDE):
-            searches = [partial(self._search, engine, texts[one], noises[one], rngs[one]) for one in group]
-            scores += interleave(engine, searches, [rngs[one] for one in group])
-        return scores
+        searches = [
+            partial(self._search, engine, text, noise, rng)
+            for text, noise, rng in zip(texts, self._noises(engine, texts), rngs, strict=True)
+        ]
+        mask_cells = [self.passes(text.size) * len(text) for text in texts]
+        return interleave(engine, searches, rngs, mask_cells, _SIDE_BY_SIDE)
 
     def _noises(self, engine: Engine, texts: Sequence[Features]) -> list[float]:
-        """Return for each text how far four outputs of the model for it lie apart."""
+        """Return for each text how far the model's outputs for it lie apart, when it is asked again."""
         if engine.backend.is_deterministic:
             return [0] * len(texts)
-        askings = [[text.logits for text in texts]]
-        for draw in DRAWS:
-            with engine.uncached(draw):
-                askings.append(engine.whole_logits(texts))
+        askings = [[text.logits for text in texts], *engine.asked_again(texts, self.repeats)]
         return [
             float(np.ptp(engine.target.value(text, np.array(logits), self.output)))
             for text, *logits in zip(texts, *askings, strict=True)

@@ -8,7 +8,6 @@ import numpy as np
 from pydantic import Field
 from scipy.special import comb
 
-from tokentilt.core.grouping import in_groups
 from tokentilt.core.outputs import Scale
 from tokentilt.core.units import FEW
 from tokentilt.engine.core import Engine
@@ -36,21 +35,10 @@ class Shap(Perturbation):
     def explain_many(
         self, engine: Engine, texts: Sequence[Features], rngs: Sequence[np.random.Generator]
     ) -> list[Scores]:
-        """Return each text's scores, from `values`.
-
-        The texts of a group run as coroutines, so that their masks share batches. A group is limited by the
-        memory that its masks take.
-        """
-
-        def mask_cells(index: int) -> float:
-            """Return how many entries all of a text's masks have."""
-            return self.passes(texts[index].size) * len(texts[index])
-
-        scores = []
-        for group in in_groups(range(len(texts)), mask_cells, _SIDE_BY_SIDE):
-            explainers = [partial(self.values, engine, texts[index]) for index in group]
-            scores += interleave(engine, explainers, [rngs[index] for index in group])
-        return scores
+        """Return each text's scores, from `values`. The texts run as coroutines, and share batches."""
+        explainers = [partial(self.values, engine, text) for text in texts]
+        mask_cells = [self.passes(text.size) * len(text) for text in texts]
+        return interleave(engine, explainers, rngs, mask_cells, _SIDE_BY_SIDE)
 
 
 class PartitionShap(Shap):

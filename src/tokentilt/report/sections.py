@@ -51,6 +51,7 @@ class Section:
         self.explained_shuffled = ""
         if self.shuffled_control:
             self.explained_shuffled = record.explained(result, self.shuffled_control, summary.model)
+        self._output_range = effects.output_range(self._own(result.examples))
         checks = self._own(result.checks)
         controls = [row["method"] for row in summary.methods if row["advice"] == Advice.CONTROL]
         # Random scores are meant to ignore the class and the weights.
@@ -231,7 +232,6 @@ class Section:
         """
         first = rows.iloc[0]
         settings = self._record(first["method"]).settings
-        output_range = effects.output_range(self._own(self.result.examples))
         return Explanation(
             method=first["method"],
             about="",
@@ -244,5 +244,5 @@ class Section:
             unit=self.summary.unit,
             of_answer=self.summary.explains_answers,
             foil=first["foil"],
-            intensity=effects.intensity(rows, settings, output_range),
+            intensity=effects.intensity(rows, settings, self._output_range),
         )

@@ -55,15 +55,9 @@ def _are_hard_labels(logits: np.ndarray) -> bool:
 
 
 def asked_twice(engine: Engine, texts: Sequence[Features]) -> list[np.ndarray]:
-    """Run the model on the texts twice, bypassing cached outputs, and return both arrays of logits.
-
-    Both runs have the same batches, and so the same rounding.
-    """
-    logits = []
-    for draw in ("first asking", "second asking"):
-        with engine.working(), engine.uncached(draw):
-            logits.append(engine.predict(texts))
-    return logits
+    """Run the model on the texts twice, bypassing cached outputs, and return both arrays of logits."""
+    with engine.working():
+        return [np.array(logits) for logits in engine.asked_again(texts, 2)]
 
 
 def differ(first: np.ndarray, second: np.ndarray) -> bool:

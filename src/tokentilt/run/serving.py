@@ -13,9 +13,9 @@ from tokentilt.core.notes import ShowNote
 from tokentilt.core.progress import Show, say
 from tokentilt.engine.core import Engine
 from tokentilt.methods.base import Method
-from tokentilt.methods.greedy import DRAWS, Greedy
 from tokentilt.models.server import Server
 from tokentilt.run.lengths import lengths
+from tokentilt.run.noise import is_rough
 
 _WITH_RETRIES = 1.05  # times the estimate, in the limit that is suggested
 _MEASURED = 200  # texts, for the mean length of a request
@@ -45,15 +45,18 @@ def requests_to_explain(
     `removals` more are counted for each explanation, for its evidence.
     The methods share one cache, so a text of n units never takes more than its 2**n masks.
     """
+    # Finding out takes a few requests, so only where it changes the estimate.
+    may_take_more = any(method.passes_if_rough(1) != method.passes(1) for method in methods.values())
+    takes_more = may_take_more and is_rough(engine, documents)
     requests = 0.0
     for number, length in enumerate(lengths(engine, documents)):
         explaining = [method for method in methods.values() if number < (method.instances or len(documents))]
         if explaining:
-            passes = 1 + sum(method.passes(length.units) for method in explaining)  # 1 for the whole text
+            costs = [method.passes_if_rough if takes_more else method.passes for method in explaining]
+            passes = 1 + sum(cost(length.units) for cost in costs)  # 1 for the whole text
             subsets = 2.0 ** min(length.units, 30)
             requests += min(passes, subsets) + min(removals, length.units) * len(explaining)
-            if any(isinstance(method, Greedy) for method in explaining):
-                requests += len(DRAWS)
+            requests += max(method.repeats for method in explaining)
     return requests
 
 
