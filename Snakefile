@@ -1,10 +1,9 @@
 # tokentilt's workflow. It runs config.yaml, the study given with --configfile, or a module's `config`.
 from snakemake.utils import min_version
 
-from tokentilt.store import layout
 from tokentilt.study.rules import load
 
-min_version("9.27")
+min_version("9.19")
 
 # Its name within a user's workflow, if it is part of one.
 module_name = None if workflow.snakefile == workflow.main_snakefile else __name__ or "tokentilt"
@@ -15,19 +14,19 @@ if not (workflow.overwrite_configfiles or module_name):
     configfile: f"{workflow.basedir}/config.yaml"
 
 
-# A file is due when the key stored in it is not the study's, whatever its date.
-# study/steps.py has the table of rules, with the files behind each input.
+# The study, checked. Each rule takes these from it:
+#   study.recipe      a file that is newer than the output exactly if the key stored in that is out of date
+#   study.by_key      an input whose date alone does not rerun the job, as after copying the results
+#   study.settings    the settings that decide the output
+#   study.job         the command, which calls the function of the rule's name in tokentilt/study/jobs/
+# Outputs are marked `update`, so that a job can keep what has not changed, such as a model's weights.
 study = load(workflow, config, module_name)
 
 
+include: "workflow/rules/common.smk"
+
+
 report: "workflow/report/study.rst"
-
-
-wildcard_constraints:
-    dataset=study.name,
-    model=study.name,
-    method=study.name,
-    seed=r"\d+",
 
 
 # These count what this machine has, and must not hold back submission to a cluster.
@@ -40,9 +39,9 @@ resource_scopes:
 # It comes first, and so is the default target unless a user's workflow has its own.
 rule all:
     input:
-        study.path(layout.ANALYSIS),
-        study.path(layout.REPORT),
-        study.path("report.html"),
+        RESULTS / "tables/analysis.json",
+        RESULTS / "summary.json",
+        RESULTS / "report.html",
         lambda _: [report(figure, category="Figures") for figure in study.figures()],
 
 

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=workflow/schemas/config.schema.json
 # The default study: a small pretrained BERT, in minutes on a laptop.
 # Paths are relative to this file. docs/configuration.md lists every key.
 results: results

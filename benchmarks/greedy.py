@@ -1,7 +1,7 @@
 """The gain and passes of `greedy` beside LIME's, on three models: python benchmarks/greedy.py XQUAD FOLDER
 
 XQUAD is the file xquad.en.json. FOLDER keeps the scores, so the same command goes on after a stop. It takes
-about half an hour on two cores.
+20 to 40 minutes on two cores.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""A plug-in that logs each text it explains, and fails or stalls on request."""
+"""A plug-in that logs each text it explains, and stalls on request."""
 
 import os
 import signal
@@ -10,8 +10,6 @@ import tokentilt
 
 class Counting(tokentilt.Method):
     def explain(self, engine, text, rng):
-        if os.environ.get("COUNTING_FAILS"):
-            raise RuntimeError("asked to fail")
         with open(os.environ.get("COUNTING_LOG", os.devnull), "a") as log:
             print(text._features.document.instance, file=log)
         time.sleep(float(os.environ.get("COUNTING_SLEEP", 0)))

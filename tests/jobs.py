@@ -3,7 +3,8 @@
 import pandas as pd
 from running import small_study
 
-from tokentilt.study.board import Board
+from tokentilt.store import ownership
+from tokentilt.store.files import read_record
 from tokentilt.study.jobs import frame
 from tokentilt.study.plan import Plan
 from tokentilt.study.steps import steps_of
@@ -12,31 +13,37 @@ FEW = {"instances": 4, "stability": 0}
 
 
 class Jobs:
-    """Runs steps as their rules would. Without `post`, there is no board, and each works alone."""
+    """Runs steps as their rules would."""
 
     def __init__(self, folder, **changes):
-        config, self.results = small_study(**{"explain": FEW, **changes}), folder / "results"
-        self.study = {
-            "config": config,
-            "file": str(folder / "study.yaml"),
-            "digests": {},
+        plan = Plan(
+            small_study(**{"explain": FEW, "compute": {"device": "cpu"}, **changes}), folder / "study.yaml"
+        )
+        ownership.claim(plan.study.results, plan.file)
+        self.results = plan.study.results
+        self.steps = {step.label: step for step in steps_of(plan).values()}
+        self.study = plan.to_hand_on() | {
+            "id": "first",
+            "forced": [],
+            "redone": [],
             "on_cluster": False,
+            "cards": 1,
         }
-        self.steps = {step.label: step for step in steps_of(Plan(config, folder / "study.yaml")).values()}
-        self.board = Board(folder / "board")
-
-    def post(self):
-        self.board.post(step.file for step in self.steps.values())
-        return self
 
     def run(self, *rules):
         for step in [step for step in self.steps.values() if step.rule in rules]:
-            inputs = {name: [self.results / file for file in files] for name, files in step.inputs.items()}
-            frame.run(self.study, "none", self.board, step.file, inputs, self.results / step.file)
+            frame.run(self.study, step.file)
         return self
 
-    def ready(self):
-        return {label for label, step in self.steps.items() if self.board.ready(step.file).exists()}
+    def force(self, label):
+        """Begin another run, which forces one step."""
+        self.study |= {"id": "second", **{name: [self.steps[label].file] for name in ("forced", "redone")}}
+
+    def path(self, label):
+        return self.results / self.steps[label].file
+
+    def record(self, label):
+        return read_record(self.path(label))
 
     def scores(self, label):
-        return pd.read_parquet(self.results / self.steps[label].file)["score"].tolist()
+        return pd.read_parquet(self.path(label))["score"].tolist()

@@ -11,7 +11,7 @@ import pandas as pd
 import yaml
 
 from tokentilt.study.plan import Plan
-from tokentilt.study.staleness import explained, find_stale
+from tokentilt.study.staleness import Staleness, explained
 from tokentilt.study.steps import steps_of
 
 ROOT = Path(__file__).parents[1]
@@ -55,11 +55,17 @@ def planned(study, *options):
     return Counter(rule for rule in rules if rule != "all")
 
 
+def resources(output, rule):
+    """Those of each of a rule's jobs in a dry run."""
+    lines = re.findall(rf"^rule {rule}:.*?resources: ([^\n]*)", output, re.MULTILINE | re.DOTALL)
+    return [dict(pair.split("=", 1) for pair in line.split(", ")) for line in lines]
+
+
 def reasons(study):
     """Each due step with its reason, found in this process, which costs far less than a dry run."""
     plan = Plan(yaml.safe_load(study.read_text()), study)
     steps = steps_of(plan)
-    due = find_stale(plan, steps, forced=set()).out_of_date
+    due = Staleness(plan, steps).out_of_date
     return [(steps[file], explained(steps[file], reason)) for file, reason in due.items()]
 
 

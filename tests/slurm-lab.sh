@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
 # A throw-away SLURM of one node and two fake GPUs, for tests/study/test_deployment.py. It needs root, and
-# Debian's slurmctld, slurmd, slurm-client, munge and iproute2.
+# Debian's slurmctld, slurmd, slurmdbd, slurm-client, mariadb-server, munge and iproute2.
 #
 #   slurm-lab.sh up            start the daemons
 #   slurm-lab.sh run CMD...    run a client against them
 #   slurm-lab.sh down          cancel jobs, stop the daemons by pid, remove the namespace
 #
-# There is no accounting, so Snakemake needs `--slurm-status-command squeue`. Everything lives in a
+# It has accounting, as most clusters do, with the account site-lab. Everything lives in a
 # network namespace that has only `lo`, so nothing listens on a real interface, and /etc is untouched.
 set -euo pipefail
 D=${SLURM_LAB:-${TMPDIR:-/tmp}/slurm-lab}
@@ -27,9 +27,23 @@ await() {
 node_idle() { [ "$(inside sinfo -h -p main -o %t)" = idle ]; }
 queue_empty() { [ -z "$(inside squeue -h)" ]; }
 
+accounting() { # the database asks for no password, since nothing outside the namespace can reach it
+    local database=(--no-defaults --user=root --datadir="$D/database")
+    mariadb-install-db "${database[@]}" >"$D/database.log" 2>&1
+    start mariadbd mariadbd "${database[@]}" --socket="$D/database.sock" --skip-grant-tables
+    await mariadb-admin --no-defaults --socket="$D/database.sock" status
+    printf '%s\n' DbdHost=localhost SlurmUser=root "PidFile=$D/slurmdbd.pid" "AuthInfo=socket=$D/munge.sock" \
+        StorageType=accounting_storage/mysql StorageHost=127.0.0.1 >"$D/slurmdbd.conf"
+    chmod 600 "$D/slurmdbd.conf"
+    start slurmdbd slurmdbd -D
+    await inside sacctmgr --immediate add cluster lab
+    inside sacctmgr --immediate add account site-lab
+    inside sacctmgr --immediate add user root account=site-lab
+}
+
 up() {
     [ ! -e "/run/netns/$NS" ] || { echo "namespace $NS exists: run 'down' first" >&2; exit 1; }
-    rm -rf "${D:?}"/{state,spool,dev}
+    rm -rf "${D:?}"/{state,spool,dev,database}
     mkdir -p "$D"/{state,spool,dev,bin}
     ip netns add "$NS"
     inside ip link set lo up
@@ -47,9 +61,7 @@ up() {
     mknod "$D/dev/gpu1" c 1 5
     # snakemake's jobstep plugin drops SLURM_CONF before it calls srun: put it back
     printf '#!/bin/sh\nSLURM_CONF=%s exec /usr/bin/srun "$@"\n' "$SLURM_CONF" >"$D/bin/srun"
-    # without accounting, nothing else would tell the SLURM plugin that this account exists
-    printf '#!/bin/sh\necho site-lab\n' >"$D/bin/sacctmgr"
-    chmod +x "$D"/bin/{srun,sacctmgr}
+    chmod +x "$D/bin/srun"
     echo "Name=gpu Type=fake-80 File=$D/dev/gpu[0-1]" >"$D/gres.conf"
     cat >"$SLURM_CONF" <<CONF
 ClusterName=lab
@@ -82,8 +94,12 @@ NodeName=$host NodeAddr=127.0.0.1 CPUs=4 RealMemory=16000 Gres=gpu:fake-80:2
 PartitionName=main Nodes=$host Default=YES MaxTime=INFINITE State=UP
 PartitionName=site Nodes=$host MaxTime=INFINITE State=UP
 PartitionName=gpu Nodes=$host MaxTime=INFINITE State=UP
+AccountingStorageType=accounting_storage/slurmdbd
+AccountingStorageHost=127.0.0.1
+AccountingStoragePass=$D/munge.sock
 CONF
 
+    accounting
     start slurmctld slurmctld -D -c
     await inside scontrol ping
     start slurmd slurmd -D
@@ -96,7 +112,7 @@ down() {
         inside squeue -h -o %i | xargs -r nsenter --net="/run/netns/$NS" scancel
         (await queue_empty) || true
     fi
-    for name in slurmd slurmctld munged; do
+    for name in slurmd slurmctld slurmdbd mariadbd munged; do
         [ -e "$D/$name.started" ] || continue
         pid=$(cat "$D/$name.started")
         if [ "$(cat "/proc/$pid/comm" 2>/dev/null)" = "$name" ]; then

@@ -91,7 +91,10 @@ def reduced(line):
             return ["tokentilt", "init", f"{folder}-again"]
         case ["tokentilt", "explain" | "cite" | "audit" | "analyse" | "reliance", *_]:
             return words
-        case ["python", "scripts/configuration_reference.py" | "scripts/keywords.py"]:
+        case [
+            "python",
+            "scripts/configuration_reference.py" | "scripts/keywords.py" | "scripts/study_schema.py",
+        ]:
             return words
         case ["tokentilt", "run", *_] | ["snakemake", *_] | ["make", *_]:
             return [*words, "-n"]

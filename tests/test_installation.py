@@ -20,7 +20,6 @@ from running import ROOT, small_study, write_study
 from tokentilt import InputError
 from tokentilt.config.datasets import Hub
 from tokentilt.datasets.hub import read_hub
-from tokentilt.study.bridge import Bridge
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 PINS = dict(line.split("==") for line in (ROOT / "constraints.txt").read_text().splitlines() if "==" in line)
@@ -119,7 +118,7 @@ def test_the_conda_environment_has_the_pinned_versions():
     *_, from_pip = yaml.safe_load((ROOT / "envs/tokentilt.yaml").read_text())["dependencies"]
     pinned = {canonicalize_name(name): version for name, version in (x.split("==") for x in from_pip["pip"])}
     assert pinned == {name: PINS[name] for name in pinned}
-    only_to_launch = {"snakemake", "snakemake-executor-plugin-slurm", "typer"}
+    only_to_launch = {"platformdirs", "snakemake", "snakemake-executor-plugin-slurm", "typer"}
     assert {Requirement(line).name for line in PROJECT["dependencies"]} - only_to_launch <= set(pinned)
 
 
@@ -129,8 +128,7 @@ def test_a_hub_dataset_names_the_extra_that_it_needs(monkeypatch):
         read_hub(Hub.parse({"kind": "hub", "id": "someone/reviews"}))
 
 
-def test_the_snakemake_that_a_study_asks_for_is_one_that_the_package_admits():
-    with pytest.raises(SystemExit, match="pip install") as refusal:
-        Bridge(object())
-    asked = Requirement(re.search("'(snakemake.*)'", str(refusal.value))[1]).specifier
-    assert "9.27.2" in asked and "9.28" not in asked
+def test_the_oldest_snakemake_is_the_same_in_the_package_the_snakefile_and_ci():
+    (oldest,) = re.findall(r'"snakemake>=([\d.]+),', (ROOT / "pyproject.toml").read_text())
+    assert f'min_version("{oldest}")' in (ROOT / "Snakefile").read_text()
+    assert f"snakemake=={oldest}" in (ROOT / ".ci/run").read_text()

@@ -4,3 +4,5 @@ rerun-triggers: [mtime]
 rerun-incomplete: true
 keep-going: true
 scheduler: greedy
+# With its default, sacct, the SLURM plug-in takes a cancelled job for a running one, and waits for ever.
+slurm-status-command: squeue

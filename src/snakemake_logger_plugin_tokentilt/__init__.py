@@ -1,16 +1,24 @@
-"""`--logger tokentilt`: it keeps Snakemake's lines off the terminal while `tokentilt run` shows its bar.
+"""`--logger tokentilt`: the progress bar of `tokentilt run`, in place of Snakemake's lines on the terminal.
 
 Snakemake's log file still gets everything. Snakemake finds a plug-in by this package's name, and imports it
-in every run, so nothing of tokentilt is imported here.
+in every run, so tokentilt is imported only once the plug-in is used.
 """
 
 import logging
 import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from snakemake_interface_logger_plugins.base import LogHandlerBase
 from snakemake_interface_logger_plugins.common import LogEvent
 
-_MOST_WARNINGS = 5
+if TYPE_CHECKING:
+    from tokentilt.study.display import Display
+    from tokentilt.study.rules import Rules
+    from tokentilt.study.steps import Step
+
+# Snakemake says this of every failed job whose output is marked `update`.
+_OF_BACKUPS = ("Cannot restore", "Restored previous version")
 
 
 class LogHandler(LogHandlerBase):
@@ -19,29 +27,76 @@ class LogHandler(LogHandlerBase):
 
     def __post_init__(self) -> None:
         self._held: list[str] = []  # until it is clear that no jobs will run, as under --report or --unlock
-        self._warnings: set[str] = set()
-        self._executes = self._has_begun = False
+        self._errors: list[str] = []
+        self._executes = False
+        self._display: Display | None = None  # from the first job on
+        self._folder = Path()  # Snakemake's working directory, which it leaves before the last events arrive
 
-    def emit(self, record: logging.LogRecord) -> None:
-        event, line = getattr(record, "event", None), self.format(record)
-        self._executes |= event == LogEvent.WORKFLOW_STARTED
-        self._has_begun |= event == LogEvent.RUN_INFO
-        if self.common_settings.dryrun or (record.levelno >= logging.WARNING and not self._has_begun):
-            _show(line)
-        elif record.levelno == logging.WARNING:  # many jobs may give the same. Errors are told by tokentilt
-            if line not in self._warnings and len(self._warnings) < _MOST_WARNINGS:
-                self._warnings.add(line)
-                _show(line)
+    def emit(self, record: Any) -> None:
+        """Handle one of Snakemake's log records."""
+        event = getattr(record, "event", None)
+        if event == LogEvent.WORKFLOW_STARTED:
+            self._executes = True
+            self._folder = Path.cwd()
+        if record.levelno >= logging.ERROR:
+            self._errors.append(record.getMessage())
+
+        if self.common_settings.dryrun:
+            if event == LogEvent.JOB_INFO and (step := _step(record)):
+                record.reason = _study().session.reason(step) or record.reason  # the record is our own copy
+            _show(self.format(record))
+        elif event == LogEvent.RUN_INFO:
+            from tokentilt.study.display import Display, silence_jobs
+
+            silence_jobs()
+            self._display = Display(_study().session, record.stats)
+        elif self._display:
+            self._pass_on(record, self._display)
+        elif record.levelno >= logging.WARNING or record.getMessage().startswith("Creating conda"):
+            _show(self.format(record))
         elif not self._executes:
-            self._held.append(line)
+            self._held.append(self.format(record))
+
+    def _pass_on(self, record: Any, display: "Display") -> None:
+        """Tell the display of a job's start or end, or of a warning."""
+        event = getattr(record, "event", None)
+        if event == LogEvent.JOB_INFO and (step := _step(record)):
+            display.started(record.jobid, step, self._folder / record.log[0])
+        elif event == LogEvent.JOB_FINISHED:
+            display.finished(record.job_id)
+        elif event == LogEvent.JOB_ERROR:
+            display.failed(record.jobid, record.rule_msg or "")
+        elif record.levelno == logging.WARNING and not record.getMessage().startswith(_OF_BACKUPS):
+            display.once(self.format(record))
 
     def close(self) -> None:
-        for line in () if self._executes else self._held:
-            _show(line)
-        self._held = []
+        """Say how the run ended."""
+        if self._display:
+            self._display.stop(self._errors)
+            if self._errors:
+                _show(f"Snakemake's logs are in {self._folder / '.snakemake/log'}.")
+        elif not self._executes:
+            for line in self._held:
+                _show(line)
+        elif not (self._errors or self.common_settings.dryrun) and sys.exception() is None:
+            _show("Nothing to be done: every file asked for is up to date.")
+        self.__post_init__()  # logging closes a handler once more at exit
         super().close()
 
 
+def _study() -> "Rules":
+    """Return the study that `tokentilt run` runs."""
+    from tokentilt.study.rules import LOADED
+
+    return LOADED[None]
+
+
+def _step(record: Any) -> "Step | None":
+    """Return the step that the job of a log record makes, or None for the rule `all`."""
+    return None if record.rule_name == "all" else _study().step(record.rule_name, record.wildcards)
+
+
 def _show(line: str) -> None:
+    """Print a formatted record on the standard error."""
     if line != "None":  # an event without a message
         print(line, file=sys.stderr, flush=True)

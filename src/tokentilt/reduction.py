@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import date
+from itertools import product
 
 import pandas as pd
 
@@ -227,9 +228,9 @@ class Reduction:
         # bias.
         if random_axes := PROBED.get(panel.design):
             self._diagnosis(panel, tests).add_leans(leans(panel, axes, top_k, "sentence" in random_axes))
-        for axis in axes.values():
-            if residuals := anova.residuals(panel, rankings, axis, top_k):
-                self.residuals[panel.dataset, axis.name][panel.model] = residuals
+        for ranks, axis in product(settings.rank_ranges, axes.values()):
+            if residuals := anova.residuals(panel, rankings, axis, ranks):
+                self.residuals[panel.dataset, axis.name + ranks.suffix][panel.model] = residuals
 
     def _contest(self, ranked: RankedMethods) -> Contest:
         """Return what the advice needs on one dataset and model: the methods with their costs and gains.
@@ -301,7 +302,8 @@ class Reduction:
             self.rows["models"] += scores_on_explained_texts(rows)
         context = self.contexts.get((trained_on, panel.model))
         design = context.design if context else "natural"
-        return list(checks.model_checks(self._models(trained_on, panel.model), design))
+        is_unfinished = panel.model in self.roles.steps
+        return list(checks.model_checks(self._models(trained_on, panel.model), design, is_unfinished))
 
     def _diagnosis(self, panel: Panel, tests: pd.DataFrame) -> Diagnosis:
         """Return the object that collects the diagnostics of a panel's model, creating it on first use.

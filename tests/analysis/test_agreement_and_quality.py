@@ -13,6 +13,7 @@ import tokentilt
 from tokentilt.analysis.accuracy import classification_scores
 from tokentilt.analysis.agreement import agreement_means, agreement_rows
 from tokentilt.analysis.panel import build_panel
+from tokentilt.core.ranks import rank_ranges
 from tokentilt.readers.rows import complete
 
 SCIPY = {
@@ -28,7 +29,9 @@ SCIPY = {
 def test_correlations_are_scipys_with_ties(pairs):
     a, b = np.array(pairs, dtype=float).T
     panel = build_panel(complete(rows_from({"a": [[a]], "b": [[b]]}), []))
-    found = pd.DataFrame(agreement_rows(panel, 1, 100, {"a": panel.present("a"), "b": panel.present("b")}))
+    found = pd.DataFrame(
+        agreement_rows(panel, rank_ranges([1], []), 100, {"a": panel.present("a"), "b": panel.present("b")})
+    )
     for measure, function in SCIPY.items():
         row = one(found, measure=measure)
         assert row["value"] == pytest.approx(function(a, b)[0], nan_ok=True, abs=1e-9)

@@ -74,13 +74,17 @@ def accept_in_a_fork(listener):
 def supervise(program, connection):
     """Tell the client how its program ended, and kill the program if the client ends first."""
 
+    has_ended = threading.Event()
+
     def kill_without_client():
         connection.recv(1)
-        with suppress(ProcessLookupError):  # it has ended as it should
-            os.killpg(program, signal.SIGKILL)
+        if not has_ended.is_set():  # what a program leaves running, such as its own fork server, stays
+            with suppress(ProcessLookupError):
+                os.killpg(program, signal.SIGKILL)
 
     threading.Thread(target=kill_without_client, daemon=True).start()
     _, status = os.waitpid(program, 0)
+    has_ended.set()
     connection.sendall(f"{os.waitstatus_to_exitcode(status)}\n".encode())
     os._exit(0)
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import additive
 import pandas as pd
@@ -15,6 +16,7 @@ from typer.testing import CliRunner
 import tokentilt
 from tokentilt import InputError
 from tokentilt.cli import app
+from tokentilt.datasets.splits import Splits
 from tokentilt.study.pins import pin
 
 OLD, NEW = "a" * 40, "b" * 40
@@ -75,6 +77,56 @@ def test_a_study_keeps_its_first_commit_after_the_cache_is_emptied(mirror, tmp_p
     shutil.rmtree(jobs.results / "downloads")
     jobs.run("download")
     assert json.loads(record.read_text())["folder"].endswith(OLD)
+
+
+def test_a_study_keeps_the_first_commit_of_a_hub_dataset(tmp_path, monkeypatch):
+    import datasets
+
+    head = {"sha": OLD}
+    monkeypatch.setattr("huggingface_hub.dataset_info", lambda name, revision: SimpleNamespace(**head))
+
+    def load_dataset(name, subset, revision):
+        texts = [f"{revision} {number}" for number in range(20)]
+        return {"train": datasets.Dataset.from_dict({"text": texts, "label": ["a", "b"] * 10})}
+
+    monkeypatch.setattr(datasets, "load_dataset", load_dataset)
+
+    def commit_read(**options):
+        jobs = Jobs(tmp_path, datasets={"d": {"kind": "hub", "id": "some/data", **options}}).run("prepare")
+        return Splits.load(jobs.path("prepare d")).test[0].segments[0].split()[0]
+
+    assert commit_read() == OLD
+    head["sha"] = NEW
+    assert commit_read(seed=1) == OLD and commit_read(revision="main") == NEW
+
+
+def test_a_study_keeps_the_first_commit_of_an_adapter_s_base(mirror, tmp_path):
+    import peft
+    from transformers import AutoModelForSequenceClassification
+
+    base = AutoModelForSequenceClassification.from_pretrained(tmp_path / "hub" / OLD)
+    adapted = peft.get_peft_model(base, peft.LoraConfig(target_modules=["query"], init_lora_weights=False))
+    adapted.peft_config["default"].base_model_name_or_path = "some/model"
+    adapted.save_pretrained(tmp_path / "adapter", save_embedding_layers=False)
+
+    def explained(**options):
+        models = {"mine": {"checkpoint": "adapter", "train": False, **options}}
+        dataset = {
+            "kind": "cue",
+            "length": 4,
+            "sizes": {"train": 4, "test": 4},
+        }
+        jobs = Jobs(tmp_path, models=models, datasets={"cue": dataset})
+        jobs.run("download", "prepare", "train", "attribute")
+        found = jobs.scores("attribute cue mine 0 vanilla_grad")
+        for folder in (tmp_path / "cache", jobs.results / "attributions"):
+            shutil.rmtree(folder)
+        return found
+
+    mirror.revisions["main"] = OLD
+    first = explained()
+    mirror.revisions["main"] = NEW
+    assert explained() == first != explained(base_revision="main")
 
 
 def test_a_study_refuses_other_content_under_a_url_that_it_has_fetched(tmp_path):

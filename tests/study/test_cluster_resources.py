@@ -9,24 +9,17 @@ from itertools import accumulate
 import pandas as pd
 import pytest
 import yaml
-from running import BIN, ENVIRONMENT, ROOT, assert_same_tables, small_study, tokentilt, write_study
+from running import BIN, ENVIRONMENT, ROOT, assert_same_tables, resources, small_study, tokentilt, write_study
 
 import tokentilt as package
 from tokentilt import InputError
 from tokentilt.store.files import write_record
 from tokentilt.study import estimates, machine
 from tokentilt.study.plan import Plan
-from tokentilt.study.sharing import steps_ahead
 from tokentilt.study.sizes import model_size
 from tokentilt.study.steps import steps_of
 
 SEEING_GPUS = ("PATH", "TMPDIR", "CUDA_VISIBLE_DEVICES")  # the variables that `see_gpus` sets
-
-
-def resources(output, rule):
-    """Those of each of a rule's jobs in a dry run."""
-    lines = re.findall(rf"^rule {rule}:.*?resources: ([^\n]*)", output, re.MULTILINE | re.DOTALL)
-    return [dict(pair.split("=", 1) for pair in line.split(", ")) for line in lines]
 
 
 def test_a_sites_profile_fills_what_the_study_leaves_open_and_retries_keep_the_time_limit(tmp_path):
@@ -42,6 +35,18 @@ def test_a_sites_profile_fills_what_the_study_leaves_open_and_retries_keep_the_t
     assert (job["slurm_account"], job["slurm_partition"], job.get("gpu_model")) == ("lab", "short", None)
     minutes = {int(job["runtime"]) for rule in ("train", "attribute") for job in resources(output, rule)}
     assert max(minutes) == 600 and 4 * 10 <= min(minutes) < 600
+
+
+def test_a_dry_run_for_slurm_shows_the_gpu_that_this_machine_lacks(tmp_path):
+    compute = {"partition": "main", "gpu_partition": "cards", "gpu_type": "a100", "threads": 3}
+    output = tokentilt(
+        "run", write_study(tmp_path, small_study(compute=compute)), "--profile", "slurm", "-n"
+    ).stdout
+    for rule in ("train", "attribute", "faithfulness"):
+        (job,) = resources(output, rule)
+        assert (job["gpu"], job["gpu_model"], job["slurm_partition"]) == ("1", "a100", "cards")
+    (job,) = resources(output, "analyse")
+    assert "gpu" not in job and job["slurm_partition"] == "main" and output.count("threads: 3") == 3
 
 
 @pytest.mark.parametrize("name", ["gpu:a100:1", "a100 80", "a100;ls"])
@@ -83,14 +88,13 @@ def test_a_gpu_is_locked_by_its_uuid_whatever_an_allocation_calls_it(see_gpus, m
 
 
 @pytest.mark.slow
-def test_each_local_job_gets_its_own_gpu_and_fails_loudly_if_it_cannot_use_it(see_gpus, tmp_path):
+def test_a_local_job_gets_a_gpu_and_fails_loudly_if_it_cannot_use_it(see_gpus, tmp_path):
     see_gpus(["GPU-aa11", "GPU-bb22"], "97,98")
     environment = {name: os.environ[name] for name in SEEING_GPUS}
     study = write_study(tmp_path, small_study(seeds=[0, 1]))
-    # A new process holds its card while it imports torch. A fork would fail before the other job starts.
-    done = tokentilt("run", study, "--cores", "2", env=environment, check=False, fresh=True)
+    done = tokentilt("run", study, "--cores", "2", env=environment, check=False)
     logs = "".join(log.read_text() for log in tmp_path.glob("results/logs/train/**/*.log"))
-    assert sorted(re.findall(r"using GPU (\d+)", logs)) == ["97", "98"]
+    assert len(re.findall(r"using GPU (97|98)", logs)) == 2
     assert done.returncode and done.stdout.count("This job was given a GPU") == 1
     assert "Failed jobs: 2." in done.stdout
 
@@ -174,9 +178,11 @@ def test_four_jobs_share_a_card_and_no_fifth_starts_and_they_give_what_they_give
             [BIN / "snakemake", *options], cwd=file.parent, env=environment, capture_output=True, text=True
         )
         assert done.returncode == 0, done.stderr[-3000:]
-        assert done.stdout.count("using GPU 0") == 5
+        assert done.stdout.count("using GPU 0") == 10
         logs[jobs] = re.findall(
-            r"^localrule train:|^Finished jobid: \d+ \(Rule: train\)", done.stderr, re.MULTILINE
+            r"^localrule (?:train|attribute):|^Finished jobid: \d+ \(Rule: (?:train|attribute)\)",
+            done.stderr,
+            re.MULTILINE,
         )
     for jobs, events in logs.items():
         assert max(accumulate(1 if event.startswith("localrule") else -1 for event in events)) == jobs
@@ -215,20 +221,3 @@ def test_until_then_it_is_sized_by_its_name_and_a_key_sets_the_memory(tmp_path):
     assert 28_000 < first < second == 90_000
     with pytest.raises(InputError, match="memory_mb: 'c' is no model"):
         Plan(small_study(compute={"memory_mb": {"c": 1}}), tmp_path / "study.yaml")
-
-
-def test_only_cheap_work_is_done_ahead_and_on_a_cluster_only_by_a_job_that_all_others_wait_for(tmp_path):
-    methods = ["lime", "int_grad", "int_grad_x_input", "vanilla_grad"]
-    study = small_study(methods=methods, models={"big": {"checkpoint": "bert-base"}}, seeds=[0, 1])
-    study["datasets"]["cue"] = {"kind": "cue", "length": 60}
-    plan = Plan(study, tmp_path / "study.yaml")
-    steps = steps_of(plan)
-    by_label = {step.label: step for step in steps.values()}
-
-    def ahead(label, on_cluster):
-        return [step.label for step in steps_ahead(plan, steps, by_label[label], False, on_cluster)]
-
-    assert ahead("train cue big 1", True) == ["attribute cue big 1 vanilla_grad"]
-    assert ahead("attribute cue big 0 lime", False) == ["attribute cue big 0 vanilla_grad"]
-    assert ahead("attribute cue big 0 lime", True) == []
-    assert ahead("attribute cue big 0 int_grad", True) == ["attribute cue big 0 int_grad_x_input"]

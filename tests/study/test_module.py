@@ -52,13 +52,16 @@ def test_a_study_runs_under_a_prefix_between_two_rules_of_the_user_s(tmp_path):
     output, jobs = snakemake(tmp_path)
     assert not jobs and "Nothing to be done" in output
     longer = snakemake(tmp_path, "-n", "--config", "tokentilt={explain: {instances: 7}}")[0]
-    assert longer.count("vanilla_grad: instances 6 → 7") == 2
+    assert "vanilla_grad: instances 6 → 7 (2 files)" in longer
 
     write_raw(tmp_path, 120)  # one run carries the change through, and leaves the other dataset alone
     assert snakemake(tmp_path)[1] == sorted([*around, *ours]) and not snakemake(tmp_path)[1]
     assert pd.read_csv(tmp_path / "results/tables/models.csv").set_index("dataset")["n"]["reviews"] == 12
 
-    assert snakemake(tmp_path, "-n", "--forcerun", "tt_train")[0].count("forced from the command line") == 2
+    same_bytes = snakemake(tmp_path, "--forcerun", "clean")[0]
+    assert "epoch 1:" not in same_bytes and same_bytes.count("it is up to date, and is kept") == 3
+    assert snakemake(tmp_path, "--forcerun", "tt_train", "--until", "tt_train")[0].count("epoch 1:") == 2
+    snakemake(tmp_path)
     set_up(tmp_path, cue=cue, more=cue | {"seed": 1})
     assert snakemake(tmp_path, "-n")[1] == sorted([*ours, "accuracy", "all", "tt_analyse", "tt_report"])
 

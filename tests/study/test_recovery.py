@@ -78,12 +78,13 @@ def test_kills_at_seeded_moments_repeat_at_most_an_epoch_or_a_shard(undisturbed,
     assert not list((tmp_path / "results").rglob("*.part"))
 
 
-def test_a_cell_that_crashes_the_shared_process_fails_alone(tmp_path):
+def test_a_cell_that_crashes_its_process_fails_alone(tmp_path):
     methods = {"crash": {"method": "counting:Crashing"}, "vanilla_grad": {}}
     study = write_study(tmp_path, small_study(methods=methods))
     shutil.copy(ROOT / "tests/counting.py", tmp_path)
     done = tokentilt("run", study, check=False)
     assert done.returncode and re.findall("Failed: (.*)", done.stdout) == ["attribute cue lstm 0 crash"]
+    assert "crashed or was killed" in done.stdout
     assert [step.label for step, _ in reasons(study) if step.rule in ("train", "attribute")] == [
         "attribute cue lstm 0 crash"
     ]

@@ -15,7 +15,7 @@ from tokentilt.store.key_migrations import is_current, released_key
 from tokentilt.store.keys import REVISIONS
 from tokentilt.study.plan import Plan
 from tokentilt.study.reasons import write_notes
-from tokentilt.study.staleness import find_stale
+from tokentilt.study.staleness import Staleness
 from tokentilt.study.steps import steps_of
 
 STORED = ROOT / "tests/stored"
@@ -125,7 +125,7 @@ def test_a_change_reruns_exactly_what_it_outdates_and_is_named(study, old, new, 
     if has_run_since:
         plan = Plan(yaml.safe_load(study.read_text()), study)
         steps = steps_of(plan)
-        stored_keys = {record["key"] for record in find_stale(plan, steps, set()).records.values()}
+        stored_keys = {Staleness(plan, steps).record(file)["key"] for file in steps}
         write_notes(plan.study.results, [step.recipe for step in steps.values()], stored_keys)
     edit(study, old, new)
     assert costly_reasons(study) == expected

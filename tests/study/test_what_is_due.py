@@ -76,9 +76,7 @@ def test_a_deleted_file_comes_back_with_only_what_it_could_change(folder, file, 
 
 
 def test_a_dry_run_lists_what_is_due_and_says_why(folder):
-    """The deleted dataset is made again, and its date makes nothing due."""
     study = changed(folder, methods__grad_x_input={"output": "probability"})
-    (folder / "results/datasets/reviews.parquet").unlink()
     output = tokentilt(
         "run", study, "-n", "--forcerun", "results/models/reviews/lstm/0/tokentilt.json", cwd=folder
     )

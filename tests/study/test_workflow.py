@@ -16,6 +16,8 @@ from small_study import REDUCTIONS, STUDY, changed
 import tokentilt as package
 from tokentilt.store import ownership, parquet
 from tokentilt.store.files import FORMAT_VERSION
+from tokentilt.study.plan import Plan
+from tokentilt.study.steps import steps_of
 
 
 def test_the_study_gives_files_tables_and_a_report(finished):
@@ -44,15 +46,25 @@ def test_a_run_shows_its_plan_its_progress_and_its_verdict_and_logs_the_rest(fin
     assert log.read_text().count("localrule attribute:") == 6
 
 
-def test_the_cheap_work_on_one_model_shares_its_training_job(finished):
+def test_each_job_does_its_own_step_and_no_other(finished):
     logs = finished[0] / "results/logs"
-    steps = set(
-        re.findall(r"^\[(\w+ [^]]*)\]", (logs / "train/reviews/mine/0.log").read_text(), re.MULTILINE)
-    )
-    assert sum(step.startswith("attribute") for step in steps) == 6 and "faithfulness reviews mine 0" in steps
-    others = [*logs.glob("attribute/**/*.log"), *logs.glob("faithfulness/**/*.log")]
-    assert len(others) == 7 and all("computed by an earlier job" in log.read_text() for log in others)
-    assert not list(finished[0].glob("results/.work/runs/*"))
+    for log in [*logs.glob("train/**/*.log"), *logs.glob("attribute/**/*.log")]:
+        label = " ".join(log.relative_to(logs).with_suffix("").parts)
+        assert set(re.findall(r"^\[([^]]*)\]", log.read_text(), re.MULTILINE)) == {label}
+
+
+def test_every_table_is_a_declared_output_and_the_rules_declare_what_the_jobs_read(finished):
+    study = finished[0] / "study.yaml"
+    summary = tokentilt("run", study, "--detailed-summary").stdout.splitlines()
+    rows = {
+        row[0].removeprefix("results/"): row for row in (line.split("\t") for line in summary) if len(row) > 5
+    }
+    assert {f"tables/{name}" for name in os.listdir(finished[0] / "results/tables")} <= rows.keys()
+    for file, step in steps_of(Plan(STUDY, study)).items():
+        declared = {path.removeprefix("results/") for path in rows[file][4].split(",")}
+        others = declared - {*step.sources, *step.inputs.get("downloads", ())}
+        assert set(step.sources) <= declared
+        assert all(path.endswith(".recipe") or path.startswith("tables/") for path in others)
 
 
 def test_the_rules_give_what_the_functions_give(finished):
@@ -84,7 +96,7 @@ def test_a_forced_rule_computes_again_and_until_stops_where_it_says(folder):
     deletions = folder / "results/deletions/reviews/mine/0.parquet"
     before = deletions.read_bytes()
     output, texts = explain_with(folder, {"count": STUDY["methods"]["count"]}, "--forcerun", "attribute")
-    assert len(texts) == 20 and "count: forced from the command line" in output
+    assert len(texts) == 20 and "To do: 1 attribute." in output
     assert deletions.read_bytes() == before and not list(folder.glob("results/.work/deletions/*/*/*/count"))
 
 
@@ -146,15 +158,14 @@ def test_another_study_is_refused_the_folder(folder):
     assert done.returncode and "Set `results` in" in done.stdout
 
 
-def test_bad_data_stops_the_run_before_any_training(tmp_path):
+def test_bad_data_is_named_before_any_training_starts(tmp_path):
     (tmp_path / "a.csv").write_text("review,label\nfine,1\n")
     datasets = {
         "good": {"kind": "cue", "sizes": {"train": 4}},
         "bad": {"kind": "table", "train": "a.csv", "text": "reviw"},
     }
-    done = tokentilt(
-        "run", write_study(tmp_path, {"datasets": datasets, "models": {"m": {"kind": "bilstm"}}}), check=False
-    )
+    study = write_study(tmp_path, {"seeds": [0], "datasets": datasets, "models": {"m": {"kind": "bilstm"}}})
+    done = tokentilt("run", study, "--cores", "1", "--until", "train", check=False)
     assert (
         done.returncode and "has no column 'reviw'" in done.stdout and "did you mean 'review'?" in done.stdout
     )
@@ -162,8 +173,9 @@ def test_bad_data_stops_the_run_before_any_training(tmp_path):
         "Failed: prepare bad" in done.stdout
         and f"Log: {tmp_path}/results/logs/prepare/bad.log" in done.stdout
     )
-    assert "Traceback" not in done.stdout and not (tmp_path / "results/models").exists()
-    assert len(done.stdout.splitlines()) < 20
+    assert "Traceback" not in done.stdout and len(done.stdout.splitlines()) < 20
+    (log,) = tmp_path.glob(".snakemake/log/*")
+    assert log.read_text().index("Error in rule prepare") < log.read_text().index("localrule train")
 
 
 def test_snakemakes_own_report(finished, tmp_path):

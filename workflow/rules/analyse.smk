@@ -1,51 +1,78 @@
+# Runs the deletion tests of every method on one model and seed, and the diagnostics of that model.
 rule faithfulness:
     input:
-        dataset=study.input("faithfulness", "dataset"),
-        probe=study.input("faithfulness", "probe"),
-        model=study.input("faithfulness", "model"),
-        downloads=study.input("faithfulness", "downloads"),
-        attributions=study.input("faithfulness", "attributions"),
+        recipe=study.recipe("faithfulness"),
+        dataset=study.by_key("faithfulness", RESULTS / "datasets/{dataset}.parquet"),
+        probe=study.by_key("faithfulness", shuffled_control),
+        model=study.by_key("faithfulness", RESULTS / "models/{dataset}/{model}/{seed}/tokentilt.json"),
+        downloads=study.downloads("faithfulness"),
+        attributions=attributions_of_run,
     output:
-        study.path(layout.DELETIONS),
+        update(RESULTS / "deletions/{dataset}/{model}/{seed}.parquet"),
     log:
-        study.path("logs/faithfulness/{dataset}/{model}/{seed}.log"),
+        RESULTS / "logs/faithfulness/{dataset}/{model}/{seed}.log",
     conda:
         "../../envs/tokentilt.yaml"
-    threads: study.needs("faithfulness").threads
+    threads: needs.threads
     resources:
-        **study.needs("faithfulness").with_model,
+        **needs.placement("faithfulness"),
+        gpu=needs.gpu,
+        mem_mb=needs.mem_mb("faithfulness"),
+        runtime=needs.runtime("faithfulness"),
     params:
+        settings=study.settings("faithfulness"),
         job=study.job,
-        study=study.settings,
-        gpu=study.needs("faithfulness").gpu_source,
     shell:
-        "{params.job} --study {params.study:q} --threads {threads} --gpu {params.gpu}"
-        " --input dataset {input.dataset:q} --input probe {input.probe:q} --input model {input.model:q}"
-        " --input attributions {input.attributions:q} --output {output:q} 2>&1 | tee {log:q}"
+        "{params.job} 2>&1 | tee {log:q}"
 
 
+# Reduces the whole grid to tables.
 rule analyse:
     input:
-        datasets=study.input("analyse", "datasets"),
-        models=study.input("analyse", "models"),
-        attributions=study.input("analyse", "attributions"),
-        deletions=study.input("analyse", "deletions"),
-        phrases=study.input("analyse", "phrases"),
+        recipe=study.recipe("analyse"),
+        datasets=expand(RESULTS / "datasets/{dataset}.parquet", dataset=DATASETS_AND_CONTROLS),
+        models=expand(
+            RESULTS / "models/{dataset}/{model}/{seed}/tokentilt.json",
+            dataset=DATASETS,
+            model=MODELS,
+            seed=SEEDS,
+        ),
+        attributions=expand(
+            RESULTS / "attributions/{dataset}/{model}/{seed}/{method}.parquet",
+            only(grid.cells),
+            dataset=DATASETS_AND_CONTROLS,
+            model=MODELS,
+            seed=SEEDS,
+            method=METHODS,
+        ),
+        deletions=expand(
+            RESULTS / "deletions/{dataset}/{model}/{seed}.parquet",
+            only(grid.deletions),
+            dataset=DATASETS,
+            model=MODELS,
+            seed=SEEDS,
+        ),
+        phrases=expand(
+            RESULTS / "reliance/{dataset}/{model}/{seed}.parquet",
+            only(grid.reliances),
+            dataset=DATASETS,
+            model=MODELS,
+            seed=SEEDS,
+        ),
     output:
-        record=study.path(layout.ANALYSIS),
-        tables=[report(study.path(f"tables/{name}.csv"), category="Tables") for name in layout.TABLES],
+        record=update(RESULTS / "tables/analysis.json"),
+        tables=[update(report(RESULTS / f"tables/{table}", category="Tables")) for table in TABLES],
     log:
-        study.path("logs/analyse.log"),
+        RESULTS / "logs/analyse.log",
     conda:
         "../../envs/tokentilt.yaml"
     threads: 1
     resources:
-        **study.needs("analyse").without_model,
+        **needs.placement("analyse"),
+        mem_mb=needs.mem_mb("analyse"),
+        runtime=needs.runtime("analyse"),
     params:
+        settings=study.settings("analyse"),
         job=study.job,
-        study=study.settings,
     shell:
-        "{params.job} --study {params.study:q}"
-        " --input datasets {input.datasets:q} --input models {input.models:q}"
-        " --input attributions {input.attributions:q} --input deletions {input.deletions:q}"
-        " --input phrases {input.phrases:q} --output {output.record:q} 2>&1 | tee {log:q}"
+        "{params.job} 2>&1 | tee {log:q}"

@@ -1,13 +1,15 @@
 # Only these rules use the network. They are local, so compute nodes need none.
+# They go first, so that a fault in any dataset shows before long work starts.
 
 
 rule download:
     input:
-        after=study.input("download", "after"),
+        recipe=study.recipe("download"),
     output:
-        study.path(layout.DOWNLOAD),
+        update(RESULTS / "downloads/{file}"),
     log:
-        study.path("logs/download/{file}.log"),
+        RESULTS / "logs/download/{file}.log",
+    priority: 1
     localrule: True
     conda:
         "../../envs/tokentilt.yaml"
@@ -15,23 +17,24 @@ rule download:
     resources:
         mem_mb=1000,
         runtime=120,
-        real_cores=study.needs("download").real_cores,
+        real_cores=needs.real_cores,
     params:
+        settings=study.settings("download"),
         job=study.job,
-        study=study.settings,
     shell:
-        "{params.job} --study {params.study:q}" " --output {output:q} 2>&1 | tee {log:q}"
+        "{params.job} 2>&1 | tee {log:q}"
 
 
 rule prepare:
     input:
-        downloads=study.input("prepare", "downloads"),
-        # In a module: the files that a rule of the user's makes.
-        made=study.users_files("prepare"),
+        recipe=study.recipe("prepare"),
+        downloads=study.downloads("prepare"),
+        made=study.made_by_users_rules,
     output:
-        study.path(layout.DATASET),
+        update(RESULTS / "datasets/{dataset}.parquet"),
     log:
-        study.path("logs/prepare/{dataset}.log"),
+        RESULTS / "logs/prepare/{dataset}.log",
+    priority: 1
     localrule: True
     conda:
         "../../envs/tokentilt.yaml"
@@ -39,9 +42,9 @@ rule prepare:
     resources:
         mem_mb=4000,
         runtime=60,
-        real_cores=study.needs("prepare").real_cores,
+        real_cores=needs.real_cores,
     params:
+        settings=study.settings("prepare"),
         job=study.job,
-        study=study.settings,
     shell:
-        "{params.job} --study {params.study:q}" " --output {output:q} 2>&1 | tee {log:q}"
+        "{params.job} 2>&1 | tee {log:q}"

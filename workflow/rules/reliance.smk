@@ -1,21 +1,24 @@
+# Finds the phrases that one model relies on.
 rule reliance:
     input:
-        dataset=study.input("reliance", "dataset"),
-        model=study.input("reliance", "model"),
-        downloads=study.input("reliance", "downloads"),
+        recipe=study.recipe("reliance"),
+        dataset=study.by_key("reliance", RESULTS / "datasets/{dataset}.parquet"),
+        model=study.by_key("reliance", RESULTS / "models/{dataset}/{model}/{seed}/tokentilt.json"),
+        downloads=study.downloads("reliance"),
     output:
-        study.path(layout.RELIANCE),
+        update(RESULTS / "reliance/{dataset}/{model}/{seed}.parquet"),
     log:
-        study.path("logs/reliance/{dataset}/{model}/{seed}.log"),
+        RESULTS / "logs/reliance/{dataset}/{model}/{seed}.log",
     conda:
         "../../envs/tokentilt.yaml"
-    threads: study.needs("reliance").threads
+    threads: needs.threads
     resources:
-        **study.needs("reliance").with_model,
+        **needs.placement("reliance"),
+        gpu=needs.gpu,
+        mem_mb=needs.mem_mb("reliance"),
+        runtime=needs.runtime("reliance"),
     params:
+        settings=study.settings("reliance"),
         job=study.job,
-        study=study.settings,
-        gpu=study.needs("reliance").gpu_source,
     shell:
-        "{params.job} --study {params.study:q} --threads {threads} --gpu {params.gpu}"
-        " --input dataset {input.dataset:q} --input model {input.model:q} --output {output:q} 2>&1 | tee {log:q}"
+        "{params.job} 2>&1 | tee {log:q}"

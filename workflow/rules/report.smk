@@ -1,22 +1,23 @@
-# It writes figures/ too. That is no output, since Snakemake would delete a user's own files with it.
+# It writes figures/ too. Which figures there are depends on the findings, so they are not declared.
 rule report:
     input:
-        analysis=study.input("report", "analysis"),
-        tables=rules.analyse.output.tables,
+        recipe=study.recipe("report"),
+        analysis=RESULTS / "tables/analysis.json",
+        tables=expand(RESULTS / "tables/{table}", table=TABLES),
     output:
-        page=report(study.path("report.html"), category="Report"),
-        record=study.path(layout.REPORT),
+        record=update(RESULTS / "summary.json"),
+        page=update(report(RESULTS / "report.html", category="Report")),
     log:
-        study.path("logs/report.log"),
+        RESULTS / "logs/report.log",
     conda:
         "../../envs/tokentilt.yaml"
     threads: 1
     resources:
-        **study.needs("report").without_model,
+        **needs.placement("report"),
+        mem_mb=needs.mem_mb("report"),
+        runtime=needs.runtime("report"),
     params:
+        settings=study.settings("report"),
         job=study.job,
-        study=study.settings,
     shell:
-        "{params.job} --study {params.study:q}"
-        " --input analysis {input.analysis:q}"
-        " --output {output.record:q} 2>&1 | tee {log:q}"
+        "{params.job} 2>&1 | tee {log:q}"

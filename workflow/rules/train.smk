@@ -1,27 +1,52 @@
-# The job goes on to the model's cheap cells, so that torch is imported once (study/sharing.py).
-# Its output appears whole or not at all, and `test -e` keeps it if one of those cells crashes the process.
+# Fine-tunes one model, or takes it as it is, and measures its accuracy. The weights lie beside the output.
 rule train:
     input:
-        dataset=study.input("train", "dataset"),
-        downloads=study.input("train", "downloads"),
-        # For `train: false`, the first seed's file.
-        same_as=study.input("train", "same_as"),
-        # The other datasets, so that a fault in any file shows before long work starts.
-        after=study.input("train", "after"),
+        recipe=study.recipe("train"),
+        dataset=study.by_key("train", RESULTS / "datasets/{dataset}.parquet"),
+        downloads=study.downloads("train"),
     output:
-        study.path(layout.MODEL),
+        update(RESULTS / "models/{dataset}/{model}/{seed}/tokentilt.json"),
     log:
-        study.path("logs/train/{dataset}/{model}/{seed}.log"),
+        RESULTS / "logs/train/{dataset}/{model}/{seed}.log",
+    wildcard_constraints:
+        model=one_of(name for name in MODELS if name not in KEPT_STEPS),
     conda:
         "../../envs/tokentilt.yaml"
-    threads: study.needs("train").threads
+    threads: needs.threads
     resources:
-        **study.needs("train").with_model,
+        **needs.placement("train"),
+        gpu=needs.gpu,
+        mem_mb=needs.mem_mb("train"),
+        runtime=needs.runtime("train"),
     params:
+        settings=study.settings("train"),
         job=study.job,
-        study=study.settings,
-        gpu=study.needs("train").gpu_source,
     shell:
-        "{params.job} --study {params.study:q} --threads {threads} --gpu {params.gpu}"
-        " --input dataset {input.dataset:q} --input same_as {input.same_as:q}"
-        " --output {output:q} 2>&1 | tee {log:q} || test -e {output:q}"
+        "{params.job} 2>&1 | tee {log:q}"
+
+
+# Measures the accuracy of a checkpoint that a training kept, under `train.keep_steps`.
+rule evaluate:
+    input:
+        recipe=study.recipe("evaluate"),
+        dataset=study.by_key("evaluate", RESULTS / "datasets/{dataset}.parquet"),
+        model=study.by_key("evaluate", whole_training),
+    output:
+        update(RESULTS / "models/{dataset}/{model}/{seed}/tokentilt.json"),
+    log:
+        RESULTS / "logs/evaluate/{dataset}/{model}/{seed}.log",
+    wildcard_constraints:
+        model=one_of(KEPT_STEPS),
+    conda:
+        "../../envs/tokentilt.yaml"
+    threads: needs.threads
+    resources:
+        **needs.placement("evaluate"),
+        gpu=needs.gpu,
+        mem_mb=needs.mem_mb("evaluate"),
+        runtime=needs.runtime("evaluate"),
+    params:
+        settings=study.settings("evaluate"),
+        job=study.job,
+    shell:
+        "{params.job} 2>&1 | tee {log:q}"

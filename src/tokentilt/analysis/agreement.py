@@ -1,5 +1,6 @@
 """How alike two methods rank a text. Agreement describes methods; it is no measure of their quality."""
 
+from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
 
@@ -9,8 +10,9 @@ import pandas as pd
 from tokentilt.analysis import resampling as rs
 from tokentilt.analysis.panel import CONTROL, Panel
 from tokentilt.analysis.picks import rank
+from tokentilt.core.ranks import RankRange
 
-MEASURES = ("kendall_tau", "spearman", "pearson", "weighted_tau", "top_k_overlap")
+CORRELATIONS = ("kendall_tau", "spearman", "pearson", "weighted_tau")
 CAVEAT = (
     "Agreement is no measure of quality: methods can agree and both be wrong, or differ and both be right."
 )
@@ -23,7 +25,6 @@ _RELATED = (
     {"vanilla_grad", "smooth_grad"},
 )
 _ATTENTION = {"attention", "attention_rollout", "attention_flow"}
-_BOUNDS = {"top_k_overlap": (0, 1)}  # the others are correlations
 _MOST_SIGNS = 30_000_000
 
 
@@ -42,7 +43,7 @@ def relation(first: str, second: str) -> str:
 class _Ranked:
     """Texts of one length under one method, with what every comparison needs."""
 
-    def __init__(self, scores: np.ndarray, top_k: int) -> None:
+    def __init__(self, scores: np.ndarray, ranges: Sequence[RankRange]) -> None:
         self.scores = scores
         self.signs = (scores[:, :, None] > scores[:, None]).astype(np.int8) - (
             scores[:, :, None] < scores[:, None]
@@ -51,11 +52,8 @@ class _Ranked:
         self.ranks = self.signs.sum(-1, dtype=np.int32) / 2  # mid-ranks, centred
         self.centred = scores - scores.mean(1, keepdims=True)
         texts, length = scores.shape
-        self.top = (
-            rank(scores.reshape(1, -1), np.repeat(np.arange(texts), length))
-            .within(1, top_k)
-            .reshape(texts, -1)
-        )
+        ranking = rank(scores.reshape(1, -1), np.repeat(np.arange(texts), length))
+        self.picked = [ranking.within(ranks.first, ranks.last).reshape(texts, -1) for ranks in ranges]
 
 
 def _measures(a: _Ranked, b: _Ranked) -> np.ndarray:
@@ -79,25 +77,31 @@ def _measures(a: _Ranked, b: _Ranked) -> np.ndarray:
             cosine(a.ranks, b.ranks),
             cosine(a.centred, b.centred),
             (weighted_tau(a.scores, b.scores) + weighted_tau(b.scores, a.scores)) / 2,
-            (a.top * b.top).sum(1) / a.top.sum(1),
+            *((own * other).sum(1) / own.sum(1) for own, other in zip(a.picked, b.picked, strict=True)),
         ]
     return np.where(np.isnan(values[0]), np.nan, values)
 
 
 def agreement_rows(
-    panel: Panel, top_k: int, draws: int, attempted: dict[str, np.ndarray], reruns_alone: bool = False
+    panel: Panel,
+    ranges: Sequence[RankRange],
+    draws: int,
+    attempted: dict[str, np.ndarray],
+    reruns_alone: bool = False,
 ) -> list[dict[str, Any]]:
     """One row for each pair and measure. A method paired with itself is its agreement with a re-run.
 
     `attempted` [seeds, texts] tells where a method has rows, so that scores which are not finite count
-    as undefined.
+    as undefined. Beside the correlations, each of the `ranges` has a measure of how far its tokens overlap.
     """
+    overlaps = {f"overlap{ranks.suffix}" if ranks.suffix else "top_k_overlap": ranks for ranks in ranges}
+    measures = [*CORRELATIONS, *overlaps]
     series = {(method, False): scores for method, scores in panel.scores.items()}
     series |= {(method, True): scores for method, scores in panel.reruns.items()}
     pairs = [((a, False), (b, False)) for a, b in combinations(panel.scores, 2) if not reruns_alone]
     pairs += [((method, False), (method, True)) for method in panel.reruns]
     series = {name: scores for name, scores in series.items() if any(name in pair for pair in pairs)}
-    values = np.full((len(pairs), len(MEASURES), len(panel.seeds), len(panel.starts)), np.nan)
+    values = np.full((len(pairs), len(measures), len(panel.seeds), len(panel.starts)), np.nan)
     for length in np.unique(panel.lengths) if pairs else ():
         texts = np.flatnonzero(panel.lengths == length)
         seed, text = (index.ravel() for index in np.meshgrid(range(len(panel.seeds)), texts, indexing="ij"))
@@ -106,7 +110,9 @@ def agreement_rows(
             own_seed, own_text = seed[start : start + size], text[start : start + size]
             places = (own_seed[:, None], panel.starts[own_text, None] + np.arange(length))
             ranked = {
-                name: _Ranked(s[places], top_k) for name, s in series.items() if not np.isnan(s[places]).all()
+                name: _Ranked(s[places], ranges)
+                for name, s in series.items()
+                if not np.isnan(s[places]).all()
             }
             for index, (first, second) in enumerate(pairs):
                 if first in ranked and second in ranked:
@@ -115,11 +121,16 @@ def agreement_rows(
     rows = []
     for ((a, _), (b, rerun)), by_measure in zip(pairs, values, strict=True):
         both = ~np.isnan(panel.reruns[a][:, panel.starts]) if rerun else attempted[a] & attempted[b]
-        for measure, found in zip(MEASURES, by_measure, strict=True):
+        for measure, found in zip(measures, by_measure, strict=True):
             defined = ~np.isnan(found)
-            value, low, high = rs.mean_interval(found, panel.units, draws, _BOUNDS.get(measure, (-1, 1)))
+            value, low, high = rs.mean_interval(
+                found, panel.units, draws, (0, 1) if measure in overlaps else (-1, 1)
+            )
             by_seed = [row[kept].mean() for row, kept in zip(found, defined, strict=True) if kept.any()]
-            overlap = np.broadcast_to(np.minimum(top_k / panel.lengths, 1), found.shape)[defined]
+            chance = 0.0
+            if measure in overlaps and defined.any():
+                picked = np.minimum(panel.lengths, overlaps[measure].last) - overlaps[measure].first + 1
+                chance = np.broadcast_to(picked / panel.lengths, found.shape)[defined].mean()
             rows.append(
                 {
                     "dataset": panel.dataset,
@@ -132,7 +143,7 @@ def agreement_rows(
                     "ci_high": high,
                     "n": int(defined.sum()),
                     "undefined": int((both & ~defined).sum()),
-                    "chance": overlap.mean() if measure == "top_k_overlap" and defined.any() else 0.0,
+                    "chance": chance,
                     "seed_sd": np.std(by_seed, ddof=1) if len(by_seed) > 1 else np.nan,
                     "by_seed": by_seed,
                     "pair": "stability" if rerun else relation(panel.algorithms[a], panel.algorithms[b]),

@@ -11,6 +11,7 @@ from tokentilt.analysis import resampling as rs
 from tokentilt.analysis.axes import Axis
 from tokentilt.analysis.panel import Panel
 from tokentilt.analysis.picks import Ranking
+from tokentilt.core.ranks import RankRange
 
 _MOST_CATEGORIES = 64
 
@@ -27,14 +28,14 @@ class Residuals:
     units: np.ndarray
 
 
-def residuals(panel: Panel, rankings: dict[str, Ranking], axis: Axis, top_k: int) -> Residuals | None:
+def residuals(panel: Panel, rankings: dict[str, Ranking], axis: Axis, ranks: RankRange) -> Residuals | None:
     methods = [method for method in panel.explainers if panel.present(method).any(1).all()]
     if len(axis.labels) > _MOST_CATEGORIES or not methods:
         return None
     texts = np.all([panel.present(method).all(0) for method in methods], axis=0)
     values = np.zeros((texts.sum(), len(methods), len(panel.seeds), len(axis.labels)), dtype=np.float32)
     for index, method in enumerate(methods):
-        for seed, credit in enumerate(rankings[method].credit(1, top_k)):
+        for seed, credit in enumerate(rankings[method].credit(ranks.first, ranks.last)):
             above_chance = credit - (np.add.reduceat(credit, axis.starts) / axis.sizes)[axis.block]
             values[:, index, seed] = rs.tally(
                 above_chance, panel.text, axis.category, (len(texts), len(axis.labels))

@@ -27,13 +27,9 @@ def bias_rows(
     panel: Panel, rankings: dict[str, Ranking], axes: dict[str, Axis], settings: Analysis
 ) -> tuple[list[Row], list[Row]]:
     """Rows of the bias table and of the distributions table."""
-    ranges = [(1, top_k, top_k, "") for top_k in dict.fromkeys(settings.top_k)]
-    ranges += [
-        (low, high, settings.top_k[0], f"_ranks_{low}_{high}") for low, high in dict.fromkeys(settings.ranks)
-    ]
     scale = 1 / np.sqrt(np.log(2)) if settings.js_base == "2" else 1
     bias, distributions = [], []
-    for first, last, top_k, suffix in ranges:
+    for first, last, top_k, suffix, _ in settings.rank_ranges:
         credits = {method: ranking.credit(first, last) for method, ranking in rankings.items()}
         for axis in axes.values():
             key = {"dataset": panel.dataset, "model": panel.model, "axis": axis.name + suffix, "top_k": top_k}

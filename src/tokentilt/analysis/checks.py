@@ -46,6 +46,7 @@ CAUSES = {
     "learned": "the model has not shown that it learned its task",
     "trained_head": "the model's head is untrained",
 }
+UNFINISHED = "This checkpoint was kept during a training, and is meant to be unfinished."
 RANDOM_LABELS = "Expected: the labels are random, so there is nothing to learn."
 
 
@@ -156,8 +157,11 @@ def sanity_checks(tests: pd.DataFrame, signed: bool) -> Iterator[Check]:
         yield Check(WEIGHT_CHECK, value, value <= SIMILARITY_LIMIT, detail)
 
 
-def model_checks(models: pd.DataFrame, design: str) -> Iterator[Check]:
-    """From one model's rows of the models table. It has learned if its worst seed has."""
+def model_checks(models: pd.DataFrame, design: str, is_unfinished: bool = False) -> Iterator[Check]:
+    """From one model's rows of the models table. It has learned if its worst seed has.
+
+    That is not asked on random labels, nor of a checkpoint that `is_unfinished`.
+    """
     if has(models, "untrained_head") and models["untrained_head"].any():
         yield Check(
             "trained_head",
@@ -171,12 +175,13 @@ def model_checks(models: pd.DataFrame, design: str) -> Iterator[Check]:
         detail = f"Accuracy is {worst['accuracy']:.2f}; the commonest class alone gets {worst['chance']:.2f}."
         if not np.isnan(worst["balanced_accuracy"]):
             detail += f" With the classes weighed equally, it is {worst['balanced_accuracy']:.2f}."
+        excuse = RANDOM_LABELS if design == "artificial" else UNFINISHED if is_unfinished else ""
         yield Check(
             "learned",
             float(worst["accuracy"]),
             design != "artificial" and has_learned(worst, design),
-            f"{detail} {RANDOM_LABELS}" if design == "artificial" else detail,
-            expected=design == "artificial",
+            f"{detail} {excuse}".strip(),
+            expected=bool(excuse),
         )
 
 

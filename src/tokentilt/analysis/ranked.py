@@ -66,7 +66,7 @@ def rank_methods(
         panel = build_panel(by_word(rows, settings.by_word), settings.absolute, settings.special)
     rankings = {method: rank(scores, panel.text) for method, scores in panel.scores.items()}
     attempted = _attempted(panel, rows)
-    agreement = agreement_rows(panel, settings.top_k[0], settings.resamples, attempted, reruns_alone)
+    agreement = agreement_rows(panel, settings.rank_ranges, settings.resamples, attempted, reruns_alone)
     return RankedMethods(rows, tests, panel, rankings, agreement)
 
 

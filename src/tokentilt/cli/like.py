@@ -63,8 +63,9 @@ def _options_to_take_over(audit: Any, like: Path, model: str, given: dict[str, A
         say(f"{like} is of an earlier release, and does not hold its {flags}. Give the same yourself.")
     taken = with_audited(given, audited)
     is_same_model = model == metadata.model.partition("@")[0]
-    if is_same_model and "revision" in audited and "revision" not in given:
-        taken["revision"] = audited["revision"]
+    for key in ("revision", "base_revision") if is_same_model else ():
+        if key in audited and key not in given:
+            taken[key] = audited[key]
     return taken
 
 

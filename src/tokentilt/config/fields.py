@@ -12,6 +12,7 @@ from tokentilt.core.errors import suggest
 from tokentilt.core.settings import Settings
 
 NAME = r"[A-Za-z0-9_][A-Za-z0-9_.+-]*"
+SEED = "{seed}"  # in a model's `checkpoint`
 # Set while the study of a module is read, whose files a rule of the user's may have yet to make.
 MAY_BE_MADE = ContextVar("MAY_BE_MADE", default=False)
 
@@ -73,8 +74,9 @@ File = Annotated[
 ]
 
 
-def _folder_or_id(value: Any, info: ValidationInfo) -> Path | str:
-    path = beside_study(Path(str(value)), info)
+def folder_or_id(value: Any, study_folder: Path | None) -> Path | str:
+    """Return the folder that `value` names, starting at the study file's; or else `value` as a Hub id."""
+    path = ((study_folder or Path()) / Path(str(value)).expanduser()).absolute()
     if path.is_dir():
         return path
     if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", str(value)):
@@ -82,4 +84,10 @@ def _folder_or_id(value: Any, info: ValidationInfo) -> Path | str:
     return str(value)
 
 
-FolderOrId = Annotated[Path | str, AfterValidator(_folder_or_id)]
+def _checkpoint(value: Any, info: ValidationInfo) -> Path | str:
+    """Return a checkpoint's folder or Hub id. One that holds `{seed}` is looked for later, for each seed."""
+    return str(value) if SEED in str(value) else folder_or_id(value, info.context)
+
+
+FolderOrId = Annotated[Path | str, AfterValidator(lambda value, info: folder_or_id(value, info.context))]
+Checkpoint = Annotated[Path | str, AfterValidator(_checkpoint)]

@@ -37,6 +37,8 @@ class ModelKeywords(TypedDict, total=False):
     """Judge each class on its own, by a sigmoid."""
     revision: str | None
     """A commit, tag or branch of a model on the Hub."""
+    base_revision: str | None
+    """The same for the base model of an adapter. Default: the adapter's own setting."""
     trust_remote_code: bool
     """Run code that comes with the checkpoint."""
     allow_pickle: bool
@@ -73,9 +75,9 @@ class AnalysisKeywords(TypedDict, total=False):
     baseline: Literal["texts", "uniform"]
     """What Bias-agg is measured against: random picks from these texts, or equal shares."""
     ranks: list[tuple[int, int]]
-    """Further ranges of ranks, such as `[[2, 5]]`. Each adds axes named like `position_ranks_2_5`."""
+    """Further ranges of ranks, such as `[[2, 5]]`. Each gets the tables and figures of the top token."""
     bins: int
-    """Bins of relative position."""
+    """Bins of relative position, where texts differ in length or have over 64 tokens."""
     absolute: bool
     """Rank by absolute score."""
     special: bool

@@ -3,6 +3,7 @@
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Discriminator,
     Field,
@@ -14,10 +15,15 @@ from pydantic import (
     model_validator,
 )
 
-from tokentilt.config.fields import BY_KIND, File, FolderOrId, LocalFile, with_kind
+from tokentilt.config.fields import BY_KIND, Checkpoint, File, LocalFile, listed, with_kind
 from tokentilt.config.request import LengthLimit, ModelOptions, Outputs, Question
 from tokentilt.config.serving import PREFIX, Serving, is_served
 from tokentilt.core.settings import Settings
+
+
+def _ascending(steps: list[int]) -> list[int]:
+    """Return the steps in ascending order, each once."""
+    return sorted(set(steps))
 
 
 class Training(Settings):
@@ -43,6 +49,8 @@ class Training(Settings):
     """Which epoch is kept, judged on the validation split."""
     patience: PositiveInt | None = None
     """Stop after this many epochs without a better one."""
+    keep_steps: Annotated[list[NonNegativeInt], BeforeValidator(listed), AfterValidator(_ascending)] = []
+    """Also keep the weights after these numbers of steps. Each adds a model such as `<name>-step50`."""
 
 
 class BaseModel(LengthLimit):
@@ -60,8 +68,8 @@ class Transformer(ModelOptions, BaseModel):
     """A Hugging Face model."""
 
     kind: Literal["transformer"] = "transformer"
-    checkpoint: FolderOrId
-    """A Hub id or a folder."""
+    checkpoint: Checkpoint
+    """A Hub id or a folder. With `{seed}` in it, each seed has a checkpoint of its own."""
     train: Annotated[
         Annotated[Training, Tag("<yes>")] | Annotated[Literal[False], Tag("<no>")],
         Discriminator(lambda value: "<no>" if value is False else "<yes>"),

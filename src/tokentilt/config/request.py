@@ -171,6 +171,8 @@ class ModelOptions(Question, LengthLimit):
 
     revision: str | None = None
     """A commit, tag or branch of a model on the Hub."""
+    base_revision: str | None = None
+    """The same for the base model of an adapter. Default: the adapter's own setting."""
     trust_remote_code: bool = False
     """Run code that comes with the checkpoint."""
     allow_pickle: bool = False
@@ -275,16 +277,16 @@ class ModelRequest(Serving, Cutting, ModelOptions):
     def for_model(self, model: Any) -> Self:
         """Return a copy of this request for another model.
 
-        The revision is dropped, as it belongs to the old model. So are the server options, unless the new
+        The revisions are dropped, as they belong to the old model. So are the server options, unless the new
         model is behind a server too.
         """
         options = {key: value for key, value in self if is_served(model) or key not in Serving.model_fields}
-        return self.parse(options | {"model": model, "revision": None})
+        return self.parse(options | {"model": model, "revision": None, "base_revision": None})
 
     def special_options(self) -> list[str]:
         """Return the names of the given options that only some backends or targets act on."""
         for_any_model = {*Cutting.model_fields, *Serving.model_fields, "max_length", "fixed", "support"}
-        harmless = {"revision", "precision", "chat_template", "chat_date", "max_new_tokens"}
+        harmless = {"revision", "base_revision", "precision", "chat_template", "chat_date", "max_new_tokens"}
         return [name for name in self.scoring_options() if name not in for_any_model | harmless]
 
     def scoring_options(self) -> dict[str, Any]:
@@ -306,7 +308,7 @@ def with_audited(given: dict[str, Any], audited: dict[str, Any]) -> dict[str, An
     Some are never taken over: the server's address and access options, so that texts and API keys go only
     where the user says; `revision`, which belongs to one model; and `support`, which belongs to one file.
     """
-    clashing = {"base_url", *ACCESS, "revision", "support", *given}
+    clashing = {"base_url", *ACCESS, "revision", "base_revision", "support", *given}
     for key, others in _EXCLUSIVE.items():
         if given.get(key):
             clashing.update(others)

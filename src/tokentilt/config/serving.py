@@ -16,7 +16,16 @@ ACCESS = ("api_key_env", "max_requests", "concurrency", "timeout", "max_retries"
 MOST_WITHOUT_LIMIT = 2000  # requests. Beyond loopback, a higher estimate needs `max_requests`
 _FOR_LOCAL_MODELS = {
     *("score", "multi_label", "hypothesis", "chat_template", "chat_date", "max_new_tokens", "support"),
-    *("revision", "trust_remote_code", "allow_pickle", "tokenizer", "device", "precision", "attention"),
+    *(
+        "revision",
+        "base_revision",
+        "trust_remote_code",
+        "allow_pickle",
+        "tokenizer",
+        "device",
+        "precision",
+        "attention",
+    ),
 }
 
 

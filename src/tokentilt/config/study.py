@@ -20,6 +20,7 @@ from tokentilt.config.models import Model
 from tokentilt.config.reliance import Reliance
 from tokentilt.config.request import Cutting, Precision
 from tokentilt.core.errors import InputError
+from tokentilt.core.ranks import RankRange, rank_ranges
 from tokentilt.core.settings import Settings
 from tokentilt.core.units import LARGE
 
@@ -58,9 +59,9 @@ class Analysis(Settings):
     baseline: Literal["texts", "uniform"] = "texts"
     """What Bias-agg is measured against: random picks from these texts, or equal shares."""
     ranks: list[tuple[PositiveInt, PositiveInt]] = []
-    """Further ranges of ranks, such as `[[2, 5]]`. Each adds axes named like `position_ranks_2_5`."""
+    """Further ranges of ranks, such as `[[2, 5]]`. Each gets the tables and figures of the top token."""
     bins: Annotated[int, Field(ge=2)] = 10
-    """Bins of relative position."""
+    """Bins of relative position, where texts differ in length or have over 64 tokens."""
     absolute: bool = False
     """Rank by absolute score."""
     special: bool = False
@@ -83,6 +84,11 @@ class Analysis(Settings):
         if any(low > high for low, high in self.ranks):
             raise ValueError("write each of `ranks` as [first, last], such as [2, 5]")
         return self
+
+    @property
+    def rank_ranges(self) -> list[RankRange]:
+        """The ranges of ranks that are counted, from `top_k` and `ranks`."""
+        return rank_ranges(self.top_k, self.ranks)
 
     def check_unit(self, unit: str) -> None:
         if self.by_word and unit in LARGE:

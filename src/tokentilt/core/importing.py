@@ -1,8 +1,10 @@
 """Importing what a user names as `file.py:name` or `module:name`."""
 
+import ast
 import hashlib
 import importlib
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -47,12 +49,15 @@ def _run_file(file: Path) -> ModuleType:
     if callers and file.stem not in _neighbours and _file_of(callers) == file.resolve():
         return callers
     code = file.read_bytes()
-    name = f"{file.stem.replace('.', '_')}_{hashlib.sha256(bytes(file.resolve()) + code).hexdigest()[:12]}"
+    helpers = imported_files(file)
+    content = b"".join([bytes(file.resolve()), code, *map(Path.read_bytes, helpers)])
+    name = f"{file.stem.replace('.', '_')}_{hashlib.sha256(content).hexdigest()[:12]}"
     if name in sys.modules:
         return sys.modules[name]
 
-    for neighbour in _neighbours:  # another folder's helpers.py must not stand in for this folder's
-        if file.with_name(f"{neighbour}.py").is_file():
+    # Neither another folder's helpers.py nor an earlier version of this one may stand in for it.
+    for neighbour in _neighbours:
+        if _module_file(file.parent, neighbour):
             sys.modules.pop(neighbour, None)
     before = set(sys.modules)
     module = sys.modules[name] = ModuleType(name)
@@ -65,8 +70,51 @@ def _run_file(file: Path) -> ModuleType:
         raise
     finally:
         added = set(sys.modules) - before
-        _neighbours.update(new for new in added if file.with_name(f"{new}.py").is_file())
+        _neighbours.update(new for new in added if _module_file(file.parent, new))
     return module
+
+
+def imported_files(file: Path) -> list[Path]:
+    """Return the files of the user's own modules that a Python file imports, directly or not.
+
+    Those are the modules beside the file. For a file within a package, they are that package's modules.
+    """
+    package = file.parent
+    while (package.parent / "__init__.py").is_file():
+        package = package.parent
+    is_in_package = (package / "__init__.py").is_file()
+    if not is_in_package and file.parent.name in ("site-packages", "dist-packages"):
+        return []  # its neighbours are other libraries
+    roots = [file.parent, package.parent] if is_in_package else [file.parent]
+    own_folder = package if is_in_package else file.parent
+    files = [file]
+    for importing in files:  # the list grows on the way
+        for folder, name in _imports(importing, roots):
+            found = _module_file(folder, name)
+            if found and found.is_relative_to(own_folder) and found not in files:
+                files.append(found)
+    return files[1:]
+
+
+def _imports(file: Path, roots: list[Path]) -> Iterator[tuple[Path, str]]:
+    """Yield each dotted name that a file's import statements may load, with each folder to look for it in."""
+    try:
+        nodes = list(ast.walk(ast.parse(file.read_bytes())))
+    except (SyntaxError, ValueError):  # importing the file will say what is wrong with it
+        return
+    for node in nodes:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            level = getattr(node, "level", 0)  # the dots of a relative import
+            for folder in file.parents[level - 1 : level] if level else roots:
+                for alias in node.names:
+                    parts = ".".join(filter(None, [getattr(node, "module", None), alias.name])).split(".")
+                    yield from ((folder, ".".join(parts[:end])) for end in range(1, len(parts) + 1))
+
+
+def _module_file(folder: Path, name: str) -> Path | None:
+    """Return the file of the module or package with this dotted name in a folder, or None."""
+    path = folder.joinpath(*name.split("."))
+    return next(filter(Path.is_file, [path / "__init__.py", path.with_name(f"{path.name}.py")]), None)
 
 
 def _file_of(module: ModuleType) -> Path | None:

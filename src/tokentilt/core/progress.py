@@ -82,8 +82,14 @@ class Progress:
     The entry point gives `show_note`, since the words of a note are in `report/`.
     """
 
-    def __init__(self, show_note: ShowNote = ignore, show_line: Show = log.info) -> None:
-        """Take the callbacks that show a note, and a plain line of progress where no bar can be drawn."""
+    def __init__(
+        self, show_note: ShowNote = ignore, show_line: Show = log.info, longest_silence: float = math.inf
+    ) -> None:
+        """Take the callbacks that show a note, and a plain line of progress where no bar can be drawn.
+
+        The time between two such lines doubles, up to `longest_silence` seconds.
+        """
+        self._longest_silence = longest_silence
         self.notes: list[Note] = []  # all that were shown, to be stored with the result
         self._show_note = show_note
         self._show_line = show_line
@@ -112,7 +118,7 @@ class Progress:
         self._task = None if is_finished else task
         self._bar.update(row.id, completed=share, count=count, refresh=is_finished)
         if self._bar.disable and (is_finished or row.elapsed >= self._next_line):
-            self._next_line = 2 * row.elapsed
+            self._next_line = row.elapsed + min(row.elapsed, self._longest_silence)
             self._show_line(_plain_line(row, is_finished))
 
     @cached_property

@@ -1,10 +1,10 @@
-"""Which datasets are shuffled controls, and which models are order-blind controls."""
+"""Which datasets are shuffled controls, and which models are order-blind controls or kept checkpoints."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
-from tokentilt.core.texts import PROBE, SHUFFLED, TWIN
+from tokentilt.core.texts import PROBE, SHUFFLED, STEP, TWIN
 
 
 @dataclass(frozen=True)
@@ -13,6 +13,9 @@ class Roles:
 
     probes: dict[str, str] = field(default_factory=dict)  # each shuffled control, and its source dataset
     twins: dict[str, str] = field(default_factory=dict)  # each order-blind model, and the one that sees order
+    steps: dict[str, int] = field(
+        default_factory=dict
+    )  # each checkpoint kept during a training, and its step
 
     @classmethod
     def from_names(cls, designs: Mapping[str, str], models: Collection[str]) -> Self:
@@ -30,6 +33,10 @@ class Roles:
     def source_of(self, dataset: str) -> str:
         """Return the dataset that a control shuffles. Any other dataset is its own source."""
         return self.probes.get(dataset, dataset)
+
+    def trained_to_end(self, model: str) -> str:
+        """Return the model in whose training a checkpoint was kept. Any other model is returned itself."""
+        return model.rpartition(STEP)[0] if model in self.steps else model
 
     def shuffled_control_of(self, dataset: str) -> str | None:
         """Return the dataset that has the same texts in random order, if there is one."""

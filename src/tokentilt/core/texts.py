@@ -15,6 +15,7 @@ SHUFFLED = ("shuffled_words", "shuffled_sentences", "shuffled_units")
 
 PROBE = "-shuffled"  # what the name of a shuffled control ends with
 TWIN = "-blind"  # the same, for an order-blind control
+STEP = "-step"  # with a number after it, for a checkpoint that was kept during a training
 MAX_CHARACTERS = 1_000_000
 
 # Words follow Unicode's annex 29, but a point or a colon between letters parts them, as in "end.Next".

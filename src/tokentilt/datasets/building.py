@@ -20,12 +20,15 @@ Locate = Callable[[Path | Download], Path]  # where a file is on disk, once down
 
 
 def build(
-    spec: Artificial | Cue | Triples | Table | Hub, locate: Locate, reading: corpus.Reading = corpus.PLAIN
+    spec: Artificial | Cue | Triples | Table | Hub,
+    locate: Locate,
+    reading: corpus.Reading = corpus.PLAIN,
+    pin: hub.Pin = hub.unpinned,
 ) -> Splits:
     """Return the splits of the dataset that `spec` describes: generated, or read from files or the Hub.
 
     `locate` returns a file's path on disk, once it is downloaded. `reading` says what the study needs from
-    each table, such as the fields of a prompt.
+    each table, such as the fields of a prompt. `pin` gives the commit at which to read a Hub dataset.
     """
     if isinstance(spec, Artificial):
         return artificial.artificial(spec)
@@ -33,7 +36,7 @@ def build(
         return artificial.planted_cue(spec)
     if isinstance(spec, Triples):
         return _from_sentences(spec, locate, corpus.PLAIN._replace(show_note=reading.show_note))
-    return _from_corpus(spec, locate, reading)
+    return _from_corpus(spec, locate, reading, pin)
 
 
 def _read_source(spec: Columns, source: Path | Download | Lines, locate: Locate) -> Sheet:
@@ -73,7 +76,7 @@ def _from_sentences(spec: Triples, locate: Locate, reading: corpus.Reading) -> S
     return triples.triples(spec, sentences, classes, notes)
 
 
-def _from_corpus(spec: Table | Hub, locate: Locate, reading: corpus.Reading) -> Splits:
+def _from_corpus(spec: Table | Hub, locate: Locate, reading: corpus.Reading, pin: hub.Pin) -> Splits:
     """Build the splits of a dataset from its files or from the Hugging Face Hub.
 
     A missing test or validation split is held out of `train`. Each split is then sampled down to its
@@ -81,7 +84,7 @@ def _from_corpus(spec: Table | Hub, locate: Locate, reading: corpus.Reading) -> 
     and `reading` says what the study needs from each table.
     """
     if isinstance(spec, Hub):
-        sheets = hub.read_hub(spec)
+        sheets = hub.read_hub(spec, pin)
     else:
         sources = {split: getattr(spec, split) for split in SPLITS}
         sheets = {split: _read_source(spec, source, locate) for split, source in sources.items() if source}

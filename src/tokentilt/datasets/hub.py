@@ -1,5 +1,8 @@
 """Splits of a Hugging Face Hub dataset, through the `datasets` library."""
 
+import logging
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from tokentilt.config.datasets import Hub, HubSplit
@@ -7,14 +10,35 @@ from tokentilt.core.errors import InputError, suggest
 from tokentilt.datasets.splits import SPLITS
 from tokentilt.readers.sheets import Sheet, from_columns
 
+log = logging.getLogger(__name__)
 
-def read_hub(spec: Hub) -> dict[str, Sheet]:
+Pin = Callable[[str, str | None], str | None]  # from a dataset's id and the revision asked for, to a commit
+
+
+def unpinned(name: str, revision: str | None) -> None:
+    """Return no commit, so that the revision is read as it is today."""
+
+
+def commit_of_dataset(name: str, revision: str | None) -> str | None:
+    """Return the commit that a dataset's revision has on the Hub, or None if the Hub does not say."""
+    from huggingface_hub import dataset_info
+
+    try:
+        return dataset_info(name, revision=revision).sha
+    except Exception as error:  # the client raises its own, httpx's and the standard library's errors
+        log.warning(
+            "The Hub did not give the commit of %s (%s), so it is not pinned.", name, type(error).__name__
+        )
+        return None
+
+
+def read_hub(spec: Hub, pin: Pin = unpinned) -> dict[str, Sheet]:
     """Load a Hugging Face dataset, and return a sheet for each of `train`, `validation` and `test`.
 
     For each, `spec` names a split of this dataset or of another. A split is left out if `spec` has None for
     it, or gives its default name and the dataset has no such split.
     """
-    own = _load(str(spec.id), spec.subset, spec.revision)
+    own = _load(str(spec.id), spec.subset, spec.revision, pin)
     sheets = {}
     for split in SPLITS:
         wanted = getattr(spec, split)
@@ -24,7 +48,7 @@ def read_hub(spec: Hub) -> dict[str, Sheet]:
         available = own
         if isinstance(wanted, HubSplit):
             name = wanted.id
-            available = _load(wanted.id, wanted.subset, None)
+            available = _load(wanted.id, wanted.subset, None, pin)
             wanted = wanted.split
         if wanted not in available:
             raise InputError(f"`{split}`: {name} has no split '{wanted}'; {suggest(wanted, available)}")
@@ -32,7 +56,7 @@ def read_hub(spec: Hub) -> dict[str, Sheet]:
     return sheets
 
 
-def _load(name: str, subset: str | None, revision: str | None) -> Any:
+def _load(name: str, subset: str | None, revision: str | None, pin: Pin) -> Any:
     """Return all splits of a dataset, which `datasets` downloads or has cached."""
     try:
         import datasets
@@ -41,8 +65,9 @@ def _load(name: str, subset: str | None, revision: str | None) -> Any:
             f"Reading {name} needs tokentilt's extra `hub`: run `pip install datasets`."
         ) from None
 
+    commit = None if Path(name).is_dir() else pin(name, revision)
     try:
-        return datasets.load_dataset(name, subset, revision=revision)
+        return datasets.load_dataset(name, subset, revision=commit or revision)
     except Exception as error:  # the library raises its own, the Hub client's and the standard errors
         cause = str(error).partition("\n")[0]
         raise InputError(

@@ -37,6 +37,7 @@ class Setup(Traits):
     design: str = "natural"
     is_judge: bool = False
     has_model: bool = True  # False for scores that were computed elsewhere
+    is_unfinished: bool = False  # a checkpoint that was kept during a training
 
     @classmethod
     def of(cls, traits: Traits, classes: Sequence[str], unit: str, design: str, is_judge: bool) -> Self:

@@ -45,7 +45,7 @@ class Diagnosis:
         scores_by_seed = {row["seed"]: row for row in scores.to_dict("records")}
         self._by_seed = {
             seed: Measured(
-                replace(setup, has_model=has_model),
+                replace(setup, has_model=has_model, is_unfinished=panel.model in run.roles.steps),
                 of_model[of_model["seed"] == seed],
                 settings,
                 scores_by_seed.get(seed, {}),
@@ -114,6 +114,8 @@ def conclude(measured: Measured) -> dict[str, Conclusion]:
             kind, blocker = next(iter(blockers.items()))
             reason = f"This test means nothing until `{kind}` is ruled out."
             conclusion = base.undecided(reason, conclusion.n, blocker.remedy)
+        if measured.setup.is_unfinished:  # what it does is reported, but there is nothing to fix
+            conclusion = replace(conclusion, remedy="")
         conclusions[diagnostic.kind] = conclusion
     return conclusions
 
@@ -151,7 +153,7 @@ def _table_rows(by_seed: Mapping[int, Mapping[str, Conclusion]]) -> dict[str, li
         row |= {"applies": conclusion.applies, "blocks": conclusion.blocks}
         diagnostics.append({"kind": kind, "seeds": len(worst), **row})
         for finding in conclusion.findings:
-            detail = f"{finding.detail} {conclusion.remedy}"
+            detail = f"{finding.detail} {conclusion.remedy}".strip()
             findings.append({"kind": kind, **asdict(finding), "detail": detail})
     return {"diagnostics": diagnostics, "findings": findings}
 

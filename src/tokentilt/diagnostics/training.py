@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from tokentilt.analysis.checks import has_learned
+from tokentilt.analysis.checks import UNFINISHED, has_learned
 from tokentilt.diagnostics import base
 from tokentilt.diagnostics.base import Conclusion, Diagnostic, Finding, Measured, Row, Setup, Subject
 from tokentilt.diagnostics.shares import Share
@@ -22,6 +22,8 @@ class Untrained(Diagnostic):
 
     def why_not(self, setup: Setup) -> str | None:
         """Return why this diagnostic does not apply, or None if the model has a classification head."""
+        if setup.is_unfinished:
+            return UNFINISHED
         return None if setup.has_head else "The model has no classification head that we can see."
 
     def measure(self, subject: Subject, count: int) -> Iterator[Row]:
@@ -54,10 +56,10 @@ class NotLearned(Diagnostic):
     needs_sound_outputs = False
 
     def why_not(self, setup: Setup) -> str | None:
-        """Return why this diagnostic does not apply (the dataset's labels are random), or None if it does."""
+        """Return why this diagnostic does not apply, as on random labels, or None if it does."""
         if setup.design == "artificial":
             return "The labels are random, so there is nothing to learn."
-        return None
+        return UNFINISHED if setup.is_unfinished else None
 
     def conclude(self, measured: Measured) -> Conclusion:
         """Report a fault if the accuracy is not clearly above that of always predicting the commonest label.

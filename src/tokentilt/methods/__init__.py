@@ -12,7 +12,7 @@ from tokentilt.core.errors import InputError
 from tokentilt.core.units import LARGE
 from tokentilt.methods import attention, from_baseline, gradient, greedy, shapley, simple, surrogate
 from tokentilt.methods.base import METHODS, Method, Perturbation, algorithm
-from tokentilt.store.files import digest, file_digest
+from tokentilt.store.files import code_digest, digest
 from tokentilt.store.recipes import MethodRecipe
 
 METHODS |= {
@@ -90,12 +90,12 @@ def _default_of(method: Method, option: str) -> Any:
 def _source_digest(kind: type[Method]) -> str:
     """Return a digest of a plug-in class's code, which changes when the user edits the plug-in.
 
-    It covers the class's whole source file. A class with no file, as in a notebook, is digested by the
-    bytecode of its functions and the defaults of its fields.
+    It covers the class's whole source file, and the user's own modules that this imports. A class with no
+    file, as in a notebook, is digested by the bytecode of its functions and the defaults of its fields.
     """
     file = getattr(inspect.getmodule(kind), "__file__", None)
     if file and Path(file).is_file():
-        return file_digest(Path(file))
+        return code_digest(Path(file))
     functions = filter(inspect.isfunction, vars(kind).values())
     # marshal's format 2 is the last whose bytes do not depend on reference counts.
     code = [marshal.dumps(function.__code__, 2).hex() for function in functions]

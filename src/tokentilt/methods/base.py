@@ -138,6 +138,11 @@ class Method(Settings):
                 return reason
         return None
 
+    def libraries(self) -> set[str]:
+        """Return the modules that this method and those that it wraps take seconds to import."""
+        wrapped = (name for inner in self.wrapped_methods() for name in inner.libraries())
+        return {self._library, *wrapped} - {""}
+
     def shared_work(self) -> Hashable | None:
         """Return a key that is equal for methods which can share one computation, or else None."""
         return None

@@ -31,8 +31,10 @@ def fetch(
     return folder
 
 
-def with_base(folder: Path, allow_pickle: bool = False, trust_remote_code: bool = False) -> list[Path]:
-    """The checkpoint's folder and, if it is an adapter, its base model's."""
+def with_base(
+    folder: Path, revision: str | None = None, allow_pickle: bool = False, trust_remote_code: bool = False
+) -> list[Path]:
+    """Return the checkpoint's folder and, if it is an adapter, that of its base model at `revision`."""
     if not is_adapter(folder):
         return [folder]
     adapter = read_json(folder / ADAPTER_CONFIG)
@@ -41,7 +43,7 @@ def with_base(folder: Path, allow_pickle: bool = False, trust_remote_code: bool 
     if not base:
         raise InputError(f"The adapter {folder} names no base model. {remedy}")
     try:
-        return [folder, fetch(base, adapter.get("revision"), allow_pickle, trust_remote_code)]
+        return [folder, fetch(base, revision or adapter.get("revision"), allow_pickle, trust_remote_code)]
     except InputError as error:
         raise InputError(f"The adapter {folder} needs its base model. {error} Or: {remedy}") from None
 
@@ -56,6 +58,12 @@ def local_base(folder: Path) -> Path | None:
     """An adapter's base model, where that is a folder."""
     base = is_adapter(folder) and read_json(folder / ADAPTER_CONFIG).get("base_model_name_or_path")
     return Path(base) if base and Path(base).is_dir() else None
+
+
+def hub_base(folder: Path) -> str | None:
+    """Return the Hub id of an adapter's base model. Return None for a local base, and for any other model."""
+    base = is_adapter(folder) and read_json(folder / ADAPTER_CONFIG).get("base_model_name_or_path")
+    return str(base) if base and not Path(base).is_dir() else None
 
 
 def is_the_only_model(folder: Path) -> bool:

@@ -13,6 +13,11 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tokentilt.core.errors import InputError
 
+NO_CARD = (
+    "nvidia-smi finds no card here. On a cluster, ask for a GPU in this job; "
+    "elsewhere, install NVIDIA's driver."
+)
+
 
 class Card(NamedTuple):
     name: str
@@ -62,13 +67,10 @@ def cards() -> list[Card]:
     return []
 
 
-def remedy(found: list[Card]) -> str:
-    """What to do about a torch that cannot use these cards."""
+def remedy(found: list[Card], if_none: str = NO_CARD) -> str:
+    """Return what to do about a torch that cannot use these cards, or `if_none` where there is no card."""
     if not found:
-        return (
-            "nvidia-smi finds no card here. On a cluster, ask for a GPU in this job; "
-            "elsewhere, install NVIDIA's driver."
-        )
+        return if_none
     machine = f"This machine has {', '.join(dict.fromkeys(map(str, found)))}"
     fitting = [build for build in BUILDS if all(map(build.fits, found))]
     if not fitting:
@@ -99,7 +101,7 @@ def build_name() -> str:
     return f"torch {torch.__version__} ({'ROCm' if torch.version.hip else backend}, {platform.machine()})"
 
 
-def problem(device: str | torch.device = "cuda") -> str | None:
+def problem(device: str | torch.device = "cuda", if_no_card: str = NO_CARD) -> str | None:
     """Why torch cannot compute on a device, with the remedy; or None if it can.
 
     It runs a kernel, since `torch.cuda.is_available` is true also for a card that the build has none for.
@@ -110,7 +112,7 @@ def problem(device: str | torch.device = "cuda") -> str | None:
     except (RuntimeError, AssertionError, ImportError) as error:
         cause = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")[:200]
         is_cuda = str(device).partition(":")[0] == "cuda"
-        advice = remedy(cards()) if is_cuda else "Choose cpu or cuda."
+        advice = remedy(cards(), if_no_card) if is_cuda else "Choose cpu or cuda."
         return f"{build_name()} cannot use the device '{device}': {cause}. {advice}"
     return None
 

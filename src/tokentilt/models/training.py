@@ -3,7 +3,7 @@
 import logging
 import math
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -58,10 +58,12 @@ def fit(
     seed: int,
     state_file: Path,
     progress: Progress,
+    keep: Callable[[int], None] = lambda step: None,
 ) -> History:
     """Train `model` in place, leave it at its best epoch, and return each epoch's validation scores.
 
     The state is saved to `state_file` between epochs, and training resumes from that file if it exists.
+    `keep` is called with each of `settings.keep_steps`, while the model has taken that many steps.
     """
     # Not for a decoder (its head is named `score`): GPT-2's weights would be transposed, and saved so.
     if not hasattr(model, "score"):
@@ -71,7 +73,10 @@ def fit(
     optimizer = _make_optimizer(model, settings)
     steps_per_epoch = math.ceil(len(examples) / settings.batch_size)
     total_steps = steps_per_epoch * settings.epochs
+    _check_kept_steps(settings, steps_per_epoch)
     history, best_weights = _resume(state_file, model, optimizer)
+    if not history and 0 in settings.keep_steps:
+        keep(0)
 
     while not _is_finished(history, settings):
         epoch = len(history)
@@ -82,6 +87,8 @@ def fit(
         for step, batch in enumerate(batches, epoch * steps_per_epoch):
             _train_step(model, encoder, optimizer, batch, _learning_rate(settings, step, total_steps))
             progress("training", step + 1, total_steps)
+            if step + 1 in settings.keep_steps:
+                keep(step + 1)
 
         scores = _validate(model, encoder, held_out, settings.batch_size)
         history.append(scores)
@@ -96,6 +103,18 @@ def fit(
     model.load_state_dict(best_weights)
     model.eval()
     return history
+
+
+def _check_kept_steps(settings: Training, steps_per_epoch: int) -> None:
+    """Raise an error if the training may end before it reaches one of its `keep_steps`."""
+    sure_epochs = min(settings.epochs, 1 + (settings.patience or settings.epochs))
+    last = sure_epochs * steps_per_epoch
+    if late := [step for step in settings.keep_steps if step > last]:
+        limit = "epochs" if sure_epochs == settings.epochs else "patience"
+        raise InputError(
+            f"`train.keep_steps` has {late[0]}, but this training may end after {last} steps "
+            f"({steps_per_epoch} in an epoch). Remove that step, or raise `train.{limit}`."
+        )
 
 
 def _train_step(

@@ -38,13 +38,17 @@ class NextSteps:
         # The flags or study keys that would give more texts. None where they are unknown, as after `analyse`.
         self._limits = metadata.limits_of(dataset, model)
         self._diagnostics = diagnostics
+        self._is_unfinished = model in metadata.roles.steps
         self._methods = [row for row in methods if row["advice"] != Advice.CONTROL]
 
     def all(self) -> list[str]:
         """Return what the user should do next, as sentences: on faults, on open diagnostics, and on methods.
 
-        If a fault of the model invalidates all other results, the only step is to fix it.
+        If a fault of the model invalidates all other results, the only step is to fix it. A checkpoint that
+        was kept during a training has no steps: those of the finished model apply.
         """
+        if self._is_unfinished:
+            return []
         if blocker := next((row for row in self._diagnostics if row["blocks"]), None):
             return [f"{blocker['remedy'] or 'Fix the model.'} Then run this again."]
         faults = [row for row in self._diagnostics if row["status"] == Status.FOUND and row["remedy"]]

@@ -47,11 +47,15 @@ def _page(result: Tables, runs: list[Summary], drawn: list[Picture], beside_file
     """
     metadata = result.metadata
     unit = metadata.unit
-    order_blind = metadata.roles.twins
-    # Order-blind controls come last. Otherwise, sections that have an advised method come first.
-    ordered = enumerate(sorted(runs, key=lambda run: (run.model in order_blind, run.advised is None)), 1)
+    roles = metadata.roles
+
+    def place(run: Summary) -> tuple[int, bool, bool]:
+        """Put kept checkpoints last, and before them order-blind controls. Else advice comes first."""
+        return roles.steps.get(run.model, -1), run.model in roles.twins, run.advised is None
+
+    ordered = enumerate(sorted(runs, key=place), 1)
     # The analysis of variance of the bias, without the axes of the first and the last token.
-    causes = result.causes[~result.causes["axis"].str.endswith("_token")]
+    causes = result.causes[~result.causes["axis"].str.contains("_token")]
     shares = causes.pivot(index=["dataset", "axis"], columns="source", values="share")
     return templating.render(
         "report.html",
@@ -65,6 +69,7 @@ def _page(result: Tables, runs: list[Summary], drawn: list[Picture], beside_file
         large_units=unit in LARGE,
         beside_files=beside_files,
         consistency=[picture for picture in drawn if picture.kind == "consistency"],
+        training=[picture for picture in drawn if picture.kind == "training"],
         causes=shares.assign(n=causes.groupby(["dataset", "axis"])["n"].max())
         .reset_index()
         .to_dict("records"),

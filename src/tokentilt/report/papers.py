@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 
 from tokentilt.analysis.agreement import CAVEAT
+from tokentilt.core.ranks import RankRange
 from tokentilt.report.cells import FAILED, Cell
 from tokentilt.report.glossary import GAIN_INTERVAL
 from tokentilt.report.latex import latex
@@ -18,10 +19,12 @@ from tokentilt.report.summary import summaries
 from tokentilt.report.templating import number
 from tokentilt.store.files import write_text
 from tokentilt.store.results import Tables
-from tokentilt.store.tables import COLUMNS, write_csv
+from tokentilt.store.tables import COLUMNS, of_ranks, write_csv
 
 _FAILED_NOTE = f"{FAILED} marks a method that failed a check; see checks.csv."
 _COUNT_NOTE = "After each value stands the number of texts that it rests on."
+_BIAS_KEYS = ["metric", "axis", "method", "dataset", "model"]
+_NO_LATEX = "% This table has no values in this study.\n"
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,10 @@ def paper_tables(result: Tables) -> Iterator[PaperTable]:
 
     A table that the result has no values for is yielded too, but is empty.
     """
-    yield from (_scorecard(result), _bias(result), _faithfulness(result), _accuracy(result))
+    yield _scorecard(result)
+    for ranks in result.metadata.analysis.rank_ranges:
+        yield from (_bias(result, ranks), _consistency(result, ranks))
+    yield from (_faithfulness(result), _accuracy(result))
     yield from _agreement(result)
 
 
@@ -112,14 +118,26 @@ def _scorecard(result: Tables) -> PaperTable:
     return PaperTable("scorecard", "The scorecard", caption, table, rows, ["column"], lambda row: row["cell"])
 
 
-def _bias(result: Tables) -> PaperTable:
-    """Return table 1 of Kamp et al.: the bias of the top tokens, with the mean over the methods."""
-    settings = result.metadata.analysis
-    bias = result.bias
-    bias = bias[(bias["subset"] == "all") & (bias["top_k"] == settings.top_k[0]) & (bias["metric"] != "cons")]
+def _bias_rows(result: Tables, ranks: RankRange, metrics: list[str]) -> pd.DataFrame:
+    """Return the rows of the bias table that the paper shows, for one range of ranks and these metrics."""
+    bias = of_ranks(result.bias, ranks)
+    bias = bias[(bias["subset"] == "all") & bias["metric"].isin(metrics)]
     bias = bias[bias["axis"].isin(["position", "lexical", "length", "sentence"])]
-    keys = ["metric", "axis", "method", "dataset", "model"]
-    bias = bias[[*keys, "value", "chance", "q_value", "failed_checks", "n"]].sort_values(keys)
+    return bias[[*_BIAS_KEYS, "value", "chance", "q_value", "failed_checks", "n"]].sort_values(_BIAS_KEYS)
+
+
+def _of_picks(result: Tables, ranks: RankRange) -> str:
+    """Return the words of a caption that say which tokens a bias is of, and on what scale."""
+    picks = ranks.in_words(result.metadata.unit)
+    return (
+        f"of the {picks}, in log base {result.metadata.analysis.js_base}, with the chance level in brackets"
+    )
+
+
+def _bias(result: Tables, ranks: RankRange) -> PaperTable:
+    """Return table 1 of Kamp et al.: the bias of a range of ranks, with the mean over the methods."""
+    bias = _bias_rows(result, ranks, ["agg", "attr"])
+    keys = _BIAS_KEYS
     controls = result.scorecard.loc[result.scorecard["verdict"] == "control", "method"]
     agg = bias[(bias["metric"] == "agg") & ~bias["method"].isin(controls)].groupby(
         ["metric", "axis", "dataset", "model"]
@@ -133,12 +151,26 @@ def _bias(result: Tables) -> PaperTable:
     # The means, which leave out the random control, follow the methods as one more method, "(mean)".
     bias = pd.concat([bias, means.reset_index().assign(method="(mean)")]).sort_values(keys[:2], kind="stable")
     caption = (
-        f"Bias-agg and Bias-attr of the top-{settings.top_k[0]} {result.metadata.unit}s, in log base "
-        f"{settings.js_base}, with the chance level in brackets. {_COUNT_NOTE} For a mean, that is the "
+        f"Bias-agg and Bias-attr {_of_picks(result, ranks)}. {_COUNT_NOTE} For a mean, that is the "
         f"smallest number among its methods. Bias-attr needs two methods. {_FAILED_NOTE}"
     )
-    title = "Bias-agg and Bias-attr (Kamp et al., table 1)"
-    return PaperTable("kamp_table1", title, caption, bias, keys[:3], keys[3:], _beside_chance(2))
+    title = f"Bias-agg and Bias-attr of the {ranks.in_words(result.metadata.unit)} (Kamp et al., table 1)"
+    return PaperTable(
+        f"kamp_table1{ranks.suffix}", title, caption, bias, keys[:3], keys[3:], _beside_chance(2)
+    )
+
+
+def _consistency(result: Tables, ranks: RankRange) -> PaperTable:
+    """Return Bias-cons of Kamp et al.: how far a method's picks lie apart between seeds."""
+    cells = _bias_rows(result, ranks, ["cons"]).dropna(subset="value")
+    caption = (
+        f"Bias-cons {_of_picks(result, ranks)}. It is the distance between the picks under different seeds. "
+        f"{_COUNT_NOTE} {_FAILED_NOTE}"
+    )
+    title = f"Bias-cons of the {ranks.in_words(result.metadata.unit)}"
+    rows = ["axis", "method"]
+    columns = ["dataset", "model"]
+    return PaperTable(f"bias_cons{ranks.suffix}", title, caption, cells, rows, columns, _beside_chance(2))
 
 
 def _faithfulness(result: Tables) -> PaperTable:
@@ -203,15 +235,15 @@ def _agreement(result: Tables) -> Iterator[PaperTable]:
         yield PaperTable(name, title, caption, cells, ["model", "method_a", "dataset"], ["method_b"], cell)
 
 
-def write_paper_tables(result: Tables, folder: Path) -> list[Path]:
+def write_paper_tables(result: Tables, folder: Path, even_if_empty: Collection[str] = ()) -> list[Path]:
     """Write the scorecard and the papers' tables as CSV, Markdown and LaTeX, and return the paths.
 
-    The files of a table that is now empty are deleted.
+    The files of a table that is now empty are deleted, unless `even_if_empty` has their names.
     """
     written: list[Path] = []
     for table in paper_tables(result):
         paths = {suffix: folder / f"{table.name}.{suffix}" for suffix in table.suffixes}
-        if table.cells.empty:  # a table that the result no longer has must not stay behind
+        if table.cells.empty and paths["tex"].name not in even_if_empty:  # it must not stay behind
             for path in paths.values():
                 path.unlink(missing_ok=True)
             continue
@@ -219,7 +251,8 @@ def write_paper_tables(result: Tables, folder: Path) -> list[Path]:
         if "csv" in paths:
             write_csv(paths["csv"], table.cells)
         write_text(paths["md"], _markdown(table.caption, header, body))
-        write_text(paths["tex"], latex(table.name, table.caption, header, body, len(table.rows)))
+        source = latex(table.name, table.caption, header, body, len(table.rows)) if body else _NO_LATEX
+        write_text(paths["tex"], source)
         written += paths.values()
     return written
 

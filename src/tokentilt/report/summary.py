@@ -299,6 +299,11 @@ class Summary:
 
 
 def summaries(result: Tables) -> list[Summary]:
-    """Return a summary for each dataset and model of a result, in the order of their names."""
-    runs = result.scorecard[["dataset", "model"]].drop_duplicates().sort_values(["dataset", "model"])
+    """Return a summary for each dataset and model of a result, in the order of their names.
+
+    Checkpoints that were kept during a training come last, in the order of their steps.
+    """
+    runs = result.scorecard[["dataset", "model"]].drop_duplicates()
+    steps = runs["model"].map(result.metadata.roles.steps).fillna(-1)
+    runs = runs.assign(step=steps).sort_values(["step", "dataset", "model"]).drop(columns="step")
     return [Summary(result, dataset, model) for dataset, model in runs.itertuples(index=False)]

@@ -20,7 +20,8 @@ def as_text(result: Tables, brief: bool = False, command: str = "") -> str:
     in place of the line of Python.
     """
     runs = summaries(result)
-    shown = runs[:_BRIEF] if brief else runs
+    finished = [run for run in runs if run.model not in result.metadata.roles.steps]
+    shown = finished[:_BRIEF] if brief else runs
     terms = Terms.NONE
     for summary in shown:
         terms |= summary.terms(brief)
@@ -28,7 +29,8 @@ def as_text(result: Tables, brief: bool = False, command: str = "") -> str:
     # The technical terms are defined once, in the first paragraph.
     paragraphs = [_paragraph(one, brief, command, defined if one is shown[0] else "") for one in shown]
     if len(shown) < len(runs):
-        paragraphs.append(f"The report has {len(runs) - len(shown)} more.")
+        plots = "" if len(finished) == len(runs) else ", and plots bias and faithfulness during training"
+        paragraphs.append(f"The report has {len(runs) - len(shown)} more{plots}.")
     return "\n\n".join(paragraphs)
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tokentilt.core.errors import InputError
+from tokentilt.core.importing import imported_files
 from tokentilt.store import layout
 
 T = TypeVar("T")
@@ -100,6 +101,12 @@ def full_disk_message(folder: Path) -> str:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def code_digest(file: Path) -> str:
+    """Return the digest of a user's Python file, together with the user's own modules that it imports."""
+    helpers = [file_digest(helper) for helper in imported_files(file)]
+    return digest(file_digest(file), helpers) if helpers else file_digest(file)
 
 
 def content_digest(path: Path, nested: bool = True) -> str:

@@ -33,8 +33,8 @@ REVISIONS = {
     "strings": 2,  # only for scores of sentences and larger units, of functions and of servers
     "faithfulness": 5,
     "examine": 3,  # the diagnostics, and the reference
-    "analyse": 6,
-    "report": 5,
+    "analyse": 7,
+    "report": 6,
     "reliance": 2,
 }
 
@@ -198,6 +198,12 @@ class Recipe(Part):
         A stored file that carries another key is out of date.
         """
         return f"{self.stage}-{digest(self.contents)}"
+
+    def changed_settings(self) -> Contents:
+        """Return the settings among the `contents`, without the digests of files and inputs."""
+        return {
+            name: value for name, value in self.contents.items() if self.entries[name].kind is Kind.SETTING
+        }
 
     def changes_since(self, old: Contents) -> str:
         """Return a message on how this recipe differs from `old`, the `contents` of an earlier recipe.

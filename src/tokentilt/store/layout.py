@@ -13,15 +13,13 @@ DELETIONS = "deletions/{dataset}/{model}/{seed}.parquet"
 RELIANCE = "reliance/{dataset}/{model}/{seed}.parquet"
 ANALYSIS = "tables/analysis.json"
 REPORT = "summary.json"
-# Those that every study writes.
-TABLES: tuple[str, ...] = ("diagnostics", "findings", "scorecard", "bias", "agreement", "faithfulness")
-TABLES += ("checks", "models")
-TABLES += ("gains", "skew", "comparisons", "agreement_means", "causes", "cues", "distributions", "examples")
 
 WORK = ".work"  # saved shards, epochs and a server's answers; safe to delete between runs
 LOCK = WORK + "/lock"
 RECIPES = WORK + "/recipes.json"
-BOARDS = WORK + "/runs"
+RUN = WORK + "/run.json"  # the study as it was when the latest run began, for that run's jobs
+TURNS = WORK + "/turns"  # locks of the jobs that differ only in a seed which cannot matter
+UNFINISHED = WORK + "/unfinished"  # a mark for each step that was begun and not finished
 PACKAGE = WORK + "/package"  # a link to this package, for jobs under conda
 EPOCHS = WORK + "/epochs/{dataset}/{model}/{seed}"
 SHARDS = WORK + "/shards/{dataset}/{model}/{seed}/{method}"

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tokentilt.core.notes import Note
+from tokentilt.core.ranks import RankRange, rank_ranges
 from tokentilt.core.roles import Roles
 from tokentilt.store.judges import JudgeRecord
 from tokentilt.store.records import CellRecord, Provenance, Record
@@ -28,6 +29,12 @@ class AnalysisRecord(Record):
     js_base: str
     baseline: str
     by_word: str | None
+    ranks: list[tuple[int, int]] = []
+
+    @property
+    def rank_ranges(self) -> list[RankRange]:
+        """The ranges of ranks that were counted."""
+        return rank_ranges(self.top_k, self.ranks)
 
 
 class Limits(Record):

@@ -60,11 +60,14 @@ def check(folder: Path, study: Path | None = None) -> None:
 def claim(folder: Path, study: Path | None = None) -> None:
     check(folder, study)
     marker = folder / MARKER
-    files = read_record(marker).get("files") if marker.exists() else {}
+    stored = read_record(marker) if marker.exists() else {"files": {}}
+    files = stored.get("files")
     if files is None:
         files = ledger.of_version_1(folder, is_study=study is not None)
     owner = study and os.path.relpath(study.resolve(), folder.resolve())
-    write_record(marker, {"study": owner, "files": files})
+    claimed = {"study": owner, "files": files}
+    if not claimed.items() <= stored.items():
+        write_record(marker, claimed)
 
 
 @contextmanager

@@ -56,6 +56,7 @@ class TrainingRecipe(Recipe):
     model: Section
     seed: int
     order_blind: bool = False
+    step: int | None = None  # for a checkpoint that is kept during the training
 
     def revisions(self) -> list[str]:
         """List the entries of `REVISIONS` that enter the key. A prompted model has one of its own."""

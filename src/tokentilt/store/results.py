@@ -1,5 +1,6 @@
 """The outcome of an analysis: all its tables, and the rows that they stand on."""
 
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -55,13 +56,23 @@ def attribution_files(folder: Path, metadata: Metadata) -> list[Path]:
     return [attributions.path_of(folder, cell.key._asdict()) for cell in metadata.cells]
 
 
-def write_tables(result: Tables, about: dict[str, Any], folder: Path, key: str | None = None) -> None:
+def write_tables(
+    result: Tables,
+    about: dict[str, Any],
+    folder: Path,
+    key: str | None = None,
+    even_if_empty: Collection[str] = (),
+) -> None:
     """Write a result's tables as CSV files under `folder`, and an analysis.json that lists them.
 
-    An optional table is skipped if it is empty. analysis.json also gets `about`, the result's metadata, and
-    `key`, which is the recipe's key in a study and None otherwise.
+    An optional table is skipped if it is empty, unless `even_if_empty` has the name of its file.
+    analysis.json also gets `about`, the result's metadata, and `key`, which is a study's key or else None.
     """
-    names = [name for name in tables.COLUMNS if name not in tables.OPTIONAL or len(getattr(result, name))]
+    names = [
+        name
+        for name in tables.COLUMNS
+        if name not in tables.OPTIONAL or len(getattr(result, name)) or f"{name}.csv" in even_if_empty
+    ]
     for name in names:
         tables.write_csv(folder / "tables" / f"{name}.csv", getattr(result, name))
     write_record(folder / layout.ANALYSIS, {"key": key, "tables": names, "about": about})

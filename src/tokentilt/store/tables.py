@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from tokentilt.core.ranks import RankRange
 from tokentilt.store.files import damaged, write_text
 
 _LAYOUTS = {
@@ -104,6 +105,15 @@ def _typed(column: str, cells: pd.Series) -> pd.Series:
         numeric = cells.astype(str).str.fullmatch(r"-?\d+").all()
         return cells.astype(int if numeric else "str")
     return cells.astype(float)
+
+
+def of_ranks(table: pd.DataFrame, ranks: RankRange) -> pd.DataFrame:
+    """Return the rows of `bias` or `distributions` on one range of ranks, with the axes' plain names."""
+    axes = table["axis"]
+    is_own = axes.str.endswith(ranks.axis_suffix) if ranks.axis_suffix else ~axes.str.contains("_ranks_")
+    return table.assign(axis=axes.str.removesuffix(ranks.axis_suffix))[
+        is_own & (table["top_k"] == ranks.top_k)
+    ]
 
 
 def _as_text(cell: Any) -> Any:

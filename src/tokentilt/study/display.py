@@ -1,75 +1,84 @@
-"""A run that a person can follow: the plan, a bar with the time left, and any failure with its log."""
+"""What `tokentilt run` shows in place of Snakemake's log: a bar with the time left, and any failure.
+
+Our logger plug-in calls it with Snakemake's events.
+"""
 
 import os
 import re
 import shutil
 import sys
 import threading
-from collections import Counter
-from contextlib import suppress
+from collections.abc import Mapping
 from pathlib import Path
+from statistics import fmean
 
 from tokentilt.core.progress import Progress, say
-from tokentilt.study.board import Board
-from tokentilt.study.staleness import NEW, explained
-from tokentilt.study.steps import Step
+from tokentilt.study import estimates
+from tokentilt.study.session import Session
+from tokentilt.study.steps import RULES, Step
 
-_MOST_REASONS = 3
 _MOST_FAILURES = 3
 _MOST_WARNINGS = 5
+_MOST_LINES = 30  # of one failure's cause
+_SECONDS_BETWEEN_LOOKS = 3  # at the logs of the running jobs
 _LABEL = re.compile(r"^\[[^]]*\] ")  # what a job's log lines start with
+_PERCENT = re.compile(r": (\d+)%  \d+/\d+")  # in a job's line of progress
+_RETRY = "Each retry (--retries) doubles that, and goes on from the saved work."
+_SLURM_REMEDIES = {
+    "TIMEOUT": f"SLURM stopped it at its time limit. {_RETRY} The most is `compute.max_minutes`.",
+    "OUT_OF_MEMORY": f"It needed more memory than it asked for. {_RETRY} Or raise `compute.memory_mb`.",
+    "CANCELLED": "It was cancelled on the cluster. A retry (--retries) goes on from the saved work.",
+}
 
 
 class Display:
-    def __init__(self, board: Board) -> None:
-        self._board = board  # where the jobs report their progress
-        self._warnings: set[str] = set()  # the warnings shown so far, so that none is repeated
-        self._causes: set[str] = set()  # the last line of each failure shown so far, for the same purpose
-        self._failed: set[str] = set()  # the output files of the jobs that failed
-        self._stopping = threading.Event()  # set to make the progress bar stop
-        self._drawing: threading.Thread | None = None  # the thread that redraws the progress bar
+    """Follows one run from its first job to its last."""
 
-    def begin(self, steps: list[Step], out_of_date: dict[str, str], weights: dict[str, float]) -> None:
-        """Print how many jobs will run and why existing files are recomputed, then start the progress bar.
+    def __init__(self, session: Session, counts: Mapping[str, int]) -> None:
+        """Print how many jobs of each rule will run, from `counts`, and start the bar."""
+        self._session = session
+        self._counts = {rule: counts[rule] for rule in RULES if counts.get(rule)}
+        self._running: dict[int, tuple[Step, Path]] = {}  # by Snakemake's job id, with the job's log
+        self._finished: list[Step] = []
+        self._failed: set[str] = set()  # the files of the jobs that failed, until a retry succeeds
+        self._warnings: set[str] = set()  # that were shown, so that none is repeated
+        self._causes: set[str] = set()  # the last line of each failure that was shown
+        self._stopping = threading.Event()
+        self._drawing = threading.Thread(target=self._draw, daemon=True)
+        if self._counts:
+            say(f"To do: {', '.join(f'{count} {rule}' for rule, count in self._counts.items())}.")
+            self._drawing.start()
 
-        By output file, `out_of_date` has the reason why a step must run, and `weights` its estimated work.
-        """
-        counts = Counter(step.rule for step in steps)
-        say(f"To do: {', '.join(f'{count} {rule}' for rule, count in counts.items())}.")
-        changed = [step for step in steps if step.key and out_of_date.get(step.file, NEW) != NEW]
-        # Later steps such as the report rerun after any change, so they are named only if nothing else is.
-        causes = [step for step in changed if not step.is_reduction] or changed[:1]
-        reasons = list(dict.fromkeys(explained(step, out_of_date[step.file]) for step in causes))
-        for reason in reasons[:_MOST_REASONS]:
-            say(f"  {reason}")
-        if len(reasons) > _MOST_REASONS:
-            say(f"  and {len(reasons) - _MOST_REASONS} more changes, which a dry run (-n) lists")
-        # Silence the standard output, where the jobs would echo their logs over the progress bar.
-        with open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), sys.stdout.fileno())
-        self._drawing = threading.Thread(target=self._draw, args=(weights,), daemon=True)
-        self._drawing.start()
+    def _effort(self, step: Step) -> float:
+        """Return a step's estimated work."""
+        return estimates.effort(self._session.plan, step, self._session.on_gpus)
 
-    def _draw(self, weights: dict[str, float]) -> None:
-        """Redraw the progress bar each second, until all jobs are done or `stop` is called.
+    def _total_effort(self) -> float:
+        """Return the estimated work of all jobs. Snakemake says only how many each rule has."""
+        total = 0.0
+        for rule, count in self._counts.items():
+            of_rule = [step for step in self._session.steps.values() if step.rule == rule]
+            expected = [step for step in of_rule if step.file in self._session.may_run]
+            total += count * fmean(map(self._effort, expected or of_rule))
+        return total
 
-        `weights` has each job's estimated work, by its output file. The bar shows the weighted share done.
-        """
-        with Progress(show_line=say) as progress, suppress(OSError):
+    def _draw(self) -> None:
+        """Redraw the bar every few seconds, until `stop` is called."""
+        jobs = sum(self._counts.values())
+        total = self._total_effort()
+        share = 0.0
+        with Progress(show_line=say) as progress:
+            progress("Jobs", 0, jobs)
             done = 0
             is_stopping = False
-            while done < len(weights) and not is_stopping:
-                is_stopping = self._stopping.wait(1)
-                shares = self._board.shares_done(weights)
-                share = sum(weights[file] * shares[file] for file in weights) / sum(weights.values())
-                done = sum(job_share == 1 for job_share in shares.values())
-                progress("Jobs", done, len(weights), share)
-
-    def stop(self) -> None:
-        """Stop the bar, and wait until it is drawn for the last time."""
-        self._stopping.set()
-        if self._drawing:
-            self._drawing.join()
+            while done < jobs and not is_stopping:
+                is_stopping = self._stopping.wait(_SECONDS_BETWEEN_LOOKS)
+                finished = list(self._finished)
+                work = sum(map(self._effort, finished))
+                work += sum(self._effort(step) * _share(log) for step, log in list(self._running.values()))
+                done = len(finished)
+                share = 1 if done == jobs else max(share, min(work / total, 0.99))
+                progress("Jobs", done, jobs, share)
 
     def once(self, warning: str) -> None:
         """Print a warning, unless the same text was printed before or the limit on warnings is reached."""
@@ -77,50 +86,81 @@ class Display:
             self._warnings.add(warning)
             say(warning)
 
-    def finished(self, step: Step, log: Path) -> None:
+    def started(self, job: int, step: Step, log: Path) -> None:
+        """Record that Snakemake has started or submitted a job."""
+        self._running[job] = step, log
+
+    def finished(self, job: int) -> None:
         """Print the warnings in a finished job's log, and say so if the job had failed before a retry.
 
         For a job that prepared a dataset, print all of our log lines, which say what was read. The user then
         sees them before long work on that dataset starts.
         """
+        if job not in self._running:  # the rule `all`
+            return
+        step, log = self._running.pop(job)
+        self._finished.append(step)
         if step.file in self._failed:
             self._failed.remove(step.file)
-            self.once(f"Done on a retry: {step.label}")
+            say(f"Done on a retry: {step.label}")
         for line in _lines(log):
             if step.rule == "prepare" and _LABEL.match(line):
                 say(f"{step.subject}: {_LABEL.sub('', line)}")
             elif (message := _LABEL.sub("", line)).startswith("Warning: "):
                 self.once(message)
 
-    def failed(self, step: Step, log: Path, message: str) -> None:
-        """Record that a job failed, and print the cause and the path of its log.
+    def failed(self, job: int, message: str) -> None:
+        """Print why a job failed, unless the same cause or too many others were shown before.
 
-        The cause is the last error in the log. Without one, it is a full disk, or else Snakemake's `message`
-        and the log's last lines. Nothing is printed if the same cause, or too many others, were shown before.
+        `message` is what Snakemake or the cluster says of it.
         """
+        if job not in self._running:
+            return
+        step, log = self._running.pop(job)
         self._failed.add(step.file)
-        lines = _lines(log)
-        errors = [index for index, line in enumerate(lines) if _LABEL.sub("", line).startswith("Error: ")]
-        if errors:
-            cause = [_LABEL.sub("", line) for line in lines[errors[-1] :]]
-        elif shutil.disk_usage(self._board.folder.parents[2]).free < 1e6:  # not even the log could be written
-            cause = ["Error: no room left on the disk. Free some and run again; finished work is kept."]
-        else:  # it was killed, or never started
-            cause = [*message.strip().splitlines()[:1], *lines[-2:]] or ["It ended without a message."]
+        cause = self._cause(_lines(log), message)
         if cause[-1] not in self._causes and len(self._causes) < _MOST_FAILURES:
             self._causes.add(cause[-1])
-            say("\n  ".join([f"Failed: {step.label}", *cause[:4], f"Log: {log.absolute()}"]))
+            where = [f"Log: {log}"] if log.exists() else []
+            say("\n  ".join([f"Failed: {step.label}", *cause[:_MOST_LINES], *where]))
 
-    def broke_off(self, left: int, errors: list[str], log_file: str) -> None:
-        """Tell the user that the run ended with `left` jobs unfinished, and how to resume it.
+    def _cause(self, log: list[str], message: str) -> list[str]:
+        """Return the lines that say why a job failed: from SLURM's status, its log or the `message`."""
+        for status, remedy in _SLURM_REMEDIES.items():
+            if f"status is: '{status}'" in message:
+                return [remedy]
+        lines = [_LABEL.sub("", line) for line in log]
+        if errors := [index for index, line in enumerate(lines) if line.startswith("Error: ")]:
+            return lines[errors[-1] :]
+        if shutil.disk_usage(self._session.plan.study.results).free < 1e6:  # not even the log was written
+            return ["Error: no room left on the disk. Free some and run again; finished work is kept."]
+        return [*message.strip().splitlines(), *lines[-2:]] or ["It ended without a message."]
 
-        Snakemake's own `errors` are shown only if no job failed. `log_file` is the path of Snakemake's log.
-        """
+    def stop(self, errors: list[str]) -> None:
+        """Stop the bar. If jobs are left, say so, with Snakemake's own `errors` unless a job failed."""
+        self._stopping.set()
+        if self._counts:
+            self._drawing.join()
+        left = sum(self._counts.values()) - len(self._finished)
+        if not left:
+            return
         if self._failed:
             say(f"\nFailed jobs: {len(self._failed)}. Not started: {max(left - len(self._failed), 0)}.")
         else:
             say("\n".join([*errors[:2], f"\nStopped. Jobs left: {left}."]))
-        say(f"Finished work is kept, and the same command goes on from it.\nSnakemake's log: {log_file}")
+        say("Finished work is kept, and the same command goes on from it.")
+
+
+def silence_jobs() -> None:
+    """Close the standard output, where the jobs would echo their logs over the bar."""
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), sys.stdout.fileno())
+
+
+def _share(log: Path) -> float:
+    """Return how far a running job is, from 0 to 1, by the last line of progress in its log."""
+    percents = _PERCENT.findall("\n".join(_lines(log)))
+    return int(percents[-1]) / 100 if percents else 0
 
 
 def _lines(log: Path) -> list[str]:

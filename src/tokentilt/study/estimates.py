@@ -48,8 +48,8 @@ def seconds(plan: Plan, step: Step, gpu: bool, least_active: float = 0) -> float
 
 
 def effort(plan: Plan, step: Step, gpu: bool) -> float:
-    """The step's share of a run, for the progress bar. A job that trains also pays for starting."""
-    return 1 + seconds(plan, step, gpu) + (100 if step.rule == "train" else 0)
+    """Return the step's share of a run, for the progress bar. Starting a job counts as a few seconds."""
+    return 5 + seconds(plan, step, gpu, least_active=2e6)
 
 
 def minutes_to_ask(plan: Plan, step: Step, gpu: bool) -> int:

@@ -1,12 +1,12 @@
 """The grid of a study: its datasets, models and methods, and the runs and cells that they make."""
 
-from collections.abc import Hashable
 from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from tokentilt import methods
+from tokentilt.config.fields import SEED, folder_or_id
 from tokentilt.config.models import BiLSTM, Function, Served, Transformer
 from tokentilt.config.reliance import FINDERS
 from tokentilt.config.request import KINDS_OF_TARGET, RUNNER_UP, Question
@@ -15,9 +15,11 @@ from tokentilt.core.cells import Cell, Run
 from tokentilt.core.errors import InputError, suggest
 from tokentilt.core.notes import Note
 from tokentilt.core.roles import Roles
-from tokentilt.core.texts import PROBE, TWIN
+from tokentilt.core.texts import PROBE, STEP, TWIN
 from tokentilt.methods.base import Method
 from tokentilt.study import capabilities
+
+Spec = Transformer | BiLSTM | Function | Served
 
 
 class Grid:
@@ -37,6 +39,21 @@ class Grid:
         # These map each name, controls included, to the name of its entry in the study file.
         self.datasets = _with_controls("datasets", study.datasets, "shuffle", PROBE)
         self.models = _with_controls("models", study.models, "twin", TWIN)
+        self.kept_steps: dict[str, int] = {}  # the models that are checkpoints of a training, with their step
+        self._add_kept_steps()
+        self._of_seed = {
+            name: _by_seed(name, spec, study.seeds, folder) for name, spec in study.models.items()
+        }
+
+    def _add_kept_steps(self) -> None:
+        """Add a model such as `bert-step50` for each checkpoint that `train.keep_steps` asks for."""
+        for source, spec in self.study.models.items():
+            for step in spec.train.keep_steps if spec.train else ():
+                name = f"{source}{STEP}{step}"
+                if name in self.models:
+                    raise InputError(f"models.{name}: `keep_steps` on '{source}' takes this name; rename it")
+                self.models[name] = source
+                self.kept_steps[name] = step
 
     def _finders(self) -> dict[str, Method]:
         """Return, by name, the attribution methods whose scores may propose phrases for `reliance` to test.
@@ -58,16 +75,19 @@ class Grid:
         """Return the settings of a dataset. A shuffled control has those of its original."""
         return self.study.datasets[self.datasets[name]]
 
-    def model(self, name: str) -> Transformer | BiLSTM | Function | Served:
-        """Return the settings of a model. An order-blind control has those of its original."""
-        return self.study.models[self.models[name]]
+    def model(self, name: str, seed: int | None = None) -> Spec:
+        """Return the settings of a model. An order-blind control or a kept checkpoint has its original's.
+
+        Any `{seed}` in its `checkpoint` is filled in with `seed`, by default the first.
+        """
+        return self._of_seed[self.models[name]][self.study.seeds[0] if seed is None else seed]
 
     @property
     def roles(self) -> Roles:
-        """The shuffled controls and the order-blind controls, each mapped to the name of its original."""
+        """The shuffled controls, the order-blind controls and the kept checkpoints."""
         shuffled = {name: original for name, original in self.datasets.items() if name != original}
-        order_blind = {name: original for name, original in self.models.items() if name != original}
-        return Roles(shuffled, order_blind)
+        order_blind = {name: original for name, original in self.models.items() if name == original + TWIN}
+        return Roles(shuffled, order_blind, self.kept_steps)
 
     def trained(self, run: Run) -> Run:
         """Return the run under which this run's model is trained and stored.
@@ -78,7 +98,7 @@ class Grid:
 
     @cached_property
     def trainings(self) -> list[Run]:
-        """The runs that get a `train` job: every dataset, model and seed, except the shuffled controls."""
+        """The runs that have a stored model: every dataset, model and seed, except the shuffled controls."""
         grid = product(sorted(self.study.datasets), sorted(self.models), self.study.seeds)
         return [Run(*names) for names in grid]
 
@@ -177,20 +197,24 @@ class Grid:
         limits = [self.explained(run.dataset), analysis.faithfulness.instances, analysis.reference]
         return shuffled, min(limit for limit in limits if limit is not None)
 
-    def sharers(self, cell: Cell) -> list[Cell]:
-        """Return the cells of this run whose methods share one computation with this cell's, itself included.
 
-        For example, two gradient methods can use the same backward pass. The job of the first cell in the
-        list computes the scores for all of them.
-        """
-        if not (work := self._shared_work[cell.method]):
-            return [cell]
-        return [other for other in self.cells_of(cell.run) if self._shared_work[other.method] == work]
-
-    @cached_property
-    def _shared_work(self) -> dict[str, Hashable | None]:
-        """By method name, a value that is equal for methods which can share a computation, or else None."""
-        return {name: method.shared_work() for name, method in self.methods.items()}
+def _by_seed(name: str, spec: Spec, seeds: list[int], folder: Path) -> dict[int, Spec]:
+    """Return a model's settings for each seed, which differ where its `checkpoint` holds `{seed}`."""
+    if not isinstance(spec, Transformer) or SEED not in str(spec.checkpoint):
+        return dict.fromkeys(seeds, spec)
+    named = {seed: str(spec.checkpoint).replace(SEED, str(seed)) for seed in seeds}
+    try:
+        found = {seed: folder_or_id(checkpoint, folder) for seed, checkpoint in named.items()}
+    except ValueError as error:
+        raise InputError(f"models.{name}.checkpoint: {error}") from None
+    # A path such as runs/seed-2 has the form of a Hub id too.
+    no_folder = [seed for seed, checkpoint in found.items() if not isinstance(checkpoint, Path)]
+    if 0 < len(no_folder) < len(seeds):
+        raise InputError(
+            f"models.{name}.checkpoint: there is no folder {named[no_folder[0]]}. Add it, or take "
+            f"{no_folder[0]} out of `seeds`."
+        )
+    return {seed: spec.model_copy(update={"checkpoint": checkpoint}) for seed, checkpoint in found.items()}
 
 
 def _with_controls(section: str, entries: dict[str, Any], option: str, suffix: str) -> dict[str, str]:

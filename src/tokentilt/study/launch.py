@@ -1,7 +1,9 @@
 """Starting the bundled workflow from anywhere, and writing a study to start from."""
 
+import csv
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -9,7 +11,7 @@ from tokentilt.core.errors import InputError
 from tokentilt.study.machine import cores, local_gpus
 from tokentilt.study.studyfile import check_yaml
 
-BRIEF = "TOKENTILT_BRIEF"  # set in the environment, it puts a progress bar in place of Snakemake's output
+SCHEMA = Path("workflow/schemas/config.schema.json")  # of a study file, for editors
 
 
 def workflow_root() -> Path:
@@ -24,12 +26,16 @@ def snakefile() -> str:
 
 
 def write_default_study(folder: Path) -> Path:
-    """Copy the default study and its data into `folder`, and return the path of the new config.yaml.
+    """Copy the default study, its schema and its data into `folder`, and return the new config.yaml.
 
     If any of the files exists already, raise an error and copy nothing.
     """
     root = workflow_root()
-    names = [Path("config.yaml"), *(path.relative_to(root) for path in (root / "data" / "causal").iterdir())]
+    names = [
+        Path("config.yaml"),
+        SCHEMA,
+        *(path.relative_to(root) for path in (root / "data" / "causal").iterdir()),
+    ]
     for name in names:
         if (folder / name).exists():
             raise InputError(f"{folder / name} exists, and is left as it is. Choose a new folder.")
@@ -39,11 +45,12 @@ def write_default_study(folder: Path) -> Path:
     return folder / names[0]
 
 
-def snakemake_command(study: Path, options: list[str]) -> list[str]:
+def snakemake_command(study: Path, options: list[str], shows_bar: bool = False) -> list[str]:
     """Return the Snakemake command line that runs a study, given as its YAML file or that file's folder.
 
     `options` are the user's own Snakemake arguments. Unless they say otherwise, the command uses our default
-    workflow profile, and a local run gets this machine's cores and GPUs.
+    workflow profile, and a local run gets this machine's cores and GPUs. With `shows_bar`, our logger
+    plug-in takes the place of Snakemake's output.
     """
     study = study / "config.yaml" if study.is_dir() else study
     if not study.is_file():
@@ -65,11 +72,25 @@ def snakemake_command(study: Path, options: list[str]) -> list[str]:
             command += ["--resources", f"gpu={len(local_gpus())}"]
         if not given("--cores", "-c", "--jobs", "-j"):
             command += ["--cores", str(cores())]
-    if BRIEF in os.environ:  # our logger keeps Snakemake quiet while the progress bar is shown
+    if shows_bar:
         command += ["--logger", "tokentilt"]
     if not given("--workflow-profile"):
         command += ["--workflow-profile", str(workflow_root() / "profiles" / "default")]
-    return [*command, "--snakefile", snakefile(), "--directory", str(study.parent), *options]
+    if not given("--directory", "-d"):
+        command += ["--directory", str(study.parent)]
+    return [*command, "--snakefile", snakefile(), *options]
+
+
+def files_with_changed_settings(command: list[str]) -> list[str]:
+    """Return the outputs whose settings or data have changed, from the summary of a Snakemake `command`.
+
+    Snakemake 9's own `--list-changes params` names every job of any workflow, changed or not.
+    """
+    summary = subprocess.run([*command, "--summary"], stdout=subprocess.PIPE, text=True, check=False)
+    if summary.returncode:  # Snakemake has said why
+        sys.exit(summary.returncode)
+    rows = csv.DictReader(summary.stdout.splitlines(), delimiter="\t")
+    return [row["output_file"] for row in rows if row["status"] in ("params changed", "updated input files")]
 
 
 def _with_bundled_profile(options: list[str]) -> list[str]:

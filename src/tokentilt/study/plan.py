@@ -8,6 +8,7 @@ from tokentilt.config.fields import MAY_BE_MADE, Download
 from tokentilt.config.study import Study
 from tokentilt.study import checks, sources
 from tokentilt.study.grid import Grid
+from tokentilt.study.machine import local_gpus
 from tokentilt.study.recipes import Recipes
 
 
@@ -60,13 +61,18 @@ class Plan(Grid):
         """Rebuild a plan from the JSON data that `to_hand_on` returned, usually in another process."""
         return cls(study["config"], Path(study["file"]), study["digests"], study.get("is_module", False))
 
+    def uses_gpus(self, on_cluster: bool) -> bool:
+        """Return whether the jobs that load a model run it on a GPU."""
+        device = self.study.compute.device
+        return device == "cuda" or (device == "auto" and (on_cluster or bool(local_gpus())))
+
     def locate(self, file: Path | Download) -> Path:
         """Return the local path of an input file. For a URL, that is where the study downloads it to."""
         return self.study.results / sources.download_file(file) if isinstance(file, Download) else file
 
-    def checkpoint_file(self, model: str) -> str | None:
+    def checkpoint_file(self, model: str, seed: int | None = None) -> str | None:
         """Return the relative path of the JSON file that says where a model's Hub checkpoint was downloaded.
 
-        Return None if the model does not come from the Hugging Face Hub.
+        Return None if nothing of the model comes from the Hugging Face Hub. `seed` is as for `model`.
         """
-        return sources.checkpoint_file(self.model(model))
+        return sources.checkpoint_file(self.model(model, seed))

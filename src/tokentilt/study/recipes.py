@@ -13,7 +13,7 @@ from tokentilt.config.serving import ACCESS
 from tokentilt.core.cells import Cell, Run
 from tokentilt.methods.reference import reference_method
 from tokentilt.report.notes import in_words
-from tokentilt.store.files import content_digest
+from tokentilt.store.files import code_digest, content_digest
 from tokentilt.store.keys import Section
 from tokentilt.store.recipes import (
     AnalysisRecipe,
@@ -67,11 +67,16 @@ class Recipes:
 
     def _training(self, run: Run) -> TrainingRecipe:
         """Return the recipe of the model that a run explains."""
+        grid = self._grid
+        model = grid.model(run.model, run.seed)
+        if model.train:  # keeping checkpoints does not change a training
+            model = model.model_copy(update={"train": model.train.model_copy(update={"keep_steps": []})})
         return TrainingRecipe(
-            dataset=self.dataset(self._grid.trained(run).dataset),
-            model=self._section(self._grid.model(run.model), ignored=_NOT_OF_TRAINING),
+            dataset=self.dataset(grid.trained(run).dataset),
+            model=self._section(model, ignored=_NOT_OF_TRAINING),
             seed=run.seed,
-            order_blind=run.model not in self._study.models,
+            order_blind=run.model in grid.roles.twins,
+            step=grid.kept_steps.get(run.model),
         )
 
     def _attribution(self, cell: Cell) -> AttributionRecipe:
@@ -156,18 +161,18 @@ class Recipes:
         The `ignored` settings do not enter the recipe's key.
         """
         return Section(
-            settings, {file: self._digest(file) for file in sources.local_files(settings)}, ignored
+            settings, {file: self._digest(file, settings) for file in sources.local_files(settings)}, ignored
         )
 
-    def _digest(self, file: Path) -> str:
-        """Return the digest of a file or a folder, which is read only once in a run."""
+    def _digest(self, file: Path, settings: BaseModel) -> str:
+        """Return the digest of a file or a folder that `settings` name. It is read only once in a run."""
         if str(file) not in self._digests:
-            is_checkpoint = any(
-                file == getattr(one, "checkpoint", None) for one in self._study.models.values()
-            )
-            self._digests[str(file)] = (
-                sources.checkpoint_digest(file) if is_checkpoint else content_digest(file)
-            )
+            if isinstance(settings, Function) and file == settings.function.file:
+                self._digests[str(file)] = code_digest(file)
+            elif file == getattr(settings, "checkpoint", None):
+                self._digests[str(file)] = sources.checkpoint_digest(file)
+            else:
+                self._digests[str(file)] = content_digest(file)
         return self._digests[str(file)]
 
 

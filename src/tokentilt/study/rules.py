@@ -1,85 +1,105 @@
-"""What the Snakefile's rules take from a study: their files, their inputs and their commands."""
+"""What the Snakefile's rules take from a study.
+
+Snakemake judges a file by its date, and a study judges it by the key that is stored in it. Two input
+functions join them: `recipe` makes an outdated file look old, and `by_key` keeps a current one from doing so.
+"""
 
 import json
 import os
 import shlex
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tokentilt.config.fields import NAME
+from snakemake.io import ancient, local
+
 from tokentilt.config.study import Study
 from tokentilt.core.errors import InputError
 from tokentilt.store import layout, ledger, ownership
-from tokentilt.store.files import digest
-from tokentilt.study.board import Board
-from tokentilt.study.bridge import Bridge
+from tokentilt.store.files import digest, read_record
 from tokentilt.study.launch import workflow_root
 from tokentilt.study.machine import cores, local_gpus
 from tokentilt.study.plan import Plan
 from tokentilt.study.resources import Resources
 from tokentilt.study.session import Session
+from tokentilt.study.snakemake_settings import SnakemakeSettings
 from tokentilt.study.steps import RULES, Step, steps_of
 from tokentilt.study.studyfile import check_yaml, short
 
-# A cluster's nodes read the Snakefile again. They take the study from here, as it was when the run
-# began, so that editing its file meanwhile changes no job, and no node digests its data again.
+# A cluster's nodes read the Snakefile again. This variable tells them where the study is kept as it was when
+# the run began, so that editing its file meanwhile changes no job, and no node digests its data again.
 _HANDED_ON = "TOKENTILT_STUDY"
-_ONLY_ORDER = ("after", "downloads")
-_LOADED: dict[tuple[int, str | None], "Rules"] = {}  # Snakemake reads a module again for each `use rule`
+_RECIPE_FILES = Path(".snakemake/tokentilt")  # not in the results folder, where a dry run writes nothing
+LOADED: dict[str | None, "Rules"] = {}  # by module. Snakemake reads a module again for each `use rule`
+
+InputFunction = Callable[[Any], list[str]]
 
 
 def load(workflow: Any, config: dict[str, Any], module: str | None = None) -> "Rules":
-    """Return the `Rules` object from which the Snakefile takes a study's paths, inputs and commands.
+    """Parse and check the study in `config`, and return what the rules take from it.
 
-    It is built once for each Snakemake `workflow` and `module`, and then cached. `module` is the study's name
-    as a Snakemake module in a user's own workflow, or None if it runs alone. Bad input exits the process with
-    a one-line error.
+    `module` is the study's name as a module in a user's own workflow, or None if it runs alone.
     """
-    if (id(workflow), module) not in _LOADED:
-        try:
-            _LOADED[id(workflow), module] = _load(Bridge(workflow), config, module)
-        except InputError as error:
-            sys.exit(f"Error: {error}")
-    return _LOADED[id(workflow), module]
+    if module not in LOADED or LOADED[module].workflow is not workflow:
+        with _exiting_on_bad_input():
+            LOADED[module] = _load(workflow, config, module)
+    return LOADED[module]
 
 
-def _load(bridge: Bridge, config: dict[str, Any], module: str | None) -> "Rules":
-    """Parse and check the study in `config`, and return its `Rules`.
+@contextmanager
+def _exiting_on_bad_input() -> Iterator[None]:
+    """End the process with one line, where Snakemake would print a traceback."""
+    try:
+        yield
+    except InputError as error:
+        sys.exit(f"Error: {error}")
 
-    The main process also puts the study into an environment variable. A cluster's node, which reads the
-    Snakefile again, rebuilds the study from that variable, so later edits of the file cannot affect it.
-    `module` is the study's name as a Snakemake module, or None if it runs alone.
-    """
-    variable = f"{_HANDED_ON}_{digest(module)}"
-    if not bridge.is_main and variable in os.environ:
-        study = json.loads(os.environ[variable])
-        return Rules(Plan.handed_on(study), bridge, study["run"], study["declared"])
+
+def _load(workflow: Any, config: dict[str, Any], module: str | None) -> "Rules":
+    """Return the `Rules` of the study in `config`; on a cluster's node, of the study that was handed on."""
+    settings = SnakemakeSettings(workflow)
+    variable = _variable(module)
+    if not settings.is_main and variable in os.environ:
+        results, declared = json.loads(os.environ[variable])
+        return Rules(Plan.handed_on(read_record(Path(results) / layout.RUN)), workflow, declared)
     if module:
-        plan, declared_results = _of_module(bridge, config, module)
-        results = short(plan.study.results)
-        for (_, other), earlier in _LOADED.items():
-            if earlier.results == results:
+        plan, declared = _of_module(settings, config, module)
+        for other, earlier in LOADED.items():
+            if earlier.workflow is workflow and earlier.plan.study.results == plan.study.results:
+                where = short(plan.study.results)
                 raise InputError(
-                    f"The modules {other} and {module} both write to {results}. Set `results` in one."
+                    f"The modules {other} and {module} both write to {where}. Set `results` in one."
                 )
     else:
-        file = Path(bridge.given_config or bridge.root / "config.yaml")
-        try:
-            check_yaml(file)
-            plan = Plan(config, file)
-        except InputError as error:
-            raise InputError(f"{short(file)}: {error}") from None
-        declared_results = str(short(plan.study.results))
+        plan = _of_file(settings, config)
+        declared = str(short(plan.study.results))
     ownership.check(plan.study.results, plan.file)
-    rules = Rules(plan, bridge, os.urandom(4).hex(), declared_results)  # with a random id for this invocation
-    os.environ[variable] = json.dumps(rules.handed_on, default=str)
-    return rules
+    return Rules(plan, workflow, declared)
 
 
-def _of_module(bridge: Bridge, config: dict[str, Any], module: str) -> tuple[Plan, str]:
+def _variable(module: str | None) -> str:
+    """Return the name of the environment variable that hands a study on."""
+    return f"{_HANDED_ON}_{digest(module)}"
+
+
+def _of_file(settings: SnakemakeSettings, config: dict[str, Any]) -> Plan:
+    """Return the plan of a study that has its own file. Under --directory, `results` starts there."""
+    file = Path(settings.given_config or settings.root / "config.yaml")
+    try:
+        check_yaml(file)
+        results = config.get("results", Study.model_fields["results"].default)
+        if settings.has_directory and isinstance(results, str | Path):
+            config = config | {"results": str(Path(results).expanduser().absolute())}
+        return Plan(config, file)
+    except InputError as error:
+        raise InputError(f"{short(file)}: {error}") from None
+
+
+def _of_module(settings: SnakemakeSettings, config: dict[str, Any], module: str) -> tuple[Plan, str]:
     """Return the plan of a study that is a Snakemake module, and the results path for its rules to declare.
 
     Snakemake puts a module's `prefix` before every declared path. So the plan has the results folder with
@@ -88,7 +108,7 @@ def _of_module(bridge: Bridge, config: dict[str, Any], module: str) -> tuple[Pla
     """
     try:
         declared = str(short(Plan(config, Path(module), is_module=True).study.results))
-        plan = Plan({**config, "results": bridge.with_prefix(declared)}, Path(module), is_module=True)
+        plan = Plan({**config, "results": settings.with_prefix(declared)}, Path(module), is_module=True)
     except InputError as error:
         message = f"module {module}: {error}"
         if not config or not config.keys() <= Study.model_fields.keys():
@@ -100,134 +120,138 @@ def _of_module(bridge: Bridge, config: dict[str, Any], module: str) -> tuple[Pla
 
 
 class Rules:
-    name = NAME
+    """The Snakefile's `study`. `results` is the results folder as the rules declare it."""
 
-    def __init__(self, plan: Plan, bridge: Bridge, run: str, declared: str) -> None:
-        """Set up a study's steps, and in the main process also the session and Snakemake's resource pools.
-
-        `run` is a random id of this invocation of Snakemake, which names its board. `declared` is the results
-        folder as the rules declare it, which is without any module's prefix.
-        """
-        self._plan = plan
-        self._bridge = bridge
-        self._declared = Path(declared)
+    def __init__(self, plan: Plan, workflow: Any, results: str) -> None:
+        """Set up a study's steps, and in the main process also the pools that limit local jobs."""
+        self.plan = plan
+        self.workflow = workflow
+        self.results = Path(results)
+        self._settings = settings = SnakemakeSettings(workflow)
         self._steps = steps_of(plan)
-        self.results = short(plan.study.results)
-        self._board = Board(plan.study.results / layout.BOARDS / run)
-        # What a job or a cluster's node needs to rebuild this study.
-        self.handed_on = {**plan.to_hand_on(), "run": run, "declared": declared}
-        self._cards = bridge.pool("gpu") or len(local_gpus()) or 1  # how many GPUs the study may use
-        self._session = None  # only the main process has one
-        if bridge.is_main:
-            self._session = Session(plan, self._steps, self._board, bridge)
-            bridge.add_pool("real_cores", cores())
+        self.needs = Resources(plan, self.step, settings)
+        if settings.is_main:
+            settings.add_pool("real_cores", cores())
             if plan.study.compute.jobs_per_gpu > 1:
-                bridge.add_pool("gpu_slots", self._cards * plan.study.compute.jobs_per_gpu)
-
-    def path(self, template: str) -> str:
-        """Return the path of a file under the results folder, or of a pattern with wildcards."""
-        return str(self._declared / template)
-
-    def _step(self, rule: str, wildcards: Any) -> Step:
-        """Return the step (one output file of the study) that a Snakemake rule makes for these wildcards."""
-        file = RULES[rule].output.format(**wildcards)
-        if file not in self._steps:
-            raise InputError(f"{self.results / file} is no file of this study. Run without naming it.")
-        return self._steps[file]
-
-    def needs(self, rule: str) -> Resources:
-        """Return the object that gives a Snakemake rule's jobs their threads, memory and other resources."""
-        return Resources(self._plan, lambda wildcards: self._step(rule, wildcards), self._board, self._bridge)
-
-    def input(self, rule: str, name: str) -> Callable[[Any], list[str]]:
-        """Return the Snakemake input function for a rule's input `name`, such as "dataset" or "model".
-
-        Snakemake reruns a job whose inputs are newer than its output, but a study goes by keys. So for a step
-        that is up to date, the function hides the inputs' dates from Snakemake.
-        """
-
-        def files(wildcards: Any) -> list[str]:
-            """Return a job's input files, marked so that Snakemake does not rerun an up-to-date step."""
-            step = self._step(rule, wildcards)
-            needed = step.inputs.get(name, [])
-            if self._session is None:  # on a cluster's node, where the job is already chosen
-                return [self.path(need) for need in needed]
-            from_users_rules = self._fed_by_users_rules
-            out_of_date = self._session.staleness.out_of_date
-            # Plain inputs suit a step that runs anyway, and a cheap one that reruns after any newer input.
-            if step.file in out_of_date or (step.is_reduction and name != "downloads"):
-                return [self.path(need) for need in needed]
-            # The step is up to date. Only the dates of inputs that come from the user's own rules count. Any
-            # other input is marked so that its date is ignored, or left out if it is about to be remade.
-            dated_inputs = from_users_rules if name not in _ONLY_ORDER else ()
-            return [
-                self.path(need) if need in dated_inputs else self._bridge.only_orders(self.path(need))
-                for need in needed
-                if need in dated_inputs or need not in out_of_date
-            ]
-
-        return files
-
-    def users_files(self, rule: str) -> Callable[[Any], list[str]]:
-        """Return a Snakemake input function that lists a job's data files which the user's own rules make."""
-        return lambda wildcards: [
-            *map(self._bridge.without_prefix, self._made_by_users_rules(self._step(rule, wildcards)))
-        ]
-
-    def _made_by_users_rules(self, step: Step) -> list[str]:
-        """Return those of a step's data files that are outputs of the user's own Snakemake rules.
-
-        The list is empty unless the study is a module in a user's workflow. In a module, exit with an error
-        if a data file neither exists nor has a rule that makes it.
-        """
-        files = [str(short(file)) for file in step.users_files(self._plan)] if self._plan.is_module else []
-        made = [*filter(self._bridge.is_made_by_a_rule, files)]
-        if missing := [file for file in files if file not in made and not os.path.exists(file)]:
-            sys.exit(f"Error: datasets.{step.subject}: there is no file {missing[0]}, and no rule makes it.")
-        return made
+                cards = settings.pool("gpu") or len(local_gpus()) or 1
+                settings.add_pool("gpu_slots", cards * plan.study.compute.jobs_per_gpu)
 
     @cached_property
-    def _fed_by_users_rules(self) -> set[str]:
-        """The output files of the steps that depend, directly or not, on a file made by a user's own rule.
+    def session(self) -> Session:
+        """What must run. Only the main process may ask, and only once the rules are defined."""
+        with _exiting_on_bad_input():
+            session = Session(self.plan, self._steps, self._settings)
+        if self._settings.runs_jobs:
+            module = self.plan.file.name if self.plan.is_module else None
+            os.environ[_variable(module)] = json.dumps([str(self.plan.study.results), str(self.results)])
+        return session
 
-        Those steps are rerun by file dates, since a key cannot foresee what the user's rule will write.
-        """
-        fed = set[str]()
-        # One pass is enough, since each step comes after the steps that it depends on.
-        for file, step in self._steps.items():
-            sources = (
-                need for name, needs in step.inputs.items() if name not in _ONLY_ORDER for need in needs
+    def step(self, rule: str, wildcards: Any) -> Step:
+        """Return the step that a rule makes for these wildcards. Exit if the study has none."""
+        file = RULES[rule].output.format(**wildcards)
+        if file not in self._steps:
+            sys.exit(
+                f"Error: {self.results / file} is no file of this study. A dry run (-n) lists its files."
             )
-            if self._made_by_users_rules(step) or not fed.isdisjoint(sources):
-                fed.add(file)
-        return fed
+        return self._steps[file]
+
+    def recipe(self, rule: str) -> InputFunction:
+        """Return the input function for a job's recipe file, which is newer than a stale output."""
+
+        def recipe_file(wildcards: Any) -> list[str]:
+            step = self.step(rule, wildcards)
+            file = _RECIPE_FILES / digest(self.results, self.plan.file.name)[:8] / f"{step.file}.recipe"
+            reason = self.session.staleness.reason(step.file) if self._settings.is_main else ""
+            if reason or not file.exists():
+                # Snakemake overlooks a newer file with the same content, so the time goes into it.
+                recipe = {
+                    "reason": reason,
+                    "time": time.time(),
+                    "recipe": step.recipe and step.recipe.contents,
+                }
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_text(json.dumps(recipe, indent=1), encoding="utf-8")
+            if not reason:
+                return [ancient(local(str(file)))]
+            _make_older(self.plan.study.results / step.file, than=file)
+            return [local(str(file))]
+
+        return recipe_file
+
+    def by_key(self, rule: str, paths: Path | Callable[[Any], list[Path]]) -> InputFunction:
+        """Return an input function for `paths`, whose dates do not rerun a job that is up to date.
+
+        `paths` is a pattern with the job's wildcards, or a function of them. Such an input is `ancient` where
+        it is newer than the output, as in a copied folder. It is left out where it is a missing download.
+        """
+
+        def inputs(wildcards: Any) -> list[str]:
+            files = [*map(str, paths(wildcards))] if callable(paths) else [str(paths).format(**wildcards)]
+            step = self.step(rule, wildcards)
+            if not self._settings.is_main or step.file in self.session.may_run:
+                return files
+            results = self.plan.study.results
+            made = (results / step.file).stat().st_mtime
+            names = {file: Path(file).relative_to(self.results).as_posix() for file in files}
+            return [
+                ancient(file) if (results / name).stat().st_mtime > made else file
+                for file, name in names.items()
+                if name not in self.session.may_run
+            ]
+
+        return inputs
+
+    def downloads(self, rule: str) -> InputFunction:
+        """Return the input function for the files and checkpoints that must be downloaded for a job."""
+
+        def files(wildcards: Any) -> list[Path]:
+            return [self.results / file for file in self.step(rule, wildcards).inputs["downloads"]]
+
+        return self.by_key(rule, files)
+
+    def made_by_users_rules(self, wildcards: Any) -> list[str]:
+        """Return those of a dataset's files that the user's own rules make, where the study is a module."""
+        step = self.step("prepare", wildcards)
+        return [*map(local, self.session.made_by_users_rules[step.file])] if self._settings.is_main else []
+
+    def settings(self, rule: str) -> Callable[[Any], dict[str, Any]]:
+        """Return the `params` function for the settings that decide a job's output, apart from defaults."""
+
+        def of_job(wildcards: Any) -> dict[str, Any]:
+            recipe = self.step(rule, wildcards).recipe
+            return recipe.changed_settings() if recipe else {}
+
+        return of_job
+
+    def job(self, wildcards: Any, output: Any, threads: int) -> str:
+        """Return a job's shell command. Since it takes `output`, Snakemake reruns nothing when it changes.
+
+        Under conda, the environment's Python runs it, and finds this package through a link on PYTHONPATH.
+        """
+        results = self.plan.study.results
+        script = workflow_root() / "workflow" / "scripts" / "job.py"
+        command = [str(script), str(short(results)), output[0], "--threads", str(threads)]
+        if "model" in wildcards.keys():  # noqa: SIM118 (it is no dict)
+            command.append("--fork")
+        if self._settings.uses_conda:
+            return f"PYTHONPATH={shlex.quote(str(results / layout.PACKAGE))} python {shlex.join(command)}"
+        return shlex.join([sys.executable, *command])
 
     def figures(self) -> list[str]:
         """Return the paths of the study's existing figures, for `snakemake --report` to include.
 
-        The list is empty when Snakemake is scheduling jobs. The figures are not declared as a rule's outputs,
-        since Snakemake would delete their folder.
+        Which figures there are depends on the findings, so no rule can declare them, and the list is empty
+        when Snakemake schedules jobs.
         """
-        names = [] if self._bridge.schedules_jobs else ledger.checksums(self.results, ledger.REPORT)
-        return [self.path(name) for name in names if name.endswith(".png") and (self.results / name).exists()]
+        results = self.plan.study.results
+        names = [] if self._settings.schedules_jobs else ledger.checksums(results, ledger.REPORT)
+        return [
+            str(self.results / name) for name in names if name.endswith(".png") and (results / name).exists()
+        ]
 
-    @property
-    def job(self) -> str:
-        """The start of every job's shell command: a Python interpreter and the script job.py.
 
-        Under conda it is the environment's Python, which finds this package through a link on PYTHONPATH.
-        """
-        file = str(workflow_root() / "workflow" / "scripts" / "job.py")
-        if self._bridge.uses_conda:
-            package = str((self.results / layout.PACKAGE).absolute())
-            return f"PYTHONPATH={shlex.quote(package)} python {shlex.quote(file)}"
-        return shlex.join([sys.executable, file])
-
-    def settings(self, wildcards: Any, output: Any) -> str:
-        """Return the study as the JSON string that each job gets in its `--study` argument.
-
-        Snakemake calls this as a rule's `params` function. Both arguments are unused, but taking `output`
-        tells Snakemake not to rerun a job when this value changes.
-        """
-        place = {"results": str(self.results), "on_cluster": self._bridge.on_cluster, "cards": self._cards}
-        return json.dumps(self.handed_on | place, default=str)
+def _make_older(output: Path, than: Path) -> None:
+    """Date an outdated `output` back if need be, as when it comes from a machine whose clock is ahead."""
+    written = than.stat().st_mtime
+    if output.exists() and output.stat().st_mtime >= written:
+        os.utime(output, (written - 2, written - 2))

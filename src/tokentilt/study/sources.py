@@ -11,8 +11,9 @@ from pydantic import BaseModel
 from tokentilt.config.fields import Download
 from tokentilt.config.models import Transformer
 from tokentilt.models import checkpoints
+from tokentilt.models.hub import ADAPTER_CONFIG
 from tokentilt.store import layout
-from tokentilt.store.files import content_digest, digest
+from tokentilt.store.files import content_digest, digest, file_digest
 
 
 def local_files(settings: BaseModel) -> list[Path]:
@@ -34,12 +35,18 @@ def download_file(source: Download) -> str:
 def checkpoint_file(model: BaseModel) -> str | None:
     """Return the relative path of the JSON file that says where a model's Hub checkpoint was downloaded.
 
-    Return None if the model does not come from the Hugging Face Hub.
+    A local adapter has such a file for its base model. Return None if nothing comes from the Hub.
     """
-    if not isinstance(model, Transformer) or isinstance(model.checkpoint, Path):
+    if not isinstance(model, Transformer):
         return None
-    source = digest(model.checkpoint, model.revision, model.allow_pickle, model.trust_remote_code)
-    return f"{layout.CHECKPOINTS}{model.checkpoint.replace('/', '--')}-{source[:8]}.json"
+    name = checkpoints.hub_base(model.checkpoint) if isinstance(model.checkpoint, Path) else model.checkpoint
+    if name is None:
+        return None
+    choices = [model.checkpoint, model.revision, model.allow_pickle, model.trust_remote_code]
+    if isinstance(model.checkpoint, Path):  # by its content, since a study's folder may move
+        choices[0] = file_digest(model.checkpoint / ADAPTER_CONFIG)
+    source = digest(*choices, *filter(None, [model.base_revision]))
+    return f"{layout.CHECKPOINTS}{name.replace('/', '--')}-{source[:8]}.json"
 
 
 def checkpoint_digest(folder: Path) -> str:

@@ -24,8 +24,8 @@ RULES: dict[str, type["Step"]] = {}  # by name, each after those that it needs
 class Step:
     """One file of a study. Files are named as under the results folder.
 
-    Three inputs mean the same in every rule. `after` only has to be finished first, and `downloads` to be
-    there. `same_as` is the first seed's file, which is copied if the model has no randomly drawn weights.
+    `inputs` are those that its rule declares. The input `downloads` only has to be there: a step is not
+    out of date because that is fetched again.
     """
 
     file: str
@@ -36,7 +36,7 @@ class Step:
     rule: ClassVar[str]  # the class's name in lower case
     output: ClassVar[str]  # the pattern of its files
     module: ClassVar[str]  # under jobs/. Its function of the rule's name does the work
-    resumes_from: ClassVar[tuple[str, ...]] = ()  # folders of saved work, which forcing it empties
+    resumes_from: ClassVar[tuple[str, ...]] = ()  # folders of saved work
     # It costs little, so it follows its inputs, also by date. Any other step goes by its key alone.
     is_reduction: ClassVar[bool] = False
     records_weights: ClassVar[bool] = False  # then it is out of date once its model has others
@@ -63,6 +63,14 @@ class Step:
         """Return the data files that this step reads, which the user's own Snakemake rules may make."""
         return []
 
+    def kept_checkpoints(self, plan: Plan) -> dict[int, Path]:
+        """Return the folder of each checkpoint that this step keeps on its way, by the training step."""
+        return {}
+
+    def checkpoint_files(self, plan: Plan, model_record: dict[str, Any]) -> dict[str, str]:
+        """Return the digests of the files of the model that this step loads, from its input's record."""
+        return dict(model_record["files"])
+
     def saved_work(self) -> list[str]:
         """Return the folders, relative to the results, in which this step keeps partial work to resume from.
 
@@ -77,9 +85,9 @@ class Step:
         return self.recipe.key if self.recipe else None
 
     @property
-    def needs(self) -> list[str]:
-        """All the input files of this step, in one list."""
-        return [file for files in self.inputs.values() for file in files]
+    def sources(self) -> list[str]:
+        """The files that this step is made from: all its inputs but the downloads."""
+        return [file for name, files in self.inputs.items() if name != "downloads" for file in files]
 
     @property
     def run(self) -> Run | None:
@@ -109,8 +117,8 @@ class Download(Step):
         """Yield a step for each URL and each Hub checkpoint that the study's datasets and models need."""
         for name in plan.datasets:
             yield from (cls(file, None) for file in sources.downloads(plan.dataset(name)))
-        for name in plan.models:
-            yield from (cls(file, None) for file in _model_downloads(plan, name))
+        for run in plan.trainings:
+            yield from (cls(file, None) for file in _model_downloads(plan, run))
 
 
 class Prepare(Step):
@@ -137,22 +145,23 @@ class Prepare(Step):
 class Train(Step):
     output = layout.MODEL
     module = "training"
-    resumes_from = (layout.EPOCHS,)
+    resumes_from = (layout.EPOCHS, layout.ANSWERS)
 
     @classmethod
     def of(cls, plan: Plan) -> Iterator[Self]:
-        """Yield a step for each dataset, model and seed. A shuffled control uses its original's model.
-
-        Each step waits for all the other datasets too, so that bad data stops a study before any training.
-        """
+        """Yield a step for each dataset, model and seed. A shuffled control uses its original's model."""
         for run in plan.trainings:
-            inputs = {
-                "dataset": [_dataset(run.dataset)],
-                "downloads": _model_downloads(plan, run.model),
-                "same_as": _of_first_seed(plan, cls.output, run),
-                "after": [_dataset(name) for name in plan.datasets if name != run.dataset],
-            }
-            yield cls(layout.of(cls.output, run), plan.recipes.training(run), run, inputs)
+            if run.model not in plan.kept_steps:
+                inputs = {"dataset": [_dataset(run.dataset)], "downloads": _model_downloads(plan, run)}
+                yield cls(layout.of(cls.output, run), plan.recipes.training(run), run, inputs)
+
+    def kept_checkpoints(self, plan: Plan) -> dict[int, Path]:
+        """Return the folder of each checkpoint that `train.keep_steps` asks for, by the training step."""
+        return {
+            number: Path(layout.of(self.output, self.subject._replace(model=name))).parent
+            for name, number in plan.kept_steps.items()
+            if plan.models[name] == self.subject.model
+        }
 
     def passes(self, plan: Plan, training_texts: float, tokens: int) -> float:
         """Estimate the work in forward passes: three for each training text in each epoch.
@@ -169,6 +178,36 @@ class Train(Step):
         return str(self.subject.model)
 
 
+class Evaluate(Step):
+    """Measures the accuracy of a checkpoint that a training kept (`train.keep_steps`)."""
+
+    output = layout.MODEL
+    module = "training"
+    records_weights = True
+
+    @classmethod
+    def of(cls, plan: Plan) -> Iterator[Self]:
+        """Yield a step for each dataset, kept checkpoint and seed."""
+        for run in plan.trainings:
+            if run.model in plan.kept_steps:
+                training = layout.of(layout.MODEL, run._replace(model=plan.models[run.model]))
+                inputs = {"dataset": [_dataset(run.dataset)], "model": [training]}
+                yield cls(layout.of(cls.output, run), plan.recipes.training(run), run, inputs)
+
+    def checkpoint_files(self, plan: Plan, model_record: dict[str, Any]) -> dict[str, str]:
+        """Return the digests of the kept checkpoint's files, from the record of the whole training."""
+        return dict(model_record["kept"][str(plan.kept_steps[self.subject.model])])
+
+    def passes(self, plan: Plan, training_texts: float, tokens: int) -> float:
+        """Estimate the forward passes, for test texts that are a tenth as many as the training texts."""
+        return training_texts / 10
+
+    @property
+    def topic(self) -> str:
+        """The model's name, which is printed before the reason for a rerun."""
+        return str(self.subject.model)
+
+
 class Attribute(Step):
     output = layout.ATTRIBUTIONS
     module = "explaining"
@@ -177,19 +216,9 @@ class Attribute(Step):
 
     @classmethod
     def of(cls, plan: Plan) -> Iterator[Self]:
-        """Yield a step for each cell, which makes that cell's attribution file.
-
-        Where several methods share one computation, the first cell does it, and the others wait for that cell
-        (`after`). A method without random sampling may copy the first seed's file (`same_as`).
-        """
+        """Yield a step for each cell, which makes that cell's attribution file."""
         for cell in plan.cells:
-            first = plan.sharers(cell)[0]
-            sampling = plan.methods[cell.method].sampling
-            inputs = {
-                **_model_and_texts(plan, cell.run),
-                "same_as": [] if sampling else _of_first_seed(plan, cls.output, cell),
-                "after": [] if cell == first else [layout.of(cls.output, first)],
-            }
+            inputs = _model_and_texts(plan, cell.run)
             yield cls(layout.of(cls.output, cell), plan.recipes.attribution(cell), cell, inputs)
 
     def passes(self, plan: Plan, training_texts: float, tokens: int) -> float:
@@ -206,7 +235,7 @@ class Faithfulness(Step):
     output = layout.DELETIONS
     module = "explaining"
     is_reduction = True
-    resumes_from = (layout.DELETION_PARTS, layout.REFERENCE)
+    resumes_from = (layout.DELETION_PARTS, layout.REFERENCE, layout.BEST_RANKINGS)
 
     @classmethod
     def of(cls, plan: Plan) -> Iterator[Self]:
@@ -296,9 +325,10 @@ def _files(template: str, subjects: list[Run] | list[Cell]) -> list[str]:
     return [layout.of(template, subject) for subject in subjects]
 
 
-def _model_downloads(plan: Plan, model: str) -> list[str]:
-    """Return the files that must be downloaded for a model."""
-    return [file for file in (*sources.downloads(plan.model(model)), plan.checkpoint_file(model)) if file]
+def _model_downloads(plan: Plan, run: Run) -> list[str]:
+    """Return the files that must be downloaded for a run's model."""
+    checkpoint = plan.checkpoint_file(run.model, run.seed)
+    return [file for file in (*sources.downloads(plan.model(run.model)), checkpoint) if file]
 
 
 def _model_and_texts(plan: Plan, run: Run) -> Inputs:
@@ -307,16 +337,5 @@ def _model_and_texts(plan: Plan, run: Run) -> Inputs:
         "dataset": [_dataset(run.dataset)],
         "model": [layout.of(layout.MODEL, plan.trained(run))],
         # A model that is not trained here has its weights where they were downloaded to.
-        "downloads": [] if plan.model(run.model).train else _model_downloads(plan, run.model),
+        "downloads": [] if plan.model(run.model).train else _model_downloads(plan, run),
     }
-
-
-def _of_first_seed(plan: Plan, template: str, subject: Run | Cell) -> list[str]:
-    """Return a list with the first seed's version of this run's or cell's file, which its job may copy.
-
-    The list is empty for the first seed itself, and for a model that is trained, as that differs by seed.
-    """
-    first = plan.study.seeds[0]
-    if plan.model(subject.model).train or subject.seed == first:
-        return []
-    return [layout.of(template, subject._replace(seed=first))]

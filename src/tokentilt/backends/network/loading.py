@@ -64,7 +64,7 @@ def _from_name(request: ModelRequest) -> _Loaded:
     trust = (request.allow_pickle, request.trust_remote_code)
     fetched = checkpoints.fetch(request.model, request.revision, *trust)
     # The model's folder and, for an adapter, its base model's.
-    folders = checkpoints.with_base(fetched, *trust)
+    folders = checkpoints.with_base(fetched, request.base_revision, *trust)
     from tokentilt.models import devices  # only now, since it imports torch, which is slow
 
     model, missing_weights = _load_weights(folders, request)

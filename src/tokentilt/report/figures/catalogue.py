@@ -11,16 +11,19 @@ from tokentilt.analysis.advice import FLOOR, SURELY_KEEPS, Code
 from tokentilt.analysis.agreement import CAVEAT
 from tokentilt.analysis.resampling import LEVEL
 from tokentilt.analysis.verdicts import FEWEST_PICKS
+from tokentilt.core.ranks import RankRange
 from tokentilt.core.units import worded
 from tokentilt.report.cells import FAILED
 from tokentilt.report.figures.canvas import Picture
 from tokentilt.report.figures.cost import faithfulness_and_cost
 from tokentilt.report.figures.grid import grid
 from tokentilt.report.figures.strips import Strip, strips
+from tokentilt.report.figures.training import training_pictures
 from tokentilt.report.glossary import GAIN_INTERVAL
 from tokentilt.report.naming import run_title
 from tokentilt.report.summary import Summary
 from tokentilt.store.results import Tables
+from tokentilt.store.tables import of_ranks
 
 PLACE_AXES = {
     "position": "position in the text",
@@ -59,7 +62,9 @@ _SHARES = (
 
 def pictures(result: Tables, runs: list[Summary]) -> list[Picture]:
     """Return all the figures of a result, none of them drawn yet."""
-    catalogue = _Catalogue(result, runs)
+    catalogue, *of_other_ranks = (
+        _Catalogue(result, runs, ranks) for ranks in result.metadata.analysis.rank_ranges
+    )
     return [
         *(picture for summary in runs for picture in _faithfulness(summary)),
         *catalogue.leans(),
@@ -67,6 +72,8 @@ def pictures(result: Tables, runs: list[Summary]) -> list[Picture]:
         *catalogue.cues(),
         *catalogue.agreement(),
         *catalogue.consistency(),
+        *(picture for other in of_other_ranks for picture in (*other.distributions(), *other.consistency())),
+        *training_pictures(result),
     ]
 
 
@@ -153,16 +160,15 @@ def _flagged(text: str, failed_checks: str) -> str:
 
 
 class _Catalogue:
-    def __init__(self, result: Tables, runs: list[Summary]) -> None:
-        """Keep the parts of a result that several kinds of figure need. `runs` are its summaries."""
+    def __init__(self, result: Tables, runs: list[Summary], ranks: RankRange) -> None:
+        """Keep what the figures on one range of `ranks` need. `runs` are the result's summaries."""
         self.result = result
         self.roles = result.metadata.roles
         self.unit = result.metadata.unit
-        self.top_k = result.metadata.analysis.top_k[0]
+        self.ranks = ranks
         # The scorecard's rows by dataset and model, and then by method, in the order of the advice.
         self.cards = {(one.dataset, one.model): {row["method"]: row for row in one.methods} for one in runs}
-        bias = result.bias
-        self.bias = bias[bias["top_k"] == self.top_k]
+        self.bias = of_ranks(result.bias, ranks)
         self.tests = self.bias[self.bias["metric"] == "agg"]  # Bias-agg: the picks against chance
 
     def _by_method(self, part: pd.DataFrame) -> Iterator[tuple[str, str, pd.DataFrame]]:
@@ -178,7 +184,7 @@ class _Catalogue:
 
     def _top_tokens_title(self, dataset: str, model: str, subset: str) -> str:
         """Return the start of a title, such as "bert on reviews, class pos: each method's top token"."""
-        picks = f"top {self.unit}" if self.top_k == 1 else f"top {self.top_k} {self.unit}s"
+        picks = self.ranks.in_words(self.unit)
         of_class = "" if subset == "all" else f", class {subset}"
         return f"{self._title(dataset, model)}{of_class}: each method's {picks}"
 
@@ -206,7 +212,7 @@ class _Catalogue:
         or where a bias shows in that class. A shuffled control gets only the figures by position and by
         sentence.
         """
-        table = self.result.distributions[self.result.distributions["top_k"] == self.top_k]
+        table = of_ranks(self.result.distributions, self.ranks)
         tests = self.tests.set_index([*_KEYS, "method"]).to_dict("index")
         significant = set(self._significant_biases()[_KEYS].itertuples(index=False, name=None))
         classes = table.groupby("dataset")["subset"].nunique() - 1
@@ -223,7 +229,7 @@ class _Catalogue:
                     test = tests.get((*key, method))
                     bars = _bars(rows, axis, axis == "position", self.unit)
                     if axis == "lexical" and len(bars) > _FEW_WORDS:
-                        bars = _favourite_words(bars, test["n"] * self.top_k)
+                        bars = _favourite_words(bars, test["n"] * (self.ranks.last - self.ranks.first + 1))
                     if len(bars):
                         note = f"bias {test['value']:.2f}, chance {test['chance']:.2f}, "
                         shown[method] = Strip(name, test["n"], note, bars)
@@ -232,7 +238,10 @@ class _Catalogue:
                 across = _AXES[axis] + (f", and its first and last {self.unit}" if ends else "")
                 draw = partial(strips, [*shown.values()], "share of picks", across)
                 if shown:
-                    yield Picture("distribution", key, title, _DISTRIBUTION_READING, draw, _places(shown))
+                    # No verdict rests on a further range, so no claim may link to its figures.
+                    kind = "ranks" if self.ranks.suffix else "distribution"
+                    key = (dataset, model, axis + self.ranks.suffix, subset)
+                    yield Picture(kind, key, title, _DISTRIBUTION_READING, draw, _places(shown))
 
     def leans(self) -> Iterator[Picture]:
         """Yield the figures that set each method's position bias beside that of the model's Shapley values.
@@ -318,7 +327,8 @@ class _Catalogue:
             cells = _cells(part, runs, part["method"], excess, "({chance:.2f})\nn={n}")
             limits = (0, max(0.2, np.ceil(excess.max() * 10) / 10))
             draw = partial(grid, cells, "Blues", limits, "Bias-cons beyond chance")
-            yield Picture("consistency", (axis,), f"Bias-cons by {_AXES[axis]}", reading, draw)
+            title = f"Bias-cons of the {self.ranks.in_words(self.unit)}, by {_AXES[axis]}"
+            yield Picture("consistency", (axis + self.ranks.suffix,), title, reading, draw)
 
 
 def _cells(part: pd.DataFrame, row: Any, column: Any, shade: Any, small: str) -> pd.DataFrame:

@@ -30,6 +30,7 @@ from tokentilt.store.locks import locked
 from tokentilt.study import limits
 from tokentilt.study.jobs import opening
 from tokentilt.study.jobs.job import Job
+from tokentilt.study.jobs.seeds import same_under_another_seed
 
 log = logging.getLogger(__name__)
 
@@ -48,49 +49,31 @@ def documents_of(job: Job, dataset: str = "dataset") -> tuple[list[Document], De
 
 
 def attribute(job: Job) -> None:
-    """Write one cell's attribution file: compute the scores, or copy the first seed's if they are the same.
-
-    They are the same if the job has a `same_as` input, and the model has no trained or random weights.
-    """
-    if job.inputs["same_as"] and not read_record(job.input("model")).get("seed_matters", True):
-        _copy_first_seed(job)
-    else:
-        _explain_cell(job)
-
-
-def _copy_first_seed(job: Job) -> None:
-    """Store the first seed's scores under this cell's seed and key."""
-    log.info("the seed cannot matter, so the first seed's scores are taken")
-    rows = attributions.fill(parquet.read(job.input("same_as")), seed=job.step.subject.seed)
-    record = parquet.read_record(job.input("same_as"))
-    parquet.write(job.output, rows, record | {"key": job.step.key})
+    """Write one cell's attribution file."""
+    with same_under_another_seed(job) as same:
+        if same is None:
+            _explain_cell(job)
+        else:
+            rows = attributions.fill(parquet.read(same), seed=job.step.subject.seed)
+            parquet.write(job.output, rows, parquet.read_record(same) | {"key": job.step.key})
 
 
 def _explain_cell(job: Job) -> None:
-    """Compute a cell's scores, resuming from any saved shards, and write its attribution file.
-
-    Some methods share one computation, such as a backward pass. If this cell is the first of such a set, it
-    also computes the other cells' scores and saves them as shards, which their own jobs then only read.
-    """
+    """Compute one cell's scores, resuming from any saved shards, and write its attribution file."""
     plan = job.plan
     cell = job.step.subject
+    name = cell.method
     documents, design = documents_of(job)
-    sharers = plan.sharers(cell)
-    cells = sharers if cell == sharers[0] else [cell]
-    chosen = {member.method: plan.methods[member.method] for member in cells}
-    folders = {
-        member.method: job.keyed_work(layout.SHARDS, member, plan.recipes.attribution(member).scores.key)
-        for member in cells
-    }
-    counts = {member.method: sample_size(documents, plan.instances(member)) for member in cells}
-    sample = documents[: max(counts.values())]
-    reruns = plan.study.explain.stability
-    runner = Runner(_engine_opener(job, sample), documents, chosen, cell.run, design, reruns, folders)
+    count = sample_size(documents, plan.instances(cell))
+    chosen = {name: plan.methods[name]}
+    folder = job.keyed_work(layout.SHARDS, cell, plan.recipes.attribution(cell).scores.key)
+    opener = _engine_opener(job, documents[:count])
+    runner = Runner(opener, documents, chosen, cell.run, design, plan.study.explain.stability, {name: folder})
     # This check loads the model, so it is skipped if all the scores are saved already.
-    if runner.shards[cell.method].done < counts[cell.method]:
-        check_lengths(runner.engine, sample, chosen, job.progress.note)
-    runner.extend(counts, job.progress)
-    rows, record = runner.rows(cell.method, counts[cell.method])
+    if runner.shards[name].done < count:
+        check_lengths(runner.engine, documents[:count], chosen, job.progress.note)
+    runner.extend({name: count}, job.progress)
+    rows, record = runner.rows(name, count)
     parquet.write(job.output, rows, {**record, "key": job.step.key, "weights": job.weights})
 
 

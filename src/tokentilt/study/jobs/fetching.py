@@ -1,6 +1,7 @@
 """The jobs that may use the network. They run on the submitting machine."""
 
 import logging
+from functools import partial
 from typing import TYPE_CHECKING
 
 from tokentilt.config.fields import Download
@@ -14,7 +15,7 @@ from tokentilt.report.notes import in_words
 from tokentilt.store.files import write_record
 from tokentilt.study import sources
 from tokentilt.study.jobs.job import Job, log_note
-from tokentilt.study.pins import pin
+from tokentilt.study.pins import commit_of, pin, pinned
 from tokentilt.study.plan import Plan
 
 if TYPE_CHECKING:
@@ -31,12 +32,12 @@ def download(job: Job) -> None:
     from tokentilt.datasets import download as files
 
     study = job.plan.study
-    pinned = pin(study.results, job.step.file)  # None if it was never downloaded
+    first = pin(study.results, job.step.file)  # None if it was never downloaded
     source = _source_of(job.plan, job.step.file)
     if source:
-        files.download(source.model_copy(update={"sha256": source.sha256 or pinned}), job.output)
+        files.download(source.model_copy(update={"sha256": source.sha256 or first}), job.output)
     else:
-        _download_checkpoint(job, pinned)
+        _download_checkpoint(job, first)
     pin(study.results, job.step.file)  # records the checksum or the commit of a first download
 
 
@@ -48,20 +49,30 @@ def _source_of(plan: Plan, file: str) -> Download | None:
     return None
 
 
-def _download_checkpoint(job: Job, pinned: str | None) -> None:
+def _download_checkpoint(job: Job, commit: str | None) -> None:
     """Download a checkpoint into the Hub's cache, and write its folder's path to the job's output file.
 
-    `pinned` is the commit that an earlier download got, which is then fetched again. It is None the first
-    time.
+    `commit` is what an earlier download got, which is then fetched again. It is None the first time. The
+    base model of an adapter is downloaded and pinned in the same way.
     """
     from tokentilt.models import checkpoints
 
     plan = job.plan
-    spec = next(plan.model(name) for name in plan.models if plan.checkpoint_file(name) == job.step.file)
+    file = job.step.file
+    run = next(run for run in plan.trainings if plan.checkpoint_file(run.model, run.seed) == file)
+    spec = plan.model(run.model, run.seed)
     assert isinstance(spec, Transformer)
-    revision = pinned or spec.revision
-    folder = checkpoints.fetch(spec.checkpoint, revision, spec.allow_pickle, spec.trust_remote_code)
-    write_record(job.output, {"checkpoint": spec.checkpoint, "folder": str(folder)})
+    trust = (spec.allow_pickle, spec.trust_remote_code)
+    folder = checkpoints.fetch(spec.checkpoint, commit or spec.revision, *trust)
+    record = {"checkpoint": spec.checkpoint, "folder": folder}
+    if checkpoints.hub_base(folder):
+        name = f"the base model of {file}"
+        _, base = checkpoints.with_base(
+            folder, pinned(plan.study.results, name) or spec.base_revision, *trust
+        )
+        pinned(plan.study.results, name, lambda: commit_of(base))
+        record["base"] = base
+    write_record(job.output, record)
 
 
 def prepare(job: Job) -> None:
@@ -92,12 +103,21 @@ def _build(plan: Plan, dataset: str) -> "Splits":
     try:
         passages = expected_passages(plan.unit, plan.only_answers)
         reading = Reading(passages, plan.field_names, plan.only_answers, log_note)
-        return build(plan.dataset(dataset), plan.locate, reading)
+        return build(plan.dataset(dataset), plan.locate, reading, partial(_pinned_commit, plan))
     except NoRowLeftError as error:
         causes = "; ".join(map(_as_clause, error.notes))
         raise InputError(f"{key}: {error} ({causes}). Check `text` and `max_words`.") from None
     except InputError as error:
         raise InputError(f"{key}: {error}") from None
+
+
+def _pinned_commit(plan: Plan, name: str, revision: str | None) -> str | None:
+    """Return the commit that a Hub dataset's `revision` had when this study first read it."""
+    from tokentilt.datasets.hub import commit_of_dataset
+
+    return pinned(
+        plan.study.results, f"the dataset {name}@{revision}", lambda: commit_of_dataset(name, revision)
+    )
 
 
 def _check_targets(plan: Plan, dataset: str, classes: list[str]) -> None:

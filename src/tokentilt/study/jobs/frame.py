@@ -1,126 +1,88 @@
-"""Running a job's own step, and then the steps that it takes on ahead (see sharing.py)."""
+"""Running one step: deciding what earlier work it may use, and calling its rule's function."""
 
 import logging
+import shutil
 import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
 from importlib import import_module
-from math import inf
 from pathlib import Path
 from typing import Any
 
-from filelock import Timeout
-
+from tokentilt.config.models import BiLSTM, Transformer
+from tokentilt.core.errors import InputError
 from tokentilt.core.progress import Progress
-from tokentilt.run.clock import Clock
-from tokentilt.store.locks import locked
-from tokentilt.study import sharing
-from tokentilt.study.board import Board
-from tokentilt.study.jobs.job import Job, Process, log_note
+from tokentilt.store import layout, ledger
+from tokentilt.store.files import digest, write_text
+from tokentilt.study.jobs.job import Job, log_note
 from tokentilt.study.plan import Plan
+from tokentilt.study.staleness import Staleness
 from tokentilt.study.steps import Step, steps_of
+from tokentilt.study.studyfile import short
 
 log = logging.getLogger(__name__)
 
-_SECONDS_BETWEEN_REPORTS = 2
+_SECONDS_BETWEEN_LINES = 30  # of progress, at most. The bar of `tokentilt run` reads them
 
 
-class _OutOfTimeError(Exception):
-    """Ends a step that is computed ahead. What it has saved stays, and its own job goes on from there."""
+def run(study: dict[str, Any], file: str) -> None:
+    """Make a step's `file`, which is named as under the results folder. `study` is what the run handed on.
 
-
-def run(
-    study: dict[str, Any], gpu: str, board: Board, file: str, inputs: dict[str, list[Path]], output: Path
-) -> None:
-    """Compute the study's step that makes `file`, and write it to `output`.
-
-    Then, for a few minutes, use the loaded model to compute other jobs' cheap steps, and leave their files on
-    the board. `study` is the plan as JSON data, and `inputs` has the step's input files by name. `gpu` is
-    "none", "given" (by a scheduler) or "claim" (a free GPU of this machine).
+    Snakemake may start a job whose file is up to date, as after a user's rule wrote the same data again.
+    That file is kept, unless the job summarises other files, or it or one of its inputs was forced.
     """
     plan = Plan.handed_on(study)
     steps = steps_of(plan)
-    process = Process(plan, gpu, study.get("cards"))
-    own = steps[file]
-    with process.resources:
-        with _locked(board, own, timeout=-1):
-            if board.ready(file).exists():  # another job computed it while we waited for the lock
-                return
-            progress = _StepProgress(board, own, Clock(None))
-            _work(Job(process, own, inputs, output, progress), board)
-
-        clock = Clock(sharing.MINUTES_AHEAD)
-        for step in sharing.steps_ahead(plan, steps, own, gpu != "none", study["on_cluster"]):
-            # Skip a step that another job has locked.
-            with suppress(Timeout), _locked(board, step, timeout=0):
-                if clock.left() > 0 and board.is_open(step.file):
-                    _work_ahead(process, step, board, clock)
-
-
-def _work_ahead(process: Process, step: Step, board: Board, clock: Clock) -> None:
-    """Compute another job's step with this process's model, and leave the file on the board for that job.
-
-    Do nothing if an input of the step is still to be computed. If the step fails, or the time on `clock` runs
-    out, only log that: the step's own job will compute it.
-    """
-    if any(map(board.is_open, step.needs)):
+    step = steps[file]
+    threading.current_thread().name = step.label  # each log line starts with the thread's name
+    staleness = Staleness(plan, steps)
+    _check_inputs(plan, steps, step, staleness)
+    is_redone = file in study["redone"]
+    if not (is_redone or step.is_reduction or staleness.reason(file)):
+        log.info("it is up to date, and is kept")
         return
 
-    def newest(file: str) -> Path:
-        """Return an input's path on the board if this run left it there, or else in the results folder."""
-        return board.ready(file) if board.ready(file).exists() else process.plan.study.results / file
-
-    inputs = {name: [newest(file) for file in files] for name, files in step.inputs.items()}
-    try:
-        _work(Job(process, step, inputs, board.ready(step.file), _StepProgress(board, step, clock)), board)
-    except (Exception, SystemExit) as error:  # the step's own job will meet it again, and fail alone
-        log.info("left to its own job (%s)", type(error).__name__)
-        process.drop_model()
-
-
-def _work(job: Job, board: Board) -> None:
-    """Run a step by calling its rule's function, such as `train`, and mark the step done on the board."""
-    threading.current_thread().name = job.step.label  # each log line starts with the thread's name
-    module = import_module(f"tokentilt.study.jobs.{job.step.module}")
-    work: Callable[[Job], None] = getattr(module, job.step.rule)
-    model = job.process.model
-    if model and not model.may_change:
-        # Drop the outputs that earlier steps cached. A network's rounding depends on the batch, and a file
-        # must not depend on which job computed it. A server or a function (`may_change`) keeps its cache.
-        model.engine.cache.clear()
-    work(job)
-    board.close(job.step.file)
+    output = plan.study.results / file
+    if step.key and output.exists() and staleness.record(file) is None:
+        log.warning("%s is damaged. It is kept as %s.", short(output), ledger.set_aside(output).name)
+    mark = _begin(plan.study.results, step, study["id"], is_forced=file in study["forced"])
+    progress = Progress(show_note=log_note, longest_silence=_SECONDS_BETWEEN_LINES)
+    job = Job(plan, step, staleness, progress, is_redone, study["on_cluster"], study["cards"])
+    work: Callable[[Job], None] = getattr(import_module(f"tokentilt.study.jobs.{step.module}"), step.rule)
+    with job.resources:
+        if step.run and isinstance(plan.model(step.run.model), Transformer | BiLSTM):
+            job.claim_device()
+        work(job)
+    mark.unlink()
 
 
-def _locked(board: Board, step: Step, timeout: float) -> AbstractContextManager[None]:
-    """Return the lock that keeps two jobs on one machine from computing the same step.
+def _check_inputs(plan: Plan, steps: dict[str, Step], step: Step, staleness: Staleness) -> None:
+    """Raise an error if one of a step's inputs is out of date.
 
-    `timeout` is how many seconds to wait for it, and -1 waits without a limit.
+    Snakemake takes a stored file as it is where it cannot run that file's rule, or is told not to.
     """
-    return locked(board.lock(step.file), timeout)
+    for file in filter(staleness.reason, step.sources):
+        source = steps[file]
+        if missing := [path for path in source.users_files(plan) if not path.exists()]:
+            raise InputError(
+                f"datasets.{source.subject}: {short(missing[0])} is missing, and cannot be made."
+            )
+        where = short(plan.study.results / file)
+        raise InputError(f"{where} is out of date ({staleness.reason(file)}). Run the whole study again.")
 
 
-class _StepProgress(Progress):
-    """The progress of a step. It also tells the board, and ends the step when the clock has run out."""
+def _begin(results: Path, step: Step, run_id: str, is_forced: bool) -> Path:
+    """Delete the earlier work that a step must not use. Return a file that marks the step as unfinished.
 
-    def __init__(self, board: Board, step: Step, clock: Clock) -> None:
-        super().__init__(show_note=log_note)
-        self._board = board
-        self._step = step
-        self._clock = clock  # the step is stopped when its time runs out
-        self._reported_at = -inf  # the clock's seconds at the last report to the board
-        self._share = 0.0  # the share of the step that was last reported as done
-
-    def __call__(self, task: str, done: int, total: int, share: float | None = None) -> None:
-        """Log that `done` of a task's `total` items are finished, and tell the board every few seconds.
-
-        Raise `_OutOfTimeError`, which stops the step, if the clock has run out and the task is not finished.
-        """
-        super().__call__(task, done, total, share)
-        if self._clock.left() < 0 and done < total:
-            raise _OutOfTimeError
-        if self._clock.spent - self._reported_at > _SECONDS_BETWEEN_REPORTS:
-            self._reported_at = self._clock.spent
-            # Each task of a step starts from 0 again, and the reported share must never fall.
-            self._share = max(self._share, done / max(total, 1))
-            self._board.report(self._step.file, self._share)
+    Saved work serves a step that was interrupted, or whose output is being updated. It must not bring back
+    an output that the user deleted or forced. A retry of a forced job, in the same run, does resume.
+    """
+    mark = results / layout.UNFINISHED / digest(step.file)
+    began_in = mark.read_text() if mark.exists() else None
+    output = results / step.file
+    if is_forced and step.key:
+        output.unlink(missing_ok=True)
+    if began_in != run_id if is_forced else not (began_in or output.exists()):
+        for folder in step.saved_work():
+            shutil.rmtree(results / folder, ignore_errors=True)
+    write_text(mark, run_id)
+    return mark

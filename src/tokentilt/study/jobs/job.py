@@ -1,4 +1,4 @@
-"""What the work of a step is given: the process that it runs in, and its own files."""
+"""What the work of a step is given: its study, its files and its device."""
 
 import logging
 import os
@@ -18,9 +18,15 @@ from tokentilt.store import layout
 from tokentilt.store.files import digest, read_record
 from tokentilt.study import machine
 from tokentilt.study.plan import Plan
+from tokentilt.study.staleness import Staleness
 from tokentilt.study.steps import Step
 
 log = logging.getLogger(__name__)
+
+_NO_CARD_ON_NODE = (
+    "nvidia-smi finds no card on this node, though the job asked for one. Check `compute.gpu_partition` and "
+    "`compute.gpu_type`, or report the node to your cluster's administrators."
+)
 
 
 def log_note(note: Note) -> None:
@@ -29,68 +35,62 @@ def log_note(note: Note) -> None:
 
 
 @dataclass
-class Process:
-    """What all steps of one job share."""
+class Job:
+    """One step to compute."""
 
     plan: Plan
-    gpu: str  # "none"; "given" by a scheduler; or "claim" one of this machine's
-    cards: int | None = None  # how many of this machine's the run may use
-    model: Any = None  # they all explain one model, which is opened once
-    resources: ExitStack = field(default_factory=ExitStack)  # what that model needs until it is dropped
-    _gpu_lock: Any = field(default=None, init=False)
+    step: Step
+    staleness: Staleness
+    progress: Progress
+    is_redone: bool = False  # whether it is forced, or made from a file that is
+    on_cluster: bool = False  # then the scheduler hands out the GPUs
+    cards: int | None = None  # how many of this machine's GPUs the run may use
+    device: str = "cpu"
+    model: Any = None  # once it is opened
+    resources: ExitStack = field(default_factory=ExitStack)  # what the job holds until it ends, such as a GPU
 
-    def drop_model(self) -> None:
-        """Forget the shared model, and release its lock and its cache."""
-        self.model = None
-        self.resources.close()
+    @property
+    def output(self) -> Path:
+        """The path of the file to make."""
+        return self.plan.study.results / self.step.file
 
     @cached_property
-    def device(self) -> str:
-        """The device of this job: "cuda" or "cpu". Read this before anything initialises CUDA.
+    def inputs(self) -> dict[str, list[Path]]:
+        """The paths of the input files, by name."""
+        results = self.plan.study.results
+        return {name: [results / file for file in files] for name, files in self.step.inputs.items()}
 
-        If `gpu` is "claim", this reserves one of the machine's GPUs, and hides the others from the process.
-        If CUDA does not work, it raises an error, unless the study allows the CPU instead.
+    def input(self, name: str) -> Path:
+        """Return the path of the job's input `name`, such as "model", which must be a single file."""
+        (path,) = self.inputs[name]
+        return path
+
+    def claim_device(self) -> None:
+        """Set `device` to "cuda" if this job is to use a GPU. Call this before anything starts CUDA.
+
+        On one machine, this reserves one of its GPUs, and hides the others from the process. If CUDA does
+        not work, it raises an error, unless the study allows the CPU instead.
         """
-        if self.gpu == "none":
-            return "cpu"
-        if self.gpu == "claim" and machine.local_gpus():
-            gpu, self._gpu_lock = machine.claim_gpu(self.plan.study.compute.jobs_per_gpu, self.cards)
+        compute = self.plan.study.compute
+        if not self.plan.uses_gpus(self.on_cluster):
+            return
+        if not self.on_cluster and machine.local_gpus():
+            gpu, lock = machine.claim_gpu(compute.jobs_per_gpu, self.cards)
+            self.resources.enter_context(lock)
             os.environ["CUDA_VISIBLE_DEVICES"] = gpu.id
             log.info("using GPU %s", gpu.id)
         from tokentilt.models import devices
 
-        reason = devices.problem("cuda")
+        reason = devices.problem("cuda", _NO_CARD_ON_NODE if self.on_cluster else devices.NO_CARD)
         if reason is None:
-            return "cuda"
-        if not self.plan.study.compute.allow_cpu:
+            self.device = "cuda"
+        elif not compute.allow_cpu:
             raise InputError(
                 f"This job was given a GPU. {reason} "
                 "Or set `compute.device: cpu` or `compute.allow_cpu: true`."
             )
-        log.warning("%s Going on with the CPU, as `compute.allow_cpu` permits.", reason)
-        return "cpu"
-
-
-@dataclass
-class Job:
-    """One step to compute, with its input files by name."""
-
-    process: Process
-    step: Step
-    inputs: dict[str, list[Path]]
-    output: Path
-    progress: Progress
-
-    @property
-    def plan(self) -> Plan:
-        return self.process.plan
-
-    def input(self, name: str) -> Path:
-        """Return the path of the job's input `name`, such as "model", which must be a single file."""
-        # This happens when Snakemake reruns a job that was killed, and the job's input was deleted since.
-        if not self.inputs[name]:
-            raise InputError(f"The {name} of this job is being made again. Run the study once more.")
-        return self.inputs[name][0]
+        else:
+            log.warning("%s Going on with the CPU, as `compute.allow_cpu` permits.", reason)
 
     def saved_work(self, template: str, subject: Any) -> Path:
         """Return the folder in which the run or cell `subject` keeps partial work, to resume from.
@@ -102,7 +102,7 @@ class Job:
     @cached_property
     def weights(self) -> str:
         """The digest of the model's files."""
-        return digest(read_record(self.input("model"))["files"])
+        return digest(self.step.checkpoint_files(self.plan, read_record(self.input("model"))))
 
     def keyed_work(self, template: str, subject: Any, *key: Any) -> Path:
         """Return the folder for a run's or a cell's partial work, and delete its outdated partial work.

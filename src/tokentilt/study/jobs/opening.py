@@ -42,9 +42,9 @@ def open_as_given(job: Job, run: Run, precision: Precision = "float32") -> Loade
     For a model behind a server, also refuse a large study that sets no limit on requests, and wait until no
     other job is using that model.
     """
-    request, model = _request(job, run, precision)
+    request = _request(job, run, precision)
     documents = Splits.load(job.input("dataset"), only=["test"]).test
-    opened = loading.open_model(request.for_model(model), documents)
+    opened = loading.open_model(request, documents)
     if opened.server:
         # Checked in every job, since the user may enlarge the study after its first job has run.
         if opened.server.needs_limit:
@@ -53,14 +53,14 @@ def open_as_given(job: Job, run: Run, precision: Precision = "float32") -> Loade
     return opened
 
 
-def _request(job: Job, run: Run, precision: Precision) -> tuple[ModelRequest, str]:
-    """Return a study model's options as a `ModelRequest`, and the string that names the model to load.
+def _request(job: Job, run: Run, precision: Precision) -> ModelRequest:
+    """Return a study's model with its options, as a `ModelRequest`.
 
-    That string is a served model's name, "file.py:function", or the folder of a checkpoint.
+    The model is a served model's name, "file.py:function", or the folder of a checkpoint.
     """
-    spec = job.plan.model(run.model)
+    spec = job.plan.model(run.model, run.seed)
     options = spec.model_dump(include=set(ModelRequest.model_fields))
-    options |= {"precision": precision, "model": None, "seed": run.seed}
+    options |= {"precision": precision, "revision": None, "seed": run.seed}
     if isinstance(spec, Served):
         model = spec.checkpoint
         options["precision"] = "float32"
@@ -68,8 +68,10 @@ def _request(job: Job, run: Run, precision: Precision) -> tuple[ModelRequest, st
         model = f"{spec.function.file}:{spec.function.name}"
     else:
         model = str(_checkpoint(job.plan, run))
-        options["device"] = job.process.device
-    return ModelRequest.parse(options, f"models.{run.model}"), model
+        options["device"] = job.device
+        if base := _download(job.plan, run).get("base"):
+            options["base_revision"] = Path(base).name  # the commit that the study has pinned
+    return ModelRequest.parse(options | {"model": model}, f"models.{run.model}")
 
 
 def estimated_requests(job: Job, engine: Engine, documents: list[Document]) -> float:
@@ -90,25 +92,28 @@ def estimated_requests(job: Job, engine: Engine, documents: list[Document]) -> f
 def _take_turn(job: Job, run: Run, model: LoadedModel) -> None:
     """Wait until no other job uses this served model, then attach its stored outputs and request count.
 
-    All jobs on one served model run one after another, and share that cache and that count. This process
-    keeps the model for its later steps, and holds the lock until it drops the model.
+    All jobs on one served model run one after another, and share that cache and that count. The job holds
+    the lock until it ends.
     """
     folder = job.saved_work(layout.SERVED, run)
-    resources = job.process.resources
     folder.mkdir(parents=True, exist_ok=True)
-    resources.enter_context(locked(folder / "turn", timeout=-1))
+    job.resources.enter_context(locked(folder / "turn", timeout=-1))
     # `resuming` attaches both. As every job does so, it checks only a few stored outputs.
-    resources.enter_context(resuming([model], folder, job.progress.note, check_briefly=True))
-    job.process.model = model
+    job.resources.enter_context(resuming([model], folder, job.progress.note, check_briefly=True))
+
+
+def _download(plan: Plan, run: Run) -> dict[str, Any]:
+    """Return the record of what was downloaded for a run's model. It is empty for a local model."""
+    file = plan.checkpoint_file(run.model, run.seed)
+    return read_record(plan.study.results / file) if file else {}
 
 
 def _checkpoint(plan: Plan, run: Run) -> Path:
     """Return the folder of the checkpoint that a run starts from: the study's download, or a local one."""
-    spec = plan.model(run.model)
-    record = plan.checkpoint_file(run.model)
+    spec = plan.model(run.model, run.seed)
     assert isinstance(spec, Transformer)
-    checkpoint = read_record(plan.study.results / record)["folder"] if record else spec.checkpoint
-    return checkpoints.fetch(checkpoint, allow_pickle=spec.allow_pickle)
+    folder = spec.checkpoint if isinstance(spec.checkpoint, Path) else _download(plan, run)["folder"]
+    return checkpoints.fetch(folder, allow_pickle=spec.allow_pickle)
 
 
 def build(plan: Plan, run: Run, splits: Splits | None) -> tuple[Any, Any, list[str]]:
@@ -146,22 +151,21 @@ def as_classifier(
 ) -> LoadedModel:
     """Return a network and its tokenizer as a classifier that can be explained, on the job's device."""
     limit = job.plan.model(run.model).max_length
-    device = job.process.device
+    device = job.device
     backend = classifier_backend(network, tokenizer, max_length=limit, precision=precision, device=device)
     return LoadedModel(Engine(backend), run.model, run.seed)
 
 
 def open_model(job: Job) -> LoadedModel:
-    """Return the model of the job's `model` input. The steps of one process share it, so it opens once."""
+    """Return the model of the job's `model` input. It is opened only once."""
     run = job.step.run
     assert run is not None
-    process = job.process
-    if process.model is None:
+    if job.model is None:
         if is_as_given(job.plan, run):
-            process.model = open_as_given(job, run, job.plan.study.explain.precision)
+            job.model = open_as_given(job, run, job.plan.study.explain.precision)
         else:
-            process.model = _open_trained_or_altered(job, run)
-    return dataclasses.replace(process.model, name=run.model)
+            job.model = _open_trained_or_altered(job, run)
+    return dataclasses.replace(job.model, name=run.model)
 
 
 def _open_trained_or_altered(job: Job, run: Run) -> LoadedModel:
@@ -171,10 +175,8 @@ def _open_trained_or_altered(job: Job, run: Run) -> LoadedModel:
     such as an order-blind control, has no saved files and is built again.
     """
     plan = job.plan
-    _ = job.process.device  # claims a GPU, which must happen before torch is imported
     folder = job.input("model").parent
-    if file := damaged_file(folder, read_record(job.input("model"))):
-        raise InputError(f"{file} is damaged or missing. Delete {folder} and run again to retrain it.")
+    check_files(folder, read_record(job.input("model"))["files"])
     if plan.model(run.model).train:
         network, tokenizer = load(plan, run, folder)
     else:
@@ -182,9 +184,15 @@ def _open_trained_or_altered(job: Job, run: Run) -> LoadedModel:
     return as_classifier(job, run, network, tokenizer, plan.study.explain.precision)
 
 
-def damaged_file(folder: Path, record: dict[str, Any]) -> Path | None:
-    """Return the first checkpoint file that is missing or has another digest than in `record`, or None."""
-    for name, expected in record["files"].items():
+def check_files(folder: Path, files: dict[str, str]) -> None:
+    """Raise an error if one of a checkpoint's files is missing, or has another digest than in `files`."""
+    if file := damaged_file(folder, files):
+        raise InputError(f"{file} is damaged or missing. Delete {folder} and run again to retrain it.")
+
+
+def damaged_file(folder: Path, files: dict[str, str]) -> Path | None:
+    """Return the first checkpoint file that is missing or has another digest than in `files`, or None."""
+    for name, expected in files.items():
         if not (folder / name).is_file() or file_digest(folder / name) != expected:
             return folder / name
     return None

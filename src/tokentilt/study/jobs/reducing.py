@@ -9,12 +9,10 @@ import pandas as pd
 
 from tokentilt.config.models import Served
 from tokentilt.core.cells import Run
-from tokentilt.core.errors import InputError
 from tokentilt.core.notes import Note, distinct
 from tokentilt.report.papers import write_paper_tables
-from tokentilt.store import attributions, key_migrations, layout, ledger, migrations, parquet
-from tokentilt.store.files import digest, read_record, write_record
-from tokentilt.store.keys import Recipe
+from tokentilt.store import attributions, layout, ledger, migrations, parquet
+from tokentilt.store.files import read_record, write_record
 from tokentilt.store.metadata import Limits, RunMetadata, StudyRecord
 from tokentilt.store.records import CellRecord
 from tokentilt.store.request_counter import Event, RequestCounter, counter_in
@@ -24,18 +22,13 @@ from tokentilt.study.jobs.job import Job
 from tokentilt.study.limits import limits
 from tokentilt.study.pins import pin
 from tokentilt.study.plan import Plan
+from tokentilt.study.table_files import table_files
 
 
-def _current_record(path: Path, recipe: Recipe, results: Path | None = None) -> dict[str, Any]:
-    """Return the metadata stored in a file, without its key. Raise an error if the key is not the recipe's.
-
-    With `results`, the study's results folder, an earlier release's file also passes if the stored dataset
-    shows that later corrections do not affect it.
-    """
+def _stored_record(path: Path) -> dict[str, Any]:
+    """Return the metadata that is stored in a file, without its key and the digest of its model's weights."""
     record = parquet.read_record(path) if path.suffix == ".parquet" else read_record(path)
-    if not key_migrations.is_current(record.pop("key", None), recipe, results):
-        raise InputError(f"{path} was not computed from the study as it is now. Run again to recompute it.")
-    return record
+    return {name: value for name, value in record.items() if name not in ("key", "weights")}
 
 
 def analyse(job: Job) -> None:
@@ -50,9 +43,9 @@ def analyse(job: Job) -> None:
 
     plan = job.plan
     runs = zip(plan.trainings, job.inputs["models"], strict=True)
-    trained = {run: _current_record(path, plan.recipes.training(run)) for run, path in runs}
+    trained = {run: _stored_record(path) for run, path in runs}
     following = shortcuts.following_rows(trained)
-    metadata = _metadata(job, trained)
+    metadata = _metadata(job)
     metadata.notes += [*shortcuts.notes(following), *_cautions_of_reliance(job)]
     found_shortcuts: list[dict[str, Any]] = []
 
@@ -73,8 +66,9 @@ def analyse(job: Job) -> None:
     if plan.reliances:
         result.phrases = shaped("phrases", attributions.read(job.inputs["phrases"]))
     with ledger.replacing(job.output.parents[1], ledger.TABLES) as draft:
-        write_paper_tables(result, draft / "tables")
-        write_tables(result, about(result.metadata), draft, job.step.key)
+        declared = table_files(plan)
+        write_paper_tables(result, draft / "tables", even_if_empty=declared)
+        write_tables(result, about(result.metadata), draft, job.step.key, even_if_empty=declared)
 
 
 def _attributions(job: Job) -> Iterator[pd.DataFrame]:
@@ -93,8 +87,6 @@ def _attributions(job: Job) -> Iterator[pd.DataFrame]:
 def _evidence(job: Job) -> pd.DataFrame | None:
     """Return all runs' evidence (deletion tests, diagnostics) as one table, or None if the study has none."""
     files = job.inputs["deletions"]
-    for path, run in zip(files, job.plan.deletions, strict=True):
-        _current_record(path, job.plan.recipes.faithfulness(run))  # raises an error if it is out of date
     return attributions.read(files) if files else None
 
 
@@ -107,24 +99,21 @@ def _models(plan: Plan, trained: dict[Run, dict[str, Any]]) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def _metadata(job: Job, trained: dict[Run, dict[str, Any]]) -> RunMetadata:
-    """Collect a study's metadata for its report: settings, cell records, notes and counts of requests.
-
-    `trained` has the record that each run's `train` job wrote. A stale dataset or cell raises an error.
-    """
+def _metadata(job: Job) -> RunMetadata:
+    """Collect a study's metadata for its report: settings, cell records, notes and counts of requests."""
     plan = job.plan
-    cells = _cells(job, trained)
+    files = zip(plan.cells, job.inputs["attributions"], strict=True)
+    cells = [CellRecord.from_file(path, _stored_record(path) | cell._asdict()) for cell, path in files]
     notes = plan.left_out()
     dataset_records = {}
     for dataset, path in sorted(zip(plan.datasets, job.inputs["datasets"], strict=True)):
-        dataset_records[dataset] = _current_record(path, plan.recipes.dataset(dataset))
+        dataset_records[dataset] = _stored_record(path)
         notes += [note.about(dataset) for note in migrations.notes_of_dataset(dataset_records[dataset])]
     counters = _request_counters(plan)
     for name, counter in counters.items():
         if incomplete := counter.note():
             notes.append(incomplete.about(name))
     study = plan.study.model_dump(mode="json", include=set(StudyRecord.model_fields), exclude_none=True)
-    from_hub = {model: plan.checkpoint_file(model) for model in plan.study.models}
     return RunMetadata(
         title=plan.file.name,
         cells=cells,
@@ -134,8 +123,14 @@ def _metadata(job: Job, trained: dict[Run, dict[str, Any]]) -> RunMetadata:
         requests={name: counter.counts[Event.SENT] for name, counter in counters.items()},
         limits=_limits(plan, dataset_records),
         roles=plan.roles,
-        revisions={model: pin(plan.study.results, file) for model, file in from_hub.items() if file},
+        revisions={model: commits for model in plan.study.models if (commits := _commits(plan, model))},
     )
+
+
+def _commits(plan: Plan, model: str) -> str:
+    """Return the commit of a model on the Hub, or those of its seeds' checkpoints; "" for a local model."""
+    files = dict.fromkeys(plan.checkpoint_file(model, seed) for seed in plan.study.seeds)
+    return ", ".join(filter(None, (pin(plan.study.results, file) for file in files if file)))
 
 
 def _request_counters(plan: Plan) -> dict[str, RequestCounter]:
@@ -148,24 +143,6 @@ def _request_counters(plan: Plan) -> dict[str, RequestCounter]:
     return counters
 
 
-def _cells(job: Job, trained: dict[Run, dict[str, Any]]) -> list[CellRecord]:
-    """Return the record that is stored in each cell's attribution file.
-
-    Raise an error if a file is out of date, or was computed with other weights than its model has now.
-    `trained` has the record of each run's model, with the digests of its files.
-    """
-    plan = job.plan
-    cells = []
-    for cell, path in zip(plan.cells, job.inputs["attributions"], strict=True):
-        record = _current_record(path, plan.recipes.attribution(cell), plan.study.results)
-        if record.pop("weights") != digest(trained[plan.trained(cell.run)]["files"]):
-            raise InputError(
-                f"{path} explains other weights than the stored model has. Delete it and run again."
-            )
-        cells.append(CellRecord.from_file(path, record | cell._asdict()))
-    return cells
-
-
 def _cautions_of_reliance(job: Job) -> list[Note]:
     """Return the warnings that the `reliance` jobs stored, such as that a search was cut short, as notes.
 
@@ -173,7 +150,7 @@ def _cautions_of_reliance(job: Job) -> list[Note]:
     """
     notes = []
     for path, run in zip(job.inputs["phrases"], job.plan.reliances, strict=True):
-        cautions = _current_record(path, job.plan.recipes.reliance(run))["cautions"]
+        cautions = _stored_record(path)["cautions"]
         notes += [Note("reliance_caution", dataset=run.dataset, caution=caution) for caution in cautions]
     return distinct(notes)
 
@@ -196,8 +173,6 @@ def report(job: Job) -> None:
     from tokentilt.report.page import write_report
     from tokentilt.report.text import as_text
 
-    # Called only for its error, which it raises if the tables are out of date.
-    _current_record(job.input("analysis"), job.plan.recipes.analysis())
     result = read_tables(job.input("analysis").parents[1])
     with ledger.replacing(job.output.parent, ledger.REPORT) as draft:
         write_report(result, draft)

@@ -1,11 +1,9 @@
-"""A job's command line. Many jobs only copy a file that another has computed, so this imports little."""
+"""A job's command line. A local job only hands itself to the fork server, so this imports little."""
 
 import argparse
 import gc
-import json
 import logging
 import os
-import shutil
 import sys
 import threading
 import warnings
@@ -14,60 +12,61 @@ from typing import Any
 
 from tokentilt.core.errors import InputError
 from tokentilt.store import layout
-from tokentilt.store.files import atomic, full_disk_message, is_full_disk
-from tokentilt.study.board import Board
+from tokentilt.store.files import digest, full_disk_message, is_full_disk, read_record
+from tokentilt.study.jobs import forking
 
 log = logging.getLogger(__name__)
 
 
 def main() -> None:
-    """Run the job that the command line names. On any error, log it and exit with 1."""
-    arguments = _parse_arguments()
-    results = Path(arguments.study["results"])
-    board = Board(results / layout.BOARDS / arguments.study["run"])
-    file = arguments.output.relative_to(results).as_posix()
+    """Run the job that the command line names, in a fork where that is possible, and exit with its code."""
+    arguments = _parse_arguments(sys.argv[1:])
+    study = read_record(arguments.results / layout.RUN)
     _set_up_process(arguments.threads)
+    if arguments.serve:
+        forking.serve(_run_job, study["libraries"], study["process"])
+    exit_code = None
+    if arguments.fork and study["sockets"]:
+        # The libraries read their number of threads as they are imported, so each number has its own server.
+        address = Path(study["sockets"]) / digest(sys.executable, arguments.threads)[:8]
+        exit_code = forking.run_in_fork(address, [sys.executable, *sys.argv, "--serve"])
+    if exit_code is None:
+        exit_code = _run_job(sys.argv[1:])
+    gc.freeze()  # speeds up the exit, by skipping a garbage collection over all of torch's objects
+    sys.exit(exit_code)
+
+
+def _parse_arguments(words: list[str]) -> argparse.Namespace:
+    """Return the arguments that a study's rules give to each job."""
+    parser = argparse.ArgumentParser()
+    parser.add_argument("results", type=Path, help="the results folder, in which the run has left the study")
+    parser.add_argument("output", type=Path, help="the file to make")
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--fork", action="store_true", help="start from a process that has imported torch")
+    parser.add_argument("--serve", action="store_true", help="be that process")
+    return parser.parse_args(words)
+
+
+def _run_job(words: list[str]) -> int:
+    """Run the job that a command line names, and return its exit code. Any error is logged."""
+    arguments = _parse_arguments(words)
+    results = arguments.results
     _set_up_log()
     try:
-        _make_output(arguments, board, file)
+        from tokentilt.study.jobs import frame
+
+        frame.run(read_record(results / layout.RUN), arguments.output.relative_to(results).as_posix())
     except InputError as error:
         log.error("%s", error)
-        sys.exit(1)
+        return 1
     except (Exception, SystemExit) as error:  # a user's code may call sys.exit(0)
         if is_full_disk(error):
             log.error("%s", full_disk_message(results))
         else:
             sys.excepthook(type(error), error, error.__traceback__)
             log.error("%s: %s", type(error).__name__, error)
-        sys.exit(1)
-    gc.freeze()  # speeds up the exit, by skipping a garbage collection over all of torch's objects
-
-
-def _parse_arguments() -> argparse.Namespace:
-    """Return the arguments that a study's rules give to each job."""
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--study", type=json.loads, required=True, help="its settings, as JSON")
-    parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--gpu", choices=("none", "given", "claim"), default="none")
-    parser.add_argument("--output", type=Path, required=True)
-    parser.add_argument("--input", nargs="+", action="append", default=[], metavar=("NAME", "FILE"))
-    return parser.parse_args()
-
-
-def _make_output(arguments: argparse.Namespace, board: Board, file: str) -> None:
-    """Compute the job's output file, or copy it from the board if another job has computed it already.
-
-    `file` is the output's path relative to the results folder, by which the board knows it.
-    """
-    if not board.ready(file).exists():
-        from tokentilt.study.jobs import frame
-
-        inputs = {name: [Path(path) for path in paths] for name, *paths in arguments.input}
-        frame.run(arguments.study, arguments.gpu, board, file, inputs, arguments.output)
-    if board.ready(file).exists():  # by now, another job may have finished it
-        with atomic(arguments.output) as scratch:
-            shutil.copyfile(board.ready(file), scratch)
-        log.info("computed by an earlier job on the same model, whose log has the details")
+        return 1
+    return 0
 
 
 def _set_up_process(threads: int) -> None:
