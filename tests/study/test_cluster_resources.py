@@ -37,6 +37,12 @@ def test_a_sites_profile_fills_what_the_study_leaves_open_and_retries_keep_the_t
     assert max(minutes) == 600 and 4 * 10 <= min(minutes) < 600
 
 
+def test_a_dry_run_on_this_machine_asks_for_no_gpu_whatever_limits_it(tmp_path):
+    study = write_study(tmp_path, small_study())
+    output = tokentilt("run", study, "--jobs", "4", "-n", env={"CUDA_VISIBLE_DEVICES": ""}).stdout
+    assert resources(output, "train")[0]["gpu"] == "0"
+
+
 def test_a_dry_run_for_slurm_shows_the_gpu_that_this_machine_lacks(tmp_path):
     compute = {"partition": "main", "gpu_partition": "cards", "gpu_type": "a100", "threads": 3}
     output = tokentilt(

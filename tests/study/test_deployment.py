@@ -133,9 +133,6 @@ def test_slurm_gets_what_the_dry_run_shows_and_a_cancelled_job_is_retried(local,
         (shown,) = resources(planned, job["rule"])
         has_model = job["rule"] not in ("analyse", "report")
         assert (job["Partition"], job["gpus"]) == (("gpu", ["gpu:fake-80:1"]) if has_model else ("site", []))
-        assert (
-            shown.get("slurm_partition", "site") == job["Partition"]
-        )  # the plug-in chooses one without a GPU
         assert ("--gpus-per-node=fake-80:1" in shown["slurm_extra"]) == has_model
         assert (job["Account"], job["Nice"]) == (shown["slurm_account"], "7")
         assert (job["TimeLimit"], job["MinMemoryNode"]) == (

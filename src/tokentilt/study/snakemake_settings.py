@@ -32,9 +32,12 @@ class SnakemakeSettings:
         workflow = self._workflow
         if not workflow.dryrun:
             return bool(workflow.non_local_exec or workflow.remote_exec)
-        # Before version 9.27, a dry run forgets the executor. Only a cluster has more cores than jobs.
-        limits = workflow.resource_settings
-        return workflow.executor_settings is not None or 0 < (limits.nodes or 0) < limits.cores
+        # A dry run hides the executor, but not its traces. For a cluster, Snakemake takes a limit on jobs
+        # beside a larger one on cores, and from version 9.27 it also turns to threads.
+        jobs = workflow.resource_settings.nodes
+        return bool(
+            jobs and (jobs < workflow.resource_settings.cores or workflow.execution_settings.use_threads)
+        )
 
     @property
     def schedules_jobs(self) -> bool:
