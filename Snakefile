@@ -20,6 +20,7 @@ if not (workflow.overwrite_configfiles or module_name):
 #   study.settings    the settings that decide the output
 #   study.job         the command, which calls the function of the rule's name in tokentilt/study/jobs/
 # Outputs are marked `update`, so that a job can keep what has not changed, such as a model's weights.
+# Earlier rules have the higher priority, which keeps all cores busy until the end.
 study = load(workflow, config, module_name)
 
 

@@ -9,6 +9,7 @@ rule attribute:
         update(RESULTS / "attributions/{dataset}/{model}/{seed}/{method}.parquet"),
     log:
         RESULTS / "logs/attribute/{dataset}/{model}/{seed}/{method}.log",
+    priority: 1
     conda:
         "../../envs/tokentilt.yaml"
     threads: needs.threads

@@ -9,7 +9,7 @@ rule download:
         update(RESULTS / "downloads/{file}"),
     log:
         RESULTS / "logs/download/{file}.log",
-    priority: 1
+    priority: 3
     localrule: True
     conda:
         "../../envs/tokentilt.yaml"
@@ -34,7 +34,7 @@ rule prepare:
         update(RESULTS / "datasets/{dataset}.parquet"),
     log:
         RESULTS / "logs/prepare/{dataset}.log",
-    priority: 1
+    priority: 3
     localrule: True
     conda:
         "../../envs/tokentilt.yaml"

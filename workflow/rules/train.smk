@@ -10,6 +10,7 @@ rule train:
         RESULTS / "logs/train/{dataset}/{model}/{seed}.log",
     wildcard_constraints:
         model=one_of(name for name in MODELS if name not in KEPT_STEPS),
+    priority: 2
     conda:
         "../../envs/tokentilt.yaml"
     threads: needs.threads
@@ -37,6 +38,7 @@ rule evaluate:
         RESULTS / "logs/evaluate/{dataset}/{model}/{seed}.log",
     wildcard_constraints:
         model=one_of(KEPT_STEPS),
+    priority: 2
     conda:
         "../../envs/tokentilt.yaml"
     threads: needs.threads

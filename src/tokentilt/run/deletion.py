@@ -104,8 +104,8 @@ def _with_target_of(text: Features, rows: pd.DataFrame) -> Features:
 
     The foil is None where the rows have none, as in those that early releases stored.
     """
-    row = rows.iloc[0]
-    return replace(text, target=int(row["target"]), foil=row.dropna().get("foil"))
+    foil = rows["foil"].iat[0] if "foil" in rows else None
+    return replace(text, target=int(rows["target"].iat[0]), foil=None if pd.isna(foil) else foil)
 
 
 def _masks(text: Features, rows: pd.DataFrame, settings: Analysis, seed: int) -> np.ndarray:

@@ -48,8 +48,8 @@ def seconds(plan: Plan, step: Step, gpu: bool, least_active: float = 0) -> float
 
 
 def effort(plan: Plan, step: Step, gpu: bool) -> float:
-    """Return the step's share of a run, for the progress bar. Starting a job counts as a few seconds."""
-    return 5 + seconds(plan, step, gpu, least_active=2e6)
+    """Return the step's share of a run, for the progress bar, with an allowance for starting the job."""
+    return seconds(plan, step, gpu) + (60 if step.rule == "train" else 20)
 
 
 def minutes_to_ask(plan: Plan, step: Step, gpu: bool) -> int:

@@ -231,8 +231,6 @@ class Rules:
         results = self.plan.study.results
         script = workflow_root() / "workflow" / "scripts" / "job.py"
         command = [str(script), str(short(results)), output[0], "--threads", str(threads)]
-        if "model" in wildcards.keys():  # noqa: SIM118 (it is no dict)
-            command.append("--fork")
         if self._settings.uses_conda:
             return f"PYTHONPATH={shlex.quote(str(results / layout.PACKAGE))} python {shlex.join(command)}"
         return shlex.join([sys.executable, *command])

@@ -131,7 +131,8 @@ class Session:
         _note_recipes(self.plan, self.steps, self.staleness)
         # Local jobs are forked from a process that has imported torch, which only Linux does safely.
         sockets = None
-        if sys.platform == "linux" and not self._settings.on_cluster:
+        needs_torch = any(self.steps[file].run for file in self.may_run)
+        if needs_torch and sys.platform == "linux" and not self._settings.on_cluster:
             sockets = self._held.enter_context(tempfile.TemporaryDirectory(prefix="tokentilt-"))
         run = {
             "id": os.urandom(4).hex(),

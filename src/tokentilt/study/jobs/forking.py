@@ -19,14 +19,17 @@ from importlib import import_module
 from pathlib import Path
 
 _LIBRARIES = (
+    "pyarrow.dataset",
     "torch._dynamo",  # which an optimiser imports on its first use
     "transformers.models.auto.modeling_auto",
     "transformers.models.auto.tokenization_auto",
     "transformers.models.bert.modeling_bert",  # for all that architectures share
+    "tokentilt.backends.network.classifier",
     "tokentilt.backends.network.loading",
     "tokentilt.models.training",
     "tokentilt.study.jobs.explaining",
     "tokentilt.study.jobs.frame",
+    "tokentilt.study.jobs.reducing",
     "tokentilt.study.jobs.training",
 )
 
@@ -91,12 +94,14 @@ def serve(run_job: Callable[[list[str]], int], libraries: Iterable[str], snakema
 
 
 def preload(libraries: Iterable[str]) -> None:
-    """Import what the jobs on a model need, and these further `libraries`, but none of the user's code."""
+    """Import what the jobs need, and these further `libraries`, but none of the user's code."""
     # Should a library ask torch whether there is a GPU, torch then finds out without starting CUDA.
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
     gc.disable()
     for name in (*_LIBRARIES, *libraries):
         import_module(name)
+    # transformers builds this table on first loading any model, which takes a third of a small job's time.
+    import_module("transformers.conversion_mapping").get_checkpoint_conversion_mapping("bert")
     gc.freeze()
     gc.enable()
 

@@ -26,7 +26,7 @@ def main() -> None:
     if arguments.serve:
         forking.serve(_run_job, study["libraries"], study["process"])
     exit_code = None
-    if arguments.fork and study["sockets"]:
+    if study["sockets"]:
         # The libraries read their number of threads as they are imported, so each number has its own server.
         address = Path(study["sockets"]) / digest(sys.executable, arguments.threads)[:8]
         exit_code = forking.run_in_fork(address, [sys.executable, *sys.argv, "--serve"])
@@ -42,8 +42,7 @@ def _parse_arguments(words: list[str]) -> argparse.Namespace:
     parser.add_argument("results", type=Path, help="the results folder, in which the run has left the study")
     parser.add_argument("output", type=Path, help="the file to make")
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--fork", action="store_true", help="start from a process that has imported torch")
-    parser.add_argument("--serve", action="store_true", help="be that process")
+    parser.add_argument("--serve", action="store_true", help="be the process from which jobs are forked")
     return parser.parse_args(words)
 
 
