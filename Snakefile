@@ -15,12 +15,14 @@ if not (workflow.overwrite_configfiles or module_name):
 
 
 # The study, checked. Each rule takes these from it:
-#   study.recipe      a file that is newer than the output exactly if the key stored in that is out of date
+#   study.recipe      a small file that is written anew when the output is out of date, so the job runs
 #   study.by_key      an input whose date alone does not rerun the job, as after copying the results
+#   study.downloads   the same, for the files and Hub models that the job needs
 #   study.settings    the settings that decide the output
 #   study.job         the command, which calls the function of the rule's name in tokentilt/study/jobs/
+# A rule of your own needs none of them: give it paths under RESULTS as inputs, and `gpu=1` if it uses one.
 # Outputs are marked `update`, so that a job can keep what has not changed, such as a model's weights.
-# Earlier rules have the higher priority, which keeps all cores busy until the end.
+# The priorities run the rules in order, so that no core is left waiting for one late training.
 study = load(workflow, config, module_name)
 
 

@@ -45,6 +45,8 @@ class LogHandler(LogHandlerBase):
             if event == LogEvent.JOB_INFO and (step := _step(record)):
                 record.reason = _study().session.reason(step) or record.reason  # the record is our own copy
             _show(self.format(record))
+        elif event == LogEvent.RUN_INFO and _study().session.only_touches:
+            self._executes = False  # so that Snakemake's own lines are shown
         elif event == LogEvent.RUN_INFO:
             from tokentilt.study.display import Display, silence_jobs
 
@@ -79,7 +81,9 @@ class LogHandler(LogHandlerBase):
             for line in self._held:
                 _show(line)
         elif not (self._errors or self.common_settings.dryrun) and sys.exception() is None:
-            _show("Nothing to be done: every file asked for is up to date.")
+            from tokentilt.study.display import NOTHING_TO_DO
+
+            _show(NOTHING_TO_DO)
         self.__post_init__()  # logging closes a handler once more at exit
         super().close()
 

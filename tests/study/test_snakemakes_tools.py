@@ -101,6 +101,21 @@ def test_snakemakes_options(finished, tmp_path):
     assert "epoch 1:" in again and "lime: 100%  6/6" in again
 
 
+@pytest.mark.parametrize("rule", ["prepare", "train", "attribute", "faithfulness", "analyse"])
+def test_until_works_in_a_new_folder(tmp_path, rule):
+    write_study(tmp_path, study_with())
+    assert rule in (planned := jobs(snakemake(tmp_path, "-n", "--until", rule))) and "report" not in planned
+
+
+def test_a_table_of_earlier_settings_is_refused(finished, tmp_path):
+    folder = shutil.copytree(finished, tmp_path / "copy")
+    write_study(folder, study_with(methods=["vanilla_grad"]))
+    refusal = snakemake(folder, "results/tables/neely_table2.tex", check=False)
+    assert "is left from earlier settings" in refusal and "Traceback" not in refusal
+    snakemake(folder, "--until", "analyse")
+    assert not (folder / "results/tables/neely_table2.tex").exists()
+
+
 def redate(folder, dates):
     """Give the results new dates, in the order in which they were made."""
     files = sorted((file for file in folder.glob("results/**/*") if file.is_file()), key=os.path.getmtime)

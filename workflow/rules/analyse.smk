@@ -76,3 +76,13 @@ rule analyse:
         job=study.job,
     shell:
         "{params.job} 2>&1 | tee {log:q}"
+
+
+# Without this, Snakemake would hand a table of earlier settings to a user's rule as a file that needs no making.
+rule earlier_table:
+    input:
+        study.refuse_table,
+    output:
+        RESULTS / "tables/{table}",
+    wildcard_constraints:
+        table=one_of(study.earlier_tables()),

@@ -4,8 +4,10 @@ from itertools import product
 from tokentilt.config.fields import NAME
 from tokentilt.study.table_files import table_files
 
-grid = study.plan
-needs = study.needs  # of each job: threads, a GPU, memory and time, from `compute` and the model's size
+grid = study.plan  # what is computed, with the controls. `grid.study` has the settings as the user gave them
+# Threads, a GPU, memory and time for each job, from `compute` and the model's size.
+# `needs.placement` adds SLURM's partition, account and GPU type.
+needs = study.needs
 
 RESULTS = study.results
 DATASETS = list(grid.study.datasets)

@@ -29,7 +29,7 @@ rule prepare:
     input:
         recipe=study.recipe("prepare"),
         downloads=study.downloads("prepare"),
-        made=study.made_by_users_rules,
+        made=study.made_by_users_rules,  # in a module
     output:
         update(RESULTS / "datasets/{dataset}.parquet"),
     log:

@@ -49,6 +49,13 @@ class Faithfulness(Settings):
     """The shares of a text over which AOPC averages."""
 
 
+def _ranges(given: Any) -> Any:
+    """Refuse one range that is written without the list around it."""
+    if isinstance(given, list | tuple) and any(isinstance(part, int) for part in given):
+        raise ValueError("give a list of ranges, each as [first, last], such as [[2, 5]]")
+    return given
+
+
 class Analysis(Settings):
     """How scores become tables."""
 
@@ -58,7 +65,7 @@ class Analysis(Settings):
     """The base of the logarithm in the Jensen-Shannon distance."""
     baseline: Literal["texts", "uniform"] = "texts"
     """What Bias-agg is measured against: random picks from these texts, or equal shares."""
-    ranks: list[tuple[PositiveInt, PositiveInt]] = []
+    ranks: Annotated[list[tuple[PositiveInt, PositiveInt]], BeforeValidator(_ranges)] = []
     """Further ranges of ranks, such as `[[2, 5]]`. Each gets the tables and figures of the top token."""
     bins: Annotated[int, Field(ge=2)] = 10
     """Bins of relative position, where texts differ in length or have over 64 tokens."""

@@ -110,9 +110,11 @@ def _check_kept_steps(settings: Training, steps_per_epoch: int) -> None:
     sure_epochs = min(settings.epochs, 1 + (settings.patience or settings.epochs))
     last = sure_epochs * steps_per_epoch
     if late := [step for step in settings.keep_steps if step > last]:
-        limit = "epochs" if sure_epochs == settings.epochs else "patience"
+        limit, ends = (
+            ("epochs", "ends") if sure_epochs == settings.epochs else ("patience", "may stop early,")
+        )
         raise InputError(
-            f"`train.keep_steps` has {late[0]}, but this training may end after {last} steps "
+            f"`train.keep_steps` has {late[0]}, but this training {ends} after {last} steps "
             f"({steps_per_epoch} in an epoch). Remove that step, or raise `train.{limit}`."
         )
 

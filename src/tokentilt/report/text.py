@@ -28,9 +28,10 @@ def as_text(result: Tables, brief: bool = False, command: str = "") -> str:
     defined = definitions(terms, result.metadata.unit)
     # The technical terms are defined once, in the first paragraph.
     paragraphs = [_paragraph(one, brief, command, defined if one is shown[0] else "") for one in shown]
-    if len(shown) < len(runs):
-        plots = "" if len(finished) == len(runs) else ", and plots bias and faithfulness during training"
-        paragraphs.append(f"The report has {len(runs) - len(shown)} more{plots}.")
+    if len(shown) < len(finished):
+        paragraphs.append(f"The report has {len(finished) - len(shown)} more.")
+    if brief and len(finished) < len(runs):
+        paragraphs.append("The report also has the kept checkpoints, with plots under “During training”.")
     return "\n\n".join(paragraphs)
 
 

@@ -17,6 +17,7 @@ from tokentilt.study import estimates
 from tokentilt.study.session import Session
 from tokentilt.study.steps import RULES, Step
 
+NOTHING_TO_DO = "Nothing to be done: every file asked for is up to date."
 _MOST_FAILURES = 3
 _MOST_WARNINGS = 5
 _MOST_LINES = 30  # of one failure's cause
@@ -24,6 +25,7 @@ _SECONDS_BETWEEN_LOOKS = 3  # at the logs of the running jobs
 _LABEL = re.compile(r"^\[[^]]*\] ")  # what a job's log lines start with
 _PERCENT = re.compile(r": (\d+)%  \d+/\d+")  # in a job's line of progress
 _RETRY = "Each retry (--retries) doubles that, and goes on from the saved work."
+_STOPPED = "It was stopped without an error of its own, as by Ctrl-C or for lack of memory."
 _SLURM_REMEDIES = {
     "TIMEOUT": f"SLURM stopped it at its time limit. {_RETRY} The most is `compute.max_minutes`.",
     "OUT_OF_MEMORY": f"It needed more memory than it asked for. {_RETRY} Or raise `compute.memory_mb`.",
@@ -45,7 +47,9 @@ class Display:
         self._causes: set[str] = set()  # the last line of each failure that was shown
         self._stopping = threading.Event()
         self._drawing = threading.Thread(target=self._draw, daemon=True)
-        if self._counts:
+        if not self._counts:
+            say(NOTHING_TO_DO)
+        else:
             say(f"To do: {', '.join(f'{count} {rule}' for rule, count in self._counts.items())}.")
             self._drawing.start()
 
@@ -134,7 +138,7 @@ class Display:
             return lines[errors[-1] :]
         if shutil.disk_usage(self._session.plan.study.results).free < 1e6:  # not even the log was written
             return ["Error: no room left on the disk. Free some and run again; finished work is kept."]
-        return [*message.strip().splitlines(), *lines[-2:]] or ["It ended without a message."]
+        return [*message.strip().splitlines(), *lines[-2:]] if message.strip() else [_STOPPED]
 
     def stop(self, errors: list[str]) -> None:
         """Stop the bar. If jobs are left, say so, with Snakemake's own `errors` unless a job failed."""

@@ -29,6 +29,7 @@ from tokentilt.study.session import Session
 from tokentilt.study.snakemake_settings import SnakemakeSettings
 from tokentilt.study.steps import RULES, Step, steps_of
 from tokentilt.study.studyfile import check_yaml, short
+from tokentilt.study.table_files import table_files
 
 # A cluster's nodes read the Snakefile again. This variable tells them where the study is kept as it was when
 # the run began, so that editing its file meanwhile changes no job, and no node digests its data again.
@@ -123,7 +124,7 @@ class Rules:
     """The Snakefile's `study`. `results` is the results folder as the rules declare it."""
 
     def __init__(self, plan: Plan, workflow: Any, results: str) -> None:
-        """Set up a study's steps, and in the main process also the pools that limit local jobs."""
+        """Set up a study's steps, and in the main process also their recipe files and the local pools."""
         self.plan = plan
         self.workflow = workflow
         self.results = Path(results)
@@ -131,6 +132,10 @@ class Rules:
         self._steps = steps_of(plan)
         self.needs = Resources(plan, self.step, settings)
         if settings.is_main:
+            # Snakemake lists a folder only once, so all recipe files must exist before it looks for one.
+            for step in self._steps.values():
+                if not self._recipe_file(step).exists():
+                    self._write_recipe(step)
             settings.add_pool("real_cores", cores())
             if plan.study.compute.jobs_per_gpu > 1:
                 cards = settings.pool("gpu") or len(local_gpus()) or 1
@@ -160,23 +165,25 @@ class Rules:
 
         def recipe_file(wildcards: Any) -> list[str]:
             step = self.step(rule, wildcards)
-            file = _RECIPE_FILES / digest(self.results, self.plan.file.name)[:8] / f"{step.file}.recipe"
-            reason = self.session.staleness.reason(step.file) if self._settings.is_main else ""
-            if reason or not file.exists():
-                # Snakemake overlooks a newer file with the same content, so the time goes into it.
-                recipe = {
-                    "reason": reason,
-                    "time": time.time(),
-                    "recipe": step.recipe and step.recipe.contents,
-                }
-                file.parent.mkdir(parents=True, exist_ok=True)
-                file.write_text(json.dumps(recipe, indent=1), encoding="utf-8")
-            if not reason:
+            file = self._recipe_file(step)
+            if not (self._settings.is_main and self.session.staleness.reason(step.file)):
                 return [ancient(local(str(file)))]
+            self._write_recipe(step)
             _make_older(self.plan.study.results / step.file, than=file)
             return [local(str(file))]
 
         return recipe_file
+
+    def _recipe_file(self, step: Step) -> Path:
+        """Return the path of a step's recipe file."""
+        return _RECIPE_FILES / digest(self.results, self.plan.file.name)[:8] / f"{step.file}.recipe"
+
+    def _write_recipe(self, step: Step) -> None:
+        """Write a step's recipe file, with the time, since Snakemake overlooks one with unchanged content."""
+        recipe = {"time": time.time(), "recipe": step.recipe.contents if step.recipe else None}
+        file = self._recipe_file(step)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(json.dumps(recipe, indent=1), encoding="utf-8")
 
     def by_key(self, rule: str, paths: Path | Callable[[Any], list[Path]]) -> InputFunction:
         """Return an input function for `paths`, whose dates do not rerun a job that is up to date.
@@ -234,6 +241,19 @@ class Rules:
         if self._settings.uses_conda:
             return f"PYTHONPATH={shlex.quote(str(results / layout.PACKAGE))} python {shlex.join(command)}"
         return shlex.join([sys.executable, *command])
+
+    def earlier_tables(self) -> list[str]:
+        """Return the names of the stored tables that the study's present settings no longer make."""
+        stored = {Path(file).name for file in ledger.checksums(self.plan.study.results, ledger.TABLES)}
+        return sorted(stored - {*table_files(self.plan), Path(layout.ANALYSIS).name})
+
+    def refuse_table(self, wildcards: Any) -> list[str]:
+        """Exit with an error, as the input function of a table that the study no longer makes."""
+        table = self.results / "tables" / wildcards.table
+        sys.exit(
+            f"Error: {table} is left from earlier settings, and the study no "
+            f"longer makes it. Ask for one of these: {', '.join(table_files(self.plan))}."
+        )
 
     def figures(self) -> list[str]:
         """Return the paths of the study's existing figures, for `snakemake --report` to include.

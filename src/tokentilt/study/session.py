@@ -36,6 +36,7 @@ class Session:
         self.plan = plan
         self.steps = steps
         self._settings = settings
+        self.only_touches = settings.touches
         self._results = short(plan.study.results)
         self.staleness = Staleness(plan, steps)
         self.forced = self._forced()
@@ -86,6 +87,8 @@ class Session:
     def reason(self, step: Step) -> str:
         """Return why a step must run, such as "lime: samples 500 → 200", or "" if it need not."""
         reason = FORCED if step.file in self.forced else self.staleness.reason(step.file)
+        if not reason and step.file in self.may_run and not step.is_reduction:
+            reason = "an input is made again. The stored work is kept if that input comes out the same"
         return reason and explained(step, reason)
 
     def _introduce(self) -> None:
@@ -96,9 +99,8 @@ class Session:
         gigabytes = estimates.checkpoint_bytes(plan) / 1e9
         models = counted(len(plan.trainings), "model")
         files = counted(len(plan.cells), "attribution file")
-        say(
-            f"Study: {models}, {files}. Checkpoints take about {gigabytes:.2g} GB of disk in {self._results}."
-        )
+        disk = f" Checkpoints take about {gigabytes:.2g} GB of disk in {self._results}." if gigabytes else ""
+        say(f"Study: {models}, {files}.{disk}")
         paths = [str(self._results / file) for file in self.steps]
         if not ownership.in_use(self._results) and (command := self._settings.unlock_command(paths)):
             say(

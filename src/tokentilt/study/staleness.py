@@ -74,7 +74,7 @@ class Staleness:
         if step.records_weights:
             (model,) = step.inputs["model"]
             if self.reason(model):
-                return "its model is made again"
+                return "the `train` job of its model runs again"
             if record.get("weights") != digest(step.checkpoint_files(self._plan, self.record(model) or {})):
                 return "it was made from other weights than the stored model has"
         made_again = [file for file in step.sources if step.is_reduction and self.reason(file)]

@@ -143,7 +143,7 @@ def _class_order(job: Job, names: list[str], target: Target) -> list[int]:
     spec = job.plan.model(run.model)
     # A judge's unnamed outputs stand for the first and the second text, so a label "1" could mean either.
     are_places = spec.swap and not getattr(spec, "classes", None)
-    where = f"datasets.{run.dataset} for models.{run.model}"
+    where = f"datasets.{run.dataset} for models.{run.model} under seed {run.seed}"
     first = labels.first_number(names, classes, set(), where, are_places)  # labels count from 0 or from 1
     matched = labels.match(names, classes, set(), [where] * len(names), first)
     return [int(index or 0) for index in matched]
