@@ -17,7 +17,6 @@ from validation.kills import CONCURRENCY, audit_command, lost_by_a_kill
 import tokentilt
 from tokentilt import InputError
 from tokentilt.report.text import as_text
-from tokentilt.store import ownership
 from tokentilt.store.request_counter import Event, RequestCounter
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -113,7 +112,6 @@ def study(server, folder, **options):
 def test_a_studys_jobs_share_their_answers_and_their_limit(server, tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("MY_KEY", KEY)
     server.model = lambda message: serving.first_tokens(message) if "soup" in message else {"Yes": 0.9}
-    ownership.claim(tmp_path / "results")
     with pytest.raises(InputError, match="The 70 requests"):
         Jobs(tmp_path, **study(server, tmp_path, max_requests=70)).run(*RULES)
     assert len(server.requests) == 70
@@ -129,7 +127,6 @@ def test_a_studys_jobs_share_their_answers_and_their_limit(server, tmp_path, mon
 
 
 def test_a_study_tests_a_named_phrase_on_new_replies_and_counts_them_with_the_rest(server, tmp_path):
-    ownership.claim(tmp_path / "results")
     jobs = Jobs(tmp_path, **study(server, tmp_path) | {"reliance": {"phrases": ["Reuters"]}})
     jobs.run("prepare", "train", "reliance")
     server.model = serving_with_leak
@@ -158,7 +155,6 @@ def test_much_work_beyond_loopback_needs_a_limit(server, monkeypatch):
 
 def test_a_study_beyond_loopback_needs_a_limit_also_when_it_grows(server, tmp_path, monkeypatch):
     reroute(monkeypatch, server)
-    ownership.claim(tmp_path / "results")
     small = study(server, tmp_path, base_url="https://llm.example/v1") | {"reliance": None}
     Jobs(tmp_path, **small).run("prepare", "train")
     server.requests.clear()

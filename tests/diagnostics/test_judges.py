@@ -13,7 +13,6 @@ from scipy.special import expit
 import tokentilt
 from tokentilt import InputError
 from tokentilt.report.text import as_text
-from tokentilt.store import ownership
 
 QUICK = {"resamples": 100, "sanity": 0}
 
@@ -142,7 +141,6 @@ def test_a_study_tests_a_judge(tmp_path):
         "models": {"mine": {"kind": "function", "function": "judge.py:judge", "swap": True}},
         "methods": ["occlusion"],
     }
-    ownership.claim(tmp_path / "results")
     jobs = Jobs(tmp_path, **changes).run("prepare", "train", "attribute", "faithfulness", "analyse")
     row = one(pd.read_csv(jobs.results / "tables/findings.csv"), kind="order")
     assert row[["subject", "n"]].tolist() == ["the second text", 20]

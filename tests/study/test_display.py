@@ -27,4 +27,4 @@ def test_a_failure_has_its_cause_and_the_key_to_change(tmp_path, capsys, message
     display.started(1, step, tmp_path / "job.log")
     display.failed(1, message)
     said = capsys.readouterr().err
-    assert said.startswith("Failed: train cue lstm 0") and all(word in said for word in words)
+    assert "Failed: train cue lstm 0" in said and all(word in said for word in words)

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import cycle
+from itertools import cycle, product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from tokentilt.core.ranks import RankRange
+from tokentilt.analysis.verdicts import PROBED
 from tokentilt.report.figures.canvas import (
     BLUE,
     GREEN,
@@ -28,17 +28,15 @@ from tokentilt.store.tables import of_ranks
 
 _COLOURS = (BLUE, VERMILION, GREEN, "#CC79A7", "#E69F00", "#56B4E9", INK)
 _MARKERS = "os^vDPX*"
-_BIASES = {"position": "position bias", "sentence": "bias by sentence position", "lexical": "lexical bias"}
-_STEPS = (
-    "Steps are spaced evenly, with the test accuracy below each. “final” is the model that training chose."
-)
+_AXES = {"position": "position", "sentence": "sentence position", "lexical": "word"}
 _GAIN_READING = (
     "The gain is how much more the prediction rests on a method's top units than on random ones. It is a "
-    f"change in probability, so it also grows as the model gets surer. A bar is a {GAIN_INTERVAL}. {_STEPS}"
+    f"change in probability, so it also grows as the model gets surer. A bar is a {GAIN_INTERVAL}."
 )
 _BIAS_READING = (
-    "Bias-agg beyond what chance gives on this many texts, over all seeds. A bar is a 95% interval. The bias "
-    f"may be the method's or the model's. {_STEPS}"
+    "Bias-agg is how unevenly a method's picks fall, from 0 to 1, and is shown beyond what chance gives. The "
+    "bias may be the method's or the model's. Where the texts leave room for real signal, it is called a "
+    "preference. A bar is a 95% interval over texts, for these seeds."
 )
 
 
@@ -56,10 +54,12 @@ def training_pictures(result: Tables) -> Iterator[Picture]:
             if design != "artificial":  # with random labels, there is nothing to be faithful to
                 key = (dataset, model, "gain")
                 yield from _picture(gains, key, ticks, f"{title}: faithfulness", "gain", _GAIN_READING)
-            for ranks in metadata.analysis.rank_ranges:
-                yield from _bias_pictures(
-                    of_ranks(biases, ranks), (dataset, model), ticks, title, ranks, metadata.unit
-                )
+            for ranks, axis in product(metadata.analysis.rank_ranges, _AXES):
+                rows = of_ranks(biases, ranks).query("axis == @axis")
+                is_bias = design == "artificial" or axis in PROBED.get(design, ())
+                measure = f"{'bias' if is_bias else 'preference'} of the {ranks.in_words(metadata.unit)}"
+                words = (f"{title}: {measure}, by {_AXES[axis]}", "Bias-agg beyond chance", _BIAS_READING)
+                yield from _picture(rows, (dataset, model, axis + ranks.suffix), ticks, *words)
 
 
 def _ticks(result: Tables, dataset: str, model: str) -> dict[str, str]:
@@ -69,18 +69,6 @@ def _ticks(result: Tables, dataset: str, model: str) -> dict[str, str]:
     steps = {name: f"{step:,}" for step, name in kept} | {model: "final"}
     accuracy = result.models[result.models["dataset"] == dataset].groupby("model")["accuracy"].mean()
     return {name: f"{step}\n{accuracy[name]:.0%}" for name, step in steps.items()}
-
-
-def _bias_pictures(
-    biases: pd.DataFrame, run: tuple[str, str], ticks: dict[str, str], title: str, ranks: RankRange, unit: str
-) -> Iterator[Picture]:
-    """Yield a figure for each kind of bias of one range of ranks."""
-    for axis, bias in _BIASES.items():
-        rows = biases[biases["axis"] == axis]
-        own_title = f"{title}: {bias} of the {ranks.in_words(unit)}"
-        yield from _picture(
-            rows, (*run, axis + ranks.suffix), ticks, own_title, "Bias-agg beyond chance", _BIAS_READING
-        )
 
 
 def _picture(
