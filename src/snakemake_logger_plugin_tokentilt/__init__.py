@@ -26,18 +26,13 @@ class LogHandler(LogHandlerBase):
     writes_to_file = has_filter = has_formatter = needs_rulegraph = False
 
     def __post_init__(self) -> None:
-        self._held: list[str] = []  # until it is clear that no jobs will run, as under --report or --unlock
+        self._held: list[str] = []  # shown at the end, unless jobs were to run
         self._errors: list[str] = []
-        self._executes = False
         self._display: Display | None = None  # from the first job on
-        self._folder = Path()  # Snakemake's working directory, which it leaves before the last events arrive
 
     def emit(self, record: Any) -> None:
         """Handle one of Snakemake's log records."""
         event = getattr(record, "event", None)
-        if event == LogEvent.WORKFLOW_STARTED:
-            self._executes = True
-            self._folder = Path.cwd()
         if record.levelno >= logging.ERROR:
             self._errors.append(record.getMessage())
 
@@ -45,9 +40,7 @@ class LogHandler(LogHandlerBase):
             if event == LogEvent.JOB_INFO and (step := _step(record)):
                 record.reason = _study().session.reason(step) or record.reason  # the record is our own copy
             _show(self.format(record))
-        elif event == LogEvent.RUN_INFO and _study().session.only_touches:
-            self._executes = False  # so that Snakemake's own lines are shown
-        elif event == LogEvent.RUN_INFO:
+        elif event == LogEvent.RUN_INFO and _runs_jobs():
             from tokentilt.study.display import Display, silence_jobs
 
             silence_jobs()
@@ -56,14 +49,14 @@ class LogHandler(LogHandlerBase):
             self._pass_on(record, self._display)
         elif record.levelno >= logging.WARNING or record.getMessage().startswith("Creating conda"):
             _show(self.format(record))
-        elif not self._executes:
+        else:
             self._held.append(self.format(record))
 
     def _pass_on(self, record: Any, display: "Display") -> None:
         """Tell the display of a job's start or end, or of a warning."""
         event = getattr(record, "event", None)
         if event == LogEvent.JOB_INFO and (step := _step(record)):
-            display.started(record.jobid, step, self._folder / record.log[0])
+            display.started(record.jobid, step, _study().folder / record.log[0])
         elif event == LogEvent.JOB_FINISHED:
             display.finished(record.job_id)
         elif event == LogEvent.JOB_ERROR:
@@ -76,16 +69,20 @@ class LogHandler(LogHandlerBase):
         if self._display:
             self._display.stop(self._errors)
             if self._errors:
-                _show(f"Snakemake's logs are in {self._folder / '.snakemake/log'}.")
-        elif not self._executes:
-            for line in self._held:
-                _show(line)
-        elif not (self._errors or self.common_settings.dryrun) and sys.exception() is None:
+                _show(f"Snakemake's logs are in {_study().folder / '.snakemake/log'}.")
+        elif self._held and not self._errors and sys.exception() is None:
             from tokentilt.study.display import NOTHING_TO_DO
 
-            _show(NOTHING_TO_DO)
+            _show(NOTHING_TO_DO if _runs_jobs() else "\n".join(line for line in self._held if line != "None"))
         self.__post_init__()  # logging closes a handler once more at exit
         super().close()
+
+
+def _runs_jobs() -> bool:
+    """Return whether Snakemake was asked to run a study's jobs, and not for --report, --touch or the like."""
+    from tokentilt.study.rules import LOADED
+
+    return None in LOADED and LOADED[None].snakemake.runs_jobs
 
 
 def _study() -> "Rules":

@@ -130,6 +130,7 @@ def test_a_study_tests_a_named_phrase_on_new_replies_and_counts_them_with_the_re
     jobs = Jobs(tmp_path, **study(server, tmp_path) | {"reliance": {"phrases": ["Reuters"]}})
     jobs.run("prepare", "train", "reliance")
     server.model = serving_with_leak
+    jobs.force(next(label for label in jobs.steps if label.startswith("reliance")))
     jobs.run("reliance")
     assert pd.read_parquet(next(jobs.results.glob("reliance/*/*/*")))["confirmed"].all()
     (count,) = jobs.results.rglob("requests-*")

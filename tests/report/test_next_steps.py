@@ -17,7 +17,6 @@ import tokentilt
 from tokentilt.core.documents import Document
 from tokentilt.datasets.splits import sampling_order
 from tokentilt.report.summary import summaries
-from tokentilt.store import ownership
 
 QUICK = {"resamples": 100, "sanity": 0}
 RULES = ("prepare", "train", "attribute", "faithfulness", "analyse")
@@ -180,7 +179,6 @@ class Study:
             "explain": {"instances": 100},
             "analysis": {"resamples": 100, "reference": 0},
         } | changes
-        ownership.claim(folder / "results")
 
     def run(self):
         return tokentilt.load(Jobs(self.folder, **self.config).run(*RULES).results)

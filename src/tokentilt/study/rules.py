@@ -127,8 +127,9 @@ class Rules:
         """Set up a study's steps, and in the main process also their recipe files and the local pools."""
         self.plan = plan
         self.workflow = workflow
+        self.folder = Path.cwd()  # Snakemake's working directory, which it leaves at the end
         self.results = Path(results)
-        self._settings = settings = SnakemakeSettings(workflow)
+        self.snakemake = settings = SnakemakeSettings(workflow)
         self._steps = steps_of(plan)
         self.needs = Resources(plan, self.step, settings)
         if settings.is_main:
@@ -145,8 +146,8 @@ class Rules:
     def session(self) -> Session:
         """What must run. Only the main process may ask, and only once the rules are defined."""
         with _exiting_on_bad_input():
-            session = Session(self.plan, self._steps, self._settings)
-        if self._settings.runs_jobs:
+            session = Session(self.plan, self._steps, self.snakemake)
+        if self.snakemake.runs_jobs:
             module = self.plan.file.name if self.plan.is_module else None
             os.environ[_variable(module)] = json.dumps([str(self.plan.study.results), str(self.results)])
         return session
@@ -166,7 +167,7 @@ class Rules:
         def recipe_file(wildcards: Any) -> list[str]:
             step = self.step(rule, wildcards)
             file = self._recipe_file(step)
-            if not (self._settings.is_main and self.session.staleness.reason(step.file)):
+            if not (self.snakemake.is_main and self.session.staleness.reason(step.file)):
                 return [ancient(local(str(file)))]
             self._write_recipe(step)
             _make_older(self.plan.study.results / step.file, than=file)
@@ -195,7 +196,7 @@ class Rules:
         def inputs(wildcards: Any) -> list[str]:
             files = [*map(str, paths(wildcards))] if callable(paths) else [str(paths).format(**wildcards)]
             step = self.step(rule, wildcards)
-            if not self._settings.is_main or step.file in self.session.may_run:
+            if not self.snakemake.is_main or step.file in self.session.may_run:
                 return files
             results = self.plan.study.results
             made = (results / step.file).stat().st_mtime
@@ -219,7 +220,7 @@ class Rules:
     def made_by_users_rules(self, wildcards: Any) -> list[str]:
         """Return those of a dataset's files that the user's own rules make, where the study is a module."""
         step = self.step("prepare", wildcards)
-        return [*map(local, self.session.made_by_users_rules[step.file])] if self._settings.is_main else []
+        return [*map(local, self.session.made_by_users_rules[step.file])] if self.snakemake.is_main else []
 
     def settings(self, rule: str) -> Callable[[Any], dict[str, Any]]:
         """Return the `params` function for the settings that decide a job's output, apart from defaults."""
@@ -238,7 +239,7 @@ class Rules:
         results = self.plan.study.results
         script = workflow_root() / "workflow" / "scripts" / "job.py"
         command = [str(script), str(short(results)), output[0], "--threads", str(threads)]
-        if self._settings.uses_conda:
+        if self.snakemake.uses_conda:
             return f"PYTHONPATH={shlex.quote(str(results / layout.PACKAGE))} python {shlex.join(command)}"
         return shlex.join([sys.executable, *command])
 
@@ -262,7 +263,7 @@ class Rules:
         when Snakemake schedules jobs.
         """
         results = self.plan.study.results
-        names = [] if self._settings.schedules_jobs else ledger.checksums(results, ledger.REPORT)
+        names = [] if self.snakemake.schedules_jobs else ledger.checksums(results, ledger.REPORT)
         return [
             str(self.results / name) for name in names if name.endswith(".png") and (results / name).exists()
         ]

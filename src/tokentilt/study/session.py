@@ -36,7 +36,6 @@ class Session:
         self.plan = plan
         self.steps = steps
         self._settings = settings
-        self.only_touches = settings.touches
         self._results = short(plan.study.results)
         self.staleness = Staleness(plan, steps)
         self.forced = self._forced()
