@@ -6,7 +6,6 @@ in every run, so tokentilt is imported only once the plug-in is used.
 
 import logging
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from snakemake_interface_logger_plugins.base import LogHandlerBase
