@@ -79,9 +79,13 @@ def _begin(results: Path, step: Step, run_id: str, is_forced: bool) -> Path:
     mark = results / layout.UNFINISHED / digest(step.file)
     began_in = mark.read_text() if mark.exists() else None
     output = results / step.file
-    if is_forced and step.key:
-        output.unlink(missing_ok=True)
-    if began_in != run_id if is_forced else not (began_in or output.exists()):
+    if is_forced:
+        may_resume = began_in == run_id
+        if step.key:  # a download stays, since its job first pins what is on disk
+            output.unlink(missing_ok=True)
+    else:
+        may_resume = began_in is not None or output.exists()
+    if not may_resume:
         for folder in step.saved_work():
             shutil.rmtree(results / folder, ignore_errors=True)
     write_text(mark, run_id)
