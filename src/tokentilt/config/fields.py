@@ -24,7 +24,12 @@ def _name(name: str) -> str:
 
 
 def beside_study(path: Path, info: ValidationInfo) -> Path:
-    return ((info.context or Path()) / path.expanduser()).absolute()
+    return _starting_at(info.context, path)
+
+
+def _starting_at(study_folder: Path | None, path: Path) -> Path:
+    """Return a path of the study file as an absolute one."""
+    return ((study_folder or Path()) / path.expanduser()).absolute()
 
 
 def _existing(path: Path) -> Path:
@@ -76,7 +81,7 @@ File = Annotated[
 
 def folder_or_id(value: Any, study_folder: Path | None) -> Path | str:
     """Return the folder that `value` names, starting at the study file's; or else `value` as a Hub id."""
-    path = ((study_folder or Path()) / Path(str(value)).expanduser()).absolute()
+    path = _starting_at(study_folder, Path(str(value)))
     if path.is_dir():
         return path
     if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", str(value)):

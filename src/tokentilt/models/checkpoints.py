@@ -56,14 +56,19 @@ def is_adapter(folder: Path) -> bool:
 
 def local_base(folder: Path) -> Path | None:
     """An adapter's base model, where that is a folder."""
-    base = is_adapter(folder) and read_json(folder / ADAPTER_CONFIG).get("base_model_name_or_path")
+    base = _named_base(folder)
     return Path(base) if base and Path(base).is_dir() else None
 
 
 def hub_base(folder: Path) -> str | None:
     """Return the Hub id of an adapter's base model. Return None for a local base, and for any other model."""
-    base = is_adapter(folder) and read_json(folder / ADAPTER_CONFIG).get("base_model_name_or_path")
-    return str(base) if base and not Path(base).is_dir() else None
+    base = _named_base(folder)
+    return base if base and not Path(base).is_dir() else None
+
+
+def _named_base(folder: Path) -> str | None:
+    """Return the folder or Hub id that an adapter names as its base model, or None for any other model."""
+    return read_json(folder / ADAPTER_CONFIG).get("base_model_name_or_path") if is_adapter(folder) else None
 
 
 def is_the_only_model(folder: Path) -> bool:

@@ -22,7 +22,7 @@ from tokentilt.core.errors import InputError
 from tokentilt.store import layout, ledger, ownership
 from tokentilt.store.files import digest, read_record
 from tokentilt.study.launch import workflow_root
-from tokentilt.study.machine import cores, local_gpus
+from tokentilt.study.machine import cores
 from tokentilt.study.plan import Plan
 from tokentilt.study.resources import Resources
 from tokentilt.study.session import Session
@@ -139,8 +139,7 @@ class Rules:
                     self._write_recipe(step)
             settings.add_pool("real_cores", cores())
             if plan.study.compute.jobs_per_gpu > 1:
-                cards = settings.pool("gpu") or len(local_gpus()) or 1
-                settings.add_pool("gpu_slots", cards * plan.study.compute.jobs_per_gpu)
+                settings.add_pool("gpu_slots", settings.cards * plan.study.compute.jobs_per_gpu)
 
     @cached_property
     def session(self) -> Session:

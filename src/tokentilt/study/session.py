@@ -17,7 +17,6 @@ from tokentilt.report.templating import counted
 from tokentilt.store import layout, ownership
 from tokentilt.store.files import write_record
 from tokentilt.study import estimates, reasons
-from tokentilt.study.machine import local_gpus
 from tokentilt.study.plan import Plan
 from tokentilt.study.snakemake_settings import SnakemakeSettings
 from tokentilt.study.staleness import NEW, Staleness, explained
@@ -140,7 +139,7 @@ class Session:
             "forced": sorted(self.forced),
             "redone": sorted(self._with_later_steps(self.forced)),
             "on_cluster": self._settings.on_cluster,
-            "cards": self._settings.pool("gpu") or len(local_gpus()) or 1,
+            "cards": self._settings.cards,
             "sockets": sockets,
             "process": os.getpid(),
             "libraries": sorted(

@@ -13,6 +13,8 @@ from typing import Any
 
 from snakemake.logging import logger
 
+from tokentilt.study.machine import local_gpus
+
 
 class SnakemakeSettings:
     """The settings of one invocation. Those of the executor are known only once the Snakefile is read."""
@@ -76,9 +78,10 @@ class SnakemakeSettings:
         """Return where a rule's output of this name lies, after any `prefix` of a module."""
         return str(self._workflow.modifier.modify_path(path, "output"))
 
-    def pool(self, resource: str) -> int | None:
-        """Return how much of a resource --resources gives, or None."""
-        return self._workflow.global_resources.get(resource).value  # type: ignore[no-any-return]
+    @property
+    def cards(self) -> int:
+        """How many of this machine's GPUs the run may use: what --resources gives, or else all."""
+        return int(self._workflow.global_resources.get("gpu").value or len(local_gpus()) or 1)
 
     def add_pool(self, resource: str, size: int) -> None:
         """Limit a resource as --resources would, which a user of plain `snakemake` does not know to give."""

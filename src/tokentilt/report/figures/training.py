@@ -91,9 +91,8 @@ def _lines(rows: pd.DataFrame, ticks: dict[str, str], measure: str) -> Figure:
     figure = new_figure(WIDTH, 2.5 + 0.16 * np.ceil(len(methods) / 2))
     axes = figure.subplots()
     places = np.arange(len(ticks))
-    shifts = (
-        (np.arange(len(methods)) - (len(methods) - 1) / 2) * 0.4 / len(methods)
-    )  # so that bars stand apart
+    # The methods stand side by side at each step, so that their bars do not cover each other.
+    shifts = (np.arange(len(methods)) - (len(methods) - 1) / 2) * 0.4 / len(methods)
     handles = []
     for (method, own), shift, colour, marker in zip(
         methods.items(), shifts, cycle(_COLOURS), cycle(_MARKERS)

@@ -11,8 +11,8 @@ from tokentilt.config.models import Served
 from tokentilt.core.cells import Run
 from tokentilt.core.notes import Note, distinct
 from tokentilt.report.papers import write_paper_tables
-from tokentilt.store import attributions, layout, ledger, migrations, parquet
-from tokentilt.store.files import read_record, write_record
+from tokentilt.store import attributions, layout, ledger, migrations
+from tokentilt.store.files import write_record
 from tokentilt.store.metadata import Limits, RunMetadata, StudyRecord
 from tokentilt.store.records import CellRecord
 from tokentilt.store.request_counter import Event, RequestCounter, counter_in
@@ -25,9 +25,10 @@ from tokentilt.study.plan import Plan
 from tokentilt.study.table_files import table_files
 
 
-def _stored_record(path: Path) -> dict[str, Any]:
-    """Return the metadata that is stored in a file, without its key and the digest of its model's weights."""
-    record = parquet.read_record(path) if path.suffix == ".parquet" else read_record(path)
+def _stored_record(job: Job, path: Path) -> dict[str, Any]:
+    """Return the metadata stored in an input, without its key and the digest of its model's weights."""
+    record = job.staleness.record(path.relative_to(job.plan.study.results).as_posix())
+    assert record is not None  # it was read when the inputs were found to be up to date
     return {name: value for name, value in record.items() if name not in ("key", "weights")}
 
 
@@ -43,7 +44,7 @@ def analyse(job: Job) -> None:
 
     plan = job.plan
     runs = zip(plan.trainings, job.inputs["models"], strict=True)
-    trained = {run: _stored_record(path) for run, path in runs}
+    trained = {run: _stored_record(job, path) for run, path in runs}
     following = shortcuts.following_rows(trained)
     metadata = _metadata(job)
     metadata.notes += [*shortcuts.notes(following), *_cautions_of_reliance(job)]
@@ -103,11 +104,11 @@ def _metadata(job: Job) -> RunMetadata:
     """Collect a study's metadata for its report: settings, cell records, notes and counts of requests."""
     plan = job.plan
     files = zip(plan.cells, job.inputs["attributions"], strict=True)
-    cells = [CellRecord.from_file(path, _stored_record(path) | cell._asdict()) for cell, path in files]
+    cells = [CellRecord.from_file(path, _stored_record(job, path) | cell._asdict()) for cell, path in files]
     notes = plan.left_out()
     dataset_records = {}
     for dataset, path in sorted(zip(plan.datasets, job.inputs["datasets"], strict=True)):
-        dataset_records[dataset] = _stored_record(path)
+        dataset_records[dataset] = _stored_record(job, path)
         notes += [note.about(dataset) for note in migrations.notes_of_dataset(dataset_records[dataset])]
     counters = _request_counters(plan)
     for name, counter in counters.items():
@@ -150,7 +151,7 @@ def _cautions_of_reliance(job: Job) -> list[Note]:
     """
     notes = []
     for path, run in zip(job.inputs["phrases"], job.plan.reliances, strict=True):
-        cautions = _stored_record(path)["cautions"]
+        cautions = _stored_record(job, path)["cautions"]
         notes += [Note("reliance_caution", dataset=run.dataset, caution=caution) for caution in cautions]
     return distinct(notes)
 
