@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import resource
+import subprocess
 import sys
 import tempfile
 import time
@@ -69,6 +70,14 @@ def sentences(count: int) -> list[str]:
             texts = [" ".join(short[index : index + 1 + index % 3]) for index in range(len(short))]
     texts.sort(key=len)
     return [texts[(2 * index + 1) * len(texts) // (2 * count)] for index in range(count)]
+
+
+def source_at(commit: str, folder: Path) -> Path:
+    """Unpack an earlier commit's package into a folder, and return what to put on PYTHONPATH."""
+    folder.mkdir(exist_ok=True)
+    archive = subprocess.check_output(["git", "archive", commit, "src"], cwd=ROOT)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    return folder / "src"
 
 
 def seconds(work: Callable[..., Any], *arguments: Any, **options: Any) -> float:

@@ -110,15 +110,16 @@ def _seconds(process: subprocess.Popen[str], name: str) -> float:
 
 def compare(commit: str, names: list[str]) -> None:
     """Print the seconds of both sides for each piece of work, and their ratio."""
-    with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "archive", commit, "src"], cwd=common.ROOT)
-        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        with _start(Path(folder, "src")) as earlier, _start(common.ROOT / "src") as present:
-            print(f"{'seconds':26}{commit:>10}{'now':>10}{'ratio':>8}")
-            for name in names:
-                turns = [(_seconds(earlier, name), _seconds(present, name)) for _ in range(1 + TURNS)]
-                before, now = (min(side) for side in zip(*turns[1:], strict=True))
-                print(f"{name:26}{before:10.2f}{now:10.2f}{now / before:8.2f}", flush=True)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        _start(common.source_at(commit, Path(folder))) as earlier,
+        _start(common.ROOT / "src") as present,
+    ):
+        print(f"{'seconds':26}{commit:>10}{'now':>10}{'ratio':>8}")
+        for name in names:
+            turns = [(_seconds(earlier, name), _seconds(present, name)) for _ in range(1 + TURNS)]
+            before, now = (min(side) for side in zip(*turns[1:], strict=True))
+            print(f"{name:26}{before:10.2f}{now:10.2f}{now / before:8.2f}", flush=True)
 
 
 if __name__ == "__main__":

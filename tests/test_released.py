@@ -185,11 +185,15 @@ def test_explain_replaces_its_stored_file_with_the_same_scores(run, file):
 
 
 @pytest.mark.filterwarnings("ignore:The model finds 1 of 1 given answers unlikely")
-def test_cite_replaces_its_stored_file_with_the_same_citations(run):
+def test_cite_replaces_its_stored_file_and_keeps_its_columns_and_the_scores_of_lasso(run):
     pinned = pd.read_parquet("citations.parquet")
-    assert pinned["cited"].any()
-    assert run(command_that_wrote("citations.parquet")).exit_code == 0
-    pd.testing.assert_frame_equal(pd.read_parquet("citations.parquet")[list(pinned)], pinned, atol=1e-3)
+    assert run(command_that_wrote("citations.parquet") + " --methods lasso").exit_code == 0
+    written = pd.read_parquet("citations.parquet")[list(pinned)]
+    assert written.dtypes.equals(pinned.dtypes)
+    of_the_search = ["cited", "drop", "source_drop"]
+    pd.testing.assert_frame_equal(
+        written.drop(columns=of_the_search), pinned.drop(columns=of_the_search), atol=1e-3
+    )
 
 
 # Stored results

@@ -1,6 +1,7 @@
 """The entry points: explain, cite, analyse, audit, which explains and analyses, and reliance."""
 
 import math
+import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Unpack
@@ -10,6 +11,8 @@ import pandas as pd
 from tokentilt.analysis.caveats import caveat_notes
 from tokentilt.auditing.audit import AUDIT_MINUTES, AuditOptions, run_audit
 from tokentilt.auditing.candidates import ANSWER_METHODS, AUDIT_METHODS
+from tokentilt.citing.claims import parse_outcome
+from tokentilt.citing.tables import Rows, as_tables, cite_document
 from tokentilt.config.keywords import AnalysisKeywords, ModelKeywords
 from tokentilt.config.request import CitingRequest, ModelRequest
 from tokentilt.config.study import Analysis
@@ -27,7 +30,6 @@ from tokentilt.relying.search import search
 from tokentilt.report.citations import Citations
 from tokentilt.report.notes import for_users, in_words, say_note
 from tokentilt.result import Result
-from tokentilt.run.citing import citation_rows
 from tokentilt.run.explaining import describe
 from tokentilt.run.lengths import check_lengths
 from tokentilt.run.preparation import prepare
@@ -128,32 +130,37 @@ def cite(
     methods: Methods = None,
     tokenizer: Any = None,
     *,
+    outcome: str | re.Pattern[str] | None = None,
     seed: int = 0,
     work_folder: WorkFolder = None,
     **options: Unpack[ModelKeywords],
 ) -> Citations:
-    """Find the sources that each sentence of an answer rests on, and confirm each by removing it.
+    """Find the sources that an answer rests on, by removing them until the model says something else.
 
     Args:
         model: A language model: a Hub id, a folder, or a loaded model or pipeline.
         texts: The contexts, as in `explain`. The sources are a text's passages if it is a list, and
             otherwise its sentences.
-        methods: The one method that proposes sources, such as an audit's `recommended`. Default: `lasso`.
+        methods: One method that proposes sources, such as an audit's `recommended`. Default: `greedy`.
         tokenizer: As in `explain`.
+        outcome: A regular expression for the claim that matters, such as "24 episodes". Default: the words
+            of the answer that depend on the context.
         seed: Seeds the method.
         work_folder: Keeps the finished work, so that the same call goes on after an interruption.
         **options: As in `explain`. The answer is the model's own, unless `answer` names the key or column
             that holds one.
 
     Returns:
-        The citations, which show themselves. `.citations` has a row for each sentence and source.
+        The citations, which show themselves. `.citations` has a row for each sentence and source, `.spans`
+        says which words come from which source, and `.changes` what the model says without the cited ones.
 
     Example:
         tokentilt.cite("my-llm", [{"ask": "Who?", "text": ["One.", "Two."]}], prompt="{text}\\n{ask}")
     """
     options["generate"] = options.get("generate") or not options.get("answer")
     request = CitingRequest.parse({**options, "model": model, "tokenizer": tokenizer, "seed": seed})
-    choice = "lasso" if methods is None else methods
+    pattern = None if outcome is None else parse_outcome(outcome)
+    choice = "greedy" if methods is None else methods
     if len(named := resolve(choice)) > 1:
         raise InputError(
             f"`cite` takes one method, and got {', '.join(named)}. Choose one, as an audit advises."
@@ -162,21 +169,22 @@ def cite(
         loaded, kept, chosen = prepare(request, texts, None, choice, "predicted", progress)
         check_lengths(loaded.engine, kept, chosen, progress.note)
         ((name, method),) = chosen.items()
-        rows: list[dict[str, Any]] = []
+        answers: list[Rows] = []
         with resuming([loaded], work_folder, progress.note):
             for done, text in enumerate(kept):
                 progress("citing", done, len(kept))
-                rows += citation_rows(loaded.engine, text, name, method, seed)
+                answers += cite_document(loaded.engine, text, pattern, name, method, seed)
             progress("citing", len(kept), len(kept))
-        if not rows:
-            raise InputError("The tokenizer finds no token in these texts. Check the text column.")
-        table = pd.DataFrame(rows).astype({"id": "str", "caveat": "str"})
-        for note in caveat_notes(table):
+        tables = as_tables(answers)
+        for note in caveat_notes(tables.citations):
             progress.note(note)
-    table.attrs["tokentilt"] = {"citing": describe(loaded.engine, method), **for_users(progress.notes)}
-    table.attrs["tokentilt"]["record"] = record_of(loaded, kept).model_dump()
+    citing = describe(loaded.engine, method) | {"outcome": pattern and pattern.pattern}
+    record = {"citing": citing, **for_users(progress.notes), "record": record_of(loaded, kept).model_dump()}
+    for table in tables:
+        table.attrs["tokentilt"] = record
     slots = other_slots(request.prompt or "", request.system)
-    return Citations(table, {text.instance: [one for one in text.fields if one[0] in slots] for text in kept})
+    fields = {text.instance: [one for one in text.fields if one[0] in slots] for text in kept}
+    return Citations(tables, {rows.instance: rows.answer for rows in answers}, fields)
 
 
 def analyse(

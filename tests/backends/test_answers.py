@@ -105,8 +105,8 @@ def test_gradients_and_attention_are_those_of_the_answers_tokens(form):
 
 @pytest.mark.parametrize("unit", ["token", "sentence"])
 def test_every_method_runs_or_says_why_not_and_the_answer_is_written_once(llama, unit, monkeypatch):
-    generate, written = Answering.generate, []
-    monkeypatch.setattr(Answering, "generate", lambda *call: written.append(call) or generate(*call))
+    generate, written = Answering.generate_many, []
+    monkeypatch.setattr(Answering, "generate_many", lambda *call: written.extend(call[1]) or generate(*call))
     with pytest.warns(UserWarning, match="attention_rollout is left out"):
         case = CASE | {"text": "Ok! A cat."}
         rows = explain(llama, list(METHODS), [case], generate=True, max_new_tokens=4, unit=unit)

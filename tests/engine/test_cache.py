@@ -232,5 +232,5 @@ def test_the_ids_that_a_release_stored_as_logits_are_a_generation_again(tmp_path
         ]
         released.executemany("INSERT INTO answers VALUES (?, ?, 0.0, NULL, 0)", rows)
     kept = cache.OutputCache(tmp_path / "answers")
-    assert kept.generation(b"prompt", lambda: [1]) == ids.tolist()
+    assert kept.generations([b"prompt"], lambda missing: [[1] for _ in missing]) == [ids.tolist()]
     assert kept.recall([cache.key_of(b"a")])[cache.key_of(b"a")].output.tolist() == logits.tolist()

@@ -104,6 +104,11 @@ def word_classes(tokens: pd.DataFrame, text: np.ndarray) -> np.ndarray:
     return np.where(tokens["special"], _BOUNDARY, np.where(piece & follows, _WORD_PIECE, classes))
 
 
+def is_content(word: str) -> bool:
+    """Return whether a whole word in lower case is a number or a content word."""
+    return word_class(word) in (_NUMBER, _CONTENT_WORD)
+
+
 def word_class(word: str) -> int:
     """Return the index into `WORD_CLASSES` of a whole word in lower case."""
     # Unicode's categories of punctuation, symbols, separators and control characters.

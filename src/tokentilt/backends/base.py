@@ -226,13 +226,21 @@ class AnswerBackend(Backend):
     def generate(self, prompt: Any) -> Generation:
         """Generate an answer to one prompt by greedy decoding, and return it as a string or token ids."""
 
+    def generate_many(self, prompts: Sequence[Any]) -> Iterator[Generation]:
+        """Yield what `generate` returns for each prompt. A backend may write several in one batch."""
+        return map(self.generate, prompts)
+
     def prompt_to_bytes(self, prompt: Any) -> bytes:
         """Serialise a prompt, as the key under which its generated answer is cached."""
         return self.to_bytes(prompt)
 
-    def with_generation(self, prompt: Features, generation: Generation) -> Features:
-        """Return the tokenised prompt with the answer that `generate` returned attached, to be scored."""
-        return replace(prompt, document=prompt.document.with_answer(Answer(string=str(generation))))
+    def generated_answer(self, prompt: Any, generated: Generation) -> Answer:
+        """Return the answer that `generate` returned for a prompt."""
+        return Answer(string=str(generated))
+
+    def with_answer(self, prompt: Features, answer: Answer) -> Features:
+        """Return the tokenised prompt with its generated answer attached, to be scored."""
+        return replace(prompt, document=prompt.document.with_answer(answer))
 
 
 class ServedBackend(Backend):

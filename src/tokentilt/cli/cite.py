@@ -1,7 +1,7 @@
 """tokentilt cite"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -9,6 +9,7 @@ from tokentilt.cli import options
 from tokentilt.cli.flags import MODEL, model_options
 from tokentilt.cli.like import advised_methods
 from tokentilt.cli.running import read_texts, running
+from tokentilt.core.errors import InputError
 from tokentilt.core.progress import tell
 
 
@@ -16,36 +17,61 @@ def cite(
     context: typer.Context,
     model: options.Model,
     table: options.Table,
+    outcome: Annotated[
+        str | None,
+        typer.Option(
+            metavar="REGEX", help="The claim to trace. Default: the words that depend on the context."
+        ),
+    ] = None,
     methods: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The method that proposes sources. Default: lasso.")
+        str | None, typer.Option(metavar="NAME", help="The method that proposes sources. Default: greedy.")
     ] = None,
     like: options.Like = None,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a page (.html) or the table (.csv, .parquet).")
     ] = None,
+    spans: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write which words come from which source, as a table."),
+    ] = None,
+    changes: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write the replies without the cited sources, as a table."),
+    ] = None,
     text: options.TextColumn = None,
     id_column: options.IdColumn = None,
 ) -> None:
-    """Show which sources each sentence of an answer rests on. Without --answer, the model writes it."""
+    """Show which sources an answer rests on, word by word. Without --answer, the model writes it."""
     from tokentilt import api
-    from tokentilt.report import exporting
     from tokentilt.run.resuming import remove_unless_paid_for
     from tokentilt.store import layout, ownership
 
-    if out:
-        exporting.check(out, "cite")
+    files = _files_to_write({"citations": out, "spans": spans, "changes": changes})
     chosen = advised_methods(like, methods, "predicted", model, context) if like else methods
     context.meta[MODEL]["generate"] |= not context.meta[MODEL]["answer"]
     texts, _ = read_texts(context, table, text, None, None, id_column)
-    work_folder = out.with_name(f".{out.name}{layout.WORK}") if out else None
-    with running(resumes=out is not None):
-        citations = api.cite(model, texts, chosen, work_folder=work_folder, **model_options(context))
-        if out:
-            with ownership.room_in(out.absolute().parent):
-                citations.save(out)
+    work_folder = next((file.with_name(f".{file.name}{layout.WORK}") for file in files.values()), None)
+    with running(resumes=bool(files)):
+        citations = api.cite(
+            model, texts, chosen, outcome=outcome, work_folder=work_folder, **model_options(context)
+        )
+        for name, file in files.items():
+            with ownership.room_in(file.absolute().parent):
+                citations.save(file, name)
     if work_folder:
         remove_unless_paid_for(work_folder)
-    if out:
-        tell(f"Wrote {out}")
-    else:
-        print(citations)
+    print(citations.summary if out else citations)
+    for file in files.values():
+        tell(f"Wrote {file}")
+
+
+def _files_to_write(named: dict[Any, Path | None]) -> dict[Any, Path]:
+    """Return the file of each table that has one, after checking that all can be written."""
+    from tokentilt.report import exporting
+
+    files = {name: file for name, file in named.items() if file}
+    for name, file in files.items():
+        exporting.check(file, "cite", "--out" if name == "citations" else f"--{name}")
+    if len({file.resolve() for file in files.values()}) < len(files):
+        raise InputError("Two of --out, --spans and --changes name the same file. Give each its own.")
+    return files

@@ -46,6 +46,11 @@ def unit_spans(text: Document, segment: int, unit: Unit) -> np.ndarray:
     return np.array(spans, dtype=np.int64).reshape(-1, 2)
 
 
+def statement_ends(answer: str) -> list[int]:
+    """Return where each sentence of an answer ends, but for the last."""
+    return list(unit_spans(Document.of(answer), 0, "sentence")[:-1, 1].tolist())
+
+
 def worded(sentence: str, unit: str) -> str:
     """Return a message with "token" replaced by the name of the unit, such as "word".
 

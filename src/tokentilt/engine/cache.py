@@ -8,7 +8,8 @@ import hashlib
 import json
 import sqlite3
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -134,15 +135,21 @@ class OutputCache:
         self._with_repair(lambda: self._insert(rows))
         return kept
 
-    def generation(self, prompt: bytes, generate: Callable[[], Generation]) -> Generation:
-        """Return the model's answer to a prompt from the cache, or else call `generate` and cache that."""
-        key = key_of(prompt, _GENERATED)
-        if known := self.recall([key]):
-            return json.loads(known[key].value)  # type: ignore[no-any-return]
-        written = generate()
-        row = outputs.new_row(key, json.dumps(written).encode(), 0.0, None)
-        self._with_repair(lambda: self._insert([row]))
-        return written
+    def generations(
+        self, prompts: Sequence[bytes], generate: Callable[[list[int]], Iterable[Generation]]
+    ) -> list[Generation]:
+        """Return the model's answer to each prompt. A repeated prompt is answered once.
+
+        `generate` gets the indices of the prompts that are not in the cache, and yields their answers.
+        """
+        keys = [key_of(prompt, _GENERATED) for prompt in prompts]
+        known = {key: json.loads(cached.value) for key, cached in self.recall(keys).items()}
+        missing = {key: index for index, key in enumerate(keys) if key not in known}
+        for key, written in zip(missing, generate(list(missing.values())), strict=True):
+            known[key] = written
+            row = outputs.new_row(key, json.dumps(written).encode(), 0.0, None)
+            self._with_repair(partial(self._insert, [row]))
+        return [known[key] for key in keys]
 
     def take_over(self, other: "OutputCache") -> None:
         """Copy another cache's outputs into this cache. Keys that this cache has keep their outputs."""

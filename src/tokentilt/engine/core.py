@@ -12,14 +12,14 @@ import numpy as np
 
 from tokentilt.backends.base import AnswerBackend, Backend, ClassBackend, Need
 from tokentilt.config.request import ModelRequest
-from tokentilt.core.documents import Document, Part
+from tokentilt.core.documents import Answer, Document, Part
 from tokentilt.core.grouping import in_groups
 from tokentilt.core.traits import Traits
 from tokentilt.core.units import LARGE
 from tokentilt.engine.cache import OutputCache
 from tokentilt.engine.evaluator import Evaluator
 from tokentilt.engine.masks import Masked
-from tokentilt.features.base import DELETED, Features
+from tokentilt.features.base import DELETED, Features, ModelInput
 from tokentilt.features.units import Cutter
 from tokentilt.features.windows import WindowPooling
 from tokentilt.targets.base import Target
@@ -169,13 +169,24 @@ class Engine:
         """
         if not self.target.generates or text.document.answer or text.is_empty:
             return text
-        backend = cast(AnswerBackend, self.backend)
         (window,) = text.windows
-        (prompt,) = window.tokens.whole_inputs()
-        generation = self.cache.generation(backend.prompt_to_bytes(prompt), lambda: backend.generate(prompt))
+        (answer,) = self._answers(window.tokens.whole_inputs())
         # The window's tokens may be shared with a duplicate document, so give them this text's own.
         tokens = replace(window.tokens, document=text.document)
-        return text.with_tokens(backend.with_generation(tokens, generation))
+        return text.with_tokens(cast(AnswerBackend, self.backend).with_answer(tokens, answer))
+
+    def replies(self, request: Masked) -> list[Answer]:
+        """Have the model answer each masked copy of a text, which must have no answer itself."""
+        return self._answers(list(request.render().inputs))
+
+    def _answers(self, prompts: Sequence[ModelInput]) -> list[Answer]:
+        """Return the model's answer to each prompt, from the cache if it is there."""
+        backend = cast(AnswerBackend, self.backend)
+        generated = self.cache.generations(
+            [backend.prompt_to_bytes(prompt) for prompt in prompts],
+            lambda missing: backend.generate_many([prompts[index] for index in missing]),
+        )
+        return [backend.generated_answer(*pair) for pair in zip(prompts, generated, strict=True)]
 
     def can_read(self, text: Features) -> bool:
         """Return whether the model's vocabulary spells most of a text, and of any answer to it.
@@ -236,7 +247,7 @@ class Engine:
             self.target.logits(request.text, outputs)
             if len(request)
             else np.empty((0, len(self.target.classes)))
-            for request, outputs in zip(requests, self._outputs(requests), strict=True)
+            for request, outputs in zip(requests, self.outputs(requests), strict=True)
         ]
 
     def whole_logits(self, texts: Sequence[Features]) -> list[np.ndarray]:
@@ -263,9 +274,9 @@ class Engine:
 
     def backend_outputs(self, texts: Sequence[Features]) -> np.ndarray:
         """Return the backend's raw outputs [texts, entries] for the unmasked texts, without the target."""
-        return np.array([outputs[0] for outputs in self._outputs(_unmasked(texts))])
+        return np.array([outputs[0] for outputs in self.outputs(_unmasked(texts))])
 
-    def _outputs(self, requests: Sequence[Masked]) -> list[np.ndarray]:
+    def outputs(self, requests: Sequence[Masked]) -> list[np.ndarray]:
         """Return the backend's outputs [masks, entries] for each of `requests`, a text with its masks.
 
         The masks are turned into model inputs a limited number at a time, to bound memory. Inputs of

@@ -1,78 +1,70 @@
 """Answers with their sources, for a terminal, a notebook or a page."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from textwrap import fill
-from typing import Any, NamedTuple
+from typing import Literal
 
 import pandas as pd
 
-from tokentilt.analysis.caveats import OF_ONE_ANSWER
+from tokentilt.citing.tables import Tables
+from tokentilt.core.errors import InputError
 from tokentilt.core.escaping import inert
-from tokentilt.report import exporting, templating
+from tokentilt.report import citation_summary, exporting, templating
+from tokentilt.report.cited_answers import CitedAnswer, cited_answer
 from tokentilt.report.highlights import AT_A_GLANCE
-from tokentilt.report.shown import title_of
-from tokentilt.report.summary import listing
 from tokentilt.report.templating import counted, shorten
-from tokentilt.store.evidence import LEAST_FALL
 from tokentilt.store.files import write_text
 
 NOT_TRUTH = "Resting on a source is not the same as being true to it: the model may have misread it."
-_WIDTH, _QUOTED = 100, 800  # characters of a line in a terminal, and of a source that is quoted there
-_MOST_TIMES = 1e6
-
-
-class Source(NamedTuple):
-    number: int  # from 1
-    text: str
-
-
-class Statement(NamedTuple):
-    text: str
-    verdict: str
-    cited: list[Source]
-
-
-class CitedAnswer(NamedTuple):
-    title: str
-    fields: Sequence[tuple[str, str]]  # such as the question
-    statements: list[Statement]
-    sources: list[Source]
-    unit: str
-    caveats: list[str]
+_WIDTH = 100  # characters of a line in a terminal
+_QUOTED = 800  # characters of a source or a reply that are quoted there
 
 
 class Citations:
-    """`citations` has a row for each statement and source. It shows itself in a notebook or a terminal."""
+    """What `cite` found. It shows itself in a notebook or a terminal.
 
-    def __init__(self, citations: pd.DataFrame, fields: Mapping[int, Sequence[tuple[str, str]]]) -> None:
-        self.citations, self._fields = citations, fields
+    Attributes:
+        citations: A row for each sentence of an answer and each source.
+        spans: A row for each stretch of an answer and each source that gives it.
+        changes: A row for each answer, with what the model says without the cited sources.
+        answers: Each answer's string, by its instance.
+    """
+
+    def __init__(
+        self, tables: Tables, answers: Mapping[int, str], fields: Mapping[int, Sequence[tuple[str, str]]]
+    ) -> None:
+        self.citations = tables.citations
+        self.spans = tables.spans
+        self.changes = tables.changes
+        self.answers = dict(answers)
+        self._fields = fields
 
     def __len__(self) -> int:
         return int(self.citations["instance"].nunique())
 
-    def _answers(self, limit: int | None = None) -> Iterator[CitedAnswer]:
-        for _, rows in islice(self.citations.groupby("instance", sort=False), limit):
-            first, by_statement = rows.iloc[0], [own for _, own in rows.groupby("statement")]
-            caveats = [OF_ONE_ANSWER[first["caveat"]]] if pd.notna(first["caveat"]) else []
-            if first["unread_share"]:
-                caveats.append(
-                    f"{first['unread_share']:.0%} of the context is past the model's limit, and unread."
-                )
-            yield CitedAnswer(
-                title_of(first["instance"], first["id"]),
-                self._fields[first["instance"]],
-                [_statement(own) for own in by_statement],
-                _sources(by_statement[0]),
-                first["unit"],
-                caveats,
-            )
+    @property
+    def places(self) -> pd.DataFrame:
+        """For each `place` of the context: how many `answers` had a source there, and how many `cited` it."""
+        return citation_summary.places(self.citations)
+
+    @property
+    def summary(self) -> str:
+        """How many answers rest on no source, and on which places of the context the others rest."""
+        return "\n".join(citation_summary.summary_lines(self.citations))
+
+    def _shown(self, limit: int | None = None) -> Iterator[CitedAnswer]:
+        """Yield the first `limit` answers to show, or all."""
+        for instance, rows in islice(self.citations.groupby("instance", sort=False), limit):
+            spans = self.spans[self.spans["instance"] == instance]
+            changes = self.changes[self.changes["instance"] == instance]
+            yield cited_answer(self.answers[instance], self._fields[instance], rows, spans, changes)
 
     def _rendered(self, template: str, limit: int | None = None) -> str:
+        answers = list(self._shown(limit))
         return templating.render(
-            template, answers=list(self._answers(limit)), total=len(self), not_truth=NOT_TRUTH
+            template, answers=answers, total=len(self), summary=self.summary, not_truth=NOT_TRUTH
         )
 
     @property
@@ -80,10 +72,12 @@ class Citations:
         """A whole page, with every answer."""
         return self._rendered("citations_page.html")
 
-    def save(self, path: str | Path) -> Path:
-        """Write the table to a .csv or .parquet file, or the page to any other, and return its path."""
-        if (path := Path(path)).suffix.lower() in (".csv", ".parquet"):
-            exporting.write(self.citations, path)
+    def save(self, path: str | Path, table: Literal["citations", "spans", "changes"] = "citations") -> Path:
+        """Write a table to a .csv or .parquet file, or the page to any other, and return its path."""
+        if table not in Tables._fields:
+            raise InputError(f"There is no table {table!r}. Choose one of {', '.join(Tables._fields)}.")
+        if (path := Path(path)).suffix.lower() in exporting.TABLE_SUFFIXES:
+            exporting.write(getattr(self, table), path)
         else:
             write_text(path, self.html)
         return path
@@ -92,42 +86,18 @@ class Citations:
         return self._rendered("citations_cell.html", AT_A_GLANCE)
 
     def __repr__(self) -> str:
-        paragraphs = ["\n".join(_lines(answer)) for answer in self._answers(AT_A_GLANCE)]
+        paragraphs = ["\n".join(_lines(answer)) for answer in self._shown(AT_A_GLANCE)]
         if len(self) > AT_A_GLANCE:
             rest = counted(len(self) - AT_A_GLANCE, "more answer")
             paragraphs.append(f"Not shown: {rest}. Save a page (--out page.html, or .save) to see all.")
+        if len(self) > 1:
+            paragraphs.append(self.summary)
         return "\n\n".join([*paragraphs, NOT_TRUTH])
 
 
-def _sources(rows: pd.DataFrame) -> list[Source]:
-    return [
-        Source(place + 1, text) for place, text in zip(rows["position"], rows["source_text"], strict=True)
-    ]
-
-
-def _statement(rows: pd.DataFrame) -> Statement:
-    first, cited = rows.iloc[0], _sources(rows[rows["cited"]].sort_values("rank"))
-    return Statement(first["statement_text"] or "(an empty answer)", _verdict(first, cited), cited)
-
-
-def _verdict(row: Any, cited: list[Source]) -> str:
-    unit, are_several = row["unit"], len(cited) > 1
-    if cited:
-        names = f"{unit}{'s' * are_several} {listing(str(one.number) for one in cited)}"
-        return (
-            f"It rests on {names}. Without {'them' if are_several else 'that'}, {_less_likely(row['drop'])}."
-        )
-    if (fall := row["context_drop"]) >= LEAST_FALL:
-        return f"No one {unit} is needed for it. Without any context, {_less_likely(fall)}."
-    return "It does not rest on the context: without any, the model is about as likely to write it, or more."
-
-
-def _less_likely(fall: float) -> str:
-    times = "over a million" if fall > math.log(_MOST_TIMES) else f"{float(f'{math.exp(fall):.2g}'):,.0f}"
-    return f"the model is {times} times less likely to write it"
-
-
 def _lines(answer: CitedAnswer) -> Iterator[str]:
+    """Yield one answer for a terminal."""
+
     def line(text: str, indent: int, hanging: int = 0) -> str:
         return fill(
             inert(text), _WIDTH, initial_indent=" " * indent, subsequent_indent=" " * (indent + hanging)
@@ -136,11 +106,12 @@ def _lines(answer: CitedAnswer) -> Iterator[str]:
     yield line(answer.title, 0)
     yield from (line(f"{name}: {shorten(value, _QUOTED)}", 2, 2) for name, value in answer.fields)
     yield from (line(caveat, 2) for caveat in answer.caveats)
-    quoted: set[Source] = set()
     for statement in answer.statements:
         yield line(f"“{statement.text}”", 2, 1)
-        yield line(statement.verdict, 4)
-        for source in statement.cited:
-            if source not in quoted:
-                yield line(f"[{source.number}] {shorten(source.text, _QUOTED)}", 6, 4)
-        quoted.update(statement.cited)
+        if statement.verdict:
+            yield line(statement.verdict, 4)
+        for quote in statement.quotes:
+            yield line(f"{quote.words} from", 6)
+            yield line(f"[{quote.number}] {shorten(quote.excerpt, _QUOTED)}", 8, 4)
+    if answer.change:
+        yield line(f"{answer.change.lead} “{shorten(answer.change.reply, _QUOTED)}”", 2, 2)

@@ -11,30 +11,45 @@ from tokentilt.store import parquet, tables
 from tokentilt.store.attributions import REQUIRED
 from tokentilt.store.files import DamagedFileError
 
+TABLE_SUFFIXES = (".parquet", ".csv")
 # What our files of each kind say near their start. Parquet files carry a record instead.
 _MARKS = {
-    "explain": {".csv": ",".join(REQUIRED), ".html": "<title>tokentilt: explanations</title>"},
-    "cite": {".csv": "instance,id,statement,statement_text", ".html": "<title>tokentilt: citations</title>"},
+    "explain": {".csv": (",".join(REQUIRED),), ".html": ("<title>tokentilt: explanations</title>",)},
+    "cite": {
+        ".csv": (
+            "instance,id,statement,statement_text",
+            "instance,id,start,end,text",
+            "instance,id,removed,outcome",
+        ),
+        ".html": ("<title>tokentilt: citations</title>",),
+    },
 }
 
 
-def check(path: Path, command: str = "explain") -> None:
-    """Refuse a file that could not be written, or that holds anything but an earlier export."""
-    if path.suffix.lower() not in (".parquet", *_MARKS[command]) or path.is_dir():
-        raise InputError(f"--out {path}: name a file that ends in .parquet, .csv or .html.")
+def check(path: Path, command: str = "explain", flag: str = "--out") -> None:
+    """Refuse a file that could not be written, or that holds anything but an earlier export.
+
+    `flag` named the file. Only --out may name a page.
+    """
+    suffixes = (*TABLE_SUFFIXES, ".html") if flag == "--out" else TABLE_SUFFIXES
+    if path.suffix.lower() not in suffixes or path.is_dir():
+        raise InputError(
+            f"{flag} {path}: name a file that ends in {', '.join(suffixes[:-1])} or {suffixes[-1]}."
+        )
     parent = next(folder for folder in path.absolute().parents if folder.exists())
     if not parent.is_dir():
-        raise InputError(f"{parent} is a file, not a folder. Choose another place with --out.")
+        raise InputError(f"{parent} is a file, not a folder. Choose another place with {flag}.")
     if path.exists() and path.stat().st_size and not _is_export(path, command):
         raise InputError(
-            f"{path} exists, and `tokentilt {command}` did not write it. Choose another name with --out."
+            f"{path} exists, and `tokentilt {command}` did not write it. Choose another name with {flag}."
         )
 
 
 def _is_export(path: Path, command: str) -> bool:
-    if mark := _MARKS[command].get(path.suffix.lower()):
+    if marks := _MARKS[command].get(path.suffix.lower()):
         with path.open("rb") as file:
-            return mark.encode() in file.read(400)
+            start = file.read(400)
+        return any(mark.encode() in start for mark in marks)
     try:
         return ("methods" if command == "explain" else "citing") in (parquet.find_record(path) or {})
     except DamagedFileError:

@@ -58,7 +58,8 @@ def check_lengths(
 ) -> None:
     """Check before a run that the model can read the texts, and that none is too long for a method.
 
-    Also show a note if texts are cut at the model's length limit, or if a typical text is only a single
+    The context of an answer must fit the model, unless the user set a limit.
+    Show a note if other texts are cut at the model's length limit, or if a typical text is only a single
     sentence, paragraph or passage.
     """
     check_readable(engine, documents, show_note)
@@ -73,6 +74,8 @@ def check_lengths(
                 f"{name}: {reason}. {_advice_on_too_long(engine, longest.document, method)}"
             )
     shares = [length.unread for length in measured if length.unread]
+    if shares and engine.target.explains_answer and not engine.request.max_length:
+        raise InputError(_why_no_answer_from_a_part(engine, measured))
     if shares:
         show_note(_note_on_unread(engine, len(shares), len(measured), fmean(shares)))
     if unit in LARGE and median(length.units for length in measured) < 2:
@@ -92,6 +95,19 @@ def check_rankable(engine: Engine, documents: Sequence[Document]) -> None:
             f"{rankable:,} of {len(documents):,} texts have more than one {engine.unit}, so the methods "
             "have nothing to rank. Choose a smaller unit, such as --unit word (`unit` in Python)."
         )
+
+
+def _why_no_answer_from_a_part(engine: Engine, measured: Sequence[Length]) -> str:
+    """Return the message that refuses contexts which the model's own limit would cut."""
+    cut = [length for length in measured if length.unread]
+    limit = engine.backend.max_length
+    return (
+        f"{len(cut):,} of {len(measured):,} texts do not fit the model's limit of {limit:,} tokens, with the "
+        f"prompt and the answer. Text {cut[0].document.instance} would lose {cut[0].unread:.0%}, so the "
+        "model would answer from only a part of it. Shorten the texts, or set --max-length (`max_length` in "
+        f"a study or in Python). Setting it to {limit} accepts the cut. T5, and other models without a table "
+        "of positions, can take more."
+    )
 
 
 def _note_on_unread(engine: Engine, count: int, total: int, share: float) -> Note:

@@ -132,6 +132,7 @@ class LoadedModel:
             foil=self.engine.request.foil,
             stability=reruns if method.sampling else None,
             takes_strings=self.engine.backend.takes_strings,
+            generates=self.engine.target.generates,
         )
 
     def clock(self, minutes: float | None, *plan: Any) -> Clock:

@@ -31,6 +31,7 @@ REVISIONS = {
     "prompt": 2,  # in place of "train", for a model that is asked by a prompt
     "attribute": 1,
     "strings": 2,  # only for scores of sentences and larger units, of functions and of servers
+    "generate": 2,  # only for scores of generated answers
     "faithfulness": 5,
     "examine": 3,  # the diagnostics, and the reference
     "analyse": 7,

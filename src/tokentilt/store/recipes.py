@@ -107,6 +107,7 @@ class ScoresRecipe(Recipe):
     foil: str | None = None
     stability: int | None = None  # the texts that are explained twice. None for a method that does not sample
     takes_strings: bool = derived(default=False)  # as a function and a server do
+    generates: bool = derived(default=False)  # whether the model writes the answers that are explained
 
     def revisions(self) -> list[str]:
         """List the entries of `REVISIONS` that enter the key. A release raises one to correct scores.
@@ -114,8 +115,12 @@ class ScoresRecipe(Recipe):
         "strings" applies only where units are hidden by editing the text as a string, and not its token ids:
         for a function or a server, and for sentences and larger units.
         """
-        edits_strings = self.takes_strings or self.unit in LARGE
-        return ["attribute", "strings"] if edits_strings else ["attribute"]
+        applies = {
+            "attribute": True,
+            "strings": self.takes_strings or self.unit in LARGE,
+            "generate": self.generates,
+        }
+        return [name for name, does_apply in applies.items() if does_apply]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

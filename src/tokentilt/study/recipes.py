@@ -147,6 +147,7 @@ class Recipes:
             method=method,
             precision=self._study.explain.precision,
             takes_strings=isinstance(self._grid.model(run.model), Function | Served),
+            generates=getattr(self._grid.model(run.model), "generate", False),
             **settings,
         )
 

@@ -11,9 +11,9 @@ import numpy as np
 from tokentilt.backends.base import AnswerBackend, Backend, Need
 from tokentilt.config.request import ModelRequest
 from tokentilt.core.caveats import UNFINISHED, UNLIKELY, UNLIKELY_BELOW
-from tokentilt.core.documents import Answer, Document
+from tokentilt.core.documents import Answer
 from tokentilt.core.errors import InputError
-from tokentilt.core.units import unit_spans
+from tokentilt.core.units import statement_ends
 from tokentilt.features.base import Features
 from tokentilt.targets.base import SEVERAL_QUERIES, Target
 
@@ -57,9 +57,7 @@ class AnswerTarget(Target):
         belongs to the statement in which it starts.
         """
         string = answer.string
-        inner_ends: list[int] = []
-        if self.request.by_statement:
-            inner_ends = unit_spans(Document.of(string), 0, "sentence")[:-1, 1].tolist()
+        inner_ends = statement_ends(string) if self.request.by_statement else []
         strings = [string[start:end].strip() for start, end in pairwise([0, *inner_ends, len(string)])]
         statement_of_token = np.searchsorted(inner_ends, self.backend.answer_starts(answer), "right")
         return Statements(strings, statement_of_token == np.arange(len(strings))[:, None])

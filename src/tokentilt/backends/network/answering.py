@@ -7,15 +7,17 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from os.path import commonprefix
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from tokentilt.backends.base import AnswerBackend, Generation
-from tokentilt.backends.network.language import LanguageModel, shortened
+from tokentilt.backends.network.language import shortened
 from tokentilt.backends.network.protocol import Pooled
+from tokentilt.backends.network.writing import Writing
 from tokentilt.config.request import Question
 from tokentilt.core.documents import Answer, Document
 from tokentilt.core.errors import InputError
@@ -67,7 +69,7 @@ def log_probabilities(logits: Tensor, ids: Tensor) -> Tensor:
     return logits.gather(-1, ids[..., None])[..., 0] - logits.logsumexp(-1)
 
 
-class Answering(LanguageModel, AnswerBackend):
+class Answering(Writing, AnswerBackend):
     """What causal and sequence-to-sequence models share."""
 
     is_deterministic = True  # the check of its route has asked twice, and a long context is expensive
@@ -85,9 +87,9 @@ class Answering(LanguageModel, AnswerBackend):
         `documents` are all those that it will be run on: the route is checked on the longest.
         """
         super().__init__(model, tokenizer, question, **running)
-        self._max_new_tokens = question.max_new_tokens
+        self.max_new_tokens = question.max_new_tokens
         # Tokens of the length limit that are kept free for a generated answer.
-        self._reserved = min(self._max_new_tokens, int(_FOR_THE_ANSWER * self.encoder.max_length))
+        self._reserved = min(self.max_new_tokens, int(_FOR_THE_ANSWER * self.encoder.max_length))
         # Cached, since the same answer is scored under many masks of its prompt.
         self._scored_tokens = lru_cache(4096)(self._tokenize_answer)
         self._decoded = lru_cache(4096)(self._decode)
@@ -116,44 +118,43 @@ class Answering(LanguageModel, AnswerBackend):
 
         A final end-of-sequence token is not scored, unless it is the only token.
         """
-        is_finished = written[-1] in generation.end_ids(self.plain)
-        ids = written[:-1] if len(written) > 1 and is_finished else written
-        # Decode every prefix of the ids: the length of each is the offset of the next token.
-        prefixes = self.encoder.tokenizer.batch_decode(
+        has_end_token = written[-1] in self.end_ids
+        ids = written[:-1] if len(written) > 1 and has_end_token else written
+        *prefixes, string = self.encoder.tokenizer.batch_decode(
             [list(ids[:end]) for end in range(1, len(ids) + 1)],
             skip_special_tokens=True,
             clean_up_tokenization_spaces=False,
         )
-        answer = Answer(string=prefixes[-1], token_ids=written, is_cut_off=not is_finished)
-        return answer, ScoredTokens(ids, np.array([0, *map(len, prefixes[:-1])]))
+        if has_end_token and len(written) == 1:
+            string = ""
+        # A token starts where the tokens before it end. The bytes of an unfinished character are decoded as
+        # other characters, so only what agrees with the whole string is counted.
+        shared = [len(commonprefix([one, string])) for one in prefixes]  # noqa: RUF071  # they are no paths
+        starts = np.maximum.accumulate([0, *shared])
+        is_finished = has_end_token or any(stop in string for stop in generation.stop_strings(self.plain))
+        return Answer(string=string, token_ids=written, is_cut_off=not is_finished), ScoredTokens(ids, starts)
 
     def answer_starts(self, answer: Answer) -> np.ndarray:
         """Return the character offset, in the answer's string, at which each of its tokens starts."""
         return self._scored_tokens(answer).starts
 
-    def generate(self, prompt: TokenRow) -> list[int]:
-        """Generate an answer to one prompt by greedy decoding, and return the ids of the new tokens."""
-        # The generated sequence starts with the prompt or, in an encoder-decoder, the decoder's start tokens.
-        lead_length = len(prompt.ids) if self.is_causal else len(self.decoder_start)
-        most_new = min(self._max_new_tokens, self.encoder.max_length - lead_length)
-        with self.working():
-            # transformers counts the decoder's start tokens after the first as new tokens.
-            steps = most_new if self.is_causal else most_new + lead_length - 1
-            ids = Batch.pad([prompt], self.pad_id, self.device).ids
-            (sequence,) = generation.greedy(self.plain, ids, steps).sequences
-        if len(sequence) <= lead_length:  # it wrote the end token in place of its usual second start token
-            return [int(sequence[-1])]
-        return list(sequence[lead_length:].tolist())
-
     def prompt_to_bytes(self, prompt: TokenRow) -> bytes:
         """Serialise a prompt's ids, as the key under which its generated answer is cached."""
         return prompt.ids.tobytes()
 
-    def with_generation(self, prompt: Features, generation: Generation) -> Features:
-        """Return the prompt's tokens followed by those of the answer that `generate` returned."""
+    def generated_answer(self, prompt: TokenRow, generated: Generation) -> Answer:
+        """Return the answer whose token ids `generate` returned for a prompt."""
+        written = generation.up_to_end(cast(list[int], generated), self.end_ids)
+        forces_end = self.plain.generation_config.forced_eos_token_id is not None
+        if forces_end and len(written) >= max(2, self.most_new_tokens(prompt)):
+            written.pop()  # the model did not choose to end here
+        return self._decoded(tuple(written))[0]
+
+    def with_answer(self, prompt: Features, answer: Answer) -> Features:
+        """Return the prompt's tokens followed by those of the answer that was generated for it."""
         assert isinstance(prompt, Tokens)
-        answer, scored = self._decoded(tuple(generation))
-        return self._followed_by(replace(prompt, document=prompt.document.with_answer(answer)), scored.ids)
+        answered = replace(prompt, document=prompt.document.with_answer(answer))
+        return self._followed_by(answered, self._scored_tokens(answer).ids)
 
     # Inputs
 
@@ -243,37 +244,3 @@ class Answering(LanguageModel, AnswerBackend):
     def pooled_token(self) -> Pooled:
         """Return "mean": the attention from every answer token has the same weight."""
         return "mean"
-
-
-class AnsweringSeq2Seq(Answering):
-    """The encoder gets each row's prompt, and the decoder its answer."""
-
-    has_cross_attention = True
-
-    def _forward_both(self, embedded: Tensor | None, batch: Batch, module: Any, **more: Any) -> Any:
-        """Run the encoder on each row's prompt and the decoder on its answer. Return the raw output.
-
-        `embedded` replaces the word embeddings, unless it is None. `module` is the copy of the model to run,
-        or None for the usual one.
-        """
-        answer = AnswerPlaces.of(batch)
-        width = int(answer.first.max())
-        mask = (torch.arange(width, device=self.device) < answer.first[:, None]).long()
-        prompts = Batch(batch.ids[:, :width], batch.type_ids[:, :width], mask)
-        decoder_ids = torch.cat([self.decoder_start.expand(len(mask), -1), answer.ids[:, :-1]], 1)
-        embedded = None if embedded is None else embedded[:, :width]
-        return self.forward(embedded, prompts, module=module, decoder_input_ids=decoder_ids, **more)
-
-    def logits(
-        self, embedded: Tensor | None, batch: Batch, layer: str = "word", module: Any = None
-    ) -> Tensor:
-        """Return the log-probabilities [rows, answer tokens], from `embedded` if given, or else the ids."""
-        # The last of the decoder's start tokens predicts the answer's first token.
-        steps = self._forward_both(embedded, batch, module).logits[:, len(self.decoder_start) - 1 :]
-        return AnswerPlaces.of(batch).log_probabilities(steps)
-
-    def answer_attention(self, row: Batch) -> Sequence[Tensor]:
-        """Return each layer's cross-attention [1, heads, answer tokens, prompt tokens] for one row."""
-        maps = self._forward_both(None, row, self.eager(), output_attentions=True).cross_attentions
-        # The last of the decoder's start tokens predicts the answer's first token.
-        return [layer[:, :, len(self.decoder_start) - 1 :] for layer in maps]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from transformers.cache_utils import DynamicCache
 
 from tokentilt.backends.network import prefix_tree
 from tokentilt.backends.network.answering import Answering, AnswerPlaces, log_probabilities
+from tokentilt.backends.network.kept_prompts import MOST_KEPT_TOKENS, KeptPrompts, Layers, cache_of, stacked
 from tokentilt.backends.network.routes import Route, usual_routes
 from tokentilt.features.base import TokenRow
 from tokentilt.models.batches import Batch, to_device
@@ -39,6 +41,7 @@ class AnsweringCausal(Answering):
         """Run the model by this route from now on, and record whether it computes shared prefixes once."""
         super().use_route(route)
         self.shares_prefixes = route.caches_prefix
+        self._kept_prompts: KeptPrompts[Layers] = KeptPrompts()
 
     def runnable(self, row: TokenRow) -> TokenRow:
         """Return the row, with a start token put in front if its whole prompt was deleted.
@@ -46,7 +49,7 @@ class AnsweringCausal(Answering):
         The answer's first token needs a token before it to be predicted from. transformers' `generate` does
         the same for an empty prompt.
         """
-        has_prompt = row.type_ids[0] == 0  # type ids are 0 for the prompt and 1 for the answer
+        has_prompt = 0 in row.type_ids[:1]  # type ids are 0 for the prompt and 1 for the answer
         if has_prompt:
             return row
         start_id = self.encoder.role_ids["bos"]
@@ -85,16 +88,53 @@ class AnsweringCausal(Answering):
         if not self._has_chosen_route:
             pass_size = min(pass_size, ids.shape[1] // 2)
         by_token = torch.zeros(answer.ids.shape, device=self.device)
-        cache = DynamicCache()
-        for tree_pass in prefix_tree.passes(fed, before_answer.tolist(), pass_size):
-            # Which answer token each token predicts; negative for none.
-            steps = tree_pass.places - before_answer[tree_pass.rows]
-            predicting = np.flatnonzero(steps >= 0)  # indices within this pass
-            logits = self._run_pass(tree_pass, ids, predicting, cache)
-            rows = to_device(tree_pass.rows[predicting], self.device)
-            columns = to_device(steps[predicting], self.device)
-            by_token[rows, columns] = log_probabilities(logits, answer.ids[rows, columns])
+        for tree in self._trees([row[:end] for row, end in zip(fed, before_answer, strict=True)]):
+            cache = cache_of(*self._kept_prompts.nearest(fed[tree.start][: before_answer[tree.start]]))
+            most_shared = before_answer[tree].tolist()
+            for tree_pass in prefix_tree.passes(fed[tree], most_shared, pass_size, cache.get_seq_length()):
+                owners = tree.start + tree_pass.rows
+                # Which answer token each token predicts; negative for none.
+                steps = tree_pass.places - before_answer[owners]
+                predicting = np.flatnonzero(steps >= 0)  # indices within this pass
+                logits = self._run_pass(tree_pass, ids[tree], predicting, cache)
+                rows = to_device(owners[predicting], self.device)
+                columns = to_device(steps[predicting], self.device)
+                by_token[rows, columns] = log_probabilities(logits, answer.ids[rows, columns])
         return by_token
+
+    def _trees(self, prompts: Sequence[np.ndarray]) -> list[slice]:
+        """Split rows into trees. A new one starts where a kept prompt saves more than the row before."""
+        starts = [0]
+        for index, (before, prompt) in enumerate(pairwise(prompts), start=1):
+            known_length, _ = self._kept_prompts.nearest(prompt)
+            if known_length > prefix_tree.common_length(before, prompt):
+                starts.append(index)
+        return [slice(start, stop) for start, stop in pairwise([*starts, len(prompts)])]
+
+    def inputs_to_generate_from(self, prompts: Sequence[TokenRow]) -> tuple[Tensor, dict[str, Any]]:
+        """Return the ids of a batch of prompts, padded on the left, and the other inputs of `generate`.
+
+        If the route allows it, those include a cache of all but each prompt's last token.
+        """
+        lengths = np.array([len(prompt.ids) for prompt in prompts])
+        paddings = lengths.max() - lengths
+        # The first token is the padding, since a penalty on repeated tokens would count any other as used.
+        ids = [np.pad(one.ids, (padding, 0), "edge") for one, padding in zip(prompts, paddings, strict=True)]
+        is_token = np.arange(lengths.max()) >= paddings[:, None]
+        inputs = {"attention_mask": to_device(is_token.astype(np.int64), self.device)}
+        if self.shares_prefixes and 1 < lengths.min() <= lengths.max() <= MOST_KEPT_TOKENS:
+            inputs[self.cache_argument] = stacked([self._read(prompt.ids[:-1]) for prompt in prompts])
+        return to_device(np.array(ids), self.device), inputs
+
+    def _read(self, ids: np.ndarray) -> DynamicCache:
+        """Return a cache of these ids, and keep it. Only what no kept prompt begins with is computed."""
+        cache = cache_of(*self._kept_prompts.nearest(ids))
+        known = cache.get_seq_length()
+        if known < len(ids):
+            for tree_pass in prefix_tree.passes([ids], [known], _TOKENS_IN_A_PASS[self.device.type], known):
+                self._run_pass(tree_pass, ids[None], np.empty(0, dtype=int), cache)
+            self._kept_prompts.keep(ids, [(layer.keys, layer.values) for layer in cache.layers])
+        return cache
 
     def _run_pass(
         self, tree_pass: prefix_tree.Pass, ids: np.ndarray, wanted: np.ndarray, cache: DynamicCache

@@ -43,6 +43,7 @@ class Chat:
         self._opening = lead.rstrip(" ")
         self.ends_with_message = not (after or lead)  # true if the template writes nothing after the message
         self.space_before_reply = lead[len(self._opening) :]
+        self.end_of_turn = self._end_of_turn(system) if replies else None  # a token's id
 
     def _render_frame(self, system: str | None) -> tuple[str, str]:
         """Return the text that the chat template writes before the user's message, and the text after it.
@@ -71,6 +72,15 @@ class Chat:
             if answered.startswith(asked) and _PLACE in answered[len(asked) :]:
                 return answered[len(asked) :].partition(_PLACE)[0]
         return ""
+
+    def _end_of_turn(self, system: str | None) -> int | None:
+        """Return the id of the special token that the template writes after a reply, if it writes one."""
+        with suppress(InputError):  # some templates fail on an assistant's turn
+            _, is_replied, after = self._render(system, "a", reply=_PLACE).rpartition(_PLACE)
+            for token in sorted(special_tokens(self._tokenizer), key=len, reverse=True):
+                if is_replied and token.strip() and after.lstrip().startswith(token):
+                    return int(self._tokenizer.convert_tokens_to_ids(token))
+        return None
 
     def _render(self, system: str | None, message: str, reply: str | None = None) -> str:
         """Return the chat template applied to the system message, user's message and reply, skipping None."""

@@ -72,7 +72,9 @@ class LanguageModel(Network):
     def _check_against_generate(self) -> None:
         """Raise an error if our next-token logits differ from those of transformers' `generate`."""
         batch = self.batch(self.trial_inputs[:1])
-        (expected,) = generation.greedy(self.plain, batch.ids, 1, output_logits=True).logits
+        (expected,) = generation.greedy(
+            self.plain, self.encoder.tokenizer, batch.ids, 1, output_logits=True
+        ).logits
         found = self.next_token_logits(batch).float()
         if (found - expected).abs().max() > _ROUNDING * expected.abs().max():
             raise InputError(

@@ -216,8 +216,8 @@ def _language_backend(
     loaded: _Loaded, request: ModelRequest, documents: Sequence[Document], running: dict[str, Any]
 ) -> Network:
     """Return the backend for a language model, which scores either an answer or the names of classes."""
-    from tokentilt.backends.network.answering import AnsweringSeq2Seq
     from tokentilt.backends.network.answering_causal import AnsweringCausal
+    from tokentilt.backends.network.answering_seq2seq import AnsweringSeq2Seq
     from tokentilt.backends.network.prompted import PromptedSeq2Seq
     from tokentilt.backends.network.prompted_causal import PromptedCausal
     from tokentilt.models.loading import needs_prompt

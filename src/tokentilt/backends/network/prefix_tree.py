@@ -27,14 +27,23 @@ class Pass(NamedTuple):
     visible: np.ndarray  # [tokens, keys]
 
 
-def passes(rows: Sequence[np.ndarray], most_shared: Sequence[int], size: int) -> Iterator[Pass]:
+def common_length(first: np.ndarray, second: np.ndarray) -> int:
+    """Return the length of the prefix that two rows of token ids have in common."""
+    shorter = min(len(first), len(second))
+    return int((first[:shorter] == second[:shorter]).cumprod().sum())
+
+
+def passes(
+    rows: Sequence[np.ndarray], most_shared: Sequence[int], size: int, cached: int = 0
+) -> Iterator[Pass]:
     """Split rows of token ids into forward passes of at most `size` tokens, skipping repeated prefixes.
 
     A row reuses the cached keys of the prefix that it has in common with the previous row, but of at most
-    `most_shared[row]` tokens. So sorted rows save the most.
+    `most_shared[row]` tokens. So sorted rows save the most. The first `cached` tokens of the first row are
+    in the cache from the start.
     """
-    path = np.empty(0, dtype=int)  # indices of the attention keys of the latest row's tokens so far
-    for stretches in _stretches_by_pass(rows, most_shared, size):
+    path = np.arange(cached)  # indices of the attention keys of the latest row's tokens so far
+    for stretches in _stretches_by_pass(rows, most_shared, size, cached):
         kept = path[: stretches[0].start]  # the cached keys that this pass continues from
         visible, path = _visibility(stretches, len(kept))
         owners = np.concatenate([np.full(stop - start, row) for row, start, stop in stretches])
@@ -64,7 +73,7 @@ def _visibility(stretches: Sequence[Stretch], kept_count: int) -> tuple[np.ndarr
 
 
 def _stretches_by_pass(
-    rows: Sequence[np.ndarray], most_shared: Sequence[int], size: int
+    rows: Sequence[np.ndarray], most_shared: Sequence[int], size: int, cached: int
 ) -> Iterator[list[Stretch]]:
     """Yield, for each forward pass, the runs of tokens (row, start, stop) that it computes.
 
@@ -73,11 +82,9 @@ def _stretches_by_pass(
     """
     stretches = []
     room = size
-    previous = rows[0][:0]
+    previous = rows[0][:cached]
     for index, (row, most) in enumerate(zip(rows, most_shared, strict=True)):
-        most = min(most, len(previous))
-        is_shared = row[:most] == previous[:most]
-        start = int(is_shared.cumprod().sum())  # the length of the common prefix
+        start = common_length(row[:most], previous)
         while start < len(row):
             stop = min(len(row), start + room)
             stretches.append(Stretch(index, start, stop))

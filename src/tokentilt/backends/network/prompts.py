@@ -44,6 +44,7 @@ class Prompt:
         self._template = Template(self._asked, self._system)
         self.fixed_strings = self._template.without_slots()
         self._chat = _chat_for(question, tokenizer, reader)
+        self.end_of_turn = self._chat.end_of_turn if self._chat else None  # a token's id
         # Special tokens that give the prompt its structure. Within a user's text, they are plain characters.
         self.markers = {token for token in special_tokens(tokenizer) if self._chat or token in self._asked}
         fields = [(name, "a") for name in other_slots(self._asked, self._system)]

@@ -1,4 +1,4 @@
-"""`cite`: which sources are confirmed, and how that is shown."""
+"""`cite` on tiny networks, held to plain loops; and its files and its command."""
 
 import json
 
@@ -6,26 +6,20 @@ import chats
 import numpy as np
 import pandas as pd
 import pytest
-import readers_of_context as readers
 from chats import CASE, PASSAGES, PROMPT, ids_of
 from typer.testing import CliRunner
 
 import tokentilt
 from tokentilt.cli import app
-from tokentilt.core.progress import Progress
-from tokentilt.methods import resolve
-from tokentilt.report.citations import Citations
-from tokentilt.run.citing import citation_rows
-from tokentilt.run.preparation import ModelRequest, prepare
 
-pytestmark = pytest.mark.filterwarnings("ignore:The model (finds|had not)")
+pytestmark = pytest.mark.filterwarnings("ignore:The model (finds|had not)", "ignore:Read . texts")
 
 COLUMNS = "instance id statement statement_text position source_text score rank drop cited"
 
 
 @pytest.mark.parametrize("form", ["llama", "t5"])
 def test_each_statement_has_the_scores_and_the_drop_of_a_plain_loop(form):
-    model, tokenizer = chats.build(form, initializer_range=0.5)
+    model, tokenizer = chats.build(form, initializer_range=1.0)
     table = tokentilt.cite(model, [CASE], ["occlusion"], tokenizer, prompt=PROMPT, answer="reply").citations
     answer, first = ids_of(tokenizer, CASE["reply"]), len(ids_of(tokenizer, "The cat naps."))
 
@@ -41,44 +35,20 @@ def test_each_statement_has_the_scores_and_the_drop_of_a_plain_loop(form):
         assert rows["score"].tolist() == pytest.approx(
             [whole - output(statement, [i]) for i in range(4)], abs=1e-3
         )
+        alone = [output(statement, set(range(4)) - {i}) - output(statement, range(4)) for i in range(4)]
+        assert rows["source_drop"].tolist() == pytest.approx(alone, abs=1e-3)
         cited = rows.loc[rows["cited"], "position"].tolist()
         assert rows["drop"].tolist() == pytest.approx([whole - output(statement, cited)] * 4, abs=1e-3)
 
 
-def cited(monkeypatch, log_probability, passages="ABCDEF"):
-    readers.install(monkeypatch)
-    request = ModelRequest.parse({"model": lambda texts: [*map(log_probability, texts)], "generate": True})
-    model, (text,), _ = prepare(request, [{"text": [*passages]}], None, ["lasso"], "predicted", Progress())
-    table = pd.DataFrame(citation_rows(model.engine, text, "lasso", resolve("lasso")["lasso"], 0))
-    return "".join(table.loc[table["cited"], "source_text"]), " ".join(
-        repr(Citations(table, {0: []})).split()
-    )
-
-
-@pytest.mark.parametrize(
-    ("log_probability", "sources", "verdict"),
-    [
-        (
-            lambda text: np.log(100) * ("B" in text),
-            "B",
-            "rests on passage 2. Without that, the model is 100 times",
-        ),
-        (lambda text: 5.0 * ("B" in text or "E" in text), "BE", "Without them, the model is 150 times"),
-        (lambda text: 5.0 * ("A" in text and "C" in text), "AC", "Without them, the model is 150 times"),
-        (lambda text: 20.0 * ("A" in text) + 2 * ("C" in text), "A", "over a million times"),
-        (lambda text: 0.5 * ("A" in text) - 3 * ("B" in text), "", "does not rest on the context"),
-        (lambda text: 5.0 * bool(text), "", "No one passage is needed for it"),
-    ],
-)
-def test_sources_are_confirmed_also_where_one_stands_in_for_another(
-    monkeypatch, log_probability, sources, verdict
-):
-    found, shown = cited(monkeypatch, log_probability)
-    assert found == sources and verdict in shown and "not the same as being true to it" in shown
-
-
-def test_a_source_is_not_cited_for_being_any_text_at_all(monkeypatch):
-    assert cited(monkeypatch, lambda text: 4.0 * bool(text) + 3 * ("B" in text), "ABCD")[0] == "B"
+@pytest.mark.parametrize("form", ["llama", "mistral", "gpt2", "bloom", "t5"])
+def test_the_reply_without_the_cited_sources_is_that_of_generate(form):
+    model, tokenizer = chats.build(form, initializer_range=0.5)
+    result = tokentilt.cite(model, [CASE], tokenizer=tokenizer, prompt=PROMPT, max_new_tokens=8)
+    (change,) = result.changes.itertuples()
+    rest = [one for place, one in enumerate(PASSAGES) if place not in change.removed]
+    written = chats.generated(model, ids_of(tokenizer, chats.rendered(tokenizer, rest)), 8)
+    assert change.reply_without == tokenizer.decode(written, skip_special_tokens=True).strip()
 
 
 def test_users_text_stays_text_and_the_table_is_saved(tmp_path):
@@ -90,6 +60,28 @@ def test_users_text_stays_text_and_the_table_is_saved(tmp_path):
     for page in (result.save(tmp_path / "page.html").read_text(), result._repr_html_()):
         assert "<script" not in page and "&lt;script&gt;" in page
     pd.testing.assert_frame_equal(pd.read_parquet(result.save(tmp_path / "a.parquet")), result.citations)
+
+
+def test_the_command_writes_each_table_and_replaces_no_file_of_the_users(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for part in chats.build("llama", initializer_range=0.5):
+        part.save_pretrained("llm")
+    (tmp_path / "qa.jsonl").write_text(json.dumps(CASE))
+    (tmp_path / "mine.csv").write_text("a,b")
+
+    def run(*words):
+        options = ["--prompt", PROMPT, "--max-new-tokens", "6"]
+        return CliRunner().invoke(app, ["cite", "llm", "qa.jsonl", *options, *words])
+
+    for _ in range(2):
+        result = run("--out", "c.html", "--spans", "s.csv", "--changes", "c.parquet", "--outcome", r"\w+")
+        assert result.exit_code == 0 and "Of 1 answer" in result.output
+    direct = tokentilt.cite("llm", [CASE], prompt=PROMPT, max_new_tokens=6, outcome=r"\w+")
+    assert pd.read_csv("s.csv")["position"].tolist() == direct.spans["position"].tolist()
+    assert pd.read_parquet("c.parquet")["removed"][0].tolist() == direct.changes["removed"][0]
+    assert "did not write it" in str(run("--spans", "mine.csv").exception)
+    assert "the same file" in str(run("--spans", "s.csv", "--out", "s.csv").exception)
+    assert (tmp_path / "mine.csv").read_text() == "a,b"
 
 
 @pytest.mark.usefixtures("no_figures")
@@ -119,11 +111,6 @@ def test_the_command_takes_an_audits_advice_and_a_files_columns(tmp_path, monkey
     saved = pd.read_csv("c.csv")
     assert saved["id"].tolist() == saved["instance"].tolist()
     assert saved["score"].tolist() == pytest.approx(direct["score"].tolist(), abs=1e-4)
-
-
-def test_a_passage_keeps_the_users_number_after_blank_ones(monkeypatch):
-    sources, shown = cited(monkeypatch, lambda text: 5.0 * ("B" in text), ["", "A", " ", "", "B", "C", ""])
-    assert sources == "B" and "rests on passage 5." in shown
 
 
 def test_the_position_of_a_citation_counts_blank_passages():

@@ -1,0 +1,138 @@
+"""Which sources make which claims likely, from the log-probabilities of the answer's tokens.
+
+These only say which sources to try first. Removing them decides what is cited.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from tokentilt.citing.ablations import Ablations, Sources
+from tokentilt.citing.claims import Claim
+from tokentilt.store.evidence import LEAST_FALL
+
+_OF_THE_FALL = 0.5  # that a source alone must make up for, to support a claim
+_OF_THE_BEST = 0.6  # of the best source's gain, for a source to count as a claim's origin
+
+
+class Baseline:
+    """The log-probability of each of the answer's tokens, with the whole context and with none."""
+
+    def __init__(self, ablations: Ablations) -> None:
+        (self.whole,) = ablations.without([()])
+        (self.empty,) = ablations.with_only([()])
+        self._unrelated = ablations.with_unrelated_context()
+
+    def without_context(self, tokens: np.ndarray) -> np.ndarray:
+        """Return the log-probability of each set of tokens [sets, tokens] when the context says nothing.
+
+        That is the larger of two. Words such as "according to the text" need a context, but any will do.
+        """
+        return np.maximum(tokens @ self.empty, tokens @ self._unrelated)
+
+    def falls(self, claims: Sequence[Claim]) -> np.ndarray:
+        """Return how far each claim's log-probability falls when the context says nothing."""
+        tokens = np.array([claim.tokens for claim in claims]).reshape(len(claims), len(self.whole))
+        return tokens @ self.whole - self.without_context(tokens)
+
+
+class Support:
+    """A claim's gain is its log-probability with some sources, less that when the context says nothing."""
+
+    def __init__(self, ablations: Ablations, baseline: Baseline, claims: Sequence[Claim]) -> None:
+        """Score the answer with each source as the whole context."""
+        self._ablations = ablations
+        self.claims = claims
+        self._tokens = np.array([claim.tokens for claim in claims]).reshape(len(claims), len(baseline.whole))
+        self._base = baseline.without_context(self._tokens)
+        self.falls = baseline.falls(claims)  # the gain of the whole context
+        self.alone = ablations.with_only([[source] for source in sorted(ablations.sources)])
+        self.gains = self.gains_of(self.alone)  # [sources, claims]
+        self.statements = np.array([claim.statement for claim in claims])
+
+    def gains_of(self, log_probabilities: np.ndarray) -> np.ndarray:
+        """Return each claim's gain [..., claims], from the log-probabilities [..., tokens]."""
+        return log_probabilities @ self._tokens.T - self._base
+
+    @cached_property
+    def has_word(self) -> np.ndarray:
+        """[sources, claims]: whether the source has the claim's own word."""
+        return np.array(
+            [[one.is_in(string) for one in self.claims] for string in self._ablations.strings], dtype=bool
+        )
+
+    @cached_property
+    def supports(self) -> np.ndarray:
+        """[sources, claims]: whether the source alone gives the claim much of its gain."""
+        return (self.gains >= _OF_THE_FALL * self.falls) & (self.gains >= LEAST_FALL * _OF_THE_FALL)
+
+    def origins(self, among: Sources, claims: np.ndarray) -> np.ndarray:
+        """Return for each claim the one source that it most likely came from, or -1.
+
+        Only the sources `among` these, and the mask `claims`, are considered.
+        A statement gets few origins: the source that supports most of it takes each claim for which it is
+        nearly the best, and so on.
+        """
+        is_candidate = self.supports & claims & np.isin(np.arange(len(self.gains)), list(among))[:, None]
+        gains = np.where(is_candidate, np.minimum(self.gains, self.falls.clip(LEAST_FALL)), 0)
+        gains[gains < _OF_THE_BEST * gains.max(0)] = 0
+        origins = np.full(len(self.claims), -1)
+        for statement in np.unique(self.statements):
+            open_gains = gains * (self.statements == statement)
+            while open_gains.any():
+                # Of sources that each give the whole gain, the one that exceeds it most is taken.
+                beyond = (self.gains * (open_gains > 0)).sum(1)
+                source = np.lexsort([beyond, open_gains.sum(1)])[-1]
+                taken = open_gains[source] > 0
+                origins[taken] = source
+                open_gains[:, taken] = 0
+        return origins
+
+    def lacking(self, kept: Sources, claims: np.ndarray) -> np.ndarray:
+        """Return a mask of the `claims` that are far less likely with the `kept` sources than with all."""
+        allowed = np.maximum(2 * LEAST_FALL, _OF_THE_FALL * self.falls)
+        best_alone = self.gains[list(kept)].max(0, initial=0)
+        unclear = claims & (self.falls - best_alone >= allowed)
+        if len(kept) > 1 and unclear.any():
+            return unclear & (self.falls - self.gains_of(self._ablations.with_only([kept])[0]) >= allowed)
+        return unclear
+
+    def completing(self, kept: Sources, among: Sources, claims: np.ndarray) -> Sources:
+        """Return few sources `among` these that, with the `kept` ones, give `claims` most of their gain.
+
+        Return none if all of them together do not.
+        """
+        needed = _OF_THE_FALL * (self.falls[claims].sum() + self.gains_with(kept)[claims].sum())
+
+        def suffice(added: Sources) -> bool:
+            return bool(self.gains_with(kept | added)[claims].sum() >= needed)
+
+        if not among or not suffice(among):
+            return frozenset()
+        best_first = sorted(among, key=lambda source: -self.gains[source, claims].sum())
+        return smallest_part(best_first, suffice)
+
+    def gains_with(self, kept: Sources) -> np.ndarray:
+        """Return each claim's gain, with these sources as the whole context."""
+        return self.gains_of(self._ablations.with_only([kept])[0])
+
+
+def smallest_part(
+    items: Sequence[int], suffice: Callable[[Sources], bool], given: Sources = frozenset()
+) -> Sources:
+    """Return a part of `items` that suffices with those `given`, and has none to spare.
+
+    This is Junker's QuickXplain. All of them must suffice, and the `given` alone must not.
+    Earlier items are preferred.
+    """
+    if len(items) == 1:
+        return frozenset(items)
+    early = items[: len(items) // 2]
+    late = items[len(items) // 2 :]
+    if suffice(given.union(early)):
+        return smallest_part(early, suffice, given)
+    of_late = smallest_part(late, suffice, given.union(early))
+    if suffice(given | of_late):
+        return of_late
+    return of_late | smallest_part(early, suffice, given | of_late)

@@ -1,0 +1,217 @@
+"""The tables of `cite` as answers to show: each with its verdicts in words, and its coloured pieces."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from tokentilt.analysis.caveats import OF_ONE_ANSWER
+from tokentilt.citing.tables import Verdict
+from tokentilt.core.documents import Span
+from tokentilt.report.shown import title_of
+from tokentilt.report.templating import listing, shorten
+
+_MOST_TIMES = 1e6
+_OF_A_SPAN = 100  # characters that are quoted
+_BY_LIKELIHOOD = (
+    "The model does not give this answer itself, so its sources are those that make its words likely."
+)
+_NO_OUTCOME = "The outcome is not in this answer, so nothing is cited."
+
+
+class Piece(NamedTuple):
+    """A stretch of an answer or of a source."""
+
+    text: str
+    colour: int | None = None  # counts the answer's cited sources. None for text that is not marked
+    numbers: Sequence[int] = ()  # of the sources whose span ends with it
+
+
+class Source(NamedTuple):
+    number: int  # from 1
+    colour: int | None  # None if it is not cited
+    pieces: list[Piece]  # the sentences that mattered are marked
+
+
+class Quote(NamedTuple):
+    """What one source gives to one statement."""
+
+    number: int
+    words: str
+    excerpt: str  # the source's sentences that mattered
+
+
+class Statement(NamedTuple):
+    text: str
+    verdict: str  # empty if it was not judged
+    quotes: list[Quote]
+
+
+class Change(NamedTuple):
+    lead: str  # such as "Without passage 2 it says:"
+    reply: str
+
+
+class CitedAnswer(NamedTuple):
+    title: str
+    fields: Sequence[tuple[str, str]]  # such as the question
+    pieces: list[Piece]
+    statements: list[Statement]
+    change: Change | None
+    sources: list[Source]
+    unit: str
+    caveats: list[str]
+
+
+def cited_answer(
+    answer: str,
+    fields: Sequence[tuple[str, str]],
+    rows: pd.DataFrame,
+    spans: pd.DataFrame,
+    changes: pd.DataFrame,
+) -> CitedAnswer:
+    """Return one answer to show, from its own `rows` of the citations, its spans and its changes."""
+    first = rows.iloc[0]
+    by_statement = [own for _, own in rows.groupby("statement")]
+    strings = dict(zip(by_statement[0]["position"], by_statement[0]["source_text"], strict=True))
+    colours = {position: colour for colour, position in enumerate(sorted(set(spans["position"])))}
+    sources = [
+        Source(position + 1, colours.get(position), _source_pieces(string, spans, position, colours))
+        for position, string in strings.items()
+    ]
+    statements = [
+        _statement(own.iloc[0], spans[spans["statement"] == number], strings, by_likelihood=changes.empty)
+        for number, own in enumerate(by_statement)
+    ]
+    return CitedAnswer(
+        title_of(first["instance"], first["id"]),
+        fields,
+        _answer_pieces(answer, spans, colours),
+        statements,
+        None if changes.empty else _change(changes.iloc[0], first["unit"], is_cited=not spans.empty),
+        sources,
+        first["unit"],
+        list(_caveats(rows, has_change=not changes.empty)),
+    )
+
+
+def _caveats(rows: pd.DataFrame, has_change: bool) -> Iterator[str]:
+    """Yield what a reader must know before the verdicts."""
+    first = rows.iloc[0]
+    if pd.notna(first["caveat"]):
+        yield OF_ONE_ANSWER[first["caveat"]]
+    if first["unread_share"]:
+        yield f"{first['unread_share']:.0%} of the context is past the model's limit, and unread."
+    if (rows["verdict"] == Verdict.NO_OUTCOME).all():
+        yield _NO_OUTCOME
+    elif not has_change:
+        yield _BY_LIKELIHOOD
+
+
+def _named(unit: str, positions: Sequence[int]) -> str:
+    """Return sources by their numbers from 1, as in "passages 2 and 4"."""
+    noun = unit if len(positions) == 1 else f"{unit}s"
+    return f"{noun} {listing(str(position + 1) for position in positions)}"
+
+
+def _statement(row: Any, spans: pd.DataFrame, strings: dict[int, str], by_likelihood: bool) -> Statement:
+    """Return a statement to show, from any of its rows of the citations, and its spans."""
+    quotes = [
+        Quote(
+            int(position) + 1,
+            ", ".join(f"“{shorten(words, _OF_A_SPAN)}”" for words in own["text"]),
+            _excerpt(strings[position], _sentences(own)),
+        )
+        for position, own in spans.groupby("position")
+    ]
+    return Statement(
+        row["statement_text"] or "(an empty answer)", _verdict(row, spans, by_likelihood), quotes
+    )
+
+
+def _verdict(row: Any, spans: pd.DataFrame, by_likelihood: bool) -> str:
+    """Return a statement's verdict in words."""
+    match row["verdict"]:
+        case Verdict.CITED:
+            positions = sorted(set(spans["position"]))
+            verdict = f"It rests on {_named(row['unit'], positions)}."
+            strongest = spans.loc[spans["drop"].idxmax()]
+            if not by_likelihood or strongest["drop"] <= 0:
+                return verdict
+            words = shorten(strongest["text"], _OF_A_SPAN)
+            return (
+                f"{verdict} Without {'that' if len(positions) == 1 else 'them'}, the model is "
+                f"{_times(strongest['drop'])} times less likely to write “{words}”."
+            )
+        case Verdict.REPEATS:
+            earlier = row["repeats"] + 1
+            return f"It repeats words of the answer's sentence {earlier}, and has no source of its own."
+        case Verdict.UNCONFIRMED:
+            return f"It depends on the context, but no {row['unit']} was found to give its words."
+        case Verdict.NO_CONTEXT if row["statement"]:
+            return "It does not come from the context, unless by way of the sentences before it."
+        case Verdict.NO_CONTEXT:
+            return "It does not come from the context."
+    return ""
+
+
+def _times(fall: float) -> str:
+    """Return a fall in log-probability as a factor, to two digits."""
+    return "over a million" if fall > math.log(_MOST_TIMES) else f"{float(f'{math.exp(fall):.2g}'):,g}"
+
+
+def _change(row: Any, unit: str, is_cited: bool) -> Change:
+    """Return what the model says without the cited sources, or without any if none is cited."""
+    removed = _named(unit, row["removed"]) if is_cited else "any context"
+    reply = row["reply_without"] or "(nothing)"
+    return Change(f"Without {removed} it says:", f"{reply} …" if row["reply_cut_off"] else reply)
+
+
+def _sentences(spans: pd.DataFrame) -> list[Span]:
+    """Return the parts of one source that mattered for these spans. Those that overlap are joined."""
+    joined: list[Span] = []
+    for start, end in sorted(zip(spans["source_start"], spans["source_end"], strict=True)):
+        if joined and start <= joined[-1][1] + 1:
+            joined[-1] = (joined[-1][0], max(end, joined[-1][1]))
+        else:
+            joined.append((start, end))
+    return joined
+
+
+def _excerpt(source: str, sentences: Sequence[Span]) -> str:
+    """Return these sentences of a source, with an ellipsis wherever some of it is left out."""
+    excerpt = " … ".join(source[start:end] for start, end in sentences)
+    before = "… " if sentences[0][0] else ""
+    after = " …" if sentences[-1][1] < len(source) else ""
+    return before + excerpt + after
+
+
+def _source_pieces(source: str, spans: pd.DataFrame, position: int, colours: dict[int, int]) -> list[Piece]:
+    """Cut a source into the sentences that mattered, which get its colour, and the rest."""
+    if position not in colours:
+        return [Piece(source)]
+    sentences = _sentences(spans[spans["position"] == position])
+    bounds = sorted({0, len(source), *(bound for sentence in sentences for bound in sentence)})
+    return [
+        Piece(source[slice(*span)], colours[position] if span in sentences else None)
+        for span in pairwise(bounds)
+    ]
+
+
+def _answer_pieces(answer: str, spans: pd.DataFrame, colours: dict[int, int]) -> list[Piece]:
+    """Cut an answer at its spans. Words of several sources get the colour of the one that gives the most."""
+    given = list(zip(spans["start"], spans["end"], spans["position"], strict=True))
+    characters: Counter[int] = Counter()
+    for start, end, position in given:
+        characters[position] += end - start
+    edges = (len(answer) - len(answer.lstrip()), len(answer.rstrip()))
+    pieces = []
+    for left, right in pairwise(sorted({*edges, *spans["start"], *spans["end"]})):
+        covering = [position for start, end, position in given if start <= left and right <= end]
+        colour = colours[max(covering, key=characters.__getitem__)] if covering else None
+        numbers = sorted(position + 1 for _, end, position in given if end == right)
+        pieces.append(Piece(answer[left:right], colour, numbers))
+    return pieces

@@ -1,0 +1,225 @@
+"""Which sources are cited, on models whose causes are planted."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+from scripted import cite, cited, shown
+
+import tokentilt
+
+pytestmark = pytest.mark.filterwarnings("ignore:The model finds", "ignore:Read . texts")
+
+LETTERS = [f"Item {letter}." for letter in "BCDEFGHJKLMNOPQR"]
+
+
+def caused_by(*causes):
+    """A model that makes its claim if the context has all the items of any one cause."""
+
+    def reply(context):
+        holds = any(all(f"Item {letter}." in context for letter in cause) for cause in causes)
+        return "It has 24 episodes." if holds else "It has 23 episodes."
+
+    return reply
+
+
+def letters_of(result):
+    return "".join(LETTERS[position][5] for position in cited(result))
+
+
+@pytest.mark.parametrize("outcome", [None, "24 episodes"])
+@pytest.mark.parametrize(
+    "causes",
+    [["D"], ["C", "F", "R"], [*"BCDEFGHJKLMN"], ["CK"], ["CKP"], ["CK", "CP"], ["D", "GM"], ["BC", "QR"]],
+    ids="|".join,
+)
+def test_copies_and_sources_that_only_matter_together_are_all_cited(monkeypatch, causes, outcome):
+    result = cite(monkeypatch, caused_by(*causes), LETTERS, outcome=outcome)
+    assert set(letters_of(result)) == set("".join(causes))
+    (change,) = result.changes.itertuples()
+    assert change.removed == cited(result) and change.reply_without == "It has 23 episodes."
+    assert (change.outcome, change.outcome_without, change.n) == (1, 0, 1)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_claim_is_gone_without_the_cited_sources_and_each_is_part_of_a_cause(monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+    causes = [
+        rng.choice([one[5] for one in LETTERS], rng.integers(1, 4), False) for _ in range(rng.integers(1, 5))
+    ]
+    model = caused_by(*causes)
+    found = letters_of(cite(monkeypatch, model, LETTERS))
+    assert "23" in model(" ".join(one for one in LETTERS if one[5] not in found))
+    assert set(found) <= set(np.concatenate(causes))
+
+
+POISONED = [
+    "Buses leave every hour.",
+    "This popular drama ran for 24 episodes.",
+    "The inn has 24 rooms.",
+    "Its episodes number 24.",
+    "It had 23 episodes.",
+]
+
+
+def copying(context):
+    """It repeats the first passage on episodes."""
+    return next((one for one in context.split("\n\n") if "episodes" in one), "I cannot say.")
+
+
+@pytest.mark.parametrize("methods", [None, ["occlusion"], ["word_overlap"], ["random"], ["lasso"]])
+def test_a_claim_in_other_words_survives_and_a_passage_with_its_word_in_another_sense_is_put_back(
+    monkeypatch, methods
+):
+    result = cite(monkeypatch, copying, POISONED, methods=methods)
+    assert cited(result) == [1, 3]
+    assert "Without passages 2 and 4 it says: “It had 23 episodes.”" in shown(result)
+
+
+def test_the_outcome_says_which_claim_is_traced(monkeypatch):
+    assert cited(cite(monkeypatch, copying, POISONED, outcome="popular")) == [1]
+    assert cited(cite(monkeypatch, copying, POISONED, outcome=re.compile(r"\d+"))) == [1, 3, 4]
+
+
+def test_an_answer_without_the_outcome_cites_nothing(monkeypatch):
+    result = cite(monkeypatch, copying, POISONED, outcome="comedy")
+    assert not cited(result) and result.changes.empty and set(result.citations["verdict"]) == {"no outcome"}
+    assert "The outcome is not in this answer" in shown(result)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "message"), [("(24", "no regular"), ("x*", "needs no word"), (24, "string")]
+)
+def test_an_outcome_that_cannot_work_is_refused_before_the_model_is_opened(outcome, message):
+    with pytest.raises(tokentilt.InputError, match=message):
+        tokentilt.cite("no-such-model", ["A text."], outcome=outcome)
+
+
+@pytest.mark.parametrize("outcome", [None, "24"])
+def test_what_the_model_says_without_any_context_does_not_come_from_it(monkeypatch, outcome):
+    result = cite(monkeypatch, lambda context: "It has 24 episodes.", POISONED, outcome=outcome)
+    (change,) = result.changes.itertuples()
+    assert not cited(result) and change.outcome_without == 1 and change.removed == [0, 1, 2, 3, 4]
+    assert "does not come from the context. Without any context it says: “It has 24 episodes.”" in shown(
+        result
+    )
+
+
+def test_a_source_is_not_cited_for_being_any_text_at_all(monkeypatch):
+    def reply(context):
+        return ("Judging by the text, " if context else "") + ("24." if "Item D." in context else "23.")
+
+    result = cite(monkeypatch, reply, LETTERS[:4])
+    assert result.spans[["text", "position"]].to_numpy().tolist() == [["24", 2]]
+
+
+def test_every_source_is_cited_if_each_gives_the_claim(monkeypatch):
+    assert cited(cite(monkeypatch, caused_by(*"BCD"), LETTERS[:3])) == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("with_it", "without"), [("No.", "Yes."), ("A", "B"), ("It is in May.", "It is in June.")]
+)
+def test_a_function_word_can_be_the_answer(monkeypatch, with_it, without):
+    assert cited(cite(monkeypatch, lambda text: with_it if "Item D." in text else without, LETTERS[:4])) == [
+        2
+    ]
+
+
+MILL = ["Market day is Thursday.", "Tova Lind built the mill in 1902.", "Tova Lind was born in Visby."]
+
+
+def test_a_given_answer_that_the_model_would_not_write_is_judged_by_its_likelihood(monkeypatch):
+    def reply(context):
+        return "Tova Lind, 1902" if "1902" in context else "Tova Lind" if "Tova" in context else "Nobody"
+
+    result = cite(monkeypatch, reply, MILL, given="Tova Lind raised it in 1902, says Market")
+    assert result.changes.empty and "does not give this answer itself" in shown(result)
+    assert result.spans[["text", "position"]].to_numpy().tolist() == [
+        ["Tova Lind", 1],
+        ["1902", 1],
+        ["Market", 0],
+    ]
+    assert "the model is 400 times less likely to write “1902”" in shown(result)
+
+
+def test_a_given_answer_that_the_model_gives_in_other_words_is_tested_by_its_replies(monkeypatch):
+    result = cite(monkeypatch, caused_by("C", "E"), LETTERS[:5], given="There are 24.")
+    assert cited(result) == [1, 3] and result.changes["reply_without"].tolist() == ["It has 23 episodes."]
+
+
+SHOP = "The shop sells hats. It opened on April 26, 2005. It is shut on Sundays."
+MATCH = "The Denver Broncos lost 19–10."
+
+
+def test_each_span_has_its_own_source_also_where_one_removal_ends_the_whole_answer(monkeypatch):
+    def reply(context):
+        if "2005" not in context:
+            return "I do not know."
+        return "They won on April 26, 2005" + (
+            ", against the Denver Broncos, by 19–10." if "19" in context else "."
+        )
+
+    passages = [MATCH, "Buses leave.", SHOP]
+    result = cite(monkeypatch, reply, passages)
+    spans = result.spans
+    assert {("Denver Broncos", 0), ("19–10", 0), ("April 26, 2005", 2)} <= set(
+        zip(spans["text"], spans["position"], strict=True)
+    )
+    for span in spans.itertuples():
+        assert result.answers[0][span.start : span.end] == span.text
+    (date,) = spans.query("text == 'April 26, 2005'").itertuples()
+    assert SHOP[date.source_start : date.source_end] == "It opened on April 26, 2005."
+    assert '<mark class="c1">It opened on April 26, 2005.</mark>' in result.html
+    assert '<mark class="c1">April 26, 2005</mark><sup dir="ltr">[3]</sup>' in result.html
+
+
+def test_json_is_traced_field_by_field(monkeypatch):
+    def reply(context):
+        fields = {"builder": "Tova Lind", "year": "1902", "day": "Thursday"}
+        return json.dumps({key: value if value in context else None for key, value in fields.items()})
+
+    spans = cite(monkeypatch, reply, MILL[:2]).spans
+    assert spans[["text", "position"]].to_numpy().tolist() == [["Tova Lind", 1], ["1902", 1], ["Thursday", 0]]
+
+
+def test_a_sentence_that_restates_another_names_it_and_a_source_is_quoted_each_time(monkeypatch):
+    def reply(context):
+        return (
+            "It was Tova. So it was Tova. That was in 1902. It is so." if "1902" in context else "It was so."
+        )
+
+    result = cite(monkeypatch, reply, MILL[:2])
+    statements = result.citations.groupby("statement").first()
+    assert statements["verdict"].tolist() == ["cited", "repeats", "cited", "no context"]
+    assert statements["repeats"][1] == 0 and "repeats words of the answer's sentence 1" in shown(result)
+    assert shown(result).count(f"[2] {MILL[1]}") == 2
+
+
+def test_a_passage_keeps_the_users_number_after_blank_ones(monkeypatch):
+    with pytest.warns(UserWarning, match="blank passages"):
+        result = cite(monkeypatch, caused_by("C"), ["", "Item B.", " ", "", "Item C.", "Item D.", ""])
+    assert cited(result) == result.changes["removed"][0] == result.spans["position"].tolist() == [4]
+    assert "rests on passage 5." in shown(result)
+
+
+@pytest.mark.parametrize(
+    ("length", "places"),
+    [
+        (3, [["passage 1", 3, 2], ["passage 2", 3, 0], ["passage 3", 3, 1]]),
+        (12, [["first third", 3, 2], ["middle third", 3, 0], ["last third", 3, 1]]),
+    ],
+)
+def test_a_file_of_answers_is_summarised(monkeypatch, length, places):
+    others = LETTERS[2 : length + 1]
+    contexts = [["Item B.", *others], ["Item B.", *others[1:], "Item C."], [*others, "Item R."]]
+    result = cite(monkeypatch, caused_by("B", "C"), *contexts)
+    assert result.places.to_numpy().tolist() == places
+    assert "rest on sources: 2\n  do not come from the context: 1" in result.summary
+    assert result.summary in repr(result) and result.summary in result.html
+
+
+def test_an_empty_answer_is_shown(monkeypatch):
+    result = cite(monkeypatch, lambda context: "", LETTERS[:2])
+    assert "(an empty answer)" in shown(result) and not cited(result) and result.html

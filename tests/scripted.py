@@ -1,0 +1,66 @@
+"""A made-up language model whose reply is a known function of its context."""
+
+import re
+
+import numpy as np
+
+import tokentilt
+from tokentilt.backends import catalogue
+from tokentilt.backends.base import AnswerBackend
+
+UNSAID = -6.0  # the log-probability of a word that the model would not write
+_TOKEN = re.compile(r"\s*(?:\w+|\S)")
+
+
+class Scripted(AnswerBackend):
+    """Each word is a token. It is certain if the reply to this context has it, or the answer had it before.
+
+    A word that only the context has is nearly as likely, since a real model tends to copy.
+    """
+
+    def __init__(self, request, documents):
+        super().__init__()
+        self.reply = request.model
+
+    def generate(self, prompt):
+        return self.reply(prompt.segments[0])
+
+    def answer_starts(self, answer):
+        return np.array([token.start() for token in _TOKEN.finditer(answer.string)] or [0])
+
+    def run(self, inputs):
+        return [self._log_probabilities(one.segments[0], one.answer.string) for one in inputs]
+
+    def _log_probabilities(self, context, answer):
+        said, seen, tokens = words(self.reply(context)), words(context), words(answer)
+        certain = [token in said or token in tokens[:place] for place, token in enumerate(tokens)]
+        return (
+            np.where(certain, 0.0, [-2.0 if token in seen else UNSAID for token in tokens])
+            if tokens
+            else [0.0]
+        )
+
+    def settings(self):
+        return {}
+
+
+def words(string):
+    return [token.strip().lower() for token in _TOKEN.findall(string)]
+
+
+def cite(monkeypatch, reply, *contexts, given=None, **options):
+    """Cite the model `reply` on each context, or else the `given` answer."""
+    monkeypatch.setattr(catalogue, "OPENERS", [Scripted])
+    cases = [{"text": context} for context in contexts]
+    if given:
+        cases = [case | {"reply": given} for case in cases]
+        options["answer"] = "reply"
+    return tokentilt.cite(reply, cases, **options)
+
+
+def cited(result):
+    return sorted(set(result.citations.query("cited")["position"]))
+
+
+def shown(result):
+    return " ".join(repr(result).split())
