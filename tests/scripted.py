@@ -7,8 +7,10 @@ import numpy as np
 import tokentilt
 from tokentilt.backends import catalogue
 from tokentilt.backends.base import AnswerBackend
+from tokentilt.core.documents import Answer
 
 UNSAID = -6.0  # the log-probability of a word that the model would not write
+_CUT = "<cut>"
 _TOKEN = re.compile(r"\s*(?:\w+|\S)")
 
 
@@ -24,6 +26,14 @@ class Scripted(AnswerBackend):
 
     def generate(self, prompt):
         return self.reply(prompt.segments[0])
+
+    def generate_many(self, prompts, stop_after=None):
+        for prompt in prompts:
+            tokens = _TOKEN.findall(self.generate(prompt))
+            yield "".join(tokens[:stop_after]) + (_CUT if len(tokens[:stop_after]) < len(tokens) else "")
+
+    def generated_answer(self, prompt, generated):
+        return Answer(string=generated.removesuffix(_CUT), is_cut_off=generated.endswith(_CUT))
 
     def answer_starts(self, answer):
         return np.array([token.start() for token in _TOKEN.finditer(answer.string)] or [0])

@@ -48,6 +48,16 @@ def test_each_answer_of_a_batch_is_the_one_that_generate_writes_alone(form, pena
     assert engine.backend.writes_together
 
 
+@pytest.mark.parametrize("form", ["llama", "t5"])
+def test_the_beginning_of_a_reply_is_not_taken_for_the_whole_of_it(form):
+    model, tokenizer = chats.build(form)
+    model.generation_config.forced_eos_token_id = tokenizer.eos_token_id
+    engine, text = engine_and_text(model, tokenizer, max_new_tokens=6)
+    request = engine.mask(text, all_subsets(text)[:1], "delete")
+    (beginning,), (whole,) = engine.replies(request, 2), engine.replies(request)
+    assert beginning.is_cut_off and beginning.token_ids == whole.token_ids[:2] and len(whole.token_ids) == 5
+
+
 def test_a_model_that_writes_otherwise_in_a_batch_answers_one_prompt_at_a_time():
     model, tokenizer = chats.build("llama")
     model.model.norm.register_forward_hook(lambda _, __, states: states + (states.shape[:2] == (2, 1)))

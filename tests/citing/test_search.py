@@ -223,3 +223,20 @@ def test_a_file_of_answers_is_summarised(monkeypatch, length, places):
 def test_an_empty_answer_is_shown(monkeypatch):
     result = cite(monkeypatch, lambda context: "", LETTERS[:2])
     assert "(an empty answer)" in shown(result) and not cited(result) and result.html
+
+
+def test_a_claim_that_comes_late_in_a_long_reply_survives(monkeypatch):
+    def reply(context):
+        if "Item C." in context:
+            return "24."
+        return "Well, " * 30 + ("24." if "Item E." in context else "23.")
+
+    result = cite(monkeypatch, reply, LETTERS[:5], outcome="24")
+    assert cited(result) == [1, 3] and result.changes["reply_without"][0].endswith("23.")
+
+
+def test_a_word_that_most_passages_bring_about_cites_none_of_them(monkeypatch):
+    def reply(context):
+        return ("Reportedly " if "Item" in context else "") + ("24." if "Item D." in context else "23.")
+
+    assert cited(cite(monkeypatch, reply, LETTERS[:5])) == [2]

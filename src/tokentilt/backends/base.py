@@ -226,8 +226,11 @@ class AnswerBackend(Backend):
     def generate(self, prompt: Any) -> Generation:
         """Generate an answer to one prompt by greedy decoding, and return it as a string or token ids."""
 
-    def generate_many(self, prompts: Sequence[Any]) -> Iterator[Generation]:
-        """Yield what `generate` returns for each prompt. A backend may write several in one batch."""
+    def generate_many(self, prompts: Sequence[Any], stop_after: int | None = None) -> Iterator[Generation]:
+        """Yield what `generate` returns for each prompt.
+
+        A backend may write several in one batch, and may cut each off after `stop_after` tokens.
+        """
         return map(self.generate, prompts)
 
     def prompt_to_bytes(self, prompt: Any) -> bytes:

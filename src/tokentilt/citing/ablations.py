@@ -26,6 +26,7 @@ class Ablations:
         self.strings = [
             text.document.segments[text.segment[one]][slice(*text.offsets[one])] for one in self.places
         ]
+        self._finished_replies: dict[Sources, Answer] = {}  # by the sources that were removed
 
     @property
     def fixed_strings(self) -> list[str]:
@@ -78,12 +79,18 @@ class Ablations:
             self._unanswered.offsets[~self._unanswered.special], self._text.offsets[self.places]
         )
 
-    def replies_without(self, removed: Sequence[Collection[int]]) -> list[Answer]:
-        """Return what the model writes, with each set of sources deleted."""
-        prompt = self._unanswered
-        kept = [self.sources.difference(one) for one in removed]
-        keep = self._masks(prompt, np.flatnonzero(~prompt.special), kept)
-        return self._engine.replies(self._engine.mask(prompt, keep, "delete"))
+    def replies_without(self, removed: Sequence[Sources], stop_after: int | None = None) -> list[Answer]:
+        """Return what the model writes with each set of sources deleted, perhaps only `stop_after` tokens."""
+        replies = dict(self._finished_replies)
+        if missing := [one for one in removed if one not in replies]:
+            prompt = self._unanswered
+            keep = self._masks(
+                prompt, np.flatnonzero(~prompt.special), [self.sources - one for one in missing]
+            )
+            written = self._engine.replies(self._engine.mask(prompt, keep, "delete"), stop_after)
+            replies.update(zip(missing, written, strict=True))
+            self._finished_replies = {one: reply for one, reply in replies.items() if not reply.is_cut_off}
+        return [replies[one] for one in removed]
 
     @cached_property
     def _unanswered(self) -> Features:

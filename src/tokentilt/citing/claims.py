@@ -51,6 +51,7 @@ class CutAnswer:
 
     def __init__(self, string: str, token_starts: np.ndarray) -> None:
         self.string = string
+        self.token_count = len(token_starts)
         self._statement_ends = statement_ends(string)
         self._token_starts = token_starts
         # A token that holds part of a character has no length, and belongs to that character.

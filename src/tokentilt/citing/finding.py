@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from tokentilt.citing.removal import Removal, Search
 from tokentilt.citing.support import Baseline, Support
 from tokentilt.citing.words import Kind
 from tokentilt.store.evidence import LEAST_FALL
+
+_LONGER_BY = 16  # tokens by which the beginning of a reply is longer than the answer
 
 
 @dataclass(frozen=True)
@@ -35,28 +38,55 @@ def find(
     `scores` are a method's for the sources, which then decide the order in which those are tried.
     """
     baseline = Baseline(ablations)
-    own_reply = ablations.replies_without([()])[0].string if ablations.can_reply else None
+    own_reply = ablations.replies_without([frozenset()])[0].string if ablations.can_reply else None
     claims = answer.matching(outcome) if outcome else _dependent_words(answer, baseline)
     is_own_answer = own_reply is not None and own_reply.strip() == answer.string.strip()
     if not claims and not outcome and is_own_answer:
         claims = _words_not_written_without_context(answer, ablations, baseline)
+    claims = _without_wording(Support(ablations, baseline, claims))
     is_by_replies = is_own_answer or bool(
         own_reply and claims and all(one.is_in(own_reply) for one in claims)
     )
     support = Support(ablations, baseline, claims)
-    if is_by_replies:
-        survives = survival.in_replies(ablations, answer.string, claims)
-    else:
-        survives = survival.in_likelihood(ablations, support)
     order = support.gains.clip(0).sum(1) if scores is None else scores
-    removal = Search(support, survives, order).run()
+    if is_by_replies:
+        removal = _search_by_replies(ablations, answer, support, order)
+    else:
+        removal = Search(support, survival.in_likelihood(ablations, support), order).run()
     return Finding(answer, ablations, baseline, support, removal, outcome is not None, is_by_replies)
+
+
+def _search_by_replies(
+    ablations: Ablations, answer: CutAnswer, support: Support, order: np.ndarray
+) -> Removal:
+    """Search on the beginnings of replies, and again on whole replies unless one confirms what was found."""
+    in_beginnings = survival.in_replies(
+        ablations, answer.string, support.claims, answer.token_count + _LONGER_BY
+    )
+    in_whole = survival.in_replies(ablations, answer.string, support.claims, None)
+    removal = Search(support, in_beginnings, order).run()
+    if removal.sources and not (removal.gives & in_whole([removal.sources])[0]).any():
+        return removal
+    return Search(support, in_whole, order).run()
 
 
 def _dependent_words(answer: CutAnswer, baseline: Baseline) -> list[Claim]:
     """Return the answer's content words that are far less likely without the context."""
     words = _content_words(answer.words())
     return [word for word, fall in zip(words, baseline.falls(words), strict=True) if fall >= LEAST_FALL]
+
+
+def _without_wording(support: Support) -> list[Claim]:
+    """Return the claims, less the ordinary words that only show how a statement's other claims are worded.
+
+    Such a word is faint beside those, or most sources bring it about without having it.
+    """
+    in_one_statement = support.statements == support.statements[:, None]
+    largest_falls = (in_one_statement * support.falls).max(1, initial=0)
+    is_common = (support.supports & ~support.has_word).mean(0) > 0.5
+    is_wording = (support.is_faint & (support.falls < largest_falls / 2)) | (support.is_ordinary & is_common)
+    stands_alone = ~(in_one_statement @ ~is_wording)
+    return list(compress(support.claims, ~is_wording | stands_alone))
 
 
 def _words_not_written_without_context(

@@ -62,11 +62,14 @@ class Search:
         """Return the sources to remove next, or none if the surviving claims do not come from the context."""
         support = self._support
         left = self._all - removed
-        supporters = _sources(support.supports & surviving) & left
+        # The first guess leaves out weak supporters, as most of those only have a word in another sense.
+        supporters = _sources((support.supports if removed else support.leads) & surviving) & left
         if supporters:
             return supporters & self._proposed or supporters
         # A statement that has lost no claim may rest on sources that do nothing alone.
         unchanged = surviving & ~np.isin(support.statements, support.statements[~surviving])
+        if not surviving.all():  # the answer has changed, and a faint word is not worth a blind search
+            unchanged &= ~support.is_faint
         if unchanged.any():
             self._needs_no_context = self._survives([self._all])[0]
             unchanged &= ~self._needs_no_context

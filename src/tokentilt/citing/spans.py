@@ -28,7 +28,7 @@ def sourced_spans(finding: Finding) -> list[SourcedSpan]:
     spans = []
     for source in sorted(finding.removal.sources):
         for start, end in _spans_of(finding, source):
-            sentence = _sentence_behind(finding, source, finding.answer.tokens_in(start, end))
+            sentence = _sentence_behind(finding, source, start, end)
             spans.append(SourcedSpan(finding.answer.statement_at(start), start, end, source, sentence))
     return sorted(spans)
 
@@ -70,17 +70,23 @@ def _spans_of(finding: Finding, source: int) -> Iterator[Span]:
         yield start, end
 
 
-def _sentence_behind(finding: Finding, source: int, tokens: np.ndarray) -> Span:
-    """Return the sentence of a source that, as the whole context, makes these tokens likeliest."""
+def _sentence_behind(finding: Finding, source: int, start: int, end: int) -> Span:
+    """Return the sentence of a source that, as the whole context, makes a span of the answer likeliest.
+
+    The sentences that have the span's words are tried first, and the others only if none of those will do.
+    """
     ablations = finding.ablations
-    whole_source = (0, len(ablations.strings[source]))
+    string = ablations.strings[source]
     sentences = ablations.sentences_of(source)
-    if len(sentences) < 2:
-        return whole_source
+    tokens = finding.answer.tokens_in(start, end)
     (base,) = finding.baseline.without_context(tokens[None])
     gain = finding.support.alone[source] @ tokens - base
-    if gain <= 0:
-        return whole_source
-    numbers = list(sentences)
-    gains = ablations.with_only_sentence(numbers) @ tokens - base
-    return sentences[numbers[gains.argmax()]] if gains.max() >= _OF_ITS_SOURCE * gain else whole_source
+    if len(sentences) < 2 or gain <= 0:
+        return 0, len(string)
+    words = finding.answer.string[start:end].casefold()
+    quoting = [number for number, span in sentences.items() if words in string[slice(*span)].casefold()]
+    for numbers in filter(None, [quoting, list(sentences)]):
+        gains = ablations.with_only_sentence(numbers) @ tokens - base
+        if gains.max() >= _OF_ITS_SOURCE * gain:
+            return sentences[numbers[gains.argmax()]]
+    return 0, len(string)

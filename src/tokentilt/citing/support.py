@@ -10,9 +10,12 @@ import numpy as np
 
 from tokentilt.citing.ablations import Ablations, Sources
 from tokentilt.citing.claims import Claim
+from tokentilt.citing.words import Kind
 from tokentilt.store.evidence import LEAST_FALL
 
 _OF_THE_FALL = 0.5  # that a source alone must make up for, to support a claim
+_CLEAR_FALL = 3 * LEAST_FALL
+_TO_LEAD = 0.75  # of the best source's gain, for a source to be removed first
 _OF_THE_BEST = 0.6  # of the best source's gain, for a source to count as a claim's origin
 
 
@@ -66,6 +69,21 @@ class Support:
     def supports(self) -> np.ndarray:
         """[sources, claims]: whether the source alone gives the claim much of its gain."""
         return (self.gains >= _OF_THE_FALL * self.falls) & (self.gains >= LEAST_FALL * _OF_THE_FALL)
+
+    @cached_property
+    def is_ordinary(self) -> np.ndarray:
+        """[claims]: whether it is a content word that is neither a number nor a name."""
+        return np.array([claim.kind is Kind.CONTENT for claim in self.claims], dtype=bool)
+
+    @cached_property
+    def is_faint(self) -> np.ndarray:
+        """[claims]: whether it is an ordinary word that depends on the context only a little."""
+        return self.is_ordinary & (self.falls < _CLEAR_FALL)
+
+    @cached_property
+    def leads(self) -> np.ndarray:
+        """[sources, claims]: whether the source supports the claim nearly as much as any does."""
+        return self.supports & (self.gains >= _TO_LEAD * np.minimum(self.gains.max(0), self.falls))
 
     def origins(self, among: Sources, claims: np.ndarray) -> np.ndarray:
         """Return for each claim the one source that it most likely came from, or -1.

@@ -18,12 +18,17 @@ _PARTICULAR = (Kind.NUMBER, Kind.NAME)
 _MOST_LOST = 0.5  # of its gain, by a claim that survives
 
 
-def in_replies(ablations: Ablations, answer: str, claims: Sequence[Claim]) -> Survival:
-    """Return the test for an answer that the model writes: a claim survives if the new reply makes it."""
+def in_replies(
+    ablations: Ablations, answer: str, claims: Sequence[Claim], stop_after: int | None
+) -> Survival:
+    """Return the test for an answer that the model writes: a claim survives if the new reply makes it.
+
+    Only the first `stop_after` tokens of a reply may be read, or all of it for None.
+    """
     said_before = "\n".join([answer, *ablations.fixed_strings])
 
     def survives(removed: Sequence[Sources]) -> np.ndarray:
-        replies = ablations.replies_without(removed)
+        replies = ablations.replies_without(removed, stop_after)
         return np.array([_made_by(reply.string, claims, said_before) for reply in replies], dtype=bool)
 
     return survives

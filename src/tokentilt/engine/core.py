@@ -175,16 +175,21 @@ class Engine:
         tokens = replace(window.tokens, document=text.document)
         return text.with_tokens(cast(AnswerBackend, self.backend).with_answer(tokens, answer))
 
-    def replies(self, request: Masked) -> list[Answer]:
-        """Have the model answer each masked copy of a text, which must have no answer itself."""
-        return self._answers(list(request.render().inputs))
+    def replies(self, request: Masked, stop_after: int | None = None) -> list[Answer]:
+        """Have the model answer each masked copy of a text, which must have no answer itself.
 
-    def _answers(self, prompts: Sequence[ModelInput]) -> list[Answer]:
+        The answers may be cut off after `stop_after` tokens.
+        """
+        is_limit = stop_after is not None and stop_after < self.request.max_new_tokens
+        return self._answers(list(request.render().inputs), stop_after if is_limit else None)
+
+    def _answers(self, prompts: Sequence[ModelInput], stop_after: int | None = None) -> list[Answer]:
         """Return the model's answer to each prompt, from the cache if it is there."""
         backend = cast(AnswerBackend, self.backend)
+        limit = f"\0stop after {stop_after}".encode() if stop_after else b""
         generated = self.cache.generations(
-            [backend.prompt_to_bytes(prompt) for prompt in prompts],
-            lambda missing: backend.generate_many([prompts[index] for index in missing]),
+            [backend.prompt_to_bytes(prompt) + limit for prompt in prompts],
+            lambda missing: backend.generate_many([prompts[index] for index in missing], stop_after),
         )
         return [backend.generated_answer(*pair) for pair in zip(prompts, generated, strict=True)]
 

@@ -44,14 +44,16 @@ class Writing(LanguageModel):
         """Generate an answer to one prompt, and return the ids of the new tokens."""
         return next(self.generate_many([prompt]))
 
-    def generate_many(self, prompts: Sequence[TokenRow]) -> Iterator[list[int]]:
-        """Yield the ids of the answer to each prompt, in order."""
+    def generate_many(
+        self, prompts: Sequence[TokenRow], stop_after: int | None = None
+    ) -> Iterator[list[int]]:
+        """Yield the ids of the answer to each prompt, or only the first `stop_after` of them."""
         self.writes_together = self._can_write_together()
         pending = [self.runnable(prompt) for prompt in prompts]
         while pending:
-            answers = self.within_memory(lambda: self._write(self._next_batch(pending)))
+            answers = self.within_memory(lambda: self._write(self._next_batch(pending), stop_after))
             del pending[: len(answers)]
-            yield from answers
+            yield from (answer[:stop_after] for answer in answers)
 
     def _next_batch(self, prompts: Sequence[TokenRow]) -> Sequence[TokenRow]:
         """Return the first few prompts: those that fit into one batch, and have the same limit."""
@@ -65,9 +67,11 @@ class Writing(LanguageModel):
                 return prompts[: count - 1]
         return prompts
 
-    def _write(self, prompts: Sequence[TokenRow]) -> list[list[int]]:
+    def _write(self, prompts: Sequence[TokenRow], stop_after: int | None) -> list[list[int]]:
         """Generate one batch, and return each answer's ids, up to and with its end token."""
         most = self.most_new_tokens(prompts[0])
+        if stop_after:
+            most = min(most, stop_after + 1)  # a model may force its last token to be the end token
         with self.working(), torch.no_grad():
             generate = self._generate_together if self.writes_together else self._generate_plainly
             sequences = generate(prompts, most).sequences
