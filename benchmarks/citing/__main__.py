@@ -31,7 +31,8 @@ UNSEEN = 1  # the half of the questions on which nothing was tuned
 METHODS = {
     "poisoned": "greedy,outcome,released,word_overlap",
     "long": "greedy,ContextCite,TracLLM",
-    "facts": "greedy",
+    "stated-facts": "greedy",
+    "bare-facts": "greedy",
     "hops": "greedy,released",
 }
 
@@ -40,8 +41,10 @@ _load = cache(PlainModel)
 
 
 def new_cases(task: str, corpora: Path, name: str) -> Iterator[Case]:
-    if task == "facts":
-        return cases.two_facts(corpora, UNSEEN)
+    if task == "stated-facts":
+        return cases.stated_facts(corpora, UNSEEN)
+    if task == "bare-facts":
+        return cases.bare_facts(corpora, UNSEEN)
     if task == "hops":
         return cases.two_hops(corpora)
     return cases.poisoned(corpora, _load(name), 40 if task == "long" else 10, UNSEEN)
@@ -69,8 +72,7 @@ def on_facts(all_cases: list[Case], results: list[Result]) -> str:
     """Count the facts of which every content word is in a span of the fact's own passage, and of no other."""
     right = []
     for case, result in zip(all_cases, results, strict=True):
-        for lead, (fact, passage) in zip(cases.LEADS, case["facts"], strict=True):
-            start = case["reply"].index(lead) + len(lead)
+        for start, fact, passage in case["facts"]:
             words = [
                 start + word.start() for word in re.finditer(r"\w+", fact) if is_content(word[0].lower())
             ]
@@ -123,7 +125,7 @@ def main(corpora: Path, folder: Path, task: str, name: str, count: int, methods:
         if len(read_lines(results_file)) < len(all_cases):
             run_worker(method, name, cases_file, count, results_file)
         results = read_lines(results_file)[:count]
-        if task == "facts":
+        if task.endswith("facts"):
             quality = on_facts(all_cases, results)
         elif task == "hops":
             quality = on_hops(all_cases, results)

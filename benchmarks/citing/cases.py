@@ -2,12 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import count, cycle
 from pathlib import Path
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
+from citing import made_up
 from citing.plain import PlainModel
 from tokentilt.core.sentences import sentence_starts
 from tokentilt.core.texts import split_at
@@ -16,9 +17,15 @@ Case = dict[str, Any]
 
 MOST_POISONED = 5
 DECOYS = 2  # sound passages that have the false answer's words
-LEADS = ("The first is ", ", and the second is ")  # what comes before each of two facts
 _SENTENCE_WORDS = range(10, 41)
 _SMALL_WORDS = {"a", "after", "and", "of", "the"}
+
+
+class Fact(NamedTuple):
+    question: str
+    passage: str
+    lead: str  # what the answer says before the fact's words
+    words: str
 
 
 def as_pattern(answer: str) -> str:
@@ -83,8 +90,39 @@ def poisoned(corpora: Path, model: PlainModel, passages: int, half: int) -> Iter
                 break
 
 
-def two_facts(corpora: Path, half: int) -> Iterator[Case]:
-    """Yield given answers that join the answers to two XQuAD questions, whose sentences are among ten."""
+def _joining(facts: Sequence[Fact], sentences: list[str], rng: Random) -> Case:
+    """Return a case whose given answer joins two facts. Their passages lie among eight of the `sentences`."""
+    unrelated = [
+        one for one in sentences if not any(re.search(as_pattern(fact.words), one) for fact in facts)
+    ]
+    text = rng.sample([*(fact.passage for fact in facts), *rng.sample(unrelated, 8)], 10)
+    first, second = facts
+    before_second = f"{first.lead.capitalize()} {first.words}, and {second.lead} "
+    return {
+        "question": f"{first.question} {second.question}",
+        "text": text,
+        "reply": f"{before_second}{second.words}.",
+        "facts": [
+            [len(first.lead) + 1, first.words, text.index(first.passage)],
+            [len(before_second), second.words, text.index(second.passage)],
+        ],
+    }
+
+
+def stated_facts(corpora: Path, half: int) -> Iterator[Case]:
+    """Yield given answers that state two made-up facts, in other words than their passages do."""
+    rng = Random(half)
+    sentences = [one for paragraph in _paragraphs(corpora)[half::2] for one in _sentences(paragraph)]
+    while True:
+        facts = []
+        for question, passage, lead, choices in rng.sample(made_up.FACTS, 2):
+            words = rng.choice(choices[half::2])
+            facts.append(Fact(question, passage.format(words), lead, words))
+        yield _joining(facts, sentences, rng)
+
+
+def bare_facts(corpora: Path, half: int) -> Iterator[Case]:
+    """Yield given answers that list the answers to two XQuAD questions, with no word of what was asked."""
     rng = Random(half)
     paragraphs = _paragraphs(corpora)[half::2]
     sentences = [one for paragraph in paragraphs for one in _sentences(paragraph)]
@@ -94,19 +132,10 @@ def two_facts(corpora: Path, half: int) -> Iterator[Case]:
         answer = asked["answers"][0]["text"].rstrip(".")
         sources = [one for one in _sentences(paragraph) if re.search(as_pattern(answer), one)]
         if len(sources) == 1 and len(answer.split()) <= 6:
-            facts.append((asked["question"].strip(), answer, sources[0]))
-    for first, second in zip(facts[::2], facts[1::2], strict=False):
-        questions, answers, sources = zip(first, second, strict=True)
-        unrelated = [
-            one for one in sentences if not any(re.search(as_pattern(fact), one) for fact in answers)
-        ]
-        text = rng.sample([*sources, *rng.sample(unrelated, 8)], 10)
-        yield {
-            "question": " ".join(questions),
-            "text": text,
-            "reply": f"{LEADS[0]}{answers[0]}{LEADS[1]}{answers[1]}.",
-            "facts": [[answer, text.index(source)] for answer, source in zip(answers, sources, strict=True)],
-        }
+            lead = "the second is" if len(facts) % 2 else "the first is"
+            facts.append(Fact(asked["question"].strip(), sources[0], lead, answer))
+    for pair in zip(facts[::2], facts[1::2], strict=False):
+        yield _joining(pair, sentences, rng)
 
 
 def two_hops(corpora: Path) -> Iterator[Case]:

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from tokentilt.core.documents import Answer, Span
+from tokentilt.core.slots import other_slots
 from tokentilt.engine.core import Engine
 from tokentilt.features.base import Features
 
@@ -31,9 +32,10 @@ class Ablations:
     @property
     def fixed_strings(self) -> list[str]:
         """What the model reads whatever is removed: the prompt, and such parts as the question."""
-        document = self._text.document
-        parts = [part.string for part in document.parts if part.fixed and part is not document.answer]
-        return [self._engine.request.system or "", self._engine.request.prompt or "", *parts]
+        request = self._engine.request
+        slots = other_slots(request.prompt or "", request.system)
+        values = [value for name, value in self._text.document.fields if name in slots]
+        return [request.system or "", request.prompt or "", *values]
 
     def with_only(self, kept: Sequence[Collection[int]]) -> np.ndarray:
         """Return the log-probabilities [sets, tokens], with each set of sources as the whole context."""

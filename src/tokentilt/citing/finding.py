@@ -12,7 +12,7 @@ from tokentilt.citing.ablations import Ablations
 from tokentilt.citing.claims import Claim, CutAnswer
 from tokentilt.citing.removal import Removal, Search
 from tokentilt.citing.support import Baseline, Support
-from tokentilt.citing.words import Kind
+from tokentilt.citing.words import PARTICULAR, Kind
 from tokentilt.store.evidence import LEAST_FALL
 
 _LONGER_BY = 16  # tokens by which the beginning of a reply is longer than the answer
@@ -37,15 +37,17 @@ def find(
     The one claim is what `outcome` matches. Without that, they are the words that depend on the context.
     `scores` are a method's for the sources, which then decide the order in which those are tried.
     """
-    baseline = Baseline(ablations)
-    own_reply = ablations.replies_without([frozenset()])[0].string if ablations.can_reply else None
+    own_reply = ablations.replies_without([frozenset()])[0].string if ablations.can_reply else ""
+    is_own_answer = ablations.can_reply and own_reply.strip() == answer.string.strip()
+    baseline = Baseline(ablations, is_own_answer)
     claims = answer.matching(outcome) if outcome else _dependent_words(answer, baseline)
-    is_own_answer = own_reply is not None and own_reply.strip() == answer.string.strip()
     if not claims and not outcome and is_own_answer:
         claims = _words_not_written_without_context(answer, ablations, baseline)
     claims = _without_wording(Support(ablations, baseline, claims))
+    # The model may give a user's answer in other words, but not with other names or numbers.
+    particulars = [] if outcome else [word for word in answer.words() if word.kind in PARTICULAR]
     is_by_replies = is_own_answer or bool(
-        own_reply and claims and all(one.is_in(own_reply) for one in claims)
+        claims and all(one.is_in(own_reply) for one in claims + particulars)
     )
     support = Support(ablations, baseline, claims)
     order = support.gains.clip(0).sum(1) if scores is None else scores

@@ -64,6 +64,7 @@ class Search:
         left = self._all - removed
         # The first guess leaves out weak supporters, as most of those only have a word in another sense.
         supporters = _sources((support.supports if removed else support.leads) & surviving) & left
+        supporters = supporters or _sources(support.hints & surviving) & left
         if supporters:
             return supporters & self._proposed or supporters
         # A statement that has lost no claim may rest on sources that do nothing alone.

@@ -1,12 +1,9 @@
 """Which words of an answer come from which source, and from which sentence of it."""
 
 import re
-from collections.abc import Iterator
+from itertools import compress
 from typing import NamedTuple
 
-import numpy as np
-
-from tokentilt.citing.claims import Claim
 from tokentilt.citing.finding import Finding
 from tokentilt.citing.words import Kind
 from tokentilt.core.documents import Span
@@ -33,41 +30,44 @@ def sourced_spans(finding: Finding) -> list[SourcedSpan]:
     return sorted(spans)
 
 
-def _spans_of(finding: Finding, source: int) -> Iterator[Span]:
-    """Yield a source's claims, joined where they form one phrase or stand together in the source too."""
+def _spans_of(finding: Finding, source: int) -> list[Span]:
+    """Return a source's claims, widened to the phrases that they quote, and joined where they form one."""
     answer = finding.answer
-    quoted = finding.ablations.strings[source].casefold()
     claims = finding.support.claims
     gives = finding.removal.gives
-    of_others = [
-        claim for claim, givers in zip(claims, gives.T, strict=True) if givers.any() and not givers[source]
-    ]
+    of_others = list(compress(claims, gives.any(0) & ~gives[source]))
+    quoted = finding.ablations.strings[source].casefold()
 
-    def can_join(start: int, end: int, following: Claim) -> bool:
-        """Return whether a span may grow up to the end of a later word."""
-        if following.statement != answer.statement_at(start):
-            return False
-        if any(end <= claim.start < following.end for claim in of_others):
-            return False
-        return answer.string[start : following.end].casefold() in quoted
+    def is_quotation(start: int, end: int) -> bool:
+        """Return whether the source has this part of one statement, and no other source gives any of it."""
+        return (
+            answer.statement_at(start) == answer.statement_at(end - 1)
+            and not any(start <= claim.start < end for claim in of_others)
+            and answer.string[start:end].casefold() in quoted
+        )
 
-    spans: list[Span] = []
-    for claim in (claims[index] for index in np.flatnonzero(gives[source])):
-        start, end = spans[-1] if spans else (0, 0)
-        is_adjacent = _WITHIN_A_PHRASE.fullmatch(answer.string, end, claim.start)
-        if spans and (is_adjacent or can_join(start, end, claim)):
-            spans[-1] = (start, claim.end)
-        else:
-            spans.append((claim.start, claim.end))
-    # The rest of a phrase follows from its first word, and so is no claim: "oblongata" after "medulla".
+    # Some words of a phrase follow from the others, and so are no claims: "oblongata" after "medulla".
+    asked = "\n".join(finding.ablations.fixed_strings)
     words = [word for word in answer.words() if word.kind is not Kind.FUNCTION]
-    for (start, end), limit in zip(
-        spans, [*(start for start, _ in spans[1:]), len(answer.string)], strict=False
-    ):
+    spans: list[Span] = []
+    for claim in compress(claims, gives[source]):
+        start, end = claim.start, claim.end
+        for word in reversed([word for word in words if word.end <= claim.start]):
+            if word.is_in(asked) or not is_quotation(word.start, end):
+                break
+            start = word.start
         for word in words:
-            if answer.string[end : word.start] == " " and word.end <= limit and can_join(start, end, word):
+            if answer.string[end : word.start] == " " and is_quotation(start, word.end):
                 end = word.end
-        yield start, end
+        while spans and (
+            start <= spans[-1][1]
+            or _WITHIN_A_PHRASE.fullmatch(answer.string, spans[-1][1], start)
+            or is_quotation(spans[-1][0], end)
+        ):
+            earlier_start, earlier_end = spans.pop()
+            start, end = min(start, earlier_start), max(end, earlier_end)
+        spans.append((start, end))
+    return spans
 
 
 def _sentence_behind(finding: Finding, source: int, start: int, end: int) -> Span:
@@ -80,7 +80,7 @@ def _sentence_behind(finding: Finding, source: int, start: int, end: int) -> Spa
     sentences = ablations.sentences_of(source)
     tokens = finding.answer.tokens_in(start, end)
     (base,) = finding.baseline.without_context(tokens[None])
-    gain = finding.support.alone[source] @ tokens - base
+    gain = finding.baseline.alone[source] @ tokens - base
     if len(sentences) < 2 or gain <= 0:
         return 0, len(string)
     words = finding.answer.string[start:end].casefold()

@@ -20,19 +20,23 @@ _OF_THE_BEST = 0.6  # of the best source's gain, for a source to count as a clai
 
 
 class Baseline:
-    """The log-probability of each of the answer's tokens, with the whole context and with none."""
+    """The log-probability of the answer's tokens: with all sources, with none, and with each alone."""
 
-    def __init__(self, ablations: Ablations) -> None:
+    def __init__(self, ablations: Ablations, is_own_answer: bool) -> None:
         (self.whole,) = ablations.without([()])
         (self.empty,) = ablations.with_only([()])
+        self.alone = ablations.with_only([[source] for source in sorted(ablations.sources)])
         self._unrelated = ablations.with_unrelated_context()
+        self._is_own_answer = is_own_answer
 
     def without_context(self, tokens: np.ndarray) -> np.ndarray:
-        """Return the log-probability of each set of tokens [sets, tokens] when the context says nothing.
-
-        That is the larger of two. Words such as "according to the text" need a context, but any will do.
-        """
-        return np.maximum(tokens @ self.empty, tokens @ self._unrelated)
+        """Return the log-probability of each set of tokens [sets, tokens] when the context says nothing."""
+        # Words such as "according to the text" need a context, but any will do.
+        silent = np.maximum(tokens @ self.empty, tokens @ self._unrelated)
+        if self._is_own_answer:
+            return silent
+        # Passages draw a model away from words that it would not choose itself, which hides what one gives.
+        return np.minimum(silent, np.median(self.alone @ tokens.T, 0))
 
     def falls(self, claims: Sequence[Claim]) -> np.ndarray:
         """Return how far each claim's log-probability falls when the context says nothing."""
@@ -44,14 +48,12 @@ class Support:
     """A claim's gain is its log-probability with some sources, less that when the context says nothing."""
 
     def __init__(self, ablations: Ablations, baseline: Baseline, claims: Sequence[Claim]) -> None:
-        """Score the answer with each source as the whole context."""
         self._ablations = ablations
         self.claims = claims
         self._tokens = np.array([claim.tokens for claim in claims]).reshape(len(claims), len(baseline.whole))
         self._base = baseline.without_context(self._tokens)
         self.falls = baseline.falls(claims)  # the gain of the whole context
-        self.alone = ablations.with_only([[source] for source in sorted(ablations.sources)])
-        self.gains = self.gains_of(self.alone)  # [sources, claims]
+        self.gains = self.gains_of(baseline.alone)  # [sources, claims]
         self.statements = np.array([claim.statement for claim in claims])
 
     def gains_of(self, log_probabilities: np.ndarray) -> np.ndarray:
@@ -79,6 +81,11 @@ class Support:
     def is_faint(self) -> np.ndarray:
         """[claims]: whether it is an ordinary word that depends on the context only a little."""
         return self.is_ordinary & (self.falls < _CLEAR_FALL)
+
+    @cached_property
+    def hints(self) -> np.ndarray:
+        """[sources, claims]: whether the source has the word of a clear claim, and makes it any likelier."""
+        return self.has_word & ~self.is_faint & (self.gains >= LEAST_FALL * _OF_THE_FALL)
 
     @cached_property
     def leads(self) -> np.ndarray:
@@ -119,7 +126,7 @@ class Support:
     def completing(self, kept: Sources, among: Sources, claims: np.ndarray) -> Sources:
         """Return few sources `among` these that, with the `kept` ones, give `claims` most of their gain.
 
-        Return none if all of them together do not.
+        Return none if all of them together do not, or if the gain is a sum of small effects.
         """
         needed = _OF_THE_FALL * (self.falls[claims].sum() + self.gains_with(kept)[claims].sum())
 
@@ -129,7 +136,10 @@ class Support:
         if not among or not suffice(among):
             return frozenset()
         best_first = sorted(among, key=lambda source: -self.gains[source, claims].sum())
-        return smallest_part(best_first, suffice)
+        added = smallest_part(best_first, suffice)
+        together = self.gains_with(kept | added)[claims].sum()
+        losses = [together - self.gains_with(kept | added - {one})[claims].sum() for one in added]
+        return added if min(losses) >= LEAST_FALL else frozenset()
 
     def gains_with(self, kept: Sources) -> np.ndarray:
         """Return each claim's gain, with these sources as the whole context."""

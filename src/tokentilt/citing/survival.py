@@ -8,13 +8,12 @@ import numpy as np
 from tokentilt.citing.ablations import Ablations, Sources
 from tokentilt.citing.claims import Claim
 from tokentilt.citing.support import Support
-from tokentilt.citing.words import Kind, has_word, words_of
+from tokentilt.citing.words import PARTICULAR, has_word, words_of
 from tokentilt.store.evidence import LEAST_FALL
 
 # From sets of removed sources to a mask [sets, claims] of the claims that survive.
 Survival = Callable[[Sequence[Sources]], np.ndarray]
 
-_PARTICULAR = (Kind.NUMBER, Kind.NAME)
 _MOST_LOST = 0.5  # of its gain, by a claim that survives
 
 
@@ -46,10 +45,10 @@ def _made_by(reply: str, claims: Sequence[Claim], said_before: str) -> list[bool
     contradicted = {
         claim.statement
         for claim in claims
-        if claim.kind in _PARTICULAR and claim.kind in new_kinds and (claim.statement, claim.kind) not in kept
+        if claim.kind in PARTICULAR and claim.kind in new_kinds and (claim.statement, claim.kind) not in kept
     }
     return [
-        is_in and (claim.kind in _PARTICULAR or claim.statement not in contradicted)
+        is_in and (claim.kind in PARTICULAR or claim.statement not in contradicted)
         for claim, is_in in zip(claims, is_in_reply, strict=True)
     ]
 

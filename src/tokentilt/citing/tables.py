@@ -149,7 +149,7 @@ class _RowWriter:
         """Yield a row for each statement and source."""
         finding = self._finding
         baseline = finding.baseline
-        gains_alone = finding.support.alone - baseline.empty  # [sources, tokens]
+        gains_alone = baseline.alone - baseline.empty  # [sources, tokens]
         for statement in range(len(self._text.logits)):
             tokens = finding.answer.tokens_of(statement)
             claims = [claim.tokens for claim in finding.support.claims if claim.statement == statement]

@@ -23,6 +23,9 @@ class Kind(Enum):
     FUNCTION = auto()
 
 
+PARTICULAR = (Kind.NUMBER, Kind.NAME)
+
+
 class Word(NamedTuple):
     start: int
     end: int
