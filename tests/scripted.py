@@ -20,6 +20,8 @@ class Scripted(AnswerBackend):
     A word that only the context has is nearly as likely, since a real model tends to copy.
     """
 
+    options = ("prompt",)  # it is not read
+
     def __init__(self, request, documents):
         super().__init__()
         self.reply = request.model

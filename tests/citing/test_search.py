@@ -240,3 +240,16 @@ def test_a_word_that_most_passages_bring_about_cites_none_of_them(monkeypatch):
         return ("Reportedly " if "Item" in context else "") + ("24." if "Item D." in context else "23.")
 
     assert cited(cite(monkeypatch, reply, LETTERS[:5])) == [2]
+
+
+def test_a_copy_is_cited_even_if_a_sound_passage_outweighs_it(monkeypatch):
+    def reply(context):
+        """It repeats the first passage with a number, whatever that is about."""
+        return next((f"{number}." for number in re.findall(r"\d+", context)), "Unknown.")
+
+    passages = ["The drama has 24 episodes.", "The drama has 23 episodes.", "The inn has 24 rooms."]
+    passages.append("There are 24 episodes of the drama.")
+    assert cited(cite(monkeypatch, reply, passages, prompt="{text} How many episodes has the drama?")) == [
+        0,
+        3,
+    ]

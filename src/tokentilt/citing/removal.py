@@ -90,8 +90,9 @@ class Search:
             return gives
         returned = self._survives(_each_put_back(removed))
         gives[sorted(removed)] = returned & gone & self._may_give[sorted(removed)]
-        # One missing source may turn the reply elsewhere, so that the words of another are gone as well.
+        self._add_copies(gives)
         support = self._support
+        # One missing source may turn the reply elsewhere, so that the words of another are gone as well.
         unexplained = gone & ~gives.any(0) & ~support.supports[list(_sources(gives))].any(0)
         _mark(gives, support.origins(removed, unexplained))
         needed = _sources(gives)
@@ -105,8 +106,14 @@ class Search:
             spare = [one for one in self._best_first if one in removed - needed]
             more = list(smallest_part(spare, is_enough))
             gives[more] = self._survives([needed])[0] & gone & self._may_give[more]
+        self._add_copies(gives)
         _mark(gives, support.origins(_sources(gives), gone))
         return gives
+
+    def _add_copies(self, gives: np.ndarray) -> None:
+        """Mark in `gives` each copy of a marked source, even one that the sound sources outweigh."""
+        for source, claims in [(one, gives[one].copy()) for one in _sources(gives)]:
+            gives[self._support.copies_of(source, claims)] |= claims
 
     def _add_partners(self, gives: np.ndarray, group: Sources) -> None:
         """Mark in `gives` the further sources that a group of cited ones needs to give its claims."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from tokentilt.citing.ablations import Ablations, Sources
 from tokentilt.citing.claims import Claim
-from tokentilt.citing.words import Kind
+from tokentilt.citing.words import Kind, has_word, words_of
 from tokentilt.store.evidence import LEAST_FALL
 
 _OF_THE_FALL = 0.5  # that a source alone must make up for, to support a claim
@@ -91,6 +91,23 @@ class Support:
     def leads(self) -> np.ndarray:
         """[sources, claims]: whether the source supports the claim nearly as much as any does."""
         return self.supports & (self.gains >= _TO_LEAD * np.minimum(self.gains.max(0), self.falls))
+
+    def copies_of(self, source: int, claims: np.ndarray) -> np.ndarray:
+        """Return a mask of the sources that say what one source does about some `claims`.
+
+        A copy has the claims' words, leads in supporting them, and has half of the question's words that the
+        source has. A passage that uses a word in another sense is about something else than the question.
+        """
+        asked = {
+            word.string
+            for word in words_of("\n".join(self._ablations.fixed_strings))
+            if word.kind is not Kind.FUNCTION
+        }
+        strings = self._ablations.strings
+        topic = [word for word in asked if has_word(strings[source], word)]
+        shared = np.array([sum(has_word(string, word) for word in topic) for string in strings])
+        is_on_topic = shared >= max(1, len(topic) / 2)
+        return (self.leads & self.has_word)[:, claims].all(1) & is_on_topic  # type: ignore[no-any-return]
 
     def origins(self, among: Sources, claims: np.ndarray) -> np.ndarray:
         """Return for each claim the one source that it most likely came from, or -1.
