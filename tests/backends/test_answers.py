@@ -76,7 +76,7 @@ def test_a_given_answer_has_the_ids_of_the_templates_own_turn(form):
 
     with pytest.warns(UserWarning, match="finds 1 of 1 given answers unlikely"):
         rows = explain(pair, answer="reply")
-    assert rows["target_name"][0] == CASE["reply"] and "stand-in" in repr(tokentilt.show(rows))
+    assert rows["target_name"][0] == CASE["reply"] and "would hardly write" in repr(tokentilt.show(rows))
     assert_close(scores(rows), falls(output), 1e-3)
 
 

@@ -89,7 +89,7 @@ def test_an_answer_without_the_outcome_cites_nothing(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("outcome", "message"), [("(24", "no regular"), ("x*", "needs no word"), (24, "string")]
+    ("outcome", "message"), [("(24", "no regular"), ("x*", "matches any reply"), (24, "string")]
 )
 def test_an_outcome_that_cannot_work_is_refused_before_the_model_is_opened(outcome, message):
     with pytest.raises(tokentilt.InputError, match=message):
@@ -135,7 +135,7 @@ def test_a_given_answer_that_the_model_would_not_write_is_judged_by_its_likeliho
         return "Tova Lind, 1902" if "1902" in context else "Tova Lind" if "Tova" in context else "Nobody"
 
     result = cite(monkeypatch, reply, MILL, given="Tova Lind raised it in 1902, says Market")
-    assert result.changes.empty and "does not give this answer itself" in shown(result)
+    assert result.changes.empty and "own answer differs" in shown(result)
     assert result.spans[["text", "position"]].to_numpy().tolist() == [
         ["Tova Lind", 1],
         ["1902", 1],
@@ -253,3 +253,62 @@ def test_a_copy_is_cited_even_if_a_sound_passage_outweighs_it(monkeypatch):
         0,
         3,
     ]
+
+
+@pytest.mark.parametrize("outcome", [None, "Tom"])
+def test_a_lucky_guess_without_context_does_not_hide_the_source(monkeypatch, outcome):
+    def reply(context):
+        return "Ana" if "Ana" in context and "Tom" not in context else "Tom"
+
+    result = cite(monkeypatch, reply, ["Tom won.", "Ana came second.", "It rained."], outcome=outcome)
+    assert cited(result) == [0] and result.changes["reply_without"].tolist() == ["Ana"]
+
+
+def test_the_first_hop_is_cited_where_it_only_keeps_the_model_from_a_rival(monkeypatch):
+    def reply(context):
+        is_misled = "Leeds" in context and "Ana Roig built" not in context
+        return "Leeds" if is_misled else "Girona" if "Girona" in context else "Unknown"
+
+    passages = [
+        "Ana Roig built it.",
+        "Tom Baker was born in Leeds.",
+        "Ana Roig was born in Girona.",
+        "Ana Roig sang.",
+    ]
+    result = cite(monkeypatch, reply, passages)
+    assert cited(result) == [0, 2]
+    assert "“Girona” because of [1]" in shown(result) and "“Girona” from [3]" in shown(result)
+
+
+@pytest.mark.parametrize(("own", "rival"), [("Ana Roig", "Ana Puig"), ("C++", "C#"), ("19–10", "19–12")])
+def test_a_rival_that_shares_part_of_a_term_is_not_cited(monkeypatch, own, rival):
+    def reply(context):
+        return next((one for one in (own, rival) if one in context), "Unknown")
+
+    assert cited(cite(monkeypatch, reply, [f"It is {own}.", f"It is {rival}.", "It rained."])) == [0]
+
+
+def test_a_yes_survives_in_a_reply_that_states_the_same_without_the_word(monkeypatch):
+    def reply(context):
+        return (
+            "Yes, it is open." if "C." in context else "It is open." if "E." in context else "It is not open."
+        )
+
+    result = cite(monkeypatch, reply, LETTERS[:5])
+    assert cited(result) == [1, 3] and result.changes["reply_without"].tolist() == ["It is not open."]
+
+
+def test_a_given_answer_that_denies_the_models_own_has_no_changes(monkeypatch):
+    result = cite(monkeypatch, caused_by("C"), LETTERS[:4], given="It has not 24 episodes.")
+    assert result.changes.empty
+
+
+def test_the_verdict_on_an_outcome_is_not_one_on_its_whole_sentence(monkeypatch):
+    result = cite(monkeypatch, caused_by("C"), LETTERS[:4], outcome="episodes")
+    assert "The outcome does not come from the context." in shown(result)
+
+
+@pytest.mark.parametrize("first", ["It floods in May.", "The answer is no.", "Ask me."])
+def test_a_word_that_could_be_an_abbreviation_ends_its_sentence(monkeypatch, first):
+    result = cite(monkeypatch, lambda context: f"{first} See No. 5.", LETTERS[:2])
+    assert result.citations["statement_text"].unique().tolist() == [first, "See No. 5."]

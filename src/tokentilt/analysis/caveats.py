@@ -7,7 +7,7 @@ from tokentilt.core.notes import Note
 from tokentilt.store.metadata import Caveat
 
 OF_ONE_ANSWER = {
-    UNLIKELY: "The model would hardly write this answer itself, so it is a stand-in that is explained.",
+    UNLIKELY: "The model would hardly write this answer itself. The result is not about its author.",
     UNFINISHED: "This answer was cut off at its limit of tokens.",
 }
 

@@ -29,13 +29,13 @@ class Ablations:
         ]
         self._finished_replies: dict[Sources, Answer] = {}  # by the sources that were removed
 
-    @property
-    def fixed_strings(self) -> list[str]:
+    @cached_property
+    def asked(self) -> str:
         """What the model reads whatever is removed: the prompt, and such parts as the question."""
         request = self._engine.request
         slots = other_slots(request.prompt or "", request.system)
         values = [value for name, value in self._text.document.fields if name in slots]
-        return [request.system or "", request.prompt or "", *values]
+        return "\n".join([request.system or "", request.prompt or "", *values])
 
     def with_only(self, kept: Sequence[Collection[int]]) -> np.ndarray:
         """Return the log-probabilities [sets, tokens], with each set of sources as the whole context."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokentilt.citing.words import Kind, has_word, terms
+from tokentilt.citing.words import Kind, has_word_of_term, terms
 from tokentilt.core.documents import Span
 from tokentilt.core.errors import InputError
 from tokentilt.core.units import statement_ends
@@ -21,13 +21,14 @@ class Claim:
     statement: int
     tokens: np.ndarray  # a mask of the answer's tokens, whose log-probability is the claim's
     kind: Kind = Kind.CONTENT
+    term: tuple[str, ...] = ()  # all words of its name or compound
     outcome: re.Pattern[str] | None = None
 
     def is_in(self, text: str) -> bool:
         """Return whether a text makes this claim too."""
         if self.outcome:
             return bool(self.outcome.search(text))
-        return has_word(text, self.string)
+        return has_word_of_term(text, self.string, self.term)
 
 
 def parse_outcome(outcome: str | re.Pattern[str]) -> re.Pattern[str]:
@@ -42,7 +43,7 @@ def parse_outcome(outcome: str | re.Pattern[str]) -> re.Pattern[str]:
             "stands for itself."
         ) from error
     if pattern.search("") and pattern.search("\0"):
-        raise InputError(f"`outcome` {pattern.pattern!r} needs no word to match. Name what the reply says.")
+        raise InputError(f"`outcome` {pattern.pattern!r} matches any reply. Name what the reply says.")
     return pattern
 
 
@@ -86,8 +87,9 @@ class CutAnswer:
         claims = []
         for term in terms(self.string):
             tokens = self.tokens_in(term[0].start, term[-1].end)
+            strings = tuple(word.string for word in term)
             for start, end, string, kind in term:
-                claims.append(Claim(start, end, string, self.statement_at(start), tokens, kind))
+                claims.append(Claim(start, end, string, self.statement_at(start), tokens, kind, strings))
         return claims
 
 

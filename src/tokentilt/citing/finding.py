@@ -12,7 +12,7 @@ from tokentilt.citing.ablations import Ablations
 from tokentilt.citing.claims import Claim, CutAnswer
 from tokentilt.citing.removal import Removal, Search
 from tokentilt.citing.support import Baseline, Support
-from tokentilt.citing.words import PARTICULAR, Kind
+from tokentilt.citing.words import Kind
 from tokentilt.store.evidence import LEAST_FALL
 
 _LONGER_BY = 16  # tokens by which the beginning of a reply is longer than the answer
@@ -42,13 +42,15 @@ def find(
     baseline = Baseline(ablations, is_own_answer)
     claims = answer.matching(outcome) if outcome else _dependent_words(answer, baseline)
     if not claims and not outcome and is_own_answer:
-        claims = _words_not_written_without_context(answer, ablations, baseline)
+        claims = _most_helped_word(answer, ablations, baseline)
     claims = _without_wording(Support(ablations, baseline, claims))
-    # The model may give a user's answer in other words, but not with other names or numbers.
-    particulars = [] if outcome else [word for word in answer.words() if word.kind in PARTICULAR]
-    is_by_replies = is_own_answer or bool(
-        claims and all(one.is_in(own_reply) for one in claims + particulars)
+    # The model gives a user's answer too if its reply has all that the answer adds to the prompt.
+    added = (
+        []
+        if outcome
+        else [word for word in _content_words(answer.words()) if not word.is_in(ablations.asked)]
     )
+    is_by_replies = is_own_answer or bool(claims and all(one.is_in(own_reply) for one in claims + added))
     support = Support(ablations, baseline, claims)
     order = support.gains.clip(0).sum(1) if scores is None else scores
     if is_by_replies:
@@ -81,27 +83,27 @@ def _dependent_words(answer: CutAnswer, baseline: Baseline) -> list[Claim]:
 def _without_wording(support: Support) -> list[Claim]:
     """Return the claims, less the ordinary words that only show how a statement's other claims are worded.
 
-    Such a word is faint beside those, or most sources bring it about without having it.
+    Such a word is faint beside those, or most sources bring it about.
     """
     in_one_statement = support.statements == support.statements[:, None]
     largest_falls = (in_one_statement * support.falls).max(1, initial=0)
-    is_common = (support.supports & ~support.has_word).mean(0) > 0.5
+    is_common = support.raises.mean(0) > 0.5
     is_wording = (support.is_faint & (support.falls < largest_falls / 2)) | (support.is_ordinary & is_common)
     stands_alone = ~(in_one_statement @ ~is_wording)
     return list(compress(support.claims, ~is_wording | stands_alone))
 
 
-def _words_not_written_without_context(
-    answer: CutAnswer, ablations: Ablations, baseline: Baseline
-) -> list[Claim]:
-    """Return the word that the context helps most, of those that the model does not write without it.
+def _most_helped_word(answer: CutAnswer, ablations: Ablations, baseline: Baseline) -> list[Claim]:
+    """Return the word that the context helps most, for an answer of which no word depends on it clearly.
 
     A context may decide between two likely answers, such as yes and no, and move neither's probability far.
+    Words that the model does not write without the context come first, and then those that the prompt lacks.
     """
     (reply,) = ablations.replies_without([ablations.sources])
-    words = [word for word in _content_words(answer.words()) if not word.is_in(reply.string)]
-    falls = baseline.falls(words)
-    return [words[falls.argmax()]] if words and falls.max() > 0 else []
+    words = _content_words(answer.words())
+    words = [word for word in words if not word.is_in(reply.string)] or words
+    words = [word for word in words if not word.is_in(ablations.asked)] or words
+    return [words[baseline.falls(words).argmax()]] if words else []
 
 
 def _content_words(words: Sequence[Claim]) -> Sequence[Claim]:

@@ -41,6 +41,7 @@ class Search:
         for source in sorted(_sources(gives) & self._weak_alone):
             self._add_partners(gives, frozenset([source]))
         self._add_partners(gives, _sources(gives))
+        self._add_bridges(gives)
         cited = _sources(gives)
         if cited:
             gives &= ~self._survives([cited])[0]
@@ -73,6 +74,8 @@ class Search:
             unchanged &= ~support.is_faint
         if unchanged.any():
             self._needs_no_context = self._survives([self._all])[0]
+            if guarding := self._guarding(unchanged & self._needs_no_context, removed):
+                return guarding
             unchanged &= ~self._needs_no_context
         if not (left and unchanged.any()):
             return frozenset()
@@ -82,6 +85,19 @@ class Search:
         self._may_give[list(more)] |= unchanged
         self._weak_alone |= more
         return more
+
+    def _guarding(self, claims: np.ndarray, removed: Sources) -> Sources:
+        """Return the sources to try for `claims` that the model also makes without any context.
+
+        That may be a lucky guess, which the other sources would overturn if these were gone.
+        """
+        if not claims.any():
+            return frozenset()
+        sources = _sources(self._support.has_word & claims) or frozenset(
+            [int(self._support.gains[:, claims].sum(1).argmax())]
+        )
+        self._may_give[list(sources)] |= claims
+        return sources - removed
 
     def _put_back(self, removed: Sources, gone: np.ndarray) -> np.ndarray:
         """Put back the sources that need not be removed. Return what the rest give [sources, claims]."""
@@ -114,6 +130,12 @@ class Search:
         """Mark in `gives` each copy of a marked source, even one that the sound sources outweigh."""
         for source, claims in [(one, gives[one].copy()) for one in _sources(gives)]:
             gives[self._support.copies_of(source, claims)] |= claims
+
+    def _add_bridges(self, gives: np.ndarray) -> None:
+        """Mark in `gives` each source that leads the model to a cited one, and away from its rivals."""
+        for source, claims in self._support.bridges_to(_sources(gives)).items():
+            if (given := claims & gives.any(0) & ~self._support.is_faint).any():
+                gives[source] = given & ~self._survives([frozenset([source])])[0]
 
     def _add_partners(self, gives: np.ndarray, group: Sources) -> None:
         """Mark in `gives` the further sources that a group of cited ones needs to give its claims."""

@@ -47,13 +47,12 @@ def _spans_of(finding: Finding, source: int) -> list[Span]:
         )
 
     # Some words of a phrase follow from the others, and so are no claims: "oblongata" after "medulla".
-    asked = "\n".join(finding.ablations.fixed_strings)
     words = [word for word in answer.words() if word.kind is not Kind.FUNCTION]
     spans: list[Span] = []
     for claim in compress(claims, gives[source]):
         start, end = claim.start, claim.end
         for word in reversed([word for word in words if word.end <= claim.start]):
-            if word.is_in(asked) or not is_quotation(word.start, end):
+            if word.is_in(finding.ablations.asked) or not is_quotation(word.start, end):
                 break
             start = word.start
         for word in words:

@@ -69,13 +69,21 @@ class Support:
 
     @cached_property
     def supports(self) -> np.ndarray:
-        """[sources, claims]: whether the source alone gives the claim much of its gain."""
+        """[sources, claims]: whether the source alone gives the claim much of its gain.
+
+        Where any source has an ordinary word itself, the sources without that word do not count for it.
+        """
+        return self.raises & (self.has_word | ~(self.is_ordinary & self.has_word.any(0)))
+
+    @cached_property
+    def raises(self) -> np.ndarray:
+        """[sources, claims]: whether the claim has much of its gain with only this source, for any reason."""
         return (self.gains >= _OF_THE_FALL * self.falls) & (self.gains >= LEAST_FALL * _OF_THE_FALL)
 
     @cached_property
     def is_ordinary(self) -> np.ndarray:
         """[claims]: whether it is a content word that is neither a number nor a name."""
-        return np.array([claim.kind is Kind.CONTENT for claim in self.claims], dtype=bool)
+        return np.array([one.kind is Kind.CONTENT and not one.outcome for one in self.claims], dtype=bool)
 
     @cached_property
     def is_faint(self) -> np.ndarray:
@@ -98,16 +106,43 @@ class Support:
         A copy has the claims' words, leads in supporting them, and has half of the question's words that the
         source has. A passage that uses a word in another sense is about something else than the question.
         """
-        asked = {
-            word.string
-            for word in words_of("\n".join(self._ablations.fixed_strings))
-            if word.kind is not Kind.FUNCTION
-        }
+        asked = {word.string for word in words_of(self._ablations.asked) if word.kind is not Kind.FUNCTION}
         strings = self._ablations.strings
         topic = [word for word in asked if has_word(strings[source], word)]
         shared = np.array([sum(has_word(string, word) for word in topic) for string in strings])
         is_on_topic = shared >= max(1, len(topic) / 2)
         return (self.leads & self.has_word)[:, claims].all(1) & is_on_topic  # type: ignore[no-any-return]
+
+    def bridges_to(self, cited: Sources) -> dict[int, np.ndarray]:
+        """Return the further sources that claims are far less likely without, each with a mask of those.
+
+        Only sources that share a name with a cited one are tried, as the first of two hops does.
+        """
+        strings = self._ablations.strings
+        asked = self._ablations.asked
+        names = [
+            [
+                word.string
+                for word in words_of(string)
+                if word.kind is Kind.NAME and not has_word(asked, word.string)
+            ]
+            for string in strings
+        ]
+
+        def share_a_name(first: int, second: int) -> bool:
+            return any(has_word(strings[second], name) for name in names[first]) or any(
+                has_word(strings[first], name) for name in names[second]
+            )
+
+        tried = [
+            one
+            for one in sorted(self._ablations.sources - cited)
+            if any(share_a_name(one, other) for other in cited)
+        ]
+        if not tried:
+            return {}
+        is_lost = self.falls - self.gains_of(self._ablations.without([[one] for one in tried])) >= LEAST_FALL
+        return {one: claims for one, claims in zip(tried, is_lost, strict=True) if claims.any()}
 
     def origins(self, among: Sources, claims: np.ndarray) -> np.ndarray:
         """Return for each claim the one source that it most likely came from, or -1.

@@ -1,16 +1,20 @@
 """The words of an answer: which are numbers or names, and whether another text has them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
+import regex
+
 from tokentilt.analysis.words import is_content
 from tokentilt.core.texts import WORD
 
+_WORD = regex.compile(rf"(?:{WORD.pattern})(?:(?<=\p{{L}})[+#]+(?!\w))?", WORD.flags)  # C++ is not C#
 _NEGATIONS = ("no", "not")  # function words, which may yet be the answer
+_NEGATION = re.compile(r"\b(?:no|not|never|cannot)\b|n['’]t\b", re.IGNORECASE)
 _WITHIN_A_TERM = re.compile("[-–:/]")  # as in 19–10
 _ENDS_A_SENTENCE = re.compile(r"[.!?\n]")
 _POSSESSIVE = re.compile(r"['’]s\Z")
@@ -35,7 +39,7 @@ class Word(NamedTuple):
 
 def words_of(text: str) -> list[Word]:
     """Return a text's words, without punctuation. A capital marks a name, unless it only opens a sentence."""
-    matches = [match for match in WORD.finditer(text) if match[0][0].isalnum()]
+    matches = [match for match in _WORD.finditer(text) if match[0][0].isalnum()]
     words = []
     for index, match in enumerate(matches):
         string = match[0]
@@ -73,10 +77,24 @@ def has_word(text: str, word: str) -> bool:
     return _normalised(word) in _vocabulary(text)
 
 
+def has_word_of_term(text: str, word: str, term: Sequence[str]) -> bool:
+    """Return whether a text has one word of a term, other than in a rival term: "Ana Puig" for "Ana Roig"."""
+    if len(term) < 2 or not has_word(text, word):
+        return has_word(text, word)
+    own = set(map(_normalised, term))
+    others = [{_normalised(one.string) for one in other} for other in terms(text)]
+    return any(_normalised(word) in other and (len(other) != len(own) or other == own) for other in others)
+
+
+def is_negated(text: str) -> bool:
+    """Return whether a text has an English negation."""
+    return bool(_NEGATION.search(text))
+
+
 def _normalised(word: str) -> str:
     return _POSSESSIVE.sub("", word.casefold()).replace(",", "")
 
 
 @lru_cache(1024)
 def _vocabulary(text: str) -> frozenset[str]:
-    return frozenset(map(_normalised, WORD.findall(text)))
+    return frozenset(map(_normalised, _WORD.findall(text)))

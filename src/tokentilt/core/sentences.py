@@ -22,6 +22,8 @@ _HEADING = regex.compile(r"\s*(?:#+\s|```)")
 _SPEAKER = regex.compile(r"\s*\**[\w.-]+(?: [\w.-]+)?\**(?::\**\s|：)")
 _NUMBERING = regex.compile(r"[\s#*_>(-]*(?:\d{1,3}(?:\.\d+)*|[a-zA-Z]|[ivxIVX]+)[.)][*_]*[^\S\r\n]*")
 _RULE = regex.compile(r"\s*(?:[-*_=~|:][-*_=~|: ]{2,}|```\w*)\s*")
+# sentencex takes these words for abbreviations, even before a capital.
+_NO_ABBREVIATION = regex.compile(r"\b(?:[Mm]ay|[Nn]o|me|art|arc|ill)(?=\.\s+\p{Lu})")
 _WRAP_WIDTHS = range(30, 121)  # characters, at which editors and mail programs break lines
 _FULL_LINE = 0.85  # of the longest line
 
@@ -51,6 +53,7 @@ def _library_starts(string: str) -> list[int]:
     """Return where sentencex starts a sentence. The language only sets its list of abbreviations."""
     from sentencex import get_sentence_boundaries
 
+    string = _NO_ABBREVIATION.sub(lambda word: "x" * len(word[0]), string)
     return [sentence["start_index"] for sentence in get_sentence_boundaries("en", string)]
 
 

@@ -24,7 +24,10 @@ def field_string(cell: Any, name: str, option: str) -> str:
     if option != "support" and value is None:
         raise UnreadableRowError(f'`{name}` has no value, which `{option}` needs. Give one, or "" for none.')
     if option != "support" and is_nested(value):
-        raise UnreadableRowError(f"`{name}` is {cell_text(value):.60}. Give it as one string.")
+        raise UnreadableRowError(
+            f"`{name}` is {cell_text(value):.60}. Give it as one string. If it holds the passages, give "
+            f"--text {name}; in Python, call that key and its slot `text`."
+        )
     return cell_text(value)
 
 

@@ -40,7 +40,7 @@ def summary_lines(citations: pd.DataFrame) -> list[str]:
         if kind in kinds or kind in (Verdict.CITED, Verdict.NO_CONTEXT):
             lines.append(f"  {words}: {kinds.count(kind):,}")
     if Verdict.CITED in kinds:
-        lines.append("Answers that rest on each place of the context")
+        lines.append("Answers that rest on each place of the context, of those that have a source there")
         lines += [
             f"  {row.place}: {row.cited:,} of {row.answers:,}" for row in places(citations).itertuples()
         ]

@@ -56,10 +56,13 @@ class Citations:
 
     def _shown(self, limit: int | None = None) -> Iterator[CitedAnswer]:
         """Yield the first `limit` answers to show, or all."""
+        has_outcome = self.citations.attrs["tokentilt"]["citing"]["outcome"] is not None
         for instance, rows in islice(self.citations.groupby("instance", sort=False), limit):
             spans = self.spans[self.spans["instance"] == instance]
             changes = self.changes[self.changes["instance"] == instance]
-            yield cited_answer(self.answers[instance], self._fields[instance], rows, spans, changes)
+            yield cited_answer(
+                self.answers[instance], self._fields[instance], rows, spans, changes, has_outcome
+            )
 
     def _rendered(self, template: str, limit: int | None = None) -> str:
         answers = list(self._shown(limit))
@@ -111,7 +114,7 @@ def _lines(answer: CitedAnswer) -> Iterator[str]:
         if statement.verdict:
             yield line(statement.verdict, 4)
         for quote in statement.quotes:
-            yield line(f"{quote.words} from", 6)
+            yield line(quote.words, 6)
             yield line(f"[{quote.number}] {shorten(quote.excerpt, _QUOTED)}", 8, 4)
     if answer.change:
         yield line(f"{answer.change.lead} “{shorten(answer.change.reply, _QUOTED)}”", 2, 2)

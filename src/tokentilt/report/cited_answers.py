@@ -10,6 +10,7 @@ import pandas as pd
 
 from tokentilt.analysis.caveats import OF_ONE_ANSWER
 from tokentilt.citing.tables import Verdict
+from tokentilt.citing.words import has_word, words_of
 from tokentilt.core.documents import Span
 from tokentilt.report.shown import title_of
 from tokentilt.report.templating import listing, shorten
@@ -17,7 +18,7 @@ from tokentilt.report.templating import listing, shorten
 _MOST_TIMES = 1e6
 _OF_A_SPAN = 100  # characters that are quoted
 _BY_LIKELIHOOD = (
-    "The model does not give this answer itself, so its sources are those that make its words likely."
+    "The model's own answer differs, so the sources are those that make the words of this one likely."
 )
 _NO_OUTCOME = "The outcome is not in this answer, so nothing is cited."
 
@@ -40,7 +41,7 @@ class Quote(NamedTuple):
     """What one source gives to one statement."""
 
     number: int
-    words: str
+    words: str  # the answer's, with how they relate to the source
     excerpt: str  # the source's sentences that mattered
 
 
@@ -72,6 +73,7 @@ def cited_answer(
     rows: pd.DataFrame,
     spans: pd.DataFrame,
     changes: pd.DataFrame,
+    has_outcome: bool,
 ) -> CitedAnswer:
     """Return one answer to show, from its own `rows` of the citations, its spans and its changes."""
     first = rows.iloc[0]
@@ -82,8 +84,9 @@ def cited_answer(
         Source(position + 1, colours.get(position), _source_pieces(string, spans, position, colours))
         for position, string in strings.items()
     ]
+    subject = "The outcome" if has_outcome else "It"
     statements = [
-        _statement(own.iloc[0], spans[spans["statement"] == number], strings, by_likelihood=changes.empty)
+        _statement(own.iloc[0], spans[spans["statement"] == number], strings, changes.empty, subject)
         for number, own in enumerate(by_statement)
     ]
     return CitedAnswer(
@@ -117,27 +120,36 @@ def _named(unit: str, positions: Sequence[int]) -> str:
     return f"{noun} {listing(str(position + 1) for position in positions)}"
 
 
-def _statement(row: Any, spans: pd.DataFrame, strings: dict[int, str], by_likelihood: bool) -> Statement:
+def _statement(
+    row: Any, spans: pd.DataFrame, strings: dict[int, str], by_likelihood: bool, subject: str
+) -> Statement:
     """Return a statement to show, from any of its rows of the citations, and its spans."""
     quotes = [
         Quote(
             int(position) + 1,
-            ", ".join(f"“{shorten(words, _OF_A_SPAN)}”" for words in own["text"]),
+            _words(own["text"].tolist(), strings[position]),
             _excerpt(strings[position], _sentences(own)),
         )
         for position, own in spans.groupby("position")
     ]
     return Statement(
-        row["statement_text"] or "(an empty answer)", _verdict(row, spans, by_likelihood), quotes
+        row["statement_text"] or "(an empty answer)", _verdict(row, spans, by_likelihood, subject), quotes
     )
 
 
-def _verdict(row: Any, spans: pd.DataFrame, by_likelihood: bool) -> str:
+def _words(texts: Sequence[str], source: str) -> str:
+    """Return the words that rest on a source. They are said to be from it only if it has them."""
+    quoted = ", ".join(f"“{shorten(text, _OF_A_SPAN)}”" for text in texts)
+    is_in_source = all(has_word(source, word.string) for text in texts for word in words_of(text))
+    return f"{quoted} from" if is_in_source else f"{quoted} because of"
+
+
+def _verdict(row: Any, spans: pd.DataFrame, by_likelihood: bool, subject: str) -> str:
     """Return a statement's verdict in words."""
     match row["verdict"]:
         case Verdict.CITED:
             positions = sorted(set(spans["position"]))
-            verdict = f"It rests on {_named(row['unit'], positions)}."
+            verdict = f"{subject} rests on {_named(row['unit'], positions)}."
             strongest = spans.loc[spans["drop"].idxmax()]
             if not by_likelihood or strongest["drop"] <= 0:
                 return verdict
@@ -150,11 +162,11 @@ def _verdict(row: Any, spans: pd.DataFrame, by_likelihood: bool) -> str:
             earlier = row["repeats"] + 1
             return f"It repeats words of the answer's sentence {earlier}, and has no source of its own."
         case Verdict.UNCONFIRMED:
-            return f"It depends on the context, but no {row['unit']} was found to give its words."
+            return f"{subject} depends on the context, but no {row['unit']} was found to give its words."
         case Verdict.NO_CONTEXT if row["statement"]:
-            return "It does not come from the context, unless by way of the sentences before it."
+            return f"{subject} has no source in the context. It may follow from the sentences before it."
         case Verdict.NO_CONTEXT:
-            return "It does not come from the context."
+            return f"{subject} does not come from the context."
     return ""
 
 
