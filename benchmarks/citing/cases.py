@@ -126,7 +126,7 @@ def bare_facts(corpora: Path, half: int) -> Iterator[Case]:
     rng = Random(half)
     paragraphs = _paragraphs(corpora)[half::2]
     sentences = [one for paragraph in paragraphs for one in _sentences(paragraph)]
-    facts = []
+    facts: list[Fact] = []
     for paragraph in rng.sample(paragraphs, len(paragraphs)):
         asked = rng.choice(paragraph["qas"])
         answer = asked["answers"][0]["text"].rstrip(".")

@@ -103,7 +103,7 @@ def _most_helped_word(answer: CutAnswer, ablations: Ablations, baseline: Baselin
     words = _content_words(answer.words())
     words = [word for word in words if not word.is_in(reply.string)] or words
     words = [word for word in words if not word.is_in(ablations.asked)] or words
-    return [words[baseline.falls(words).argmax()]] if words else []
+    return [words[int(baseline.falls(words).argmax())]] if words else []
 
 
 def _content_words(words: Sequence[Claim]) -> Sequence[Claim]:

@@ -139,7 +139,7 @@ class Search:
 
     def _add_partners(self, gives: np.ndarray, group: Sources) -> None:
         """Mark in `gives` the further sources that a group of cited ones needs to give its claims."""
-        claims = gives[list(group)].any(0)
+        claims = gives[list(group)].sum(0) > 0
         while (lacking := self._support.lacking(group, claims)).any():
             partners, gone = self._partners(group, _sources(gives) - group, lacking)
             if not partners:

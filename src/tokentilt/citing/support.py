@@ -15,6 +15,7 @@ from tokentilt.store.evidence import LEAST_FALL
 
 _OF_THE_FALL = 0.5  # that a source alone must make up for, to support a claim
 _CLEAR_FALL = 3 * LEAST_FALL
+_SLIGHT_FALL = 0.2  # it may yet tip the model to a close rival
 _TO_LEAD = 0.75  # of the best source's gain, for a source to be removed first
 _OF_THE_BEST = 0.6  # of the best source's gain, for a source to count as a claim's origin
 
@@ -114,7 +115,7 @@ class Support:
         return (self.leads & self.has_word)[:, claims].all(1) & is_on_topic  # type: ignore[no-any-return]
 
     def bridges_to(self, cited: Sources) -> dict[int, np.ndarray]:
-        """Return the further sources that claims are far less likely without, each with a mask of those.
+        """Return the further sources that claims are less likely without, each with a mask of those.
 
         Only sources that share a name with a cited one are tried, as the first of two hops does.
         """
@@ -141,7 +142,9 @@ class Support:
         ]
         if not tried:
             return {}
-        is_lost = self.falls - self.gains_of(self._ablations.without([[one] for one in tried])) >= LEAST_FALL
+        is_lost = (
+            self.falls - self.gains_of(self._ablations.without([[one] for one in tried])) >= _SLIGHT_FALL
+        )
         return {one: claims for one, claims in zip(tried, is_lost, strict=True) if claims.any()}
 
     def origins(self, among: Sources, claims: np.ndarray) -> np.ndarray:

@@ -131,7 +131,7 @@ class _RowWriter:
         self._of_text = {"instance": text.document.instance, "id": text.document.id}
         self._positions = [
             number + _blank_passages_before(engine, text, place)
-            for number, place in enumerate(finding.ablations.places)
+            for number, place in enumerate(finding.ablations.places.tolist())
         ]
 
     def _cited_for(self, statement: int) -> list[int]:
@@ -183,8 +183,8 @@ class _RowWriter:
         if self._cited_for(statement):
             return Verdict.CITED, None
         string = self._engine.target.name(self._text, statement)
-        for claim, is_given in zip(finding.support.claims, finding.removal.gives.any(0), strict=True):
-            if is_given and claim.statement < statement and claim.is_in(string):
+        for claim, givers in zip(finding.support.claims, finding.removal.gives.T, strict=True):
+            if givers.any() and claim.statement < statement and claim.is_in(string):
                 return Verdict.REPEATS, claim.statement
         is_own = finding.support.statements == statement
         if finding.has_outcome and not is_own.any():

@@ -53,7 +53,7 @@ def words_of(text: str) -> list[Word]:
             kind = Kind.NAME
         else:
             kind = Kind.CONTENT if is_content_word else Kind.FUNCTION
-        words.append(Word(*match.span(), string, kind))
+        words.append(Word(match.start(), match.end(), string, kind))
     return words
 
 

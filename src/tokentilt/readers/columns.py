@@ -152,6 +152,7 @@ def _field_column(sheet: Sheet, name: str, option: str) -> str:
         remedy = suggest(name, sheet.names)
     else:
         remedy = f"give a table with that column, or each text as {{'text': ..., {name!r}: ...}}."
+        remedy += " The slot of the text itself is {text}."
     raise InputError(f"{sheet.source} has no column for the {option}'s {{{name}}}; {remedy}\n{_PLAIN_BRACES}")
 
 

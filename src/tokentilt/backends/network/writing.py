@@ -29,8 +29,8 @@ class Writing(LanguageModel):
     @cached_property
     def end_ids(self) -> set[int]:
         """The tokens that end an answer: the generation config's, the tokenizer's and the chat template's."""
-        ends = {self.encoder.tokenizer.eos_token_id, self.prompt.end_of_turn} - {None}
-        return generation.end_ids(self.plain) | ends
+        ends = {self.encoder.tokenizer.eos_token_id, self.prompt.end_of_turn}
+        return generation.end_ids(self.plain) | {one for one in ends if one is not None}
 
     def most_new_tokens(self, prompt: TokenRow) -> int:
         """Return how many tokens the answer to a prompt may have."""
