@@ -13,7 +13,7 @@ from tokentilt.store.files import DamagedFileError
 
 TABLE_SUFFIXES = (".parquet", ".csv")
 # What our files of each kind say near their start. Parquet files carry a record instead.
-_MARKS = {
+_MARKS: dict[str, dict[str, tuple[str, ...]]] = {
     "explain": {".csv": (",".join(REQUIRED),), ".html": ("<title>tokentilt: explanations</title>",)},
     "cite": {
         ".csv": (
