@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tokentilt.citing.ablations import Sources
+from tokentilt.citing.related import bridges_to, copies_of
 from tokentilt.citing.support import Support, smallest_part
 from tokentilt.citing.survival import Survival
 
@@ -129,11 +130,11 @@ class Search:
     def _add_copies(self, gives: np.ndarray) -> None:
         """Mark in `gives` each copy of a marked source, even one that the sound sources outweigh."""
         for source, claims in [(one, gives[one].copy()) for one in _sources(gives)]:
-            gives[self._support.copies_of(source, claims)] |= claims
+            gives[copies_of(self._support, source, claims)] |= claims
 
     def _add_bridges(self, gives: np.ndarray) -> None:
         """Mark in `gives` each source that leads the model to a cited one, and away from its rivals."""
-        for source, claims in self._support.bridges_to(_sources(gives)).items():
+        for source, claims in bridges_to(self._support, _sources(gives)).items():
             if (given := claims & gives.any(0) & ~self._support.is_faint).any():
                 gives[source] = given & ~self._survives([frozenset([source])])[0]
 

@@ -10,12 +10,11 @@ import numpy as np
 
 from tokentilt.citing.ablations import Ablations, Sources
 from tokentilt.citing.claims import Claim
-from tokentilt.citing.words import Kind, has_word, words_of
+from tokentilt.citing.words import Kind
 from tokentilt.store.evidence import LEAST_FALL
 
 _OF_THE_FALL = 0.5  # that a source alone must make up for, to support a claim
-_CLEAR_FALL = 3 * LEAST_FALL
-_SLIGHT_FALL = 0.2  # it may yet tip the model to a close rival
+_CLEAR_FALL = 3 * LEAST_FALL  # below which an ordinary word is faint
 _TO_LEAD = 0.75  # of the best source's gain, for a source to be removed first
 _OF_THE_BEST = 0.6  # of the best source's gain, for a source to count as a claim's origin
 
@@ -49,7 +48,7 @@ class Support:
     """A claim's gain is its log-probability with some sources, less that when the context says nothing."""
 
     def __init__(self, ablations: Ablations, baseline: Baseline, claims: Sequence[Claim]) -> None:
-        self._ablations = ablations
+        self.ablations = ablations
         self.claims = claims
         self._tokens = np.array([claim.tokens for claim in claims]).reshape(len(claims), len(baseline.whole))
         self._base = baseline.without_context(self._tokens)
@@ -65,7 +64,7 @@ class Support:
     def has_word(self) -> np.ndarray:
         """[sources, claims]: whether the source has the claim's own word."""
         return np.array(
-            [[one.is_in(string) for one in self.claims] for string in self._ablations.strings], dtype=bool
+            [[one.is_in(string) for one in self.claims] for string in self.ablations.strings], dtype=bool
         )
 
     @cached_property
@@ -101,52 +100,6 @@ class Support:
         """[sources, claims]: whether the source supports the claim nearly as much as any does."""
         return self.supports & (self.gains >= _TO_LEAD * np.minimum(self.gains.max(0), self.falls))
 
-    def copies_of(self, source: int, claims: np.ndarray) -> np.ndarray:
-        """Return a mask of the sources that say what one source does about some `claims`.
-
-        A copy has the claims' words, leads in supporting them, and has half of the question's words that the
-        source has. A passage that uses a word in another sense is about something else than the question.
-        """
-        asked = {word.string for word in words_of(self._ablations.asked) if word.kind is not Kind.FUNCTION}
-        strings = self._ablations.strings
-        topic = [word for word in asked if has_word(strings[source], word)]
-        shared = np.array([sum(has_word(string, word) for word in topic) for string in strings])
-        is_on_topic = shared >= max(1, len(topic) / 2)
-        return (self.leads & self.has_word)[:, claims].all(1) & is_on_topic  # type: ignore[no-any-return]
-
-    def bridges_to(self, cited: Sources) -> dict[int, np.ndarray]:
-        """Return the further sources that claims are less likely without, each with a mask of those.
-
-        Only sources that share a name with a cited one are tried, as the first of two hops does.
-        """
-        strings = self._ablations.strings
-        asked = self._ablations.asked
-        names = [
-            [
-                word.string
-                for word in words_of(string)
-                if word.kind is Kind.NAME and not has_word(asked, word.string)
-            ]
-            for string in strings
-        ]
-
-        def share_a_name(first: int, second: int) -> bool:
-            return any(has_word(strings[second], name) for name in names[first]) or any(
-                has_word(strings[first], name) for name in names[second]
-            )
-
-        tried = [
-            one
-            for one in sorted(self._ablations.sources - cited)
-            if any(share_a_name(one, other) for other in cited)
-        ]
-        if not tried:
-            return {}
-        is_lost = (
-            self.falls - self.gains_of(self._ablations.without([[one] for one in tried])) >= _SLIGHT_FALL
-        )
-        return {one: claims for one, claims in zip(tried, is_lost, strict=True) if claims.any()}
-
     def origins(self, among: Sources, claims: np.ndarray) -> np.ndarray:
         """Return for each claim the one source that it most likely came from, or -1.
 
@@ -175,7 +128,7 @@ class Support:
         best_alone = self.gains[list(kept)].max(0, initial=0)
         unclear = claims & (self.falls - best_alone >= allowed)
         if len(kept) > 1 and unclear.any():
-            return unclear & (self.falls - self.gains_of(self._ablations.with_only([kept])[0]) >= allowed)
+            return unclear & (self.falls - self.gains_of(self.ablations.with_only([kept])[0]) >= allowed)
         return unclear
 
     def completing(self, kept: Sources, among: Sources, claims: np.ndarray) -> Sources:
@@ -198,7 +151,7 @@ class Support:
 
     def gains_with(self, kept: Sources) -> np.ndarray:
         """Return each claim's gain, with these sources as the whole context."""
-        return self.gains_of(self._ablations.with_only([kept])[0])
+        return self.gains_of(self.ablations.with_only([kept])[0])
 
 
 def smallest_part(
