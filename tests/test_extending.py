@@ -184,7 +184,9 @@ class Copier(AnswerBackend):
         return np.cumsum([0, *(len(word) + 1 for word in answer.string.split()[:-1])])
 
     def generate(self, prompt):
-        return "Tova built. Sheep graze."
+        return (
+            " ".join(one for one in ("Tova built.", "Sheep graze.") if one in prompt.segments[0]) or "None."
+        )
 
     def settings(self):
         return {}

@@ -37,18 +37,22 @@ def recognised(name):
 @pytest.mark.parametrize("name", KEYS)
 def test_the_released_keys_of_every_kind_of_study_are_recognised(name, monkeypatch):
     monkeypatch.setitem(REVISIONS, "strings", 1)
+    monkeypatch.setitem(REVISIONS, "generate", 1)
     costly = {label for label in KEYS[name]["keys"] if label.startswith(COSTLY)}
     assert recognised(name) == {label for label in costly if "kernel_shap" not in label}  # it was corrected
 
 
 @pytest.mark.parametrize("name", KEYS)
-def test_the_revision_of_strings_outdates_only_large_units_functions_and_servers(name, monkeypatch):
+@pytest.mark.parametrize(
+    ("revision", "studies"), [("strings", ["answers", "function", "served"]), ("generate", ["answers"])]
+)
+def test_a_revision_of_some_scores_outdates_only_those(name, revision, studies, monkeypatch):
     monkeypatch.setitem(REVISIONS, "strings", 1)
+    monkeypatch.setitem(REVISIONS, "generate", 1)
     before = recognised(name)
     keys = {label: step.key for label, step in steps_by_label(name).items()}
-    monkeypatch.setitem(REVISIONS, "strings", 2)
-    edits_strings = name in ("answers", "function", "served")
-    outdated = {label for label in keys if label.startswith("attribute") and edits_strings}
+    monkeypatch.setitem(REVISIONS, revision, 2)
+    outdated = {label for label in keys if label.startswith("attribute") and name in studies}
     assert recognised(name) == before - outdated
     costly = [step for step in steps_by_label(name).values() if step.rule in COSTLY]
     assert {step.label for step in costly if step.key != keys[step.label]} == outdated
