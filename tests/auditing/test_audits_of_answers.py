@@ -106,10 +106,13 @@ def test_faithfulness_is_for_each_token_of_the_answer_and_support_is_counted(tmp
 def test_an_audit_writes_each_answer_once_also_when_it_is_resumed(tmp_path, monkeypatch):
     for part in chats.build("llama"):
         part.save_pretrained(tmp_path / "llm")
-    generate, prompts = Answering.generate, []
-    monkeypatch.setattr(
-        Answering, "generate", lambda task, one: prompts.append(one.ids.tobytes()) or generate(task, one)
-    )
+    generate_many, prompts = Answering.generate_many, []
+
+    def recording(backend, batch, stop_after):
+        prompts.extend(one.ids.tobytes() for one in batch)
+        return generate_many(backend, batch, stop_after)
+
+    monkeypatch.setattr(Answering, "generate_many", recording)
     cases = [case | {"question": case["id"]} for case in language_cases(8)]
     options = {
         "prompt": chats.PROMPT,
