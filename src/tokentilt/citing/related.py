@@ -23,8 +23,8 @@ def copies_of(support: Support, source: int, claims: np.ndarray) -> np.ndarray:
     return (support.leads & support.has_word)[:, claims].all(1) & is_on_topic  # type: ignore[no-any-return]
 
 
-def bridges_to(support: Support, cited: Sources) -> dict[int, np.ndarray]:
-    """Return the further sources that claims are less likely without, each with a mask of those claims.
+def bridges_to(support: Support, cited: Sources, among: Sources) -> dict[int, np.ndarray]:
+    """Return the sources `among` these that claims are less likely without, with a mask of those claims.
 
     Only sources that share a name with a cited one are tried, as the first of two hops does.
     """
@@ -38,7 +38,7 @@ def bridges_to(support: Support, cited: Sources) -> dict[int, np.ndarray]:
 
     tried = [
         source
-        for source in sorted(ablations.sources - cited)
+        for source in sorted(among)
         if any(has_a_name_of(source, other) or has_a_name_of(other, source) for other in cited)
     ]
     if not tried:

@@ -134,8 +134,11 @@ class Search:
 
     def _add_bridges(self, gives: np.ndarray) -> None:
         """Mark in `gives` each source that leads the model to a cited one, and away from its rivals."""
-        for source, claims in bridges_to(self._support, _sources(gives)).items():
-            if (given := claims & gives.any(0) & ~self._support.is_faint).any():
+        # A claim that several sources give does not hang on the way to one of them.
+        has_one_source = (gives.sum(0) == 1) & ~self._support.is_faint
+        bridges = bridges_to(self._support, _sources(gives & has_one_source), self._all - _sources(gives))
+        for source, claims in bridges.items():
+            if (given := claims & has_one_source).any():
                 gives[source] = given & ~self._survives([frozenset([source])])[0]
 
     def _add_partners(self, gives: np.ndarray, group: Sources) -> None:
