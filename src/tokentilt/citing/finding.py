@@ -44,13 +44,9 @@ def find(
     if not claims and not outcome and is_own_answer:
         claims = _most_helped_word(answer, ablations, baseline)
     claims = _without_wording(Support(ablations, baseline, claims))
-    # The model gives a user's answer too if its reply has all that the answer adds to the prompt.
-    added = (
-        []
-        if outcome
-        else [word for word in _content_words(answer.words()) if not word.is_in(ablations.asked)]
-    )
-    is_by_replies = is_own_answer or bool(claims and all(one.is_in(own_reply) for one in claims + added))
+    needed = claims if outcome else [*claims, *_added_words(answer, ablations)]
+    # A user's answer counts as the model's too if the model's own reply says the same.
+    is_by_replies = is_own_answer or bool(claims and all(one.is_in(own_reply) for one in needed))
     support = Support(ablations, baseline, claims)
     order = support.gains.clip(0).sum(1) if scores is None else scores
     if is_by_replies:
@@ -64,9 +60,8 @@ def _search_by_replies(
     ablations: Ablations, answer: CutAnswer, support: Support, order: np.ndarray
 ) -> Removal:
     """Search on the beginnings of replies, and again on whole replies unless one confirms what was found."""
-    in_beginnings = survival.in_replies(
-        ablations, answer.string, support.claims, answer.token_count + _LONGER_BY
-    )
+    stop_after = answer.token_count + _LONGER_BY
+    in_beginnings = survival.in_replies(ablations, answer.string, support.claims, stop_after)
     in_whole = survival.in_replies(ablations, answer.string, support.claims, None)
     removal = Search(support, in_beginnings, order).run()
     if removal.sources and not (removal.gives & in_whole([removal.sources])[0]).any():
@@ -104,6 +99,11 @@ def _most_helped_word(answer: CutAnswer, ablations: Ablations, baseline: Baselin
     words = [word for word in words if not word.is_in(reply.string)] or words
     words = [word for word in words if not word.is_in(ablations.asked)] or words
     return [words[int(baseline.falls(words).argmax())]] if words else []
+
+
+def _added_words(answer: CutAnswer, ablations: Ablations) -> list[Claim]:
+    """Return the answer's content words that are not in the prompt or the question."""
+    return [word for word in _content_words(answer.words()) if not word.is_in(ablations.asked)]
 
 
 def _content_words(words: Sequence[Claim]) -> Sequence[Claim]:
