@@ -50,16 +50,15 @@ def find(
     support = Support(ablations, baseline, claims)
     order = support.gains.clip(0).sum(1) if scores is None else scores
     if is_by_replies:
-        removal = _search_by_replies(ablations, answer, support, order)
+        removal = _search_by_replies(answer, support, order)
     else:
-        removal = Search(support, survival.in_likelihood(ablations, support), order).run()
+        removal = Search(support, survival.in_likelihood(support), order).run()
     return Finding(answer, ablations, baseline, support, removal, outcome is not None, is_by_replies)
 
 
-def _search_by_replies(
-    ablations: Ablations, answer: CutAnswer, support: Support, order: np.ndarray
-) -> Removal:
+def _search_by_replies(answer: CutAnswer, support: Support, order: np.ndarray) -> Removal:
     """Search on the beginnings of replies, and again on whole replies unless one confirms what was found."""
+    ablations = support.ablations
     stop_after = answer.token_count + _LONGER_BY
     in_beginnings = survival.in_replies(ablations, answer.string, support.claims, stop_after)
     in_whole = survival.in_replies(ablations, answer.string, support.claims, None)

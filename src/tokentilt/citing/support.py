@@ -40,8 +40,12 @@ class Baseline:
 
     def falls(self, claims: Sequence[Claim]) -> np.ndarray:
         """Return how far each claim's log-probability falls when the context says nothing."""
-        tokens = np.array([claim.tokens for claim in claims]).reshape(len(claims), len(self.whole))
+        tokens = self.tokens_of(claims)
         return tokens @ self.whole - self.without_context(tokens)
+
+    def tokens_of(self, claims: Sequence[Claim]) -> np.ndarray:
+        """Return a mask [claims, tokens] of each claim's tokens."""
+        return np.array([claim.tokens for claim in claims]).reshape(len(claims), len(self.whole))
 
 
 class Support:
@@ -50,7 +54,7 @@ class Support:
     def __init__(self, ablations: Ablations, baseline: Baseline, claims: Sequence[Claim]) -> None:
         self.ablations = ablations
         self.claims = claims
-        self._tokens = np.array([claim.tokens for claim in claims]).reshape(len(claims), len(baseline.whole))
+        self._tokens = baseline.tokens_of(claims)
         self._base = baseline.without_context(self._tokens)
         self.falls = baseline.falls(claims)  # the gain of the whole context
         self.gains = self.gains_of(baseline.alone)  # [sources, claims]

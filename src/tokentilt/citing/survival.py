@@ -63,12 +63,13 @@ def _affirms(reply: str, answer: str, claim: Claim) -> bool:
     return bool(rest) and all(has_word(reply, word.string) for word in rest)
 
 
-def in_likelihood(ablations: Ablations, support: Support) -> Survival:
+def in_likelihood(support: Support) -> Survival:
     """Return the test for an answer that the model would not write: a claim survives if it stays likely.
 
     A statement's claims that came from one source stand or fall together. So another source that only
     shares a name with that one does not stand in for it.
     """
+    ablations = support.ablations
     origins = support.origins(ablations.sources, np.ones(len(support.claims), dtype=bool))
     are_together = (origins == origins[:, None]) & (support.statements == support.statements[:, None])
     allowed = np.maximum(LEAST_FALL, _MOST_LOST * support.falls)
