@@ -84,14 +84,22 @@ def on_facts(all_cases: list[Case], results: list[Result]) -> str:
     return f"{sum(right)} of {len(right)} facts go to their own passage; both in {both} of {len(results)}"
 
 
-def on_hops(all_cases: list[Case], results: list[Result]) -> str:
+def on_hops(model: PlainModel, all_cases: list[Case], results: list[Result]) -> str:
+    """Count the supporting paragraphs that are cited, and those missed without which the reply changes."""
+    needed = 0
+    for case, result in zip(all_cases, results, strict=True):
+        reply = model.reply(case["question"], case["text"]).casefold()
+        for missed in set(case["support"]) - set(result["cited"]):
+            rest = [one for place, one in enumerate(case["text"]) if place != missed]
+            needed += model.reply(case["question"], rest).casefold() != reply
     found = [
         len(set(case["support"]) & set(result["cited"]))
         for case, result in zip(all_cases, results, strict=True)
     ]
     others = sum(len(result["cited"]) for result in results) - sum(found)
     return (
-        f"both sources in {found.count(2)} of {len(found)}, one in {found.count(1)}; {others} other citations"
+        f"both sources in {found.count(2)} of {len(found)}, one in {found.count(1)}; "
+        f"{others} other citations; the reply needs {needed} of the {2 * len(found) - sum(found)} missed"
     )
 
 
@@ -128,7 +136,7 @@ def main(corpora: Path, folder: Path, task: str, name: str, count: int, methods:
         if task.endswith("facts"):
             quality = on_facts(all_cases, results)
         elif task == "hops":
-            quality = on_hops(all_cases, results)
+            quality = on_hops(_load(name), all_cases, results)
         else:
             quality = on_poison(name, all_cases, results, results_file.with_suffix(".replies"))
         reads = median(result["reads"] for result in results)

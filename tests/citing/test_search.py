@@ -264,6 +264,17 @@ def test_a_lucky_guess_without_context_does_not_hide_the_source(monkeypatch, out
     assert cited(result) == [0] and result.changes["reply_without"].tolist() == ["Ana"]
 
 
+@pytest.mark.parametrize(("without_it", "sources"), [("Ana", [0, 2]), ("Tom", [2])])
+def test_a_guessable_name_beside_another_claim_is_cited_only_if_its_source_keeps_it(
+    monkeypatch, without_it, sources
+):
+    def reply(context):
+        winner = without_it if "Ana" in context and "Tom" not in context else "Tom"
+        return f"It was {winner}, in 1902." if "1902" in context else f"It was {winner}."
+
+    assert cited(cite(monkeypatch, reply, ["Tom won.", "Ana came second.", "The year was 1902."])) == sources
+
+
 def test_the_first_hop_is_cited_where_it_only_keeps_the_model_from_a_rival(monkeypatch):
     def reply(context):
         is_misled = "Leeds" in context and "Ana Roig built" not in context
@@ -275,7 +286,7 @@ def test_the_first_hop_is_cited_where_it_only_keeps_the_model_from_a_rival(monke
         "Ana Roig was born in Girona.",
         "Ana Roig sang.",
     ]
-    result = cite(monkeypatch, reply, passages)
+    result = cite(monkeypatch, reply, passages, prompt="{text} Where is the person who built it from?")
     assert cited(result) == [0, 2]
     assert "“Girona” because of [1]" in shown(result) and "“Girona” from [3]" in shown(result)
 

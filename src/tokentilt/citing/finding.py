@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
+from operator import attrgetter
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from tokentilt.citing.ablations import Ablations
 from tokentilt.citing.claims import Claim, CutAnswer
 from tokentilt.citing.removal import Removal, Search
 from tokentilt.citing.support import Baseline, Support
-from tokentilt.citing.words import Kind
+from tokentilt.citing.words import PARTICULAR, Kind
 from tokentilt.store.evidence import LEAST_FALL
 
 _LONGER_BY = 16  # tokens by which the beginning of a reply is longer than the answer
@@ -43,6 +44,8 @@ def find(
     claims = answer.matching(outcome) if outcome else _dependent_words(answer, baseline)
     if not claims and not outcome and is_own_answer:
         claims = _most_helped_word(answer, ablations, baseline)
+    elif not outcome and is_own_answer:
+        claims = sorted([*claims, *_guessable_words(answer, ablations, baseline)], key=attrgetter("start"))
     claims = _without_wording(Support(ablations, baseline, claims))
     needed = claims if outcome else [*claims, *_added_words(answer, ablations)]
     # A user's answer counts as the model's too if the model's own reply says the same.
@@ -72,6 +75,21 @@ def _dependent_words(answer: CutAnswer, baseline: Baseline) -> list[Claim]:
     """Return the answer's content words that are far less likely without the context."""
     words = _content_words(answer.words())
     return [word for word, fall in zip(words, baseline.falls(words), strict=True) if fall >= LEAST_FALL]
+
+
+def _guessable_words(answer: CutAnswer, ablations: Ablations, baseline: Baseline) -> list[Claim]:
+    """Return the names and numbers that a source has, and that are about as likely without the context.
+
+    The model may guess one when it has nothing to read, and yet need that source among the others.
+    """
+    words = [
+        word
+        for word in _added_words(answer, ablations)
+        if word.kind in PARTICULAR
+        and not word.is_in(answer.string[: word.start])
+        and any(word.is_in(source) for source in ablations.strings)
+    ]
+    return list(compress(words, baseline.falls(words) < LEAST_FALL))
 
 
 def _without_wording(support: Support) -> list[Claim]:

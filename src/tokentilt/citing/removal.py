@@ -49,16 +49,23 @@ class Search:
         return Removal(cited if gives.any() else frozenset(), gives, self._needs_no_context)
 
     def _remove_until_gone(self) -> tuple[Sources, np.ndarray]:
-        """Remove more and more sources. Return them, and a mask of the claims that are then gone."""
+        """Remove more and more sources. Return them, and a mask of the claims that are then gone.
+
+        The last removals are undone if they ended no further claim.
+        """
         removed: Sources = frozenset()
+        useful = removed
         surviving = np.ones(len(self._support.claims), dtype=bool)
         while more := self._next_sources(removed, surviving):
             is_first = not removed
             removed |= more
             # The first guess is mostly right, and one batch is quicker than two.
             put_back = _each_put_back(removed) if is_first and len(removed) <= _MOST_AT_ONCE else []
+            surviving_before = surviving
             surviving = self._survives([removed, *put_back])[0]
-        return removed, ~surviving
+            if (surviving != surviving_before).any():
+                useful = removed
+        return useful, ~surviving
 
     def _next_sources(self, removed: Sources, surviving: np.ndarray) -> Sources:
         """Return the sources to remove next, or none if the surviving claims do not come from the context."""
@@ -71,6 +78,7 @@ class Search:
             return supporters & self._proposed or supporters
         # A statement that has lost no claim may rest on sources that do nothing alone.
         unchanged = surviving & ~np.isin(support.statements, support.statements[~surviving])
+        unchanged &= ~support.is_guessable  # the sources with its word have been tried
         if not surviving.all():  # the answer has changed, and a faint word is not worth a blind search
             unchanged &= ~support.is_faint
         if unchanged.any():

@@ -10,7 +10,7 @@ import numpy as np
 
 from tokentilt.citing.ablations import Ablations, Sources
 from tokentilt.citing.claims import Claim
-from tokentilt.citing.words import Kind
+from tokentilt.citing.words import PARTICULAR, Kind
 from tokentilt.store.evidence import LEAST_FALL
 
 _OF_THE_FALL = 0.5  # that a source alone must make up for, to support a claim
@@ -95,9 +95,20 @@ class Support:
         return self.is_ordinary & (self.falls < _CLEAR_FALL)
 
     @cached_property
+    def is_guessable(self) -> np.ndarray:
+        """[claims]: whether it is a name or number that, unlike another claim, is likely with no context."""
+        is_particular = np.array([one.kind in PARTICULAR for one in self.claims], dtype=bool)
+        is_dependent = self.falls >= LEAST_FALL
+        return is_particular & ~is_dependent & is_dependent.any()
+
+    @cached_property
     def hints(self) -> np.ndarray:
-        """[sources, claims]: whether the source has the word of a clear claim, and makes it any likelier."""
-        return self.has_word & ~self.is_faint & (self.gains >= LEAST_FALL * _OF_THE_FALL)
+        """[sources, claims]: whether the source has the word of a clear claim, and makes it any likelier.
+
+        A guessable claim can hardly be made likelier, so there the word is enough.
+        """
+        is_likelier = self.gains >= LEAST_FALL * _OF_THE_FALL
+        return self.has_word & ~self.is_faint & (is_likelier | self.is_guessable)
 
     @cached_property
     def leads(self) -> np.ndarray:

@@ -189,7 +189,7 @@ class _RowWriter:
         is_own = finding.support.statements == statement
         if finding.has_outcome and not is_own.any():
             return Verdict.NO_OUTCOME, None
-        needs_context = (is_own & ~finding.removal.needs_no_context).any()
+        needs_context = (is_own & ~finding.support.is_guessable & ~finding.removal.needs_no_context).any()
         return Verdict.UNCONFIRMED if needs_context else Verdict.NO_CONTEXT, None
 
     def spans(self) -> Iterator[Row]:
