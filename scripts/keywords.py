@@ -33,6 +33,8 @@ def type_name(annotation: Any) -> str:
         return " | ".join(map(type_name, arguments))
     if origin:
         return f"{origin.__name__}[{', '.join(map(type_name, arguments))}]"
+    if annotation is Any:
+        return "Any"
     if annotation is NoneType:
         return "None"
     return "dict[str, Any]" if issubclass(annotation, Settings) else str(annotation.__name__)

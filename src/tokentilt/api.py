@@ -1,7 +1,6 @@
 """The entry points: explain, cite, analyse, audit, which explains and analyses, and reliance."""
 
 import math
-import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Unpack
@@ -11,8 +10,8 @@ import pandas as pd
 from tokentilt.analysis.caveats import caveat_notes
 from tokentilt.auditing.audit import AUDIT_MINUTES, AuditOptions, run_audit
 from tokentilt.auditing.candidates import ANSWER_METHODS, AUDIT_METHODS
-from tokentilt.citing.claims import parse_outcome
-from tokentilt.citing.tables import Rows, as_tables, cite_document
+from tokentilt.citing.routes import cite_document, most_outputs
+from tokentilt.citing.tables import Rows, as_tables
 from tokentilt.config.keywords import AnalysisKeywords, ModelKeywords
 from tokentilt.config.request import CitingRequest, ModelRequest
 from tokentilt.config.study import Analysis
@@ -101,7 +100,7 @@ def explain(
         with resuming([loaded], work_folder, progress.note):
             if loaded.server:
                 requests = requests_to_explain(loaded.engine, kept, chosen, MOST_WORDS if evidence else 0)
-                announce(loaded.engine, kept, requests, needed=requests)
+                announce(loaded.engine, kept, requests, requests)
             runner = loaded.runner(kept, chosen)
             runner.extend(counts, progress)
             cells = {name: runner.rows(name, count) for name, count in counts.items()}
@@ -114,7 +113,8 @@ def explain(
     for name, record in records.items():
         if record["skipped"]:
             warnings.warn(
-                f"{name} skipped {record['skipped']} texts: too long, unreadable, or no token.", stacklevel=2
+                f"{name} skipped {record['skipped']} texts: too long, unreadable, or with no token or reply.",
+                stacklevel=2,
             )
     for note in caveat_notes(rows):
         warnings.warn(in_words(note), stacklevel=2)
@@ -130,7 +130,6 @@ def cite(
     methods: Methods = None,
     tokenizer: Any = None,
     *,
-    outcome: str | re.Pattern[str] | None = None,
     seed: int = 0,
     work_folder: WorkFolder = None,
     **options: Unpack[ModelKeywords],
@@ -138,17 +137,17 @@ def cite(
     """Find the sources that an answer rests on, by removing them until the model says something else.
 
     Args:
-        model: A language model: a Hub id, a folder, or a loaded model or pipeline.
+        model: A language model: a Hub id, a folder, or a loaded model or pipeline. Or `openai:NAME`, behind
+            the server at `base_url`. Or, with `outcome`, a function that returns a reply for each input.
         texts: The contexts, as in `explain`. The sources are a text's passages if it is a list, and
             otherwise its sentences.
         methods: One method that proposes sources, such as an audit's `recommended`. Default: `greedy`.
         tokenizer: As in `explain`.
-        outcome: A regular expression for the claim that matters, such as "24 episodes". Default: the words
-            of the answer that depend on the context.
         seed: Seeds the method.
         work_folder: Keeps the finished work, so that the same call goes on after an interruption.
-        **options: As in `explain`. The answer is the model's own, unless `answer` names the key or column
-            that holds one.
+        **options: As in `explain`. `outcome` says which claim matters, such as "24 episodes"; by default it
+            is the words that depend on the context. The answer is the model's own, unless `answer` names the
+            key or column that holds one.
 
     Returns:
         The citations, which show themselves. `.citations` has a row for each sentence and source, `.spans`
@@ -157,9 +156,7 @@ def cite(
     Example:
         tokentilt.cite("my-llm", [{"ask": "Who?", "text": ["One.", "Two."]}], prompt="{text}\\n{ask}")
     """
-    options["generate"] = options.get("generate") or not options.get("answer")
     request = CitingRequest.parse({**options, "model": model, "tokenizer": tokenizer, "seed": seed})
-    pattern = None if outcome is None else parse_outcome(outcome)
     choice = "greedy" if methods is None else methods
     if len(named := resolve(choice)) > 1:
         raise InputError(
@@ -171,14 +168,18 @@ def cite(
         ((name, method),) = chosen.items()
         answers: list[Rows] = []
         with resuming([loaded], work_folder, progress.note):
+            if loaded.server:
+                announce(loaded.engine, kept, most_outputs(loaded.engine, kept, method))
             for done, text in enumerate(kept):
                 progress("citing", done, len(kept))
-                answers += cite_document(loaded.engine, text, pattern, name, method, seed)
+                answers += cite_document(loaded.engine, text, name, method, seed)
             progress("citing", len(kept), len(kept))
         tables = as_tables(answers)
         for note in caveat_notes(tables.citations):
             progress.note(note)
-    citing = describe(loaded.engine, method) | {"outcome": pattern and pattern.pattern}
+    if loaded.server:
+        say_requests_sent(loaded.server)
+    citing = describe(loaded.engine, method) | request.model_dump(include={"outcome"})
     record = {"citing": citing, **for_users(progress.notes), "record": record_of(loaded, kept).model_dump()}
     for table in tables:
         table.attrs["tokentilt"] = record

@@ -10,14 +10,15 @@ from tokentilt.readers.rows import has
 
 
 def classification_scores(gold: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
-    """Return the accuracy, macro F1 and balanced accuracy of predicted class numbers.
+    """Return the accuracy, macro F1 and balanced accuracy of predicted class numbers. -1 is no class.
 
     `chance` is the accuracy of always predicting the most common class, and `n` the number of texts.
     """
     gold = gold.astype(int)
+    classes = np.union1d(gold, predicted)
     return {
         "accuracy": float(np.mean(gold == predicted)),
-        "f1": float(f1_score(gold, predicted, average="macro")),
+        "f1": float(f1_score(gold, predicted, labels=classes[classes >= 0], average="macro")),
         "chance": float(np.bincount(gold).max() / len(gold)),
         "n": len(gold),
         **_balanced_accuracy(gold, predicted),

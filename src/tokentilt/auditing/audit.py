@@ -89,7 +89,7 @@ def run_audit(
         chosen = default_candidates(chosen, model.engine.unit, max(text.size for text in encoded))
     settings.check_unit(model.engine.unit)
     if options.swap:
-        swapping.check_classes(model.engine.target)
+        swapping.check_judge(model.engine, texts)
     check_rankable(model.engine, [text.document for text in encoded])
     check_lengths(model.engine, [text.document for text in encoded], chosen, progress.note)
     run = RunMetadata(
@@ -169,7 +169,7 @@ def _planned(
         diagnosing = Diagnosing(state.subject, options.instances, state.costs.writing)
         passes = diagnosing.passes() + state.costs.of(even_steps(state, options.instances), {})
         if model.server:
-            announce(model.engine, state.texts, passes, needed=passes)
+            announce(model.engine, state.texts, passes, passes)
         count = min(options.instances, len(state.texts))
         say(
             f"Estimated time: about {duration(passes * timing.seconds_per_pass)}, for {count} texts a method."
@@ -210,7 +210,7 @@ def _model_row(model: LoadedModel, texts: list[Document]) -> pd.DataFrame:
     row["untrained_head"] = model.origin.untrained
     labelled = [text for text in texts if text.label is not None]
     if labelled:
-        encoded = explaining.encode(model.engine, labelled)
-        gold, predicted = np.array([(text.document.label, text.predicted) for text in encoded]).T
-        row |= classification_scores(gold, predicted)
+        encoded = explaining.model_inputs(model.engine, labelled)
+        gold = np.array([text.document.label for text in encoded])
+        row |= classification_scores(gold, model.engine.predicted_classes(encoded))
     return pd.DataFrame([row])

@@ -22,7 +22,7 @@ class Limit(StrEnum):
 
 @dataclass(frozen=True)
 class Budget:
-    """The forward passes that an audit plans for. For a server, each is a request."""
+    """The forward passes that an audit plans for. For a server, each is one or more requests."""
 
     passes: int
     limit: Limit
@@ -36,10 +36,12 @@ class Budget:
 
     def within_limit_of(self, server: Server | None) -> "Budget":
         """Return this budget, or the smaller one that a server's limit on requests allows."""
-        requests = server.options.max_requests if server else None
-        if not requests or _FOR_PLANNED_REQUESTS * requests >= self.passes:
+        if not (server and server.outputs_allowed):
             return self
-        return Budget(int(_FOR_PLANNED_REQUESTS * requests), Limit.REQUESTS, _FOR_PLANNED_REQUESTS)
+        passes = _FOR_PLANNED_REQUESTS * server.outputs_allowed
+        if passes >= self.passes:
+            return self
+        return Budget(int(passes), Limit.REQUESTS, _FOR_PLANNED_REQUESTS / server.most_per_output)
 
     def flag(self, passes: float) -> str:
         """Return the flag that gives an audit so many passes, such as "--minutes 5"."""

@@ -93,7 +93,7 @@ class Diagnosing:
             if self._passes(diagnostic, count) <= SHARE * budget.passes:
                 return count
         server = self.subject.model.server
-        limit = server.options.max_requests if server else None
+        limit = server.outputs_allowed if server else None
         if not limit or self._passes(diagnostic, fewest) <= SHARE * limit:
             return fewest
         if self._passes(diagnostic, FEWEST_REQUESTED) > SHARE * limit and not _is_essential(diagnostic):

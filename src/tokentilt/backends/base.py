@@ -1,34 +1,37 @@
 """The interfaces of backends. A backend runs model inputs, and knows its cost, its noise and its identity.
 
-A new one subclasses `ClassBackend` or `AnswerBackend`, by what its outputs are. The defaults here suit a
-model that takes strings. Nothing here imports torch.
+A new one subclasses `ClassBackend`, `AnswerBackend` or `ReplyBackend`, by what its outputs are. The defaults
+here suit a model that takes strings. Nothing here imports torch.
 """
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
 from tokentilt.backends.batching import plan_batches
 from tokentilt.core.documents import Answer, Document
 from tokentilt.core.notes import Note
+from tokentilt.core.outcomes import Outcome
 from tokentilt.core.outputs import Head, on_scale
+from tokentilt.core.replies import Reply
 from tokentilt.core.traits import Traits
 from tokentilt.features.base import DELETED, Features
 from tokentilt.features.words import Words
 from tokentilt.models.server import Server
+from tokentilt.store.request_counter import RequestCounter
 
 # What a method may need beyond hiding units, which every backend allows.
 Need = Literal[
     "embeddings", "embedding block", "gradients", "paired activations", "attention", "transformer", "answer"
 ]
 Outputs = Sequence[np.ndarray] | np.ndarray  # one vector for each input
-Generation = str | list[int]  # what a model wrote, as it is cached: a string, or a network's token ids
+Generation = Any  # what a model wrote, as JSON can hold it: such as a string, or a network's token ids
 
 # Reasons why a method is left out. A study's plan gives them too, before any model is loaded.
 NO_LAYERS = "it needs a transformer's layers of self-attention"
@@ -36,8 +39,10 @@ UNIFORM = "uniform attention gives every token the same score"
 PASS_FOR_EACH_CLASS = "each class has its own pass, so there is no one attention map"
 A_FUNCTION = "a plain function"
 A_SERVER = "a server"
+A_WRITER = "a reply that `outcome` reads"
 
 FIRST_TEXTS = 3  # of the user's, on which a model is tried
+FIRST_SAMPLES = 3  # replies to one input. If they agree, no more are asked for
 LITTLE_ON_ANSWERS = 0.1  # of a prompted model's probability
 _CHARACTERS_IN_A_WORD = 5
 
@@ -85,8 +90,12 @@ class Backend(ABC):
 
     def run_in_batches(self, inputs: Sequence[Any]) -> Iterator[tuple[list[int], Outputs]]:
         """Run any number of inputs in batches of similar length. Yield each batch's indices and outputs."""
-        for indices in plan_batches([self.length(one) for one in inputs], self.batch_tokens):
+        for indices in self.batches_of(inputs):
             yield indices, self.run([inputs[index] for index in indices])
+
+    def batches_of(self, inputs: Sequence[Any]) -> Iterable[list[int]]:
+        """Return the indices of the inputs, in batches of similar length."""
+        return plan_batches([self.length(one) for one in inputs], self.batch_tokens)
 
     def working(self) -> AbstractContextManager[None]:
         """Return a context manager to enter while the model runs. By default it does nothing.
@@ -103,6 +112,21 @@ class Backend(ABC):
         By default nothing is checked. `texts` are the user's first few texts, and `outputs_of` returns our
         outputs for them. `explains_prediction` is false if the user chose which class to explain.
         """
+
+    def check_as_judge(self, documents: Sequence[Document]) -> None:  # noqa: B027
+        """Raise an error if the outputs are not the verdicts that the model writes on these pairs."""
+
+    def gives_nothing(self, outputs: np.ndarray) -> np.ndarray:
+        """Return for each of the outputs [..., entries] whether the model gave no class or number.
+
+        That happens where a reply cannot be read, or a content filter blocks it. By default it never does.
+        """
+        return np.zeros(outputs.shape[:-1], dtype=bool)
+
+    @property
+    def counter(self) -> RequestCounter | None:
+        """The counts of the replies that could not be used, or None if every output can."""
+        return self.server.counter if self.server else None
 
     # Inputs
 
@@ -233,6 +257,10 @@ class AnswerBackend(Backend):
         """
         return map(self.generate, prompts)
 
+    def generations(self, prompts: Sequence[Any], stop_after: int | None) -> Iterator[tuple[int, Generation]]:
+        """Yield what `generate_many` does, each with its prompt's index. A server yields them as they come."""
+        return enumerate(self.generate_many(prompts, stop_after))
+
     def prompt_to_bytes(self, prompt: Any) -> bytes:
         """Serialise a prompt, as the key under which its generated answer is cached."""
         return self.to_bytes(prompt)
@@ -246,6 +274,27 @@ class AnswerBackend(Backend):
         return replace(prompt, document=prompt.document.with_answer(answer))
 
 
+class Sample(NamedTuple):
+    """One of the replies to a document. Each number stands for another call of the model."""
+
+    document: Document
+    number: int  # from 0
+
+
+class ReplyBackend(ClassBackend):
+    """A model that only writes. Its inputs are `Sample`s, and it returns a `Reply` for each.
+
+    The engine caches the replies, and makes an output of several: the rate of each class, or the mean score.
+    """
+
+    outcome: Outcome
+    samples: int  # the most replies behind one output
+
+    @abstractmethod
+    def output_of(self, replies: Sequence[Reply]) -> np.ndarray:
+        """Return the output that some replies to one document give."""
+
+
 class ServedBackend(Backend):
     """A backend behind a server. Its requests may cost money, so the work is estimated before it starts."""
 
@@ -253,9 +302,10 @@ class ServedBackend(Backend):
     drift = 0.02  # a server's cache and its batches move the rounding
     batches_at_once = 64
     server: Server
+    output_length = "one token of output each"  # for the estimate
 
     @abstractmethod
-    def trial(self, documents: Sequence[Document]) -> tuple[Outputs, list[Note]]:
+    def trial(self, documents: Sequence[Document]) -> tuple[Outputs | Sequence[Reply], list[Note]]:
         """Test the server on a few documents, and return their outputs and any notes for the user.
 
         Raise an error if the replies show that the model cannot be explained with these options.

@@ -7,7 +7,8 @@ from typing import Any
 from tokentilt.backends.base import Backend
 from tokentilt.backends.function import open_function
 from tokentilt.backends.network.loading import is_named, open_network
-from tokentilt.backends.served import open_served
+from tokentilt.backends.replying import open_replying
+from tokentilt.backends.served.opening import open_served
 from tokentilt.config.request import ModelRequest
 from tokentilt.config.serving import is_served
 from tokentilt.core.documents import Document
@@ -18,7 +19,7 @@ from tokentilt.models import functions
 # It gets the documents that the model will be asked about, and returns None if the model is another's.
 Opener = Callable[[ModelRequest, Sequence[Document]], Backend | None]
 
-OPENERS: list[Opener] = [open_served, open_function]  # a model that none of them takes is a network
+OPENERS: list[Opener] = [open_served, open_replying, open_function]  # any other model is a network
 
 
 def open_backend(request: ModelRequest, documents: Sequence[Document]) -> Backend:

@@ -28,9 +28,22 @@ def open_function(request: ModelRequest, documents: Sequence[Document]) -> "Func
     return Function(request.model, request.classes, request.score)
 
 
-def _as_input(document: Document) -> Input:
+def as_input(document: Document) -> Input:
     """Return a document as the user's function takes it: one string, or a tuple of strings for a pair."""
     return document.segments if len(document.segments) > 1 else document.segments[0]
+
+
+def call(function: Callable[[list[Any]], Any], inputs: list[Any], name: str) -> Any:
+    """Call the user's function, and return its result. Any failure becomes a `ModelError`."""
+    try:
+        with waiting(f"{name}, which was given {len(inputs):,} texts"):
+            return function(list(inputs))
+    except (Exception, SystemExit) as error:
+        empty = " One of them is empty, as all its words are hidden." if "" in inputs else ""
+        raise ModelError(
+            f"{name} raised {first_line(error)} on a list of {len(inputs)} texts that "
+            f"starts with {inputs[0]!r:.80}.{empty} Fix that, and run it again."
+        ) from error
 
 
 class Function(ClassBackend):
@@ -68,7 +81,7 @@ class Function(ClassBackend):
 
     def to_bytes(self, model_input: Document) -> bytes:
         """Serialise a document's texts as the key of its cached output. A function gets no fields."""
-        return json.dumps(_as_input(model_input)).encode()
+        return json.dumps(as_input(model_input)).encode()
 
     def from_bytes(self, stored: bytes) -> Document:
         """Rebuild a document from the JSON that `to_bytes` returned: one text, or a list of texts."""
@@ -86,7 +99,7 @@ class Function(ClassBackend):
         logits = outputs_of(texts)
         untruncated = [index for index, text in enumerate(texts) if not text.truncated]
         if untruncated:
-            inputs = [_as_input(texts[index].document) for index in untruncated]
+            inputs = [as_input(texts[index].document) for index in untruncated]
             parity_check.check_against_predict(
                 self._model,
                 inputs,
@@ -102,25 +115,13 @@ class Function(ClassBackend):
         Probabilities are converted to log-odds, and scores are returned as they are. If the user named no
         classes, the first call sets `classes`.
         """
-        texts = [_as_input(document) for document in inputs]
-        outputs = self._as_array(self._call(texts))
+        texts = [as_input(document) for document in inputs]
+        outputs = self._as_array(call(self._predict, texts, self._name))
         if not self.classes and outputs.ndim == 2:
             self.classes = self._default_classes(outputs.shape[1])
         self._check_shape(outputs, texts)
         self._check_values(outputs, texts)
         return outputs if self._gives_scores else logit(outputs.clip(_TINY, 1 - _TINY))
-
-    def _call(self, inputs: list[Input]) -> Any:
-        """Call the user's function, and return its result. Any failure becomes a `ModelError`."""
-        try:
-            with waiting(f"{self._name}, which was given {len(inputs):,} texts"):
-                return self._predict(list(inputs))
-        except (Exception, SystemExit) as error:
-            empty = " One of them is empty, as all its words are hidden." if "" in inputs else ""
-            raise ModelError(
-                f"{self._name} raised {first_line(error)} on a list of {len(inputs)} texts that "
-                f"starts with {inputs[0]!r:.80}.{empty} Fix that, and run it again."
-            ) from error
 
     def _default_classes(self, width: int) -> list[str]:
         """Return class names for a function with `width` outputs, where the user gave none.
@@ -144,7 +145,8 @@ class Function(ClassBackend):
         except (TypeError, ValueError):
             raise ModelError(
                 f"{self._name} returned {returned!r:.80}. "
-                "Return numbers: a row of probabilities for each text."
+                "Return numbers: a row of probabilities for each text. If it returns replies, say what counts "
+                "in them with --outcome (`outcome` in a study or in Python)."
             ) from None
         if self._gives_scores:
             return values[:, None] if values.ndim == 1 else values

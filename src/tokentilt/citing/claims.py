@@ -7,7 +7,6 @@ import numpy as np
 
 from tokentilt.citing.words import Kind, has_word_of_term, terms
 from tokentilt.core.documents import Span
-from tokentilt.core.errors import InputError
 from tokentilt.core.units import statement_ends
 
 
@@ -29,22 +28,6 @@ class Claim:
         if self.outcome:
             return bool(self.outcome.search(text))
         return has_word_of_term(text, self.string, self.term)
-
-
-def parse_outcome(outcome: str | re.Pattern[str]) -> re.Pattern[str]:
-    """Compile the user's `outcome`. Refuse one that is no regular expression, or that matches any reply."""
-    if not isinstance(outcome, str | re.Pattern):
-        raise InputError(f"`outcome` is a regular expression, and not {outcome!r:.60}. Give a string.")
-    try:
-        pattern = re.compile(outcome)
-    except re.error as error:
-        raise InputError(
-            f"`outcome` {outcome!r} is no regular expression ({error}). Put a backslash before a sign that "
-            "stands for itself."
-        ) from error
-    if pattern.search("") and pattern.search("\0"):
-        raise InputError(f"`outcome` {pattern.pattern!r} matches any reply. Name what the reply says.")
-    return pattern
 
 
 class CutAnswer:

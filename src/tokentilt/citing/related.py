@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tokentilt.citing.ablations import Sources
+from tokentilt.citing.context import Sources
 from tokentilt.citing.support import Support
 from tokentilt.citing.words import Kind, has_word, words_of
 

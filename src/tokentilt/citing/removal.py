@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokentilt.citing.ablations import Sources
+from tokentilt.citing.context import Sources
 from tokentilt.citing.related import bridges_to, copies_of
 from tokentilt.citing.support import Support, smallest_part
 from tokentilt.citing.survival import Survival

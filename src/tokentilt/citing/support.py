@@ -8,8 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
-from tokentilt.citing.ablations import Ablations, Sources
+from tokentilt.citing.ablations import Ablations
 from tokentilt.citing.claims import Claim
+from tokentilt.citing.context import Sources
 from tokentilt.citing.words import PARTICULAR, Kind
 from tokentilt.store.evidence import LEAST_FALL
 

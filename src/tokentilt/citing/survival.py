@@ -5,8 +5,9 @@ from itertools import compress
 
 import numpy as np
 
-from tokentilt.citing.ablations import Ablations, Sources
+from tokentilt.citing.ablations import Ablations
 from tokentilt.citing.claims import Claim
+from tokentilt.citing.context import Sources
 from tokentilt.citing.support import Support
 from tokentilt.citing.words import PARTICULAR, Kind, has_word, is_negated, words_of
 from tokentilt.store.evidence import LEAST_FALL

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from tokentilt.cli import options
-from tokentilt.cli.flags import MODEL, model_options
+from tokentilt.cli.flags import model_options
 from tokentilt.cli.like import advised_methods
 from tokentilt.cli.running import read_texts, running
 from tokentilt.core.errors import InputError
@@ -17,12 +17,6 @@ def cite(
     context: typer.Context,
     model: options.Model,
     table: options.Table,
-    outcome: Annotated[
-        str | None,
-        typer.Option(
-            metavar="REGEX", help="The claim to trace. Default: the words that depend on the context."
-        ),
-    ] = None,
     methods: Annotated[
         str | None, typer.Option(metavar="NAME", help="The method that proposes sources. Default: greedy.")
     ] = None,
@@ -43,18 +37,16 @@ def cite(
 ) -> None:
     """Show which sources an answer rests on, word by word. Without --answer, the model writes it."""
     from tokentilt import api
+    from tokentilt.config.request import CitingRequest
     from tokentilt.run.resuming import remove_unless_paid_for
     from tokentilt.store import layout, ownership
 
     files = _files_to_write({"citations": out, "spans": spans, "changes": changes})
     chosen = advised_methods(like, methods, "predicted", model, context) if like else methods
-    context.meta[MODEL]["generate"] |= not context.meta[MODEL]["answer"]
-    texts, _ = read_texts(context, table, text, None, None, id_column)
+    texts, _ = read_texts(context, table, text, None, None, id_column, CitingRequest)
     work_folder = next((file.with_name(f".{file.name}{layout.WORK}") for file in files.values()), None)
     with running(resumes=bool(files)):
-        citations = api.cite(
-            model, texts, chosen, outcome=outcome, work_folder=work_folder, **model_options(context)
-        )
+        citations = api.cite(model, texts, chosen, work_folder=work_folder, **model_options(context))
         for name, file in files.items():
             with ownership.room_in(file.absolute().parent):
                 citations.save(file, name)

@@ -15,7 +15,13 @@ from typer.core import TyperCommand, TyperOption
 TABLE = "datasets.Format"
 MODEL = "request.ModelRequest"
 
-_METAVARS = {"classes": "A,B", "prompt": "TEXT_OR_FILE", "foil": "CLASS|runner-up"}
+_METAVARS = {
+    "classes": "A,B",
+    "prompt": "TEXT_OR_FILE",
+    "foil": "CLASS|runner-up",
+    "outcome": "REGEX|json:KEY",
+    "request": "JSON",
+}
 
 
 class StrictCommand(TyperCommand):
@@ -148,10 +154,9 @@ def _flag(settings: str, name: str, field: Any) -> inspect.Parameter:
         callback=store,
         expose_value=False,
     )
+    default = None if isinstance(field.default, dict) else field.default
     annotation = Annotated[kind, option]  # type: ignore[valid-type]
-    return inspect.Parameter(
-        name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=annotation
-    )
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
 def _parts(annotation: Any) -> list[Any]:

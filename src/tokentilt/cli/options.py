@@ -30,7 +30,8 @@ Table = Annotated[
     typer.Argument(metavar="TABLE", help="CSV, TSV, JSON, JSON Lines, parquet, xlsx, lines or a folder."),
 ]
 Model = Annotated[
-    str, typer.Argument(metavar="MODEL", help="A Hugging Face id, a folder, or file.py:function.")
+    str,
+    typer.Argument(metavar="MODEL", help="A Hugging Face id, a folder, file.py:function, or openai:NAME."),
 ]
 Methods = Annotated[str | None, typer.Option(metavar="A,B", help="Names, or module:Class for your own.")]
 Target = Annotated[str, typer.Option(metavar="predicted|gold|CLASS", help="The explained class.")]

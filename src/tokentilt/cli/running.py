@@ -16,6 +16,7 @@ from tokentilt.core.errors import InputError
 from tokentilt.core.progress import log, say
 
 if TYPE_CHECKING:
+    from tokentilt.config.request import ModelRequest
     from tokentilt.readers.texts import Texts
     from tokentilt.result import Result
 
@@ -27,11 +28,13 @@ def read_texts(
     text_pair: str | None,
     label: str | None,
     id_column: str | None,
+    kind: type[ModelRequest] | None = None,
 ) -> tuple[Texts, list[Any] | None]:
     """Return the texts and the labels (or None) in these columns of a table, and print what was read.
 
     A column that is None is found by the reader, if there is one. The prompts in `context.meta` are changed
     too: a slot that is named after a text's column, such as `{review}`, becomes `{text}` or `{text_pair}`.
+    `kind` is the command's class of request, if that is not the usual one.
     """
     from tokentilt.config.datasets import Format
     from tokentilt.config.request import ModelRequest
@@ -44,7 +47,7 @@ def read_texts(
     for key, other in (("prompt", "system"), ("system", "prompt")):
         if options[key]:
             options[key] = with_text_slots(options[key], text, text_pair, options[other])
-    request = ModelRequest.parse({**model_options(context), "model": None})
+    request = (kind or ModelRequest).parse({**model_options(context), "model": None})
     wanted = Wanted(text, text_pair, label, id_column, request.field_names(), request.braced_names())
     passages = expected_passages(request.unit, request.has_answers)
     texts = from_file(path, Format(**context.meta[TABLE]), wanted, passages)

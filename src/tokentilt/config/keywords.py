@@ -15,6 +15,10 @@ class ModelKeywords(TypedDict, total=False):
     """Explain the output as it is, such as a reranker's, and not as a probability."""
     fixed: Literal["first", "second"] | None
     """The text of each pair that is not explained, such as a reranker's query."""
+    outcome: Any | None
+    """What counts in a whole reply: a regular expression, `json:KEY`, or in Python a function of the reply."""
+    samples: int | None
+    """With `outcome`, the most replies to one input. Default: 10, or 1 if the model does not sample."""
     prompt: str | None
     """The prompt, with `{text}`, perhaps `{text_pair}`, and any slots that a text's other columns fill."""
     chat_template: bool
@@ -25,8 +29,8 @@ class ModelKeywords(TypedDict, total=False):
     """The date that a chat template writes in place of today's, so that scores do not change at midnight."""
     generate: bool
     """Explain the model's own greedy answer to the prompt."""
-    max_new_tokens: int
-    """The most tokens of a generated answer."""
+    max_new_tokens: int | None
+    """The most tokens of a reply. Default: 128, or no limit where `outcome` reads a server's."""
     answer: str | None
     """The column or key that holds each text's answer, to explain that in place of a generated one."""
     support: str | None
@@ -63,6 +67,8 @@ class ModelKeywords(TypedDict, total=False):
     """How often a failed request is sent again."""
     top_logprobs: int
     """How many of the likeliest first tokens are asked for. Most servers allow 20, and some only 5."""
+    request: dict[str, Any]
+    """More keys for the body of each request, such as `{"temperature": 0}`. They are stored with the result."""
     device: str | None
     """`cpu` or `cuda`. Default: a loaded model's own, and otherwise CUDA where there is one."""
     precision: Literal["float32", "tf32", "bfloat16"]

@@ -92,7 +92,9 @@ class Transformer(ModelOptions, BaseModel):
             raise ValueError(
                 f"`{next(iter(asked))}` is for a checkpoint as it is; remove `train`, `twin` and `attention`"
             )
-        if self.hypothesis or (self.prompt and not (self.has_answers or self.score or self.multi_label)):
+        if self.hypothesis or (
+            self.prompt and not (self.has_answers or self.outcome or self.score or self.multi_label)
+        ):
             self.asked_classes()
         return self
 
@@ -111,13 +113,17 @@ class Reference(Settings):
 
 
 class Function(Outputs, BaseModel):
-    """A function from texts to probabilities, or an object with `predict_proba`."""
+    """A function from texts to probabilities or, with `outcome`, to replies; or an object with `predict_proba`."""
 
     kind: Literal["function"]
     function: Reference
     """Where it is, as `file.py:name`."""
     files: list[LocalFile] = []
     """Other files that decide its answers, such as its weights. A change to one explains it again."""
+    prompt: str | None = None
+    """With `outcome`: the prompt, with `{text}`. The function then gets conversations."""
+    system: str | None = None
+    """With `prompt`: a system message."""
 
     train: ClassVar[Literal[False]] = False
 
@@ -127,12 +133,17 @@ class Function(Outputs, BaseModel):
             raise ValueError("a function has no attention to make uniform; remove `attention`")
         return self
 
+    @property
+    def question(self) -> Question:
+        """What it is asked, which says whether a prompt needs other columns."""
+        return Question.parse({"prompt": self.prompt, "system": self.system})
+
 
 class Served(Serving, Question, BaseModel):
     """A model behind a server with OpenAI's chat API.
 
-    Its `checkpoint` is `openai:NAME`, which implies this kind. It needs `prompt` and `classes`, and takes
-    `system`, as above.
+    Its `checkpoint` is `openai:NAME`, which implies this kind. It needs `prompt`, and one of `classes`,
+    `outcome`, `generate` and `answer`, as above.
     """
 
     kind: Literal["served"] = "served"

@@ -9,16 +9,34 @@ import re
 from datetime import date
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PlainSerializer,
+    PositiveInt,
+    WithJsonSchema,
+    model_validator,
+)
 
 from tokentilt.config.serving import ACCESS, Serving, is_served
 from tokentilt.core.documents import Answer, Document
 from tokentilt.core.errors import InputError
+from tokentilt.core.outcomes import Outcome, checked_rule, rule_name
 from tokentilt.core.settings import Settings
 from tokentilt.core.slots import other_braces, other_slots
 from tokentilt.core.units import Unit
 
 Precision = Literal["float32", "tf32", "bfloat16"]
+OutcomeRule = Annotated[
+    Any,
+    AfterValidator(checked_rule),
+    PlainSerializer(lambda rule: rule and rule_name(rule)),
+    WithJsonSchema({"type": "string"}),
+]
+
+USUAL_NEW_TOKENS = 128
 
 # The values of `target` and of `foil` that name no one class.
 KINDS_OF_TARGET = ("predicted", "gold")
@@ -27,6 +45,7 @@ RUNNER_UP = "runner-up"
 _FOR_CLASSES = ("classes", "hypothesis", "multi_label", "score")
 _EXCLUSIVE = {  # each option, and those that do not go with it
     "prompt": ("hypothesis",),
+    "outcome": ("hypothesis", "multi_label"),
     "generate": ("answer", *_FOR_CLASSES),
     "answer": _FOR_CLASSES,
     "hypothesis": ("score", "fixed"),
@@ -63,12 +82,27 @@ class Outputs(Settings):
     """Explain the output as it is, such as a reranker's, and not as a probability."""
     fixed: Literal["first", "second"] | None = None
     """The text of each pair that is not explained, such as a reranker's query."""
+    outcome: OutcomeRule | None = None
+    """What counts in a whole reply: a regular expression, `json:KEY`, or in Python a function of the reply."""
+    samples: PositiveInt | None = None
+    """With `outcome`, the most replies to one input. Default: 10, or 1 if the model does not sample."""
 
     @model_validator(mode="after")
     def _distinct_classes(self) -> Self:
         """Check that no class is empty or named twice."""
         if self.classes and len({name for name in self.classes if name.strip()}) < len(self.classes):
             raise ValueError("`classes` has an empty or repeated name; list each class once")
+        return self
+
+    @model_validator(mode="after")
+    def _readable_outcome(self) -> Self:
+        """Check that `samples` has an `outcome`, and that this gives a choice of classes or one number."""
+        if self.samples and not self.outcome:
+            raise ValueError("`samples` counts the replies that an `outcome` reads; give one, or remove it")
+        if self.outcome and self.classes and self.score:
+            raise ValueError("an `outcome` gives a class or a number; remove `classes` or `score`")
+        if self.outcome and self.classes and len(self.classes) < 2:
+            raise ValueError("an `outcome` needs two or more `classes`, or none for yes or no")
         return self
 
 
@@ -85,8 +119,8 @@ class Question(Outputs):
     """The date that a chat template writes in place of today's, so that scores do not change at midnight."""
     generate: bool = False
     """Explain the model's own greedy answer to the prompt."""
-    max_new_tokens: PositiveInt = 128
-    """The most tokens of a generated answer."""
+    max_new_tokens: PositiveInt | None = None
+    """The most tokens of a reply. Default: 128, or no limit where `outcome` reads a server's."""
     answer: str | None = None
     """The column or key that holds each text's answer, to explain that in place of a generated one."""
     support: str | None = None
@@ -96,6 +130,8 @@ class Question(Outputs):
     multi_label: bool = False
     """Judge each class on its own, by a sigmoid."""
 
+    by_statement: ClassVar[bool] = False  # whether each sentence of an answer is explained on its own
+
     @model_validator(mode="after")
     def _one_question(self) -> Self:
         """Check that no two options exclude each other, and that `system` and `support` can be used."""
@@ -103,6 +139,10 @@ class Question(Outputs):
             clash = [other for other in others if getattr(self, other)]
             if getattr(self, key) and clash:
                 raise ValueError(f"`{key}` and `{clash[0]}` do not go together; remove one")
+        if self.outcome and self.has_answers and not self.by_statement:
+            raise ValueError(
+                "`outcome` explains what a reply says, and `generate` or `answer` its wording; remove one"
+            )
         if self.system is not None and not (self.prompt or self.has_answers):
             raise ValueError("`system` needs a `prompt`; give one, or remove it")
         if self.support and self.support == self.answer:
@@ -115,6 +155,16 @@ class Question(Outputs):
     def has_answers(self) -> bool:
         """Whether an answer is explained, and not a class or a score."""
         return self.generate or bool(self.answer)
+
+    @property
+    def most_new_tokens(self) -> int:
+        """The limit on a reply's tokens, with the default filled in."""
+        return self.max_new_tokens or USUAL_NEW_TOKENS
+
+    @property
+    def reading(self) -> Outcome:
+        """How a whole reply is read. It needs `outcome`."""
+        return Outcome(self.outcome, tuple(self.classes or ()), self.score, takes_any_value=self.by_statement)
 
     @property
     def asked_prompt(self) -> str | None:
@@ -161,7 +211,9 @@ class Question(Outputs):
                 "Give --classes (`classes` in a study or in Python)."
             )
             if self.prompt:
-                message += " To explain the model's own answer, give --generate."
+                message += (
+                    " To explain the model's own answer, give --generate, or --outcome for what it says."
+                )
             raise InputError(message)
         return self.classes
 
@@ -217,8 +269,6 @@ class ModelRequest(Serving, Cutting, ModelOptions):
     """`tf32` (CUDA only) and `bfloat16` are faster, and move scores."""
     batch_tokens: PositiveInt | None = None
     """Tokens in a batch. It changes speed and memory, and no score."""
-
-    by_statement: ClassVar[bool] = False  # whether each sentence of an answer is explained on its own
 
     @model_validator(mode="before")
     @classmethod
@@ -323,6 +373,22 @@ class CitingRequest(ModelRequest):
     """Each sentence of an answer has an output of its own."""
 
     by_statement: ClassVar[bool] = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _own_answer_by_default(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """Have the model write the answer, unless one is given or `outcome` reads a class or a number."""
+        is_read = values.get("outcome") and (values.get("classes") or values.get("score"))
+        return values | {"generate": values.get("generate") or not (values.get("answer") or is_read)}
+
+    @model_validator(mode="after")
+    def _samples_by_itself(self) -> Self:
+        """Refuse `samples`, and `windows` where replies are read."""
+        if self.samples:
+            raise ValueError("`cite` asks for as many replies as its tests need; remove `samples`")
+        if self.outcome and self.windows:
+            raise ValueError("a reply is written from one input; remove `windows`")
+        return self
 
     @property
     def chosen_unit(self) -> Unit:

@@ -1,13 +1,15 @@
 """The options of a model behind a server with OpenAI's chat API."""
 
+import json
 import re
 from ipaddress import ip_address
 from itertools import pairwise
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, NonNegativeInt, PositiveFloat, PositiveInt
 
+from tokentilt.core.class_names import read_whole_replies
 from tokentilt.core.settings import Settings
 
 PREFIX = "openai:"
@@ -15,7 +17,7 @@ PREFIX = "openai:"
 ACCESS = ("api_key_env", "max_requests", "concurrency", "timeout", "max_retries")
 MOST_WITHOUT_LIMIT = 2000  # requests. Beyond loopback, a higher estimate needs `max_requests`
 _FOR_LOCAL_MODELS = {
-    *("score", "multi_label", "hypothesis", "chat_template", "chat_date", "max_new_tokens", "support"),
+    *("multi_label", "hypothesis", "chat_template", "chat_date"),
     *(
         "revision",
         "base_revision",
@@ -26,6 +28,15 @@ _FOR_LOCAL_MODELS = {
         "precision",
         "attention",
     ),
+}
+# The keys of a request's body that we fill in, each with what to do instead.
+_OUR_KEYS = {
+    "model": "name it as openai:NAME",
+    "messages": "give `prompt` and `system`",
+    "max_tokens": "give `max_new_tokens`",
+    "max_completion_tokens": "give `max_new_tokens`",
+    "top_logprobs": "give the option `top_logprobs`",
+    **dict.fromkeys(("logprobs", "stream", "n"), "remove it"),
 }
 
 
@@ -72,6 +83,17 @@ def _checked_variable_name(name: str) -> str:
     return name
 
 
+def _checked_request(given: Any) -> Any:
+    """Return the further keys of a request's body, which a flag gives as JSON. Refuse those that we set."""
+    try:
+        keys = json.loads(given) if isinstance(given, str) else given or {}
+    except ValueError:
+        raise ValueError("""give a JSON object, as in '{"temperature": 0}'""") from None
+    for key in _OUR_KEYS.keys() & keys if isinstance(keys, dict) else ():
+        raise ValueError(f"`{key}` is set by tokentilt; {_OUR_KEYS[key]}")
+    return keys
+
+
 class Serving(Settings):
     """Where a served model is, and how it is asked."""
 
@@ -89,9 +111,11 @@ class Serving(Settings):
     """How often a failed request is sent again."""
     top_logprobs: PositiveInt = 20
     """How many of the likeliest first tokens are asked for. Most servers allow 20, and some only 5."""
+    request: Annotated[dict[str, Any], BeforeValidator(_checked_request)] = {}
+    """More keys for the body of each request, such as `{"temperature": 0}`. They are stored with the result."""
 
     def check_served(self, model: str, options: dict[str, Any]) -> None:
-        """Check that a served model has a name, an address, a prompt and classes, and no other options.
+        """Check that a served model has a name, an address, a prompt, and something to read in its replies.
 
         `options` are the request's non-default options, apart from the server's own and those that every
         model takes. Options that need a local network are refused.
@@ -100,12 +124,6 @@ class Serving(Settings):
             raise ValueError(
                 f"`{PREFIX}` needs the name that the server knows the model by, as in {PREFIX}NAME"
             )
-        if options.keys() & {"generate", "answer"}:
-            raise ValueError(
-                "A served model's answer cannot be explained, since the chat API does not tell how likely a "
-                "given answer is. Store the answers with your texts, and explain them on a local model, with "
-                "--answer COLUMN (`answer` in a study or in Python)."
-            )
         if stray := [key for key in options if key in _FOR_LOCAL_MODELS]:
             raise ValueError(f"`{stray[0]}` is not for a served model; remove it")
         if not self.base_url:
@@ -113,31 +131,33 @@ class Serving(Settings):
                 f"{model} needs the address that its texts may go to. Give --base-url, such as "
                 "http://localhost:8080/v1 (`base_url` in a study or in Python)."
             )
-        if "prompt" not in options:
+        has_answers = options.keys() & {"generate", "answer"}
+        if "prompt" not in options and not has_answers:
             raise ValueError(
                 f"{model} needs a --prompt, with {{text}} in it (`prompt` in a study or in Python)."
             )
-        if len(options.get("classes", ())) < 2:
+        if has_answers or "outcome" in options:
+            return
+        if "score" in options or len(options.get("classes", ())) < 2:
             raise ValueError(
-                f"{model} needs two or more answers as --classes (`classes` in a study or in Python)."
+                f"{model} needs two or more answers as --classes, or an --outcome that says what counts in "
+                "a reply (`classes` and `outcome` in a study or in Python). A score needs the latter."
             )
         _check_first_words(options["classes"])
 
 
 def _check_first_words(classes: list[str]) -> None:
-    """Check that no class name's first word is a prefix of another's, as "no" is of "none".
-
-    A server gives probabilities only for an answer's first token, which could not tell such classes apart.
-    """
+    """Check that no two classes have the same first word, which a reply's first token cannot tell apart."""
     words = sorted((name.split()[0].casefold(), name) for name in classes)
     for (word, name), (other_word, other) in pairwise(words):
-        if other_word.startswith(word):
+        if other_word == word:
             raise ValueError(same_beginning_message(name, other, word))
 
 
 def same_beginning_message(name: str, other: str, beginning: str) -> str:
     """Return the message for two classes that a server's first token cannot tell apart."""
     return (
-        f"The classes {name!r} and {other!r} both begin with {beginning!r}, and a server tells only of an "
-        "answer's first token. Ask for answers that begin differently, such as A and B."
+        f"The classes {name!r} and {other!r} both begin with {beginning!r}, so a reply's first token cannot "
+        "tell them apart. Ask for answers that begin differently, such as A and B. "
+        + read_whole_replies([name, other])
     )

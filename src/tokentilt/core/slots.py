@@ -125,6 +125,12 @@ class Template:
         system = None if self._system is None else self._filled(self._system, values)
         return system, self._filled(self._prompt, values)
 
+    def conversation(self, document: Document) -> list[dict[str, str]]:
+        """Return the chat messages for a document: any system message, and then the filled prompt."""
+        system, user = self.fill(document)
+        opening = [] if system is None else [{"role": "system", "content": system.string}]
+        return [*opening, {"role": "user", "content": user.string}]
+
     def _filled(self, template: str, values: dict[str, str]) -> Message:
         """Return `template` with each slot replaced by its value, and each value's span in the result."""
         string = ""

@@ -10,7 +10,7 @@ from tokentilt.diagnostics import base
 from tokentilt.diagnostics.base import Conclusion, Diagnostic, Finding, Measured, Row, Setup, Subject, row_of
 from tokentilt.diagnostics.shares import MANY_TEXTS, Share, at_most, short_of_a_finding, too_few
 from tokentilt.features.base import Features
-from tokentilt.run import noise
+from tokentilt.run import explaining, noise
 from tokentilt.store import evidence
 from tokentilt.store.files import digest
 
@@ -34,14 +34,20 @@ class NoClass(Diagnostic):
         return None if setup.is_prompted else "The model does not write its class as a word."
 
     def measure(self, subject: Subject, count: int) -> Iterator[Row]:
-        """Yield, for each text, the total probability that the model's reply begins with any class's name."""
-        texts = subject.predicted(count)
-        # A prompted model's raw outputs are the log-probabilities of the class names. Outputs pooled over
-        # windows are not, so only the first window of a long text is used.
-        with subject.engine.working():
-            logits = subject.engine.backend_outputs([text.windows[0].tokens for text in texts])
-        for text, log_probabilities in zip(texts, logits, strict=True):
-            yield row_of(text, evidence.ON_CLASSES, value=np.exp(log_probabilities).sum())
+        """Yield, for each text, the probability that the reply begins with a class, or can be read."""
+        engine = subject.engine
+        with engine.working():
+            texts = explaining.model_inputs(engine, subject.texts[:count])
+            # Outputs that are pooled over windows are not the model's own, so only the first window is used.
+            outputs = engine.backend_outputs([text.windows[0].tokens for text in texts])
+        for text, output in zip(texts, outputs, strict=True):
+            if not subject.setup.reads_replies:
+                value = np.exp(output).sum()  # they are the log-probabilities of the class names
+            elif engine.target.gives_scores:
+                value = float(not engine.backend.gives_nothing(output))
+            else:
+                value = output.sum()
+            yield row_of(text, evidence.ON_CLASSES, value=value)
 
     def conclude(self, measured: Measured) -> Conclusion:
         """Report a fault if, on many texts, the model's reply is unlikely to begin with any class's name.
@@ -52,6 +58,8 @@ class NoClass(Diagnostic):
         on_classes = measured.rows(evidence.ON_CLASSES)["value"]
         if on_classes.empty:
             return base.not_run()
+        if measured.setup.reads_replies:
+            return _on_unreadable_replies(Share.of((on_classes < 0.5).sum(), len(on_classes)), measured.setup)
         share = Share.of((on_classes < LITTLE_ON_ANSWERS).sum(), len(on_classes))
         if share.low <= MANY_TEXTS:
             return short_of_a_finding(share, "names no class for", measured.setup)
@@ -64,6 +72,15 @@ class NoClass(Diagnostic):
         # A server returns only its likeliest tokens. The classes' probabilities are then unknown, and no
         # other result can be trusted.
         return base.found([share.finding("", headline, figures)], remedy, blocks=measured.setup.is_served)
+
+
+def _on_unreadable_replies(share: Share, setup: Setup) -> Conclusion:
+    """Return the conclusion of `NoClass`, from the share of texts whose replies `outcome` cannot read."""
+    if share.low <= MANY_TEXTS:
+        return short_of_a_finding(share, "gives no readable reply for", setup)
+    finding = share.finding("", f"It gives no readable reply for {share.in_words()}.")
+    remedy = "Ask in the prompt for the form that `outcome` reads, and check that no reply is cut off."
+    return base.found([finding], remedy, blocks=share.value > 0.5)
 
 
 class Constant(Diagnostic):
@@ -201,6 +218,8 @@ class Noisy(Diagnostic):
             return base.ruled_out(f"Its noise is slight. {figures}", count, high / between_texts)
         headline = "Its output for one text differs each time."
         remedy = "Turn off sampling and dropout, or return the mean of several outputs."
+        if measured.setup.reads_replies:
+            remedy = "Raise `samples`, or have it reply at temperature 0."
         finding = Finding("", headline, figures, gap, between_texts, count, low, high)
         return base.found([finding], remedy, blocks=high >= between_texts)
 

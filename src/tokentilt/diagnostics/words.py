@@ -139,9 +139,9 @@ def _evidence_rows(outcome: Outcome) -> Iterator[Row]:
     for index, (trial, effect) in enumerate(zip(outcome.trials, outcome.effects, strict=True)):
         row = word | {"instance": trial.instance}
         yield row | {"metric": evidence.WORD_EFFECT, "value": effect}
-        if outcome.original[index].argmax() != target:
-            flipped = float(outcome.edited[index].argmax() == target)
-            by_control = float(outcome.control[index].argmax() == target)
+        if outcome.classes_of(outcome.original)[index] != target:
+            flipped = float(outcome.classes_of(outcome.edited)[index] == target)
+            by_control = float(outcome.classes_of(outcome.control)[index] == target)
             yield row | {"metric": evidence.TURNED, "value": flipped, "chance": by_control}
 
 

@@ -17,6 +17,7 @@ import numpy as np
 
 from tokentilt.backends.base import Generation, Outputs
 from tokentilt.core.progress import say
+from tokentilt.core.replies import Reply
 from tokentilt.store import output_migrations, outputs
 
 T = TypeVar("T")
@@ -28,7 +29,7 @@ _GENERATED = b"generated"  # keeps the keys of generations apart from those of o
 
 
 class CachedOutput(NamedTuple):
-    value: bytes  # an output's float64 entries, or a generation as JSON
+    value: bytes  # an output's float64 entries, or a generation or a reply as JSON
     seconds: float  # its share of the time that its batch took
 
     @property
@@ -117,7 +118,7 @@ class OutputCache:
         return known
 
     def keep(
-        self, inputs: Iterable[bytes], batch: Outputs, seconds: float, draw: bytes = b""
+        self, inputs: Iterable[bytes], batch: Outputs | Sequence[Reply], seconds: float, draw: bytes = b""
     ) -> dict[bytes, CachedOutput]:
         """Store the outputs of one batch, and return them by key.
 
@@ -129,23 +130,27 @@ class OutputCache:
         rows = []
         for model_input, output in zip(inputs, batch, strict=True):
             key = key_of(model_input, draw)
-            kept[key] = CachedOutput(np.asarray(output, np.float64).tobytes(), seconds / len(batch))
+            value = output.to_bytes() if isinstance(output, Reply) else np.asarray(output, float).tobytes()
+            kept[key] = CachedOutput(value, seconds / len(batch))
             is_sampled = key[0] < 256 / SAMPLED and not draw  # a hash's first byte is uniformly random
             rows.append(outputs.new_row(key, *kept[key], model_input if is_sampled else None))
         self._with_repair(lambda: self._insert(rows))
         return kept
 
     def generations(
-        self, prompts: Sequence[bytes], generate: Callable[[list[int]], Iterable[Generation]]
+        self, prompts: Sequence[bytes], generate: Callable[[list[int]], Iterable[tuple[int, Generation]]]
     ) -> list[Generation]:
         """Return the model's answer to each prompt. A repeated prompt is answered once.
 
-        `generate` gets the indices of the prompts that are not in the cache, and yields their answers.
+        `generate` gets the indices of the prompts that are not in the cache. It yields their answers in any
+        order, each with its place among those indices.
         """
         keys = [key_of(prompt, _GENERATED) for prompt in prompts]
         known = {key: json.loads(cached.value) for key, cached in self.recall(keys).items()}
         missing = {key: index for index, key in enumerate(keys) if key not in known}
-        for key, written in zip(missing, generate(list(missing.values())), strict=True):
+        missing_keys = list(missing)
+        for place, written in generate(list(missing.values())):
+            key = missing_keys[place]
             known[key] = written
             row = outputs.new_row(key, json.dumps(written).encode(), 0.0, None)
             self._with_repair(partial(self._insert, [row]))

@@ -19,6 +19,7 @@ from tokentilt.core.units import LARGE
 from tokentilt.engine.cache import OutputCache
 from tokentilt.engine.evaluator import Evaluator
 from tokentilt.engine.masks import Masked
+from tokentilt.engine.sampling import evaluator_for
 from tokentilt.features.base import DELETED, Features, ModelInput
 from tokentilt.features.units import Cutter
 from tokentilt.features.windows import WindowPooling
@@ -45,7 +46,7 @@ class Engine:
         self.backend = backend
         self.request = request or ModelRequest(model=None)
         self.unit = self.request.chosen_unit
-        self.evaluator = evaluator or Evaluator(backend)
+        self.evaluator = evaluator or evaluator_for(backend)
         # Shortcuts to the evaluator's two context managers.
         self.working = self.evaluator.working
         self.uncached = self.evaluator.uncached
@@ -180,7 +181,7 @@ class Engine:
 
         The answers may be cut off after `stop_after` tokens.
         """
-        is_limit = stop_after is not None and stop_after < self.request.max_new_tokens
+        is_limit = stop_after is not None and stop_after < self.request.most_new_tokens
         return self._answers(list(request.render().inputs), stop_after if is_limit else None)
 
     def _answers(self, prompts: Sequence[ModelInput], stop_after: int | None = None) -> list[Answer]:
@@ -189,7 +190,7 @@ class Engine:
         limit = f"\0stop after {stop_after}".encode() if stop_after else b""
         generated = self.cache.generations(
             [backend.prompt_to_bytes(prompt) + limit for prompt in prompts],
-            lambda missing: backend.generate_many([prompts[index] for index in missing], stop_after),
+            lambda missing: backend.generations([prompts[index] for index in missing], stop_after),
         )
         return [backend.generated_answer(*pair) for pair in zip(prompts, generated, strict=True)]
 
@@ -265,6 +266,11 @@ class Engine:
         Every text must have the same number of logits. Where that may not hold, use `whole_logits`.
         """
         return np.array(self.whole_logits(texts)) if texts else np.empty((0, len(self.target.classes)))
+
+    def predicted_classes(self, texts: Sequence[Features]) -> np.ndarray:
+        """Return the index of each text's predicted class, or -1 where the model gives none."""
+        logits = self.predict(texts)
+        return np.where(self.backend.gives_nothing(logits), -1, logits.argmax(1))
 
     def asked_again(self, texts: Sequence[Features], times: int) -> list[list[np.ndarray]]:
         """Return `whole_logits` several `times`, past the cache, to show whether the model is noisy.

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
@@ -27,6 +27,8 @@ class Evaluator:
         self._shared: dict[Hashable, Any] = {}  # results that several methods reuse; see `shared`
         # For `timed`: the seconds of model time that each cache hit saved, by the output's key.
         self._spared: dict[bytes, float] = {}
+        # The opening of each of the user's texts for which the model gave no class or number, by instance.
+        self.without_output: dict[int, str] = {}
         # Allocate 31 MB and free it on purpose. After that, glibc keeps one batch's memory for the next.
         # Otherwise it returns it to the system each time, which costs a quarter of a small model's time.
         np.empty(31 << 20, np.uint8)
@@ -42,7 +44,11 @@ class Evaluator:
             yield from self._outputs_of_group(group)
 
     def _outputs_of_group(self, inputs: Sequence[ModelInput]) -> list[np.ndarray]:
-        """Return the output for each input, from the cache or from the model. A repeated input runs once."""
+        """Return the output for each input."""
+        return [cached.output for cached in self._cached(inputs)]
+
+    def _cached(self, inputs: Sequence[Any]) -> list[CachedOutput]:
+        """Return what the cache has for each input, after running those that it lacks, each once."""
         as_bytes = [self.backend.to_bytes(one) for one in inputs]
         keys = [key_of(one, self._draw) for one in as_bytes]
         known = self.cache.recall(keys)
@@ -53,7 +59,7 @@ class Evaluator:
         missing = {key: index for index, key in enumerate(keys) if key not in known}.values()
         if missing:
             known |= self._run([inputs[index] for index in missing], [as_bytes[index] for index in missing])
-        return [known[key].output for key in keys]
+        return [known[key] for key in keys]
 
     def _run(self, inputs: list[ModelInput], as_bytes: list[bytes]) -> dict[bytes, CachedOutput]:
         """Run the model on the inputs, and return its outputs by cache key.
@@ -98,6 +104,10 @@ class Evaluator:
             yield
         finally:
             self._draw = before
+
+    def single_replies(self) -> AbstractContextManager[None]:
+        """Return a block within which an output is that of one call, and no mean of several."""
+        return nullcontext()
 
     def timed(self, work: Callable[[], T]) -> tuple[T, float]:
         """Call `work`, and return its result and the seconds that it would have taken with an empty cache.

@@ -28,14 +28,14 @@ class WindowPooling:
 
         `counted` [windows, rows] says which windows take part in each row. A class's pooled probability is
         the mean or the largest of its probabilities in those windows. It is returned as log-odds, since the
-        classes' largest probabilities do not add up to 1. Plain scores (an identity head) are pooled as they
+        classes' largest probabilities do not add up to 1. Plain scores and rates are pooled as they
         are.
         """
         values = self._log_odds(logits)
         counted = counted[..., None]
         if self.rule == "max":
             return values.max(0, where=counted, initial=-np.inf)
-        if self.head == "identity":
+        if self.head in ("identity", "rate"):
             return values.mean(0, where=counted)
         # The log-odds of the mean probability are log(sum of p) - log(sum of 1 - p).
         for_class = logsumexp(log_expit(values), 0, b=counted)

@@ -1,10 +1,12 @@
-"""A server with OpenAI's chat API, which is asked for the likeliest first tokens of its reply."""
+"""Sending requests to a server: its key, its limit, retries, and its errors in words."""
 
+import json
 import math
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.pool import ThreadPool
 from queue import SimpleQueue
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 from tokentilt.config.serving import MOST_WITHOUT_LIMIT, PREFIX, Serving, is_loopback
 from tokentilt.core.errors import InputError, ModelError, OutOfRequestsError
@@ -12,25 +14,41 @@ from tokentilt.core.progress import waiting
 from tokentilt.models.credentials import credentials_for
 from tokentilt.store.request_counter import Event, RequestCounter
 
-Conversation = list[dict[str, str]]
+T = TypeVar("T")
+R = TypeVar("R")
 
 _NO_KEY = "none"  # the client insists on one
-_NOT_RETURNED = -9999  # the log-probability by which OpenAI marks a token outside the likeliest ones
+_FIRST_WAIT = 0.25  # seconds before a bad reply is asked for again. It doubles each time
+_LONGEST_WAIT = 8
 _FAR_BEYOND_ESTIMATE = 2 * MOST_WITHOUT_LIMIT  # requests, at which a run that needed no limit is stopped
 _REMEDIES = {
     400: "If it is the text's length, set `max_length`; if it is the log-probabilities, lower "
-    "`top_logprobs`, or choose a model that returns them.",
+    "`top_logprobs`, or give `outcome`, which needs none.",
     404: "Check the model's name, and `base_url`, which mostly ends in /v1.",
     429: "Lower `concurrency`, or check your quota.",
 }
 
 
-class Reply(NamedTuple):
-    tokens: list[tuple[str, float]]  # each with its log-probability
-    prompt_tokens: int | None
+class RefusedError(ModelError):
+    """The server answered 400: it does not take this request. `said` is its whole answer."""
+
+    said = ""
+
+
+class BadReplyError(Exception):
+    """A reply with status 200 that is of no use. The message completes "The server at … "."""
+
+    def __init__(self, message: str, is_worth_waiting: bool = True) -> None:
+        super().__init__(message)
+        self.is_worth_waiting = is_worth_waiting  # before it is asked for again
 
 
 class Server:
+    """One model's server. A backend sets how many requests one output takes, at the least and at most."""
+
+    fewest_per_output = 1.0
+    most_per_output = 1.0
+
     def __init__(self, model: str, options: Serving) -> None:
         """Create the OpenAI client for a model named `openai:NAME`, with its key and a request counter."""
         try:
@@ -89,6 +107,11 @@ class Server:
         """How many more requests `max_requests` allows, or infinity if it is not set."""
         return (self.options.max_requests or math.inf) - self.sent
 
+    @property
+    def outputs_allowed(self) -> float | None:
+        """How many outputs `max_requests` is sure to pay for, or None if it is not set."""
+        return self.options.max_requests and self.options.max_requests / self.most_per_output
+
     def _count_request(self, _: Any) -> None:
         """Count an outgoing request, or raise an error if the limit on requests is reached.
 
@@ -101,28 +124,29 @@ class Server:
         if not self.counter.add(Event.SENT, most):
             raise self._openai.OpenAIError("no request is left")
 
-    def replies(self, conversations: Sequence[Conversation]) -> Iterator[tuple[int, Reply]]:
-        """Send the conversations concurrently, and yield (index, reply) in the order of arrival.
+    def concurrently(self, ask: Callable[[T], R], items: Sequence[T]) -> Iterator[tuple[int, R]]:
+        """Call `ask` on the items side by side, and yield (index, result) in the order of arrival.
 
-        After a failure no new request starts. The replies under way are still yielded, and then the first
-        error is raised. A new request starts only after the caller has taken an earlier reply, so a killed
-        process loses at most `concurrency` replies.
+        After a failure no new call starts. The results under way are still yielded, and then the first error
+        is raised. A new call starts only after the caller has taken an earlier result, so a killed process
+        loses at most `concurrency` of them.
         """
-        arrived: SimpleQueue[tuple[int, Reply] | BaseException] = SimpleQueue()
+        if not items:
+            return
+        arrived: SimpleQueue[tuple[int, R] | BaseException] = SimpleQueue()
         errors: list[BaseException] = []
 
-        def ask(index: int) -> tuple[int, Reply]:
-            """Send the conversation of this index, and return the index with its reply."""
-            return index, self._send(conversations[index])
+        def numbered(index: int) -> tuple[int, R]:
+            return index, ask(items[index])
 
-        at_once = min(self.options.concurrency, len(conversations))
+        at_once = min(self.options.concurrency, len(items))
         started = 0
         ended = 0
         # Unlike an executor's, this pool's threads do not hold up Ctrl-C until their requests have ended.
         with ThreadPool(at_once) as pool, waiting(f"the server at {self.address}") as heard:
-            while ended < (started if errors else len(conversations)):
-                while not errors and started < min(ended + at_once, len(conversations)):
-                    pool.apply_async(ask, [started], callback=arrived.put, error_callback=arrived.put)
+            while ended < (started if errors else len(items)):
+                while not errors and started < min(ended + at_once, len(items)):
+                    pool.apply_async(numbered, [started], callback=arrived.put, error_callback=arrived.put)
                     started += 1
                 outcome = arrived.get()
                 ended += 1
@@ -134,25 +158,49 @@ class Server:
         if errors:
             raise errors[0]
 
-    def _send(self, conversation: Any) -> Reply:
-        """Send one conversation, and return the likeliest first tokens of the reply with log-probabilities.
+    def post(
+        self,
+        path: str,
+        body: dict[str, Any],
+        parse: Callable[[Any], R],
+        at_root: bool = False,
+        may_retry: bool = True,
+    ) -> R:
+        """Send a request, and return what `parse` makes of the response's JSON.
+
+        `path` follows `base_url`, or with `at_root`, that address without its /v1. The client retries a
+        request that fails. Routers also report faults with status 200, so a reply that `parse` cannot use is
+        asked for again too.
+        """
+        url = (self.address.removesuffix("/v1") if at_root else self.address) + path
+        retries = self.options.max_retries if may_retry else 0
+        for attempt in range(retries + 1):
+            response = self._send(url, body, retries)
+            try:
+                return parse(json.loads(response))
+            except BadReplyError as error:
+                fault = error
+            except ModelError:
+                raise
+            except (ValueError, LookupError, TypeError, AttributeError):
+                fault = BadReplyError(
+                    f"sent no whole reply of its API, but {self._quoted(response)}. Check its log, and "
+                    "`base_url`, which mostly ends in /v1."
+                )
+            if attempt < retries and fault.is_worth_waiting:
+                time.sleep(min(_FIRST_WAIT * 2**attempt, _LONGEST_WAIT))
+        raise ModelError(f"The server at {self.address} {fault}")
+
+    def _send(self, url: str, body: dict[str, Any], retries: int) -> str:
+        """Send one request, and return the text of its response.
 
         A client's error contains the request and its API key. So our own error is raised outside the `except`
         block, where it is not chained to the client's.
         """
         try:
-            response = self._client.chat.completions.with_raw_response.create(
-                model=self.name,
-                messages=conversation,
-                max_tokens=1,
-                temperature=0,
-                logprobs=True,
-                top_logprobs=self.options.top_logprobs,
-            ).http_response
+            return self._client.post(url, cast_to=str, body=body, options={"max_retries": retries})
         except self._openai.OpenAIError as error:
             failure = self._translate_error(error)
-        else:
-            return self._parse_response(response, conversation[-1]["content"])
         raise failure
 
     def _translate_error(self, error: Any) -> ModelError:
@@ -185,36 +233,12 @@ class Server:
         remedy = (
             self._credentials.remedy() if status in (401, 403) else _REMEDIES.get(status, "Check its log.")
         )
-        return ModelError(f"{where} answered {status} ({said}). {remedy}")
-
-    def _parse_response(self, response: Any, message: str) -> Reply:
-        """Return the first token's top log-probabilities, and the prompt's token count, from a response.
-
-        Raise a `ModelError` if it is malformed or has none. `message` is the prompt, to quote in that error.
-        """
-        try:
-            body = response.json()
-            choice = body["choices"][0]
-        except (ValueError, LookupError, TypeError):
-            raise ModelError(
-                f"The server at {self.address} sent no whole reply of the chat API, but "
-                f"{self._quoted(response.text)}. Check `base_url`, which mostly ends in /v1."
-            ) from None
-        try:
-            listed = choice["logprobs"]["content"][0]["top_logprobs"]
-            tokens = [
-                (str(one["token"]), float(one["logprob"]))
-                for one in listed
-                if one["logprob"] is not None and one["logprob"] > _NOT_RETURNED
-            ]
-        except (LookupError, TypeError):
-            tokens = []
-        if not tokens:
-            raise ModelError(
-                f"The server at {self.address} returned no log-probabilities for {message!r:.80}. Many "
-                "reasoning models return none. Choose a model and a server that support `top_logprobs`."
-            )
-        return Reply(tokens, (body.get("usage") or {}).get("prompt_tokens"))
+        message = f"{where} answered {status} ({said}). {remedy}"
+        if status != 400:
+            return ModelError(message)
+        refusal = RefusedError(message)
+        refusal.said = error.response.text
+        return refusal
 
     def _quoted(self, words: str) -> str:
         """Return a server's text for an error message: quoted, shortened, and with the API key redacted."""

@@ -81,12 +81,16 @@ class Outcome:
         spread = self.original[:, self.candidate.target].std()
         return float(_SMALLEST_SCORE * spread) if self.scores else SMALLEST
 
+    def classes_of(self, outputs: np.ndarray) -> np.ndarray:
+        """Return the predicted class of each of these outputs, or -1 where the model gave none."""
+        return outputs.argmax(1) if self.scores else predicted_classes(outputs)
+
     def flips(self, after: np.ndarray) -> np.ndarray:
         """Where the prediction changes; for classes that do not exclude each other, this class's."""
         if self.scores:
             return np.full(len(after), np.nan)
         if exclusive(self.original):
-            return after.argmax(1) != self.original.argmax(1)
+            return self.classes_of(after) != self.classes_of(self.original)
         return ((after > 0.5) != (self.original > 0.5))[:, self.candidate.target]
 
 
@@ -99,6 +103,11 @@ def joined(parts: Sequence[Outcome]) -> Outcome:
     )
     trials = [trial for one in parts for trial in one.trials]
     return Outcome(replace(first.candidate, holders=holders), trials, original, edited, control, first.scores)
+
+
+def predicted_classes(probabilities: np.ndarray) -> np.ndarray:
+    """Return the likeliest class of each row, or -1 where no class has any probability."""
+    return np.where(probabilities.any(1), probabilities.argmax(1), -1)
 
 
 def exclusive(probabilities: np.ndarray) -> bool:

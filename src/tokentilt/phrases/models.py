@@ -56,11 +56,21 @@ class ComparedModel:
         """Run the model, and return probabilities or scores [texts, classes] in the compared models' order.
 
         A model with a single output gets two columns, for a lower and a higher class: (1 - p, p) for a
-        probability, and (-s, s) for a score.
+        probability, and (-s, s) for a score. Where a reply is blocked or unreadable, every class has the
+        probability 0, and a score is the mean of the others.
         """
+        outputs = self._outputs_with_gaps(texts)
+        return _filled(outputs, _mean_row(outputs))
+
+    def _outputs_with_gaps(self, texts: Sequence[Document]) -> np.ndarray:
+        """Return `outputs`, but with NaN for a score that the model did not give."""
         with self.engine.working():
-            outputs = self.engine.target.on_scale(self.engine.predict(self.engine.encode(texts)))
-        finite = np.isfinite(outputs).all(1)
+            logits = self.engine.predict(self.engine.encode(texts))
+        is_missing = self.engine.backend.gives_nothing(logits)
+        outputs = np.where(
+            is_missing[:, None], np.nan if self.scores else 0, self.engine.target.on_scale(logits)
+        )
+        finite = np.isfinite(outputs).all(1) | is_missing
         if not finite.all():
             raise InputError(
                 "The model's output is NaN or infinite for "
@@ -78,8 +88,13 @@ class ComparedModel:
         A trial is three texts: the original, the text with the phrase removed, inserted or exchanged, and a
         control in which unimportant words are edited instead.
         """
-        outputs = self.outputs([text for trial in trials for text in trial.texts()])
-        outcome = Outcome(candidate, trials, outputs[0::3], outputs[1::3], outputs[2::3], self.scores)
+        outputs = self._outputs_with_gaps([text for trial in trials for text in trial.texts()])
+        # A trial that lacks any of its three scores shows no change.
+        is_whole = ~np.isnan(outputs).reshape(len(trials), 3 * outputs.shape[1]).any(1, keepdims=True)
+        original = _filled(outputs[0::3], _mean_row(outputs))
+        edited = np.where(is_whole, outputs[1::3], original)
+        control = np.where(is_whole, outputs[2::3], original)
+        outcome = Outcome(candidate, trials, original, edited, control, self.scores)
         self._mark_for_recheck(outcome)
         return outcome
 
@@ -127,6 +142,17 @@ class ComparedModel:
         rows = attributions.to_frame([table])
         shared_class = np.array([1]) if len(self.order) == 1 else np.argsort(self.order)
         return rows.assign(target=shared_class[rows["target"]])[~rows["special"]]
+
+
+def _mean_row(outputs: np.ndarray) -> np.ndarray:
+    """Return the mean of the rows that have no NaN, or zeros if there is none."""
+    known = outputs[~np.isnan(outputs).any(1)]
+    return known.sum(0) / max(1, len(known))  # type: ignore[no-any-return]
+
+
+def _filled(outputs: np.ndarray, filling: np.ndarray) -> np.ndarray:
+    """Return the outputs with `filling` in place of NaN."""
+    return np.where(np.isnan(outputs), filling, outputs)
 
 
 def line_up(prepared: Sequence[Prepared], progress: Progress) -> tuple[list[ComparedModel], list[str]]:

@@ -13,6 +13,7 @@ from tokentilt.analysis.examples import surfaces
 from tokentilt.core.documents import Document
 from tokentilt.datasets.splits import grouped
 from tokentilt.methods import algorithm
+from tokentilt.phrases.effects import predicted_classes
 from tokentilt.phrases.models import ComparedModel
 from tokentilt.report.shown import Explanation, ShownText, pieces, tells_sign, title_of
 from tokentilt.report.templating import percent
@@ -32,7 +33,7 @@ def model_rows(
     """
     rows = []
     for one, own in zip(models, outputs, strict=True):
-        predicted = zip(texts, own.argmax(1), strict=False)
+        predicted = zip(texts, predicted_classes(own), strict=False)
         right = [text.label == prediction for text, prediction in predicted if text.label is not None]
         if right:
             low, high = binomtest(int(sum(right)), len(right)).proportion_ci(method="wilson")
@@ -66,7 +67,7 @@ def flip_rows(texts: Sequence[Document], outputs: list[np.ndarray], classes: Seq
             "probability_against": second.max(),
         }
         for text, first, second in zip(texts, *outputs, strict=False)
-        if first.argmax() != second.argmax()
+        if first.any() and second.any() and first.argmax() != second.argmax()
     ]
     return sorted(rows, key=lambda row: -min(row["probability"], row["probability_against"]))
 

@@ -10,9 +10,10 @@ _THIRDS = ("first third", "middle third", "last third")
 # An answer is counted under the first of these that any of its statements has.
 _OF_ANSWERS = {
     Verdict.CITED: "rest on sources",
-    Verdict.UNCONFIRMED: "depend on the context, but no source was found",
+    Verdict.UNCONFIRMED: "may depend on the context, but no source was found",
     Verdict.NO_CONTEXT: "do not come from the context",
     Verdict.NO_OUTCOME: "do not have the outcome",
+    Verdict.SELDOM: "have the outcome too seldom",
 }
 
 

@@ -116,5 +116,7 @@ def _lines(answer: CitedAnswer) -> Iterator[str]:
         for quote in statement.quotes:
             yield line(quote.words, 6)
             yield line(f"[{quote.number}] {shorten(quote.excerpt, _QUOTED)}", 8, 4)
+    if answer.change and answer.change.rates:
+        yield line(answer.change.rates, 2, 2)
     if answer.change:
         yield line(f"{answer.change.lead} “{shorten(answer.change.reply, _QUOTED)}”", 2, 2)

@@ -54,6 +54,7 @@ class Statement(NamedTuple):
 class Change(NamedTuple):
     lead: str  # such as "Without passage 2 it says:"
     reply: str
+    rates: str = ""  # of the outcome, with and without the sources, where the replies are sampled
 
 
 class CitedAnswer(NamedTuple):
@@ -161,8 +162,12 @@ def _verdict(row: Any, spans: pd.DataFrame, by_likelihood: bool, subject: str) -
         case Verdict.REPEATS:
             earlier = row["repeats"] + 1
             return f"It repeats words of the answer's sentence {earlier}, and has no source of its own."
+        case Verdict.UNCONFIRMED if pd.isna(row["source_drop"]):  # it went by whole replies
+            return f"No {row['unit']} was confirmed as a cause of the outcome, and none is ruled out."
         case Verdict.UNCONFIRMED:
             return f"{subject} depends on the context, but no {row['unit']} was found to give its words."
+        case Verdict.SELDOM:
+            return "Too few replies have the outcome for it to be traced, so nothing is cited."
         case Verdict.NO_CONTEXT if row["statement"]:
             return f"{subject} has no source in the context. It may follow from the sentences before it."
         case Verdict.NO_CONTEXT:
@@ -179,7 +184,30 @@ def _change(row: Any, unit: str, is_cited: bool) -> Change:
     """Return what the model says without the cited sources, or without any if none is cited."""
     removed = _named(unit, row["removed"]) if is_cited else "any context"
     reply = row["reply_without"] or "(nothing)"
-    return Change(f"Without {removed} it says:", f"{reply} …" if row["reply_cut_off"] else reply)
+    reply = f"{reply} …" if row["reply_cut_off"] else reply
+    if row["n"] == 1:
+        return Change(f"Without {removed} it says:", reply)
+    return Change(f"A typical reply without {removed}:", reply, _rates(row, removed))
+
+
+def _rates(row: Any, removed: str) -> str:
+    """Return how often the replies have the outcome, with all sources and without the `removed` ones."""
+    count = row["n"]
+
+    def rate(column: str, noun: str) -> str:
+        interval = f"{row[f'{column}_low']:.0%} to {row[f'{column}_high']:.0%}"
+        return f"{round(row[column] * count)} of {count}{noun} ({interval})"
+
+    does = f"says “{shorten(row['claim'], _OF_A_SPAN)}”" if row["claim"] else "has the outcome"
+    sentence = (
+        f"It {does} in {rate('outcome', ' replies')}, and in {rate('outcome_without', '')} without {removed}."
+    )
+    if row["unreadable"] or row["unreadable_without"]:
+        sentence += (
+            f" Of the first {count}, {row['unreadable']} could not be read, and of the others "
+            f"{row['unreadable_without']}. Those count as lacking it."
+        )
+    return sentence
 
 
 def _sentences(spans: pd.DataFrame) -> list[Span]:

@@ -115,7 +115,8 @@ def intensity(rows: pd.DataFrame, settings: Mapping[str, Any], output_range: flo
     elif settings["head"] == "identity":
         large = max(_LARGE_OF_RANGE * output_range, _LARGE_OF_SCORE * abs(first["probability"]))
     else:
-        large = _LARGE_IN_PROBABILITY if scale == "probability" else _LARGE_IN_LOGITS
+        is_probability = scale == "probability" or settings["head"] == "rate"
+        large = _LARGE_IN_PROBABILITY if is_probability else _LARGE_IN_LOGITS
     return float(effect / large) if effect < large else 1
 
 

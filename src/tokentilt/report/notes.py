@@ -113,6 +113,13 @@ def _incomplete_replies(total: int, bounded: int, unsure: int) -> str:
     return " ".join(sentences)
 
 
+def _no_output(count: int, first: list[tuple[int, str]]) -> str:
+    """Say which texts were left out for want of a reply. `first` has some, each with its id or opening."""
+    named = ", ".join(f"text {instance} ({name!r})" for instance, name in first)
+    more = f", and {count - len(first):,} more" if count > len(first) else ""
+    return f"These were left out, since the reply was blocked or gives no class or number: {named}{more}."
+
+
 def _classes_matched_in_order(first: str, second: str, classes: list[str], other_classes: list[str]) -> str:
     """Say that two models' classes have different names, and are matched by their order."""
     return (
@@ -207,6 +214,16 @@ WORDINGS: dict[str, str | Callable[..., str]] = {
         "prompt, or spell `classes` as the model does."
     ),
     "incomplete_replies": _incomplete_replies,
+    "unreadable_replies": (
+        "{count:,} of {total:,} replies could not be read, and count for no class. Where a score is explained, "
+        "an edited text with no readable reply counts as unchanged."
+    ),
+    "blocked_replies": "A content filter blocked {count:,} of {total:,} replies. They count for no class.",
+    "no_output": _no_output,
+    "sampled_replies": (
+        "The model's replies may vary, so an output is a rate or a mean over several: up to {most} where the "
+        "first three disagree. Small differences between scores may then be chance. `samples` sets that number."
+    ),
     "unlikely_answers": (
         "The model finds {count} of {total} given answers unlikely, and would hardly write them. For those, "
         "the scores explain a stand-in, and not whoever wrote the answer."

@@ -52,10 +52,20 @@ def shuffled_if_marked(text: Features) -> Features:
 
 
 def encode(engine: Engine, documents: Sequence[Document]) -> list[Features]:
-    """Return the features of those documents that can be explained, each with the model's logits for it."""
+    """Return the features of those documents that can be explained, each with the model's logits for it.
+
+    One for which the model gives no class or number is left out, and recorded for the user.
+    """
     texts = model_inputs(engine, documents)
-    logits = engine.whole_logits(texts)
-    return [dataclasses.replace(text, logits=own) for text, own in zip(texts, logits, strict=True)]
+    unshuffled = {document.instance for document in documents if document.shuffle is None}
+    encoded = []
+    for text, logits in zip(texts, engine.whole_logits(texts), strict=True):
+        document = text.document
+        if not engine.backend.gives_nothing(logits):
+            encoded.append(dataclasses.replace(text, logits=logits))
+        elif document.instance in unshuffled:
+            engine.evaluator.without_output[document.instance] = document.id or document.segments[0][:60]
+    return encoded
 
 
 def explain_shard(

@@ -1,10 +1,15 @@
 """Whether a model still gives the outputs that were stored, allowing for its noise."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
+from scipy.stats import binomtest
 
+from tokentilt.backends.base import ReplyBackend, Sample
 from tokentilt.core.documents import Document
+from tokentilt.core.outcomes import Value
+from tokentilt.core.replies import Reply
 from tokentilt.engine.cache import SAMPLED, OutputCache, key_of
 from tokentilt.engine.core import Engine
 from tokentilt.engine.evaluator import Evaluator
@@ -16,6 +21,8 @@ OF_LATEST_STEP = 16  # the outputs of the latest step that are checked
 _THIRD_RUNS = 8  # shared among the inputs whose outputs differ most
 _ROUNDING = 1e-5  # of the largest output
 _TIMES_NOISE = 4
+_FALSE_ALARMS = 0.01  # of the checks of a model that samples its replies
+_OF_REPLIES = 24  # the fewest in the sample, since only several changed replies rule out chance
 
 
 def recheck(
@@ -31,6 +38,9 @@ def recheck(
     inputs = [one for one in dict.fromkeys(sample) if key_of(one) in cached]
     if not inputs:
         return 0, 0
+    if isinstance(engine.backend, ReplyBackend):
+        replies = [Reply.from_bytes(cached[key_of(one)].value) for one in inputs]
+        return len(inputs), _share_of_changed_replies(engine.backend, inputs, replies)
     old = [engine.backend.comparable(cached[key_of(one)].output) for one in inputs]
     new = _outputs(engine.evaluator, inputs)
     gaps = np.array([np.abs(before - now).max() for before, now in zip(old, new, strict=True)])
@@ -45,6 +55,28 @@ def recheck(
         new=np.concatenate([new[index] for index in suspects]),
     )
     return len(inputs), float(gaps.max()) if has_changed else 0
+
+
+def _share_of_changed_replies(backend: ReplyBackend, inputs: list[bytes], old: list[Reply]) -> float:
+    """Return the share of inputs whose replies now say something else, or 0 if sampling explains that.
+
+    An input whose new reply differs is asked a third time. By chance alone, that reply is as often like the
+    old one as like the new. After a change, it is like the new one.
+    """
+
+    def ask(indices: Sequence[int]) -> list[Value]:
+        replies = backend.run([Sample(backend.from_bytes(inputs[index]), 0) for index in indices])
+        return [backend.outcome.read(reply) for reply in cast(list[Reply], replies)]
+
+    before = [backend.outcome.read(reply) for reply in old]
+    now = ask(range(len(inputs)))
+    differing = [index for index in range(len(inputs)) if before[index] != now[index]]
+    third = dict(zip(differing, ask(differing), strict=True))
+    like_new = sum(value == now[index] for index, value in third.items())
+    like_old = sum(value == before[index] for index, value in third.items())
+    if not like_new or binomtest(like_new, like_new + like_old, alternative="greater").pvalue > _FALSE_ALARMS:
+        return 0
+    return len(differing) / len(inputs)
 
 
 def _differ_beyond_noise(engine: Engine, inputs: list[bytes], old: np.ndarray, new: np.ndarray) -> bool:
@@ -72,7 +104,8 @@ def _sample(engine: Engine, stored: OutputCache, briefly: bool) -> list[bytes]:
     if briefly:
         return [*stored.sample(_FEWEST), *stored.latest(_FEWEST)][:_FEWEST]
     most = _MOST_OF_A_SERVER if engine.backend.server else _MOST
-    count = min(max(len(stored) // SAMPLED, _FEWEST), most)
+    fewest = _OF_REPLIES if engine.traits.reads_replies else _FEWEST
+    count = min(max(len(stored) // SAMPLED, fewest), most)
     return [*stored.cited(), *stored.latest(OF_LATEST_STEP), *stored.sample(count)]
 
 

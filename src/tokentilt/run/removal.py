@@ -84,14 +84,17 @@ def _shown_removal(
     `whole` is any attribution row of the text, which has the prediction with nothing removed.
     """
     outputs = engine.target.on_scale(logits)
+    has_no_class = engine.backend.gives_nothing(logits)
     of_target = outputs[:, int(whole["target"])]
     if len(engine.target.classes) < 2:  # a score or an answer, which has no other class to turn to
         falls = whole["probability"] - of_target
         index = int(np.argmax(falls >= _NEARLY_ALL * falls.max())) if falls.max() > 0 else len(falls) - 1
         return {"removed": removed[index], "probability_without": of_target[index]}
     # A tie with the predicted class is no change.
-    is_changed = outputs.max(1) > outputs[:, int(whole["predicted"])]
+    is_changed = (outputs.max(1) > outputs[:, int(whole["predicted"])]) | has_no_class
     index = int(is_changed.argmax()) if is_changed.any() else len(is_changed) - 1
+    if has_no_class[index]:
+        return {"removed": removed[index], "probability_without": 0.0}
     predicted = int(outputs[index].argmax() if is_changed[index] else whole["predicted"])
     return {
         "removed": removed[index],

@@ -13,7 +13,7 @@ from os import PathLike, fspath
 from pathlib import Path
 
 from tokentilt.core.errors import InputError, ModelError
-from tokentilt.core.notes import ShowNote
+from tokentilt.core.notes import Note, ShowNote
 from tokentilt.core.progress import say
 from tokentilt.engine.cache import OutputCache
 from tokentilt.run.model import LoadedModel
@@ -25,6 +25,7 @@ from tokentilt.store.request_counter import counter_in, has_counts, move_counts
 
 _RECORD = "model.json"
 _CACHE = "answers.sqlite"
+_NAMED = 5  # of the texts that were left out
 _UNFINISHED = "unfinished"  # a file in a verdict's folder, from the start of its work to the end
 # The functions and servers of the last call, if it failed and had no folder.
 _interrupted: list[LoadedModel] = []
@@ -94,12 +95,15 @@ def resuming(
 
 
 def _finish(model: LoadedModel, show_note: ShowNote) -> None:
-    """Mark a model's work as finished, and show the note on any incomplete replies of its server."""
+    """Mark a model's work as finished, and show the notes on any replies and texts that were of no use."""
     if model.work_folder:
         (model.work_folder / _UNFINISHED).unlink(missing_ok=True)
-    incomplete = model.server.counter.note() if model.server else None
-    if incomplete:
-        show_note(incomplete.about(model.name))
+    counter = model.engine.backend.counter
+    notes = counter.notes() if counter else []
+    if left_out := sorted(model.engine.evaluator.without_output.items()):
+        notes.append(Note("no_output", count=len(left_out), first=[list(one) for one in left_out[:_NAMED]]))
+    for note in notes:
+        show_note(note.about(model.name))
 
 
 def open_cache(folder: Path, keeps_all: bool = False) -> OutputCache:

@@ -61,28 +61,33 @@ def requests_to_explain(
 
 
 def announce(
-    engine: Engine, documents: Sequence[Document], requests: float, needed: float = 0, show: Show = say
+    engine: Engine, documents: Sequence[Document], outputs: float, fewest_outputs: float = 0, show: Show = say
 ) -> None:
     """Show how many requests and tokens the work will take, and check that the server's limit allows it.
 
-    `requests` is the estimate for the whole work, and `needed` the fewest that give any result. Raise an
-    error if --max-requests is below `needed`, or if much work would go to a remote server with no limit set.
+    `outputs` is the estimate for the whole work, and `fewest_outputs` are those that give any result. An
+    output may take several requests. Raise an error if --max-requests cannot pay for the fewest, or if much
+    work would go to a remote server with no limit set.
     """
     backend = cast(ServedBackend, engine.backend)
-    require_limit(backend.server, max(requests, needed))
+    requests = max(outputs, fewest_outputs) * backend.server.most_per_output
+    needed = fewest_outputs * backend.server.fewest_per_output
+    require_limit(backend.server, requests)
     limit = backend.server.options.max_requests
     tokens = requests * fmean(backend.prompt_tokens(document) for document in documents[:_MEASURED])
     rounded_tokens = float(f"{tokens:.2g}")
     amount = (
         f"The whole work takes up to about {requests:,.0f} requests, with {rounded_tokens:,.0f} "
-        "tokens of input in all, and one token of output each."
+        f"tokens of input in all, and {backend.output_length}."
     )
     allowed = f" --max-requests (`max_requests`) allows {limit:,}." if limit else ""
     if limit and round(needed) > limit:
-        if needed == requests:
+        if fewest_outputs == outputs:
             remedy = "or ask for less work"
         else:
-            remedy = f"to {needed:,.0f} for a first look at one method"
+            remedy = (
+                f"to {fewest_outputs * backend.server.most_per_output:,.0f} for a first look at one method"
+            )
         raise InputError(f"{amount}{allowed} Raise it, {remedy}.")
     show(f"{amount}{allowed} Sent so far: {backend.server.sent:,}.")
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from tokentilt.backends.base import FIRST_TEXTS
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
-from tokentilt.targets.base import Target
+from tokentilt.engine.core import Engine
 
 
 def check_pairs(documents: Sequence[Document]) -> None:
@@ -17,10 +18,11 @@ def check_pairs(documents: Sequence[Document]) -> None:
         )
 
 
-def check_classes(target: Target) -> None:
-    """Check that a model which judges pairs has two classes or more, so that either text can win."""
-    if len(target.classes) < 2:
+def check_judge(engine: Engine, pairs: Sequence[Document]) -> None:
+    """Check that a judge has a class for each text of a pair, and that its outputs are its verdicts."""
+    if len(engine.target.classes) < 2:
         raise InputError(
             "`swap` needs a class for each of the two texts, and this model gives one number. Wrap it in a "
             "function that returns the probabilities that the first and that the second text wins."
         )
+    engine.backend.check_as_judge(pairs[:FIRST_TEXTS])

@@ -1,4 +1,4 @@
-"""The count of the requests to a server, and of its incomplete replies.
+"""The count of the requests to a server, and of its incomplete or unreadable replies.
 
 Its file gains one byte for each event, so a kill loses none, and a limit holds over all runs in one folder.
 """
@@ -21,6 +21,8 @@ class Event(IntEnum):
     ANSWERED = ord("a")
     BOUNDED = ord("b")  # a reply in which a class was not among the returned tokens
     UNSURE = ord("u")  # a reply in which what is not known may move a probability by over a point
+    UNREADABLE = ord("n")  # a reply that gives no class or number
+    BLOCKED = ord("k")  # a request or a reply that a content filter stopped
 
 
 class RequestCounter:
@@ -94,17 +96,23 @@ class RequestCounter:
             self.counts[event] += 1
             return True
 
-    def note(self) -> Note | None:
-        """Return a note on how many of the server's replies were incomplete, or None if none was.
+    def notes(self) -> list[Note]:
+        """Return notes on how many replies were incomplete, unreadable or blocked, if any was.
 
         `bounded` counts the replies in which some class was not among the returned top tokens. `unsure`
         counts those in which the missing tokens could move a probability by over a percentage point.
         """
+        total = self.counts[Event.ANSWERED]
         bounded = self.counts[Event.BOUNDED]
         unsure = self.counts[Event.UNSURE]
-        if not (bounded or unsure):
-            return None
-        return Note("incomplete_replies", total=self.counts[Event.ANSWERED], bounded=bounded, unsure=unsure)
+        notes = []
+        if bounded or unsure:
+            notes.append(Note("incomplete_replies", total=total, bounded=bounded, unsure=unsure))
+        if unreadable := self.counts[Event.UNREADABLE]:
+            notes.append(Note("unreadable_replies", count=unreadable, total=total))
+        if blocked := self.counts[Event.BLOCKED]:
+            notes.append(Note("blocked_replies", count=blocked, total=total))
+        return notes
 
 
 def counter_in(folder: Path, model: str, options: Serving) -> RequestCounter:

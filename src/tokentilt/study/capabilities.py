@@ -3,6 +3,7 @@
 from tokentilt.backends.base import (
     A_FUNCTION,
     A_SERVER,
+    A_WRITER,
     NO_LAYERS,
     PASS_FOR_EACH_CLASS,
     UNIFORM,
@@ -22,7 +23,9 @@ def lacks(spec: Transformer | BiLSTM | Function | Served, need: Need) -> str | N
     if isinstance(spec, Transformer) and spec.has_answers:
         return SEVERAL_QUERIES if need == "transformer" else None
     if need == "answer":
-        return NO_ANSWER
+        return None if isinstance(spec, Served) and spec.has_answers else NO_ANSWER
+    if isinstance(spec, Transformer) and spec.outcome:
+        return lacks_without_network(A_WRITER, need)
     if isinstance(spec, Function | Served):
         return lacks_without_network(A_FUNCTION if isinstance(spec, Function) else A_SERVER, need)
     if need not in ("attention", "transformer"):

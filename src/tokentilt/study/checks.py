@@ -3,7 +3,7 @@
 from difflib import get_close_matches
 
 from tokentilt.config.datasets import Corpus, Table
-from tokentilt.config.models import Transformer
+from tokentilt.config.models import Function
 from tokentilt.config.request import KINDS_OF_TARGET, Question
 from tokentilt.config.study import Study
 from tokentilt.core.errors import InputError, suggest
@@ -101,9 +101,10 @@ def _check_models(study: Study) -> None:
     answers cannot be explained with windows or against a foil.
     """
     for name, model in study.models.items():
-        if isinstance(model, Question) and study.reliance and model.explain:
-            model.check_for_reliance()
-        has_answers = isinstance(model, Transformer) and model.has_answers
+        question = model.question if isinstance(model, Function) else model
+        if isinstance(question, Question) and study.reliance and model.explain:
+            question.check_for_reliance()
+        has_answers = isinstance(model, Question) and model.has_answers
         if has_answers and study.explain.windows:
             raise InputError(f"models.{name}: an answer is written from one input; remove `explain.windows`")
         if has_answers and study.explain.foil:

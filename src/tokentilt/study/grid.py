@@ -31,7 +31,8 @@ class Grid:
         self.methods = methods.resolve(study.methods, study.explain.target, folder)
         self.finders = self._finders()  # the methods that propose phrases for `reliance` to test
         # The models that have the options for a prompt or an answer.
-        asked = [model for model in study.models.values() if isinstance(model, Question)]
+        questions = [one.question if isinstance(one, Function) else one for one in study.models.values()]
+        asked = [question for question in questions if isinstance(question, Question)]
         # The extra dataset columns that those models read, each with the option that names it.
         self.field_names = {name: option for model in asked for name, option in model.field_names().items()}
         # Whether every model writes answers, so that no model needs class labels.

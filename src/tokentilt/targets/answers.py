@@ -100,7 +100,7 @@ class AnswerTarget(Target):
     def settings(self) -> dict[str, Any]:
         """Return the settings that affect scores, with the limit on new tokens or the answer's column."""
         if self.generates:
-            return {"task": "answer", "head": self.head, "max_new_tokens": self.request.max_new_tokens}
+            return {"task": "answer", "head": self.head, "max_new_tokens": self.request.most_new_tokens}
         return {"task": "answer", "head": self.head, "answer": self.request.answer}
 
     def lacks(self, need: Need) -> str | None:

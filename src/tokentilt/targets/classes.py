@@ -34,6 +34,9 @@ class ClassTarget(Target):
         return isinstance(backend, ClassBackend)
 
     def logits(self, text: Features, outputs: np.ndarray) -> np.ndarray:
+        """Return the outputs. Where a masked copy has no score, it counts as having the whole text's."""
+        if self.gives_scores and len(text.logits):
+            return np.where(self.backend.gives_nothing(outputs)[:, None], text.logits, outputs)
         return outputs
 
     def on_scale(self, logits: np.ndarray, scale: str = "probability") -> np.ndarray:
@@ -50,7 +53,7 @@ class ClassTarget(Target):
         respect to its logit.
         """
         largest_logit = super().magnitude(text, logits, scale)
-        if scale != "probability" or self.gives_scores:
+        if scale != "probability" or self.head in ("identity", "rate"):
             return largest_logit
         probability = float(self.value(text, logits))
         return largest_logit * probability * (1 - probability)

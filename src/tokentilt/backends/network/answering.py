@@ -72,6 +72,7 @@ def log_probabilities(logits: Tensor, ids: Tensor) -> Tensor:
 class Answering(Writing, AnswerBackend):
     """What causal and sequence-to-sequence models share."""
 
+    options = (*Writing.options, "outcome")  # which `cite` looks for in the answer
     is_deterministic = True  # the check of its route has asked twice, and a long context is expensive
 
     def __init__(
@@ -87,7 +88,7 @@ class Answering(Writing, AnswerBackend):
         `documents` are all those that it will be run on: the route is checked on the longest.
         """
         super().__init__(model, tokenizer, question, **running)
-        self.max_new_tokens = question.max_new_tokens
+        self.max_new_tokens = question.most_new_tokens
         # Tokens of the length limit that are kept free for a generated answer.
         self._reserved = min(self.max_new_tokens, int(_FOR_THE_ANSWER * self.encoder.max_length))
         # Cached, since the same answer is scored under many masks of its prompt.

@@ -13,13 +13,15 @@ from tokentilt.backends.network import continuations
 from tokentilt.backends.network.batched import row_of
 from tokentilt.backends.network.continuations import Continuation
 from tokentilt.backends.network.language import LanguageModel
-from tokentilt.config.request import Question
+from tokentilt.config.request import USUAL_NEW_TOKENS, Question
+from tokentilt.core.class_names import check_first_token_is_verdict, opening_class
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
 from tokentilt.core.notes import Note
 from tokentilt.core.outputs import Head
 from tokentilt.core.traits import Traits
 from tokentilt.features.tokens import Tokens
+from tokentilt.models import generation
 from tokentilt.models.batches import Batch
 
 _DOCUMENTS_FOR_REMARK = 3  # on which we measure how much probability the classes get
@@ -81,6 +83,24 @@ class Prompted(LanguageModel, ClassBackend):
             likeliest = self._likeliest_token(sample[0])
             remarks.append(Note("unlikely_classes", probability=probability, likeliest=likeliest))
         return remarks
+
+    def check_as_judge(self, documents: Sequence[Document]) -> None:
+        """Refuse a judge whose whole reply opens with one class, and goes on to another."""
+        tokenizer = self.encoder.tokenizer
+        for prompt in self.tokenize(documents):
+            ids = self.batch([prompt]).ids
+            room = self.encoder.max_length - ids.shape[1] if self.is_causal else self.encoder.max_length
+            if room < 1:
+                continue
+            with self.working():
+                (sequence,) = generation.greedy(
+                    self.plain, tokenizer, ids, min(room, USUAL_NEW_TOKENS)
+                ).sequences
+            written = sequence[ids.shape[1] if self.is_causal else 1 :].tolist()
+            written = generation.up_to_end(written, {self.prompt.end_of_turn} - {None})
+            reply = tokenizer.decode(written, skip_special_tokens=True)
+            if first := opening_class(reply, self.classes):
+                check_first_token_is_verdict(reply, first, self.classes)
 
     def _likeliest_token(self, prompt: Tokens) -> str:
         """Return the token that the model would write first after a prompt."""

@@ -48,7 +48,8 @@ def open_as_given(job: Job, run: Run, precision: Precision = "float32") -> Loade
     if opened.server:
         # Checked in every job, since the user may enlarge the study after its first job has run.
         if opened.server.needs_limit:
-            require_limit(opened.server, estimated_requests(job, opened.engine, documents))
+            outputs = estimated_outputs(job, opened.engine, documents)
+            require_limit(opened.server, outputs * opened.server.most_per_output)
         _take_turn(job, run, opened)
     return opened
 
@@ -74,10 +75,10 @@ def _request(job: Job, run: Run, precision: Precision) -> ModelRequest:
     return ModelRequest.parse(options | {"model": model}, f"models.{run.model}")
 
 
-def estimated_requests(job: Job, engine: Engine, documents: list[Document]) -> float:
-    """Estimate how many requests the whole study will send to the server of this job's model.
+def estimated_outputs(job: Job, engine: Engine, documents: list[Document]) -> float:
+    """Estimate how many outputs the whole study will ask of the server of this job's model.
 
-    That is one request for each test text to measure accuracy, plus the forward passes of all later steps.
+    That is one for each test text to measure accuracy, plus the forward passes of all later steps.
     Every dataset is assumed to have as many texts as `documents`, of the same mean length.
     """
     plan = job.plan

@@ -112,7 +112,7 @@ def _metadata(job: Job) -> RunMetadata:
         notes += [note.about(dataset) for note in migrations.notes_of_dataset(dataset_records[dataset])]
     counters = _request_counters(plan)
     for name, counter in counters.items():
-        if incomplete := counter.note():
+        for incomplete in counter.notes():
             notes.append(incomplete.about(name))
     study = plan.study.model_dump(mode="json", include=set(StudyRecord.model_fields), exclude_none=True)
     return RunMetadata(

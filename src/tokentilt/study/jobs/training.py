@@ -70,7 +70,7 @@ def _test(job: Job, engine: Engine, splits: Splits) -> dict[str, Any]:
     """Run a model on the test split, and return its scores and the order of its classes, for its record."""
     run = job.step.subject
     if job.plan.model(run.model).swap:
-        swapping.check_classes(engine.target)
+        swapping.check_judge(engine, splits.test)
     order = _class_order(job, splits.classes, engine.target)
     test = [text for text in engine.read(opening.relabel(splits.test, order)) if len(text)]
     scores = _test_scores(engine, test) if order else {}
@@ -95,8 +95,8 @@ def _as_given(job: Job, splits: Splits) -> tuple[Engine, bool]:
         log.warning(in_words(remark))
     if model.server:
         log.warning("Texts go to %s.", model.server.address)
-        requests = opening.estimated_requests(job, engine, splits.test)
-        announce(engine, splits.test, requests, show=log.warning)
+        outputs = opening.estimated_outputs(job, engine, splits.test)
+        announce(engine, splits.test, outputs, show=log.warning)
     return engine, model.origin.untrained
 
 
@@ -114,7 +114,7 @@ def _test_scores(engine: Engine, test: list[Features]) -> dict[str, Any]:
     from tokentilt.analysis.accuracy import classification_scores
 
     gold = np.array([text.document.label for text in test])
-    scores = classification_scores(gold, engine.predict(test).argmax(1))
+    scores = classification_scores(gold, engine.predicted_classes(test))
     if scores:
         log.info("test accuracy %.3f, F1 %.3f", scores["accuracy"], scores["f1"])
     return scores
@@ -122,7 +122,7 @@ def _test_scores(engine: Engine, test: list[Features]) -> dict[str, Any]:
 
 def _accuracy(engine: Engine, documents: list[Document]) -> float:
     """Return the share of the documents whose label the model predicts."""
-    predicted = engine.predict(engine.encode(documents)).argmax(1)
+    predicted = engine.predicted_classes(engine.encode(documents))
     return float(np.mean(predicted == [document.label for document in documents]))
 
 
