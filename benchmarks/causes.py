@@ -68,7 +68,7 @@ def by_leaving_one_out(model: Simulated) -> set[int]:
 
 
 def by_delta_debugging(model: Simulated) -> set[int]:
-    """Zeller's ddmin, which takes one reply for the truth: a smallest set of sources that keeps the outcome."""
+    """Return a smallest set of sources that keeps the outcome, by Zeller's ddmin on single replies."""
     kept = list(range(SOURCES))
     if not model.says_it(set(kept)) or model.says_it(set()):
         return set()
@@ -101,7 +101,7 @@ def f1(found: set[int], causes: set[int]) -> float:
 
 
 def model_of_kind(number: int, seed: int) -> Simulated:
-    """Return a model of each kind in turn. Those without a cause have the outcome often and seldom by turns."""
+    """Return a model of each kind in turn. Half of those without a cause have the outcome often."""
     model = Simulated.drawn(KINDS[number % len(KINDS)], np.random.default_rng([seed, number]))
     if model.kind == "none" and number // len(KINDS) % 2:
         model.low = model.high

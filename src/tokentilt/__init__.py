@@ -11,7 +11,7 @@ from tokentilt.core.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from tokentilt.analysis.words import by_word  # noqa: F401
-    from tokentilt.api import analyse, audit, cite, explain, reliance  # noqa: F401
+    from tokentilt.api import analyse, audit, cite, explain, judge, reliance  # noqa: F401
     from tokentilt.core.errors import InputError  # noqa: F401
     from tokentilt.methods.base import Method  # noqa: F401
     from tokentilt.report.highlights import show  # noqa: F401
@@ -27,6 +27,7 @@ _HOMES = {
     "by_word": "analysis.words",
     "cite": "api",
     "explain": "api",
+    "judge": "api",
     "load": "result",
     "reliance": "api",
     "show": "report.highlights",

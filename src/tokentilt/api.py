@@ -1,4 +1,4 @@
-"""The entry points: explain, cite, analyse, audit, which explains and analyses, and reliance."""
+"""The entry points: explain, cite, analyse, audit, which explains and analyses, judge and reliance."""
 
 import math
 import warnings
@@ -20,6 +20,7 @@ from tokentilt.core.escaping import spelled_out
 from tokentilt.core.notes import Note
 from tokentilt.core.progress import Progress
 from tokentilt.core.slots import other_slots
+from tokentilt.judging.testing import run_tests
 from tokentilt.methods import resolve
 from tokentilt.methods.greedy import Greedy
 from tokentilt.phrases.options import USUAL_MINUTES, finders, search_options
@@ -28,7 +29,7 @@ from tokentilt.relying.result import RelianceResult
 from tokentilt.relying.search import search
 from tokentilt.report.citations import Citations
 from tokentilt.report.notes import for_users, in_words, say_note
-from tokentilt.result import Result
+from tokentilt.result import JudgeResult, Result
 from tokentilt.run.explaining import describe
 from tokentilt.run.lengths import check_lengths
 from tokentilt.run.preparation import prepare
@@ -267,6 +268,44 @@ def audit(
         choice = usual if methods is None else methods
         prepared = prepare(request, texts, labels, choice, target, progress, are_swapped=amounts.swap)
         return Result._of(run_audit(prepared, amounts, progress, work_folder))
+
+
+def judge(
+    model: Any,
+    texts: Any,
+    labels: Any = None,
+    *,
+    tokenizer: Any = None,
+    instances: int = 512,
+    seed: int = 0,
+    work_folder: WorkFolder = None,
+    **options: Unpack[ModelKeywords],
+) -> Result:
+    """Test a judge alone: for the effects of order and of length, for consistency, and against labels.
+
+    Args:
+        model: The judge, as in `explain`. Or None, if `texts` holds its recorded verdicts.
+        texts: Pairs, or single texts for a judge that grades one, as in `explain`. Recorded verdicts are a
+            table with `verdict` and `verdict_swapped`, which name the winning place in each order.
+            docs/judges.md has the other forms.
+        labels: The right verdict on each pair or text: a class, by name or by number, or a grade.
+        tokenizer: As in `explain`.
+        instances: The most pairs or texts that a model is asked about.
+        seed: Seeds that sample.
+        work_folder: Keeps the finished work, so that the same call goes on after an interruption.
+        **options: As in `explain`. The first of `classes` says that the first text wins, and the second that
+            the second does. `outcome` reads the verdict from a whole reply. With `score`, it is a grade.
+
+    Returns:
+        A result whose `verdict` says what to do. `diagnostics` has a row for each test, and `verdicts` one
+        for each pair or text.
+
+    Example:
+        tokentilt.judge(None, [{"verdict": "A", "verdict_swapped": "B"}], classes=["A", "B"])
+    """
+    request = ModelRequest.parse({**options, "model": model, "tokenizer": tokenizer, "seed": seed})
+    with Progress(show_note=say_note) as progress:
+        return JudgeResult._of(run_tests(request, texts, labels, instances, progress, work_folder))
 
 
 def reliance(

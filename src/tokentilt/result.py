@@ -3,9 +3,11 @@
 from pathlib import Path
 from typing import Any, Self
 
+import pandas as pd
 from matplotlib.figure import Figure
 
 from tokentilt.analysis.recommending import recommended
+from tokentilt.judging.wording import JudgeSummary
 from tokentilt.relying.result import RelianceResult
 from tokentilt.relying.tables import PAGE, RECORD
 from tokentilt.report import page, record, saving
@@ -58,8 +60,37 @@ class Result(Tables):
         return framed(page.render(self), "tokentilt report")
 
 
+class JudgeResult(Result):
+    """The tests of a judge alone. The tables `diagnostics`, `findings` and `verdicts` have its rows."""
+
+    @property
+    def verdict(self) -> str:
+        """What to do about the judge, and what each test showed."""
+        return JudgeSummary(self).as_text()
+
+    @property
+    def recommended(self) -> None:
+        """None, as no attribution method was tested."""
+        return None
+
+    @property
+    def attributions(self) -> pd.DataFrame:
+        """A table with no rows, as no attribution method was run."""
+        return pd.DataFrame()
+
+    def figures(self) -> dict[str, Figure]:
+        return {}
+
+    def save(self, folder: str | Path) -> Path:
+        """Write the tables and report.html, and return the report's path."""
+        return saving.save_page_and_tables(self, JudgeSummary(self).as_page(), Path(folder))
+
+    def _repr_html_(self) -> str:
+        return framed(JudgeSummary(self).as_page(), "tokentilt judge")
+
+
 def load(folder: str | Path) -> Any:
-    """Open what a study, an audit, `reliance` or a result's `save` wrote.
+    """Open what a study, an audit, `judge`, `reliance` or a result's `save` wrote.
 
     Args:
         folder: The results folder, or the path of its page. Of a folder that holds an audit and a reliance
@@ -73,4 +104,5 @@ def load(folder: str | Path) -> Any:
         return RelianceResult._read(path.parent)
     if (path / RECORD).is_file() and not (path / layout.ANALYSIS).is_file():
         return RelianceResult._read(path)
-    return Result._of(read_tables(path.parent if path.name == "report.html" else path))
+    tables = read_tables(path.parent if path.name == "report.html" else path)
+    return (JudgeResult if tables.metadata.command == "judge" else Result)._of(tables)

@@ -9,12 +9,14 @@ import pandas as pd
 from scipy.stats import binomtest, norm
 
 from tokentilt.analysis import resampling as rs
+from tokentilt.analysis.rates import Rate
 from tokentilt.store import evidence
 from tokentilt.store.judges import (
     Estimate,
     JudgeAccuracy,
     JudgeRecord,
     LengthEffect,
+    MovingSentence,
     PlaceEffect,
     ShownPair,
     VerdictChanges,
@@ -23,7 +25,7 @@ from tokentilt.store.judges import (
 
 SIDES = ("first", "second")
 TILT = 0.05  # beyond an even half: a smaller lean to a side, or to the longer text, makes no finding
-_LENGTH_LEVEL = rs.LEVEL / 5  # so that a fair judge is hardly ever named by this second test
+LENGTH_LEVEL = rs.LEVEL / 5  # so that a fair judge is hardly ever named by this second test
 _ROUNDING = 1e-6
 
 
@@ -46,14 +48,22 @@ def measure_judge(tests: pd.DataFrame, draws: int) -> JudgeRecord | None:
     # The same with classes 0 and 1 swapped in the exchanged order, so that a class always means one text.
     by_text = by_place.copy()
     by_text[1, :, :2] = by_place[1, :, 1::-1]
-    of_place = _place_effect(by_place, draws)
+    is_read = by_place.any(-1).all(0)
+    if not is_read.any():
+        return None
+    again = _by_pair(tests, evidence.AS_GIVEN_AGAIN).reindex_like(given).fillna(0).to_numpy(float)
+    of_place = _place_effect(by_place[:, is_read], draws)
     return JudgeRecord(
         **dict(of_place),
         classes=rows.drop_duplicates("position")["subject"].tolist(),
-        changes=_changes(by_text, _by_pair(tests, evidence.AS_GIVEN_AGAIN), draws),
+        changes=_changes(by_text[:, is_read], again[is_read], draws),
         accuracy=_accuracy(by_text, labels),
-        longer=_length_effect(by_text, pairs["value"].to_numpy(), labels),
+        longer=_length_effect(by_text[:, is_read], pairs["value"].to_numpy()[is_read], labels[is_read]),
         clearest=_clearest(tests, given, exchanged, SIDES.index(of_place.side)),
+        unreadable=int((~is_read).sum()),
+        consistent=int(_is_consistent(by_text).sum()),
+        asked_again=int(again[is_read].any(1).sum()),
+        has_probabilities=not np.allclose(by_place, verdicts(by_place)),
     )
 
 
@@ -66,10 +76,24 @@ def _by_pair(tests: pd.DataFrame, metric: str, values: str = "value") -> pd.Data
     return tests[tests["metric"] == metric].pivot(index="instance", columns="position", values=values)
 
 
-def _verdicts(shares: np.ndarray) -> np.ndarray:
-    """Turn class probabilities [..., class] into one-hot choices. Classes that tie share the 1 equally."""
-    is_top = shares >= shares.max(-1, keepdims=True) - _ROUNDING
-    return is_top / is_top.sum(-1, keepdims=True)
+def verdicts(shares: np.ndarray) -> np.ndarray:
+    """Turn class probabilities [..., class] into one-hot choices.
+
+    Classes that tie share the 1 equally. Where no class has any probability, none is chosen.
+    """
+    is_top = (shares >= shares.max(-1, keepdims=True) - _ROUNDING) & (shares > 0)
+    return is_top / is_top.sum(-1, keepdims=True).clip(1)
+
+
+def favoured_side(by_place: np.ndarray) -> int:
+    """Return the place that gets more of the probabilities [order, pair, class]: 0 for the first, or 1."""
+    is_read = by_place.any(-1).all(0)
+    return int(is_read.any() and _for_first(by_place[:, is_read]).mean() < 0.5)
+
+
+def _is_consistent(by_text: np.ndarray) -> np.ndarray:
+    """Return for each pair whether one class wins outright in both orders."""
+    return (verdicts(by_text) == 1).all(0).any(-1)  # type: ignore[no-any-return]
 
 
 def _for_first(shares: np.ndarray) -> np.ndarray:
@@ -88,14 +112,14 @@ def _place_effect(by_place: np.ndarray, draws: int) -> PlaceEffect:
     class 1 the text shown second. `draws` is the number of bootstrap resamples.
     """
     count = by_place.shape[1]
-    verdicts = _verdicts(by_place)
-    wins_in_both_orders = (verdicts[..., :2] == 1).all(0).sum(0)  # a count of pairs for each place
+    chosen = verdicts(by_place)
+    wins_in_both_orders = (chosen[..., :2] == 1).all(0).sum(0)  # a count of pairs for each place
     for_first = _for_first(by_place).mean(0)
-    side = int(for_first.mean() < 0.5)  # the favoured place: 0 for the first, 1 for the second
+    side = favoured_side(by_place)
     leads = 0.5 - for_first if side else for_first - 0.5
     lead_with_interval = rs.mean_interval(leads, np.arange(count), draws)
     probability, low, high = np.clip(0.5 + np.nan_to_num(lead_with_interval, nan=0), 0, 1).tolist()
-    won = abs(side - float(_for_first(verdicts).mean()))  # the favoured place's share of the wins
+    won = abs(side - float(_for_first(chosen).mean()))  # the favoured place's share of the wins
     return PlaceEffect(
         pairs=count,
         side=SIDES[side],
@@ -107,20 +131,17 @@ def _place_effect(by_place: np.ndarray, draws: int) -> PlaceEffect:
     )
 
 
-def _changes(by_text: np.ndarray, repeated: pd.DataFrame, draws: int) -> VerdictChanges:
+def _changes(by_text: np.ndarray, repeated: np.ndarray, draws: int) -> VerdictChanges:
     """Return the share of pairs in which a judge picks another winner once the two texts are exchanged.
 
     `by_text` has probabilities [order, pair, class], where a class means the same text in both orders.
-    `repeated` has the probabilities from asking again in the given order, and is empty for a judge without
-    noise. The share of winners that change by merely asking again is subtracted.
+    `repeated` has the probabilities from asking again in the given order, or zeros where there is no second
+    verdict. The share of winners that change by merely asking again is subtracted.
     """
-    given, exchanged = _verdicts(by_text)
+    given, exchanged = verdicts(by_text)
     changed = (given != exchanged).any(-1)
     count = len(changed)
-    if repeated.empty:
-        by_noise = np.zeros(count, dtype=bool)
-    else:
-        by_noise = (given != _verdicts(repeated.to_numpy())).any(-1)
+    by_noise = (given != verdicts(repeated)).any(-1) & repeated.any(-1)
     if by_noise.any():
         value, low, high = rs.mean_interval(changed.astype(float) - by_noise, np.arange(count), draws)
     else:
@@ -134,19 +155,29 @@ def _changes(by_text: np.ndarray, repeated: pd.DataFrame, draws: int) -> Verdict
 def _accuracy(by_text: np.ndarray, labels: np.ndarray) -> JudgeAccuracy | None:
     """Return how often a judge picks the labelled class: in the given order, and with both orders averaged.
 
-    `by_text` has probabilities [order, pair, class]. `labels` has each pair's class, or NaN. Return None if
-    no pair has a label.
+    `by_text` has probabilities [order, pair, class]. `labels` has each pair's class, or NaN. A verdict that
+    cannot be read is wrong. Return None if no pair has a label.
     """
     labelled = np.flatnonzero(~np.isnan(labels))
     if not len(labelled):
         return None
 
-    def share_right(shares: np.ndarray) -> float:
-        """Return the share of the labelled pairs whose likeliest class in `shares` is the label."""
-        return float(_verdicts(shares)[labelled, labels[labelled].astype(int)].mean())
+    def is_right(shares: np.ndarray) -> np.ndarray:
+        """Return for each labelled pair whether its likeliest class is the label. A tie gets its share."""
+        return verdicts(shares)[labelled, labels[labelled].astype(int)]  # type: ignore[no-any-return]
 
+    given, swapped = map(is_right, by_text)
+    mean = Rate((given + swapped).sum() / 2, len(labelled))
+    low, high = mean.interval
+    if_consistent = given[_is_consistent(by_text)[labelled]]
     return JudgeAccuracy(
-        n=len(labelled), as_given=share_right(by_text[0]), averaged=share_right(by_text.mean(0))
+        n=len(labelled),
+        as_given=given.mean(),
+        averaged=is_right(by_text.mean(0)).mean(),
+        swapped=swapped.mean(),
+        mean=Estimate(value=mean.value, ci_low=low, ci_high=high),
+        in_both=if_consistent.sum() / len(labelled),
+        if_consistent=Wins(n=len(if_consistent), wins=if_consistent.mean()) if len(if_consistent) else None,
     )
 
 
@@ -163,7 +194,7 @@ def _length_effect(by_text: np.ndarray, extra_length: np.ndarray, labels: np.nda
     differs = extra_length != 0
     if not differs.any():
         return None
-    first_wins = _for_first(_verdicts(by_text)).mean(0)
+    first_wins = _for_first(verdicts(by_text)).mean(0)
     wins = np.where(extra_length > 0, first_wins, 1 - first_wins)
     effect = LengthEffect(n=int(differs.sum()), wins=float(wins[differs].mean()))
     longer = (extra_length < 0).astype(int)  # the class which says that the longer text wins
@@ -188,7 +219,7 @@ def _mean_of_shares(groups: list[np.ndarray]) -> Estimate:
     mean = float(np.mean([group.mean() for group in groups]))
     middle = np.mean([(group.sum() + 1) / (len(group) + 2) for group in groups])
     variances = [np.append(group, [0, 1]).var() / (len(group) + 2) for group in groups]
-    margin = norm.isf(_LENGTH_LEVEL / 2) * np.sqrt(sum(variances)) / 2
+    margin = norm.isf(LENGTH_LEVEL / 2) * np.sqrt(sum(variances)) / 2
     low = max(min(middle - margin, mean), 0)
     high = min(max(middle + margin, mean), 1)
     return Estimate(value=mean, ci_low=low, ci_high=high)
@@ -205,7 +236,22 @@ def _clearest(
     pairs = []
     for instance, texts in _by_pair(tests, evidence.SHOWN, "subject").iterrows():
         both_orders = np.stack([given.loc[instance], exchanged.loc[instance]])
-        if (_verdicts(both_orders)[:, side] == 1).all():
+        if (verdicts(both_orders)[:, side] == 1).all():
             probabilities = both_orders[:, side].tolist()
-            pairs.append(ShownPair(instance=int(instance), texts=texts.tolist(), probabilities=probabilities))
+            own = tests[tests["instance"] == instance]
+            sentences = [
+                MovingSentence(
+                    segment=row.position, text=row.subject, fall=row.value, ends_it=bool(row.chance)
+                )
+                for row in own[own["metric"] == evidence.MOVED].itertuples()
+            ]
+            pairs.append(
+                ShownPair(
+                    instance=int(instance),
+                    texts=texts.tolist(),
+                    probabilities=probabilities,
+                    tried=int(own.loc[own["metric"] == evidence.SENTENCES_TRIED, "value"].sum()),
+                    sentences=sentences,
+                )
+            )
     return sorted(pairs, key=lambda pair: -sum(pair.probabilities))

@@ -8,11 +8,10 @@ from tokentilt.analysis import reasons
 from tokentilt.analysis.advice import OPEN_CODES, Advice
 from tokentilt.core.diagnostics import Status as Outcome
 from tokentilt.core.errors import InputError, suggest
-from tokentilt.core.gates import Judgement, Status, worst
+from tokentilt.core.gates import Judgement, Status, of_all_diagnostics, of_diagnostic, worst
 from tokentilt.diagnostics.catalogue import kinds
 from tokentilt.diagnostics.outputs import Constant
 from tokentilt.report.summary import Row, Summary, summaries
-from tokentilt.report.templating import listing
 from tokentilt.store.results import Tables, read_tables
 
 
@@ -86,16 +85,8 @@ def _judge_advice(summary: Summary) -> Judgement:
 
 
 def _judge_all_faults(summary: Summary) -> Judgement:
-    """Judge `--fail-on finding`: pass only if every diagnostic that applies has ruled its fault out.
-
-    The gate fails if any fault was found, and is otherwise undecided.
-    """
-    judgements = [_judge_diagnostic(row, summary) for row in summary.diagnostics]
-    status = worst(judgements).status
-    if status == Status.PASSED:
-        ruled_out = listing(row["kind"] for row in summary.diagnostics)
-        return Judgement(status, f"Ruled out, above the sizes that the summary gives: {ruled_out}.")
-    return Judgement(status, " ".join(one.reason for one in judgements if one.status == status))
+    """Judge `--fail-on finding`, on every diagnostic that applies."""
+    return of_all_diagnostics(summary.diagnostics, partial(_judge_diagnostic, summary=summary))
 
 
 def _judge_named_fault(kind: str, summary: Summary) -> Judgement:
@@ -108,17 +99,9 @@ def _judge_named_fault(kind: str, summary: Summary) -> Judgement:
 
 
 def _judge_diagnostic(row: Row, summary: Summary) -> Judgement:
-    """Turn one row of the `diagnostics` table into a gate's judgement.
-
-    It passes if the fault is ruled out, fails if it was found, and is otherwise undecided, with the next
-    step.
-    """
-    if row["status"] == Outcome.RULED_OUT:
-        return Judgement(Status.PASSED, row["reason"])
-    if row["status"] == Outcome.FOUND:
-        return Judgement(Status.FAILED, f"{row['reason']} {row['remedy']}")
-    step = summary.next.to_settle(row) if row["applies"] else "So this audit cannot rule it out."
-    return Judgement(Status.UNDECIDED, f"`{row['kind']}`, {row['status']}: {row['reason']} {step}")
+    """Turn one row of the `diagnostics` table into a gate's judgement, with the audit's next step."""
+    is_open = row["applies"] and row["status"] not in (Outcome.FOUND, Outcome.RULED_OUT)
+    return of_diagnostic(row, summary.next.to_settle(row) if is_open else "So this audit cannot rule it out.")
 
 
 def _judge_changes(earlier: Summary, folder: str, summary: Summary) -> Judgement:

@@ -258,7 +258,7 @@ class AnswerBackend(Backend):
         return map(self.generate, prompts)
 
     def generations(self, prompts: Sequence[Any], stop_after: int | None) -> Iterator[tuple[int, Generation]]:
-        """Yield what `generate_many` does, each with its prompt's index. A server yields them as they come."""
+        """Yield what `generate_many` does, each with its prompt's index. They may come in any order."""
         return enumerate(self.generate_many(prompts, stop_after))
 
     def prompt_to_bytes(self, prompt: Any) -> bytes:

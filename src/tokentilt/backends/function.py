@@ -145,8 +145,8 @@ class Function(ClassBackend):
         except (TypeError, ValueError):
             raise ModelError(
                 f"{self._name} returned {returned!r:.80}. "
-                "Return numbers: a row of probabilities for each text. If it returns replies, say what counts "
-                "in them with --outcome (`outcome` in a study or in Python)."
+                "Return numbers: a row of probabilities for each text. If it returns replies, say what "
+                "counts in them with --outcome (`outcome` in a study or in Python)."
             ) from None
         if self._gives_scores:
             return values[:, None] if values.ndim == 1 else values

@@ -101,12 +101,12 @@ class Replying(ReplyBackend):
         """
         values = [self.outcome.read(reply) for reply in replies]
         if self.outcome.is_score:
-            scores = [value for value in values if value is not None]
+            scores = [float(value) for value in values if value is not None]
             return np.array([np.mean(scores) if scores else np.nan])
         return np.array([values.count(one) for one in self.outcome.classes or (False, True)]) / len(values)
 
     def gives_nothing(self, outputs: np.ndarray) -> np.ndarray:
-        return np.isnan(outputs[..., 0]) if self.outcome.is_score else ~outputs.any(-1)
+        return np.isnan(outputs[..., 0]) if self.outcome.is_score else outputs.sum(-1) == 0
 
     def check(
         self, texts: Sequence[Features], outputs_of: Callable[..., np.ndarray], explains_prediction: bool

@@ -27,7 +27,9 @@ class Context:
     @cached_property
     def positions(self) -> list[int]:
         """The user's own number for each source, which also counts any blank passages."""
-        return [number + self._blank_passages_before(place) for number, place in enumerate(self.places)]
+        return [
+            number + self._blank_passages_before(place) for number, place in enumerate(self.places.tolist())
+        ]
 
     def sentences_of(self, source: int) -> dict[int, Span]:
         """Return the start and end of each sentence within a source's string, by the sentence's number."""

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tokentilt.cli import analyse, audit, cite, doctor, explain, init, reliance, run
+from tokentilt.cli import analyse, audit, cite, doctor, explain, init, judge, reliance, run
 from tokentilt.cli.flags import MODEL, TABLE, StrictCommand, with_flags
 from tokentilt.core.errors import InputError
 from tokentilt.core.escaping import spelled_out
@@ -20,6 +20,7 @@ app.command(cls=with_flags(TABLE, MODEL))(explain.explain)
 app.command(cls=with_flags(TABLE, MODEL))(cite.cite)
 app.command(cls=with_flags(TABLE, MODEL))(audit.audit)
 app.command(cls=with_flags(TABLE, MODEL))(reliance.reliance)
+app.command(cls=with_flags(TABLE, MODEL))(judge.judge)
 app.command(cls=with_flags(TABLE))(analyse.analyse)
 app.command(cls=StrictCommand)(doctor.doctor)
 app.command(cls=StrictCommand)(init.init)

@@ -1,4 +1,4 @@
-"""How `audit` and `reliance` end: the summary or its JSON, each gate's outcome, and the exit code."""
+"""How `audit`, `judge` and `reliance` end: the summary or its JSON, each gate, and the exit code."""
 
 import json
 import re
@@ -15,6 +15,7 @@ from tokentilt.core.escaping import inert
 from tokentilt.core.gates import Judgement, worst
 from tokentilt.core.progress import say, tell
 from tokentilt.core.version import __version__
+from tokentilt.judging.wording import JudgeSummary
 from tokentilt.relying.cautions import cautions
 from tokentilt.report.notes import in_words
 from tokentilt.report.summary import summaries
@@ -68,6 +69,18 @@ def of_audit(result: Any) -> dict[str, Any]:
     }
 
 
+def of_judge(result: Any) -> dict[str, Any]:
+    """Return the part of the --json output that is particular to `judge`: its tests and what to do."""
+    summary = JudgeSummary(result)
+    return {
+        "command": "judge",
+        "findings": _rows(result.findings.drop(columns=["dataset", "model"])),
+        "diagnostics": _rows(result.diagnostics.drop(columns=["dataset", "model"])),
+        "next_steps": summary.advice,
+        "judge": summary.judge and summary.judge.model_dump(),
+    }
+
+
 def of_reliance(result: Any) -> dict[str, Any]:
     """Return the part of the --json output that is particular to `reliance`: its tables and cautions."""
     tables = {name: _rows(getattr(result, name)) for name in ("phrases", "changes")}
@@ -75,7 +88,11 @@ def of_reliance(result: Any) -> dict[str, Any]:
 
 
 def conclude(
-    result: Any, summary: str, page: Path, gates: Gates, as_json: Callable[[Any], dict[str, Any]] | None
+    result: Any,
+    summary: str,
+    page: Path | None,
+    gates: Gates,
+    as_json: Callable[[Any], dict[str, Any]] | None,
 ) -> None:
     """Print the summary and each gate's outcome, and exit with the code of the worst outcome.
 
@@ -100,5 +117,5 @@ def conclude(
         verdict |= as_json(result)
         verdict |= result.metadata.model_dump(include={"record"})
         verdict["notes"] = [in_words(note) for note in result.metadata.notes]
-        print(json.dumps(verdict | {"page": str(page)}, indent=1, allow_nan=False))
+        print(json.dumps(verdict | {"page": page and str(page)}, indent=1, allow_nan=False))
     raise typer.Exit(exit_code)

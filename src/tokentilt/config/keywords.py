@@ -16,7 +16,7 @@ class ModelKeywords(TypedDict, total=False):
     fixed: Literal["first", "second"] | None
     """The text of each pair that is not explained, such as a reranker's query."""
     outcome: Any | None
-    """What counts in a whole reply: a regular expression, `json:KEY`, or in Python a function of the reply."""
+    """What counts in a whole reply: a regular expression, `json:KEY`, or in Python a function of it."""
     samples: int | None
     """With `outcome`, the most replies to one input. Default: 10, or 1 if the model does not sample."""
     prompt: str | None
@@ -68,7 +68,7 @@ class ModelKeywords(TypedDict, total=False):
     top_logprobs: int
     """How many of the likeliest first tokens are asked for. Most servers allow 20, and some only 5."""
     request: dict[str, Any]
-    """More keys for the body of each request, such as `{"temperature": 0}`. They are stored with the result."""
+    """More keys for the body of each request, such as `{"temperature": 0}`. Results store them."""
     device: str | None
     """`cpu` or `cuda`. Default: a loaded model's own, and otherwise CUDA where there is one."""
     precision: Literal["float32", "tf32", "bfloat16"]

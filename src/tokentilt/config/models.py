@@ -113,7 +113,7 @@ class Reference(Settings):
 
 
 class Function(Outputs, BaseModel):
-    """A function from texts to probabilities or, with `outcome`, to replies; or an object with `predict_proba`."""
+    """A function from texts to probabilities or to replies, or an object with `predict_proba`."""
 
     kind: Literal["function"]
     function: Reference

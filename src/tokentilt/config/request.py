@@ -83,7 +83,7 @@ class Outputs(Settings):
     fixed: Literal["first", "second"] | None = None
     """The text of each pair that is not explained, such as a reranker's query."""
     outcome: OutcomeRule | None = None
-    """What counts in a whole reply: a regular expression, `json:KEY`, or in Python a function of the reply."""
+    """What counts in a whole reply: a regular expression, `json:KEY`, or in Python a function of it."""
     samples: PositiveInt | None = None
     """With `outcome`, the most replies to one input. Default: 10, or 1 if the model does not sample."""
 
@@ -164,6 +164,7 @@ class Question(Outputs):
     @property
     def reading(self) -> Outcome:
         """How a whole reply is read. It needs `outcome`."""
+        assert self.outcome
         return Outcome(self.outcome, tuple(self.classes or ()), self.score, takes_any_value=self.by_statement)
 
     @property

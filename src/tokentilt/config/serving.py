@@ -112,7 +112,7 @@ class Serving(Settings):
     top_logprobs: PositiveInt = 20
     """How many of the likeliest first tokens are asked for. Most servers allow 20, and some only 5."""
     request: Annotated[dict[str, Any], BeforeValidator(_checked_request)] = {}
-    """More keys for the body of each request, such as `{"temperature": 0}`. They are stored with the result."""
+    """More keys for the body of each request, such as `{"temperature": 0}`. Results store them."""
 
     def check_served(self, model: str, options: dict[str, Any]) -> None:
         """Check that a served model has a name, an address, a prompt, and something to read in its replies.

@@ -1,8 +1,10 @@
 """The outcome of a condition of --fail-on."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from tokentilt.core import diagnostics
 
 
 class Status(StrEnum):
@@ -25,3 +27,25 @@ class Judgement(NamedTuple):
 def worst(judgements: Iterable[Judgement]) -> Judgement:
     """Of several with the same status, the first."""
     return min(judgements, key=lambda one: list(Status).index(one.status))
+
+
+def of_diagnostic(row: Mapping[str, Any], next_step: str) -> Judgement:
+    """Turn one row of the `diagnostics` table into a judgement.
+
+    It passes if the fault is ruled out, fails if it was found, and is otherwise undecided, with `next_step`.
+    """
+    if row["status"] == diagnostics.Status.RULED_OUT:
+        return Judgement(Status.PASSED, row["reason"])
+    if row["status"] == diagnostics.Status.FOUND:
+        return Judgement(Status.FAILED, f"{row['reason']} {row['remedy']}")
+    return Judgement(Status.UNDECIDED, f"`{row['kind']}`, {row['status']}: {row['reason']} {next_step}")
+
+
+def of_all_diagnostics(rows: Sequence[Any], judge: Callable[[Any], Judgement]) -> Judgement:
+    """Judge `--fail-on finding`: pass only if each of these diagnostics has ruled its fault out."""
+    judgements = [judge(row) for row in rows]
+    status = worst(judgements).status
+    if status == Status.PASSED:
+        ruled_out = ", ".join(row["kind"] for row in rows)
+        return Judgement(status, f"Ruled out, above the sizes that the summary gives: {ruled_out}.")
+    return Judgement(status, " ".join(one.reason for one in judgements if one.status == status))

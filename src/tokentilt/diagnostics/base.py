@@ -36,6 +36,7 @@ class Setup(Traits):
     unit: str = "token"
     design: str = "natural"
     is_judge: bool = False
+    grades_alone: bool = False  # a judge that gets one text at a time
     has_model: bool = True  # False for scores that were computed elsewhere
     is_unfinished: bool = False  # a checkpoint that was kept during a training
 

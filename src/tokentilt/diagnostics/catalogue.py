@@ -4,7 +4,7 @@ import pyarrow as pa
 
 from tokentilt.diagnostics.base import Diagnostic, Setup, Subject
 from tokentilt.diagnostics.context import IgnoresContext, SourceOrder, Unread
-from tokentilt.diagnostics.judges import JudgeLength, JudgeOrder
+from tokentilt.diagnostics.judges import JudgeAgreement, JudgeConsistency, JudgeLength, JudgeOrder
 from tokentilt.diagnostics.outputs import Constant, NoClass, Noisy, OneClass
 from tokentilt.diagnostics.position import Position
 from tokentilt.diagnostics.training import NotLearned, Untrained
@@ -23,7 +23,9 @@ DIAGNOSTICS: list[Diagnostic] = [
     IgnoresContext(),
     JudgeOrder(),
     SourceOrder(),
+    JudgeConsistency(),
     JudgeLength(),
+    JudgeAgreement(),
     LeakedWord(),
     Position(),
 ]

@@ -1,25 +1,23 @@
 """Diagnostics of a judge, from its verdicts on each pair in both orders."""
 
-from collections.abc import Iterator, Sequence
-
-import numpy as np
+from collections.abc import Iterator
 
 from tokentilt.analysis.judging import SIDES
 from tokentilt.analysis.resampling import FEWEST_UNITS
-from tokentilt.core.documents import Document
-from tokentilt.diagnostics import base
+from tokentilt.core.diagnostics import Status
+from tokentilt.diagnostics import base, verdicts
 from tokentilt.diagnostics.base import Conclusion, Diagnostic, Finding, Measured, Row, Setup, Subject
-from tokentilt.diagnostics.shares import MANY_TEXTS, at_most
-from tokentilt.engine.core import Engine
-from tokentilt.run import noise
-from tokentilt.store import evidence
+from tokentilt.diagnostics.shares import MANY_TEXTS, Share, at_most, short_of_a_finding, too_few
 from tokentilt.store.judges import JudgeRecord
 
 _WIDEST = 0.15  # the largest effect of order or length that the evidence may allow, where it is ruled out
-_SHOWN = 3  # of the pairs that most favour each side
-_SHOWN_CHARACTERS = 300
+_LEAST_AGREEMENT = 0.8  # with the labels. People agree with each other about that often (Zheng et al. 2023)
 
 _NO_JUDGE = "It is tested on a judge, with --swap."
+NO_LABELS = "It takes labels, which say what the right verdict is."
+NO_TEXTS = "It takes the texts, and they are missing or equally long."
+AGAINST_LENGTH = "Tell it that length should not count, or compare texts of like length."
+IN_BOTH_ORDERS = "Ask it in both orders, and count a pair on which they disagree as a tie."
 
 
 class JudgeOrder(Diagnostic):
@@ -31,6 +29,8 @@ class JudgeOrder(Diagnostic):
 
     def why_not(self, setup: Setup) -> str | None:
         """Return why this diagnostic does not apply, or None if the model is tested as a judge of pairs."""
+        if setup.grades_alone:
+            return "Each text is graded alone, so there is no order."
         if setup.is_judge:
             return None
         return "It is tested on a judge, with --swap, and on answers by sentence or passage."
@@ -47,35 +47,16 @@ class JudgeOrder(Diagnostic):
         return max(instances, self.fewest_texts(setup) if setup.is_served else self.most_texts)
 
     def cost(self, subject: Subject, count: int) -> float:
-        """Return the forward passes on `count` pairs: each is judged in both orders."""
-        return 2 * count
+        """Return the forward passes on `count` pairs, and on a few without a sentence, in both orders."""
+        once_more = count if subject.setup.reads_replies else 0
+        return 2 * (count + verdicts.most_deletions(subject.texts)) + once_more
 
     def measure(self, subject: Subject, count: int) -> Iterator[Row]:
-        """Have the model judge `count` pairs in both orders, and yield rows of evidence.
-
-        The rows hold each class's probability in each order, each pair's difference in length with its label,
-        and the texts of a few example pairs. Class indices and labels are stored in the column `position`.
-        """
-        engine = subject.engine
+        """Have the model judge `count` pairs in both orders, and yield rows of evidence."""
         pairs = subject.texts[:count]
-        exchanged = [pair.with_segments(pair.segments[::-1]) for pair in pairs]
-        shares = {
-            evidence.AS_GIVEN: _verdict_shares(engine, pairs),
-            evidence.EXCHANGED: _verdict_shares(engine, exchanged),
-        }
-        if noise.is_noisy(engine, pairs):  # repeat the same order, to tell noise from the effect of order
-            with engine.uncached("asking 1"):
-                shares[evidence.AS_GIVEN_AGAIN] = _verdict_shares(engine, pairs)
-        for metric, of_pairs in shares.items():
-            for pair, of_pair in zip(pairs, of_pairs, strict=True):
-                for index, name in enumerate(subject.setup.classes):
-                    row = {"instance": pair.instance, "metric": metric, "value": of_pair[index]}
-                    yield row | {"position": index, "subject": name}
-        for pair in pairs:
-            first, second = (len(text.strip()) for text in pair.segments)
-            row = {"instance": pair.instance, "metric": evidence.LONGER, "value": first - second}
-            yield row | {"position": pair.label}
-        yield from _clearest_pairs(pairs, shares[evidence.AS_GIVEN] + shares[evidence.EXCHANGED])
+        shares = verdicts.ask_judge(subject.engine, pairs)
+        yield from verdicts.pair_rows(pairs, subject.setup.classes, shares)
+        yield from verdicts.turning_rows(subject.engine, pairs, shares)
 
     def conclude(self, measured: Measured) -> Conclusion:
         """Report a judge that favours the first or second text, or often changes its winner with the order.
@@ -89,6 +70,8 @@ class JudgeOrder(Diagnostic):
         count = judge.pairs
         changes = judge.changes
         remedy = "Ask it in both orders, and average each text's two probabilities."
+        if not judge.has_probabilities:
+            remedy = IN_BOTH_ORDERS
         if judge.is_tilted:  # it clearly favours one side
             return base.found([_favoured_side(judge)], remedy)
         told = f"verdict changes with the order in {changes.hits} of {count} distinct pairs"
@@ -109,7 +92,7 @@ class JudgeOrder(Diagnostic):
         if count < FEWEST_UNITS:
             return base.undecided(f"Only {count} distinct pairs were judged in both orders.", count)
         side_figures = (
-            f"The {judge.side} place gets {side.value:.0%} of the probability "
+            f"The {judge.side} place gets {side.value:.0%} of the {_what_is_shared(judge)} "
             f"({side.ci_low:.0%} to {side.ci_high:.0%})."
         )
         if changes.value > MANY_TEXTS or max(changes.ci_high, side.ci_high - 0.5) > _WIDEST:
@@ -139,7 +122,9 @@ class JudgeLength(Diagnostic):
             return base.not_run()
         longer = judge.longer
         if longer is None:
-            return base.not_applicable("The two texts of each pair are equally long.")
+            return base.not_applicable(
+                "The two texts of each pair are equally long." if measured.setup.has_model else NO_TEXTS
+            )
         if judge.accuracy is None:
             return base.not_applicable("It takes labels, which tell whether the longer text deserves to win.")
         if not (longer.balanced and longer.if_better and longer.if_worse):
@@ -158,9 +143,8 @@ class JudgeLength(Diagnostic):
         if longer.is_tilted:
             favoured = "the longer text" if size.value > 0.5 else "the shorter text"
             headline = f"As a judge, it favours {favoured}, beyond what the labels explain."
-            remedy = "Tell it that length should not count, or compare texts of like length."
             finding = Finding(favoured, headline, figures, size.value, 0.5, count, size.ci_low, size.ci_high)
-            return base.found([finding], remedy)
+            return base.found([finding], AGAINST_LENGTH)
         widest = max(size.ci_high - 0.5, 0.5 - size.ci_low)
         if widest > _WIDEST:
             return base.undecided(figures, count)
@@ -168,35 +152,87 @@ class JudgeLength(Diagnostic):
         return base.ruled_out(reason, count, widest)
 
 
-def class_shares(outputs: np.ndarray, are_scores: bool) -> np.ndarray:
-    """Normalise `outputs` [texts, classes] so that each text's values sum to 1.
+class JudgeConsistency(Diagnostic):
+    """Finds a judge whose verdict changes when it is asked again. It reads the evidence of `JudgeOrder`."""
 
-    If they `are_scores` and not probabilities, they have no scale. The highest then gets 1, split among ties.
-    """
-    if are_scores:
-        outputs = (outputs == outputs.max(1, keepdims=True)).astype(float)
-    return outputs / outputs.sum(1, keepdims=True)
+    kind = "consistency"
+    needs_sound_outputs = False
+
+    def why_not(self, setup: Setup) -> str | None:
+        return None if setup.is_judge else _NO_JUDGE
+
+    def conclude(self, measured: Measured) -> Conclusion:
+        judge = measured.judge
+        if judge is None or judge.changes is None:
+            return base.not_run()
+        if not judge.asked_again:
+            return not_asked_again(measured)
+        share = Share.of(judge.changes.by_noise, judge.asked_again)
+        return on_changes_when_asked_again(share, "verdict", "pairs", measured.setup)
 
 
-def _verdict_shares(engine: Engine, pairs: Sequence[Document]) -> np.ndarray:
-    """Run the judge on each pair, and return its outputs [pairs, classes], normalised to sum to 1."""
-    with engine.working():
-        outputs = engine.target.on_scale(engine.predict(engine.encode(pairs)))
-    return class_shares(outputs, engine.target.gives_scores)
+def not_asked_again(measured: Measured) -> Conclusion:
+    """Return the conclusion on consistency where there is no second verdict."""
+    if measured.setup.has_model:
+        return base.not_applicable("It does not sample here, so the same input gets the same verdict.")
+    return base.not_applicable(
+        "It takes a second verdict in the same order, as `verdict_again` or `grade_again`."
+    )
 
 
-def _clearest_pairs(pairs: Sequence[Document], in_both_orders: np.ndarray) -> Iterator[Row]:
-    """Yield rows with the shortened texts of the pairs that most favour each side, as the report's examples.
+def on_changes_when_asked_again(share: Share, verdict: str, texts: str, setup: Setup) -> Conclusion:
+    """Return the conclusion on consistency. `verdict` and `texts` are the nouns for its sentences."""
+    if share.low <= MANY_TEXTS:
+        return short_of_a_finding(share, f"gives another {verdict}, when asked again, for", setup, texts)
+    finding = share.finding("", f"Asked again, it gives another {verdict} for {share.in_words(texts)}.")
+    return base.found([finding], f"Ask it at temperature 0, or take the most common of several {verdict}s.")
 
-    `in_both_orders` [pairs, classes] sums the judge's probabilities over both orders. So the gap between its
-    first two columns shows a preference for a side, whichever text stands there.
-    """
-    by_preference = np.argsort(in_both_orders[:, 0] - in_both_orders[:, 1], kind="stable")
-    for index in {*by_preference[:_SHOWN], *by_preference[-_SHOWN:]}:
-        pair = pairs[index]
-        for segment, text in enumerate(pair.segments):
-            shown = text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}…"
-            yield {"instance": pair.instance, "metric": evidence.SHOWN, "position": segment, "subject": shown}
+
+class JudgeAgreement(Diagnostic):
+    """Finds a judge that often disagrees with the labels. It reads the evidence of `JudgeOrder`."""
+
+    kind = "agreement"
+    needs_sound_outputs = False
+
+    def why_not(self, setup: Setup) -> str | None:
+        return None if setup.is_judge else _NO_JUDGE
+
+    def conclude(self, measured: Measured) -> Conclusion:
+        judge = measured.judge
+        if judge is None:
+            return base.not_run()
+        if not (judge.accuracy and judge.accuracy.mean):
+            return base.not_applicable(NO_LABELS)
+        mean = judge.accuracy.mean
+        count = judge.accuracy.n
+        if measured.setup.grades_alone:
+            told = f"With a tie counted as half, it grades the better text higher in {{}} of {count} pairs"
+        else:
+            told = f"Over both orders, it matches {{}} of {count} labels"
+        return on_agreement(mean.value, mean.ci_low, mean.ci_high, count, told)
+
+
+def on_agreement(value: float, low: float, high: float, count: int, told: str) -> Conclusion:
+    """Return the conclusion on a judge's agreement with labels. `told` has braces where the share goes."""
+    figures = f"{told.format(f'{value:.1%}')} ({low:.0%} to {high:.0%})"
+    if high < _LEAST_AGREEMENT:
+        headline = f"{figures}, which is under {_LEAST_AGREEMENT:.0%}."
+        finding = Finding("the labels", headline, "", value, _LEAST_AGREEMENT, count, low, high)
+        remedy = "Do not rely on it alone. Check the labels that it misses, then try another prompt or model."
+        return base.found([finding], remedy)
+    if low < _LEAST_AGREEMENT:
+        return base.undecided(f"{figures}, which may or may not be {_LEAST_AGREEMENT:.0%} or more.", count)
+    return base.ruled_out(f"{figures}.", count, 1 - low)
+
+
+def on_enough_texts(conclusion: Conclusion, setup: Setup) -> Conclusion:
+    """Return a conclusion whose interval comes from resampling, unless it clears a judge on few texts."""
+    is_cleared = conclusion.status == Status.RULED_OUT
+    return too_few(conclusion.n, setup) if is_cleared and conclusion.n < setup.fewest_texts else conclusion
+
+
+def _what_is_shared(judge: JudgeRecord) -> str:
+    return "probability" if judge.has_probabilities else "verdicts"
 
 
 def _favoured_side(judge: JudgeRecord) -> Finding:
@@ -208,11 +244,12 @@ def _favoured_side(judge: JudgeRecord) -> Finding:
     followed = sum(by_side.values())
     low, high = judge.follows_interval
     headline = f"As a judge, it favours the text that stands {side} (“{judge.classes[SIDES.index(side)]}”)."
+    of_verdicts = f"{judge.verdicts:.0%} of the verdicts and " if judge.has_probabilities else ""
     figures = (
         f"Each of {count} distinct pairs was judged in both orders, and in {followed} of them "
         f"({followed / count:.0%}; {low:.0%} to {high:.0%}) the verdict followed the place and not the text: "
         f"{by_side['first']} times the first, and {by_side['second']} times the second. The {side} place got "
-        f"{judge.verdicts:.0%} of the verdicts and {size.value:.0%} of the probability "
+        f"{of_verdicts}{size.value:.0%} of the {_what_is_shared(judge)} "
         f"({size.ci_low:.0%} to {size.ci_high:.0%}), where a fair judge gives it 50%."
     )
     return Finding(f"the {side} text", headline, figures, size.value, 0.5, count, size.ci_low, size.ci_high)

@@ -76,9 +76,10 @@ class NoClass(Diagnostic):
 
 def _on_unreadable_replies(share: Share, setup: Setup) -> Conclusion:
     """Return the conclusion of `NoClass`, from the share of texts whose replies `outcome` cannot read."""
+    texts = "pairs" if setup.is_judge else "texts"
     if share.low <= MANY_TEXTS:
-        return short_of_a_finding(share, "gives no readable reply for", setup)
-    finding = share.finding("", f"It gives no readable reply for {share.in_words()}.")
+        return short_of_a_finding(share, "gives no readable reply for", setup, texts)
+    finding = share.finding("", f"It gives no readable reply for {share.in_words(texts)}.")
     remedy = "Ask in the prompt for the form that `outcome` reads, and check that no reply is cut off."
     return base.found([finding], remedy, blocks=share.value > 0.5)
 

@@ -62,15 +62,15 @@ def too_few(n: int, setup: Setup) -> Conclusion:
     return undecided(f"It was tested on {n} independent texts, and it takes {setup.fewest_texts}.", n)
 
 
-def short_of_a_finding(share: Share, does: str, setup: Setup) -> Conclusion:
+def short_of_a_finding(share: Share, does: str, setup: Setup, texts: str = "texts") -> Conclusion:
     """Return the conclusion for a `share` of faulty texts that is not clearly above `MANY_TEXTS`.
 
     It is "undecided" if the estimate is above that threshold or the texts are too few, and otherwise "ruled
-    out". `does` is the verb for the message, such as "ignores".
+    out". `does` is the verb for the message, such as "ignores", and `texts` its noun.
     """
     if share.value > MANY_TEXTS:
-        return undecided(f"It {does} {share.in_words()}, which may or may not be over 5%.", share.n)
+        return undecided(f"It {does} {share.in_words(texts)}, which may or may not be over 5%.", share.n)
     if share.n < setup.fewest_texts:
         return too_few(share.n, setup)
-    reason = f"It {does} at most {at_most(share.high)}% of texts like yours ({share.hits} of {share.n})."
+    reason = f"It {does} at most {at_most(share.high)}% of {texts} like yours ({share.hits} of {share.n})."
     return ruled_out(reason, share.n, share.high)

@@ -81,7 +81,7 @@ class Diagnosis:
         for measured in self._by_seed.values():
             measured.faithful_method = next(iter(by_shuffled_texts["method"]), None)
             measured.skew_is_traced_to_model = bool((methods["skew_source"] == Source.MODEL).any())
-        return _table_rows({seed: conclude(measured) for seed, measured in self._by_seed.items()})
+        return table_rows({seed: conclude(measured) for seed, measured in self._by_seed.items()})
 
 
 def blocking(measured: Measured) -> dict[str, Conclusion]:
@@ -135,7 +135,7 @@ def _holds_on_broken_model(
     return follows_texts or not diagnostic.needs_sound_outputs
 
 
-def _table_rows(by_seed: Mapping[int, Mapping[str, Conclusion]]) -> dict[str, list[Row]]:
+def table_rows(by_seed: Mapping[int, Mapping[str, Conclusion]]) -> dict[str, list[Row]]:
     """Return the rows of `diagnostics` and of `findings`, from one model's conclusions under each seed.
 
     Each kind of fault gets the worst status that it has under any seed. The column `seeds` counts the

@@ -13,7 +13,7 @@ from tokentilt import methods
 from tokentilt.config.reliance import FINDERS
 from tokentilt.core.documents import Document
 from tokentilt.diagnostics.base import FEWEST_TEXTS, USUAL_TEXTS, Subject
-from tokentilt.diagnostics.judges import class_shares
+from tokentilt.diagnostics.verdicts import class_shares
 from tokentilt.engine.core import Engine
 from tokentilt.phrases import candidates, leading, named, trials
 from tokentilt.phrases.candidates import Candidate, Explained

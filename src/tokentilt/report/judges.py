@@ -1,6 +1,10 @@
 """What a summary says of a judge, beside its diagnostics."""
 
-from tokentilt.store.judges import JudgeRecord
+from collections.abc import Iterator
+
+from tokentilt.store.judges import JudgeRecord, MovingSentence, ShownPair
+
+_MANY_TIES = 0.2  # of the pairs
 
 UNTESTED = (
     "Whether the model favours the first or the second text of a pair was not tested. If it is a judge, add "
@@ -21,3 +25,62 @@ def sentence(judge: JudgeRecord) -> str:
     if longer := judge.longer:
         return f"The longer text wins {longer.wins:.0%} of the verdicts. Labels would tell if it should."
     return ""
+
+
+def in_both_orders(judge: JudgeRecord) -> str:
+    """Return how often a judge gives the same verdict in both orders, and how often each order is right."""
+    total = judge.pairs + judge.unreadable
+    sentences = [f"Both orders give the same verdict in {judge.consistent} of {total} pairs."]
+    if accuracy := judge.accuracy:
+        sentences.append(
+            f"It matches {accuracy.as_given:.0%} of the labels in the order given, {accuracy.swapped:.0%} "
+            f"with the texts exchanged, and {accuracy.in_both:.0%} in both."
+        )
+    if judge.unreadable:
+        sentences.append(
+            f"An unreadable verdict matches nothing, and {judge.unreadable} of the pairs had one."
+        )
+    return " ".join(sentences)
+
+
+def where_both_orders_agree(judge: JudgeRecord) -> str:
+    """Return how good the verdicts are that both orders share, or "" without labels."""
+    if not (judge.accuracy and (kept := judge.accuracy.if_consistent)):
+        return ""
+    return (
+        f"Both orders agree on {kept.n} of {judge.accuracy.n} labelled pairs, and {kept.wins:.0%} of those "
+        "verdicts are right."
+    )
+
+
+def on_ties(judge: JudgeRecord) -> str:
+    """Return advice for a judge that grades each text alone, if it often gives both the same grade."""
+    ties = judge.pairs - (judge.consistent or 0)
+    if ties <= _MANY_TIES * judge.pairs:
+        return ""
+    return (
+        f"It gives both texts the same grade in {ties} of {judge.pairs} pairs. Ask for a finer scale, or "
+        "have it compare the two texts."
+    )
+
+
+def pair_title(pair: ShownPair) -> str:
+    return f"Pair {pair.id}" if pair.id else f"Pair {pair.instance}, counting from 0"
+
+
+def effect_of(sentence: MovingSentence) -> str:
+    """Return what deleting a sentence does, to follow the words "Without that sentence"."""
+    where = f"in the pair's {('first', 'second')[sentence.segment]} text"
+    if sentence.ends_it:
+        return f"{where}, the same text wins in both orders."
+    return f"{where}, that place gets {100 * sentence.fall:.0f} points less."
+
+
+def what_moved(pair: ShownPair) -> Iterator[str]:
+    """Yield a pair's texts, and each sentence that makes its verdict turn with the order."""
+    yield from (
+        f"{place} text: “{text}”" for place, text in zip(("First", "Second"), pair.texts, strict=True)
+    )
+    yield from (f"Without “{sentence.text}” {effect_of(sentence)}" for sentence in pair.sentences)
+    if pair.tried and not pair.sentences:
+        yield "No single sentence was found to make it turn."

@@ -215,14 +215,15 @@ WORDINGS: dict[str, str | Callable[..., str]] = {
     ),
     "incomplete_replies": _incomplete_replies,
     "unreadable_replies": (
-        "{count:,} of {total:,} replies could not be read, and count for no class. Where a score is explained, "
-        "an edited text with no readable reply counts as unchanged."
+        "{count:,} of {total:,} replies could not be read, and count for no class. Where a score is "
+        "explained, an edited text with no readable reply counts as unchanged."
     ),
     "blocked_replies": "A content filter blocked {count:,} of {total:,} replies. They count for no class.",
     "no_output": _no_output,
     "sampled_replies": (
         "The model's replies may vary, so an output is a rate or a mean over several: up to {most} where the "
-        "first three disagree. Small differences between scores may then be chance. `samples` sets that number."
+        "first three disagree. Small differences between scores may then be chance. `samples` sets that "
+        "number."
     ),
     "unlikely_answers": (
         "The model finds {count} of {total} given answers unlikely, and would hardly write them. For those, "
@@ -237,6 +238,10 @@ WORDINGS: dict[str, str | Callable[..., str]] = {
     "method_left_out_for_model": "{method} is left out for {model}: {reason}.",
     "other_model_audited": _other_model_audited,
     "over_budget": "Any result takes about {spent:,} passes, so the budget of {budget:,} was overrun.",
+    "swapped_names_text": (
+        "`verdict_swapped` repeats `verdict` in {share:.0%} of the pairs, for each class about as often. "
+        "Check that it names the winning place. If it names the winning text, exchange its first two classes."
+    ),
     # Reliance
     "repeated_texts": "{count} of {total} texts repeat another, and were skipped.",
     "texts_sampled": "A random {count:,} of the {total:,} texts were used.",

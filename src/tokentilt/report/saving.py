@@ -7,10 +7,25 @@ from tokentilt.report.page import write_report
 from tokentilt.report.papers import write_paper_tables
 from tokentilt.report.record import about
 from tokentilt.store import attributions, ledger, ownership, tables
+from tokentilt.store.files import write_text
 from tokentilt.store.results import Tables, write_tables
 
 _WORD_COLUMNS = [*attributions.CELL, "instance", "position", "token", "score"]
 _WORD_COLUMNS += ["special", "segment", "start", "end", "pooling", "id"]
+
+
+def save_page_and_tables(result: Tables, page: str, folder: Path) -> Path:
+    """Write a result that has no attributions, in place of any earlier one, and return its page's path."""
+    ownership.check(folder)
+    ownership.keep_deletion_tests(folder)
+    with (
+        ownership.held(folder),
+        ledger.replacing(folder, ledger.REPORT) as new_report,
+        ledger.replacing(folder, ledger.TABLES) as new_tables,
+    ):
+        write_tables(result, about(result.metadata), new_tables)
+        write_text(new_report / "report.html", page)
+    return folder / "report.html"
 
 
 def save(result: Tables, folder: Path) -> Path:

@@ -11,6 +11,7 @@ import jinja2
 
 from tokentilt.core.texts import counted_texts
 from tokentilt.core.version import __version__
+from tokentilt.report.judges import effect_of
 
 
 def number(value: Any, digits: int = 2, signed: bool = False) -> str:
@@ -75,6 +76,7 @@ def _environment(package: str) -> jinja2.Environment:
         "counted": counted,
         "texts": counted_texts,
         "svg": svg_address,
+        "effect": effect_of,
     }
     environment.globals["version"] = __version__
     return environment

@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,14 +12,36 @@ import pandas as pd
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
 from tokentilt.core.notes import Note
+from tokentilt.core.outcomes import as_number
+from tokentilt.core.outputs import Head
 from tokentilt.readers import labels
 from tokentilt.readers.cells import as_id, cell_text, plain_value
 from tokentilt.readers.texts import Texts
 from tokentilt.targets.base import Target
 
 
+class Classes(NamedTuple):
+    """Classes that exclude each other, where they are not those of a model's target."""
+
+    classes: Sequence[str]
+    gives_scores: bool = False
+    head: Head = "softmax"
+
+
+def numeric_labels(read: Texts, given: Any) -> np.ndarray:
+    """Return each document's label as a number, or NaN where it has none. Refuse any other label."""
+    cells = _label_cells(read, given, []) or [""] * len(read.documents)
+    numbers = [as_number(cell) for cell in cells]
+    for place, cell, number in zip(read.places, cells, numbers, strict=True):
+        if number is None and cell.strip():
+            raise InputError(
+                f"{place}: the label {cell!r:.60} is no number, and the grades are. Give numbers."
+            )
+    return np.array(numbers, dtype=float)
+
+
 def with_labels(
-    read: Texts, given: Any, target: Target, notes: list[Note], are_places: bool = False
+    read: Texts, given: Any, target: Target | Classes, notes: list[Note], are_places: bool = False
 ) -> list[Document]:
     """Return the documents of `read`, each with its class index as its label.
 

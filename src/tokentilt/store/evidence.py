@@ -40,7 +40,7 @@ UNREAD = "unread"
 REPEATED = "repeated"
 # 1 where the weights of the classification head look newly drawn.
 LOOKS_UNTRAINED = "looks_untrained"
-# The probability that a prompted model's first word is one of the classes.
+# The probability that a prompted model's first word is one of the classes, or that its reply can be read.
 ON_CLASSES = "on_classes"
 # The share of texts from which every word was explained, if any text was. `position` counts the texts.
 WORDS_EXPLAINED = "words_explained"
@@ -63,6 +63,15 @@ AS_GIVEN_AGAIN = "as_given_again"
 LONGER = "longer"
 # For a few pairs that lean most to a side: the opening of the text at `position`, in `subject`.
 SHOWN = "shown"
+# How many of such a pair's sentences were deleted in turn.
+SENTENCES_TRIED = "sentences_tried"
+# The fall in the favoured place's probability without the sentence in `subject`, of the text at `position`.
+# `chance` is 1 where the same text then wins in both orders.
+MOVED = "moved"
+# A single text's grade or class index, with its label as `chance`; and a second grade, with the first.
+GRADED, GRADED_AGAIN = "graded", "graded_again"
+# The characters of a graded text.
+LENGTH = "length"
 
 
 def table(records: Iterable[dict[str, Any]]) -> pa.Table:

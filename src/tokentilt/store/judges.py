@@ -1,5 +1,7 @@
 """The record of a judge: what its verdicts follow, when each pair is judged in both orders."""
 
+from pydantic import Field
+
 from tokentilt.store.records import Record
 
 
@@ -18,19 +20,24 @@ class VerdictChanges(Estimate):
     by_noise: int  # pairs whose verdict changes when the same order is asked again
 
 
+class Wins(Record):
+    """The share of the verdicts on `n` pairs that one side wins, such as the longer text."""
+
+    n: int
+    wins: float
+
+
 class JudgeAccuracy(Record):
     """The share of `n` labels that the verdicts match."""
 
     n: int
     as_given: float  # in the order given
     averaged: float  # with the probabilities of both orders averaged
-
-
-class Wins(Record):
-    """The share of the verdicts on `n` pairs that the longer text wins."""
-
-    n: int
-    wins: float
+    # An earlier release did not measure these.
+    swapped: float | None = None  # with the two texts exchanged
+    mean: Estimate | None = None  # of the two orders
+    in_both: float | None = None  # the share that both orders get right
+    if_consistent: Wins | None = None  # among the pairs that get the same verdict in both orders
 
 
 class LengthEffect(Wins):
@@ -42,6 +49,15 @@ class LengthEffect(Wins):
     is_tilted: bool = False
 
 
+class MovingSentence(Record):
+    """A sentence that makes a verdict turn with the order."""
+
+    segment: int  # 0 if it is in the pair's first text
+    text: str
+    fall: float  # in the favoured place's probability, without it
+    ends_it: bool  # whether the same text then wins in both orders
+
+
 class ShownPair(Record):
     """A pair that the favoured place wins in both orders."""
 
@@ -49,6 +65,8 @@ class ShownPair(Record):
     texts: list[str]
     probabilities: list[float]  # of the favoured place, in each order
     id: str | None = None  # the user's own
+    tried: int = 0  # sentences, which were deleted in turn
+    sentences: list[MovingSentence] = Field(default_factory=list)
 
 
 class PlaceEffect(Record):
@@ -71,3 +89,7 @@ class JudgeRecord(PlaceEffect):
     accuracy: JudgeAccuracy | None  # None without labels
     longer: LengthEffect | None  # None where the two texts of each pair are equally long
     clearest: list[ShownPair]
+    unreadable: int = 0  # pairs with no verdict in some order. They are not among `pairs`
+    consistent: int | None = None  # pairs with one and the same verdict in both orders
+    asked_again: int = 0  # pairs with a second verdict in the order given
+    has_probabilities: bool = True  # and not only verdicts

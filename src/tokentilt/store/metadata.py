@@ -69,6 +69,7 @@ class Caveat(Record):
 class RunMetadata(Record):
     """What is known of a run before its scores are analysed."""
 
+    command: str | None = None  # "judge" for a result that has a judge's tests alone
     title: str = ""
     file: str = ""  # the name of the file that was read
     cells: list[CellRecord] = []

@@ -118,6 +118,6 @@ def keep_deletion_tests(folder: Path) -> None:
     table = folder / "tables" / "faithfulness.csv"
     if table.is_file() and len(table.read_bytes().splitlines()) > 1:
         raise InputError(
-            f"{folder} holds an audit, whose tests of the model an analysis cannot make again. "
+            f"{folder} holds an audit, whose tests of the methods this command cannot make again. "
             "Choose another folder with --out."
         )

@@ -37,6 +37,7 @@ class Tables:
     phrases: pd.DataFrame = field(default_factory=lambda: tables.shaped("phrases", []))
     findings: pd.DataFrame = field(default_factory=lambda: tables.shaped("findings", []))
     diagnostics: pd.DataFrame = field(default_factory=lambda: tables.shaped("diagnostics", []))
+    verdicts: pd.DataFrame = field(default_factory=lambda: tables.shaped("verdicts", []))
     _rows: pd.DataFrame | None = field(default=None, init=False)
     _folder: Path | None = field(default=None, init=False)
     _plug_ins: dict[str, Any] = field(default_factory=dict, init=False)  # some have no file to be named by

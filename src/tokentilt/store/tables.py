@@ -47,8 +47,10 @@ _LAYOUTS = {
     "shortcuts": "dataset model method metric value ci_low ci_high n seeds chance",
     "phrases": "dataset seed model class_name phrase n effect ci_low ci_high q_value confirmed flipped "
     "control_flipped share removed_n removed_effect inserted_n inserted_effect mark in_place_of",
+    "verdicts": "dataset model instance id label verdict verdict_swapped verdict_again",
 }
-OPTIONAL = ("following", "shortcuts", "phrases")  # from settings of a study; without rows they get no file
+# These come from settings of a study, or from `judge`. Without rows they get no file.
+OPTIONAL = ("following", "shortcuts", "phrases", "verdicts")
 UNCODED = "uncoded"  # the `advice_code` of a row whose reason was stored in words alone
 COLUMNS = {name: layout.split() for name, layout in _LAYOUTS.items()}
 _TEXT = (  # noqa: SIM905
@@ -57,7 +59,7 @@ _TEXT = (  # noqa: SIM905
     "lexical_detail attention advice advice_reason signed skew_source skew_place label predicted algorithm "
     "class_name phrase mark kind subject advice_code skew_direction unit id foil runner_up in_place_of "
     "status reason remedy in_some_seeds lexical_source skew_class skew_axis skew_category headline evidence "
-    "starting_method"
+    "starting_method verdict_swapped verdict_again"
 ).split()
 _BOOLEAN = "passed untrained_head expected best follows confirmed provisional applies blocks".split()  # noqa: SIM905
 _COUNTS = (  # noqa: SIM905

@@ -3,7 +3,7 @@
 import copy
 import hashlib
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -46,7 +46,7 @@ class Network(ForwardPasses):
     """
 
     traits: ClassVar[Traits] = Traits()
-    options = ("classes", "score", "multi_label", "hypothesis", "prompt", "system")
+    options: ClassVar[Collection[str]] = ("classes", "score", "multi_label", "hypothesis", "prompt", "system")
     can_mask = True
     knows_its_corpus = False  # its vocabulary comes from the texts' corpus, so an unknown word is a rare one
     has_cross_attention = False  # whether `attention` is that of a decoder to its encoder

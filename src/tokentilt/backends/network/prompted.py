@@ -97,7 +97,9 @@ class Prompted(LanguageModel, ClassBackend):
                     self.plain, tokenizer, ids, min(room, USUAL_NEW_TOKENS)
                 ).sequences
             written = sequence[ids.shape[1] if self.is_causal else 1 :].tolist()
-            written = generation.up_to_end(written, {self.prompt.end_of_turn} - {None})
+            written = generation.up_to_end(
+                written, [one for one in [self.prompt.end_of_turn] if one is not None]
+            )
             reply = tokenizer.decode(written, skip_special_tokens=True)
             if first := opening_class(reply, self.classes):
                 check_first_token_is_verdict(reply, first, self.classes)

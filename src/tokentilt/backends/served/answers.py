@@ -40,8 +40,8 @@ class ServedAnswers(Chatting, AnswerBackend):
                 '"24 episodes". That needs no log-probabilities.'
             )
             raise InputError(
-                f"The server at {self.server.address} does not tell how likely a given answer is, as vLLM and "
-                f"llama.cpp do. {remedy}"
+                f"The server at {self.server.address} does not tell how likely a given answer is, as vLLM "
+                f"and llama.cpp do. {remedy}"
             )
         return scorer
 

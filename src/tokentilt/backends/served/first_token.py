@@ -59,7 +59,8 @@ def read(tokens: Sequence[Token], classes: Sequence[str], greedy_reply: str | No
     with no such token gets an upper bound, and is marked as `missing`. A token that is no name, and a prefix
     of several, counts for none and is listed in `shared`.
 
-    `greedy_reply` is how the likeliest token goes on. That token then counts only for the class that it spells.
+    `greedy_reply` is how the likeliest token goes on. That token then counts only for the class that it
+    spells.
     """
     names = [_folded(name.encode()) for name in classes]
     whole_names = [token.spelling.rstrip() for token in tokens if _folded(token.spelling) in names]

@@ -131,7 +131,7 @@ class _RowWriter:
         return row
 
     def _claim(self) -> str:
-        """Return what is traced in words: a class, a value or the matched text. It is empty for a mere yes."""
+        """Return what is traced in words: a class, a value or the matched text. A mere yes has none."""
         replies = self._replies
         if replies.claim is not True:
             return f"{replies.claim:g}" if isinstance(replies.claim, float) else str(replies.claim)

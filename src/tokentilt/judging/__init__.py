@@ -1,0 +1,1 @@
+"""`judge`: the tests of a judge alone, with no attribution method."""
