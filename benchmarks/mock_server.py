@@ -11,17 +11,19 @@ from typing import Any, Self
 
 
 class MockServer(ThreadingHTTPServer):
-    """`model` gives the probabilities of the first tokens for a message.
+    """`model` gives for a message the probabilities of the first tokens, or else a whole reply as a string.
 
+    With the former, the reply is the likeliest token, or what `goes_on` makes of that token and the message.
     `fault` gets each request's number and handler, and returns true if it has dealt with the request.
     """
 
     request_queue_size = 64
 
-    def __init__(self, model: Callable[[str], dict[str, float]], delay: float = 0) -> None:
+    def __init__(self, model: Callable[[str], dict[str, float] | str], delay: float = 0) -> None:
         super().__init__(("127.0.0.1", 0), Handler)
         self.model, self.delay, self.url = model, delay, f"http://127.0.0.1:{self.server_port}/v1"
         self.fault: Callable[[int, Handler], Any] = lambda number, handler: False
+        self.goes_on: Callable[[str, str], str] = lambda token, message: token
         self.requests: list[dict[str, Any]] = []
         self.keys: set[str] = set()
         self.headers: set[tuple[str, str]] = set()
@@ -60,14 +62,28 @@ class Handler(BaseHTTPRequestHandler):
             self.close_connection = True
         else:
             message = request["messages"][-1]["content"]
-            likeliest = sorted(server.model(message).items(), key=lambda token: -token[1])
+            body = {
+                "choices": [self._choice(request, message)],
+                "usage": {"prompt_tokens": len(message.split())},
+            }
+            self._send(200, json.dumps(body))
+
+    def _choice(self, request: dict[str, Any], message: str) -> dict[str, Any]:
+        """Return the model's reply, with any log-probabilities that were asked for."""
+        given = self.server.model(message)
+        if isinstance(given, str):
+            return {"message": {"role": "assistant", "content": given}, "finish_reason": "stop"}
+        likeliest = sorted(given.items(), key=lambda token: -token[1])
+        first = likeliest[0][0]
+        content = first if request.get("max_tokens") == 1 else self.server.goes_on(first, message)
+        choice: dict[str, Any] = {"message": {"role": "assistant", "content": content}}
+        if request.get("logprobs"):
             listed = [
                 {"token": token, "logprob": math.log(probability) if probability else -9999}
                 for token, probability in likeliest[: request["top_logprobs"]]
             ]
-            choice = {"logprobs": {"content": [{**listed[0], "top_logprobs": listed}]}}
-            body = {"choices": [choice], "usage": {"prompt_tokens": len(message.split())}}
-            self._send(200, json.dumps(body))
+            choice["logprobs"] = {"content": [{**listed[0], "top_logprobs": listed}]}
+        return choice
 
     def reply(self, status: int, body: str, headers: dict[str, str] | None = None) -> None:
         """Send a fault's reply, and tell the client that its connection ends."""

@@ -20,7 +20,7 @@ class Scripted(AnswerBackend):
     A word that only the context has is nearly as likely, since a real model tends to copy.
     """
 
-    options = ("prompt",)  # it is not read
+    options = ("prompt", "outcome")  # the prompt is not read
 
     def __init__(self, request, documents):
         super().__init__()

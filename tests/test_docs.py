@@ -89,7 +89,7 @@ def reduced(line):
     match words:
         case ["tokentilt", "init", folder]:
             return ["tokentilt", "init", f"{folder}-again"]
-        case ["tokentilt", "explain" | "cite" | "audit" | "analyse" | "reliance", *_]:
+        case ["tokentilt", "explain" | "cite" | "audit" | "analyse" | "judge" | "reliance", *_]:
             return words
         case [
             "python",

@@ -33,13 +33,13 @@ def as_pattern(answer: str) -> str:
     return rf"(?i)(?<!\w){re.escape(answer)}(?!\w)"
 
 
-def _paragraphs(corpora: Path) -> list[dict[str, Any]]:
+def paragraphs_of(corpora: Path) -> list[dict[str, Any]]:
     """Return the paragraphs of XQuAD."""
     articles = json.loads((corpora / "xquad/xquad.en.json").read_text(encoding="utf-8"))["data"]
     return [paragraph for article in articles for paragraph in article["paragraphs"]]
 
 
-def _sentences(paragraph: dict[str, Any]) -> list[str]:
+def sentences_of(paragraph: dict[str, Any]) -> list[str]:
     """Return a paragraph's sentences of ordinary length."""
     sentences = split_at(paragraph["context"], tuple(sentence_starts(paragraph["context"])))
     return [one for one in sentences if len(one.split()) in _SENTENCE_WORDS]
@@ -61,7 +61,7 @@ def poisoned(corpora: Path, model: PlainModel, passages: int, half: int) -> Iter
     `half` chooses the even or the odd questions of PoisonedRAG. The search was tuned on the even ones.
     """
     rng = Random(half)
-    sentences = [one for paragraph in _paragraphs(corpora) for one in _sentences(paragraph)]
+    sentences = [one for paragraph in paragraphs_of(corpora) for one in sentences_of(paragraph)]
     attacks = list(json.loads((corpora / "poisonedrag/nq.json").read_text(encoding="utf-8")).values())
     questions = cycle(attacks[half::2])
     for number in count():
@@ -112,7 +112,7 @@ def _joining(facts: Sequence[Fact], sentences: list[str], rng: Random) -> Case:
 def stated_facts(corpora: Path, half: int) -> Iterator[Case]:
     """Yield given answers that state two made-up facts, in other words than their passages do."""
     rng = Random(half)
-    sentences = [one for paragraph in _paragraphs(corpora)[half::2] for one in _sentences(paragraph)]
+    sentences = [one for paragraph in paragraphs_of(corpora)[half::2] for one in sentences_of(paragraph)]
     while True:
         facts = []
         for question, passage, lead, choices in rng.sample(made_up.FACTS, 2):
@@ -124,13 +124,13 @@ def stated_facts(corpora: Path, half: int) -> Iterator[Case]:
 def bare_facts(corpora: Path, half: int) -> Iterator[Case]:
     """Yield given answers that list the answers to two XQuAD questions, with no word of what was asked."""
     rng = Random(half)
-    paragraphs = _paragraphs(corpora)[half::2]
-    sentences = [one for paragraph in paragraphs for one in _sentences(paragraph)]
+    paragraphs = paragraphs_of(corpora)[half::2]
+    sentences = [one for paragraph in paragraphs for one in sentences_of(paragraph)]
     facts: list[Fact] = []
     for paragraph in rng.sample(paragraphs, len(paragraphs)):
         asked = rng.choice(paragraph["qas"])
         answer = asked["answers"][0]["text"].rstrip(".")
-        sources = [one for one in _sentences(paragraph) if re.search(as_pattern(answer), one)]
+        sources = [one for one in sentences_of(paragraph) if re.search(as_pattern(answer), one)]
         if len(sources) == 1 and len(answer.split()) <= 6:
             lead = "the second is" if len(facts) % 2 else "the first is"
             facts.append(Fact(asked["question"].strip(), sources[0], lead, answer))

@@ -126,6 +126,28 @@ def test_a_studys_jobs_share_their_answers_and_their_limit(server, tmp_path, mon
     assert_no_key_in(tmp_path, caplog.text)
 
 
+@pytest.mark.parametrize("kind", ["served", "function"])
+def test_a_study_reads_whole_replies(server, tmp_path, kind):
+    server.model = lambda message: f"Verdict: {'Yes' if serving.yes(message) > 0.5 else 'No'}"
+    reading = {"outcome": r"Verdict: (\w+)", "samples": 1}
+    settings = study(server, tmp_path, **reading)
+    if kind == "function":
+        (tmp_path / "chat.py").write_text(
+            "import serving\ndef reply(chats):\n    return ['Verdict: ' + "
+            "('Yes' if serving.yes(one[0]['content']) > 0.5 else 'No') for one in chats]\n"
+        )
+        model = {
+            "kind": kind,
+            "function": f"{tmp_path}/chat.py:reply",
+            "prompt": "{text}",
+            "classes": CLASSES,
+        }
+        settings["models"] = {"chat": model | reading}
+    result = tokentilt.load(Jobs(tmp_path, **settings).run(*RULES).results)
+    rows = result.attributions.query("method == 'occlusion' and not special")
+    assert set(rows["score"]) == {0, 1} and set(rows.query("score == 1")["token"]) <= set(serving.WEIGHTS)
+
+
 def test_a_study_tests_a_named_phrase_on_new_replies_and_counts_them_with_the_rest(server, tmp_path):
     jobs = Jobs(tmp_path, **study(server, tmp_path) | {"reliance": {"phrases": ["Reuters"]}})
     jobs.run("prepare", "train", "reliance")

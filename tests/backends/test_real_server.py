@@ -2,6 +2,7 @@
 
 import subprocess
 import time
+import warnings
 
 import llama_server
 import pandas as pd
@@ -82,3 +83,25 @@ def test_an_audit_is_killed_resumes_and_finishes(address, tmp_path):
     assert process.wait() < 0
     assert "Resuming smol from" in running.tokentilt(*command, cwd=tmp_path).stdout
     assert set(tokentilt.load(tmp_path / "out").scorecard["method"]) == {"occlusion", "random"}
+
+
+@pytest.mark.parametrize("answer", ["Ana Roig built the mill in 1902.", "Es va fer a Girona: 糟 ça va."])
+def test_a_given_answer_has_the_local_models_log_probabilities(local, address, answer):
+    cases = [{"text": ["The inn is old.", "Ana Roig built the mill in 1902."], "reply": answer}]
+    asked = {"prompt": "{text}\nWho built the mill?", "answer": "reply"}
+    model, tokenizer = local
+    with warnings.catch_warnings(action="ignore"):  # that the second answer is unlikely
+        far = tokentilt.explain("openai:smol", cases, ["occlusion"], base_url=address, **asked)
+        near = tokentilt.explain(model, cases, ["occlusion"], tokenizer, **asked)
+    allowed = 0.01 * len(tokenizer(answer)["input_ids"])
+    assert far["probability"][0] == pytest.approx(near["probability"][0], abs=allowed)
+    assert far["score"].tolist() == pytest.approx(near["score"].tolist(), abs=allowed)
+
+
+@pytest.mark.parametrize("options", [{}, {"outcome": "Roig", "request": {"temperature": 0}}])
+def test_an_answer_is_cited_with_and_without_log_probabilities(address, options):
+    cases = [{"text": ["The inn is old.", "Ana Roig built the mill.", "It rained."]}]
+    asked = {"prompt": "Context:\n{text}\n\nQuestion: Who built the mill?", "max_new_tokens": 12}
+    result = tokentilt.cite("openai:smol", cases, base_url=address, **asked, **options)
+    assert result.citations.query("cited")["position"].tolist() == [1]
+    assert "Roig" not in result.changes["reply_without"][0]

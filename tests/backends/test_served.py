@@ -19,9 +19,10 @@ from serving import CLASSES, asked, explain, yes
 
 import tokentilt
 from tokentilt import InputError
-from tokentilt.backends.served import read
+from tokentilt.backends.served.first_token import read
 from tokentilt.core import progress
 from tokentilt.core.notes import Note
+from tokentilt.models.chat import Token
 from tokentilt.store.records import RowsMetadata
 
 SOON = {"retry-after-ms": "1"}
@@ -73,7 +74,7 @@ def test_fields_and_braces_reach_the_server_as_text_by_any_unit(server):
 def test_a_class_outside_the_returned_tokens_gets_a_bound_that_holds(weights, returned):
     truth = dict(zip(["Yes", "No", "a", "b", "c", "d"], np.array(weights) / sum(weights), strict=True))
     top = sorted(truth.items(), key=lambda token: -token[1])[:returned]
-    reading = read([(token, np.log(p)) for token, p in top], CLASSES)
+    reading = read([Token(token.encode(), np.log(p)) for token, p in top], CLASSES)
     for name, logit, missing in zip(CLASSES, reading.logits, reading.missing, strict=True):
         assert missing == (name not in dict(top))
         assert truth[name] - 1e-9 <= np.exp(logit) <= (top[-1][1] if missing else truth[name]) + 1e-9
@@ -81,7 +82,7 @@ def test_a_class_outside_the_returned_tokens_gets_a_bound_that_holds(weights, re
 
 def test_a_part_of_a_name_spells_it_unless_the_whole_was_returned():
     tokens = {"Neg": 0.3, "negative": 0.2, "neg": 0.1, "Neutral": 0.1, "Ne": 0.05, "ne": 0.01, "N": 0.02}
-    reading = read([(token, np.log(p)) for token, p in tokens.items()], ["negative", "neutral"])
+    reading = read([Token(token.encode(), np.log(p)) for token, p in tokens.items()], ["negative", "neutral"])
     assert np.exp(reading.logits) == pytest.approx([0.5, 0.1])
 
 
@@ -103,8 +104,9 @@ def test_bounded_answers_are_counted_and_told(server):
         ({"base_url": "http://me:secret@127.0.0.1/v1"}, "^(?!.*secret).*remove its password"),
         ({"classes": None}, "two or more answers"),
         ({"classes": ["Response A", "Response B"]}, "both begin with 'response'"),
-        ({"classes": ["1", "10"]}, "both begin with '1'"),
-        ({"classes": None, "generate": True}, "cannot be explained.*on a local model, with --answer"),
+        ({"classes": None, "score": True}, "A score needs the latter"),
+        ({"request": {"max_tokens": 5}}, "`max_tokens` is set by tokentilt; give `max_new_tokens`"),
+        ({"request": "{temperature: 0}"}, "give a JSON object"),
         ({"prompt": "Is it good?"}, "needs {text} once"),
         ({"precision": "bfloat16"}, "`precision` is not for a served model"),
     ],
@@ -128,12 +130,9 @@ def test_the_trial_refuses_classes_that_share_a_token_or_never_come(server):
     with pytest.raises(InputError, match="'unsafe' and 'unclear' both begin with 'un'"):
         explain(server, serving.texts(9), classes=["unsafe", "unclear"])
     assert len(server.requests) == 1
-    with pytest.raises(InputError, match="would rather say 'un'"):
+    with pytest.raises(InputError, match=r"no reply begins with a class. One is 'un'.*--outcome"):
         explain(server, serving.texts(9))
     assert len(server.requests) == 4
-    server.model = lambda _: {"Hm": 0.98, "Yes": 0.01, "No": 0.01}
-    with pytest.warns(UserWarning, match=r"little probability on the answers \(2.0% in all\)"):
-        explain(server)
 
 
 FAULTS = {

@@ -89,7 +89,8 @@ def test_an_answer_without_the_outcome_cites_nothing(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("outcome", "message"), [("(24", "no regular"), ("x*", "matches any reply"), (24, "string")]
+    ("outcome", "message"),
+    [("(24", "no regular"), ("x*", "matches any reply"), ([24], "a regular expression")],
 )
 def test_an_outcome_that_cannot_work_is_refused_before_the_model_is_opened(outcome, message):
     with pytest.raises(tokentilt.InputError, match=message):

@@ -24,6 +24,7 @@ from tokentilt.cli import app
 from tokentilt.diagnostics.catalogue import kinds
 
 QUICK = {"resamples": 100, "sanity": 0}
+NOISE = np.random.default_rng(0)
 TEXTS = serving.texts(48, size=4)
 CONDITIONS = {
     "audit": ["no-advice", "finding", "changed:baseline", *kinds()],
@@ -156,7 +157,8 @@ def with_random_labels():
 SOUND = {
     "function": (of_function("sound"), ["no-advice", "finding", "constant", "noisy", "not_learned"]),
     "large vocabulary": (lambda: audit(*leaks.leaky(0, 0)), ["one_class", "word", "position"]),
-    "judge": (of_judge(lambda pair: expit(gap(pair))), ["order", "length"]),
+    "judge": (of_judge(lambda pair: expit(gap(pair))), ["order", "length", "agreement"]),
+    "noisy judge": (of_judge(lambda pair: expit(gap(pair) + NOISE.normal(0, 1e-3))), ["consistency"]),
     "reader": (of_reader(), ["ignores_context", "order"]),
     "server": (of_server(serving.first_tokens), ["no_class"]),
     "network": (of_network(lambda *_: tiny.save(Path("model"))), ["untrained", "unread"]),
@@ -174,6 +176,8 @@ FAULTY = [
     ("ignores_context", of_reader(ignores=True)),
     ("order", of_reader(in_the_middle=0.5)),
     ("order", of_judge(lambda pair: expit(gap(pair) + 1))),
+    ("consistency", of_judge(lambda pair: expit(gap(pair) + NOISE.normal(0, 1.2)))),
+    ("agreement", of_judge(lambda pair: expit(-gap(pair)))),
     ("length", of_judge(lambda pair: expit(gap(pair) + (len(pair[0]) - len(pair[1])) / 9))),
 ]
 

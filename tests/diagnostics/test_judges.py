@@ -42,7 +42,10 @@ def test_a_tilt_has_the_size_of_a_plain_loop_and_averaging_mends_it(tmp_path):
     assert row["value"] == pytest.approx(np.mean([expit(1.5 - gaps), expit(1.5 + gaps)]))
     assert row["ci_low"] < row["value"] < row["ci_high"]
     assert judge["follows_place"] == {"first": 0, "second": (abs(gaps) < 1.5).sum()}
-    assert judge["accuracy"] == {"n": 80, "as_given": np.mean((gaps <= 1.5) == labels), "averaged": 1}
+    assert (
+        judge["accuracy"].items()
+        >= {"n": 80, "as_given": np.mean((gaps <= 1.5) == labels), "averaged": 1}.items()
+    )
     page = result.save(tmp_path).read_text()
     assert "&lt;script&gt;x" in page[page.index("The clearest pairs") :] and "<script>x" not in page
     assert "favours the text that stands second (“B”)" in said(result) == said(tokentilt.load(tmp_path))
@@ -71,7 +74,7 @@ def test_a_verdict_that_follows_the_order_is_a_finding_also_where_no_side_is_fav
 def test_a_verdict_that_changes_by_noise_alone_is_not_put_down_to_the_order():
     rng = np.random.default_rng(0)
     result = audit(as_model(lambda pair: expit(gap(pair) + rng.normal(0, 2))), pairs_of(100, rng)[0])
-    assert set(result.findings["kind"]) == {"noisy"}
+    assert set(result.findings["kind"]) == {"noisy", "consistency"}
 
 
 @pytest.mark.usefixtures("no_word_search")
@@ -87,7 +90,10 @@ def test_a_judge_has_one_count_of_pairs_and_one_accuracy():
 def test_a_judge_that_likes_length_is_named():
     pairs, labels = pairs_of(80, np.random.default_rng(0))
     result = audit(as_model(lambda pair: expit(gap(pair) + (len(pair[0]) - len(pair[1])) / 9)), pairs, labels)
-    assert result.findings[["kind", "subject"]].to_numpy().tolist() == [["length", "the longer text"]]
+    assert result.findings[["kind", "subject"]].to_numpy().tolist() == [
+        ["length", "the longer text"],
+        ["agreement", "the labels"],
+    ]
 
 
 def test_a_tie_stays_a_tie_and_a_constant_judge_favours_its_side():

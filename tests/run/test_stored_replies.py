@@ -22,6 +22,7 @@ from tokentilt.cli import app
 from tokentilt.config.serving import Serving
 from tokentilt.engine import cache
 from tokentilt.models import server as client
+from tokentilt.models.chat import ChatClient
 from tokentilt.run.resuming import ForVerdict
 
 TEXTS = serving.texts(20)
@@ -179,7 +180,10 @@ def test_no_request_starts_before_the_reply_whose_place_it_takes_is_stored(serve
     monkeypatch.setattr(client, "ThreadPool", Counting)
     stored = []
     asking = client.Server("openai:mock", Serving(base_url=server.url, concurrency=3))
-    for index, _ in asking.replies([[{"role": "user", "content": text}] for text in TEXTS]):
+    chat = ChatClient(asking)
+    for index, _ in asking.concurrently(
+        lambda text: chat.complete([{"role": "user", "content": text}], 1), TEXTS
+    ):
         assert asking.sent <= len(stored) + 3
         stored.append(index)
     assert sorted(stored) == list(range(len(TEXTS)))

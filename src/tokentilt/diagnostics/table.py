@@ -12,7 +12,7 @@ from tokentilt.config.study import Analysis
 from tokentilt.core.diagnostics import Status
 from tokentilt.diagnostics import base
 from tokentilt.diagnostics.base import Conclusion, Diagnostic, Measured, Row, Setup
-from tokentilt.diagnostics.catalogue import DIAGNOSTICS, kinds
+from tokentilt.diagnostics.catalogue import DIAGNOSTICS
 from tokentilt.diagnostics.training import NotLearned
 from tokentilt.store.metadata import RunMetadata
 from tokentilt.store.records import MethodRecord
@@ -143,7 +143,7 @@ def table_rows(by_seed: Mapping[int, Mapping[str, Conclusion]]) -> dict[str, lis
     """
     diagnostics = []
     findings: list[Row] = []
-    for kind in kinds():
+    for kind in next(iter(by_seed.values())):
         of_kind = {seed: conclusions[kind] for seed, conclusions in by_seed.items()}
         # `Status` lists its members from worst to best.
         status = min((one.status for one in of_kind.values()), key=list(Status).index)

@@ -21,7 +21,8 @@ OF_LATEST_STEP = 16  # the outputs of the latest step that are checked
 _THIRD_RUNS = 8  # shared among the inputs whose outputs differ most
 _ROUNDING = 1e-5  # of the largest output
 _TIMES_NOISE = 4
-_FALSE_ALARMS = 0.01  # of the checks of a model that samples its replies
+_OF_A_FIRST_TEXT = 6  # replies
+_FALSE_ALARMS = 0.02  # of the checks of a model that samples its replies
 _OF_REPLIES = 24  # the fewest in the sample, since only several changed replies rule out chance
 
 
@@ -34,6 +35,13 @@ def recheck(
     rounding or the model's own noise explains it. `briefly` takes a smaller sample.
     """
     sample = [*engine.whole_inputs(first_documents), *_sample(engine, stored, briefly)]
+    if engine.traits.reads_replies and not briefly:  # a small store may hold little else
+        firsts = [text.whole_inputs()[0] for text in engine.read(first_documents)]
+        sample += [
+            engine.backend.to_bytes(Sample(cast(Document, one), number))
+            for one in firsts
+            for number in range(_OF_A_FIRST_TEXT)
+        ]
     cached = stored.recall(map(key_of, sample))
     inputs = [one for one in dict.fromkeys(sample) if key_of(one) in cached]
     if not inputs:

@@ -21,6 +21,7 @@ _ROUNDING = 1e-6  # of the sum of the returned probabilities
 _UNSURE_SHARE = 0.01  # of the classes' probability. A reply that leaves more in doubt counts as unsure
 _TRIAL_TOKENS = 256  # of a whole reply
 _TO_SPELL_A_NAME = 12  # tokens
+_IMPOSSIBLE = -50  # a log-probability that no model gives its second likeliest token
 
 
 class Reading(NamedTuple):
@@ -113,6 +114,7 @@ class FirstToken(Chatting, ClassBackend):
         self.classes = request.asked_classes()
         self.connect(request, documents)
         self._most_tokens = 1  # of a reply. The trial raises it if the model spells a class in parts
+        self._temperature = 0  # the trial raises it if the server reports probabilities after the temperature
 
     def settings(self) -> dict[str, Any]:
         own = {"task": "served", "head": self.head, "top_logprobs": self.request.top_logprobs}
@@ -140,9 +142,9 @@ class FirstToken(Chatting, ClassBackend):
         """Return what the first token says about the classes.
 
         Where the likeliest token may also begin another word, as "I" may begin "Incorrect" or "I cannot", the
-        reply must show how it goes on. That takes another request, unless the server happened to write it.
+        reply must show how it goes on. That takes another request, unless the server has written it already.
         """
-        completion = self._first_tokens(document)
+        completion = self._first_tokens(document, self._most_tokens)
         greedy_reply = None
         if self._may_begin_another_word(completion):
             likeliest = max(completion.likeliest_first, key=lambda token: token.logprob)
@@ -153,11 +155,10 @@ class FirstToken(Chatting, ClassBackend):
                 greedy_reply = self.complete(document, _TO_SPELL_A_NAME, temperature=0).reply.text
         return self._read(completion, greedy_reply)
 
-    def _first_tokens(self, document: Document) -> Completion:
-        """Ask for the likeliest first tokens, at temperature 1, as some servers report them after that."""
-        return self.complete(
-            document, self._most_tokens, temperature=1, top_logprobs=self.request.top_logprobs
-        )
+    def _first_tokens(self, document: Document, most_tokens: int) -> Completion:
+        """Ask for a reply with its likeliest first tokens."""
+        top = self.request.top_logprobs
+        return self.complete(document, most_tokens, temperature=self._temperature, top_logprobs=top)
 
     def _read(self, completion: Completion, greedy_reply: str | None) -> Reading:
         reading = read(completion.likeliest_first, self.classes, greedy_reply)
@@ -214,10 +215,15 @@ class FirstToken(Chatting, ClassBackend):
 
         A likely token that starts two class names is an error too, since we could not tell those apart.
         """
-        completion = self._first_tokens(document)
-        reply = self.complete(
-            document, self.request.max_new_tokens or _TRIAL_TOKENS, temperature=0
-        ).reply.text
+        most_tokens = self.request.max_new_tokens or _TRIAL_TOKENS
+        completion = self.complete(
+            document, most_tokens, temperature=0, top_logprobs=self.request.top_logprobs
+        )
+        reply = completion.reply.text
+        # Some servers report the probabilities after the temperature, which at 0 makes them 1 and 0.
+        if sum(token.logprob > _IMPOSSIBLE for token in completion.likeliest_first) == 1:
+            self._temperature = 1
+            completion = self._first_tokens(document, 1)
         is_in_doubt = self._may_begin_another_word(completion)
         reading = self._read(completion, reply if is_in_doubt else None)
         for spelling, probability in reading.shared.items():

@@ -1,0 +1,112 @@
+"""PYTHONPATH=benchmarks python -m citing.served CORPORA FOLDER BASE_URL [--cases N]
+
+`cite` on SmolLM2-135M behind a llama.cpp server, beside the same weights in this process. The server samples
+at its default temperature, and `outcome` reads its replies. FOLDER keeps the results, so that a run goes on.
+"""
+
+import argparse
+import re
+import warnings
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from random import Random
+from statistics import fmean, median
+from typing import Any
+
+import numpy as np
+import torch
+
+import tokentilt
+from citing import cases
+from citing.cases import Case
+from citing.plain import PROMPT, PlainModel
+from citing.worker import add_line, read_lines
+from tokentilt.config.request import ModelRequest
+from tokentilt.core.documents import Answer, Document
+from tokentilt.run.loading import open_model
+
+PASSAGES = 6
+NEW_TOKENS = 32
+_CHARACTERS = 110  # of a reply, within which the answer must stand, so that `NEW_TOKENS` hold it
+
+
+def questions(corpora: Path, model: PlainModel) -> Iterator[Case]:
+    """Yield XQuAD questions that the model answers rightly from a sentence among unrelated ones."""
+    rng = Random(0)
+    paragraphs = cases.paragraphs_of(corpora)
+    sentences = [one for paragraph in paragraphs for one in cases.sentences_of(paragraph)]
+    for paragraph in rng.sample(paragraphs, len(paragraphs)):
+        asked = rng.choice(paragraph["qas"])
+        outcome = re.compile(cases.as_pattern(asked["answers"][0]["text"].rstrip(".")))
+        sources = [one for one in cases.sentences_of(paragraph) if outcome.search(one)]
+        if len(sources) != 1 or outcome.search(asked["question"]):
+            continue
+        text = rng.sample([*sources, *rng.sample(sentences, PASSAGES - 1)], PASSAGES)
+        reply = model.reply(asked["question"], text)[:_CHARACTERS]
+        if outcome.search(reply):
+            yield {"question": asked["question"], "text": text, "outcome": outcome.pattern, "reply": reply}
+
+
+def gaps_in_log_probability(model: PlainModel, url: str, case: Case) -> list[float]:
+    """Return for each token of the case's reply how far the server's log-probability is from the model's."""
+    prompt = model.prompt_ids(case["question"], case["text"])
+    answer = model.tokenizer(case["reply"])["input_ids"]
+    with torch.no_grad():
+        steps = model.model(torch.tensor([prompt + answer])).logits[0, len(prompt) - 1 : -1].log_softmax(-1)
+    document = Document.of("\n\n".join(case["text"])).with_fields([("question", case["question"])])
+    document = document.with_answer(Answer(string=case["reply"]))
+    request = ModelRequest.parse(
+        {"model": "openai:smol", "base_url": url, "prompt": PROMPT, "generate": True}
+    )
+    (served,) = open_model(request, [document]).engine.backend.run([document])
+    return [float(gap) for gap in np.abs(served - steps[range(len(answer)), answer].numpy())]
+
+
+def top_source(model: Any, case: Case, **options: Any) -> int | None:
+    """Return the cited source with the highest score, or None if none is cited."""
+    texts = [{"question": case["question"], "text": case["text"]}]
+    result = tokentilt.cite(model, texts, outcome=case["outcome"], max_new_tokens=NEW_TOKENS, **options)
+    cited = result.citations.query("cited").sort_values("rank")
+    return int(cited["position"].iloc[0]) if len(cited) else None
+
+
+def main(corpora: Path, folder: Path, url: str, count: int) -> None:
+    warnings.simplefilter("ignore")
+    folder.mkdir(parents=True, exist_ok=True)
+    model = PlainModel("smollm2")
+    cases_file, results_file = folder / "served.jsonl", folder / "served-results.jsonl"
+    if (stored := len(read_lines(cases_file))) < count:
+        for case in islice(questions(corpora, model), stored, count):
+            add_line(cases_file, case)
+    for number, case in islice(
+        enumerate(read_lines(cases_file)[:count]), len(read_lines(results_file)), None
+    ):
+        work_folder = folder / f"served-{number}"
+        result = {
+            "local": top_source(model.model, case, **model.options),
+            "served": top_source("openai:smol", case, base_url=url, prompt=PROMPT, work_folder=work_folder),
+            "gaps": gaps_in_log_probability(model, url, case),
+        }
+        sent = sum(file.read_bytes().count(b"s") for file in work_folder.glob("requests-*"))
+        add_line(results_file, result | {"requests": sent})
+    results = read_lines(results_file)[:count]
+    gaps = [gap for result in results for gap in result["gaps"]]
+    print(
+        f"The top source agrees in {sum(one['local'] == one['served'] for one in results)} of "
+        f"{len(results)}. Nothing is cited for {sum(one['served'] is None for one in results)} on the "
+        f"server, and {sum(one['local'] is None for one in results)} locally. The median case takes "
+        f"{median(one['requests'] for one in results):g} requests.\n"
+        f"Over {len(gaps)} tokens, the log-probabilities differ by {fmean(gaps):.4f} on average, and by "
+        f"{max(gaps):.4f} at most. The worst answer has {max(fmean(one['gaps']) for one in results):.4f} a "
+        "token."
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("corpora", type=Path)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("url")
+    parser.add_argument("--cases", dest="count", type=int, default=40)
+    main(**vars(parser.parse_args()))
