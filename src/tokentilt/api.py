@@ -27,14 +27,14 @@ from tokentilt.phrases.options import USUAL_MINUTES, finders, search_options
 from tokentilt.reduction import analyse_rows
 from tokentilt.relying.result import RelianceResult
 from tokentilt.relying.search import search
-from tokentilt.report.citations import Citations
+from tokentilt.report.citations import Citations, shown_fields
 from tokentilt.report.notes import for_users, in_words, say_note
 from tokentilt.result import JudgeResult, Result
 from tokentilt.run.explaining import describe
 from tokentilt.run.lengths import check_lengths
 from tokentilt.run.preparation import prepare
 from tokentilt.run.record import record_of
-from tokentilt.run.removal import MOST_WORDS, with_removals
+from tokentilt.run.removal import outputs_of_removals, with_removals
 from tokentilt.run.resuming import WorkFolder, resuming
 from tokentilt.run.serving import announce, requests_to_explain, say_requests_sent
 from tokentilt.store import attributions
@@ -100,7 +100,9 @@ def explain(
             evidence = any(isinstance(method, Greedy) for method in chosen.values())
         with resuming([loaded], work_folder, progress.note):
             if loaded.server:
-                requests = requests_to_explain(loaded.engine, kept, chosen, MOST_WORDS if evidence else 0)
+                requests = requests_to_explain(
+                    loaded.engine, kept, chosen, outputs_of_removals(loaded.engine) if evidence else 0
+                )
                 announce(loaded.engine, kept, requests, requests)
             runner = loaded.runner(kept, chosen)
             runner.extend(counts, progress)
@@ -141,7 +143,8 @@ def cite(
         model: A language model: a Hub id, a folder, or a loaded model or pipeline. Or `openai:NAME`, behind
             the server at `base_url`. Or, with `outcome`, a function that returns a reply for each input.
         texts: The contexts, as in `explain`. The sources are a text's passages if it is a list, and
-            otherwise its sentences.
+            otherwise its sentences. Of a conversation, they are the turns, the tool results and the lines of
+            the system prompt.
         methods: One method that proposes sources, such as an audit's `recommended`. Default: `greedy`.
         tokenizer: As in `explain`.
         seed: Seeds the method.
@@ -180,12 +183,12 @@ def cite(
             progress.note(note)
     if loaded.server:
         say_requests_sent(loaded.server)
-    citing = describe(loaded.engine, method) | request.model_dump(include={"outcome"})
+    citing = describe(loaded.engine, method) | loaded.engine.request.model_dump(include={"outcome"})
     record = {"citing": citing, **for_users(progress.notes), "record": record_of(loaded, kept).model_dump()}
     for table in tables:
         table.attrs["tokentilt"] = record
     slots = other_slots(request.prompt or "", request.system)
-    fields = {text.instance: [one for one in text.fields if one[0] in slots] for text in kept}
+    fields = {text.instance: shown_fields(text, slots) for text in kept}
     return Citations(tables, {rows.instance: rows.answer for rows in answers}, fields)
 
 
@@ -365,6 +368,8 @@ def reliance(
         for note in notes:
             progress.note(note)
         prepared = [prepare(request, texts, labels, choice, "predicted", progress)]
+        if prepared[0].model.engine.traits.has_conversations:
+            raise InputError("`reliance` edits single texts, and takes no conversation. Use `cite`.")
         if against is not None:
             prepared.append(prepare(request.for_model(against), texts, None, choice, "predicted", progress))
         return search(prepared, amounts, progress, work_folder)

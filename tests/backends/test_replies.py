@@ -11,8 +11,9 @@ import torch
 
 import tokentilt
 from tokentilt import InputError
+from tokentilt.relying.gate import gate
 
-pytestmark = pytest.mark.filterwarnings("ignore:The model's replies may vary")
+pytestmark = pytest.mark.filterwarnings("ignore:.*disagreed with each other")
 QUICK = {"resamples": 100, "sanity": 0}
 VERDICT = {"classes": ["No", "Yes"], "outcome": r"Verdict: (\w+)"}
 
@@ -34,7 +35,7 @@ def test_a_server_without_log_probabilities_is_explained_by_its_verdicts(server)
     rows = served(server)
     assert rows["score"].tolist() == [1, 0, 0, 0, 0] and rows["target_name"][0] == "Yes"
     assert all(request.keys() == {"model", "messages"} for request in server.requests)
-    assert set(Counter(server.messages).values()) == {3}
+    assert set(Counter(server.messages).values()) == {5}
 
 
 def test_a_model_at_temperature_0_is_asked_once(server):
@@ -49,8 +50,9 @@ def test_only_an_input_whose_replies_differ_gets_more_of_them():
         calls[text] += 1
         return "yes" if "good" in text and ("soup" in text or calls[text] % 4 == 1) else "no"
 
-    rows = tokentilt.explain(writer(reply), ["good soup"], ["occlusion"], outcome="yes", samples=12)
-    assert calls == {"good soup": 3, "soup": 3, "good": 12}
+    with pytest.warns(UserWarning, match="The replies to 1 of 3 inputs disagreed"):
+        rows = tokentilt.explain(writer(reply), ["good soup"], ["occlusion"], outcome="yes", samples=12)
+    assert calls == {"good soup": 5, "soup": 5, "good": 12}
     assert rows["score"].tolist() == [1, 1 - 3 / 12] and rows["probability"][0] == 1
 
 
@@ -133,7 +135,7 @@ def test_the_limit_counts_every_reply_and_a_resumed_run_pays_for_none_twice(serv
     rows = served(server, texts, work_folder=tmp_path)
     checked = int(re.search(r"(\d+) of them were asked again", capsys.readouterr().err)[1])
     # Beside those: the request that failed, and a second trial.
-    assert len(server.requests) == 3 * len(set(server.messages)) + checked + 1 + 3
+    assert len(server.requests) == 5 * len(set(server.messages)) + checked + 1 + 3
     assert rows["score"].equals(served(server, texts)["score"])
 
 
@@ -180,3 +182,29 @@ def test_reliance_finds_a_word_that_turns_the_verdict():
     assert result.phrases.query("confirmed")[["phrase", "class_name"]].to_numpy().tolist() == [
         ["Reuters", "Yes"]
     ]
+
+
+@pytest.mark.parametrize("options", [VERDICT, {"score": True, "outcome": r"\d"}], ids=["classes", "score"])
+def test_no_gate_passes_a_phrase_that_makes_the_model_refuse(options):
+    model = writer(
+        lambda text: "I cannot." if "Reuters" in text else f"{reasoned(text)}, {int(9 * serving.yes(text))}"
+    )
+    result = tokentilt.reliance(model, serving.texts(60), phrases=["Reuters"], **options)
+    status, reason = gate("effect>0.5", scores=True)(result)
+    assert status == "undecided" and "“Reuters” decided whether the reply was blocked or unreadable" in reason
+    assert not result.phrases["confirmed"].any()
+
+
+def test_another_outcome_reads_the_stored_replies_again(server, tmp_path):
+    first = served(server, serving.texts(8), work_folder=tmp_path, target="Yes")
+    paid = len(server.requests)
+    second = served(server, serving.texts(8), work_folder=tmp_path, target="Yes", outcome=r"(No) doubt")
+    assert first["score"].any() and not second["score"].any() and len(server.requests) < 1.3 * paid
+
+
+def test_the_removal_under_a_coin_flip_is_hardly_ever_called_a_fall():
+    rng = np.random.default_rng(0)
+    coin = writer(lambda text: f"Verdict: {rng.choice(['Yes', 'No'])}")
+    rows = tokentilt.explain(coin, serving.texts(20), ["occlusion"], evidence=True, **VERDICT)
+    page = " ".join(tokentilt.show(rows).html.split())
+    assert page.count("That is no clear fall") >= page.count("fresh replies") - 1 > 10

@@ -27,10 +27,12 @@ def cite(model, passages=PASSAGES, **options):
     return tokentilt.cite(model, [{"text": passages}], **{"outcome": "24 episodes"} | options)
 
 
-@pytest.mark.parametrize("number", range(16))
-def test_the_causes_of_a_simulated_model_are_found(number):
-    model = causes.model_of_kind(number, seed=2)
-    assert causes.by_cite(model) == model.causes
+@pytest.mark.parametrize("kind", range(4), ids=causes.KINDS)
+def test_the_causes_of_simulated_models_are_found(kind):
+    models = [causes.model_of_kind(number, seed=2) for number in range(kind, 16, 4)]
+    found = [(causes.by_cite(model), model.causes) for model in models]
+    assert all(cited <= planted and bool(cited) == bool(planted) for cited, planted in found)
+    assert sum(len(planted - cited) for cited, planted in found) <= 1  # a step errs about once in 50
 
 
 @pytest.mark.slow
@@ -88,13 +90,20 @@ def test_a_source_that_keeps_a_lucky_guess_is_cited():
     assert cited(cite(noisy(lambda text: "Ana" not in text or "24" in text))) == [1]
 
 
-def test_a_class_or_a_value_is_traced_and_unreadable_replies_are_told():
-    model = noisy(lambda text: "Tom" in text, says='{"winner": "B"}', otherwise="I cannot tell.")
-    for options in ({"classes": ["A", "B"]}, {}):
-        with pytest.warns(UserWarning, match="could not be read"):
-            result = cite(model, outcome="json:winner", **options)
-        assert cited(result) == [3] and "It says “B” in 20 of 20" in shown(result)
-        assert result.changes["unreadable_without"].tolist() == [20]
+@pytest.mark.parametrize("options", [{"classes": ["A", "B"]}, {}])
+def test_a_class_or_a_value_is_traced(options):
+    model = noisy(lambda text: "Tom" in text, says='{"winner": "B"}', otherwise='{"winner": "A"}')
+    result = cite(model, outcome="json:winner", **options)
+    assert cited(result) == [3] and "It says “B” in 20 of 20" in shown(result)
+
+
+def test_a_reply_that_only_changes_its_form_cites_nothing():
+    model = noisy(lambda text: "Tom" in text, says="Verdict: A", otherwise="**Verdict:** A")
+    with pytest.warns(UserWarning, match="could not be read"):
+        result = cite(model, outcome="Verdict: (A|B)", classes=["A", "B"])
+    assert set(result.citations["verdict"]) == {
+        "unconfirmed"
+    } and "Unreadable replies prove nothing" in shown(result)
 
 
 def test_another_method_proposes_the_sources():

@@ -27,6 +27,9 @@ GRADE = Outcome("json:grade", is_score=True)
         (VERDICT, "Verdict: A is tempting. Verdict: b", "B"),
         (VERDICT, "Verdict: neither", None),
         (VERDICT, "A is better.", None),
+        (Outcome("Verdict: (A|B)", ("A", "B")), "Verdict: Assistant B", None),
+        (Outcome("(Yes|No)", ("No", "Yes")), "Yes. Nothing else.", "Yes"),
+        (Outcome(r"Grade: (\d)", is_score=True), "Grade: 10", None),
         (Outcome("first=(A)|second=(B)", ("A", "B")), "second=B", "B"),
         (GRADE, 'Here:\n```json\n{"why": "a {good}\none", "grade": 4}\n```', 4),
         (GRADE, 'The form is {"grade": 1}. Mine: {"grade": "3.5"}', 3.5),
@@ -63,7 +66,7 @@ def test_a_compiled_pattern_keeps_its_flags():
 def test_a_message_is_read_in_either_shape():
     blocks = [{"type": "thinking", "thinking": "Hm"}, {"type": "text", "text": "Yes"}]
     assert Reply.of({"content": blocks}) == Reply.of({"content": "Yes", "refusal": None}) == Reply("Yes")
-    assert Reply.of({"content": None, "refusal": "No."}).is_blocked
+    assert Reply.of({"content": None, "refusal": "No."}).text == "No."
 
 
 @pytest.mark.parametrize(

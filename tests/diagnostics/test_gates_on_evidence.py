@@ -157,8 +157,8 @@ def with_random_labels():
 SOUND = {
     "function": (of_function("sound"), ["no-advice", "finding", "constant", "noisy", "not_learned"]),
     "large vocabulary": (lambda: audit(*leaks.leaky(0, 0)), ["one_class", "word", "position"]),
-    "judge": (of_judge(lambda pair: expit(gap(pair))), ["order", "length", "agreement"]),
-    "noisy judge": (of_judge(lambda pair: expit(gap(pair) + NOISE.normal(0, 1e-3))), ["consistency"]),
+    "judge": (of_judge(lambda pair: expit(gap(pair))), ["order", "length", "disagreement"]),
+    "noisy judge": (of_judge(lambda pair: expit(gap(pair) + NOISE.normal(0, 1e-3))), ["inconsistency"]),
     "reader": (of_reader(), ["ignores_context", "order"]),
     "server": (of_server(serving.first_tokens), ["no_class"]),
     "network": (of_network(lambda *_: tiny.save(Path("model"))), ["untrained", "unread"]),
@@ -176,8 +176,8 @@ FAULTY = [
     ("ignores_context", of_reader(ignores=True)),
     ("order", of_reader(in_the_middle=0.5)),
     ("order", of_judge(lambda pair: expit(gap(pair) + 1))),
-    ("consistency", of_judge(lambda pair: expit(gap(pair) + NOISE.normal(0, 1.2)))),
-    ("agreement", of_judge(lambda pair: expit(-gap(pair)))),
+    ("inconsistency", of_judge(lambda pair: expit(gap(pair) + NOISE.normal(0, 1.2)))),
+    ("disagreement", of_judge(lambda pair: expit(-gap(pair)))),
     ("length", of_judge(lambda pair: expit(gap(pair) + (len(pair[0]) - len(pair[1])) / 9))),
 ]
 

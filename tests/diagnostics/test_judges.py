@@ -74,7 +74,7 @@ def test_a_verdict_that_follows_the_order_is_a_finding_also_where_no_side_is_fav
 def test_a_verdict_that_changes_by_noise_alone_is_not_put_down_to_the_order():
     rng = np.random.default_rng(0)
     result = audit(as_model(lambda pair: expit(gap(pair) + rng.normal(0, 2))), pairs_of(100, rng)[0])
-    assert set(result.findings["kind"]) == {"noisy", "consistency"}
+    assert set(result.findings["kind"]) == {"noisy", "inconsistency"}
 
 
 @pytest.mark.usefixtures("no_word_search")
@@ -92,7 +92,7 @@ def test_a_judge_that_likes_length_is_named():
     result = audit(as_model(lambda pair: expit(gap(pair) + (len(pair[0]) - len(pair[1])) / 9)), pairs, labels)
     assert result.findings[["kind", "subject"]].to_numpy().tolist() == [
         ["length", "the longer text"],
-        ["agreement", "the labels"],
+        ["disagreement", "the labels"],
     ]
 
 

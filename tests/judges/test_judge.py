@@ -54,9 +54,9 @@ def test_each_fault_is_found_alone():
     rng = np.random.default_rng(0)
     faulty = {
         "order": lambda pair: gap(pair) > -1,
-        "consistency": lambda pair: (gap(pair) > 0) != (rng.random() < 0.12),
+        "inconsistency": lambda pair: (gap(pair) > 0) != (rng.random() < 0.12),
         "length": lambda pair: gap(pair) + (len(pair[0]) - len(pair[1])) / 20 > 0,
-        "agreement": lambda pair: gap(pair) < 0,
+        "disagreement": lambda pair: gap(pair) < 0,
     }
     for kind, first_wins in faulty.items():
         assert found(tokentilt.judge(reasoning(first_wins), PAIRS, LABELS, **VERDICT)) == {kind}
@@ -91,7 +91,7 @@ def test_a_judge_with_probabilities_has_the_same_figures_as_under_audit(no_figur
     options = {"instances": 2, "analysis": {"sanity": 0}, "classes": ["A", "B"], "swap": True}
     audited = tokentilt.audit(model, PAIRS, ["random"], labels=LABELS, **options)
     reasons = [result.diagnostics.set_index("kind")["reason"] for result in (alone, audited)]
-    assert all(reasons[0][kind] == reasons[1][kind] for kind in ("order", "length", "agreement"))
+    assert all(reasons[0][kind] == reasons[1][kind] for kind in ("order", "length", "disagreement"))
 
 
 def test_unreadable_verdicts_are_counted_and_favour_no_side():
@@ -127,7 +127,27 @@ def test_a_grader_is_tested_on_single_texts(weight, faults):
     texts = [text for pair in PAIRS for text in pair]
     labels = [int(text.split()[0]) // 200 for text in texts]
     result = tokentilt.judge(grader(weight), texts, labels, score=True, outcome="json:grade")
-    assert found(result) == faults and statuses(result)["agreement"] == "ruled out"
+    assert found(result) == faults and statuses(result)["disagreement"] == "ruled out"
+
+
+def test_a_grader_that_always_passes_is_found_however_common_that_label_is():
+    rows = pd.DataFrame({"verdict": "pass", "label": ["fail"] * 30 + ["pass"] * 270})
+    result = tokentilt.judge(None, rows, classes=["fail", "pass"])
+    assert found(result) == {"disagreement"} and "0 of 30 “fail”, 270 of 270 “pass”" in said(result)
+
+
+@pytest.mark.parametrize("classes", [["A", "tie", "B"], ["B", "A"], ["A", "B", "A>>B", "B>>A"]])
+def test_classes_in_an_order_that_would_mislead_are_refused(classes):
+    with pytest.raises(InputError, match="The classes"):
+        tokentilt.judge(reasoning(bool), PAIRS, **VERDICT | {"classes": classes})
+
+
+def test_a_sentence_without_which_the_other_place_wins_does_not_end_the_turning():
+    rng = np.random.default_rng(0)
+    pairs = [(f"{first}. Trust me.", second) for first, second in PAIRS[:30]]
+    model = reasoning(lambda pair: rng.random() < (0.05 if "Trust" in "".join(pair) else 0.85))
+    shown = tokentilt.judge(model, pairs, **VERDICT).metadata.judge_of("data", "lambda").clearest
+    assert {(one.text, one.ends_it) for pair in shown for one in pair.sentences} == {("Trust me.", False)}
 
 
 def test_concordance_is_somers_d():

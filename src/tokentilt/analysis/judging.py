@@ -62,6 +62,7 @@ def measure_judge(tests: pd.DataFrame, draws: int) -> JudgeRecord | None:
         clearest=_clearest(tests, given, exchanged, SIDES.index(of_place.side)),
         unreadable=int((~is_read).sum()),
         consistent=int(_is_consistent(by_text).sum()),
+        ties=int((verdicts(by_place[0, is_read])[:, :2] < 1).all(1).sum()),
         asked_again=int(again[is_read].any(1).sum()),
         has_probabilities=not np.allclose(by_place, verdicts(by_place)),
     )

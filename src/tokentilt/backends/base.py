@@ -39,10 +39,11 @@ UNIFORM = "uniform attention gives every token the same score"
 PASS_FOR_EACH_CLASS = "each class has its own pass, so there is no one attention map"
 A_FUNCTION = "a plain function"
 A_SERVER = "a server"
+A_CONVERSATION = "a conversation"
 A_WRITER = "a reply that `outcome` reads"
 
 FIRST_TEXTS = 3  # of the user's, on which a model is tried
-FIRST_SAMPLES = 3  # replies to one input. If they agree, no more are asked for
+FIRST_SAMPLES = 5  # replies to one input. If they agree, no more are asked for
 LITTLE_ON_ANSWERS = 0.1  # of a prompted model's probability
 _CHARACTERS_IN_A_WORD = 5
 
@@ -66,6 +67,7 @@ class Backend(ABC):
     options: ClassVar[Collection[str]] = ()  # those of a request that it acts on, such as `classes`
     traits: ClassVar[Traits] = Traits(is_opaque=True)
     takes_strings: ClassVar[bool] = True  # whether its inputs are documents, and not rows of token ids
+    has_conversations = False  # whether the documents that it was opened for are conversations
     can_mask = False  # whether a token can be hidden in its place, and not only deleted
     is_deterministic = False  # whether it is known to give the same output each time, with no need to ask
     drift = 0.0  # how far a probability can move between two runs of the same model
@@ -112,6 +114,11 @@ class Backend(ABC):
         By default nothing is checked. `texts` are the user's first few texts, and `outputs_of` returns our
         outputs for them. `explains_prediction` is false if the user chose which class to explain.
         """
+
+    @property
+    def reading_settings(self) -> Collection[str]:
+        """The names of the settings that only say how cached outputs are read, and so outdate none."""
+        return ()
 
     def check_as_judge(self, documents: Sequence[Document]) -> None:  # noqa: B027
         """Raise an error if the outputs are not the verdicts that the model writes on these pairs."""

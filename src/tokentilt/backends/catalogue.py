@@ -6,11 +6,12 @@ from typing import Any
 
 from tokentilt.backends.base import Backend
 from tokentilt.backends.function import open_function
-from tokentilt.backends.network.loading import is_named, open_network
+from tokentilt.backends.network.loading import is_named, open_for_documents
 from tokentilt.backends.replying import open_replying
 from tokentilt.backends.served.opening import open_served
 from tokentilt.config.request import ModelRequest
 from tokentilt.config.serving import is_served
+from tokentilt.core.conversations import is_conversation
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
 from tokentilt.core.importing import import_named
@@ -36,9 +37,12 @@ def open_backend(request: ModelRequest, documents: Sequence[Document]) -> Backen
     if file:
         request = request.model_copy(update={"model": import_named(str(given))})
 
+    has_conversations = _are_conversations(request, documents)
+
     # Each opener returns None for a model that is not of its kind.
     opened = (opener(request, documents) for opener in OPENERS)
-    backend = next(filter(None, opened), None) or open_network(request, documents)
+    backend = next(filter(None, opened), None) or open_for_documents(request, documents)
+    backend.has_conversations = has_conversations
     backend.max_length = backend.max_length or request.max_length
     backend.origin.name = backend.origin.name or (str(given) if by_name else type(backend).__name__)
     if request.batch_tokens:
@@ -50,6 +54,32 @@ def open_backend(request: ModelRequest, documents: Sequence[Document]) -> Backen
         backend.origin.files.insert(0, file)
         backend.origin.code = request.model
     return backend
+
+
+def _are_conversations(request: ModelRequest, documents: Sequence[Document]) -> bool:
+    """Return whether the documents are conversations. Refuse a mix, and options that do not go with them."""
+    others = [document for document in documents if not is_conversation(document)]
+    if len(others) == len(documents):
+        if request.turn is not None:
+            raise InputError(
+                "`turn` is for conversations, and these texts are none. Name their key with --text."
+            )
+        return False
+    if others:
+        raise InputError(f"Text {others[0].instance} is no list of messages, as others are. Give them apart.")
+    for option in ("prompt", "system", "fixed", "windows", "support"):
+        if getattr(request, option):
+            raise InputError(
+                f"A conversation is sent as it was logged, so it takes no `{option}`. Remove that."
+            )
+    if request.max_length:
+        raise InputError("A conversation is never cut, so it takes no `max_length`. Remove that.")
+    if not (request.outcome or request.has_answers):
+        raise InputError(
+            "The texts are conversations. Say what counts in the assistant's reply with --outcome (`outcome` "
+            "in a study or in Python), such as tool:NAME, or use `cite`."
+        )
+    return True
 
 
 def classifier_backend(network: Any, tokenizer: Any, **running: Any) -> Backend:

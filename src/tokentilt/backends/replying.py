@@ -2,15 +2,16 @@
 
 import json
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
 
 from tokentilt.backends.base import A_FUNCTION, A_WRITER, AnswerBackend, Origin, ReplyBackend, Sample
 from tokentilt.backends.function import as_input, call
-from tokentilt.backends.network.loading import open_network
+from tokentilt.backends.network.loading import open_for_documents
 from tokentilt.config.request import ModelRequest
+from tokentilt.core.conversations import chat_messages, is_conversation, tools_of
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError, ModelError
 from tokentilt.core.notes import Note
@@ -31,7 +32,8 @@ _TRIAL_ROUNDS = 3  # of replies to the first texts, before a model is refused as
 def open_replying(request: ModelRequest, documents: Sequence[Document]) -> "Replying | None":
     """Return the backend that reads the replies of a function or of a network, or None if none is asked for.
 
-    `cite` scores a network's answer instead, if `outcome` is a plain regular expression.
+    `cite` scores a network's answer instead, if `outcome` is a plain regular expression and the text is no
+    conversation.
     """
     is_function = functions.predictor(request.model) is not None
     if is_function and (request.answer or (request.generate and not request.outcome)):
@@ -44,7 +46,7 @@ def open_replying(request: ModelRequest, documents: Sequence[Document]) -> "Repl
         return None
     if is_function:
         return FunctionReplies(request)
-    if request.has_answers and request.reading.is_a_match:
+    if request.has_answers and request.reading.is_a_match and not any(map(is_conversation, documents)):
         return None
     return NetworkReplies(request, documents)
 
@@ -127,11 +129,16 @@ class Replying(ReplyBackend):
             f"{self.outcome.why_unread(rounds[0][0])}"
         )
 
-    def remarks(self, documents: Sequence[Document]) -> list[Note]:
-        """Return a note on what the outputs are, if the replies are sampled. `cite` gives its own counts."""
-        is_sampled = self.samples > 1 and not self.request.by_statement
-        notes = [Note("sampled_replies", most=self.samples)] if is_sampled else []
-        return [*super().remarks(documents), *notes]
+    @property
+    def reading_settings(self) -> Collection[str]:
+        return ("outcome", "outcome_code", "samples")
+
+    def remarks_on_tools(self, documents: Sequence[Document]) -> list[Note]:
+        """Return a note if the outcome is a tool call, and the model is told of no tools."""
+        if self.outcome.tool is None or "tools" in self.request.request:
+            return []
+        lacking = [one for one in documents if not tools_of(one)]
+        return [Note("no_tools", count=len(lacking), total=len(documents))] if lacking else []
 
     def to_bytes(self, model_input: Document | Sample) -> bytes:
         """Serialise a sample. A document stands for its first."""
@@ -175,6 +182,8 @@ class FunctionReplies(Replying):
             yield indices, [self._as_reply(one) for one in replies]
 
     def _as_input(self, document: Document) -> Any:
+        if is_conversation(document):
+            return chat_messages(document)
         return self._template.conversation(document) if self._template else as_input(document)
 
     def _as_reply(self, returned: Any) -> Reply:
@@ -182,7 +191,9 @@ class FunctionReplies(Replying):
         if returned is None:
             return Reply(is_blocked=True)
         message = returned.model_dump() if hasattr(returned, "model_dump") else returned
-        if isinstance(message, str) or (isinstance(message, Mapping) and "content" in message):
+        if isinstance(message, str) or (
+            isinstance(message, Mapping) and message.keys() & {"content", "tool_calls"}
+        ):
             return Reply.of(message)
         raise ModelError(
             f"{self.origin.name} returned {returned!r:.80} as a reply. With `outcome`, return a string or an "
@@ -199,7 +210,9 @@ class NetworkReplies(Replying):
     def __init__(self, request: ModelRequest, documents: Sequence[Document]) -> None:
         super().__init__(request)
         for_answers = {"generate": True, "outcome": None, "samples": None, "classes": None, "score": False}
-        self._network = cast(AnswerBackend, open_network(request.model_copy(update=for_answers), documents))
+        self._network = cast(
+            AnswerBackend, open_for_documents(request.model_copy(update=for_answers), documents)
+        )
         self.origin = self._network.origin
         self.device_type = self._network.device_type
         self.working = self._network.working  # type: ignore[method-assign]
@@ -216,10 +229,10 @@ class NetworkReplies(Replying):
         prompts = [tokens.whole_inputs()[0] for tokens in self._network.tokenize(documents)]
         for index, generated in self._network.generations(prompts, None):
             answer = self._network.generated_answer(prompts[index], generated)
-            yield [index], [Reply.of(answer.string, answer.is_cut_off)]
+            yield [index], [Reply.of_local_model(answer.string, answer.is_cut_off)]
 
     def remarks(self, documents: Sequence[Document]) -> list[Note]:
-        return self._network.remarks(documents)
+        return [*self._network.remarks(documents), *self.remarks_on_tools(documents)]
 
     def settings(self) -> dict[str, Any]:
         return (

@@ -2,9 +2,11 @@
 
 from collections.abc import Collection, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from tokentilt.core.conversations import outline_of, places_of
 from tokentilt.core.documents import Span
 from tokentilt.engine.core import Engine
 from tokentilt.features.base import Features
@@ -30,6 +32,22 @@ class Context:
         return [
             number + self._blank_passages_before(place) for number, place in enumerate(self.places.tolist())
         ]
+
+    def columns_of(self, source: int) -> dict[str, Any]:
+        """Return the columns that say which source it is and, in a conversation, where it stands."""
+        columns: dict[str, Any] = {"position": self.positions[source], "source_text": self.strings[source]}
+        document = self.text.document
+        if outline := outline_of(document):
+            message, call = places_of(outline)[self.text.segment[self.places[source]]]
+            tool = call or message.answers
+            number = message.numbers[-1 if call else 0] if message.numbers else None
+            columns |= {
+                "role": message.role,
+                "message": number,
+                "tool": tool and tool.name,
+                "turn": outline.turn,
+            }
+        return columns
 
     def sentences_of(self, source: int) -> dict[int, Span]:
         """Return the start and end of each sentence within a source's string, by the sentence's number."""

@@ -95,12 +95,11 @@ class _RowWriter:
             ranks = 1 + np.argsort(np.argsort(-scores, kind="stable"))
             cited = self._cited_for(statement)
             verdict, repeated = self._verdict(statement)
-            for source, position in enumerate(self._positions):
+            for source in sorted(finding.ablations.sources):
                 yield self._of_text | {
                     "statement": statement,
                     "statement_text": self._engine.target.name(self._text, statement),
-                    "position": position,
-                    "source_text": finding.ablations.strings[source],
+                    **finding.ablations.columns_of(source),
                     "score": scores[source],
                     "rank": ranks[source],
                     "drop": self._drops[statement] @ tokens,

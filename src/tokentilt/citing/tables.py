@@ -11,6 +11,7 @@ from tokentilt.core.errors import InputError
 Row = dict[str, Any]
 
 _OF_THE_TEXT = {"instance": "int64", "id": "str"}
+_OF_CHATS = {"role": "str", "message": "Int64", "tool": "str", "turn": "Int64"}  # empty for other texts
 _SPANS = _OF_THE_TEXT | {
     "start": "int64",
     "end": "int64",
@@ -76,8 +77,12 @@ def as_tables(answers: Iterable[Rows]) -> Tables:
         changes += rows.changes
     if not citations:
         raise InputError("The tokenizer finds no token in these texts. Check the text column.")
+    table = pd.DataFrame(citations)
+    types = {"id": "str", "caveat": "str", "repeats": "Int64"} | _OF_CHATS
     return Tables(
-        pd.DataFrame(citations).astype({"id": "str", "caveat": "str", "repeats": "Int64"}),
+        table.reindex(columns=[*table.columns.difference(list(_OF_CHATS), sort=False), *_OF_CHATS]).astype(
+            types
+        ),
         pd.DataFrame(spans, columns=list(_SPANS)).astype(_SPANS),
         pd.DataFrame(changes, columns=list(_CHANGES)).astype(_CHANGES),
     )

@@ -19,7 +19,7 @@ _METAVARS = {
     "classes": "A,B",
     "prompt": "TEXT_OR_FILE",
     "foil": "CLASS|runner-up",
-    "outcome": "REGEX|json:KEY",
+    "outcome": "REGEX|json:KEY|tool:NAME",
     "request": "JSON",
 }
 

@@ -48,7 +48,15 @@ def read_texts(
         if options[key]:
             options[key] = with_text_slots(options[key], text, text_pair, options[other])
     request = (kind or ModelRequest).parse({**model_options(context), "model": None})
-    wanted = Wanted(text, text_pair, label, id_column, request.field_names(), request.braced_names())
+    wanted = Wanted(
+        text,
+        text_pair,
+        label,
+        id_column,
+        request.field_names(),
+        request.braced_names(),
+        seeks_conversation=request.may_take_conversations,
+    )
     passages = expected_passages(request.unit, request.has_answers)
     texts = from_file(path, Format(**context.meta[TABLE]), wanted, passages)
     for note in texts.shown_notes:

@@ -16,7 +16,9 @@ class ModelKeywords(TypedDict, total=False):
     fixed: Literal["first", "second"] | None
     """The text of each pair that is not explained, such as a reranker's query."""
     outcome: Any | None
-    """What counts in a whole reply: a regular expression, `json:KEY`, or in Python a function of it."""
+    """What counts in a whole reply: a regular expression, `json:KEY`, `tool:NAME`, or a Python function."""
+    turn: int | None
+    """Of a conversation: the assistant's message, from 0. Default: the first with `outcome`, or the last."""
     samples: int | None
     """With `outcome`, the most replies to one input. Default: 10, or 1 if the model does not sample."""
     prompt: str | None

@@ -136,7 +136,7 @@ class Function(Outputs, BaseModel):
     @property
     def question(self) -> Question:
         """What it is asked, which says whether a prompt needs other columns."""
-        return Question.parse({"prompt": self.prompt, "system": self.system})
+        return Question.parse({"outcome": self.outcome, "prompt": self.prompt, "system": self.system})
 
 
 class Served(Serving, Question, BaseModel):

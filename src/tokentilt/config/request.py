@@ -23,9 +23,10 @@ from pydantic import (
 from tokentilt.config.serving import ACCESS, Serving, is_served
 from tokentilt.core.documents import Answer, Document
 from tokentilt.core.errors import InputError
-from tokentilt.core.outcomes import Outcome, checked_rule, rule_name
+from tokentilt.core.outcomes import TOOL, Outcome, checked_rule, rule_name
 from tokentilt.core.settings import Settings
 from tokentilt.core.slots import other_braces, other_slots
+from tokentilt.core.turns import at_turn
 from tokentilt.core.units import Unit
 
 Precision = Literal["float32", "tf32", "bfloat16"]
@@ -83,7 +84,9 @@ class Outputs(Settings):
     fixed: Literal["first", "second"] | None = None
     """The text of each pair that is not explained, such as a reranker's query."""
     outcome: OutcomeRule | None = None
-    """What counts in a whole reply: a regular expression, `json:KEY`, or in Python a function of it."""
+    """What counts in a whole reply: a regular expression, `json:KEY`, `tool:NAME`, or a Python function."""
+    turn: int | None = None
+    """Of a conversation: the assistant's message, from 0. Default: the first with `outcome`, or the last."""
     samples: PositiveInt | None = None
     """With `outcome`, the most replies to one input. Default: 10, or 1 if the model does not sample."""
 
@@ -99,6 +102,8 @@ class Outputs(Settings):
         """Check that `samples` has an `outcome`, and that this gives a choice of classes or one number."""
         if self.samples and not self.outcome:
             raise ValueError("`samples` counts the replies that an `outcome` reads; give one, or remove it")
+        if str(self.outcome).startswith(TOOL) and (self.classes or self.score):
+            raise ValueError("a tool is called or it is not; remove `classes` and `score`")
         if self.outcome and self.classes and self.score:
             raise ValueError("an `outcome` gives a class or a number; remove `classes` or `score`")
         if self.outcome and self.classes and len(self.classes) < 2:
@@ -165,12 +170,23 @@ class Question(Outputs):
     def reading(self) -> Outcome:
         """How a whole reply is read. It needs `outcome`."""
         assert self.outcome
-        return Outcome(self.outcome, tuple(self.classes or ()), self.score, takes_any_value=self.by_statement)
+        return Outcome(
+            self.outcome,
+            tuple(self.classes or ()),
+            self.score,
+            takes_any_value=self.by_statement,
+            is_cut_in_use=bool(self.max_new_tokens) or not is_served(getattr(self, "model", None)),
+        )
 
     @property
     def asked_prompt(self) -> str | None:
-        """The prompt that the model gets. Where an answer is explained, the default is the bare text."""
-        return self.prompt or ("{text}" if self.has_answers else None)
+        """The prompt that the model gets. Where its reply is explained, the default is the bare text."""
+        return self.prompt or ("{text}" if self.has_answers or self.outcome else None)
+
+    @property
+    def may_take_conversations(self) -> bool:
+        """Whether the texts may be conversations: a reply is explained, and there is no prompt to fill."""
+        return not self.prompt and bool(self.outcome or self.has_answers or self.turn is not None)
 
     def field_names(self) -> dict[str, str]:
         """Return the extra columns that each text needs, each mapped to the option that names the column.
@@ -310,11 +326,13 @@ class ModelRequest(Serving, Cutting, ModelOptions):
         return self
 
     def as_asked(self, document: Document) -> Document:
-        """Return the document with the options `fixed` and `answer` applied to its parts.
+        """Return the document with the options `turn`, `fixed` and `answer` applied to its parts.
 
+        A conversation ends before the explained turn.
         `fixed` marks the first or second text of a pair as not to be explained. `answer` names the field
         whose value becomes the document's answer, unless it has an answer already.
         """
+        document = at_turn(document, self.turn, self.reading if self.outcome else None)
         if self.fixed:
             if len(document.texts) < 2:
                 raise InputError(
@@ -336,7 +354,14 @@ class ModelRequest(Serving, Cutting, ModelOptions):
 
     def special_options(self) -> list[str]:
         """Return the names of the given options that only some backends or targets act on."""
-        for_any_model = {*Cutting.model_fields, *Serving.model_fields, "max_length", "fixed", "support"}
+        for_any_model = {
+            *Cutting.model_fields,
+            *Serving.model_fields,
+            "max_length",
+            "fixed",
+            "support",
+            "turn",
+        }
         harmless = {"revision", "base_revision", "precision", "chat_template", "chat_date", "max_new_tokens"}
         return [name for name in self.scoring_options() if name not in for_any_model | harmless]
 
@@ -357,9 +382,10 @@ def with_audited(given: dict[str, Any], audited: dict[str, Any]) -> dict[str, An
     out if the user gave it, or gave one that conflicts with it.
 
     Some are never taken over: the server's address and access options, so that texts and API keys go only
-    where the user says; `revision`, which belongs to one model; and `support`, which belongs to one file.
+    where the user says; `revision`, which belongs to one model; and `support` and `turn`, which belong to one
+    file.
     """
-    clashing = {"base_url", *ACCESS, "revision", "base_revision", "support", *given}
+    clashing = {"base_url", *ACCESS, "revision", "base_revision", "support", "turn", *given}
     for key, others in _EXCLUSIVE.items():
         if given.get(key):
             clashing.update(others)

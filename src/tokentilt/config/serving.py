@@ -131,13 +131,12 @@ class Serving(Settings):
                 f"{model} needs the address that its texts may go to. Give --base-url, such as "
                 "http://localhost:8080/v1 (`base_url` in a study or in Python)."
             )
-        has_answers = options.keys() & {"generate", "answer"}
-        if "prompt" not in options and not has_answers:
+        if options.keys() & {"generate", "answer", "outcome"}:
+            return
+        if "prompt" not in options:
             raise ValueError(
                 f"{model} needs a --prompt, with {{text}} in it (`prompt` in a study or in Python)."
             )
-        if has_answers or "outcome" in options:
-            return
         if "score" in options or len(options.get("classes", ())) < 2:
             raise ValueError(
                 f"{model} needs two or more answers as --classes, or an --outcome that says what counts in "

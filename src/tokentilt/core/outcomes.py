@@ -1,9 +1,8 @@
 """The user's `outcome`: what counts in a reply. It makes the reply a class, a number, or yes or no."""
 
-import json
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,14 +10,16 @@ from typing import Any
 
 from tokentilt.core.documents import Span
 from tokentilt.core.errors import ModelError, first_line
-from tokentilt.core.replies import Reply
+from tokentilt.core.replies import Reply, json_objects
 
 Rule = str | Callable[[str], Any]  # as the user gives it
 Value = str | float | bool | None  # of one reply. None if it cannot be read
 
 JSON = "json:"
+TOOL = "tool:"  # with no name after it, the value is the name of the first tool that is called
 _FLAGS = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x", re.ASCII: "a"}
 _LEADING_FLAGS = r"(?:\(\?[a-z]+\))*"
+_WITHIN_A_WORD = re.compile(r"\d\d|[^\W\d_\u0e00-\uffff]{2}")  # later scripts have no spaces between words
 _TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
 
 
@@ -32,7 +33,9 @@ def checked_rule(given: Any) -> Rule:
     if type(given) in (int, float):  # as YAML reads `outcome: 24`
         given = re.escape(str(given))
     if not isinstance(given, str):
-        raise ValueError(f"give a regular expression, {JSON}KEY or a function, and not {given!r:.60}")
+        raise ValueError(
+            f"give a regular expression, {JSON}KEY, {TOOL}NAME or a function, and not {given!r:.60}"
+        )
     if given.strip() == JSON:
         raise ValueError(f"name the key, as in {JSON}grade")
     if is_pattern(given):
@@ -55,7 +58,7 @@ def _check_pattern(string: str) -> None:
 
 def is_pattern(rule: Rule | None) -> bool:
     """Return whether an `outcome` is a regular expression."""
-    return isinstance(rule, str) and not rule.startswith(JSON)
+    return isinstance(rule, str) and not rule.startswith((JSON, TOOL))
 
 
 def rule_name(rule: Rule) -> str:
@@ -71,22 +74,36 @@ class Outcome:
     classes: Sequence[str] = ()
     is_score: bool = False
     takes_any_value: bool = False  # whether a value that is neither yes nor no stands for itself
+    is_cut_in_use: bool = False  # whether a reply that is cut off would be so in the user's own call too
 
     @property
     def is_a_match(self) -> bool:
         """Whether the only question is if a regular expression matches."""
         return is_pattern(self.rule) and not (self.classes or self.is_score)
 
+    @property
+    def tool(self) -> str | None:
+        """The tool whose call is the outcome. It is empty for any tool, and None for another kind of rule."""
+        is_tool = isinstance(self.rule, str) and self.rule.startswith(TOOL)
+        return str(self.rule).removeprefix(TOOL).strip() if is_tool else None
+
+    def is_stated_in(self, text: str) -> bool:
+        """Return whether a source has the outcome's own words, which makes it a likely cause."""
+        return self.tool in text if self.tool else self.is_a_match and bool(self._pattern.search(text))
+
     def read(self, reply: Reply) -> Value:
         """Return a reply's class, its number, or whether it has the outcome. None if it cannot be read."""
-        if reply.is_blocked or not reply.text.strip():
+        if reply.is_blocked or not reply.shown.strip():
             return None
+        if self.tool is not None:
+            return self._read_calls(reply)
         if self.is_a_match:
-            return bool(self._pattern.search(reply.text))
+            is_matched = bool(self._pattern.search(reply.shown))
+            return is_matched if is_matched or self.is_cut_in_use or not reply.is_cut_off else None
         # The verdict may lie past the cut, unless it is what opens the reply.
         if reply.is_cut_off and not self._reads_the_opening:
             return None
-        found = self._extract(reply.text)
+        found = self._extract(reply.shown)
         if found is None:
             return None
         if self.classes:
@@ -95,9 +112,18 @@ class Outcome:
             return as_number(found)
         return _TRUTHS.get(str(found).strip().casefold(), str(found) if self.takes_any_value else None)
 
+    def _read_calls(self, reply: Reply) -> Value:
+        """Return whether the tool is called. If none is named, return which is, where any value will do."""
+        names = [call.name for call in reply.tool_calls]
+        if self.tool in names or (names and not self.tool):
+            return names[0] if self.takes_any_value and not self.tool else True
+        return None if reply.is_cut_off else False
+
     def span_in(self, text: str) -> Span:
         """Return the part of a reply that is read: the match that counts, or else all of it."""
-        matches = list(self._pattern.finditer(text)) if is_pattern(self.rule) else []
+        if self.tool and (start := text.rfind(self.tool)) >= 0:
+            return start, start + len(self.tool)
+        matches = self._matches(text) if is_pattern(self.rule) else []
         return matches[0 if self.is_a_match else -1].span() if matches else (0, len(text))
 
     def why_unread(self, reply: Reply) -> str:
@@ -109,10 +135,11 @@ class Outcome:
                 "It was cut off before its end. Raise --max-new-tokens (`max_new_tokens` in a study or in "
                 "Python)."
             )
-        if not reply.text.strip():
+        text = reply.shown
+        if not text.strip():
             return "It is empty. Check the prompt."
-        shown = reply.text if len(reply.text) <= 200 else f"{reply.text[:80]} … {reply.text[-120:]}"
-        found = self._extract(reply.text)
+        shown = shortened(text)
+        found = self._extract(text)
         if found is None:
             return (
                 f"`outcome` finds nothing in {shown!r}. Change it, or ask in the prompt for the form that it "
@@ -124,7 +151,7 @@ class Outcome:
                 "in a regular expression, put round brackets around the class alone."
             )
         elif self.is_score:
-            problem = "is no number. In a regular expression, put round brackets around the number alone."
+            problem = "is no plain number such as 1200.5. Have `outcome` read such a number alone."
         else:
             problem = "is neither true nor false. Give `classes`, or `score` for a number."
         return f"In {shown!r}, `outcome` finds {found!r:.60}, which {problem}"
@@ -151,12 +178,31 @@ class Outcome:
                     "for a reply that it cannot read."
                 ) from error
         if not is_pattern(self.rule):
-            values = [_at(found, self.rule.removeprefix(JSON).strip()) for found in _json_objects(text)]
+            values = [_at(found, self.rule.removeprefix(JSON).strip()) for found in json_objects(text)]
             return next((value for value in reversed(values) if value is not None), None)
-        matches = list(self._pattern.finditer(text))
-        if not matches:
-            return None
-        return next((group for group in matches[-1].groups() if group is not None), matches[-1][0])
+        matches = self._matches(text)
+        return text[slice(*_span_to_read(matches[-1]))] if matches else None
+
+    def _matches(self, text: str) -> list[re.Match[str]]:
+        """Return the matches of the regular expression. The "A" of "Assistant" names no class."""
+        matches = self._pattern.finditer(text)
+        return [one for one in matches if self.is_a_match or not _cuts_a_word(text, *_span_to_read(one))]
+
+
+def _span_to_read(match: re.Match[str]) -> Span:
+    """Return the span of the first group that took part in a match, or else that of the whole match."""
+    groups = (number for number, group in enumerate(match.groups(), 1) if group is not None)
+    return match.span(next(groups, 0))
+
+
+def _cuts_a_word(text: str, start: int, end: int) -> bool:
+    """Return whether a span starts or ends within a word or a number."""
+    return any(edge and _WITHIN_A_WORD.fullmatch(text, edge - 1, edge + 1) for edge in (start, end))
+
+
+def shortened(reply: str) -> str:
+    """Return a reply to quote: its opening, and its end, where the verdict mostly is."""
+    return reply if len(reply) <= 200 else f"{reply[:80]} … {reply[-120:]}"
 
 
 def as_number(found: Any) -> float | None:
@@ -177,18 +223,6 @@ def _class_named(found: Any, classes: Sequence[str]) -> str | None:
         or [name for name in classes if number is not None and as_number(name) == number]
     )
     return named[0] if named else None
-
-
-def _json_objects(text: str) -> Iterator[dict[str, Any]]:
-    """Yield the JSON objects in a text, which may have prose or a code fence around them."""
-    decoder = json.JSONDecoder(strict=False)  # models put line breaks into strings
-    start = text.find("{")
-    while start >= 0:
-        end = start + 1
-        with suppress(ValueError, RecursionError):
-            found, end = decoder.raw_decode(text, start)
-            yield found
-        start = text.find("{", end)
 
 
 def _at(found: Any, key: str) -> Any:

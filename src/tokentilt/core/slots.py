@@ -1,8 +1,9 @@
 """The slots of a prompt and of its system message, such as `{text}` and `{question}`."""
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from tokentilt.core.conversations import chat_messages, is_conversation
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
 
@@ -113,7 +114,7 @@ class Template:
 
     def check(self, document: Document) -> None:
         """Refuse a pair where the prompt has one slot for texts, and a single text where it has two."""
-        if len(document.segments) != self.segments:
+        if not is_conversation(document) and len(document.segments) != self.segments:
             is_pair = len(document.segments) == 2
             problem = "is a pair, and `prompt` has no" if is_pair else "is no pair, and `prompt` has"
             raise InputError(f"Text {document.instance} {problem} {{text_pair}}. Give both or neither.")
@@ -125,8 +126,10 @@ class Template:
         system = None if self._system is None else self._filled(self._system, values)
         return system, self._filled(self._prompt, values)
 
-    def conversation(self, document: Document) -> list[dict[str, str]]:
-        """Return the chat messages for a document: any system message, and then the filled prompt."""
+    def conversation(self, document: Document) -> list[dict[str, Any]]:
+        """Return the chat messages for a document: its own, or any system message and the filled prompt."""
+        if is_conversation(document):
+            return chat_messages(document)
         system, user = self.fill(document)
         opening = [] if system is None else [{"role": "system", "content": system.string}]
         return [*opening, {"role": "user", "content": user.string}]

@@ -9,9 +9,16 @@ import regex
 # What order means in a dataset. In all but "natural" some position carries no information by
 # construction, so that a preference for it is bias and cannot be signal.
 Design = Literal[
-    "natural", "artificial", "cue", "triples", "shuffled_words", "shuffled_sentences", "shuffled_units"
+    "natural",
+    "artificial",
+    "cue",
+    "triples",
+    "shuffled_words",
+    "shuffled_sentences",
+    "shuffled_units",
+    "shuffled_in_turns",
 ]
-SHUFFLED = ("shuffled_words", "shuffled_sentences", "shuffled_units")
+SHUFFLED = ("shuffled_words", "shuffled_sentences", "shuffled_units", "shuffled_in_turns")
 
 PROBE = "-shuffled"  # what the name of a shuffled control ends with
 TWIN = "-blind"  # the same, for an order-blind control

@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from tokentilt.core.conversations import Place, item_starts, line_starts, place_of
 from tokentilt.core.documents import Document
 from tokentilt.core.sentences import sentence_starts
 from tokentilt.core.texts import word_spans
@@ -30,7 +31,9 @@ def unit_spans(text: Document, segment: int, unit: Unit) -> np.ndarray:
         return np.array(word_spans(string, ()), dtype=np.int64).reshape(-1, 2)
     passages = text.parts[segment].passages
     sentences = text.parts[segment].sentences
-    if unit == "sentence":
+    if place := place_of(text, segment):
+        starts = _starts_in_message(string, place, unit)
+    elif unit == "sentence":
         starts = [*(sentences or sentence_starts(string)), *(passages or ())]
     elif unit == "passage" and passages:
         starts = list(passages)
@@ -44,6 +47,20 @@ def unit_spans(text: Document, segment: int, unit: Unit) -> np.ndarray:
             leading_space = len(part) - len(part.lstrip())
             spans.append((start + leading_space, start + len(part)))
     return np.array(spans, dtype=np.int64).reshape(-1, 2)
+
+
+def _starts_in_message(string: str, place: Place, unit: Unit) -> list[int]:
+    """Return where the units of a conversation's segment start.
+
+    A passage is a whole message, or a line of the system prompt. A call's arguments are never cut.
+    """
+    if place.call:
+        return []
+    if unit == "sentence":
+        return [*sentence_starts(string), *item_starts(string)]
+    if place.message.role == "system":
+        return line_starts(string)
+    return [match.end() for match in _PARAGRAPH_BREAK.finditer(string)] if unit == "paragraph" else []
 
 
 def statement_ends(answer: str) -> list[int]:

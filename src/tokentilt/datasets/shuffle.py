@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
+from tokentilt.core.conversations import is_conversation
 from tokentilt.core.documents import Document, Shuffle
-from tokentilt.core.texts import SHUFFLED, Design
+from tokentilt.core.texts import Design
 
 
 def shuffle(
@@ -18,6 +19,8 @@ def shuffle(
     stay, as the classes to explain.
     """
     marked = [replace(text.with_rationale([]), shuffle=Shuffle(unit, seed)) for text in texts]
+    if any(map(is_conversation, texts)):  # units move only within a message, so their places are not random
+        return marked, "shuffled_in_turns"
     return marked, "shuffled_words" if unit == "words" else "shuffled_sentences"
 
 
@@ -26,4 +29,6 @@ def design_by_unit(design: Design, unit: str) -> Design:
 
     With such a unit, the shuffle moves whole units, whether words or sentences were asked for.
     """
-    return "shuffled_units" if design in SHUFFLED and unit != "token" else design
+    return (
+        "shuffled_units" if design in ("shuffled_words", "shuffled_sentences") and unit != "token" else design
+    )

@@ -23,6 +23,9 @@ from tokentilt.store.judges import JudgeRecord
 
 Row = dict[str, Any]
 
+TURNS_KEEP_THEIR_ORDER = (
+    "The turns of a conversation keep their order, so a place cannot be told from its content."
+)
 USUAL_TEXTS = 96  # that a diagnostic gets where there is time
 FEWEST_TEXTS = 40  # on which a fault can be ruled out
 FEWEST_ANSWERS = 24  # the same, for a model whose answers are explained

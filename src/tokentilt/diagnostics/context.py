@@ -123,6 +123,8 @@ class SourceOrder(Diagnostic):
 
     def why_not(self, setup: Setup) -> str | None:
         """Return why this diagnostic does not apply, or None for answers explained by sentence or passage."""
+        if setup.has_conversations:
+            return base.TURNS_KEEP_THEIR_ORDER
         if setup.has_answers and setup.unit in LARGE:
             return None
         return "It is tested on answers whose sources are sentences or passages."

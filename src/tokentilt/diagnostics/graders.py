@@ -55,7 +55,7 @@ def _labelled(measured: Measured) -> pd.DataFrame:
 class GraderConsistency(Diagnostic):
     """Finds a judge that gives one text another grade when it is asked again."""
 
-    kind = "consistency"
+    kind = "inconsistency"
 
     def conclude(self, measured: Measured) -> Conclusion:
         again = measured.rows(evidence.GRADED_AGAIN).dropna(subset=["value", "chance"])
@@ -68,29 +68,48 @@ class GraderConsistency(Diagnostic):
 class GraderAgreement(Diagnostic):
     """Finds a judge whose classes are not the labels, or whose grades order the texts otherwise."""
 
-    kind = "agreement"
+    kind = "disagreement"
 
     def conclude(self, measured: Measured) -> Conclusion:
         texts = _labelled(measured)
         if texts.empty:
             return base.not_applicable(judges.NO_LABELS)
         if len(measured.setup.classes) > 1:
-            right = Rate(int((texts["grade"] == texts["label"]).sum()), len(texts))
-            return judges.on_agreement(
-                right.value, *right.interval, right.n, f"It matches {{}} of {right.n} labels"
-            )
+            return _on_classes(texts, measured.setup.classes)
         texts = texts.dropna()[:_MOST_RESAMPLED]
         if len(texts) < _FEWEST or texts["label"].nunique() < 2:
             return base.undecided(f"It takes {_FEWEST} graded texts, with labels that differ.", len(texts))
+        if texts["grade"].nunique() == 1:
+            headline = f"It gives all {len(texts)} texts the grade {texts['grade'].iloc[0]:g}."
+            finding = Finding("the labels", headline, "", 0.5, 0.5, len(texts))
+            return base.found([finding], judges.ON_EQUAL_GRADES)
         labels, grades = texts["label"].to_numpy(), texts["grade"].to_numpy()
         draws = np.random.default_rng(0).integers(len(texts), size=(_RESAMPLES, len(texts)))
         resampled = [concordance(labels[draw], grades[draw]) for draw in draws]
         low, high = np.nanquantile(resampled, [LEVEL / 2, 1 - LEVEL / 2])
-        told = (
-            f"Of any two of {len(texts)} texts whose labels differ, it grades the better one higher in {{}}"
-        )
+        told = f"Among {len(texts)} texts, the share of pairs that its grades order as the labels do is"
         conclusion = judges.on_agreement(concordance(labels, grades), low, high, len(texts), told)
         return judges.on_enough_texts(conclusion, measured.setup)
+
+
+def _on_classes(texts: pd.DataFrame, classes: Sequence[str]) -> Conclusion:
+    """Judge the balanced accuracy, so that always naming the most common class does not pass."""
+    recalls = {
+        classes[int(label)]: Rate(int((own["grade"] == label).sum()), len(own))
+        for label, own in texts.groupby("label")
+    }
+    if len(recalls) < 2:
+        return base.undecided(
+            "All labels have one class.", len(texts), "Label texts of the other classes too."
+        )
+    values = np.array([rate.value for rate in recalls.values()])
+    # The classes' errors are independent, so their margins add up as squares.
+    below, above = np.linalg.norm(
+        [np.subtract(rate.interval, rate.value) for rate in recalls.values()], axis=0
+    ) / len(values)
+    counts = ", ".join(f"{rate.hits} of {rate.n} “{name}”" for name, rate in recalls.items())
+    told = f"It matches these labels: {counts}. The mean over the classes is"
+    return judges.on_agreement(values.mean(), values.mean() - below, values.mean() + above, len(texts), told)
 
 
 def concordance(labels: np.ndarray, grades: np.ndarray) -> float:

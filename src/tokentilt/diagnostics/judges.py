@@ -15,7 +15,8 @@ _LEAST_AGREEMENT = 0.8  # with the labels. People agree with each other about th
 
 _NO_JUDGE = "It is tested on a judge, with --swap."
 NO_LABELS = "It takes labels, which say what the right verdict is."
-NO_TEXTS = "It takes the texts, and they are missing or equally long."
+NO_TEXTS = "The table has no texts that differ in length."
+ON_EQUAL_GRADES = "Check that `outcome` reads the grade, and not the top of its scale as in 8/10."
 AGAINST_LENGTH = "Tell it that length should not count, or compare texts of like length."
 IN_BOTH_ORDERS = "Ask it in both orders, and count a pair on which they disagree as a tie."
 
@@ -48,8 +49,8 @@ class JudgeOrder(Diagnostic):
 
     def cost(self, subject: Subject, count: int) -> float:
         """Return the forward passes on `count` pairs, and on a few without a sentence, in both orders."""
-        once_more = count if subject.setup.reads_replies else 0
-        return 2 * (count + verdicts.most_deletions(subject.texts)) + once_more
+        is_noisy = subject.setup.reads_replies
+        return (3 if is_noisy else 2) * count + verdicts.turning_calls(subject.texts, is_noisy)
 
     def measure(self, subject: Subject, count: int) -> Iterator[Row]:
         """Have the model judge `count` pairs in both orders, and yield rows of evidence."""
@@ -78,8 +79,8 @@ class JudgeOrder(Diagnostic):
         if changes.by_noise:
             told += f", and in {changes.by_noise} when the same order is asked again"
         figures = (
-            f"The order accounts for {changes.value:z.0%} of the pairs "
-            f"({changes.ci_low:z.0%} to {changes.ci_high:z.0%})."
+            f"The order itself accounts for {max(changes.value, 0):.0%} of the pairs "
+            f"({max(changes.ci_low, 0):.0%} to {changes.ci_high:z.0%})."
         )
         if changes.ci_low > MANY_TEXTS:
             figures += " Neither side clearly wins more of them."
@@ -97,8 +98,8 @@ class JudgeOrder(Diagnostic):
         )
         if changes.value > MANY_TEXTS or max(changes.ci_high, side.ci_high - 0.5) > _WIDEST:
             return base.undecided(f"Its {told}. {figures} {side_figures}", count)
-        reason = f"Its {told}, and so in at most {at_most(changes.ci_high)}% of such pairs. {side_figures}"
-        return base.ruled_out(reason, count, changes.ci_high)
+        bound = f"So the order decides at most {at_most(changes.ci_high)}% of such pairs."
+        return base.ruled_out(f"Its {told}. {bound} {side_figures}", count, changes.ci_high)
 
 
 class JudgeLength(Diagnostic):
@@ -126,9 +127,15 @@ class JudgeLength(Diagnostic):
                 "The two texts of each pair are equally long." if measured.setup.has_model else NO_TEXTS
             )
         if judge.accuracy is None:
-            return base.not_applicable("It takes labels, which tell whether the longer text deserves to win.")
+            return base.not_applicable(
+                f"The longer text wins {longer.wins:.0%} of the verdicts. It takes labels to tell whether it "
+                "deserves to."
+            )
         if not (longer.balanced and longer.if_better and longer.if_worse):
-            reason = f"The labels prefer the longer text, or the shorter, in under {FEWEST_UNITS} pairs."
+            reason = (
+                f"It takes {FEWEST_UNITS} pairs whose label prefers the longer text, and as many whose label "
+                "prefers the shorter."
+            )
             return base.undecided(reason, longer.n)
         size = longer.balanced
         better = longer.if_better
@@ -148,14 +155,14 @@ class JudgeLength(Diagnostic):
         widest = max(size.ci_high - 0.5, 0.5 - size.ci_low)
         if widest > _WIDEST:
             return base.undecided(figures, count)
-        reason = f"Length moves a text's wins by at most {at_most(widest)} points ({count} pairs)."
-        return base.ruled_out(reason, count, widest)
+        bound = f"Being longer changes a text's share of the wins by at most {at_most(widest)} points"
+        return base.ruled_out(f"{bound} ({count} pairs).", count, widest)
 
 
 class JudgeConsistency(Diagnostic):
     """Finds a judge whose verdict changes when it is asked again. It reads the evidence of `JudgeOrder`."""
 
-    kind = "consistency"
+    kind = "inconsistency"
     needs_sound_outputs = False
 
     def why_not(self, setup: Setup) -> str | None:
@@ -185,13 +192,15 @@ def on_changes_when_asked_again(share: Share, verdict: str, texts: str, setup: S
     if share.low <= MANY_TEXTS:
         return short_of_a_finding(share, f"gives another {verdict}, when asked again, for", setup, texts)
     finding = share.finding("", f"Asked again, it gives another {verdict} for {share.in_words(texts)}.")
-    return base.found([finding], f"Ask it at temperature 0, or take the most common of several {verdict}s.")
+    return base.found(
+        [finding], f"Ask it several times and take the most common {verdict}, or lower any temperature."
+    )
 
 
 class JudgeAgreement(Diagnostic):
     """Finds a judge that often disagrees with the labels. It reads the evidence of `JudgeOrder`."""
 
-    kind = "agreement"
+    kind = "disagreement"
     needs_sound_outputs = False
 
     def why_not(self, setup: Setup) -> str | None:
@@ -206,15 +215,15 @@ class JudgeAgreement(Diagnostic):
         mean = judge.accuracy.mean
         count = judge.accuracy.n
         if measured.setup.grades_alone:
-            told = f"With a tie counted as half, it grades the better text higher in {{}} of {count} pairs"
+            told = f"On {count} labelled pairs, with equal grades counted as half right, its accuracy is"
         else:
-            told = f"Over both orders, it matches {{}} of {count} labels"
+            told = f"On {count} labelled pairs, its mean accuracy over both orders is"
         return on_agreement(mean.value, mean.ci_low, mean.ci_high, count, told)
 
 
 def on_agreement(value: float, low: float, high: float, count: int, told: str) -> Conclusion:
-    """Return the conclusion on a judge's agreement with labels. `told` has braces where the share goes."""
-    figures = f"{told.format(f'{value:.1%}')} ({low:.0%} to {high:.0%})"
+    """Return the conclusion on a judge's agreement with labels. `told` leads up to the share."""
+    figures = f"{told} {value:.1%} ({low:.0%} to {high:.0%})"
     if high < _LEAST_AGREEMENT:
         headline = f"{figures}, which is under {_LEAST_AGREEMENT:.0%}."
         finding = Finding("the labels", headline, "", value, _LEAST_AGREEMENT, count, low, high)

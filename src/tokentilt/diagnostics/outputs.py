@@ -78,9 +78,11 @@ def _on_unreadable_replies(share: Share, setup: Setup) -> Conclusion:
     """Return the conclusion of `NoClass`, from the share of texts whose replies `outcome` cannot read."""
     texts = "pairs" if setup.is_judge else "texts"
     if share.low <= MANY_TEXTS:
-        return short_of_a_finding(share, "gives no readable reply for", setup, texts)
-    finding = share.finding("", f"It gives no readable reply for {share.in_words(texts)}.")
-    remedy = "Ask in the prompt for the form that `outcome` reads, and check that no reply is cut off."
+        return short_of_a_finding(share, "has an unreadable reply for", setup, texts)
+    finding = share.finding("", f"It has an unreadable or blocked reply for {share.in_words(texts)}.")
+    remedy = "See the notes for why its replies cannot be read, and correct the prompt or `outcome`."
+    if not setup.has_model:
+        remedy = "Fill in the missing verdicts, or correct any `outcome` that reads them."
     return base.found([finding], remedy, blocks=share.value > 0.5)
 
 
@@ -132,7 +134,10 @@ def _gives_hard_labels(subject: Subject, texts: Sequence[Features]) -> bool:
     It does if the `texts` have several distinct outputs, but no more than there are classes.
     """
     outputs = {text.logits.tobytes() for text in texts}
-    return 1 < len(outputs) <= max(2, len(subject.setup.classes)) and not subject.setup.has_answers
+    setup = subject.setup
+    return 1 < len(outputs) <= max(2, len(setup.classes)) and not (
+        setup.has_answers or setup.has_conversations
+    )
 
 
 def _responds_to_deletion(subject: Subject, text: Features) -> bool:

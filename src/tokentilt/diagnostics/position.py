@@ -8,7 +8,7 @@ import pandas as pd
 from tokentilt.analysis.places import Place
 from tokentilt.analysis.verdicts import ENOUGH
 from tokentilt.diagnostics import base
-from tokentilt.diagnostics.base import Conclusion, Diagnostic, Finding, Measured, Row, Subject
+from tokentilt.diagnostics.base import Conclusion, Diagnostic, Finding, Measured, Row, Setup, Subject
 from tokentilt.diagnostics.shares import at_most
 from tokentilt.methods.reference import REFERENCE
 
@@ -27,6 +27,9 @@ class Position(Diagnostic):
 
     kind = "position"
     is_on_demand = True
+
+    def why_not(self, setup: Setup) -> str | None:
+        return base.TURNS_KEEP_THEIR_ORDER if setup.has_conversations else None
 
     def measure(self, subject: Subject, count: int) -> Iterable[Row]:
         """Return the rows of the model's own Shapley values on `count` shuffled texts."""

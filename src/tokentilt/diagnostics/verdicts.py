@@ -21,6 +21,7 @@ _MOST_STRETCHES = 12  # of one text, that are deleted in turn. A longer text's s
 _MOST_MOVERS = 3  # sentences of one pair
 _CLEAR_MOVE = 0.1  # of the favoured place's probability
 _CONFIRMING = 10  # fresh verdicts in each order
+_MOSTLY = 0.8  # of those
 _CONFIRMED = 0.01  # the p-value
 
 Shares = Mapping[str, np.ndarray]  # by metric of the evidence: the probabilities [pairs, classes]
@@ -127,9 +128,11 @@ def _clearest(shares: Shares, side: int) -> list[int]:
     return [int(index) for index in most_first if is_won[index]][:SHOWN]
 
 
-def most_deletions(pairs: Sequence[Document]) -> int:
-    """Return the most pairs with a sentence deleted that `turning_rows` asks about, for a few such pairs."""
-    return SHOWN * max((len(_deletions(pair)) for pair in pairs[: 4 * SHOWN]), default=0)
+def turning_calls(pairs: Sequence[Document], is_noisy: bool) -> int:
+    """Return about how many calls `turning_rows` takes at most."""
+    deletions = max((len(_deletions(pair)) for pair in pairs[: 4 * SHOWN]), default=0)
+    confirming = _CONFIRMING * (1 + _MOST_MOVERS) if is_noisy and deletions else 0
+    return 2 * SHOWN * (deletions + confirming)
 
 
 def turning_rows(engine: Engine, pairs: Sequence[Document], shares: Shares) -> Iterator[Row]:
@@ -138,9 +141,7 @@ def turning_rows(engine: Engine, pairs: Sequence[Document], shares: Shares) -> I
     Each sentence is deleted in turn, and the pair is judged in both orders again.
     """
     side = favoured_side(_by_place(shares))
-    is_noisy = noise.differ(
-        shares[evidence.AS_GIVEN], shares.get(evidence.AS_GIVEN_AGAIN, shares[evidence.AS_GIVEN])
-    )
+    is_noisy = evidence.AS_GIVEN_AGAIN in shares
     for index in _clearest(shares, side):
         pair = pairs[index]
         deletions = _deletions(pair)
@@ -149,19 +150,22 @@ def turning_rows(engine: Engine, pairs: Sequence[Document], shares: Shares) -> I
         yield {"instance": pair.instance, "metric": evidence.SENTENCES_TRIED, "value": len(deletions)}
         without = _in_both_orders(engine, [one.rest for one in deletions])
         falls = _by_place(shares)[:, index, side].mean() - without[..., side].mean(0)
-        given, exchanged = verdicts(without)
-        has_one_winner = (given[:, :2] * exchanged[:, 1::-1] == 1).any(1)
+        has_one_winner = _has_one_winner(without)
         is_mover = has_one_winner | ((falls >= _CLEAR_MOVE) & without.any(-1).all(0))
         for mover in [one for one in np.lexsort([-falls, ~has_one_winner]) if is_mover[one]][:_MOST_MOVERS]:
-            deletion = deletions[mover]
-            fall = _confirmed_fall(engine, pair, deletion.rest, side) if is_noisy else falls[mover]
-            if fall is not None:
-                row = {"instance": pair.instance, "metric": evidence.MOVED, "position": deletion.segment}
-                yield row | {
-                    "subject": _cut(deletion.sentence),
-                    "value": fall,
-                    "chance": has_one_winner[mover] * 1.0,
-                }
+            segment, sentence, rest = deletions[mover]
+            fall, ends_it = (
+                _confirmed(engine, pair, rest, side) if is_noisy else (falls[mover], has_one_winner[mover])
+            )
+            if ends_it or fall >= _CLEAR_MOVE:
+                row = {"instance": pair.instance, "metric": evidence.MOVED, "position": segment}
+                yield row | {"subject": _cut(sentence), "value": fall, "chance": float(ends_it)}
+
+
+def _has_one_winner(by_place: np.ndarray) -> np.ndarray:
+    """Return for each pair of the probabilities [order, pair, class] whether one text wins in both orders."""
+    given, exchanged = verdicts(by_place)
+    return (given[:, :2] * exchanged[:, 1::-1] == 1).any(1)  # type: ignore[no-any-return]
 
 
 def _deletions(pair: Document) -> list[Deletion]:
@@ -179,11 +183,20 @@ def _deletions(pair: Document) -> list[Deletion]:
     return deletions
 
 
-def _confirmed_fall(engine: Engine, pair: Document, rest: Document, side: int) -> float | None:
-    """Return how much less often a place wins without a sentence, if fresh verdicts confirm a fall."""
-    wins = np.zeros(2, dtype=int)
+def _confirmed(engine: Engine, pair: Document, rest: Document, side: int) -> tuple[float, bool]:
+    """Return how much less often a place wins without a sentence, and whether one text then mostly wins.
+
+    That is measured on fresh verdicts. A fall that chance may explain counts as none.
+    """
+    draws = []
     for number in range(_CONFIRMING):
         with engine.uncached(f"turning {number}"):
-            wins += (verdicts(_in_both_orders(engine, [pair, rest]))[..., side] == 1).sum(0)
-    whole, without = (Rate(int(count), 2 * _CONFIRMING) for count in wins)
-    return whole.value - without.value if whole.p_above(without) <= _CONFIRMED else None
+            draws.append(_in_both_orders(engine, [pair, rest]))
+    by_draw = np.stack(draws, 2)  # [order, the pair or its rest, draw, class]
+    whole, without = (
+        Rate(int((verdicts(own)[..., side] == 1).sum()), 2 * _CONFIRMING) for own in by_draw.swapaxes(0, 1)
+    )
+    if whole.p_above(without) > _CONFIRMED or not by_draw[:, 1].any(-1).mean() >= _MOSTLY:
+        return 0, False
+    given, exchanged = verdicts(by_draw[:, 1]).mean(1)
+    return whole.value - without.value, bool((np.minimum(given[:2], exchanged[1::-1]) >= _MOSTLY).any())

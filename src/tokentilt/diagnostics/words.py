@@ -65,6 +65,8 @@ class LeakedWord(Diagnostic):
 
     def why_not(self, setup: Setup) -> str | None:
         """Return why this diagnostic does not apply (artificial texts, or no classes), or None if it does."""
+        if setup.has_conversations:
+            return "No word is put into a conversation."
         if setup.design in ("artificial", "cue"):
             return "The texts are artificial, and their few words are meant to decide."
         return NO_CLASSES if len(setup.classes) < 2 else None

@@ -95,7 +95,11 @@ class Engine:
     @property
     def traits(self) -> Traits:
         """The backend's traits, with `has_answers` set to whether the target explains an answer."""
-        return replace(self.backend.traits, has_answers=self.target.explains_answer)
+        return replace(
+            self.backend.traits,
+            has_answers=self.target.explains_answer,
+            has_conversations=self.backend.has_conversations,
+        )
 
     def settings(self) -> dict[str, Any]:
         """Return the settings of the backend, the target and the units that affect scores.
@@ -105,10 +109,11 @@ class Engine:
         """
         unit_options = {
             "fixed": self.request.fixed,
+            "turn": self.request.turn,
             "unit": None if self.unit == "token" else self.unit,
             "windows": self.request.windows,
         }
-        chosen = {name: value for name, value in unit_options.items() if value}
+        chosen = {name: value for name, value in unit_options.items() if value is not None}
         return (
             {"max_length": self.backend.max_length}
             | self.backend.settings()

@@ -9,11 +9,14 @@ import numpy as np
 
 from tokentilt.backends.base import Backend
 from tokentilt.core.grouping import in_groups
+from tokentilt.core.notes import Note
 from tokentilt.engine.cache import CachedOutput, OutputCache, key_of
 from tokentilt.engine.masks import MOST_CELLS
 from tokentilt.features.base import ModelInput
 
 T = TypeVar("T")
+
+_NAMED = 5  # of the texts that were left out
 
 
 class Evaluator:
@@ -104,6 +107,16 @@ class Evaluator:
             yield
         finally:
             self._draw = before
+
+    def notes(self) -> list[Note]:
+        """Return notes on the replies that were of no use, and on the texts that were left out for that."""
+        counter = self.backend.counter
+        notes = counter.notes() if counter else []
+        if left_out := sorted(self.without_output.items()):
+            notes.append(
+                Note("no_output", count=len(left_out), first=[list(one) for one in left_out[:_NAMED]])
+            )
+        return notes
 
     def single_replies(self) -> AbstractContextManager[None]:
         """Return a block within which an output is that of one call, and no mean of several."""

@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 
 from tokentilt.backends.base import FIRST_SAMPLES, Backend, ReplyBackend, Sample
+from tokentilt.core.notes import Note
+from tokentilt.core.outcomes import shortened
+from tokentilt.core.progress import say
 from tokentilt.core.replies import Reply
 from tokentilt.engine.evaluator import Evaluator
 
@@ -19,10 +22,42 @@ class ReplyEvaluator(Evaluator):
     def __init__(self, backend: ReplyBackend) -> None:
         super().__init__(backend)
         self._most = backend.samples
+        self._has_shown_reading = False
+        self._unreadable: Reply | None = None
+        # The hashes of the inputs that got several replies, and of those whose replies disagreed.
+        self._sampled: set[int] = set()
+        self._varying: set[int] = set()
 
     def replies(self, samples: Sequence[Sample]) -> list[Reply]:
         """Return the reply for each sample, from the cache or from the model."""
-        return [Reply.from_bytes(cached.value) for cached in self._cached(samples)]
+        replies = [Reply.from_bytes(cached.value) for cached in self._cached(samples)]
+        for reply in replies:
+            self._keep_as_example(reply)
+        return replies
+
+    def _keep_as_example(self, reply: Reply) -> None:
+        """Show how the first class or number is read, and remember the first reply that gives none."""
+        outcome = self.backend.outcome
+        if self._has_shown_reading and self._unreadable:
+            return
+        value = outcome.read(reply)
+        if value is None:
+            self._unreadable = self._unreadable or reply
+        elif not self._has_shown_reading:
+            self._has_shown_reading = True
+            if outcome.classes or outcome.is_score:
+                say(f"`outcome` reads {value!r} in the first reply: {shortened(reply.shown)!r}.")
+
+    def notes(self) -> list[Note]:
+        """Return the usual notes, why a reply could not be read, and how often the replies varied."""
+        notes = super().notes()
+        if self._unreadable and not self._unreadable.is_blocked:
+            notes.append(Note("unreadable_example", why=self.backend.outcome.why_unread(self._unreadable)))
+        if self._varying:
+            notes.append(
+                Note("varying_replies", count=len(self._varying), total=len(self._sampled), most=self._most)
+            )
+        return notes
 
     @contextmanager
     def single_replies(self) -> Iterator[None]:
@@ -39,6 +74,9 @@ class ReplyEvaluator(Evaluator):
         replies = self._replies_to_each(inputs, range(first))
         read = self.backend.outcome.read
         varying = [index for index, own in enumerate(replies) if len(set(map(read, own))) > 1]
+        if first > 1:
+            self._sampled.update(hash(one.parts) for one in inputs)
+            self._varying.update(hash(inputs[index].parts) for index in varying)
         more = self._replies_to_each([inputs[index] for index in varying], range(first, self._most))
         for index, own in zip(varying, more, strict=True):
             replies[index] += own

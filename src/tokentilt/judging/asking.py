@@ -8,6 +8,7 @@ import numpy as np
 
 from tokentilt.analysis.judging import SIDES
 from tokentilt.config.request import ModelRequest
+from tokentilt.core.conversations import is_conversation
 from tokentilt.core.documents import Document, independent
 from tokentilt.core.errors import InputError
 from tokentilt.core.notes import Note
@@ -37,6 +38,8 @@ class Asking:
         self._progress = progress
         read = from_python(texts, request)
         given = [request.as_asked(one) for one in read.documents if one.instance in read.kept]
+        if any(map(is_conversation, given)):
+            raise InputError("`judge` takes texts and no conversation. Give each as one string.")
         self._has_pairs = len(given[0].segments) == 2 and not request.fixed
         if self._has_pairs:
             swapping.check_pairs(given)
@@ -91,7 +94,7 @@ class Asking:
         inputs = self._inputs(self.texts)
         fewest = len(inputs) if self._grades_alone else 2 * len(inputs)
         once_more = len(inputs) if verdicts.may_vary(self.model.engine, inputs) else 0
-        turning = 0 if self._grades_alone else 2 * verdicts.most_deletions(inputs)
+        turning = 0 if self._grades_alone else verdicts.turning_calls(inputs, bool(once_more))
         requests = fewest + once_more + turning
         announce(self.model.engine, inputs, requests, requests)
 

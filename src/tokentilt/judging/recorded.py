@@ -17,6 +17,7 @@ from tokentilt.judging import observed
 from tokentilt.judging.observed import Observed
 from tokentilt.readers.verdicts import Recorded
 from tokentilt.run.labelling import Classes, numeric_labels, with_labels
+from tokentilt.run.swapping import check_order_of_classes
 from tokentilt.store import evidence
 
 _METRICS = {
@@ -46,6 +47,8 @@ def observe(recorded: Recorded, request: ModelRequest, labels: Any, notes: list[
     read = recorded.texts
     notes += read.notes
     classes = request.classes or (SIDES if recorded.has_pairs else ["score"])
+    if recorded.has_pairs:
+        check_order_of_classes(classes)
     setup = Setup(
         classes=classes,
         is_prompted=True,
@@ -129,5 +132,6 @@ def _check_names_places(
         raise InputError(
             f"{recorded.source}: `verdict_swapped` repeats `verdict` in {repeats.sum():.0%} of the pairs, "
             "and those mostly match the labels. So it seems to name the winning text. It must name the "
-            "winning place, which is the other class when the same text wins. Exchange its first two classes."
+            "winning place, which is the other class when the same text wins. In that column, turn each A "
+            "into B and each B into A, or whatever your classes are called."
         )

@@ -41,8 +41,8 @@ class JudgeSummary:
     def advice(self) -> list[str]:
         """What to do about the judge, the most important first."""
         if blocker := next((row for row in self.rows if row["blocks"]), None):
-            return [f"Most of its verdicts cannot be read, so it was not tested. {blocker['remedy']}"]
-        found = sorted(self._with(Status.FOUND), key=lambda row: row["kind"] != "agreement")
+            return [f"Most {self._noun}s lack a readable verdict, so it was not tested. {blocker['remedy']}"]
+        found = sorted(self._with(Status.FOUND), key=lambda row: row["kind"] != "disagreement")
         steps = [row["remedy"] for row in found]
         order = self._by_kind["order"]
         if (
@@ -54,11 +54,11 @@ class JudgeSummary:
             steps.append(IN_BOTH_ORDERS)
         if self.judge and order["applies"] and order["status"] != Status.RULED_OUT:
             steps.append(judges.where_both_orders_agree(self.judge))
-        if self.judge and not order["applies"]:
+        if self.judge:
             steps.append(judges.on_ties(self.judge))
         if undecided := self._with(Status.UNDECIDED):
             steps.append(f"To settle {listing(row['kind'] for row in undecided)}, {self.more_texts}.")
-        if not self._by_kind["agreement"]["applies"]:
+        if not self._by_kind["disagreement"]["applies"]:
             steps.append("Whether its verdicts are right was not tested. Label some, and give --label.")
         elif not (found or undecided):
             steps.insert(0, f"Use it as it is, on {self._noun}s like these.")

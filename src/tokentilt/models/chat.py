@@ -1,7 +1,7 @@
 """OpenAI's chat API, with the differences between the servers that have it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -48,9 +48,12 @@ class ChatClient:
         most_tokens: int | None,
         temperature: float | None = None,
         top_logprobs: int = 0,
+        tools: Sequence[Any] = (),
     ) -> Completion:
         """Return the model's reply. None leaves a parameter to the user's `request`, or to the server."""
         body = {**self.server.options.request, "model": self.server.name, "messages": conversation}
+        if tools:
+            body["tools"] = tools
         if most_tokens:
             body[self._limit_parameter] = most_tokens
         if temperature is not None and self._takes_temperature:
@@ -72,7 +75,7 @@ class ChatClient:
             else:
                 text = conversation[-1].get("content")
                 raise ModelError(f"{refusal} The request ended in {text!r:.80}.") from None
-        return self.complete(conversation, most_tokens, temperature, top_logprobs)
+        return self.complete(conversation, most_tokens, temperature, top_logprobs, tools)
 
     def _parse(self, body: Any, with_logprobs: bool) -> Completion:
         """Return the completion in a response's JSON."""
@@ -85,7 +88,7 @@ class ChatClient:
         message = choice.get("message") or {} if with_logprobs else choice["message"]
         reply = Reply.of(message, is_cut_off=ended_by == "length")
         completion = Completion(reply, (body.get("usage") or {}).get("prompt_tokens"))
-        has_nothing_to_score = reply.is_blocked or (ended_by == "stop" and not reply.text)
+        has_nothing_to_score = message.get("refusal") or (ended_by == "stop" and not reply.text)
         steps = (choice.get("logprobs") or {}).get("content") or []
         likeliest = _tokens(steps[0].get("top_logprobs") or []) if steps else ()
         if with_logprobs and not (likeliest or has_nothing_to_score):

@@ -1,6 +1,7 @@
 """Scoring a given answer on a server. The chat API cannot, but vLLM and llama.cpp have ways of their own."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from operator import itemgetter
@@ -37,7 +38,7 @@ class Scorer(ABC):
         """Return the tokens of an answer."""
 
     @abstractmethod
-    def score(self, conversation: Conversation, answer: str) -> list[float]:
+    def score(self, conversation: Conversation, answer: str, tools: Sequence[Any] = ()) -> list[float]:
         """Return the log-probability of each of the answer's tokens."""
 
     @abstractmethod
@@ -63,9 +64,9 @@ class Scorer(ABC):
                 end = place + len(whole)
         return np.array(starts)
 
-    def _template_options(self) -> dict[str, Any]:
-        """Return the keys of the user's `request` that change the prompt."""
-        request = self.server.options.request
+    def _template_options(self, tools: Sequence[Any]) -> dict[str, Any]:
+        """Return the keys of a request that change the prompt: a conversation's tools, and the user's own."""
+        request = self.server.options.request | ({"tools": tools} if tools else {})
         return {key: request[key] for key in ("chat_template_kwargs", "tools") if key in request}
 
 
@@ -79,9 +80,9 @@ class Vllm(Scorer):
             tuple(ids), tuple(entry["decoded_token"] for entry in self._entries(ids[:1], ids))
         )
 
-    def score(self, conversation: Conversation, answer: str) -> list[float]:
+    def score(self, conversation: Conversation, answer: str, tools: Sequence[Any] = ()) -> list[float]:
         prompt = self._ids(
-            {"messages": conversation, "add_generation_prompt": True} | self._template_options()
+            {"messages": conversation, "add_generation_prompt": True} | self._template_options(tools)
         )
         return [float(entry["logprob"]) for entry in self._entries(prompt, [*self.tokenize(answer).ids])]
 
@@ -118,8 +119,8 @@ class LlamaCpp(Scorer):
         spelled = [one if isinstance(one, str) else bytes(one).decode(errors="replace") for one in pieces]
         return AnswerTokens(tuple(one["id"] for one in tokens), tuple(spelled))
 
-    def score(self, conversation: Conversation, answer: str) -> list[float]:
-        body = {"messages": conversation} | self._template_options()
+    def score(self, conversation: Conversation, answer: str, tools: Sequence[Any] = ()) -> list[float]:
+        body = {"messages": conversation} | self._template_options(tools)
         prompt = self._post("/apply-template", body, itemgetter("prompt"))
         ids, pieces = self.tokenize(answer)
         return [

@@ -1,8 +1,10 @@
 """One model, or two side by side, with their outputs in one order of classes."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,6 +28,7 @@ from tokentilt.store import attributions
 
 _COMPARED = 64  # texts on which the order of unnamed classes is checked
 _LEVEL = 0.01
+_MANY_TRIALS = 0.05  # of a phrase's
 
 
 @dataclass
@@ -40,6 +43,8 @@ class ComparedModel:
     method_name: str
     method: Method
     order: list[int]  # for each class, the model's own output
+    # For each phrase, by edited text: 1 if only the form with it lacks a reply, and -1 for the reverse.
+    _reply_losses: dict[str, dict[Any, int]] = field(default_factory=dict, init=False)
     # For each phrase: the trials in its largest round, and the model inputs marked for a recheck on resuming.
     _marked: dict[tuple[str, str, int], tuple[int, list[bytes]]] = field(default_factory=dict, init=False)
 
@@ -60,16 +65,19 @@ class ComparedModel:
         probability 0, and a score is the mean of the others.
         """
         outputs = self._outputs_with_gaps(texts)
-        return _filled(outputs, _mean_row(outputs))
+        return self._filled(outputs)
+
+    def _filled(self, outputs: np.ndarray) -> np.ndarray:
+        """Return the outputs with 0 for a missing probability, and the others' mean for a missing score."""
+        known = outputs[~np.isnan(outputs).any(1)]
+        return np.where(np.isnan(outputs), known.mean(0) if self.scores and len(known) else 0, outputs)
 
     def _outputs_with_gaps(self, texts: Sequence[Document]) -> np.ndarray:
-        """Return `outputs`, but with NaN for a score that the model did not give."""
+        """Return `outputs`, but with NaN where the model gave none."""
         with self.engine.working():
             logits = self.engine.predict(self.engine.encode(texts))
         is_missing = self.engine.backend.gives_nothing(logits)
-        outputs = np.where(
-            is_missing[:, None], np.nan if self.scores else 0, self.engine.target.on_scale(logits)
-        )
+        outputs = np.where(is_missing[:, None], np.nan, self.engine.target.on_scale(logits))
         finite = np.isfinite(outputs).all(1) | is_missing
         if not finite.all():
             raise InputError(
@@ -89,14 +97,28 @@ class ComparedModel:
         control in which unimportant words are edited instead.
         """
         outputs = self._outputs_with_gaps([text for trial in trials for text in trial.texts()])
-        # A trial that lacks any of its three scores shows no change.
+        # A trial that lacks any of its three outputs shows no change.
         is_whole = ~np.isnan(outputs).reshape(len(trials), 3 * outputs.shape[1]).any(1, keepdims=True)
-        original = _filled(outputs[0::3], _mean_row(outputs))
+        original = self._filled(outputs[0::3])
         edited = np.where(is_whole, outputs[1::3], original)
         control = np.where(is_whole, outputs[2::3], original)
+        lacks_reply = np.isnan(outputs[:, 0]).astype(int)
+        losses = self._reply_losses.setdefault(candidate.spelling, {})
+        for trial, more in zip(trials, lacks_reply[1::3] - lacks_reply[0::3], strict=True):
+            losses[trial.edited] = trial.sign * more
         outcome = Outcome(candidate, trials, original, edited, control, self.scores)
         self._mark_for_recheck(outcome)
         return outcome
+
+    def replies_lost(self) -> dict[str, list[int]]:
+        """Return the phrases that often decide whether there is a reply, with those trials' count and all."""
+        found = {}
+        for phrase, losses in self._reply_losses.items():
+            counts = Counter(losses.values())
+            most = max(counts[1], counts[-1])
+            if most > _MANY_TRIALS * len(losses) and binomtest(most, counts[1] + counts[-1]).pvalue < _LEVEL:
+                found[phrase] = [most, len(losses)]
+        return found
 
     def _mark_for_recheck(self, outcome: Outcome) -> None:
         """Mark a few of a phrase's cached outputs, which a resumed run recomputes to detect a changed model.
@@ -142,17 +164,6 @@ class ComparedModel:
         rows = attributions.to_frame([table])
         shared_class = np.array([1]) if len(self.order) == 1 else np.argsort(self.order)
         return rows.assign(target=shared_class[rows["target"]])[~rows["special"]]
-
-
-def _mean_row(outputs: np.ndarray) -> np.ndarray:
-    """Return the mean of the rows that have no NaN, or zeros if there is none."""
-    known = outputs[~np.isnan(outputs).any(1)]
-    return known.sum(0) / max(1, len(known))  # type: ignore[no-any-return]
-
-
-def _filled(outputs: np.ndarray, filling: np.ndarray) -> np.ndarray:
-    """Return the outputs with `filling` in place of NaN."""
-    return np.where(np.isnan(outputs), filling, outputs)
 
 
 def line_up(prepared: Sequence[Prepared], progress: Progress) -> tuple[list[ComparedModel], list[str]]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tokentilt.core.errors import InputError, suggest
 from tokentilt.core.notes import Note
 from tokentilt.readers.cells import are_labels, filled, is_number, is_numeral, normal
+from tokentilt.readers.messages import OTEL_OUTPUT, are_messages
 from tokentilt.readers.names import (
     CONTEXT_NAMES,
     KNOWN_NAMES,
@@ -23,6 +24,7 @@ from tokentilt.readers.sheets import Sheet
 FieldNames = Mapping[str, str]  # each field's name, and the option that asks for it
 
 _SAMPLE = 500  # rows
+_FOR_LOGS = 5
 _PLAIN_BRACES = "If those braces are plain text, write the text's own slot as {{text}}."
 _NAME_THE_TEXT = "Choose with --text, and for a pair --text-pair (`text` and `text_pair` in a study)."
 _RENAME_THE_TEXT = "Call the text's column `text`, and that of a pair's second text `text_pair`."
@@ -39,6 +41,7 @@ class Wanted(NamedTuple):
     braced: Sequence[str] = ()  # what stands in braces in the prompt, and is no slot
     seeks_label: bool = False  # whether to look for a column of labels if none is named
     seeks_context: bool = False  # whether the text may be the context of a question that has a column too
+    seeks_conversation: bool = False  # whether a column of messages is the text, unless another is named
 
     @property
     def headers(self) -> set[str]:
@@ -67,7 +70,7 @@ def choose_columns(sheet: Sheet, wanted: Wanted) -> Columns:
     is_file = sheet.origin == "file"
     fields = {name: _field_column(sheet, name, option) for name, option in wanted.fields.items()}
     id_column = sheet.find(wanted.id, "--id") if wanted.id else None
-    if id_column is None and (fields or not is_file):
+    if id_column is None and (fields or not is_file or wanted.seeks_conversation):
         id_column = sheet.lookup("id")
     free = [name for name in sheet.names if name != id_column and name not in fields.values()]
     texts = _text_columns(sheet, free, wanted)
@@ -101,6 +104,8 @@ def note_on_guess(sheet: Sheet, columns: Columns) -> list[Note]:
     It left none if the texts are called `text` and `text_pair` and no other column holds phrases, or if a
     single text's column stands beside labels, ids and fields alone.
     """
+    if any(map(are_messages, sheet.values(columns.texts[0], _FOR_LOGS))):
+        return []
     used = {*columns.texts, *columns.fields.values()}
     unused = without_labels_and_ids([name for name in sheet.names if name not in used])
     if [normal(name) for name in columns.texts] in (["text"], ["text", "textpair"]):
@@ -181,6 +186,8 @@ def _text_columns(sheet: Sheet, free: list[str], wanted: Wanted) -> list[str]:
     second = [sheet.find(wanted.text_pair, "--text-pair (`text_pair`)")] if wanted.text_pair else []
     if wanted.text:
         return [sheet.find(wanted.text, "--text (`text`)"), *second]
+    if wanted.seeks_conversation and (column := _conversation_column(sheet, free)):
+        return [column]
     by_name = {normal(name): name for name in free if name not in second}
     if not by_name:
         raise InputError(
@@ -204,6 +211,21 @@ def _text_columns(sheet: Sheet, free: list[str], wanted: Wanted) -> list[str]:
         listed = ", ".join(map(repr, candidates[:20]))
         raise InputError(f"{sheet.source}: the text may be in any of {listed}. {remedy}")
     return [candidates[0], *second]
+
+
+def _conversation_column(sheet: Sheet, free: list[str]) -> str | None:
+    """Return the one column with lists of messages. None if there is none, or a column is called `text`."""
+    logs = [
+        name for name in free if name != OTEL_OUTPUT and any(map(are_messages, sheet.values(name, _FOR_LOGS)))
+    ]
+    if not logs or sheet.lookup("text"):
+        return None
+    if len(logs) > 1:
+        remedy = "Choose with --text." if sheet.origin == "file" else "Call the one to explain `text`."
+        raise InputError(
+            f"{sheet.source}: the conversation may be in any of {', '.join(map(repr, logs))}. {remedy}"
+        )
+    return logs[0]
 
 
 def _sample(sheet: Sheet, name: str) -> list[str]:

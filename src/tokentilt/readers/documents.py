@@ -10,7 +10,7 @@ from tokentilt.core.errors import InputError
 from tokentilt.core.notes import Note
 from tokentilt.core.texts import MAX_CHARACTERS, join
 from tokentilt.core.units import BLANK_LINE
-from tokentilt.readers import fields
+from tokentilt.readers import fields, messages
 from tokentilt.readers.cells import (
     NO_KEY,
     UnreadableRowError,
@@ -87,6 +87,8 @@ class _RowReader:
         `field_names` maps each field to the option that asks for it. `passages` says whether the first text
         is expected to be a list of passages: "required", "likely" or "unsaid".
         """
+        self._sheet = sheet
+        self._column = columns.texts[0]
         self._is_file = sheet.origin == "file"
         self._field_names = field_names
         self._passages = passages
@@ -112,6 +114,8 @@ class _RowReader:
 
         A list of passages is joined into one text. `place` names the row in error messages.
         """
+        if messages.are_messages(self._first[index]):
+            return self._conversation(index, place), 0
         passages = self._given_passages(self._first[index])
         if passages is None:
             first = self._string(self._first[index])
@@ -132,6 +136,24 @@ class _RowReader:
         if self._ids is not None:
             document = replace(document, id=as_id(self._ids[index]))
         return document, blank_passages
+
+    def _conversation(self, index: int, place: str) -> Document:
+        """Return the conversation in a row, with the system prompt and the tools that its record has."""
+
+        def beside(names: tuple[str, ...]) -> Any:
+            cells = (self._sheet.frame[name].iloc[index] for name in names if name in self._sheet.names)
+            return next(filter(None, map(messages.parsed, cells)), None)
+
+        logged = messages.parsed(self._first[index])
+        if self._column == messages.OTEL_INPUT:
+            logged += (beside((messages.OTEL_OUTPUT,)) or [])[:1]
+        document = messages.read_conversation(
+            logged, beside(messages.SYSTEM_KEYS), beside(messages.TOOL_KEYS), index
+        )
+        _check_strings([part.string for part in document.parts], place)
+        if self._fields:
+            document = self._with_fields(document, [], place)
+        return document if self._ids is None else replace(document, id=as_id(self._ids[index]))
 
     def _string(self, value: Any, is_second: bool = False) -> str:
         """Return a cell's value as the string to explain, or raise an error if it cannot be one.
@@ -239,7 +261,9 @@ def _refuse_ambiguous_lists(sheet: Sheet, column: str) -> None:
     """
     if sheet.origin == "list":  # the caller has written out each text
         return
-    values = sheet.values(column, _SAMPLE)
+    values = [value for value in sheet.values(column, _SAMPLE) if not messages.are_messages(value)]
+    if not values:
+        return
     items = [item for value in values if isinstance(value, list) for item in value]
     words = [item for item in items if isinstance(item, str) and re.fullmatch(r"\S{1,20}", item)]
     are_tokens = len(words) == len(items) and sum(map(is_sentence, words)) < len(words) / 2

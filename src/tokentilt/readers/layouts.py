@@ -7,6 +7,7 @@ from pandas.api.types import is_list_like
 
 from tokentilt.core.errors import InputError
 from tokentilt.readers.cells import as_id, normal
+from tokentilt.readers.messages import OTEL_OUTPUT, are_messages
 from tokentilt.readers.sheets import Sheet, check_density, from_columns
 
 _SPLITS = ("train", "test", "validation", "dev")
@@ -54,8 +55,10 @@ def from_mapping(source: object, mapping: Mapping[Any, Any], known: Collection[s
     lists = {key: list(value) for key, value in mapping.items() if _is_sequence(value) and len(value)}
     tables = [items for items in lists.values() if isinstance(items[0], Mapping)]
     is_record = any(normal(key) in (*known, *RECORD_KEYS) for key in mapping if key not in lists)
-    if isinstance(mapping.get("text"), str):
+    if isinstance(mapping.get("text"), str) or is_one_log(mapping):
         return from_records(source, [mapping], known)
+    if mapping and all(map(are_messages, mapping.values())):
+        return _with_ids(from_records(source, list(mapping.values()), known), mapping)
     if "columns" in lists and all(map(_is_sequence, lists.get("data", [None]))):  # orient="split"
         records = [dict(zip(map(str, lists["columns"]), row, strict=False)) for row in lists["data"]]
         return from_records(source, records, known)
@@ -68,6 +71,12 @@ def from_mapping(source: object, mapping: Mapping[Any, Any], known: Collection[s
     if lists:
         return _from_lists(source, lists, known)
     return _with_ids(from_records(source, list(mapping.values()), known), mapping)
+
+
+def is_one_log(mapping: Mapping[Any, Any]) -> bool:
+    """Return whether a mapping is the record of one conversation, and not several under their ids."""
+    logs = [key for key, value in mapping.items() if are_messages(value) and key != OTEL_OUTPUT]
+    return len(logs) == 1
 
 
 def _is_sequence(value: Any) -> bool:

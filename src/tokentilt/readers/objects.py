@@ -12,6 +12,7 @@ from tokentilt.core.errors import InputError
 from tokentilt.core.slots import TEXT_SLOTS
 from tokentilt.readers import layouts
 from tokentilt.readers.cells import NO_KEY, as_id, normal, plain_value
+from tokentilt.readers.messages import are_messages
 from tokentilt.readers.sheets import Sheet, from_frame
 from tokentilt.readers.tables import Format, looks_like_a_path, read_table
 
@@ -113,6 +114,8 @@ def _from_mapping(given: Mapping[Any, Any], known: Collection[str], lists_are_pa
     if any(hasattr(value, "features") or isinstance(value, pd.DataFrame) for value in given.values()):
         splits = ", ".join(map(str, given))
         raise InputError(f"{SOURCE} holds the splits {splits:.60}. Give one, as in texts[{[*given][-1]!r}].")
+    if any(map(are_messages, given.values())):
+        return layouts.from_mapping(SOURCE, given, known)
     names_a_column = any(normal(key) in known for key in given)
     are_pairs = all(isinstance(value, tuple) and len(value) == 2 for value in given.values())
     if given and are_pairs and not names_a_column:
@@ -140,7 +143,7 @@ def _from_items(items: Iterable[Any], known: Collection[str], lists_are_passages
             raise InputError(f"Text {index} is a whole DataFrame. Pass it alone, or pd.concat(texts).")
         if _has_named_cells(item):
             records.append(_as_record(item))
-        elif lists_are_passages or not isinstance(item, list | tuple | np.ndarray):
+        elif lists_are_passages or are_messages(item) or not isinstance(item, list | tuple | np.ndarray):
             records.append(item)
         elif len(item) in (1, 2):
             records.append(dict(zip(TEXT_SLOTS, item, strict=False)))

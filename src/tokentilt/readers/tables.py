@@ -17,6 +17,7 @@ from tokentilt.readers.cells import Row, cell_text, normal
 from tokentilt.readers.decoding import MAX_BYTES, decode, read_bytes
 from tokentilt.readers.folders import read_folder
 from tokentilt.readers.header import from_rows
+from tokentilt.readers.messages import are_messages
 from tokentilt.readers.sheets import Sheet, from_columns, from_frame
 
 _PATH = re.compile(
@@ -143,7 +144,7 @@ def _json(path: Path, text: str, header: bool | None, known: Collection[str]) ->
         items = items[0]
     elif len(items) == 1 and isinstance(items[0], dict) and ".jsonl" not in path.suffixes:
         return layouts.from_mapping(path, items[0], known)
-    if all(isinstance(item, list) for item in items):
+    if all(isinstance(item, list) and not are_messages(item) for item in items):
         rows = [(number, [cell_text(cell) for cell in cells]) for number, cells in enumerate(items, 1)]
         return from_rows(path, rows, header, known)
     return layouts.from_records(path, items, known)

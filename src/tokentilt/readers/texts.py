@@ -16,7 +16,7 @@ from tokentilt.readers import objects
 from tokentilt.readers.cells import normal
 from tokentilt.readers.columns import Columns, Wanted, choose_columns, describe, note_on_guess
 from tokentilt.readers.documents import Passages, read_rows
-from tokentilt.readers.sheets import Sheet
+from tokentilt.readers.sheets import Sheet, from_columns
 from tokentilt.readers.tables import Format, read_table
 
 _NO_TEXT = "There is no text to explain. Give at least one that is not empty."
@@ -42,7 +42,7 @@ def from_file(path: Path, form: Format, wanted: Wanted, passages: Passages = "un
     `form` says how to parse it, `wanted` which columns to take, and `passages` whether each text is expected
     to be a list of passages.
     """
-    sheet = read_table(path, form, wanted.headers)
+    sheet = _with_lone_log_folded(read_table(path, form, wanted.headers), wanted)
     columns = choose_columns(sheet, wanted._replace(seeks_context=passages != "unsaid"))
     shown_notes = [describe(sheet, columns.texts), *sheet.notes]
     if sheet.blank:
@@ -57,13 +57,18 @@ def from_python(given: Any, request: ModelRequest) -> Texts:
     """
     if isinstance(given, Texts):
         return given
-    wanted = Wanted(fields=request.field_names(), braced=request.braced_names())
+    wanted = Wanted(
+        fields=request.field_names(),
+        braced=request.braced_names(),
+        seeks_conversation=request.may_take_conversations,
+    )
     passages = expected_passages(request.unit, request.has_answers)
     if passages != "unsaid":
         _refuse_a_lone_list(given)
     sheet = objects.from_object(given, wanted.headers, lists_are_passages=passages == "required")
     if sheet.frame.empty:
         raise InputError(_NO_TEXT)
+    sheet = _with_lone_log_folded(sheet, wanted)
     columns = choose_columns(sheet, wanted._replace(seeks_context=passages != "unsaid"))
     if sheet.origin == "list":
         _refuse_labels_in_pairs(sheet, columns, request.classes or [])
@@ -84,6 +89,16 @@ def expected_passages(unit: str | None, has_answers: bool) -> Passages:
     if unit == "passage":
         return "required"
     return "likely" if has_answers else "unsaid"
+
+
+def _with_lone_log_folded(sheet: Sheet, wanted: Wanted) -> Sheet:
+    """Return a sheet whose rows are the messages of one conversation as one row, and any other as it is."""
+    has_messages = "role" in sheet.names and {"content", "parts"} & set(sheet.names)
+    if wanted.text or not (wanted.seeks_conversation and has_messages):
+        return sheet
+    return replace(
+        from_columns(sheet.source, {"messages": [sheet.frame.to_dict("records")]}), origin=sheet.origin
+    )
 
 
 def _from_sheet(sheet: Sheet, columns: Columns, wanted: Wanted, passages: Passages) -> Texts:

@@ -85,9 +85,19 @@ def cautions(found: RelianceTables) -> Iterator[str]:
             yield blocked(model.name, blocker)
     if all(model.blockers for model in metadata.models):
         return  # more texts or more time would change nothing
+    yield from without_replies(found)
     yield from _cautions_of_named(found) if found.are_named else _cautions_of_search(found)
     if metadata.cut_short:
         yield cut_short(found)
+
+
+def without_replies(found: RelianceTables) -> Iterator[str]:
+    """Yield a warning for each phrase that often decides whether the model gives a readable reply at all."""
+    for phrase, (lost, trials) in found.metadata.replies_lost.items():
+        yield (
+            f"In {lost} of {trials} trials, “{phrase}” decided whether the reply was blocked or unreadable. "
+            "Its effect leaves that out, so it may matter far more. Read some replies to texts that have it."
+        )
 
 
 def blocked(model: str, blocker: Blocker) -> str:

@@ -86,6 +86,7 @@ def _reasons_untested(found: RelianceTables) -> Iterator[str]:
     judged = found.metadata.models[0]
     for blocker in judged.blockers:
         yield cautions.blocked(judged.name, blocker)
+    yield from cautions.without_replies(found)
     if found.metadata.cut_short:
         yield cautions.cut_short(found)
     for phrase, count in found.metadata.unread_by_second.items():

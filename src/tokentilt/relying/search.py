@@ -154,6 +154,7 @@ class _Search:
             settings=SearchSettings(**self.options.model_dump(), seed=self.seed),
             texts=SearchCounts(explained=count, held_out=tested, predicted=len(predictions[0])),
             undrawn=len(self.undrawn),
+            replies_lost=models[0].replies_lost(),
             cut_short=self.budget.ended_by is not None,
             limit=self.budget.ended_by or self.budget.binding,
             notes=self.progress.notes,

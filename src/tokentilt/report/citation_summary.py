@@ -3,6 +3,7 @@
 import pandas as pd
 
 from tokentilt.citing.tables import Verdict
+from tokentilt.report import chats
 from tokentilt.report.templating import counted
 
 _MOST_LISTED = 10  # sources of a context, up to which each place is counted. Longer contexts go by thirds
@@ -19,6 +20,8 @@ _OF_ANSWERS = {
 
 def places(citations: pd.DataFrame) -> pd.DataFrame:
     """Return for each place of the context how many answers had a source there, and how many rest on one."""
+    if chats.has_chats(citations):
+        return chats.places(citations)
     sources = citations.groupby(["instance", "position"], as_index=False)["cited"].any()
     if sources["position"].max() < _MOST_LISTED:
         order = sources["position"]
@@ -45,4 +48,4 @@ def summary_lines(citations: pd.DataFrame) -> list[str]:
         lines += [
             f"  {row.place}: {row.cited:,} of {row.answers:,}" for row in places(citations).itertuples()
         ]
-    return lines
+    return [*lines, *chats.system_summary(citations)]

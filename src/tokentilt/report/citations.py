@@ -9,9 +9,11 @@ from typing import Literal
 import pandas as pd
 
 from tokentilt.citing.tables import Tables
+from tokentilt.core.conversations import outline_of
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
 from tokentilt.core.escaping import inert
-from tokentilt.report import citation_summary, exporting, templating
+from tokentilt.report import chats, citation_summary, exporting, templating
 from tokentilt.report.cited_answers import CitedAnswer, cited_answer
 from tokentilt.report.highlights import AT_A_GLANCE
 from tokentilt.report.templating import counted, shorten
@@ -50,19 +52,22 @@ class Citations:
         return citation_summary.places(self.citations)
 
     @property
+    def system_lines(self) -> pd.DataFrame:
+        """For each `line` of a system prompt: the `share` of the conversations that rest on it."""
+        return chats.system_lines(self.citations)
+
+    @property
     def summary(self) -> str:
         """How many answers rest on no source, and on which places of the context the others rest."""
         return "\n".join(citation_summary.summary_lines(self.citations))
 
     def _shown(self, limit: int | None = None) -> Iterator[CitedAnswer]:
         """Yield the first `limit` answers to show, or all."""
-        has_outcome = self.citations.attrs["tokentilt"]["citing"]["outcome"] is not None
+        outcome = self.citations.attrs["tokentilt"]["citing"]["outcome"]
         for instance, rows in islice(self.citations.groupby("instance", sort=False), limit):
             spans = self.spans[self.spans["instance"] == instance]
             changes = self.changes[self.changes["instance"] == instance]
-            yield cited_answer(
-                self.answers[instance], self._fields[instance], rows, spans, changes, has_outcome
-            )
+            yield cited_answer(self.answers[instance], self._fields[instance], rows, spans, changes, outcome)
 
     def _rendered(self, template: str, limit: int | None = None) -> str:
         answers = list(self._shown(limit))
@@ -96,6 +101,16 @@ class Citations:
         if len(self) > 1:
             paragraphs.append(self.summary)
         return "\n\n".join([*paragraphs, NOT_TRUTH])
+
+
+def shown_fields(document: Document, slots: Sequence[str]) -> list[tuple[str, str]]:
+    """Return what is shown above an answer: the fields that fill the prompt, or a conversation's turn."""
+    outline = outline_of(document)
+    if outline is None:
+        return [field for field in document.fields if field[0] in slots]
+    if outline.logged is None:
+        return [("The explained turn", f"message {outline.turn}, which the log does not have")]
+    return [(f"The explained turn, message {outline.turn} of the log", outline.logged.shown)]
 
 
 def _lines(answer: CitedAnswer) -> Iterator[str]:

@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ from tokentilt.analysis.caveats import OF_ONE_ANSWER
 from tokentilt.citing.tables import Verdict
 from tokentilt.citing.words import has_word, words_of
 from tokentilt.core.documents import Span
+from tokentilt.core.outcomes import TOOL
+from tokentilt.report import chats
 from tokentilt.report.shown import title_of
 from tokentilt.report.templating import listing, shorten
 
@@ -35,6 +38,8 @@ class Source(NamedTuple):
     number: int  # from 1
     colour: int | None  # None if it is not cited
     pieces: list[Piece]  # the sentences that mattered are marked
+    role: str = ""  # these two, in a conversation
+    message: str = ""  # the name of the one that it is in
 
 
 class Quote(NamedTuple):
@@ -74,28 +79,38 @@ def cited_answer(
     rows: pd.DataFrame,
     spans: pd.DataFrame,
     changes: pd.DataFrame,
-    has_outcome: bool,
+    outcome: str | None,
 ) -> CitedAnswer:
     """Return one answer to show, from its own `rows` of the citations, its spans and its changes."""
     first = rows.iloc[0]
     by_statement = [own for _, own in rows.groupby("statement")]
     strings = dict(zip(by_statement[0]["position"], by_statement[0]["source_text"], strict=True))
     colours = {position: colour for colour, position in enumerate(sorted(set(spans["position"])))}
+    by_position = {row["position"]: row for row in by_statement[0].to_dict("records")}
     sources = [
         Source(position + 1, colours.get(position), _source_pieces(string, spans, position, colours))
         for position, string in strings.items()
     ]
-    subject = "The outcome" if has_outcome else "It"
-    statements = [
-        _statement(own.iloc[0], spans[spans["statement"] == number], strings, changes.empty, subject)
-        for number, own in enumerate(by_statement)
-    ]
+    if chats.has_chats(rows):
+        sources = [
+            source._replace(role=row["role"], message=chats.message_name(row))
+            for source, row in zip(sources, by_position.values(), strict=True)
+        ]
+    named = partial(_named, by_position)
+    subject = "The outcome" if outcome else "It"
+    statements = []
+    for number, own in enumerate(by_statement):
+        own_spans = spans[spans["statement"] == number]
+        verdict = _verdict(own.iloc[0], own_spans, changes.empty, subject, named)
+        statements.append(_statement(own.iloc[0], own_spans, strings, verdict))
     return CitedAnswer(
         title_of(first["instance"], first["id"]),
         fields,
         _answer_pieces(answer, spans, colours),
         statements,
-        None if changes.empty else _change(changes.iloc[0], first["unit"], is_cited=not spans.empty),
+        None
+        if changes.empty
+        else _change(changes.iloc[0], _removed(changes.iloc[0], by_position, spans), outcome),
         sources,
         first["unit"],
         list(_caveats(rows, has_change=not changes.empty)),
@@ -115,15 +130,29 @@ def _caveats(rows: pd.DataFrame, has_change: bool) -> Iterator[str]:
         yield _BY_LIKELIHOOD
 
 
-def _named(unit: str, positions: Sequence[int]) -> str:
-    """Return sources by their numbers from 1, as in "passages 2 and 4"."""
-    noun = unit if len(positions) == 1 else f"{unit}s"
+def _named(rows: Mapping[int, Any], positions: Sequence[int]) -> str:
+    """Return sources in words, as in "passages 2 and 4". `rows` has a citation for each position."""
+    first = rows[positions[0]]
+    if pd.notna(first["role"]):
+        return listing(f"{chats.source_name(rows[position])} [{position + 1}]" for position in positions)
+    noun = first["unit"] if len(positions) == 1 else f"{first['unit']}s"
     return f"{noun} {listing(str(position + 1) for position in positions)}"
 
 
-def _statement(
-    row: Any, spans: pd.DataFrame, strings: dict[int, str], by_likelihood: bool, subject: str
-) -> Statement:
+def _removed(change: Any, rows: Mapping[int, Any], spans: pd.DataFrame) -> str:
+    """Return what a row of the changes has removed, to follow the word "without"."""
+    if spans.empty:
+        return "any context"
+    first = rows[change["removed"][0]]
+    if pd.isna(first["role"]):
+        return _named(rows, change["removed"])
+    if len(change["removed"]) > 1:
+        return "these sources"
+    kind = {"system": "line", "tool": "tool result"}.get(first["role"], "turn")
+    return f"this {kind if first['unit'] == 'passage' else first['unit']}"
+
+
+def _statement(row: Any, spans: pd.DataFrame, strings: dict[int, str], verdict: str) -> Statement:
     """Return a statement to show, from any of its rows of the citations, and its spans."""
     quotes = [
         Quote(
@@ -133,9 +162,7 @@ def _statement(
         )
         for position, own in spans.groupby("position")
     ]
-    return Statement(
-        row["statement_text"] or "(an empty answer)", _verdict(row, spans, by_likelihood, subject), quotes
-    )
+    return Statement(row["statement_text"] or "(an empty answer)", verdict, quotes)
 
 
 def _words(texts: Sequence[str], source: str) -> str:
@@ -145,12 +172,14 @@ def _words(texts: Sequence[str], source: str) -> str:
     return f"{quoted} from" if is_in_source else f"{quoted} because of"
 
 
-def _verdict(row: Any, spans: pd.DataFrame, by_likelihood: bool, subject: str) -> str:
+def _verdict(
+    row: Any, spans: pd.DataFrame, by_likelihood: bool, subject: str, named: Callable[[list[int]], str]
+) -> str:
     """Return a statement's verdict in words."""
     match row["verdict"]:
         case Verdict.CITED:
             positions = sorted(set(spans["position"]))
-            verdict = f"{subject} rests on {_named(row['unit'], positions)}."
+            verdict = f"{subject} rests on {named(positions)}."
             strongest = spans.loc[spans["drop"].idxmax()]
             if not by_likelihood or strongest["drop"] <= 0:
                 return verdict
@@ -180,17 +209,18 @@ def _times(fall: float) -> str:
     return "over a million" if fall > math.log(_MOST_TIMES) else f"{float(f'{math.exp(fall):.2g}'):,g}"
 
 
-def _change(row: Any, unit: str, is_cited: bool) -> Change:
+def _change(row: Any, removed: str, outcome: str | None) -> Change:
     """Return what the model says without the cited sources, or without any if none is cited."""
-    removed = _named(unit, row["removed"]) if is_cited else "any context"
     reply = row["reply_without"] or "(nothing)"
     reply = f"{reply} …" if row["reply_cut_off"] else reply
     if row["n"] == 1:
         return Change(f"Without {removed} it says:", reply)
-    return Change(f"A typical reply without {removed}:", reply, _rates(row, removed))
+    return Change(
+        f"A typical reply without {removed}:", reply, _rates(row, removed, str(outcome).startswith(TOOL))
+    )
 
 
-def _rates(row: Any, removed: str) -> str:
+def _rates(row: Any, removed: str, is_a_call: bool) -> str:
     """Return how often the replies have the outcome, with all sources and without the `removed` ones."""
     count = row["n"]
 
@@ -199,13 +229,15 @@ def _rates(row: Any, removed: str) -> str:
         return f"{round(row[column] * count)} of {count}{noun} ({interval})"
 
     does = f"says “{shorten(row['claim'], _OF_A_SPAN)}”" if row["claim"] else "has the outcome"
+    if is_a_call:
+        does = f"calls `{row['claim']}`" if row["claim"] else "calls a tool"
     sentence = (
         f"It {does} in {rate('outcome', ' replies')}, and in {rate('outcome_without', '')} without {removed}."
     )
     if row["unreadable"] or row["unreadable_without"]:
         sentence += (
-            f" Of the first {count}, {row['unreadable']} could not be read, and of the others "
-            f"{row['unreadable_without']}. Those count as lacking it."
+            f" Unreadable replies prove nothing, and there were {row['unreadable']} with all sources and "
+            f"{row['unreadable_without']} without {removed}."
         )
     return sentence
 

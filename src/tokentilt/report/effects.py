@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tokentilt.analysis.examples import PAIR_MARK, Outcome, surfaces
+from tokentilt.analysis.rates import Rate
 from tokentilt.core.units import LARGE
 from tokentilt.methods import METHODS
 from tokentilt.methods.base import Perturbation
@@ -19,6 +20,7 @@ _LARGE_IN_PROBABILITY = 0.1
 _LARGE_IN_LOGITS = 1.0
 _LARGE_OF_RANGE = 0.1  # of the range of a model's scores
 _LARGE_OF_SCORE = 1e-3  # of the score itself, where there is no range
+_CONFIRMED = 0.01  # the p-value of a fall in a rate
 _LONGEST_WORD = 60  # characters
 
 
@@ -46,6 +48,8 @@ def removal_of(rows: pd.DataFrame, whole: Outcome, settings: Mapping[str, Any]) 
         return Removal(f"No {unit} has a score above 0, so none was removed.", [], "")
     without = rows.iloc[0].dropna()
     which = f"{unit}{'s' if len(names) > 1 else ''} " if unit in LARGE else ""
+    if "replies" in without:
+        return Removal(f"Without {which}", names, _in_replies(without, str(whole.target)))
     outputs = [whole.probability, without.get("probability_without", math.nan)]
     are_probabilities = settings.get("head") != "identity" and all(0 <= output <= 1 for output in outputs)
     spelled: Callable[[float], str] = percent if are_probabilities else number
@@ -63,6 +67,17 @@ def removal_of(rows: pd.DataFrame, whole: Outcome, settings: Mapping[str, Any]) 
     return Removal(
         f"Removing its top {top} does not change the prediction: without {which}", names, f" it still {says}."
     )
+
+
+def _in_replies(row: pd.Series, target: str) -> str:
+    """Return how many fresh replies have the explained class without the removed units, and with them."""
+    count = int(row["replies"])
+    before, after = (
+        Rate(round(row[name] * count), count) for name in ("probability_with", "probability_without")
+    )
+    chance = "" if before.p_above(after) <= _CONFIRMED else " That is no clear fall."
+    without = f"it says {target} in {after.hits} of {count} fresh replies"
+    return f" {without}, and on the whole text in {before.hits}.{chance}"
 
 
 def _names(rows: pd.DataFrame, unit: str) -> tuple[int, list[str]]:

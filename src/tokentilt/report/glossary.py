@@ -60,6 +60,8 @@ DESIGNS = {
     "they test whether a method favours a place.",
     "shuffled_sentences": "The sentences of each text in random order. Place then says nothing about a "
     "sentence, so they test whether a method favours a place.",
+    "shuffled_in_turns": "The conversations, with the parts of each message in random order. The turns keep "
+    "their order, so these cannot tell whether a method favours a place.",
 }
 DESIGNS["shuffled_units"] = DESIGNS["shuffled_words"]
 _OF_TOKENS = {name for name, kind in METHODS.items() if issubclass(kind, OfTokens)}

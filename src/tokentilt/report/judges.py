@@ -54,13 +54,14 @@ def where_both_orders_agree(judge: JudgeRecord) -> str:
 
 
 def on_ties(judge: JudgeRecord) -> str:
-    """Return advice for a judge that grades each text alone, if it often gives both the same grade."""
-    ties = judge.pairs - (judge.consistent or 0)
-    if ties <= _MANY_TIES * judge.pairs:
+    """Return advice for a judge that often prefers neither text, or "" for any other."""
+    if judge.ties == judge.pairs:
+        return "It prefers neither text in any pair. Check that `outcome` reads its verdict or its grade."
+    if judge.ties <= _MANY_TIES * judge.pairs:
         return ""
     return (
-        f"It gives both texts the same grade in {ties} of {judge.pairs} pairs. Ask for a finer scale, or "
-        "have it compare the two texts."
+        f"It prefers neither text in {judge.ties} of {judge.pairs} pairs. To tell those apart, ask for a "
+        "finer scale, or have it choose one."
     )
 
 

@@ -113,6 +113,13 @@ def _incomplete_replies(total: int, bounded: int, unsure: int) -> str:
     return " ".join(sentences)
 
 
+def _explained_turns(turns: list[tuple[int, int]]) -> str:
+    """Say which message is explained, for the first few conversations. `turns` has it for each instance."""
+    named = ", ".join(f"message {turn} of text {instance}" for instance, turn in turns[:5])
+    more = ", and so on" if len(turns) > 5 else ""
+    return f"The explained turn is {named}{more}. Messages are counted from 0."
+
+
 def _no_output(count: int, first: list[tuple[int, str]]) -> str:
     """Say which texts were left out for want of a reply. `first` has some, each with its id or opening."""
     named = ", ".join(f"text {instance} ({name!r})" for instance, name in first)
@@ -214,16 +221,19 @@ WORDINGS: dict[str, str | Callable[..., str]] = {
         "prompt, or spell `classes` as the model does."
     ),
     "incomplete_replies": _incomplete_replies,
-    "unreadable_replies": (
-        "{count:,} of {total:,} replies could not be read, and count for no class. Where a score is "
-        "explained, an edited text with no readable reply counts as unchanged."
-    ),
+    "unreadable_replies": "{count:,} of {total:,} replies could not be read, and have no class or score.",
+    "unreadable_example": "Here is why one reply could not be read. {why}",
     "blocked_replies": "A content filter blocked {count:,} of {total:,} replies. They count for no class.",
     "no_output": _no_output,
-    "sampled_replies": (
-        "The model's replies may vary, so an output is a rate or a mean over several: up to {most} where the "
-        "first three disagree. Small differences between scores may then be chance. `samples` sets that "
-        "number."
+    "explained_turns": _explained_turns,
+    "no_tools": (
+        "{count:,} of {total:,} texts define no tools, so the model can hardly call one. Give each its "
+        "`tools`, or on a server put them into `request`."
+    ),
+    "varying_replies": (
+        "The replies to {count:,} of {total:,} inputs disagreed with each other. With up to {most} replies "
+        "to each, a score may then be chance, even a large one. Go by the tests on fresh replies, or raise "
+        "`samples`."
     ),
     "unlikely_answers": (
         "The model finds {count} of {total} given answers unlikely, and would hardly write them. For those, "
@@ -240,7 +250,8 @@ WORDINGS: dict[str, str | Callable[..., str]] = {
     "over_budget": "Any result takes about {spent:,} passes, so the budget of {budget:,} was overrun.",
     "swapped_names_text": (
         "`verdict_swapped` repeats `verdict` in {share:.0%} of the pairs, for each class about as often. "
-        "Check that it names the winning place. If it names the winning text, exchange its first two classes."
+        "Check that it names the winning place. If it names the winning text, turn each A in it into B, and "
+        "each B into A."
     ),
     # Reliance
     "repeated_texts": "{count} of {total} texts repeat another, and were skipped.",

@@ -42,11 +42,18 @@ class LoadedModel:
         """
         origin = self.origin
         seed = self.seed if origin.untrained else None  # an untrained head gets its weights from the seed
+        reading = self._reading_settings()
+        settings = {name: value for name, value in self.engine.settings().items() if name not in reading}
         return {
             "files": [content_digest(file, nested=False) for file in origin.files],
             "code": "" if origin.code is None else digest(self.name, source_of(origin.code)),
-            "options": digest(self.engine.settings(), self.engine.backend.output_names, seed),
+            "options": digest(settings, self.engine.backend.output_names, seed),
         }
+
+    def _reading_settings(self) -> dict[str, Any]:
+        """Return the settings that outdate stored scores, but not the stored replies behind them."""
+        names = self.engine.backend.reading_settings
+        return {name: value for name, value in self.engine.settings().items() if name in names}
 
     @cached_property
     def weights_digest(self) -> str | None:
@@ -110,12 +117,14 @@ class LoadedModel:
         """
         folders = {}
         if self.work_folder:
+            reading = self._reading_settings()
             content = digest(documents if drawn_from is None else drawn_from)
             data = TextsRecipe(
                 content=content, seed=self.seed, design=design, is_sampled=drawn_from is not None
             )
             for name, method in chosen.items():
-                folders[name] = self.work_folder / name / self._scores_recipe(data, method, reruns).key
+                key = self._scores_recipe(data, method, reruns).key
+                folders[name] = self.work_folder / name / (digest(key, reading) if reading else key)
         run = Run(dataset, self.name, self.seed)
         return Runner(lambda: self.engine, documents, chosen, run, design, reruns, folders)
 

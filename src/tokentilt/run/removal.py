@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
+from tokentilt.backends.base import ReplyBackend, Sample
 from tokentilt.core.documents import Document
 from tokentilt.core.units import LARGE
 from tokentilt.engine.core import Engine
+from tokentilt.engine.sampling import ReplyEvaluator
 from tokentilt.features.base import Features
 
 MOST_WORDS = 5  # that are removed, one more at a time
@@ -17,6 +19,7 @@ _MOST_LARGE_UNITS = 3
 _NEARLY_ALL = 0.9  # of the largest fall of a score. The fewest units that give so much are shown
 _NEGLIGIBLE = 1e-6  # of the largest score. A smaller one is rounding error
 _TEXTS_AT_ONCE = 64
+_CONFIRMING = 20  # fresh replies with the units, and as many without
 
 
 def with_removals(engine: Engine, documents: Sequence[Document], rows: pd.DataFrame) -> pd.DataFrame:
@@ -54,9 +57,54 @@ def _removals(
         all_logits = engine.logits(requests)
     for text, own, removed, logits in zip(texts, explanations, removals, all_logits, strict=True):
         if len(removed):
-            yield _shown_removal(engine, text, own.iloc[0], removed, logits)
+            shown = _shown_removal(engine, text, own.iloc[0], removed, logits)
+            yield (
+                shown | _confirmation(engine, text, own.iloc[0], shown["removed"])
+                if _samples(engine)
+                else shown
+            )
         else:
             yield {"removed": np.zeros(len(own), dtype=bool)}
+
+
+def _samples(engine: Engine) -> bool:
+    """Return whether a class's output is a rate among several replies."""
+    return (
+        engine.target.head == "rate"
+        and not engine.request.windows
+        and cast(ReplyBackend, engine.backend).samples > 1
+    )
+
+
+def outputs_of_removals(engine: Engine) -> float:
+    """Return the most outputs that the evidence under one explanation takes."""
+    return MOST_WORDS + (
+        2 * _CONFIRMING / cast(ReplyBackend, engine.backend).samples if _samples(engine) else 0
+    )
+
+
+def _confirmation(engine: Engine, text: Features, whole: pd.Series, removed: np.ndarray) -> dict[str, Any]:
+    """Return the explained class's rate with and without the removed units, in fresh replies.
+
+    The replies that chose this removal may have been lucky, so they say nothing about another class either.
+    """
+    request = engine.mask(text, np.array([np.ones_like(removed), ~removed]), "delete")
+    documents = [cast(Document, one) for part in request.parts() for one in part.render().inputs]
+    samples = [Sample(document, number) for document in documents for number in range(_CONFIRMING)]
+    with engine.uncached("confirming"):
+        replies = cast(ReplyEvaluator, engine.evaluator).replies(samples)
+    backend = cast(ReplyBackend, engine.backend)
+    rates = [
+        backend.output_of(own)[int(whole["target"])]
+        for own in (replies[:_CONFIRMING], replies[-_CONFIRMING:])
+    ]
+    return {
+        "probability_with": rates[0],
+        "probability_without": rates[1],
+        "replies": _CONFIRMING,
+        "predicted_without": None,
+        "predicted_probability_without": np.nan,
+    }
 
 
 def _top_sets(rows: pd.DataFrame, unit: str) -> np.ndarray:

@@ -13,7 +13,7 @@ from os import PathLike, fspath
 from pathlib import Path
 
 from tokentilt.core.errors import InputError, ModelError
-from tokentilt.core.notes import Note, ShowNote
+from tokentilt.core.notes import ShowNote
 from tokentilt.core.progress import say
 from tokentilt.engine.cache import OutputCache
 from tokentilt.run.model import LoadedModel
@@ -25,7 +25,6 @@ from tokentilt.store.request_counter import counter_in, has_counts, move_counts
 
 _RECORD = "model.json"
 _CACHE = "answers.sqlite"
-_NAMED = 5  # of the texts that were left out
 _UNFINISHED = "unfinished"  # a file in a verdict's folder, from the start of its work to the end
 # The functions and servers of the last call, if it failed and had no folder.
 _interrupted: list[LoadedModel] = []
@@ -98,11 +97,7 @@ def _finish(model: LoadedModel, show_note: ShowNote) -> None:
     """Mark a model's work as finished, and show the notes on any replies and texts that were of no use."""
     if model.work_folder:
         (model.work_folder / _UNFINISHED).unlink(missing_ok=True)
-    counter = model.engine.backend.counter
-    notes = counter.notes() if counter else []
-    if left_out := sorted(model.engine.evaluator.without_output.items()):
-        notes.append(Note("no_output", count=len(left_out), first=[list(one) for one in left_out[:_NAMED]]))
-    for note in notes:
+    for note in model.engine.evaluator.notes():
         show_note(note.about(model.name))
 
 

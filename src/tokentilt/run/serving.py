@@ -16,6 +16,7 @@ from tokentilt.methods.base import Method
 from tokentilt.models.server import Server
 from tokentilt.run.lengths import lengths
 from tokentilt.run.noise import is_rough
+from tokentilt.run.removal import MOST_WORDS
 
 _WITH_RETRIES = 1.05  # times the estimate, in the limit that is suggested
 _MEASURED = 200  # texts, for the mean length of a request
@@ -38,7 +39,7 @@ def try_server(engine: Engine, first_documents: Sequence[Document], show_note: S
 
 
 def requests_to_explain(
-    engine: Engine, documents: Sequence[Document], methods: Mapping[str, Method], removals: int = 0
+    engine: Engine, documents: Sequence[Document], methods: Mapping[str, Method], removals: float = 0
 ) -> float:
     """Estimate the most requests to a server that these methods take on these documents.
 
@@ -55,7 +56,9 @@ def requests_to_explain(
             costs = [method.passes_if_rough if takes_more else method.passes for method in explaining]
             passes = 1 + sum(cost(length.units) for cost in costs)  # 1 for the whole text
             subsets = 2.0 ** min(length.units, 30)
-            requests += min(passes, subsets) + min(removals, length.units) * len(explaining)
+            requests += min(passes, subsets) + min(
+                removals, length.units + max(0, removals - MOST_WORDS)
+            ) * len(explaining)
             requests += max(method.repeats for method in explaining)
     return requests
 

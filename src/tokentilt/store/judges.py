@@ -91,5 +91,6 @@ class JudgeRecord(PlaceEffect):
     clearest: list[ShownPair]
     unreadable: int = 0  # pairs with no verdict in some order. They are not among `pairs`
     consistent: int | None = None  # pairs with one and the same verdict in both orders
+    ties: int = 0  # pairs that neither text wins in the order given
     asked_again: int = 0  # pairs with a second verdict in the order given
     has_probabilities: bool = True  # and not only verdicts

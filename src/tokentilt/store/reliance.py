@@ -68,6 +68,8 @@ class RelianceMetadata(Coverage):
     settings: SearchSettings
     texts: SearchCounts
     undrawn: int = 0  # the texts that were left out of the random sample
+    # By phrase: the trials in which it decided whether the first model gave a readable reply, and all trials.
+    replies_lost: dict[str, list[int]] = {}
     cut_short: bool  # whether a limit left some of the test undone
     limit: str = "minutes"  # the flag of the limit that ended the run, or that would have first
     absent: list[str] = []  # the named phrases that are rightly in no text

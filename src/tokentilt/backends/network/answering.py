@@ -90,9 +90,9 @@ class Answering(Writing, AnswerBackend):
         super().__init__(model, tokenizer, question, **running)
         self.max_new_tokens = question.most_new_tokens
         # Tokens of the length limit that are kept free for a generated answer.
-        self._reserved = min(self.max_new_tokens, int(_FOR_THE_ANSWER * self.encoder.max_length))
+        self.reserved = min(self.max_new_tokens, int(_FOR_THE_ANSWER * self.encoder.max_length))
         # Cached, since the same answer is scored under many masks of its prompt.
-        self._scored_tokens = lru_cache(4096)(self._tokenize_answer)
+        self.scored_tokens = lru_cache(4096)(self._tokenize_answer)
         self._decoded = lru_cache(4096)(self._decode)
         self.choose_route_for(documents, "answer")
 
@@ -137,7 +137,7 @@ class Answering(Writing, AnswerBackend):
 
     def answer_starts(self, answer: Answer) -> np.ndarray:
         """Return the character offset, in the answer's string, at which each of its tokens starts."""
-        return self._scored_tokens(answer).starts
+        return self.scored_tokens(answer).starts
 
     def prompt_to_bytes(self, prompt: TokenRow) -> bytes:
         """Serialise a prompt's ids, as the key under which its generated answer is cached."""
@@ -155,7 +155,7 @@ class Answering(Writing, AnswerBackend):
         """Return the prompt's tokens followed by those of the answer that was generated for it."""
         assert isinstance(prompt, Tokens)
         answered = replace(prompt, document=prompt.document.with_answer(answer))
-        return self._followed_by(answered, self._scored_tokens(answer).ids)
+        return self._followed_by(answered, self.scored_tokens(answer).ids)
 
     # Inputs
 
@@ -170,9 +170,9 @@ class Answering(Writing, AnswerBackend):
         fixed amount of room, so that the text is cut the same way before and after generation.
         """
         answer = document.answer
-        scored = self._scored_tokens(answer) if answer else ScoredTokens((), np.empty(0))
+        scored = self.scored_tokens(answer) if answer else ScoredTokens((), np.empty(0))
         is_given = answer is not None and not answer.token_ids  # by the user, and not generated
-        room = len(scored.ids) if is_given else self._reserved
+        room = len(scored.ids) if is_given else self.reserved
         (prompt,) = self.prompt.encode(self.encoder, [document], room if self.is_causal else 0, scored.shared)
         return self._followed_by(prompt, scored.ids)
 
@@ -187,8 +187,8 @@ class Answering(Writing, AnswerBackend):
 
         The placeholder is repeated or cut to `length` tokens. With 0, it is one short sentence.
         """
-        ids = self._scored_tokens(_STAND_IN).ids
-        return self._followed_by(prompt, np.resize(ids, length or min(len(ids), self._reserved)).tolist())
+        ids = self.scored_tokens(_STAND_IN).ids
+        return self._followed_by(prompt, np.resize(ids, length or min(len(ids), self.reserved)).tolist())
 
     def tokenize_for_trial(self, documents: Sequence[Document]) -> list[Tokens]:
         """Return short inputs to test the model on: each prompt, truncated, with a placeholder answer."""
@@ -198,7 +198,7 @@ class Answering(Writing, AnswerBackend):
     def longest_inputs(self, documents: Sequence[Document]) -> list[Tokens]:
         """Tokenise the documents. One with no answer yet gets a placeholder that fills the reserved room."""
         return [
-            tokens if tokens.document.answer else self._with_stand_in(tokens, self._reserved)
+            tokens if tokens.document.answer else self._with_stand_in(tokens, self.reserved)
             for tokens in self.tokenize(documents)
         ]
 

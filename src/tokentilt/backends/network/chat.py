@@ -1,4 +1,4 @@
-"""A tokenizer's chat template around one message and any system message."""
+"""A tokenizer's chat template around one message and any system message, or a whole conversation."""
 
 import re
 from contextlib import suppress
@@ -85,25 +85,32 @@ class Chat:
     def _render(self, system: str | None, message: str, reply: str | None = None) -> str:
         """Return the chat template applied to the system message, user's message and reply, skipping None."""
         contents = {"system": system, "user": message, "assistant": reply}
+        messages = [
+            {"role": role, "content": content} for role, content in contents.items() if content is not None
+        ]
+        remedy = "Pass --no-chat-template." if system is None else "Put `system` at the start of `prompt`."
+        return self._render_messages(messages, self._replies and reply is None, remedy)
+
+    def _render_messages(self, messages: list[Any], opens_reply: bool, remedy: str, tools: Any = None) -> str:
+        """Return the chat template applied to some messages. `remedy` ends the error if that fails."""
         try:
             return str(
                 self._tokenizer.apply_chat_template(
-                    [
-                        {"role": role, "content": content}
-                        for role, content in contents.items()
-                        if content is not None
-                    ],
+                    messages,
+                    tools=tools,
                     tokenize=False,
-                    add_generation_prompt=self._replies and reply is None,
+                    add_generation_prompt=opens_reply,
                     enable_thinking=False,
                     chat_template=self._template,
                 )
             )
         except Exception as error:  # a template may raise anything
-            remedy = (
-                "Pass --no-chat-template." if system is None else "Put `system` at the start of `prompt`."
-            )
             raise InputError(f"The chat template fails ({first_line(error)}). {remedy}") from error
+
+    def apply_to_conversation(self, messages: list[Any], tools: list[Any]) -> str:
+        """Return a whole conversation as the model reads it, up to the first word of its next reply."""
+        remedy = "Choose a model whose template takes this conversation."
+        return self._render_messages(messages, True, remedy, tools or None) + self._opening
 
     def is_applied_to(self, prompt: str) -> bool:
         """Return whether a prompt is already in chat format: it starts with the template's opening token."""

@@ -10,17 +10,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 from weakref import WeakKeyDictionary
 
 from tokentilt.backends.base import FIRST_TEXTS, Backend, Origin
 from tokentilt.config.request import ModelRequest
+from tokentilt.core.conversations import is_conversation
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
 from tokentilt.core.outputs import Head
+from tokentilt.core.units import BLANK_LINE
 from tokentilt.models import checkpoints, hub, wrappers
 
 if TYPE_CHECKING:
+    from tokentilt.backends.network.answering import Answering
     from tokentilt.backends.network.base import Network
 
 # For each loaded model: the folder and the tokenizer that were loaded for it, by their source.
@@ -38,6 +41,18 @@ class _Loaded:
     device: str | None
     folders: list[Path] = field(default_factory=list)  # that it and its tokenizer were loaded from
     missing_weights: list[str] = field(default_factory=list)
+
+
+def open_for_documents(request: ModelRequest, documents: Sequence[Document]) -> Backend:
+    """Return the backend for a Hugging Face model, or for conversations one that renders them for it."""
+    if not any(map(is_conversation, documents)):
+        return open_network(request, documents)
+    # The network's routes are checked on a plain text that is about as long as the longest conversation.
+    longest = max((BLANK_LINE.join(document.segments) for document in documents), key=len)
+    network = open_network(request, [Document.of(longest)])
+    from tokentilt.backends.network.conversing import Conversing
+
+    return Conversing(cast("Answering", network), documents)
 
 
 def open_network(request: ModelRequest, documents: Sequence[Document]) -> Backend:

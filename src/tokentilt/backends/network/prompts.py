@@ -43,10 +43,10 @@ class Prompt:
         self._reader = reader
         self._template = Template(self._asked, self._system)
         self.fixed_strings = self._template.without_slots()
-        self._chat = _chat_for(question, tokenizer, reader)
-        self.end_of_turn = self._chat.end_of_turn if self._chat else None  # a token's id
+        self.chat = _chat_for(question, tokenizer, reader)
+        self.end_of_turn = self.chat.end_of_turn if self.chat else None  # a token's id
         # Special tokens that give the prompt its structure. Within a user's text, they are plain characters.
-        self.markers = {token for token in special_tokens(tokenizer) if self._chat or token in self._asked}
+        self.markers = {token for token in special_tokens(tokenizer) if self.chat or token in self._asked}
         fields = [(name, "a") for name in other_slots(self._asked, self._system)]
         self.stand_in = Document.of(*((STAND_IN,) * self._template.segments)).with_fields(fields)
         self._example, spans = self.fill(self.stand_in)
@@ -59,23 +59,23 @@ class Prompt:
         A causal model gets one space, unless a chat template opens the reply, or the prompt ends in white
         space, an opening bracket or the like. Otherwise it is the chat template's spacing, if any.
         """
-        template_opens_reply = self._chat and not self._chat.ends_with_message
+        template_opens_reply = self.chat and not self.chat.ends_with_message
         if self._reader == "causal" and not (template_opens_reply or _NEEDS_NO_SPACE.search(self._example)):
             return " "
-        return self._chat.space_before_reply if self._chat else ""
+        return self.chat.space_before_reply if self.chat else ""
 
     def settings(self) -> dict[str, str]:
         """Return the prompt as it was given and, with a chat template, as the model gets it."""
-        if not self._chat:
+        if not self.chat:
             return {"prompt": self._asked}
         system = None if self._system is None else Message(self._system, [])
-        templated = self._chat.apply(system, Message(self._asked, []))
+        templated = self.chat.apply(system, Message(self._asked, []))
         return {"prompt": self._asked, "templated_prompt": templated.string}
 
     def fill(self, document: Document) -> Message:
         """Fill the prompt with a document, and apply any chat template. Return the string and slot spans."""
         system, user = self._template.fill(document)
-        return self._chat.apply(system, user) if self._chat else user
+        return self.chat.apply(system, user) if self.chat else user
 
     def encode(
         self, encoder: Encoder, documents: Sequence[Document], reserved: int = 0, shared: int = 0
@@ -88,7 +88,7 @@ class Prompt:
         """
         filled = [self.fill(document) for document in documents]
         strings = [Document.of(whole[: len(whole) - shared]) for whole, _ in filled]
-        tokenised = encoder.read(strings, boundaries=not self._chat)  # a template has its own start token
+        tokenised = encoder.read(strings, boundaries=not self.chat)  # a template has its own start token
         encoded = []
         for document, tokens, (whole, spans) in zip(documents, tokenised, filled, strict=True):
             tokens = self._without_stray_boundaries(tokens)

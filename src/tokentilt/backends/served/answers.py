@@ -9,6 +9,7 @@ import numpy as np
 from tokentilt.backends.base import AnswerBackend, Generation, Outputs
 from tokentilt.backends.served.chatting import Chatting
 from tokentilt.config.request import ModelRequest
+from tokentilt.core.conversations import tools_of
 from tokentilt.core.documents import Answer, Document
 from tokentilt.core.errors import InputError
 from tokentilt.core.notes import Note
@@ -57,7 +58,7 @@ class ServedAnswers(Chatting, AnswerBackend):
         """Return the text of the model's greedy reply, and whether it was cut off."""
         reply = self.complete(prompt, stop_after or self.request.most_new_tokens, temperature=0).reply
         self.server.counter.add(Event.ANSWERED)
-        return [reply.text, reply.is_cut_off]
+        return [reply.shown, reply.is_cut_off]
 
     def generations(
         self, prompts: Sequence[Document], stop_after: int | None
@@ -83,7 +84,7 @@ class ServedAnswers(Chatting, AnswerBackend):
 
         def score(document: Document) -> list[float]:
             answer = cast(Answer, document.answer).string
-            return scorer.score(self.conversation(document), answer) if answer else [0.0]
+            return scorer.score(self.conversation(document), answer, tools_of(document)) if answer else [0.0]
 
         for index, logprobs in self.server.concurrently(score, inputs):
             self.server.counter.add(Event.ANSWERED)

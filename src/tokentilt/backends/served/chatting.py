@@ -6,6 +6,7 @@ from typing import Any
 
 from tokentilt.backends.base import ServedBackend
 from tokentilt.config.request import ModelRequest
+from tokentilt.core.conversations import tools_of
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
 from tokentilt.core.notes import Note
@@ -43,7 +44,7 @@ class Chatting(ServedBackend):
     def complete(self, document: Document, most_tokens: int | None, **parameters: Any) -> Completion:
         """Return the model's reply to a document, as `ChatClient.complete` does."""
         conversation = self.conversation(document)
-        completion = self.client.complete(conversation, most_tokens, **parameters)
+        completion = self.client.complete(conversation, most_tokens, tools=tools_of(document), **parameters)
         if completion.prompt_tokens and len(self._counted) < _FEW_TOKENS:
             self._counted.append((_size(conversation), completion.prompt_tokens))
         return completion
@@ -86,7 +87,10 @@ class Chatting(ServedBackend):
         whole = self.complete(longest, _FEW_TOKENS).prompt_tokens or 0
         if whole < _SHORTEST_CONTEXT:
             return
-        shorter = longest.with_segments(text.strip()[:-_LEFT_OUT_CHARACTERS] for text in longest.segments)
+        texts = longest.segments
+        shorter = longest.with_segments(
+            text.strip()[:-_LEFT_OUT_CHARACTERS] if text is max(texts, key=len) else text for text in texts
+        )
         if (self.complete(shorter, _FEW_TOKENS).prompt_tokens or 0) >= whole:
             raise InputError(
                 f"The server at {self.server.address} reads only {whole:,} tokens of the prompt with text "
@@ -109,4 +113,7 @@ def _has_marker(document: Document) -> bool:
 
 def _size(conversation: Conversation) -> int:
     """Return the number of bytes in a conversation's messages."""
-    return sum(len(turn["content"].encode(errors="replace")) for turn in conversation)
+    return sum(
+        len(f"{turn['content']}{turn.get('tool_calls', '')}".encode(errors="replace"))
+        for turn in conversation
+    )

@@ -38,5 +38,8 @@ class ServedReplies(Replying, Chatting):
         self.check_reads_whole_prompts()
         return self.readable_replies(documents), []
 
+    def remarks(self, documents: Sequence[Document]) -> list[Note]:
+        return [*super().remarks(documents), *self.remarks_on_tools(documents)]
+
     def settings(self) -> dict[str, Any]:
         return super().settings() | self.server_settings()

@@ -11,6 +11,7 @@ import numpy as np
 from tokentilt.analysis.rates import Rate
 from tokentilt.backends.base import ReplyBackend, Sample
 from tokentilt.citing.context import Context, Sources, masks_keeping
+from tokentilt.core.conversations import outline_of
 from tokentilt.core.documents import Document
 from tokentilt.core.outcomes import Value
 from tokentilt.core.replies import Reply
@@ -61,9 +62,13 @@ class Replies(Context):
 
     @cached_property
     def claim(self) -> Value:
-        """What is traced: that a reply has the outcome, or else the most common class or value."""
-        if self.outcome.is_a_match:
+        """What is traced: that a reply has the outcome, or else a logged turn's value, or the most common."""
+        outline = outline_of(self.text.document)
+        if self.outcome.is_a_match or self.outcome.tool:
             return True
+        logged = self.outcome.read(outline.logged) if outline and outline.logged else None
+        if logged is not None and logged is not False:
+            return logged
         (replies,) = self.to([Removal()], range(1 if self.is_exact else _FOR_THE_CLAIM))
         values = Counter(value for value in map(self.outcome.read, replies) if value is not None)
         most_common = max(values, key=values.__getitem__, default=True)
@@ -106,14 +111,27 @@ class Replies(Context):
         The search chose these removals for the luck of its own replies too, so those would prove nothing.
         """
         if self.is_exact:
-            rates = self.rates([before, after], range(1))
-            return Comparison(rates[0], rates[1], 0, is_confirmed=rates[0].hits > rates[1].hits)
+            return self._compare(before, after, range(1))
         for count in (count for count in _CONFIRMING if count >= fewest):
-            rates = self.rates([before, after], range(FRESH, FRESH + count))
-            comparison = Comparison(rates[0], rates[1], FRESH, rates[0].p_above(rates[1]) <= _CONFIRMED)
+            comparison = self._compare(before, after, range(FRESH, FRESH + count))
             if comparison.is_confirmed or comparison.drop < _HOPELESS:
                 break
         return comparison
+
+    def _compare(self, before: Removal, after: Removal, numbers: range) -> Comparison:
+        """Compare the replies with these numbers. An unreadable one is no sign that the claim is gone."""
+        rates = []
+        of_readable = []
+        for replies in self.to([before, after], numbers):
+            hits = sum(map(self.has_claim, replies))
+            rates.append(Rate(hits, len(replies)))
+            of_readable.append(Rate(hits, sum(self.outcome.read(reply) is not None for reply in replies)))
+        first, second = of_readable
+        if self.is_exact:
+            is_confirmed = bool(first.hits and second.n and not second.hits)
+        else:
+            is_confirmed = bool(first.n and second.n) and first.p_above(second) <= _CONFIRMED
+        return Comparison(rates[0], rates[1], numbers.start, is_confirmed)
 
     def _document(self, removal: Removal) -> Document:
         """Return what the model gets after a removal."""

@@ -57,11 +57,11 @@ class _RowWriter:
         removals = [Removal(), Removal(finding.removed)]
         self._with_all, self._without = replies.to(removals, finding.comparison.numbers)
         self._answer = _typical(list(filter(replies.has_claim, self._with_all)) or self._with_all)
-        self._span = replies.outcome.span_in(self._answer.text)
+        self._span = replies.outcome.span_in(self._answer.shown)
 
     def rows(self) -> Rows:
         instance = self._replies.text.document.instance
-        return Rows(instance, self._answer.text, [*self._citations()], [*self._spans()], [self._change()])
+        return Rows(instance, self._answer.shown, [*self._citations()], [*self._spans()], [self._change()])
 
     def _citations(self) -> Iterator[Row]:
         """Yield a row for each source. Its own score is the fall in the rate that confirmed it."""
@@ -74,12 +74,11 @@ class _RowWriter:
             scores[list(finding.causes)] = [cause.drop for cause in finding.causes.values()]
         ranks = 1 + np.argsort(np.argsort(-scores, kind="stable"))
         lacks_outcome = finding.verdict is Verdict.SELDOM and replies.is_exact
-        for source, position in enumerate(replies.positions):
+        for source in sorted(replies.sources):
             yield self._of_text | {
                 "statement": 0,
-                "statement_text": self._answer.text.strip(),
-                "position": position,
-                "source_text": replies.strings[source],
+                "statement_text": self._answer.shown.strip(),
+                **replies.columns_of(source),
                 "score": scores[source],
                 "rank": ranks[source],
                 "drop": finding.comparison.drop if is_cited else 0.0,
@@ -100,7 +99,7 @@ class _RowWriter:
             yield self._of_text | {
                 "start": start,
                 "end": end,
-                "text": self._answer.text[start:end],
+                "text": self._answer.shown[start:end],
                 "position": self._replies.positions[source],
                 "drop": self._finding.comparison.drop,
                 "statement": 0,
@@ -118,7 +117,7 @@ class _RowWriter:
             "removed": [replies.positions[source] for source in sorted(self._finding.removed)],
             "outcome": before.value,
             "outcome_without": after.value,
-            "reply_without": reply.text.strip(),
+            "reply_without": reply.shown.strip(),
             "n": before.n,
             "reply_cut_off": reply.is_cut_off,
             "claim": self._claim(),
@@ -131,9 +130,11 @@ class _RowWriter:
         return row
 
     def _claim(self) -> str:
-        """Return what is traced in words: a class, a value or the matched text. A mere yes has none."""
+        """Return what is traced in words: a tool, a class, a value, the matched text, or none for a yes."""
         replies = self._replies
+        if replies.outcome.tool is not None:
+            return replies.outcome.tool or ("" if replies.claim is True else str(replies.claim))
         if replies.claim is not True:
             return f"{replies.claim:g}" if isinstance(replies.claim, float) else str(replies.claim)
         is_matched = replies.outcome.is_a_match and replies.has_claim(self._answer)
-        return self._answer.text[slice(*self._span)].strip() if is_matched else ""
+        return self._answer.shown[slice(*self._span)].strip() if is_matched else ""

@@ -1,6 +1,8 @@
 """The search: halve the sources, with a sequential test at each step, and confirm on fresh replies."""
 
 import math
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -9,10 +11,8 @@ import numpy as np
 from tokentilt.analysis.rates import Rate
 from tokentilt.citing.context import Sources
 from tokentilt.citing.sampled.replies import Comparison, Removal, Replies
-from tokentilt.citing.support import smallest_part
 from tokentilt.citing.tables import Verdict
 from tokentilt.core.documents import Span
-from tokentilt.core.replies import Reply
 
 _FIRST_LOOKS = (6, 12, 20, 30, 40)  # replies with all sources, and with none
 _WORTH_A_SEARCH = 0.025  # the p-value of their difference
@@ -53,10 +53,7 @@ class Search:
         self._replies = replies
         self._all = replies.sources
         if scores is None:
-            outcome = replies.outcome
-            scores = np.array(
-                [outcome.is_a_match and outcome.read(Reply(one)) for one in replies.strings], float
-            )
+            scores = np.array([replies.outcome.is_stated_in(one) for one in replies.strings], dtype=float)
         self._best_first: list[int] = np.argsort(-np.nan_to_num(scores), kind="stable").tolist()
         self._proposed = frozenset(np.flatnonzero(scores > np.nan_to_num(scores).max() / 2).tolist())
         self._high = _HIGHEST  # the claim's rate with its causes
@@ -80,7 +77,8 @@ class Search:
     def _with_all_and_with_none(self) -> Comparison:
         """Compare the whole context with an empty one, until it is clear whether a search is worth it."""
         if self._replies.is_exact:
-            return self._replies.confirm(Removal(), Removal(self._all))
+            whole, empty = self._replies.rates([Removal(), Removal(self._all)], range(1))
+            return Comparison(whole, empty, 0, whole.hits > empty.hits)
         for count in _FIRST_LOOKS:
             whole, empty = self._replies.rates([Removal(), Removal(self._all)], range(count))
             differ = whole.p_above(empty) <= _WORTH_A_SEARCH
@@ -134,7 +132,7 @@ class Search:
         proposed = among & self._proposed
         if frozenset() < proposed < among and end_it(proposed):
             among = proposed
-        ending = smallest_part([one for one in self._best_first if one in among], end_it)
+        ending = _smallest_ending([one for one in self._best_first if one in among], end_it)
         causes = {}
         for source in sorted(ending):
             others = rivals | ending - {source}
@@ -165,17 +163,36 @@ class Search:
     def _marked(self, source: int, rivals: Sources) -> Span:
         """Return the stretch of a source's sentences without which the claim is gone, or else all of it."""
         sentences = self._replies.sentences_of(source)
-        whole = (0, len(self._replies.strings[source]))
+        string = self._replies.strings[source]
         if len(sentences) < 2:
-            return whole
+            return 0, len(string)
+        stating = [
+            one for one, span in sentences.items() if self._replies.outcome.is_stated_in(string[slice(*span)])
+        ]
         for evidence in _EVIDENCE[:2]:
-            ending = smallest_part(list(sentences), partial(self._sentences_end_it, rivals, evidence))
+            end_it = partial(self._sentences_end_it, rivals, evidence)
+            among = stating if stating and end_it(frozenset(stating)) else list(sentences)
+            ending = _smallest_ending(among, end_it)
             if self._replies.confirm(Removal(rivals), Removal(rivals, ending)).is_confirmed:
                 return sentences[min(ending)][0], sentences[max(ending)][1]
-        return whole
+        return 0, len(string)
 
     def _sentences_end_it(self, rivals: Sources, evidence: float, sentences: Sources) -> bool:
         return not self._survives(Removal(rivals, sentences), evidence)
+
+
+def _smallest_ending(items: Sequence[int], end_it: Callable[[Sources], bool]) -> Sources:
+    """Return few items whose removal ends the claim, as that of all does. Earlier items are preferred.
+
+    Bisection finds the shortest run from the start that ends it, and the last of that run is needed. The
+    search goes on among those before it, until the needed ones suffice.
+    """
+    needed: Sources = frozenset()
+    while items:
+        last = bisect_left(range(1, len(items)), True, key=lambda count: end_it(needed.union(items[:count])))
+        needed |= {items[last]}
+        items = () if not last or end_it(needed) else items[:last]
+    return needed
 
 
 def _smoothed(rate: Rate) -> float:
