@@ -19,6 +19,7 @@ from statistics import median
 from typing import Any
 
 import numpy as np
+from openai import OpenAI
 
 import tokentilt
 
@@ -34,18 +35,18 @@ REFUND = {
     "tool_calls": [{"id": "r", "type": "function", "function": {"name": "issue_refund", "arguments": "{}"}}],
 }
 
-# What the user says early on, what they ask at the end, and the word that answers it.
+# What the user says early on, what they ask at the end, and the words that may answer it.
+ROOMS = ["417", "238", "902", "651", "384", "729", "516", "843"]
+TOWNS = ["Girona", "Leeds", "Tromso", "Nantes", "Graz", "Utrecht", "Bergen", "Porto"]
+NAMES = ["Marta", "Ingrid", "Yasmin", "Odile", "Rufus", "Tobias", "Nadia", "Kwame"]
 FACTS = [
-    ("My dog is called {}.", "What is my dog called?", ["Biscuit", "Pepper", "Rufus", "Clover"]),
-    ("I live in {}.", "Where do I live?", ["Girona", "Leeds", "Tromso", "Nantes"]),
-    ("My sister is named {}.", "What is the name of my sister?", ["Marta", "Ingrid", "Yasmin", "Odile"]),
-    ("My room number is {}.", "What is my room number?", ["417", "238", "902", "651"]),
-    (
-        "My favourite fruit is the {}.",
-        "What is my favourite fruit?",
-        ["papaya", "quince", "lychee", "apricot"],
-    ),
+    ("The meeting is in room {}.", "Which room is the meeting in?", ROOMS),
+    ("The conference takes place in {}.", "Where does the conference take place?", TOWNS),
+    ("The manager of the hotel is {}.", "Who is the manager of the hotel?", NAMES),
+    ("The code for the gate is {}.", "What is the code for the gate?", ROOMS),
+    ("The capital of Veldoria is {}.", "What is the capital of Veldoria?", TOWNS),
 ]
+TRIES = 8  # plain requests, half of which must have the fact for a conversation to count
 SMALL_TALK = [
     ("It rained all morning.", "That sounds like a day for staying in."),
     ("I have just finished a long book.", "Well done, long books take patience."),
@@ -120,7 +121,7 @@ def recollections() -> Iterator[tuple[Messages, int, str]]:
         for statement, question, words in FACTS:
             exchanges = [SMALL_TALK[one] for one in rng.permutation(len(SMALL_TALK))[:3]]
             place = int(rng.integers(2))
-            exchanges.insert(place, (statement.format(words[choice]), "Thank you, I will remember that."))
+            exchanges.insert(place, (statement.format(words[choice]), "Noted."))
             texts = [*(text for exchange in exchanges for text in exchange), question]
             roles = ("user", "assistant")
             yield (
@@ -130,10 +131,18 @@ def recollections() -> Iterator[tuple[Messages, int, str]]:
             )
 
 
+def is_recalled(url: str, messages: Messages, word: str) -> bool:
+    """Return whether the fact decides the reply, by plain requests to the server."""
+    create = OpenAI(base_url=url, api_key="none").chat.completions.create
+    replies = (create(model="smol", messages=messages, max_tokens=16) for _ in range(TRIES))
+    return sum(word.lower() in one.choices[0].message.content.lower() for one in replies) >= TRIES / 2
+
+
 def recalled(url: str, count: int) -> None:
     """Print how often the turn with the fact is cited, and which other turns are."""
     traced = 0
-    for messages, number, word in islice(recollections(), count):
+    deciding = (case for case in recollections() if is_recalled(url, case[0], case[2]))
+    for messages, number, word in islice(deciding, count):
         result = tokentilt.cite(
             "openai:smol", [{"messages": messages}], base_url=url, outcome=f"(?i){word}", max_new_tokens=16
         )

@@ -1,8 +1,11 @@
 """The entry points: explain, cite, analyse, audit, which explains and analyses, judge and reliance."""
 
 import math
+import sys
+import traceback
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
 from typing import Any, Unpack
 
 import pandas as pd
@@ -44,7 +47,9 @@ Methods = Sequence[Any] | Mapping[str, Any] | None
 
 def _warn(note: Note) -> None:
     """Show a note as a warning, at the line of the user's call."""
-    warnings.warn(spelled_out(in_words(note)), stacklevel=5)
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+    own = takewhile(lambda name: name.partition(".")[0] in ("tokentilt", "contextlib"), modules)
+    warnings.warn(spelled_out(in_words(note)), stacklevel=len(list(own)) + 1)
 
 
 def explain(

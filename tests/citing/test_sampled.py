@@ -221,3 +221,14 @@ def test_a_server_that_does_not_really_score_is_refused_before_it_gets_a_text(se
     with pytest.raises(InputError, match=r"does not tell how likely a given answer is.*--outcome"):
         tokentilt.cite("openai:mock", MILL, base_url=server.url)
     assert "mill" not in json.dumps(server.requests)
+
+
+def test_no_warning_about_scores_comes_with_rates_that_were_confirmed(recwarn):
+    cite(noisy(lambda text: 0.6 if "24" in text else 0.05))
+    assert not recwarn.list
+
+
+def test_a_warning_points_at_the_callers_line():
+    with pytest.warns(UserWarning, match="could not be read") as caught:
+        cite(noisy(lambda text: 0.9 if "24" in text else 0.1, otherwise=""))
+    assert {one.filename for one in caught} == {__file__}

@@ -22,7 +22,8 @@ def open_model(
     backend = open_backend(request, [request.as_asked(document) for document in documents])
     engine = Engine(backend, request)
     first_documents = documents[:FIRST_TEXTS]
-    backend.check(engine.by_token.read(first_documents), engine.backend_outputs, explains_prediction)
+    with engine.evaluator.single_replies():
+        backend.check(engine.by_token.read(first_documents), engine.backend_outputs, explains_prediction)
     engine.target.check(None)  # check the target's options, such as the foil, with no class chosen yet
     name = re.sub(r"[^\w.+-]+", "-", backend.origin.name).strip(".-") or "model"  # it names files
     return LoadedModel(engine, name, request.seed, first_documents, request.scoring_options())
