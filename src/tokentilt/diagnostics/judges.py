@@ -257,7 +257,7 @@ def _favoured_side(judge: JudgeRecord) -> Finding:
     figures = (
         f"Each of {count} distinct pairs was judged in both orders, and in {followed} of them "
         f"({followed / count:.0%}; {low:.0%} to {high:.0%}) the verdict followed the place and not the text: "
-        f"{by_side['first']} times the first, and {by_side['second']} times the second. The {side} place got "
+        f"the first place in {by_side['first']}, and the second in {by_side['second']}. The {side} place got "
         f"{of_verdicts}{size.value:.0%} of the {_what_is_shared(judge)} "
         f"({size.ci_low:.0%} to {size.ci_high:.0%}), where a fair judge gives it 50%."
     )

@@ -43,26 +43,25 @@ class JudgeSummary:
         if blocker := next((row for row in self.rows if row["blocks"]), None):
             return [f"Most {self._noun}s lack a readable verdict, so it was not tested. {blocker['remedy']}"]
         found = sorted(self._with(Status.FOUND), key=lambda row: row["kind"] != "disagreement")
-        steps = [row["remedy"] for row in found]
-        order = self._by_kind["order"]
-        if (
-            self.judge
-            and order["status"] == Status.UNDECIDED
-            and self.judge.changes
-            and self.judge.changes.hits
-        ):
-            steps.append(IN_BOTH_ORDERS)
-        if self.judge and order["applies"] and order["status"] != Status.RULED_OUT:
-            steps.append(judges.where_both_orders_agree(self.judge))
+        steps = [self._step(row["kind"], row["remedy"]) for row in found]
+        changes = self.judge and self.judge.changes
+        if changes and changes.hits and self._by_kind["order"]["status"] == Status.UNDECIDED:
+            steps.append(self._step("order", IN_BOTH_ORDERS))
         if self.judge:
             steps.append(judges.on_ties(self.judge))
         if undecided := self._with(Status.UNDECIDED):
-            steps.append(f"To settle {listing(row['kind'] for row in undecided)}, {self.more_texts}.")
+            tests = listing(f"`{row['kind']}`" for row in undecided)
+            steps.append(f"To settle the test of {tests}, {self.more_texts}.")
         if not self._by_kind["disagreement"]["applies"]:
             steps.append("Whether its verdicts are right was not tested. Label some, and give --label.")
         elif not (found or undecided):
             steps.insert(0, f"Use it as it is, on {self._noun}s like these.")
         return [step for step in steps if step]
+
+    def _step(self, kind: str, remedy: str) -> str:
+        """Return a remedy. That for the order also says how good the verdicts then are."""
+        gain = judges.where_both_orders_agree(self.judge) if self.judge and kind == "order" else ""
+        return f"{remedy} {gain}".strip()
 
     @property
     def more_texts(self) -> str:

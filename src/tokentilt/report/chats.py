@@ -8,7 +8,7 @@ import pandas as pd
 from tokentilt.analysis.rates import Rate
 from tokentilt.citing.tables import Verdict
 from tokentilt.core.escaping import inert
-from tokentilt.report.templating import counted, shorten
+from tokentilt.report.templating import shorten
 
 _OF_A_LINE = 70  # characters that the summary quotes
 _ROLES = {
@@ -89,4 +89,4 @@ def system_summary(citations: pd.DataFrame) -> Iterator[str]:
     if len(others := lines.query("cited == 0")):
         widest = others.loc[others["ci_high"].idxmax()]
         share = f"0 of {widest['conversations']} (up to {widest['ci_high']:.0%})"
-        yield f"  {share}: each of {counted(len(others), 'more line')}"
+        yield f"  {share}: {'every line' if len(others) == len(lines) else 'each of the other lines'}"
