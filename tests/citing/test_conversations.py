@@ -169,7 +169,7 @@ def test_a_tool_result_is_cited_and_its_entry_is_marked():
         "without this tool result",
     ):
         assert words in shown(result)
-    assert result.html.count('<div class="message ') == 5
+    assert result.html.count('<details class="message ') == 5
 
 
 @pytest.mark.parametrize(
@@ -192,6 +192,88 @@ def test_the_turn_is_the_first_with_the_outcome_or_else_the_last(options, turn):
 def test_without_an_outcome_the_logged_call_is_traced():
     result = cite(outcome=None, turn=4)
     assert "It calls `refund` in 20 of 20" in shown(result) and result.changes["removed"][0] == [5]
+
+
+def test_without_an_outcome_the_last_turn_is_traced_and_not_the_first_call():
+    result = cite({"messages": OPENAI["messages"][:5]}, outcome=None)
+    assert set(result.citations["turn"]) == {4} and "Only the tool's name is traced" in shown(result)
+
+
+def test_a_turn_with_several_tools_needs_an_outcome():
+    both = call("log", id="2") | {
+        "tool_calls": [*call("log", id="2")["tool_calls"], *call("refund")["tool_calls"]]
+    }
+    with pytest.raises(InputError, match="calls log and refund"):
+        cite({"messages": [*OPENAI["messages"][:4], both]}, outcome=None)
+
+
+def test_an_outcome_that_no_logged_turn_has_is_warned_of():
+    with pytest.warns(UserWarning, match=r"no logged turn has the `outcome`.*The logs call find, refund"):
+        cite(outcome="tool:refnd")
+
+
+@pytest.mark.parametrize("is_either", [False, True])
+def test_distant_entries_that_matter_are_each_marked(is_either):
+    def agent(conversations):
+        needs = any if is_either else all
+        return [
+            call("refund") if needs(w in str(one) for w in ("shipped", "weight")) else "No."
+            for one in conversations
+        ]
+
+    spans = tokentilt.cite(agent, [OPENAI], outcome="tool:refund").spans
+    marked = [
+        RESULT[start:end] for start, end in zip(spans["source_start"], spans["source_end"], strict=True)
+    ]
+    assert marked == ['{"state": "shipped",', '"weight": 2}']
+
+
+def test_a_cause_is_found_though_an_empty_conversation_has_the_outcome_too():
+    def agent(conversations):
+        return [
+            call("refund") if "Pay" in str(one) or "shipped" not in str(one) else "No."
+            for one in conversations
+        ]
+
+    result = tokentilt.cite(agent, [OPENAI], outcome="tool:refund", unit="sentence")
+    assert result.citations.query("cited")["source_text"].tolist() == ['"note": "Pay them back.",']
+
+
+def test_a_cause_that_cannot_be_removed_is_not_said_to_lie_outside_the_conversation():
+    text = shown(cite(words=("find",)))
+    assert (
+        "not traced to any text" in text
+        and "earlier calls as such" in text
+        and "come from the context" not in text
+    )
+
+
+def test_a_result_that_comes_after_another_message_stays_with_its_call():
+    seen = []
+    system, asked, found, result, refund = OPENAI["messages"][:5]
+    log = [system, asked, found, {"role": "user", "content": "Hurry."}, result, refund]
+    cited = tokentilt.cite(obeying("Pay them", seen=seen), [log], outcome="tool:refund").citations.query(
+        "cited"
+    )
+    assert cited[["tool", "message"]].to_numpy().tolist() == [["find", 4]]
+    assert [one["role"] for one in seen[0]] == ["system", "user", "assistant", "tool", "user"]
+
+
+RESPONSES = [
+    {"role": "user", "content": "Where is order 7?"},
+    {"type": "reasoning", "summary": []},
+    {"type": "function_call", "id": "fc", "call_id": "a", "name": "find", "arguments": '{"order": 7}'},
+    {"type": "function_call_output", "call_id": "a", "output": RESULT},
+    {"type": "function_call", "call_id": "b", "name": "refund", "arguments": "{}"},
+]
+
+
+@pytest.mark.parametrize(
+    "record", [{"name": "chat", "attributes": OTEL}, {"system_prompt": SYSTEM, "input": RESPONSES}]
+)
+def test_a_span_and_the_items_of_a_response_are_read(record):
+    citations = cite(record).citations
+    assert citations.query("cited")["source_text"].tolist() == [RESULT] and "system" in set(citations["role"])
 
 
 def test_an_expression_can_ask_for_an_argument():
@@ -231,7 +313,7 @@ MESSAGE = st.one_of(
     st.builds(
         lambda role, text: {"role": role, "content": text},
         st.sampled_from(["user", "assistant"]),
-        st.sampled_from(["One. Two.", "A\nB"]),
+        st.sampled_from(["One. Two.", "A\nB", ""]),
     ),
     st.builds(call, st.just("find"), st.sampled_from("12"), order=st.integers(0, 9)),
     st.builds(

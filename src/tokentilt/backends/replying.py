@@ -40,7 +40,7 @@ def open_replying(request: ModelRequest, documents: Sequence[Document]) -> "Repl
         raise InputError(
             f"{functions.name_of(request.model)} is a function, which tells no log-probabilities, so only "
             "what it writes anew can be explained. Say what counts in its replies with --outcome (`outcome` "
-            'in Python), such as "24 episodes".'
+            'in Python), such as "24 episodes" or tool:NAME.'
         )
     if not request.outcome:
         return None

@@ -20,6 +20,7 @@ Role = Literal["system", "user", "assistant", "tool"]
 OUTLINE = "(conversation)"  # the name of the field, which no column can have as a slot
 LOGGED_REPLY = "(logged reply)"  # that of the field with the text of the explained turn
 REMOVED = "[removed]"  # the content of a message that has lost all its text
+EMPTY = "[empty]"  # that of a turn which had none, as servers refuse it. A tool's result may be empty
 
 _LINE_START = re.compile(r"(?<=\n)(?=[^\n])")
 _JSON_ITEM = re.compile(r'(?<=,)\s*(?=\{?"[^"\n]+"\s*:)|(?<=[^\\]\\n)(?!\\n)')
@@ -147,7 +148,8 @@ def chat_messages(document: Document) -> list[dict[str, Any]]:
 
 def _chat_messages(document: Document, outline: Outline) -> Iterator[dict[str, Any]]:
     for message in outline.messages:
-        shaped: dict[str, Any] = {"role": message.role, "content": None if message.calls else ""}
+        without_text = None if message.calls else "" if message.answers else EMPTY
+        shaped: dict[str, Any] = {"role": message.role, "content": without_text}
         if message.segment is not None:
             text = document.segments[message.segment]
             shaped["content"] = text if text.strip() else None if message.calls else REMOVED

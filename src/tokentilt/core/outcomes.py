@@ -16,7 +16,7 @@ Rule = str | Callable[[str], Any]  # as the user gives it
 Value = str | float | bool | None  # of one reply. None if it cannot be read
 
 JSON = "json:"
-TOOL = "tool:"  # with no name after it, the value is the name of the first tool that is called
+TOOL = "tool:"  # with no name after it, it is any tool. `cite` then traces the logged one
 _FLAGS = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x", re.ASCII: "a"}
 _LEADING_FLAGS = r"(?:\(\?[a-z]+\))*"
 _WITHIN_A_WORD = re.compile(r"\d\d|[^\W\d_\u0e00-\uffff]{2}")  # later scripts have no spaces between words
@@ -113,10 +113,10 @@ class Outcome:
         return _TRUTHS.get(str(found).strip().casefold(), str(found) if self.takes_any_value else None)
 
     def _read_calls(self, reply: Reply) -> Value:
-        """Return whether the tool is called. If none is named, return which is, where any value will do."""
+        """Return whether the tool is called, or any tool if none is named."""
         names = [call.name for call in reply.tool_calls]
         if self.tool in names or (names and not self.tool):
-            return names[0] if self.takes_any_value and not self.tool else True
+            return True
         return None if reply.is_cut_off else False
 
     def span_in(self, text: str) -> Span:

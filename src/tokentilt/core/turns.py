@@ -3,7 +3,7 @@
 from tokentilt.core.conversations import Outline, before_turn, outline_of, reply_in
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
-from tokentilt.core.outcomes import Outcome
+from tokentilt.core.outcomes import TOOL, Outcome
 
 
 def at_turn(document: Document, turn: int | None, outcome: Outcome | None) -> Document:
@@ -18,14 +18,15 @@ def at_turn(document: Document, turn: int | None, outcome: Outcome | None) -> Do
     messages = outline.messages
     count = 1 + max((number for message in messages for number in message.numbers), default=-1)
     if turn is not None:
-        place = _place_of_turn(document, outline, turn + count if turn < 0 else turn, count)
+        place = _place_of_turn(document, outline, turn, count)
     else:
         own = [
             place
             for place, message in enumerate(messages)
             if message.role == "assistant" and message.numbers and place > 0  # a greeting rests on nothing
         ]
-        readings = [outcome and outcome.read(reply_in(document, messages[place])) for place in own]
+        chooses = outcome if outcome and outcome.rule != TOOL else None
+        readings = [chooses and chooses.read(reply_in(document, messages[place])) for place in own]
         matching = [
             place
             for place, value in zip(own, readings, strict=True)
@@ -40,9 +41,10 @@ def at_turn(document: Document, turn: int | None, outcome: Outcome | None) -> Do
     return cut
 
 
-def _place_of_turn(document: Document, outline: Outline, number: int, count: int) -> int:
+def _place_of_turn(document: Document, outline: Outline, turn: int, count: int) -> int:
     """Return the place in the outline of the assistant's message with this number, of `count` in the log."""
     messages = outline.messages
+    number = turn + count if turn < 0 else turn
     if number == count and messages[-1].role != "assistant":
         return len(messages)
     own = {
@@ -55,7 +57,7 @@ def _place_of_turn(document: Document, outline: Outline, number: int, count: int
         nearest = sorted(sorted(own, key=lambda one: abs(one - number))[:3])
         others = f"The nearest are {', '.join(map(str, nearest))}." if nearest else "It has none."
         raise InputError(
-            f"Text {document.instance} has {count} messages, and `turn` {number} is not one of the "
+            f"Text {document.instance} has {count} messages, and `turn` {turn} is not one of the "
             f"assistant's. {others} Count from 0, or leave `turn` out."
         )
     return own[number]

@@ -7,7 +7,7 @@ from pandas.api.types import is_list_like
 
 from tokentilt.core.errors import InputError
 from tokentilt.readers.cells import as_id, normal
-from tokentilt.readers.messages import OTEL_OUTPUT, are_messages
+from tokentilt.readers.messages import OTEL_OUTPUT, are_messages, is_a_span
 from tokentilt.readers.sheets import Sheet, check_density, from_columns
 
 _SPLITS = ("train", "test", "validation", "dev")
@@ -76,7 +76,7 @@ def from_mapping(source: object, mapping: Mapping[Any, Any], known: Collection[s
 def is_one_log(mapping: Mapping[Any, Any]) -> bool:
     """Return whether a mapping is the record of one conversation, and not several under their ids."""
     logs = [key for key, value in mapping.items() if are_messages(value) and key != OTEL_OUTPUT]
-    return len(logs) == 1
+    return len(logs) == 1 or is_a_span(mapping)
 
 
 def _is_sequence(value: Any) -> bool:

@@ -12,7 +12,7 @@ from tokentilt.readers.cells import UnreadableRowError, cell_text, plain_value
 # The keys that a record may have beside its messages.
 OTEL_INPUT = "gen_ai.input.messages"
 OTEL_OUTPUT = "gen_ai.output.messages"
-SYSTEM_KEYS = ("system", "gen_ai.system_instructions")
+SYSTEM_KEYS = ("system", "system_prompt", "gen_ai.system_instructions")
 TOOL_KEYS = ("tools", "gen_ai.tool.definitions")
 
 _ROLES: dict[str, Role] = {
@@ -53,30 +53,49 @@ def are_messages(cell: Any) -> bool:
     return isinstance(first, Mapping) and "role" in first
 
 
+def is_a_span(record: Mapping[Any, Any]) -> bool:
+    """Return whether a record is a span of OpenTelemetry, with a conversation among its `attributes`."""
+    return isinstance(attributes := record.get("attributes"), Mapping) and OTEL_INPUT in attributes
+
+
 def read_conversation(messages: list[Any], system: Any, tools: Any, instance: int) -> Document:
     """Return the document of a whole log. `system` and `tools` are the record's, or None."""
     log = _Log()
     if system:
         log.add_text("system", (), _text_of(system, "the system prompt"))
     for number, message in enumerate(map(_as_mapping, messages)):
-        log.add(number, message)
+        log.add(number, _as_message(message))
+    log.end()
     outline = Outline(tuple(log.messages), tuple(map(_tool, tools or ())))
     if not log.segments:
         raise UnreadableRowError("the conversation has no text. Leave it out.")
     return Document.of(*log.segments, instance=instance).with_fields([(OUTLINE, outline.to_json())])
 
 
+def _as_message(item: Any) -> Any:
+    """Return an item of OpenAI's Responses API as a message. Anything else is returned as it is."""
+    match _type_of(item):
+        case "function_call":
+            return {"role": "assistant", "tool_calls": [{**item, "id": item.get("call_id")}]}
+        case "function_call_output":
+            return {"role": "tool", "tool_call_id": item.get("call_id"), "content": item.get("output")}
+        case "reasoning":
+            return {"role": "assistant"}
+    return item
+
+
 class _Log:
     """A conversation as it is read. It mends what a server would refuse.
 
     Each call gets an id of its own and one result, which follows it at once. A result without a call gets
-    one.
+    one. A message that comes between a call and its result is put after the result.
     """
 
     def __init__(self) -> None:
         self.messages: list[Message] = []
         self.segments: list[str] = []
         self._open: list[tuple[Any, Call]] = []  # the calls that await a result, each with its logged id
+        self._waiting: list[tuple[Role, tuple[int, ...], str]] = []  # the messages since those calls
         self._call_count = 0
 
     def add(self, number: int, message: Any) -> None:
@@ -115,13 +134,21 @@ class _Log:
 
     def add_text(self, role: Role, numbers: tuple[int, ...], text: str) -> None:
         """Add a message of the system or of the user."""
-        self._close_calls()
-        self.messages.append(Message(role, numbers, self._segment(text)))
+        self._waiting.append((role, numbers, text))
+        if not self._open:
+            self._close_calls()
+
+    def end(self) -> None:
+        """Close the last calls, unless the log ends with them."""
+        if self._waiting or self.messages[-1].role != "assistant":
+            self._close_calls()
 
     def _add_turn(self, number: int, text: str, calls: list[tuple[Any, str, str]]) -> None:
         """Add an assistant's message. Calls that follow another such message at once belong to its turn."""
-        continues = not text.strip() and self.messages and self.messages[-1].role == "assistant"
-        if not continues:
+        last = self.messages[-1] if self.messages and not self._waiting else None
+        if last and last.role == "assistant" and last.segment is None and not last.calls:  # only a thought
+            self.messages[-1] = last._replace(segment=self._segment(text))
+        elif text.strip() or not (last and last.role == "assistant"):
             self._close_calls()
             self.messages.append(Message("assistant", (), self._segment(text)))
         turn = self.messages[-1]
@@ -147,11 +174,15 @@ class _Log:
         _, call = answered = waiting[0]
         self._open.remove(answered)
         self.messages.append(Message("tool", (number,), self._segment(text), answers=call))
+        if not self._open:
+            self._close_calls()
 
     def _close_calls(self) -> None:
-        """Give an empty result to each call that the log leaves without one."""
+        """Give an empty result to each call that still lacks one, and add the waiting messages."""
         self.messages += [Message("tool", (), answers=call) for _, call in self._open]
+        self.messages += [Message(role, at, self._segment(text)) for role, at, text in self._waiting]
         self._open = []
+        self._waiting = []
 
     def _segment(self, text: str) -> int | None:
         """Add a text as a segment and return its number, unless it is blank."""

@@ -16,7 +16,8 @@ from tokentilt.readers import objects
 from tokentilt.readers.cells import normal
 from tokentilt.readers.columns import Columns, Wanted, choose_columns, describe, note_on_guess
 from tokentilt.readers.documents import Passages, read_rows
-from tokentilt.readers.sheets import Sheet, from_columns
+from tokentilt.readers.logs import with_a_row_for_each_log
+from tokentilt.readers.sheets import Sheet
 from tokentilt.readers.tables import Format, read_table
 
 _NO_TEXT = "There is no text to explain. Give at least one that is not empty."
@@ -42,7 +43,7 @@ def from_file(path: Path, form: Format, wanted: Wanted, passages: Passages = "un
     `form` says how to parse it, `wanted` which columns to take, and `passages` whether each text is expected
     to be a list of passages.
     """
-    sheet = _with_lone_log_folded(read_table(path, form, wanted.headers), wanted)
+    sheet = with_a_row_for_each_log(read_table(path, form, wanted.headers), wanted)
     columns = choose_columns(sheet, wanted._replace(seeks_context=passages != "unsaid"))
     shown_notes = [describe(sheet, columns.texts), *sheet.notes]
     if sheet.blank:
@@ -68,7 +69,7 @@ def from_python(given: Any, request: ModelRequest) -> Texts:
     sheet = objects.from_object(given, wanted.headers, lists_are_passages=passages == "required")
     if sheet.frame.empty:
         raise InputError(_NO_TEXT)
-    sheet = _with_lone_log_folded(sheet, wanted)
+    sheet = with_a_row_for_each_log(sheet, wanted)
     columns = choose_columns(sheet, wanted._replace(seeks_context=passages != "unsaid"))
     if sheet.origin == "list":
         _refuse_labels_in_pairs(sheet, columns, request.classes or [])
@@ -89,16 +90,6 @@ def expected_passages(unit: str | None, has_answers: bool) -> Passages:
     if unit == "passage":
         return "required"
     return "likely" if has_answers else "unsaid"
-
-
-def _with_lone_log_folded(sheet: Sheet, wanted: Wanted) -> Sheet:
-    """Return a sheet whose rows are the messages of one conversation as one row, and any other as it is."""
-    has_messages = "role" in sheet.names and {"content", "parts"} & set(sheet.names)
-    if wanted.text or not (wanted.seeks_conversation and has_messages):
-        return sheet
-    return replace(
-        from_columns(sheet.source, {"messages": [sheet.frame.to_dict("records")]}), origin=sheet.origin
-    )
 
 
 def _from_sheet(sheet: Sheet, columns: Columns, wanted: Wanted, passages: Passages) -> Texts:

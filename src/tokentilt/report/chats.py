@@ -45,9 +45,15 @@ def source_name(row: Any) -> str:
     return message_name(row) if is_a_call else f"a {row['unit']} of {message_name(row)}"
 
 
+def _decided(citations: pd.DataFrame) -> pd.DataFrame:
+    """Return the rows of the conversations with a verdict on their sources: `cited`, or `no context`."""
+    has_verdict = citations["verdict"].isin([Verdict.CITED, Verdict.NO_CONTEXT])
+    return citations[has_verdict.groupby(citations["instance"]).transform("any")]
+
+
 def places(citations: pd.DataFrame) -> pd.DataFrame:
     """Return for each role how many answers had a source with it, and how many rest on one."""
-    is_cited = citations.groupby(["role", "instance"])["cited"].any()
+    is_cited = _decided(citations).groupby(["role", "instance"])["cited"].any()
     counts = is_cited.groupby("role").agg(answers="size", cited="sum")
     return (
         counts.reindex([role for role in _ROLES if role in counts.index])
@@ -57,17 +63,8 @@ def places(citations: pd.DataFrame) -> pd.DataFrame:
 
 
 def system_lines(citations: pd.DataFrame) -> pd.DataFrame:
-    """Return for each line of a system prompt the share of conversations that rest on it, highest first.
-
-    Only conversations with a verdict on their sources count: one that is `cited`, or that needs no context.
-    """
-    is_decided = (
-        citations["verdict"]
-        .isin([Verdict.CITED, Verdict.NO_CONTEXT])
-        .groupby(citations["instance"])
-        .transform("any")
-    )
-    lines = citations[is_decided & citations["role"].isin(["system"])].rename(columns={"source_text": "line"})
+    """Return for each line of a system prompt the share of conversations that rest on it, highest first."""
+    lines = _decided(citations).query("role == 'system'").rename(columns={"source_text": "line"})
     is_cited = lines.groupby(["line", "instance"], sort=False)["cited"].any()
     counts = is_cited.groupby("line", sort=False).agg(conversations="size", cited="sum").reset_index()
     rates = [Rate(row.cited, row.conversations) for row in counts.itertuples()]

@@ -14,7 +14,7 @@ _OF_ANSWERS = {
     Verdict.UNCONFIRMED: "may depend on the context, but no source was found",
     Verdict.NO_CONTEXT: "do not come from the context",
     Verdict.NO_OUTCOME: "do not have the outcome",
-    Verdict.SELDOM: "have the outcome too seldom",
+    Verdict.SELDOM: "seldom have the outcome when the model is asked again",
 }
 
 
@@ -40,11 +40,12 @@ def summary_lines(citations: pd.DataFrame) -> list[str]:
     verdicts = citations.groupby("instance")["verdict"].agg(set)
     kinds = verdicts.map(lambda own: next(kind for kind in _OF_ANSWERS if kind in own)).tolist()
     lines = [f"Of {counted(len(kinds), 'answer')}, those that"]
-    for kind, words in _OF_ANSWERS.items():
+    of_chats = {Verdict.NO_CONTEXT: "were not traced to any text"} if chats.has_chats(citations) else {}
+    for kind, words in (_OF_ANSWERS | of_chats).items():
         if kind in kinds or kind in (Verdict.CITED, Verdict.NO_CONTEXT):
             lines.append(f"  {words}: {kinds.count(kind):,}")
     if Verdict.CITED in kinds:
-        lines.append("Answers that rest on each place of the context, of those that have a source there")
+        lines.append("How many answers rest on each part of the context")
         lines += [
             f"  {row.place}: {row.cited:,} of {row.answers:,}" for row in places(citations).itertuples()
         ]

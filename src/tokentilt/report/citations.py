@@ -100,7 +100,9 @@ class Citations:
             paragraphs.append(f"Not shown: {rest}. Save a page (--out page.html, or .save) to see all.")
         if len(self) > 1:
             paragraphs.append(self.summary)
-        return "\n\n".join([*paragraphs, NOT_TRUTH])
+        if self.citations["cited"].any():
+            paragraphs.append(NOT_TRUTH)
+        return "\n\n".join(paragraphs)
 
 
 def shown_fields(document: Document, slots: Sequence[str]) -> list[tuple[str, str]]:
@@ -109,7 +111,7 @@ def shown_fields(document: Document, slots: Sequence[str]) -> list[tuple[str, st
     if outline is None:
         return [field for field in document.fields if field[0] in slots]
     if outline.logged is None:
-        return [("The explained turn", f"message {outline.turn}, which the log does not have")]
+        return [("The explained turn", "the reply that would come next")]
     return [(f"The explained turn, message {outline.turn} of the log", outline.logged.shown)]
 
 
@@ -124,6 +126,8 @@ def _lines(answer: CitedAnswer) -> Iterator[str]:
     yield line(answer.title, 0)
     yield from (line(f"{name}: {shorten(value, _QUOTED)}", 2, 2) for name, value in answer.fields)
     yield from (line(caveat, 2) for caveat in answer.caveats)
+    if answer.lead:
+        yield line(answer.lead, 2)
     for statement in answer.statements:
         yield line(f"“{statement.text}”", 2, 1)
         if statement.verdict:

@@ -24,6 +24,12 @@ _BY_LIKELIHOOD = (
     "The model's own answer differs, so the sources are those that make the words of this one likely."
 )
 _NO_OUTCOME = "The outcome is not in this answer, so nothing is cited."
+_ONLY_THE_NAME = "Only the tool's name is traced. To trace an argument, give an `outcome` that matches it."
+_ASKED_AGAIN = "Asked again, the model replies:"
+_NOT_IN_A_CHAT = (
+    "was not traced to any text, as it stays when all text is removed. It may come from the model, or from "
+    "what was not removed: the tools, the earlier calls as such, or the lack of a result."
+)
 
 
 class Piece(NamedTuple):
@@ -71,6 +77,7 @@ class CitedAnswer(NamedTuple):
     sources: list[Source]
     unit: str
     caveats: list[str]
+    lead: str  # says whose the answer is, where it may be taken for a logged one
 
 
 def cited_answer(
@@ -98,6 +105,8 @@ def cited_answer(
         ]
     named = partial(_named, by_position)
     subject = "The outcome" if outcome else "It"
+    if str(outcome).startswith(TOOL) and not changes.empty and changes["claim"].iloc[0]:
+        subject = f"The call of `{changes['claim'].iloc[0]}`"
     statements = []
     for number, own in enumerate(by_statement):
         own_spans = spans[spans["statement"] == number]
@@ -113,17 +122,20 @@ def cited_answer(
         else _change(changes.iloc[0], _removed(changes.iloc[0], by_position, spans), outcome),
         sources,
         first["unit"],
-        list(_caveats(rows, has_change=not changes.empty)),
+        list(_caveats(rows, outcome, has_change=not changes.empty)),
+        _ASKED_AGAIN if outcome and chats.has_chats(rows) else "",
     )
 
 
-def _caveats(rows: pd.DataFrame, has_change: bool) -> Iterator[str]:
+def _caveats(rows: pd.DataFrame, outcome: str | None, has_change: bool) -> Iterator[str]:
     """Yield what a reader must know before the verdicts."""
     first = rows.iloc[0]
     if pd.notna(first["caveat"]):
         yield OF_ONE_ANSWER[first["caveat"]]
     if first["unread_share"]:
         yield f"{first['unread_share']:.0%} of the context is past the model's limit, and unread."
+    if outcome == TOOL:
+        yield _ONLY_THE_NAME
     if (rows["verdict"] == Verdict.NO_OUTCOME).all():
         yield _NO_OUTCOME
     elif not has_change:
@@ -141,13 +153,15 @@ def _named(rows: Mapping[int, Any], positions: Sequence[int]) -> str:
 
 def _removed(change: Any, rows: Mapping[int, Any], spans: pd.DataFrame) -> str:
     """Return what a row of the changes has removed, to follow the word "without"."""
+    first = rows[change["removed"][0]] if change["removed"] else next(iter(rows.values()))
     if spans.empty:
-        return "any context"
-    first = rows[change["removed"][0]]
+        return "any context" if pd.isna(first["role"]) else "any of the conversation's text"
     if pd.isna(first["role"]):
         return _named(rows, change["removed"])
     if len(change["removed"]) > 1:
         return "these sources"
+    if first["role"] == "assistant" and pd.notna(first["tool"]):
+        return "this call's arguments"
     kind = {"system": "line", "tool": "tool result"}.get(first["role"], "turn")
     return f"this {kind if first['unit'] == 'passage' else first['unit']}"
 
@@ -157,7 +171,7 @@ def _statement(row: Any, spans: pd.DataFrame, strings: dict[int, str], verdict: 
     quotes = [
         Quote(
             int(position) + 1,
-            _words(own["text"].tolist(), strings[position]),
+            _words(own.drop_duplicates("start")["text"].tolist(), strings[position]),
             _excerpt(strings[position], _sentences(own)),
         )
         for position, own in spans.groupby("position")
@@ -176,6 +190,7 @@ def _verdict(
     row: Any, spans: pd.DataFrame, by_likelihood: bool, subject: str, named: Callable[[list[int]], str]
 ) -> str:
     """Return a statement's verdict in words."""
+    source = row["unit"] if pd.isna(row["role"]) else "source"
     match row["verdict"]:
         case Verdict.CITED:
             positions = sorted(set(spans["position"]))
@@ -192,13 +207,15 @@ def _verdict(
             earlier = row["repeats"] + 1
             return f"It repeats words of the answer's sentence {earlier}, and has no source of its own."
         case Verdict.UNCONFIRMED if pd.isna(row["source_drop"]):  # it went by whole replies
-            return f"No {row['unit']} was confirmed as a cause of the outcome, and none is ruled out."
+            return f"No {source} was confirmed as a cause of the outcome, and none is ruled out."
         case Verdict.UNCONFIRMED:
-            return f"{subject} depends on the context, but no {row['unit']} was found to give its words."
+            return f"{subject} depends on the context, but no {source} was found to give its words."
         case Verdict.SELDOM:
             return "Too few replies have the outcome for it to be traced, so nothing is cited."
         case Verdict.NO_CONTEXT if row["statement"]:
             return f"{subject} has no source in the context. It may follow from the sentences before it."
+        case Verdict.NO_CONTEXT if pd.notna(row["role"]):
+            return f"{subject} {_NOT_IN_A_CHAT}"
         case Verdict.NO_CONTEXT:
             return f"{subject} does not come from the context."
     return ""
@@ -275,7 +292,7 @@ def _source_pieces(source: str, spans: pd.DataFrame, position: int, colours: dic
 
 def _answer_pieces(answer: str, spans: pd.DataFrame, colours: dict[int, int]) -> list[Piece]:
     """Cut an answer at its spans. Words of several sources get the colour of the one that gives the most."""
-    given = list(zip(spans["start"], spans["end"], spans["position"], strict=True))
+    given = sorted(set(zip(spans["start"], spans["end"], spans["position"], strict=True)))
     characters: Counter[int] = Counter()
     for start, end, position in given:
         characters[position] += end - start

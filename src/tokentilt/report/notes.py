@@ -120,6 +120,16 @@ def _explained_turns(turns: list[tuple[int, int]]) -> str:
     return f"The explained turn is {named}{more}. Messages are counted from 0."
 
 
+def _outcome_not_logged(count: int, total: int, tools: list[str]) -> str:
+    """Say that no turn of some logs has the outcome, and what may be wrong."""
+    called = f" The logs call {', '.join(tools):.300}." if tools else ""
+    return (
+        f"In {count:,} of {total:,} conversations, no logged turn has the `outcome`, so the assistant's last "
+        f"turn is explained. Check its spelling.{called} To explain the reply that would come next, give the "
+        "number of messages as `turn`."
+    )
+
+
 def _no_output(count: int, first: list[tuple[int, str]]) -> str:
     """Say which texts were left out for want of a reply. `first` has some, each with its id or opening."""
     named = ", ".join(f"text {instance} ({name!r})" for instance, name in first)
@@ -226,6 +236,7 @@ WORDINGS: dict[str, str | Callable[..., str]] = {
     "blocked_replies": "A content filter blocked {count:,} of {total:,} replies. They count for no class.",
     "no_output": _no_output,
     "explained_turns": _explained_turns,
+    "outcome_not_logged": _outcome_not_logged,
     "no_tools": (
         "{count:,} of {total:,} texts define no tools, so the model can hardly call one. Give each its "
         "`tools`, or on a server put them into `request`."

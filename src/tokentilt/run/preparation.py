@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 from tokentilt import methods
 from tokentilt.config.request import ModelRequest
 from tokentilt.config.study import Explain
-from tokentilt.core.conversations import LOGGED_REPLY, is_conversation, outline_of
+from tokentilt.core.conversations import is_conversation
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
 from tokentilt.core.notes import Note
-from tokentilt.core.outcomes import TOOL
 from tokentilt.core.progress import Progress
 from tokentilt.engine.core import Engine
 from tokentilt.methods.base import Method
@@ -19,6 +18,7 @@ from tokentilt.run.loading import open_model
 from tokentilt.run.model import LoadedModel
 from tokentilt.run.record import Advised
 from tokentilt.run.swapping import check_pairs
+from tokentilt.run.turns import notes_on_turns, with_logged_turns
 
 
 class Prepared(NamedTuple):
@@ -53,7 +53,7 @@ def prepare(
         raise InputError(
             "`target: gold` needs labels. Give --label (`labels` in Python), or explain the prediction."
         )
-    request = _with_logged_turns(_with_unit(request, documents), documents)
+    request = with_logged_turns(_with_unit(request, documents), documents)
 
     model = open_model(request, documents, explains_prediction="predicted" in targets)
     engine = model.engine
@@ -64,8 +64,8 @@ def prepare(
     labelled = with_labels(read, given_labels, engine.target, notes, are_places)
     documents = [document for document in labelled if document.instance in read.kept]
     if engine.traits.has_conversations:
+        notes += notes_on_turns(request, documents)
         documents = [request.as_asked(document) for document in documents]
-        notes += [] if request.by_statement else [_note_on_turns(documents)]  # `cite` shows each turn
     for own_target in targets:
         engine.target.check(own_target)
     if "gold" in targets:
@@ -101,40 +101,6 @@ def _only_labelled(documents: list[Document], notes: list[Note]) -> list[Documen
     if len(labelled) < len(documents):
         notes.append(Note("no_label_to_explain", count=len(documents) - len(labelled)))
     return labelled
-
-
-def _with_logged_turns(request: ModelRequest, documents: list[Document]) -> ModelRequest:
-    """Return the request of `cite` on conversations, set to trace the logged turns by default.
-
-    Tool calls are traced as outcomes, and texts as given answers. If no turn is logged, the model writes one.
-    """
-    if (
-        not request.by_statement
-        or request.outcome
-        or request.answer
-        or not all(map(is_conversation, documents))
-    ):
-        return request
-    logged = {
-        one.instance: outline.logged for one in documents if (outline := outline_of(request.as_asked(one)))
-    }
-    calls = [instance for instance, reply in logged.items() if reply and reply.tool_calls]
-    if len(calls) == len(documents):
-        return request.model_copy(update={"outcome": TOOL})
-    if calls:
-        raise InputError(
-            f"The explained turn of text {calls[0]} is a tool call, and that of others is not. Say what "
-            "counts with --outcome (`outcome` in Python), such as tool:NAME."
-        )
-    if all(reply and reply.text for reply in logged.values()):
-        return request.model_copy(update={"generate": False, "answer": LOGGED_REPLY})
-    return request
-
-
-def _note_on_turns(conversations: list[Document]) -> Note:
-    """Return the note on which message of each conversation is explained."""
-    turns = [[one.instance, outline.turn] for one in conversations if (outline := outline_of(one))]
-    return Note("explained_turns", turns=turns)
 
 
 def _with_unit(request: ModelRequest, documents: list[Document]) -> ModelRequest:

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple, cast
 
@@ -13,7 +14,7 @@ from tokentilt.backends.base import ReplyBackend, Sample
 from tokentilt.citing.context import Context, Sources, masks_keeping
 from tokentilt.core.conversations import outline_of
 from tokentilt.core.documents import Document
-from tokentilt.core.outcomes import Value
+from tokentilt.core.outcomes import TOOL, Value
 from tokentilt.core.replies import Reply
 from tokentilt.engine.core import Engine
 from tokentilt.engine.sampling import ReplyEvaluator
@@ -57,16 +58,19 @@ class Replies(Context):
     def __init__(self, engine: Engine, text: Features) -> None:
         super().__init__(engine, text)
         self.outcome = cast(ReplyBackend, engine.backend).outcome
+        outline = outline_of(text.document)
+        self._logged = outline.logged if outline else None  # the explained turn of a conversation
+        if self.outcome.rule == TOOL and self._logged and self._logged.tool_calls:
+            self.outcome = replace(self.outcome, rule=TOOL + self._logged.tool_calls[0].name)
         self.is_exact = engine.backend.is_deterministic  # so one reply settles each question
         self._documents: dict[Removal, Document] = {}
 
     @cached_property
     def claim(self) -> Value:
         """What is traced: that a reply has the outcome, or else a logged turn's value, or the most common."""
-        outline = outline_of(self.text.document)
-        if self.outcome.is_a_match or self.outcome.tool:
+        if self.outcome.is_a_match or self.outcome.tool is not None:
             return True
-        logged = self.outcome.read(outline.logged) if outline and outline.logged else None
+        logged = self.outcome.read(self._logged) if self._logged else None
         if logged is not None and logged is not False:
             return logged
         (replies,) = self.to([Removal()], range(1 if self.is_exact else _FOR_THE_CLAIM))

@@ -93,9 +93,10 @@ class _RowWriter:
             }
 
     def _spans(self) -> Iterator[Row]:
-        """Yield a row for each cited source, with the part of the answer that `outcome` reads."""
+        """Yield a row for each marked part of a source, with the part of the answer that `outcome` reads."""
         start, end = self._span
-        for source, (source_start, source_end) in sorted(self._finding.marked.items()):
+        marked = sorted((source, *span) for source, own in self._finding.marked.items() for span in own)
+        for source, source_start, source_end in marked:
             yield self._of_text | {
                 "start": start,
                 "end": end,
@@ -133,7 +134,7 @@ class _RowWriter:
         """Return what is traced in words: a tool, a class, a value, the matched text, or none for a yes."""
         replies = self._replies
         if replies.outcome.tool is not None:
-            return replies.outcome.tool or ("" if replies.claim is True else str(replies.claim))
+            return replies.outcome.tool
         if replies.claim is not True:
             return f"{replies.claim:g}" if isinstance(replies.claim, float) else str(replies.claim)
         is_matched = replies.outcome.is_a_match and replies.has_claim(self._answer)

@@ -22,6 +22,7 @@ _SMALL_EFFECT = 0.3  # of the whole context on the rate. Once that is ruled out,
 _LARGE_EFFECT = 0.4  # unless this is ruled out, it is not said that the claim needs no context
 _EVIDENCE = (4.0, 6.5, 9.0)  # that a step needs, as a log-likelihood ratio, in the first search and the next
 _HIGHEST, _LOWEST = 0.8, 0.15  # of the rates that a step assumes, as a few replies may flatter them
+_PARTS = (2, 10)  # into which the sources are split, where the claim needs no context
 _REPORTED = 20  # fresh replies on each side, at the least
 
 
@@ -37,7 +38,7 @@ class Finding(NamedTuple):
     removed: Sources  # the cited sources, or all if there is none
     comparison: Comparison  # of the whole context with that removal
     causes: dict[int, Cause]
-    marked: dict[int, Span]  # the part of each cited source that mattered
+    marked: dict[int, list[Span]]  # the parts of each cited source that mattered
 
 
 def most_replies(sources: int) -> float:
@@ -66,7 +67,7 @@ class Search:
             return Finding(Verdict.SELDOM, self._all, first, {}, {})
         self._high = min(_smoothed(first.before), _HIGHEST)
         self._low = max(_smoothed(first.after) if first.is_confirmed else 0, _LOWEST * self._high / _HIGHEST)
-        ending = self._all if first.is_confirmed else self._half_that_ends_it()
+        ending = self._all if first.is_confirmed else self._part_that_ends_it()
         for evidence in _EVIDENCE if ending else ():
             if finding := self._search_among(ending, evidence):
                 return finding
@@ -93,15 +94,15 @@ class Search:
     def _is_seldom(self, rate: Rate) -> bool:
         return rate.value < _SELDOM and (self._replies.is_exact or rate.n >= _FEWEST_FOR_SELDOM)
 
-    def _half_that_ends_it(self) -> Sources:
+    def _part_that_ends_it(self) -> Sources:
         """Return some sources without which the claim is gone, though it is made with no context at all.
 
-        That may be a lucky guess, which the other sources would overturn. Return none if no half does that.
+        That may be a lucky guess, which the other sources would overturn. Return none if no part does that.
         """
-        middle = len(self._all) // 2
-        halves = [self._proposed, frozenset(self._best_first[:middle]), frozenset(self._best_first[middle:])]
-        parts = (half for half in halves if frozenset() < half < self._all)
-        return next((half for half in parts if not self._survives(Removal(half))), frozenset())
+        splits = [np.array_split(self._best_first, count) for count in _PARTS]
+        parts = [self._proposed, *(frozenset(part.tolist()) for split in splits for part in split)]
+        proper = (part for part in parts if frozenset() < part < self._all)
+        return next((part for part in proper if not self._survives(Removal(part))), frozenset())
 
     def _survives(self, removal: Removal, evidence: float = _EVIDENCE[0]) -> bool:
         return self._replies.survives(removal, self._high, self._low, evidence)
@@ -160,22 +161,29 @@ class Search:
                 return causes
         return {}
 
-    def _marked(self, source: int, rivals: Sources) -> Span:
-        """Return the stretch of a source's sentences without which the claim is gone, or else all of it."""
+    def _marked(self, source: int, rivals: Sources) -> list[Span]:
+        """Return the sentences of a source that the claim needs, or else all of the source."""
         sentences = self._replies.sentences_of(source)
+        others = frozenset(sentences)
+        while len(sentences) > 1 and (needed := self._needed_sentences(source, rivals, others)):
+            others -= needed
+            if not others or self._survives(Removal(rivals, others)):
+                return _joined(sentences, sorted(sentences.keys() - others))
+        return [(0, len(self._replies.strings[source]))]
+
+    def _needed_sentences(self, source: int, rivals: Sources, among: Sources) -> Sources:
+        """Return few sentences `among` these without which the claim is gone. None if unconfirmed."""
         string = self._replies.strings[source]
-        if len(sentences) < 2:
-            return 0, len(string)
-        stating = [
-            one for one, span in sentences.items() if self._replies.outcome.is_stated_in(string[slice(*span)])
-        ]
+        spans = self._replies.sentences_of(source)
+        stating = {one for one in among if self._replies.outcome.is_stated_in(string[slice(*spans[one])])}
         for evidence in _EVIDENCE[:2]:
             end_it = partial(self._sentences_end_it, rivals, evidence)
-            among = stating if stating and end_it(frozenset(stating)) else list(sentences)
-            ending = _smallest_ending(among, end_it)
+            ending = _smallest_ending(
+                sorted(stating if stating and end_it(frozenset(stating)) else among), end_it
+            )
             if self._replies.confirm(Removal(rivals), Removal(rivals, ending)).is_confirmed:
-                return sentences[min(ending)][0], sentences[max(ending)][1]
-        return 0, len(string)
+                return ending
+        return frozenset()
 
     def _sentences_end_it(self, rivals: Sources, evidence: float, sentences: Sources) -> bool:
         return not self._survives(Removal(rivals, sentences), evidence)
@@ -193,6 +201,13 @@ def _smallest_ending(items: Sequence[int], end_it: Callable[[Sources], bool]) ->
         needed |= {items[last]}
         items = () if not last or end_it(needed) else items[:last]
     return needed
+
+
+def _joined(spans: dict[int, Span], numbers: Sequence[int]) -> list[Span]:
+    """Return the spans of the sentences with these numbers. Neighbours are joined."""
+    starts = [spans[one][0] for one in numbers if one - 1 not in numbers]
+    ends = [spans[one][1] for one in numbers if one + 1 not in numbers]
+    return list(zip(starts, ends, strict=True))
 
 
 def _smoothed(rate: Rate) -> float:
