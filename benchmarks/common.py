@@ -48,6 +48,7 @@ def load(name: str) -> tuple[Any, Any]:
 
     folder = checkpoints.fetch(MODELS[name])
     model = loading.load_model(folder)[0].to("cuda" if torch.cuda.is_available() else "cpu")
+    model.config.architectures = [type(model).__name__]  # a random head is as good for timing, in any release
     return model, loading.load_tokenizer(folder)
 
 

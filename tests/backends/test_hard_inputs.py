@@ -208,8 +208,8 @@ def test_markup_stays_text(bert):
 def test_an_untrained_head_is_warned_about_and_fails_the_audit(bert, tmp_path):
     for part in (bert[0].bert, bert[1]):
         part.save_pretrained(tmp_path)
-    with pytest.warns(UserWarning, match="head looks untrained"):
-        result = tokentilt.audit(tmp_path, TEXTS, ["vanilla_grad"])
+    with pytest.warns(UserWarning, match="head is untrained"):
+        result = tokentilt.audit(tmp_path, TEXTS, ["vanilla_grad"], allow_untrained=True)
     assert "head was never trained" in result.verdict and result.recommended is None
 
 

@@ -123,6 +123,23 @@ def test_a_cross_encoders_prompt_is_refused_with_a_way_that_works(reranker, tmp_
     assert firsts(encoder.predict, PAIRS, "probability", score=True) == pytest.approx(encoder.predict(PAIRS))
 
 
+def test_a_cross_encoders_chat_template_is_refused_with_a_way_that_works(tmp_path):
+    model, tokenizer = chats.build("llama")
+    tokenizer.chat_template = "{% for one in messages %}{{ one.role }} {{ one.content }} {% endfor %}"
+    tokenizer.pad_token = tokenizer.eos_token
+    model.config.update({"num_labels": 1, "pad_token_id": tokenizer.pad_token_id})
+    for part in (hf.AutoModelForSequenceClassification.from_config(model.config), tokenizer):
+        part.save_pretrained(tmp_path / "base")
+    encoder = CrossEncoder(str(tmp_path / "base"))
+    encoder.save_pretrained(str(tmp_path / "saved"))
+    for given in (encoder, str(tmp_path / "saved")):
+        with pytest.raises(InputError, match=r"into its chat template.*its `predict`"):
+            firsts(given, PAIRS)
+    assert firsts(encoder.predict, PAIRS, "probability", score=True) == pytest.approx(
+        encoder.predict(PAIRS), abs=1e-5
+    )
+
+
 def test_a_wrapper_that_does_more_than_it_says_is_refused(reranker, bert):
     class Reversing(CrossEncoder):
         def predict(self, pairs):

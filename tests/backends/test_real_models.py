@@ -10,7 +10,7 @@ from running import tokentilt
 import tokentilt as package
 from tokentilt.models import checkpoints, loading
 
-pytestmark = [pytest.mark.real, pytest.mark.filterwarnings("ignore:The classification head looks untrained")]
+pytestmark = [pytest.mark.real, pytest.mark.filterwarnings("ignore:The classification head is untrained")]
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
@@ -26,7 +26,7 @@ def test_bert_tiny_gives_the_values_of_shap_and_captum():
         "the soup was not good, but i liked the house.",
         ["partition_shap", "grad_x_input", "int_grad_x_input"],
     )
-    rows = package.explain(model, [text], names, tokenizer)
+    rows = package.explain(model, [text], names, tokenizer, allow_untrained=True)
     for name in names:
         expected = getattr(Baseline(model, tokenizer), name)(text, int(rows["target"][0]))
         tiny.assert_close(tiny.scores(rows, name), expected)
@@ -36,7 +36,10 @@ def test_bert_tiny_gives_the_values_of_shap_and_captum():
 def test_occlusion_is_that_of_a_plain_forward_pass(name):
     model, tokenizer = pretrained(name)
     rows = package.explain(
-        model, ["Lovely soup.", "好吃 🦑 and a longer text"], {"occlusion": {"output": "logit"}}
+        model,
+        ["Lovely soup.", "好吃 🦑 and a longer text"],
+        {"occlusion": {"output": "logit"}},
+        allow_untrained=True,
     )
     ids = tokenizer("Lovely soup.", return_tensors="pt")["input_ids"]
     hidden = ids.clone()
@@ -55,7 +58,7 @@ def test_an_audit_of_long_reviews_without_a_header(corpora, tmp_path):
 
 
 def test_an_audit_of_pairs_with_an_untrained_head(corpora, tmp_path):
-    options = ("--instances", 24, "--methods", "occlusion", "--label", "is_duplicate")
+    options = ("--instances", 24, "--methods", "occlusion", "--label", "is_duplicate", "--allow-untrained")
     output = tokentilt("audit", TINY, corpora / "qqp/quora-dev.csv", "--out", tmp_path, *options).stdout
     assert "pairs from the columns 'sentence1' and 'sentence2'" in output and "untrained: found" in output
     assert "segment" in set(package.load(tmp_path).bias["axis"])

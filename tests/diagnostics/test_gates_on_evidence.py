@@ -49,7 +49,7 @@ def untrained_head(server, command):
     weights = tiny.save(Path("model")) / "model.safetensors"
     kept = {name: part.clone() for name, part in load_file(weights).items() if "classifier" not in name}
     save_file(kept, weights, {"format": "pt"})
-    return "model"
+    return "model --allow-untrained"
 
 
 def saved_with_an_untrained_head(server, command):
@@ -144,7 +144,8 @@ def of_server(model):
 
 def of_network(build):
     def audited():
-        return audit(build(None, None), TEXTS, instances=2)
+        folder, *flags = str(build(None, None)).split()
+        return audit(folder, TEXTS, instances=2, allow_untrained=bool(flags))
 
     return audited
 

@@ -3,7 +3,6 @@
 import errno
 import json
 import shutil
-import warnings
 
 import huggingface_hub
 import pytest
@@ -70,6 +69,12 @@ def test_the_weights_follow_a_tokenizer_that_was_fetched_alone(mirror):
     assert names(checkpoints.fetch(NAME)) == mirror.needed
 
 
+def test_the_chat_template_arrives_in_a_cache_that_has_the_other_files(mirror):
+    (mirror.main / "chat_template.jinja").write_text("{{ messages }}")
+    (checkpoints.fetch(NAME) / "chat_template.jinja").unlink()
+    assert "chat_template.jinja" in names(checkpoints.fetch(NAME))
+
+
 def test_a_cached_model_needs_no_hub_and_no_token(mirror, monkeypatch):
     folder = checkpoints.fetch(NAME)
     shutil.rmtree(folder.parents[1] / ".no_exist")  # as in a cache that another program filled
@@ -105,13 +110,11 @@ def test_an_unknown_name_is_refused(mirror, name):
 
 
 @pytest.mark.parametrize("elsewhere", [{"revision": "v1"}, {"subfolder": "best"}])
-def test_a_loaded_models_tokenizer_is_called_a_guess_where_it_is_one(mirror, elsewhere):
+def test_a_loaded_models_tokenizer_is_never_guessed(mirror, elsewhere):
     for folder in (mirror.folder / COMMITS["v1"], mirror.main / "best"):
         tiny.save(folder)
     model = hf.AutoModelForSequenceClassification.from_pretrained(checkpoints.fetch(NAME))
     model.name_or_path = NAME  # transformers would need a listing for the shards
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "The tokenizer is a guess")
-        assert probability(model) == probability(str(mirror.main))
-    with pytest.warns(UserWarning, match="The tokenizer is a guess"):
+    assert probability(model) == probability(str(mirror.main))
+    with pytest.raises(InputError, match="its tokenizer is unknown"):
         probability(hf.AutoModelForSequenceClassification.from_pretrained(NAME, **elsewhere))

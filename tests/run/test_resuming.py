@@ -243,10 +243,11 @@ def test_a_head_that_another_seed_draws_has_other_answers(folder):
     weights = tiny.save(folder / "headless") / "model.safetensors"
     kept = {name: part.clone() for name, part in load_file(weights).items() if "classifier" not in name}
     save_file(kept, weights, {"format": "pt"})
+    given = ("headless", tiny.TEXTS, ["occlusion"])
     with pytest.warns(UserWarning, match="untrained"):
-        tokentilt.explain("headless", tiny.TEXTS, ["occlusion"], seed=0, work_folder="work")
-        stored = tokentilt.explain("headless", tiny.TEXTS, ["occlusion"], seed=1, work_folder="work")
-        alone = tokentilt.explain("headless", tiny.TEXTS, ["occlusion"], seed=1)
+        tokentilt.explain(*given, seed=0, allow_untrained=True, work_folder="work")
+        stored = tokentilt.explain(*given, seed=1, allow_untrained=True, work_folder="work")
+        alone = tokentilt.explain(*given, seed=1, allow_untrained=True)
     tiny.assert_close(stored["score"], alone["score"])
 
 

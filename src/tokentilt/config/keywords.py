@@ -71,6 +71,8 @@ class ModelKeywords(TypedDict, total=False):
     """How many of the likeliest first tokens are asked for. Most servers allow 20, and some only 5."""
     request: dict[str, Any]
     """More keys for the body of each request, such as `{"temperature": 0}`. Results store them."""
+    allow_untrained: bool
+    """Explain a classifier whose head was never trained. A study always allows that."""
     device: str | None
     """`cpu` or `cuda`. Default: a loaded model's own, and otherwise CUDA where there is one."""
     precision: Literal["float32", "tf32", "bfloat16"]

@@ -280,6 +280,8 @@ class ModelRequest(Serving, Cutting, ModelOptions):
     """A Hub id or a folder, where the model has no tokenizer of its own."""
     seed: NonNegativeInt = 0
     """Seeds the sample of texts, the shuffle and the methods."""
+    allow_untrained: bool = False
+    """Explain a classifier whose head was never trained. A study always allows that."""
     device: str | None = None
     """`cpu` or `cuda`. Default: a loaded model's own, and otherwise CUDA where there is one."""
     precision: Precision = "float32"
@@ -371,8 +373,9 @@ class ModelRequest(Serving, Cutting, ModelOptions):
         Left out are the model, the tokenizer, the seed, and options that only say how to load, run or reach
         the model.
         """
-        others = {"model", "tokenizer", "seed", "device", "batch_tokens", "allow_pickle", "trust_remote_code"}
-        return self.model_dump(exclude={*others, *ACCESS}, exclude_defaults=True)
+        others = {"model", "tokenizer", "seed", "device", "batch_tokens"}
+        permissions = {"allow_pickle", "allow_untrained", "trust_remote_code"}
+        return self.model_dump(exclude={*others, *permissions, *ACCESS}, exclude_defaults=True)
 
 
 def with_audited(given: dict[str, Any], audited: dict[str, Any]) -> dict[str, Any]:

@@ -23,6 +23,7 @@ _FOR_LOCAL_MODELS = {
         "base_revision",
         "trust_remote_code",
         "allow_pickle",
+        "allow_untrained",
         "tokenizer",
         "device",
         "precision",

@@ -80,7 +80,9 @@ def _frozen(tensor: Any, device: torch.device, widen: bool) -> Any:
         shared = tensor.data.as_subclass(type(tensor))
         vars(shared).update(vars(tensor))
         return shared
-    view = tensor.detach().to(device, torch.float32 if widen and tensor.is_floating_point() else None)
+    # A layer applies the scales of 8-bit weights only while they have 8 bits.
+    widen = widen and tensor.is_floating_point() and tensor.element_size() > 1
+    view = tensor.detach().to(device, torch.float32 if widen else None)
     view = view.clone() if view.is_inference() else view  # autograd refuses those made in inference mode
     return nn.Parameter(view, False) if isinstance(tensor, nn.Parameter) else view
 
@@ -112,8 +114,10 @@ def _widened(_: nn.Module, __: Any, output: torch.Tensor) -> torch.Tensor:
 
 
 def quantiser(model: Any) -> str | None:
-    """The library that has quantised some of the model's layers, if any has."""
+    """Return the library or the format that has quantised some of the model's layers, if any has."""
     homes = {type(part).__module__ for part in chain(model.modules(), model.parameters())}
+    if any(weight.is_floating_point() and weight.element_size() == 1 for weight in model.parameters()):
+        return "FP8"
     libraries = ("torch.ao", "torchao", "bitsandbytes")
     return next((name for name in libraries if any(home.startswith(f"{name}.") for home in homes)), None)
 

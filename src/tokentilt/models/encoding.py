@@ -305,7 +305,7 @@ def _make_tokens(
 def _length_limit(tokenizer: Any, config: Any, asked: int | None) -> int:
     """Return the most tokens that an input may have. `asked` is the user's `max_length`, or None.
 
-    With `max_position_embeddings`, it is the least of that, the tokenizer's limit and `asked`. Without, it is
+    With `max_position_embeddings`, it is `asked` or else the tokenizer's limit, up to that. Without, it is
     `asked`, or else the least limit that the tokenizer or the config states, or else a default.
     """
     if hasattr(config, "text_config"):
@@ -317,5 +317,5 @@ def _length_limit(tokenizer: Any, config: Any, asked: int | None) -> int:
         return asked or int(min(stated, default=_UNSTATED_LIMIT))
     if architecture(config).positions_follow_pad_id:  # as in RoBERTa, whose positions start after the pad id
         positions -= (config.pad_token_id or 0) + 1
-    stated = [limit for limit in (tokenizer.model_max_length, asked) if limit and limit > 0]
-    return int(min([positions, *stated]))
+    limit = asked or tokenizer.model_max_length
+    return int(min(positions, limit) if limit and limit > 0 else positions)

@@ -6,13 +6,24 @@ from typing import Any
 
 from torch import nn
 
+from tokentilt.core.errors import InputError
 
-def warn_if_untrained(model: Any, missing: Sequence[str] = ()) -> bool:
-    """True where the checkpoint lacked some weights, so that they are known to be random."""
-    if missing:
+
+def check_trained(model: Any, missing: Sequence[str], allow_untrained: bool) -> bool:
+    """Return whether the head is known to be random. Refuse such a head unless it is allowed, and warn of it.
+
+    `missing` are the weights that the checkpoint lacked. A head that only looks new gets a warning.
+    """
+    evidence = f"the checkpoint has no {missing[0]}" if missing else _added_at_loading(model)
+    if evidence and not allow_untrained:
+        raise InputError(
+            f"The classification head is untrained: {evidence}. Its explanations would mean nothing. Use a "
+            "fine-tuned classifier, or wrap a model of embeddings in a function that gives its score. To "
+            "explain random weights, pass --allow-untrained (`allow_untrained` in Python)."
+        )
+    if evidence:
         warnings.warn(
-            f"The classification head looks untrained: the checkpoint has no {missing[0]}, so these are "
-            "explanations of random weights. Use a fine-tuned checkpoint.",
+            f"The classification head is untrained: {evidence}, so these are explanations of random weights.",
             stacklevel=2,
         )
     elif looks_new(model):
@@ -21,12 +32,29 @@ def warn_if_untrained(model: Any, missing: Sequence[str] = ()) -> bool:
             "If it was never fine-tuned, these are explanations of random weights.",
             stacklevel=2,
         )
-    return bool(missing)
+    return bool(evidence)
+
+
+def _added_at_loading(model: Any) -> str | None:
+    """Return the evidence that a loaded model's head was added to its checkpoint and never trained, if any.
+
+    Only a bias can show that, since any training moves it from zero.
+    """
+    saved_as = model.config.architectures or ()
+    had_head = any(name.endswith(("ForSequenceClassification", type(model).__name__)) for name in saved_as)
+    was_added = getattr(model, "name_or_path", "") and not had_head
+    if was_added and looks_new(model) and _linear_layers(model)[-1].bias is not None:
+        return f"{model.name_or_path} was saved without it, and its bias is still zero"
+    return None
+
+
+def _linear_layers(model: Any) -> list[nn.Linear]:
+    return [layer for layer in model.modules() if isinstance(layer, nn.Linear)]
 
 
 def looks_new(model: Any) -> bool:
     """Return whether the weights of the head are spread as newly drawn ones are."""
-    layers = [layer for layer in model.modules() if isinstance(layer, nn.Linear)]
+    layers = _linear_layers(model)
     if not layers or not layers[-1].weight.is_floating_point():
         return False
     head, config = layers[-1], model.config

@@ -17,6 +17,7 @@ CONFIG, ADAPTER_CONFIG, SETFIT_CONFIG = "config.json", "adapter_config.json", "c
 CROSS_ENCODER_FILES = ("config_sentence_transformers.json", "modules.json", "sentence_bert_config.json")
 _SAFE = ("model.safetensors", "model.safetensors.index.json", "adapter_model.safetensors")
 _PICKLED = ("pytorch_model.bin", "pytorch_model.bin.index.json", "adapter_model.bin")
+_CHAT_TEMPLATE = "chat_template.jinja"
 _TOKENIZER_FILES = ("tokenizer*", "vocab.*", "*.model", "*.spm")
 
 
@@ -95,6 +96,7 @@ class Repository:
 
         The weights come after them, so a folder with both is whole, but for code that is trusted only now.
         """
+        self._file(_CHAT_TEMPLATE)  # which a cache that another tool has filled may lack
         if has_tokenizer(folder) and has_weights(folder) and not self._trust:
             return
         from transformers import AutoTokenizer

@@ -12,6 +12,7 @@ import transformers
 from tokentilt.core.errors import InputError, first_line
 from tokentilt.models import bilstm
 from tokentilt.models.hub import ADAPTER_CONFIG, read_json
+from tokentilt.models.memory import TOO_LARGE
 from tokentilt.models.quieting import quiet
 
 bilstm.register()
@@ -39,11 +40,7 @@ def load_model(
         loader = transformers.AutoModelForSequenceClassification
         if generates:
             config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
-            loader = (
-                transformers.AutoModelForSeq2SeqLM
-                if config.is_encoder_decoder
-                else transformers.AutoModelForCausalLM
-            )
+            loader = _language_loader(config)
         torch.default_generator.manual_seed(seed)  # a missing head is drawn at random
         model, info = loader.from_pretrained(
             folder,
@@ -55,6 +52,16 @@ def load_model(
             **overrides,
         )
     return model, sorted({*info["missing_keys"], *(name for name, *_ in info["mismatched_keys"])})
+
+
+def _language_loader(config: Any) -> Any:
+    """Return the class that loads a language model with this config. It may also read images."""
+    if config.is_encoder_decoder:
+        return transformers.AutoModelForSeq2SeqLM
+    only_with_images = type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    if only_with_images and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+        return transformers.AutoModelForImageTextToText
+    return transformers.AutoModelForCausalLM
 
 
 def is_classifier(folder: Path) -> bool:
@@ -117,6 +124,8 @@ def refusing_damage(folder: Path, part: str) -> Iterator[None]:
         yield
     except InputError:
         raise
+    except (torch.OutOfMemoryError, MemoryError):
+        raise InputError(f"The {part} in {folder} does not fit into memory. {TOO_LARGE}") from None
     except ImportError as error:
         raise InputError(f"The {part} in {folder} needs a package: {first_line(error)}") from None
     except Exception as error:  # transformers, safetensors and the Hub's client each have their own

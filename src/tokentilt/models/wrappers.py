@@ -67,6 +67,15 @@ def _refuse_prompt(prompts: Any, default: str | None, owner: str) -> None:
         )
 
 
+def _refuse_chat_template(modalities: Any, owner: str) -> None:
+    """Refuse a CrossEncoder that gives each pair to its model as messages."""
+    if "message" in (modalities or ()):
+        raise InputError(
+            f"{owner} puts each pair into its chat template, which would be lost. Give its `predict` as the "
+            "model, with score=True."
+        )
+
+
 def _cross_encoder(wrapper: Any) -> Unwrapped:
     import torch
 
@@ -81,6 +90,7 @@ def _cross_encoder(wrapper: Any) -> Unwrapped:
     _refuse_prompt(
         getattr(wrapper, "prompts", None), getattr(wrapper, "default_prompt_name", None), f"This {name}"
     )
+    _refuse_chat_template(getattr(wrapper, "modalities", None), f"This {name}")
     head = _head_of(type(wrapper.activation_fn).__name__, config.num_labels, f"This {name}")
     limit = getattr(wrapper, "max_seq_length", None) or getattr(wrapper, "max_length", None)
     return Unwrapped(wrapper.model, wrapper.tokenizer, {"max_length": limit}, head, name, compare)
@@ -98,6 +108,7 @@ def as_saved(folder: Path, model: Any) -> Unwrapped:
         return Unwrapped(model)
     owner = f"The CrossEncoder in {folder}"
     _refuse_prompt(settings.get("prompts"), settings.get("default_prompt_name"), owner)
+    _refuse_chat_template(reading.get("modality_config"), owner)
     if len(modules) > 1:
         raise InputError(
             f"{owner} has modules after its model, which would be lost. Load it with sentence-transformers, "

@@ -16,6 +16,7 @@ from tokentilt.backends.network.route_choice import FIRST, RESIZED, REVERSED, ag
 from tokentilt.core.errors import first_line
 from tokentilt.models.batches import Batch, to_device
 from tokentilt.models.copies import quantiser
+from tokentilt.models.memory import NoMemoryError
 
 _KNOWN_LIBRARIES = ("torch.nn.", "transformers.", "tokentilt.")
 
@@ -25,6 +26,8 @@ def why_not(network: NetworkOnTrial, need: Need) -> str | None:
     check, reason_if_it_raises = _CHECKS[need]
     try:
         return check(network)
+    except (NoMemoryError, torch.OutOfMemoryError):
+        raise  # lack of memory says nothing of the model, so it is not remembered
     except Exception as error:  # a model's code may raise anything
         return f"{reason_if_it_raises} ({first_line(error)})"
 

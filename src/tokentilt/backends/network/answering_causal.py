@@ -43,6 +43,11 @@ class AnsweringCausal(Answering):
         self.shares_prefixes = route.caches_prefix
         self._kept_prompts: KeptPrompts[Layers] = KeptPrompts()
 
+    @property
+    def tokens_in_a_pass(self) -> int:
+        most = _TOKENS_IN_A_PASS[self.device.type] if self.shares_prefixes else self.batch_tokens
+        return min(most, self.batch_tokens)
+
     def runnable(self, row: TokenRow) -> TokenRow:
         """Return the row, with a start token put in front if its whole prompt was deleted.
 
@@ -83,7 +88,7 @@ class AnsweringCausal(Answering):
         before_answer = answer.first.cpu().numpy() - 1
         # A row's last token is only scored, and never fed to the model.
         fed = [row[: length - 1] for row, length in zip(ids, batch.lengths.tolist(), strict=True)]
-        pass_size = _TOKENS_IN_A_PASS[self.device.type]
+        pass_size = self.tokens_in_a_pass
         # While routes are tested, split even a short input into passes, to check that the cache works.
         if not self._has_chosen_route:
             pass_size = min(pass_size, ids.shape[1] // 2)
@@ -131,7 +136,7 @@ class AnsweringCausal(Answering):
         cache = cache_of(*self._kept_prompts.nearest(ids))
         known = cache.get_seq_length()
         if known < len(ids):
-            for tree_pass in prefix_tree.passes([ids], [known], _TOKENS_IN_A_PASS[self.device.type], known):
+            for tree_pass in prefix_tree.passes([ids], [known], self.tokens_in_a_pass, known):
                 self._run_pass(tree_pass, ids[None], np.empty(0, dtype=int), cache)
             self._kept_prompts.keep(ids, [(layer.keys, layer.values) for layer in cache.layers])
         return cache

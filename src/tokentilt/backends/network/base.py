@@ -4,7 +4,7 @@ import copy
 import hashlib
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -32,6 +32,7 @@ from tokentilt.models.architectures import architecture
 from tokentilt.models.batches import Batch, accepts_type_ids, usual_batch_tokens
 from tokentilt.models.copies import frozen_copy, quantiser, with_random_weights
 from tokentilt.models.encoding import Encoder
+from tokentilt.models.memory import TOO_LARGE, TOO_LONG, told_if_out_of_memory
 from tokentilt.models.quieting import quiet
 from tokentilt.models.wrappers import Unwrapped
 
@@ -83,7 +84,10 @@ class Network(ForwardPasses):
         self.batches_at_once = 16 if self.device.type == "cuda" else 1  # fetching outputs leaves a GPU idle
         if self.precision == "tf32" and self.device.type != "cuda":
             raise InputError("Precision tf32 needs a CUDA device. Use float32 or bfloat16.")
-        with self.working():
+        with (
+            self.working(),
+            told_if_out_of_memory(f"The model does not fit the device's memory. {TOO_LARGE}"),
+        ):
             self.plain = frozen_copy(model, self.device, keep_half=self.precision == "bfloat16")
         self.config = self.plain.config
         self.config.use_cache = False
@@ -160,7 +164,7 @@ class Network(ForwardPasses):
         The cache outlives this backend, so the result must not contain weights or depend on their values.
         """
         if name not in self._measurements:
-            with self.working(exact=True), torch.random.fork_rng([]):
+            with self.working(exact=True), torch.random.fork_rng([]), told_if_out_of_memory(TOO_LONG):
                 self._measurements[name] = measure()
         return self._measurements[name]  # type: ignore[no-any-return]
 
@@ -204,14 +208,16 @@ class Network(ForwardPasses):
         return content.hexdigest()[:20]
 
     def randomised(self, seed: int) -> Self | None:
-        """Return a copy of this backend with random weights, or None if the model is quantised."""
+        """Return a copy of this backend with random weights. None if it is quantised, or there is no room."""
         if quantiser(self.plain):
             return None
         network = copy.copy(self)
-        network.plain = with_random_weights(self.plain, self.device, seed)
-        network._measurements = dict(self._measurements)
-        network.use_route(self.route)
-        return network
+        with suppress(torch.OutOfMemoryError, MemoryError):
+            network.plain = with_random_weights(self.plain, self.device, seed)
+            network._measurements = dict(self._measurements)
+            network.use_route(self.route)
+            return network
+        return None
 
     def lacks(self, need: Need) -> str | None:
         """Return why the network cannot supply `need`, such as gradients, or None. The test is cached."""

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from tokentilt.backends.base import Backend, Outputs
 from tokentilt.backends.batching import plan_batches
-from tokentilt.core.errors import InputError
 from tokentilt.core.grouping import in_groups
 from tokentilt.features.base import Features, TokenRow
 from tokentilt.features.tokens import Tokens
 from tokentilt.models.batches import Batch
+from tokentilt.models.memory import TOO_LONG, NoMemoryError
 
 T = TypeVar("T")
 
@@ -159,9 +159,14 @@ class Batched(Backend):
                 pass  # retry outside this block, since the exception keeps the batch's tensors alive
             self._halve_batches()
 
+    @property
+    def tokens_in_a_pass(self) -> int:
+        """The most tokens that the model gets at once, unless one text has more."""
+        return self.batch_tokens
+
     def _halve_batches(self) -> None:
         """Halve the batch size after running out of memory. Raise an error if it cannot shrink further."""
-        if self.batch_tokens == 1:
-            raise InputError("One text does not fit the device's memory. Lower `max_length`, or use the CPU.")
-        self.batch_tokens //= 2
+        if self.tokens_in_a_pass == 1:
+            raise NoMemoryError(TOO_LONG)
+        self.batch_tokens = self.tokens_in_a_pass // 2
         torch.cuda.empty_cache()

@@ -21,6 +21,7 @@ from tokentilt.features.base import DELETED
 from tokentilt.features.tokens import Tokens
 from tokentilt.models import generation
 from tokentilt.models.batches import Batch
+from tokentilt.models.memory import TOO_LONG, told_if_out_of_memory
 
 _TRIAL_TOKENS = 32  # tokens of a text, for all that is tried on the model but for its longest input
 _SHORTEST_TOKENS = 4  # tokens of a text. With fewer, a change in how places are told might not show
@@ -87,7 +88,7 @@ class LanguageModel(Network):
         """The ids with which the decoder of a sequence-to-sequence model begins every answer."""
         document = self.first_texts[0] if self.first_texts else self.stand_in
         (prompt,) = self.prompt.encode(self.encoder, [document])
-        with self.working():
+        with self.working(), told_if_out_of_memory(TOO_LONG):
             ids = self.batch([shortened(prompt)]).ids
             return generation.decoder_start(self.plain, self.encoder.tokenizer, ids)
 

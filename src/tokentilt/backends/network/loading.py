@@ -5,7 +5,6 @@ torch is imported only once the model is found, so that a wrong name is told at 
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
@@ -66,7 +65,7 @@ def open_network(request: ModelRequest, documents: Sequence[Document]) -> Backen
     _add_tokenizer(loaded, request.trust_remote_code)
     _check_device(loaded.device)
     backend = _make_backend(loaded, request, documents)
-    backend.origin = _origin(loaded, request.revision)
+    backend.origin = _origin(loaded, request)
     # Our outputs are later checked against a pipeline's, but only if both give the model the same input.
     is_called_as_wrapper_does = request.tokenizer is None and not (request.prompt or request.hypothesis)
     if is_called_as_wrapper_does:
@@ -136,14 +135,14 @@ def _add_tokenizer(loaded: _Loaded, trust_remote_code: bool) -> None:
             loaded.folders.append(folder)
 
 
-def _origin(loaded: _Loaded, revision: str | None) -> Origin:
-    """Return the record of where the network came from. Warn if its head is untrained."""
+def _origin(loaded: _Loaded, request: ModelRequest) -> Origin:
+    """Return the record of where the network came from. Refuse an untrained head, unless that is allowed."""
     from tokentilt.models import heads
 
     name = Path(loaded.source).absolute().name if loaded.source else ""
-    origin = Origin(f"{name} {revision or ''}", loaded.folders)
+    origin = Origin(f"{name} {request.revision or ''}", loaded.folders)
     if not _can_generate(loaded.model):
-        origin.untrained = heads.warn_if_untrained(loaded.model, loaded.missing_weights)
+        origin.untrained = heads.check_trained(loaded.model, loaded.missing_weights, request.allow_untrained)
         origin.looks_untrained = heads.looks_new(loaded.model)
     return origin
 
@@ -182,20 +181,19 @@ def _load_tokenizer(model: Any, source: str | None, trust_remote_code: bool) -> 
     """Return a tokenizer's folder and the tokenizer, which is loaded once for each model and source.
 
     `source` is a Hub id or a path. With None, the model's `name_or_path` is used. That records no revision or
-    subfolder, so the user is warned if it could be another model's tokenizer.
+    subfolder, so it is refused if it could be another model's tokenizer.
     """
     from tokentilt.models.loading import load_tokenizer
 
     known = _TOKENIZERS.setdefault(model, {})
     if source not in known:
         folder = checkpoints.fetch_tokenizer(source or model.name_or_path, trust_remote_code)
-        known[source] = folder, load_tokenizer(folder, trust_remote_code)
         if not (source or checkpoints.is_the_only_model(folder)):
-            warnings.warn(
-                f"The tokenizer is a guess: it is the one in {folder}. If the model came from another "
-                "revision, or from a subfolder, pass its `tokenizer`.",
-                stacklevel=2,
+            raise InputError(
+                f"This model does not say which revision or subfolder of {model.name_or_path} it came from, "
+                "so its tokenizer is unknown. Pass its `tokenizer` too."
             )
+        known[source] = folder, load_tokenizer(folder, trust_remote_code)
     return known[source]
 
 

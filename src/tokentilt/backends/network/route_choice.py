@@ -1,7 +1,7 @@
 """Finding the fastest route that still gives the plain model's outputs, by trying it on a few inputs."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -78,6 +78,8 @@ def _first_matching_route(
             network.use_route(route)
             if _gives_outputs(network, expected, expected_extremes):
                 return route
+        except torch.OutOfMemoryError:
+            raise  # it says nothing of the model, so it is not remembered
         except Exception:  # a model's code may raise anything
             continue
     raise InputError(
@@ -102,7 +104,11 @@ def _gives_outputs(network: NetworkOnTrial, expected: Tensor, expected_extremes:
         return False
     if expected_extremes is None:
         return True
-    at_extremes = _route_outputs(network, network.extreme_inputs)
+    with suppress(torch.OutOfMemoryError):
+        at_extremes = _route_outputs(network, network.extreme_inputs)
+        return agree(at_extremes, expected_extremes, _TOLERANCE_OF_LONG_INPUTS)
+    # Each may still fit on its own.
+    at_extremes = torch.cat([_route_outputs(network, [text]) for text in network.extreme_inputs])
     return agree(at_extremes, expected_extremes, _TOLERANCE_OF_LONG_INPUTS)
 
 
@@ -139,7 +145,7 @@ def _plain_outputs(network: NetworkOnTrial, texts: Sequence[Tokens]) -> Tensor:
     """Return the plain model's output for each text. Refuse a model that fails on them."""
     try:
         return torch.stack([network.plain_output(text) for text in texts])
-    except InputError:
+    except (InputError, torch.OutOfMemoryError):
         raise
     except Exception as error:
         if library := quantiser(network.plain):

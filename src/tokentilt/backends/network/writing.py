@@ -125,6 +125,8 @@ class Writing(LanguageModel):
         alone = [torch.stack(self._generate_plainly([prompt], **options).logits) for prompt in prompts]
         try:
             together = torch.stack(self._generate_together(prompts, **options).logits)
+        except torch.OutOfMemoryError:
+            raise  # it says nothing of the model, so it is not remembered
         except Exception:  # a model's code may raise anything
             return False
         return agree(together, torch.cat(alone, 1), _TOLERANCE)

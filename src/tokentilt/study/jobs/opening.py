@@ -62,6 +62,7 @@ def _request(job: Job, run: Run, precision: Precision) -> ModelRequest:
     spec = job.plan.model(run.model, run.seed)
     options = spec.model_dump(include=set(ModelRequest.model_fields))
     options |= {"precision": precision, "revision": None, "seed": run.seed}
+    options["allow_untrained"] = not isinstance(spec, Served)
     if isinstance(spec, Served):
         model = spec.checkpoint
         options["precision"] = "float32"

@@ -102,11 +102,12 @@ def _as_given(job: Job, splits: Splits) -> tuple[Engine, bool]:
 
 def _altered(job: Job, splits: Splits) -> tuple[Engine, bool]:
     """Build a model that is altered but not trained. Return it, and whether its head is untrained."""
-    from tokentilt.models.heads import warn_if_untrained
+    from tokentilt.models.heads import check_trained
 
     run = job.step.subject
     network, tokenizer, missing = opening.build(job.plan, run, splits)
-    return opening.as_classifier(job, run, network, tokenizer).engine, warn_if_untrained(network, missing)
+    is_untrained = check_trained(network, missing, allow_untrained=True)
+    return opening.as_classifier(job, run, network, tokenizer).engine, is_untrained
 
 
 def _test_scores(engine: Engine, test: list[Features]) -> dict[str, Any]:
