@@ -33,6 +33,8 @@ class ModelKeywords(TypedDict, total=False):
     """Explain the model's own greedy answer to the prompt."""
     max_new_tokens: int | None
     """The most tokens of a reply. Default: 128, or no limit where `outcome` reads a server's."""
+    thinking: bool
+    """Let a local model think before its reply, if its chat template does by default."""
     answer: str | None
     """The column or key that holds each text's answer, to explain that in place of a generated one."""
     support: str | None

@@ -126,6 +126,8 @@ class Question(Outputs):
     """Explain the model's own greedy answer to the prompt."""
     max_new_tokens: PositiveInt | None = None
     """The most tokens of a reply. Default: 128, or no limit where `outcome` reads a server's."""
+    thinking: bool = True
+    """Let a local model think before its reply, if its chat template does by default."""
     answer: str | None = None
     """The column or key that holds each text's answer, to explain that in place of a generated one."""
     support: str | None = None
@@ -364,7 +366,15 @@ class ModelRequest(Serving, Cutting, ModelOptions):
             "support",
             "turn",
         }
-        harmless = {"revision", "base_revision", "precision", "chat_template", "chat_date", "max_new_tokens"}
+        harmless = {
+            "revision",
+            "base_revision",
+            "precision",
+            "chat_template",
+            "chat_date",
+            "max_new_tokens",
+            "thinking",
+        }
         return [name for name in self.scoring_options() if name not in for_any_model | harmless]
 
     def scoring_options(self) -> dict[str, Any]:

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
-_THOUGHT_START = "<think>"
-_THOUGHT_END = "</think>"
+THOUGHT_START = "<think>"
+THOUGHT_END = "</think>"
 _FUNCTION_TAG = re.compile(r"<function=([\w.-]+)>")
 
 
@@ -95,10 +95,10 @@ def json_objects(text: str) -> Iterator[dict[str, Any]]:
 
 def _after_thought(text: str) -> str:
     """Return what follows a model's thought. That is nothing if the thought did not end."""
-    if _THOUGHT_END in text:
-        return text.rpartition(_THOUGHT_END)[2].lstrip()
+    if THOUGHT_END in text:
+        return text.rpartition(THOUGHT_END)[2].lstrip()
     return "" if _is_still_thinking(text) else text
 
 
 def _is_still_thinking(text: str) -> bool:
-    return text.lstrip().startswith(_THOUGHT_START) and _THOUGHT_END not in text
+    return text.lstrip().startswith(THOUGHT_START) and THOUGHT_END not in text

@@ -4,7 +4,7 @@ A row of ids is the prompt and then the answer. Its type ids are 0 for the promp
 """
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from os.path import commonprefix
@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tokentilt.backends.base import AnswerBackend, Generation
+from tokentilt.backends.base import AnswerBackend, Generation, Need, Outputs
 from tokentilt.backends.network.language import shortened
 from tokentilt.backends.network.protocol import Pooled
 from tokentilt.backends.network.writing import Writing
@@ -89,12 +89,22 @@ class Answering(Writing, AnswerBackend):
         """
         super().__init__(model, tokenizer, question, **running)
         self.max_new_tokens = question.most_new_tokens
-        # Tokens of the length limit that are kept free for a generated answer.
         self.reserved = min(self.max_new_tokens, int(_FOR_THE_ANSWER * self.encoder.max_length))
         # Cached, since the same answer is scored under many masks of its prompt.
         self.scored_tokens = lru_cache(4096)(self._tokenize_answer)
         self._decoded = lru_cache(4096)(self._decode)
         self.choose_route_for(documents, "answer")
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | ({"thinking": True} if self.prompt.thinks else {})
+
+    def lacks(self, need: Need) -> str | None:
+        """Return why the model cannot supply `need`, or None."""
+        if self.prompt.thinks:
+            return (
+                "a thinking model writes its thought anew for each text; to skip it, set `thinking` to false"
+            )
+        return super().lacks(need)
 
     # Answers
 
@@ -203,6 +213,12 @@ class Answering(Writing, AnswerBackend):
         ]
 
     # Outputs
+
+    def run(self, inputs: Sequence[TokenRow]) -> Outputs:
+        return super().run([self.with_thought(row) for row in inputs])
+
+    def run_in_batches(self, inputs: Sequence[TokenRow]) -> Iterator[tuple[list[int], Outputs]]:
+        return super().run_in_batches([self.with_thought(row) for row in inputs])
 
     def run_together(self, batches: Sequence[Sequence[TokenRow]]) -> list[np.ndarray]:
         """Run the batches, and return the log-probabilities of each row's answer tokens, without padding."""

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from tokentilt.core.errors import InputError, first_line
+from tokentilt.core.replies import THOUGHT_END, THOUGHT_START
 from tokentilt.core.slots import Message, Span
 from tokentilt.models.encoding import special_tokens
 
@@ -14,7 +15,7 @@ from tokentilt.models.encoding import special_tokens
 _PLACE = "\ue000"
 _SYSTEM_PLACE = "\ue001"
 _OPEN_THOUGHT = re.compile(r"<think>\s*\Z")
-_END_OF_THOUGHT = "\n</think>\n\n"
+END_OF_THOUGHT = "\n</think>\n\n"
 _TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 
 
@@ -26,20 +27,25 @@ def _with_date(template: str, day: date) -> str:
 class Chat:
     """`replies` says whether the model's own turn is opened after the message."""
 
-    def __init__(self, tokenizer: Any, system: str | None, day: str, replies: bool) -> None:
+    def __init__(self, tokenizer: Any, system: str | None, day: str, replies: bool, may_think: bool) -> None:
         """Render the tokenizer's chat template once, to find what it writes around the user's message.
 
         `system` is the system message, if any. `day` is the ISO date that the template gets as today's.
-        `replies` says whether the assistant's turn is opened after the message.
+        `replies` says whether the assistant's turn is opened after the message. Unless the model
+        `may_think`, any thought is closed at once.
         """
         self._tokenizer = tokenizer
         self._replies = replies
         self._template = _with_date(tokenizer.get_chat_template(), date.fromisoformat(day))
+        has_thoughts = may_think and (THOUGHT_START in self._template or THOUGHT_END in self._template)
+        self._switches = {} if has_thoughts else {"enable_thinking": False}
         self._frame = lru_cache(256)(self._render_frame)  # the text before and after the user's message
         self._before, after = self._frame(system)
+        self.thinks = has_thoughts and THOUGHT_END not in after  # whether a reply may begin with a thought
+        self.opens_thought = bool(_OPEN_THOUGHT.search(after))
         # What precedes the reply's first word. Its trailing spaces are tokenised with the reply, so only the
         # rest (`_opening`) is appended to the prompt.
-        lead = self._before_reply(system) if replies else ""
+        lead = self._before_reply(system) if replies and not self.thinks else ""
         self._opening = lead.rstrip(" ")
         self.ends_with_message = not (after or lead)  # true if the template writes nothing after the message
         self.space_before_reply = lead[len(self._opening) :]
@@ -66,7 +72,7 @@ class Chat:
         """
         asked = _PLACE.join(self._frame(system))  # the prompt, with a placeholder for the message
         if _OPEN_THOUGHT.search(asked):
-            return _END_OF_THOUGHT
+            return END_OF_THOUGHT
         with suppress(InputError):  # some templates fail on an assistant's turn
             answered = self._render(system, _PLACE, reply=_PLACE)
             if answered.startswith(asked) and _PLACE in answered[len(asked) :]:
@@ -100,8 +106,8 @@ class Chat:
                     tools=tools,
                     tokenize=False,
                     add_generation_prompt=opens_reply,
-                    enable_thinking=False,
                     chat_template=self._template,
+                    **self._switches,
                 )
             )
         except Exception as error:  # a template may raise anything

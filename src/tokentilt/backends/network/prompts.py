@@ -45,6 +45,7 @@ class Prompt:
         self.fixed_strings = self._template.without_slots()
         self.chat = _chat_for(question, tokenizer, reader)
         self.end_of_turn = self.chat.end_of_turn if self.chat else None  # a token's id
+        self.thinks = bool(self.chat and self.chat.thinks)  # whether a thought may come before the answer
         # Special tokens that give the prompt its structure. Within a user's text, they are plain characters.
         self.markers = {token for token in special_tokens(tokenizer) if self.chat or token in self._asked}
         fields = [(name, "a") for name in other_slots(self._asked, self._system)]
@@ -118,8 +119,8 @@ class Prompt:
         """Tokenise each answer as a continuation of the prompt. Return `shared` and the answers' tokens.
 
         `shared` is the number of the prompt's last characters that merge into an answer's first token, such
-        as a trailing space. The answers are tokenised on their own, and it is 0, if the model is not causal,
-        an answer contains a special token, or no such split is found.
+        as a trailing space. The answers are tokenised on their own, and it is 0, if the model is not causal
+        or thinks first, an answer contains a special token, or no such split is found.
         """
 
         def tokenize(strings: Sequence[str], split_special: bool = False) -> list[Tokens]:
@@ -128,7 +129,7 @@ class Prompt:
             return encoder.read(documents, boundaries=False, split_special=split_special)
 
         has_markers = bool(encoder.markers_in(Document.of(*answers)))
-        if self._reader == "causal" and not has_markers:
+        if self._reader == "causal" and not (has_markers or self.thinks):
             context = self._example + self._space
             wholes = tokenize([context + answer for answer in answers])
             # Drop characters from the prompt's end until its tokens are a prefix of each prompt with its
@@ -158,7 +159,8 @@ def _chat_for(question: Question, tokenizer: Any, reader: Reader) -> Chat | None
     """
     chat = None
     if question.chat_template and getattr(tokenizer, "chat_template", None):
-        chat = Chat(tokenizer, question.system, question.chat_date, replies=reader != "classifier")
+        may_think = question.thinking and question.has_answers and reader == "causal"
+        chat = Chat(tokenizer, question.system, question.chat_date, reader != "classifier", may_think)
         if chat.is_applied_to(str(question.asked_prompt)):
             chat = None
     if question.system is not None and not chat:

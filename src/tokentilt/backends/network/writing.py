@@ -5,15 +5,18 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from tokentilt.backends.network.kept_prompts import MOST_KEPT_TOKENS
 from tokentilt.backends.network.language import LanguageModel
 from tokentilt.backends.network.route_choice import FIRST, RESIZED, agree
+from tokentilt.backends.network.thoughts import Thoughts
 from tokentilt.features.base import TokenRow
 from tokentilt.models import generation
 from tokentilt.models.batches import Batch
+from tokentilt.models.memory import TOO_LONG, told_if_out_of_memory
 
 _CACHED_FOR_ONE_IN_A_PASS = 8  # tokens. It lets a batch of answers shrink with `batch_tokens`
 _TRIAL_STEPS = 3
@@ -24,6 +27,7 @@ class Writing(LanguageModel):
     """The part of a backend that generates. A prompt is a row of token ids."""
 
     max_new_tokens: int
+    reserved: int  # tokens of the length limit that are kept free for a generated answer
     writes_together = False  # whether it has been found to give, in a batch, each prompt's own answer
 
     @cached_property
@@ -40,6 +44,21 @@ class Writing(LanguageModel):
         """Return how many tokens precede the answer in what `generate` returns."""
         return prompt_length if self.is_causal else len(self.decoder_start)
 
+    def with_thought(self, row: TokenRow) -> TokenRow:
+        """Return a row with the model's own thought after its prompt, or as it is if the model has none."""
+        if not self.prompt.thinks:
+            return row
+        answer_length = int(np.count_nonzero(row.type_ids))
+        room = self.encoder.max_length - len(row.ids) - max(0, self.reserved - answer_length)
+        with self.working(), torch.no_grad(), told_if_out_of_memory(TOO_LONG):
+            return self._thoughts.added_to(row, room)
+
+    @cached_property
+    def _thoughts(self) -> Thoughts:
+        assert self.prompt.chat
+        is_open = self.prompt.chat.opens_thought
+        return Thoughts(self._generate_plainly, self.encoder.tokenizer, self.end_ids, is_open)
+
     def generate(self, prompt: TokenRow) -> list[int]:
         """Generate an answer to one prompt, and return the ids of the new tokens."""
         return next(self.generate_many([prompt]))
@@ -49,7 +68,7 @@ class Writing(LanguageModel):
     ) -> Iterator[list[int]]:
         """Yield the ids of the answer to each prompt, or only the first `stop_after` of them."""
         self.writes_together = self._can_write_together()
-        pending = [self.runnable(prompt) for prompt in prompts]
+        pending = [self.runnable(self.with_thought(prompt)) for prompt in prompts]
         while pending:
             answers = self.within_memory(lambda: self._write(self._next_batch(pending), stop_after))
             del pending[: len(answers)]
