@@ -133,7 +133,7 @@ def recollections() -> Iterator[tuple[Messages, int, str]]:
 
 def is_recalled(url: str, messages: Messages, word: str) -> bool:
     """Return whether the fact decides the reply, by plain requests to the server."""
-    create = OpenAI(base_url=url, api_key="none").chat.completions.create
+    create: Any = OpenAI(base_url=url, api_key="none").chat.completions.create
     replies = (create(model="smol", messages=messages, max_tokens=16) for _ in range(TRIES))
     return sum(word.lower() in one.choices[0].message.content.lower() for one in replies) >= TRIES / 2
 

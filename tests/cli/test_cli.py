@@ -191,7 +191,7 @@ def test_each_field_of_the_request_is_a_flag_that_reaches_the_entry_point(comman
     arguments = [command, "model", str(tmp_path / "a.csv"), "--out", str(tmp_path / "out.csv"), *flags]
     (keywords,) = CliRunner().invoke(app, arguments).exception.args
     expected = dict(ModelRequest(model="model", **given))
-    assert {name: keywords.get(name, "model") for name in expected} == expected
+    assert dict(ModelRequest.parse({name: keywords.get(name, "model") for name in expected})) == expected
     assert set(ModelOptions.model_fields) <= set(Transformer.model_fields)
 
 

@@ -122,7 +122,7 @@ def test_squad_has_a_row_for_each_question(tmp_path):
         ({"answer": " "}, "empty `answer`"),
         ({"answer": ["Tova.", "Ana."]}, "one string"),
         ({"text": [BODIES[0], 3]}, "passage 2 is 3"),
-        ({"text": [{"role": "user", "content": "Hi."}]}, "keys role, content"),
+        ({"text": [{"speaker": "Ana", "said": "Hi."}]}, "keys speaker, said"),
     ],
 )
 def test_a_bad_row_is_skipped_and_counted_unless_most_are_bad(change, cause):
