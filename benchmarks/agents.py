@@ -143,9 +143,8 @@ def recalled(url: str, count: int) -> None:
     traced = 0
     deciding = (case for case in recollections() if is_recalled(url, case[0], case[2]))
     for messages, number, word in islice(deciding, count):
-        result = tokentilt.cite(
-            "openai:smol", [{"messages": messages}], base_url=url, outcome=f"(?i){word}", max_new_tokens=16
-        )
+        asked: dict[str, Any] = {"outcome": f"(?i){word}", "turn": len(messages), "max_new_tokens": 16}
+        result = tokentilt.cite("openai:smol", [{"messages": messages}], base_url=url, **asked)
         cited = result.citations.query("cited")["message"].tolist()
         traced += number in cited
         (change,) = result.changes.itertuples()

@@ -49,7 +49,10 @@ def questions(corpora: Path, model: PlainModel) -> Iterator[Case]:
 
 
 def gaps_in_log_probability(model: PlainModel, url: str, case: Case) -> list[float]:
-    """Return for each token of the case's reply how far the server's log-probability is from the model's."""
+    """Return for each token of the case's reply how far the server's log-probability is from the model's.
+
+    Return none if the server cuts the reply into another number of tokens.
+    """
     prompt = model.prompt_ids(case["question"], case["text"])
     answer = model.tokenizer(case["reply"])["input_ids"]
     with torch.no_grad():
@@ -60,6 +63,8 @@ def gaps_in_log_probability(model: PlainModel, url: str, case: Case) -> list[flo
         {"model": "openai:smol", "base_url": url, "prompt": PROMPT, "generate": True}
     )
     (served,) = open_model(request, [document]).engine.backend.run([document])
+    if len(served) != len(answer):
+        return []
     return [float(gap) for gap in np.abs(served - steps[range(len(answer)), answer].numpy())]
 
 
@@ -92,14 +97,15 @@ def main(corpora: Path, folder: Path, url: str, count: int) -> None:
         add_line(results_file, result | {"requests": sent})
     results = read_lines(results_file)[:count]
     gaps = [gap for result in results for gap in result["gaps"]]
+    by_answer = [fmean(result["gaps"]) for result in results if result["gaps"]]
     print(
         f"The top source agrees in {sum(one['local'] == one['served'] for one in results)} of "
         f"{len(results)}. Nothing is cited for {sum(one['served'] is None for one in results)} on the "
         f"server, and {sum(one['local'] is None for one in results)} locally. The median case takes "
         f"{median(one['requests'] for one in results):g} requests.\n"
         f"Over {len(gaps)} tokens, the log-probabilities differ by {fmean(gaps):.4f} on average, and by "
-        f"{max(gaps):.4f} at most. The worst answer has {max(fmean(one['gaps']) for one in results):.4f} a "
-        "token."
+        f"{max(gaps):.4f} at most. The worst answer has {max(by_answer):.4f} a "
+        f"token. The server cuts {len(results) - len(by_answer)} answers into other tokens."
     )
 
 

@@ -42,8 +42,8 @@ class Finding(NamedTuple):
 
 
 def most_replies(sources: int) -> float:
-    """Return about how many replies it takes to find a few causes among so many sources."""
-    return 100 + 30 * math.log2(max(1, sources))
+    """Return about how many replies a hard search takes: for several causes, of a rate near a half."""
+    return 250 + 40 * math.log2(max(1, sources))
 
 
 class Search:
