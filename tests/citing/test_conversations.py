@@ -2,6 +2,7 @@
 
 import json
 import os
+from itertools import pairwise
 from pathlib import Path
 
 import agents
@@ -9,6 +10,7 @@ import chats
 import numpy as np
 import pandas as pd
 import pytest
+import running
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -186,7 +188,7 @@ def test_a_tool_result_is_cited_and_its_entry_is_marked():
 def test_the_turn_is_the_first_with_the_outcome_or_else_the_last(options, turn):
     seen = []
     result = tokentilt.cite(obeying("Pay them", seen=seen), [OPENAI], **{"outcome": "tool:refund"} | options)
-    assert set(result.citations["turn"]) == {turn} and {len(one) for one in seen} == {turn}
+    assert set(result.citations["turn"]) == {turn} and max(map(len, seen)) == turn
 
 
 def test_without_an_outcome_the_logged_call_is_traced():
@@ -260,7 +262,7 @@ def test_a_result_that_comes_after_another_message_stays_with_its_call():
 
 
 RESPONSES = [
-    {"role": "user", "content": "Where is order 7?"},
+    {"role": "User", "content": "Where is order 7?"},
     {"type": "reasoning", "summary": []},
     {"type": "function_call", "id": "fc", "call_id": "a", "name": "find", "arguments": '{"order": 7}'},
     {"type": "function_call_output", "call_id": "a", "output": RESULT},
@@ -334,7 +336,27 @@ def test_every_ablation_of_an_untidy_log_is_a_valid_request(messages, unit):
     tokentilt.explain(
         obeying("Hello", seen=seen), [log], methods, outcome="tool:refund", unit=unit, samples=1
     )
-    assert len({tuple(one["role"] for one in messages) for messages in seen}) == 1
+    neighbours = [set(pairwise(["start", *(one["role"] for one in sent), "reply"])) for sent in seen]
+    whole = neighbours[0]
+    refused = {(role, role) for role in ("user", "assistant")}
+    refused |= {("start", "assistant"), ("start", "reply"), ("tool", "user"), ("assistant", "reply")}
+    assert not set().union(*neighbours) & (refused - whole)
+
+
+def test_removed_turns_leave_no_placeholder_that_a_model_could_imitate():
+    seen = []
+    log = [{"role": ("user", "assistant")[number % 2], "content": f"Text {number}."} for number in range(6)]
+    tokentilt.explain(
+        obeying("Text", seen=seen), [log], ["occlusion"], outcome="tool:refund", turn=5, samples=1
+    )
+    assert {" | ".join(one["content"] for one in sent).replace("Text ", "") for sent in seen} == {
+        "0. | 1. | 2. | 3. | 4.",
+        "[removed] | 1. | 2. | 3. | 4.",
+        "0.\n\n2. | 3. | 4.",
+        "0. | 1.\n\n3. | 4.",
+        "0. | 1. | 2.\n\n4.",
+        "0. | 1. | 2. | 3. | [removed]",
+    }
 
 
 @pytest.mark.parametrize("form", ["record", "list", "lines", "csv", "records"])
@@ -428,9 +450,9 @@ def test_a_local_model_scores_a_turn_through_its_own_template(form):
         return steps[range(len(answer)), answer].sum().item()
 
     result = tokentilt.cite(model, [CHAT], ["occlusion"], tokenizer)
-    without = [
-        [one | {"content": "[removed]"} if one is gone else one for one in CHAT[:3]] for gone in CHAT[:3]
-    ]
+    removed = {"role": "user", "content": "[removed]"}
+    joined = {"role": "user", "content": "good soup\n\ndull novel"}
+    without = [[removed, *CHAT[1:3]], [joined], [*CHAT[:2], removed]]
     expected = log_probability(CHAT[:3]) - np.array([*map(log_probability, without)])
     assert result.citations["score"].tolist() == pytest.approx(expected, abs=1e-4)
 
@@ -467,3 +489,23 @@ def test_all_of_tau_bench_loads_and_every_ablation_is_valid():
 def test_a_planted_line_is_found_in_tau_bench(line):
     found = agents.planted(corpora(), line, 50)
     assert found["cited alone"] >= 45 and found["line marked"] >= 45 and found["median requests"] <= 150
+
+
+@pytest.mark.slow
+def test_a_study_takes_conversations(tmp_path):
+    logs = [{"text": [*OPENAI["messages"][:5], {"role": "user", "content": str(one)}]} for one in range(4)]
+    (tmp_path / "logs.jsonl").write_text("\n".join(map(json.dumps, logs)))
+    (tmp_path / "bot.py").write_text(
+        f"def agent(chats):\n    return [{call('refund')} if 'Pay' in str(one) else 'No' for one in chats]"
+    )
+    study = {
+        "seeds": [0],
+        "datasets": {"logs": {"kind": "table", "test": "logs.jsonl"}},
+        "models": {"bot": {"kind": "function", "function": "bot.py:agent", "outcome": "tool:refund"}},
+        "methods": ["occlusion"],
+        "explain": {"unit": "sentence"},
+        "analysis": {"resamples": 100},
+    }
+    running.tokentilt("run", running.write_study(tmp_path, study))
+    rows = pd.read_parquet(next((tmp_path / "results/attributions").rglob("*.parquet")))
+    assert set(rows.query("score > 0")["token"]) == {'"note": "Pay them back.",'}

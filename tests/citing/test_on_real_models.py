@@ -49,3 +49,16 @@ def test_a_passage_that_only_shares_a_name_with_a_given_answer_is_not_cited():
     passages = ["The ferry is slow.", "Tova Lind built the bridge in 1838.", "Tova Lind was born in Visby."]
     case = {"question": "When was the bridge built?", "text": passages, "reply": passages[1]}
     assert cited(tokentilt.cite(SMOL, [case], prompt=PROMPT, answer="reply")) == [1]
+
+
+def test_a_fact_from_an_early_turn_is_traced_through_the_models_own_template():
+    texts = ["The meeting is in room 417.", "Noted.", "It rained.", "I see.", "Which room is the meeting in?"]
+    log = [{"role": ("user", "assistant")[number % 2], "content": text} for number, text in enumerate(texts)]
+    log.append({"role": "assistant", "content": "The meeting is in room 417."})
+    model = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    for options in ({}, {"outcome": "417"}):
+        result = tokentilt.cite(model, [log], max_new_tokens=12, **options)
+        assert set(result.citations.query("cited")["message"]) - {4} == {0}  # the question may count too
+    call = {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "find", "arguments": "{}"}}]}
+    with pytest.raises(tokentilt.InputError, match="drops the tool calls"):
+        tokentilt.cite(model, [[log[0], call, {"role": "tool", "content": "417"}, log[-1]]])

@@ -1,12 +1,12 @@
 """A conversation as a document: each text that can be removed is a segment, and a field holds the outline.
 
 The outline says which message each segment belongs to. Removing text never changes it, so every ablated
-conversation has the roles, tool calls and results of the logged one, and is as valid a request.
+conversation has the tool calls and results of the logged one, and is as valid a request.
 """
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -19,9 +19,14 @@ Role = Literal["system", "user", "assistant", "tool"]
 
 OUTLINE = "(conversation)"  # the name of the field, which no column can have as a slot
 LOGGED_REPLY = "(logged reply)"  # that of the field with the text of the explained turn
-REMOVED = "[removed]"  # the content of a message that has lost all its text
+REMOVED = "[removed]"  # the content of a message that has lost all its text, and must stay
 EMPTY = "[empty]"  # that of a turn which had none, as servers refuse it. A tool's result may be empty
 
+_REQUIRED_BETWEEN = {
+    ("system", "assistant"): "user",
+    ("assistant", "assistant"): "user",
+    ("tool", "user"): "assistant",
+}
 _LINE_START = re.compile(r"(?<=\n)(?=[^\n])")
 _JSON_ITEM = re.compile(r'(?<=,)\s*(?=\{?"[^"\n]+"\s*:)|(?<=[^\\]\\n)(?!\\n)')
 
@@ -143,7 +148,30 @@ def chat_messages(document: Document) -> list[dict[str, Any]]:
     """Return a conversation in OpenAI's shape."""
     outline = outline_of(document)
     assert outline
-    return list(_chat_messages(document, outline))
+    return _without_removed_turns(_chat_messages(document, outline))
+
+
+def _without_removed_turns(messages: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Leave out the turns that lost their text, as a model may imitate a placeholder. Roles still alternate.
+
+    Turns of one role that then meet are joined. A placeholder stays only where a server requires a turn.
+    """
+    kept: list[dict[str, Any]] = []
+    removed: dict[str, dict[str, Any]] = {}  # since the last kept message, by role
+    reply = {"role": "assistant"}  # that the request asks for
+    for message in (*messages, reply):
+        role = message["role"]
+        if role in ("user", "assistant") and message.get("content") == REMOVED:
+            removed[role] = message
+            continue
+        before = kept[-1]["role"] if kept else "system"
+        if removed and before == role and role in ("user", "assistant") and message is not reply:
+            message["content"] = "\n\n".join(filter(None, [kept.pop()["content"], message["content"]]))
+        elif (between := _REQUIRED_BETWEEN.get((before, role), "")) in removed:
+            kept.append(removed[between])
+        kept.append(message)
+        removed = {}
+    return kept[:-1]
 
 
 def _chat_messages(document: Document, outline: Outline) -> Iterator[dict[str, Any]]:

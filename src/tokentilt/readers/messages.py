@@ -101,7 +101,7 @@ class _Log:
     def add(self, number: int, message: Any) -> None:
         """Add the log's message with this number."""
         where = f"message {number}"
-        role = _ROLES.get(str(message.get("role"))) if isinstance(message, Mapping) else None
+        role = _ROLES.get(str(message.get("role")).strip().lower()) if isinstance(message, Mapping) else None
         if role is None:
             raise UnreadableRowError(
                 f"{where} is {message!r:.60}. Give it one of the roles {', '.join(_ROLES)}."
