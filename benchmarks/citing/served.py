@@ -1,7 +1,8 @@
-"""PYTHONPATH=benchmarks python -m citing.served CORPORA FOLDER BASE_URL [--cases N]
+"""PYTHONPATH=benchmarks python -m citing.served CORPORA FOLDER sampled|scored BASE_URL [--cases N]
 
-`cite` on SmolLM2-135M behind a llama.cpp server, beside the same weights in this process. The server samples
-at its default temperature, and `outcome` reads its replies. FOLDER keeps the results, so that a run goes on.
+`cite` on SmolLM2-135M behind a llama.cpp server, beside the same weights in this process. With `sampled`, the
+server samples at its default temperature, and `outcome` reads its replies. With `scored`, it scores the local
+model's answers. FOLDER keeps the cases and the results, so that a run goes on.
 """
 
 import argparse
@@ -76,43 +77,58 @@ def top_source(model: Any, case: Case, **options: Any) -> int | None:
     return int(cited["position"].iloc[0]) if len(cited) else None
 
 
-def main(corpora: Path, folder: Path, url: str, count: int) -> None:
-    warnings.simplefilter("ignore")
-    folder.mkdir(parents=True, exist_ok=True)
-    model = PlainModel("smollm2")
-    cases_file, results_file = folder / "served.jsonl", folder / "served-results.jsonl"
-    if (stored := len(read_lines(cases_file))) < count:
-        for case in islice(questions(corpora, model), stored, count):
-            add_line(cases_file, case)
-    for number, case in islice(
-        enumerate(read_lines(cases_file)[:count]), len(read_lines(results_file)), None
-    ):
+def sampled(model: PlainModel, url: str, asked: list[Case], folder: Path) -> None:
+    """Print how often the top source from the server's replies is the local one."""
+    file = folder / "served-results.jsonl"
+    for number, case in islice(enumerate(asked), len(read_lines(file)), None):
         work_folder = folder / f"served-{number}"
         result = {
             "local": top_source(model.model, case, **model.options),
             "served": top_source("openai:smol", case, base_url=url, prompt=PROMPT, work_folder=work_folder),
-            "gaps": gaps_in_log_probability(model, url, case),
+            "requests": sum(one.read_bytes().count(b"s") for one in work_folder.glob("requests-*")),
         }
-        sent = sum(file.read_bytes().count(b"s") for file in work_folder.glob("requests-*"))
-        add_line(results_file, result | {"requests": sent})
-    results = read_lines(results_file)[:count]
-    gaps = [gap for result in results for gap in result["gaps"]]
-    by_answer = [fmean(result["gaps"]) for result in results if result["gaps"]]
+        add_line(file, result)
+    results = read_lines(file)[: len(asked)]
     print(
         f"The top source agrees in {sum(one['local'] == one['served'] for one in results)} of "
         f"{len(results)}. Nothing is cited for {sum(one['served'] is None for one in results)} on the "
         f"server, and {sum(one['local'] is None for one in results)} locally. The median case takes "
-        f"{median(one['requests'] for one in results):g} requests.\n"
-        f"Over {len(gaps)} tokens, the log-probabilities differ by {fmean(gaps):.4f} on average, and by "
-        f"{max(gaps):.4f} at most. The worst answer has {max(by_answer):.4f} a "
-        f"token. The server cuts {len(results) - len(by_answer)} answers into other tokens."
+        f"{median(one['requests'] for one in results):g} requests."
     )
+
+
+def scored(model: PlainModel, url: str, asked: list[Case]) -> None:
+    """Print how far the server's log-probabilities of the local answers are from the local ones."""
+    by_answer = [gaps for case in asked if (gaps := gaps_in_log_probability(model, url, case))]
+    gaps = np.concatenate(by_answer)
+    print(
+        f"Over {len(gaps)} tokens, the log-probabilities differ by {gaps.mean():.4f} on average, and by "
+        f"{gaps.max():.4f} at most; {(gaps > 0.01).sum()} by over 0.01. The worst answer has "
+        f"{max(map(fmean, by_answer)):.4f} a token. The server cuts {len(asked) - len(by_answer)} answers "
+        "into other tokens."
+    )
+
+
+def main(corpora: Path, folder: Path, task: str, url: str, count: int) -> None:
+    warnings.simplefilter("ignore")
+    folder.mkdir(parents=True, exist_ok=True)
+    model = PlainModel("smollm2")
+    file = folder / "served.jsonl"
+    if (stored := len(read_lines(file))) < count:
+        for case in islice(questions(corpora, model), stored, count):
+            add_line(file, case)
+    asked = read_lines(file)[:count]
+    if task == "sampled":
+        sampled(model, url, asked, folder)
+    else:
+        scored(model, url, asked)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("corpora", type=Path)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("task", choices=["sampled", "scored"])
     parser.add_argument("url")
     parser.add_argument("--cases", dest="count", type=int, default=40)
     main(**vars(parser.parse_args()))

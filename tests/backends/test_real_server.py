@@ -103,5 +103,5 @@ def test_an_answer_is_cited_with_and_without_log_probabilities(address, options)
     cases = [{"text": ["The inn is old.", "Ana Roig built the mill.", "It rained."]}]
     asked = {"prompt": "Context:\n{text}\n\nQuestion: Who built the mill?", "max_new_tokens": 12}
     result = tokentilt.cite("openai:smol", cases, base_url=address, **asked, **options)
-    assert result.citations.query("cited")["position"].tolist() == [1]
+    assert result.spans[result.spans["text"].str.contains("Roig")]["position"].tolist() == [1]
     assert "Roig" not in result.changes["reply_without"][0]

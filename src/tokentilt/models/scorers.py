@@ -17,7 +17,7 @@ _TRIAL: Conversation = [{"role": "user", "content": "Name three rivers."}]
 _TRIAL_TOKENS = 4
 _TOLERANCE = 0.15  # of a log-probability. Quantised models round differently in batches of other sizes
 _FORCING = 1000  # added to a token's logit, so that it is written
-_ALTERNATIVES = 2000  # among which a part of a character is looked for
+_ALTERNATIVES = (2000, 1_000_000)  # among which a part of a character is looked for, at last all tokens
 _PART_OF_A_CHARACTER = "\ufffd"
 
 
@@ -135,26 +135,30 @@ class LlamaCpp(Scorer):
         """Return the log-probability of the token after a prompt, which is a string and some token ids.
 
         The server reports nothing for a written token that is part of a character. So another is written, and
-        the token is looked up among the alternatives. If it is not there, the least likely one bounds it.
+        the token is looked up among the alternatives.
         """
         forced = token if is_whole else self.tokenize("a").ids[0]
 
-        def parse(body: Any) -> float:
+        def parse(body: Any) -> dict[int, float]:
             (step,) = body["completion_probabilities"]
             if step["id"] != forced:
                 raise ValueError("another token was written")
-            logprobs = {one["id"]: float(one["logprob"]) for one in [*step["top_logprobs"], step]}
-            return logprobs.get(token, step["top_logprobs"][-1]["logprob"])
+            return {one["id"]: float(one["logprob"]) for one in [*step["top_logprobs"], step]}
 
         body = {
             "prompt": prompt if len(prompt) > 1 else prompt[0],  # a list of strings alone is a batch
             "n_predict": 1,
             "temperature": 0,
             "logit_bias": [[forced, _FORCING]],
-            "n_probs": 1 if is_whole else _ALTERNATIVES,
             "cache_prompt": True,
         }
-        return self._post("/completion", body, parse)  # type: ignore[no-any-return]
+        for count in (1,) if is_whole else _ALTERNATIVES:
+            logprobs: dict[int, float] = self._post("/completion", body | {"n_probs": count}, parse)
+            if token in logprobs:
+                return logprobs[token]
+        raise ModelError(
+            f"The server gives no log-probability for the answer's token {token}. Give `outcome`."
+        )
 
     def _post(self, path: str, body: dict[str, Any], parse: Any) -> Any:
         return self.server.post(path, {"model": self.server.name, **body}, parse, at_root=True)
