@@ -1,14 +1,16 @@
-"""PYTHONPATH=benchmarks python -m citing.served CORPORA FOLDER sampled|scored BASE_URL [--cases N]
+"""PYTHONPATH=benchmarks python -m citing.served CORPORA FOLDER sampled|greedy|scored BASE_URL [--cases N]
 
 `cite` on SmolLM2-135M behind a llama.cpp server, beside the same weights in this process. With `sampled`, the
-server samples at its default temperature, and `outcome` reads its replies. With `scored`, it scores the local
-model's answers. FOLDER keeps the cases and the results, so that a run goes on.
+server samples at its default temperature, and `outcome` reads its replies. `greedy` does so at temperature
+0. With `scored`, it scores the local model's answers. FOLDER keeps the cases and the results, so that a run
+goes on.
 """
 
 import argparse
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from random import Random
@@ -17,6 +19,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from openai import OpenAI
 
 import tokentilt
 from citing import cases
@@ -77,14 +80,28 @@ def top_source(model: Any, case: Case, **options: Any) -> int | None:
     return int(cited["position"].iloc[0]) if len(cited) else None
 
 
-def sampled(model: PlainModel, url: str, asked: list[Case], folder: Path) -> None:
+def at_temperature_0(url: str) -> Callable[[list[Any]], list[str]]:
+    """Return a function that has the server reply without sampling. It sends each distinct request once."""
+    create: Any = OpenAI(base_url=url, api_key="none").chat.completions.create
+
+    @cache
+    def reply(content: str) -> str:
+        messages = [{"role": "user", "content": content}]
+        written = create(model="smol", messages=messages, temperature=0, max_tokens=NEW_TOKENS)
+        return str(written.choices[0].message.content)
+
+    return lambda conversations: [reply(message["content"]) for (message,) in conversations]
+
+
+def by_replies(model: PlainModel, url: str, asked: list[Case], folder: Path, task: str) -> None:
     """Print how often the top source from the server's replies is the local one."""
-    file = folder / "served-results.jsonl"
+    file = folder / f"{task}.jsonl"
+    served, options = (at_temperature_0(url), {}) if task == "greedy" else ("openai:smol", {"base_url": url})
     for number, case in islice(enumerate(asked), len(read_lines(file)), None):
-        work_folder = folder / f"served-{number}"
+        work_folder = folder / f"{task}-{number}"
         result = {
             "local": top_source(model.model, case, **model.options),
-            "served": top_source("openai:smol", case, base_url=url, prompt=PROMPT, work_folder=work_folder),
+            "served": top_source(served, case, prompt=PROMPT, work_folder=work_folder, **options),
             "requests": sum(one.read_bytes().count(b"s") for one in work_folder.glob("requests-*")),
         }
         add_line(file, result)
@@ -92,9 +109,10 @@ def sampled(model: PlainModel, url: str, asked: list[Case], folder: Path) -> Non
     print(
         f"The top source agrees in {sum(one['local'] == one['served'] for one in results)} of "
         f"{len(results)}. Nothing is cited for {sum(one['served'] is None for one in results)} on the "
-        f"server, and {sum(one['local'] is None for one in results)} locally. The median case takes "
-        f"{median(one['requests'] for one in results):g} requests."
+        f"server, and {sum(one['local'] is None for one in results)} locally."
     )
+    if task == "sampled":
+        print(f"The median case takes {median(one['requests'] for one in results):g} requests.")
 
 
 def scored(model: PlainModel, url: str, asked: list[Case]) -> None:
@@ -118,17 +136,17 @@ def main(corpora: Path, folder: Path, task: str, url: str, count: int) -> None:
         for case in islice(questions(corpora, model), stored, count):
             add_line(file, case)
     asked = read_lines(file)[:count]
-    if task == "sampled":
-        sampled(model, url, asked, folder)
-    else:
+    if task == "scored":
         scored(model, url, asked)
+    else:
+        by_replies(model, url, asked, folder, task)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("corpora", type=Path)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("task", choices=["sampled", "scored"])
+    parser.add_argument("task", choices=["sampled", "greedy", "scored"])
     parser.add_argument("url")
     parser.add_argument("--cases", dest="count", type=int, default=40)
     main(**vars(parser.parse_args()))

@@ -232,3 +232,8 @@ def test_a_warning_points_at_the_callers_line():
     with pytest.warns(UserWarning, match="could not be read") as caught:
         cite(noisy(lambda text: 0.9 if "24" in text else 0.1, otherwise=""))
     assert {one.filename for one in caught} == {__file__}
+
+
+def test_of_sources_that_matter_equally_the_one_that_states_the_outcome_ranks_first():
+    result = cite(noisy(lambda text: "24" in text and PASSAGES[0] in text))
+    assert result.citations.query("cited").sort_values("rank")["position"].tolist() == [1, 0]
