@@ -106,8 +106,9 @@ def by_replies(model: PlainModel, url: str, asked: list[Case], folder: Path, tas
         }
         add_line(file, result)
     results = read_lines(file)[: len(asked)]
+    agreeing = sum(one["local"] is not None and one["local"] == one["served"] for one in results)
     print(
-        f"The top source agrees in {sum(one['local'] == one['served'] for one in results)} of "
+        f"The top source agrees in {agreeing} of "
         f"{len(results)}. Nothing is cited for {sum(one['served'] is None for one in results)} on the "
         f"server, and {sum(one['local'] is None for one in results)} locally."
     )
@@ -117,7 +118,7 @@ def by_replies(model: PlainModel, url: str, asked: list[Case], folder: Path, tas
 
 def scored(model: PlainModel, url: str, asked: list[Case]) -> None:
     """Print how far the server's log-probabilities of the local answers are from the local ones."""
-    by_answer = [gaps for case in asked if (gaps := gaps_in_log_probability(model, url, case))]
+    by_answer = [own for case in asked if (own := gaps_in_log_probability(model, url, case))]
     gaps = np.concatenate(by_answer)
     print(
         f"Over {len(gaps)} tokens, the log-probabilities differ by {gaps.mean():.4f} on average, and by "

@@ -72,7 +72,7 @@ class _RowWriter:
         if scores is None:
             scores = np.zeros(len(replies.sources))
             scores[list(finding.causes)] = [cause.drop for cause in finding.causes.values()]
-        lacks_words = [not replies.outcome.is_stated_in(string) for string in replies.strings]
+        lacks_words = np.array([not replies.outcome.is_stated_in(string) for string in replies.strings])
         ranks = 1 + np.argsort(np.lexsort((lacks_words, -scores)))  # on a tie, one that states it comes first
         lacks_outcome = finding.verdict is Verdict.SELDOM and replies.is_exact
         for source in sorted(replies.sources):
