@@ -12,7 +12,7 @@ import transformers
 from tokentilt.core.errors import InputError, first_line
 from tokentilt.models import bilstm
 from tokentilt.models.hub import ADAPTER_CONFIG, read_json
-from tokentilt.models.memory import TOO_LARGE
+from tokentilt.models.memory import TOO_LARGE, told_if_out_of_memory
 from tokentilt.models.quieting import quiet
 
 bilstm.register()
@@ -121,11 +121,10 @@ def load_tokenizer(folder: Path, trust_remote_code: bool = False) -> Any:
 @contextmanager
 def refusing_damage(folder: Path, part: str) -> Iterator[None]:
     try:
-        yield
+        with told_if_out_of_memory(f"The {part} in {folder} does not fit into memory. {TOO_LARGE}"):
+            yield
     except InputError:
         raise
-    except (torch.OutOfMemoryError, MemoryError):
-        raise InputError(f"The {part} in {folder} does not fit into memory. {TOO_LARGE}") from None
     except ImportError as error:
         raise InputError(f"The {part} in {folder} needs a package: {first_line(error)}") from None
     except Exception as error:  # transformers, safetensors and the Hub's client each have their own

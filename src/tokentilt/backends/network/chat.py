@@ -70,9 +70,9 @@ class Chat:
         It is found by rendering the chat again with a placeholder reply, and is often empty. If the prompt
         ends in an open `<think>` tag, it is the closing tag.
         """
-        asked = _PLACE.join(self._frame(system))  # the prompt, with a placeholder for the message
-        if _OPEN_THOUGHT.search(asked):
+        if self.opens_thought:
             return END_OF_THOUGHT
+        asked = _PLACE.join(self._frame(system))  # the prompt, with a placeholder for the message
         with suppress(InputError):  # some templates fail on an assistant's turn
             answered = self._render(system, _PLACE, reply=_PLACE)
             if answered.startswith(asked) and _PLACE in answered[len(asked) :]:
