@@ -1,6 +1,7 @@
 """All that there is to learn on a GPU, in under ten minutes and with no network: python benchmarks/gpu.py
 
-The models have base size and random weights. Without a card it runs shortened on small ones, which shows
+The models have random weights: encoders of base size, and a language model of about 1B.
+ Without a card it runs shortened on small ones, which shows
 only that it works. Each stage has its own process and time limit, so one that fails leaves the others.
 """
 
@@ -32,18 +33,31 @@ from tokentilt.config.request import Precision
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if ON_GPU else "cpu"
-SECONDS = {"doctor": 50, "tests": 110, "study": 170, "speed": 170, "training": 45}  # the limit of each stage
+# The limit of each stage.
+SECONDS = {"doctor": 55, "tests": 95, "study": 140, "speed": 140, "training": 40, "answers": 110}
+LLAMA_1B = {
+    "hidden_size": 2048,
+    "num_hidden_layers": 16,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "intermediate_size": 8192,
+}
 TARGETS = {"float32": 10, "tf32": 30}  # times the usual loop, on BERT-base
 TINY = {"hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 512}
 TEXTS, LOOP_TEXTS, STEPS = (32, 3, 60) if ON_GPU else (2, 1, 6)
 
 
-def build(kind: str, **sizes: int) -> tuple[Any, Any]:
-    """Its vocabulary is that of the texts that it will get, and its table has the usual size all the same."""
+def make_tokenizer() -> Any:
+    """Return a tokenizer whose vocabulary is that of the texts that it will get."""
     words = BertWordPieceTokenizer()
     sentences = (common.ROOT / "data/causal/sentences.csv").read_text(encoding="utf-8").splitlines()
     words.train_from_iterator([*sentences, *common.words(50)], min_frequency=1, show_progress=False)
-    tokenizer = hf.BertTokenizer(vocab=words.get_vocab())
+    return hf.BertTokenizer(vocab=words.get_vocab())
+
+
+def build(kind: str, **sizes: int) -> tuple[Any, Any]:
+    """Return a classifier, with a table of embeddings of the usual size, and its tokenizer."""
+    tokenizer = make_tokenizer()
     if kind != "bert":
         tokenizer.model_input_names = ["input_ids", "attention_mask"]
     torch.manual_seed(0)
@@ -160,6 +174,45 @@ def training() -> None:
             loop.fit(model, Encoder(tokenizer, model.config), *arguments, note)  # type: ignore[arg-type]
         step = median(later - earlier for earlier, later in pairwise(times))
         print(f"{kind}: a training step takes {1000 * step:.1f} ms. Card busy: {run['busy']}.", flush=True)
+
+
+def answers() -> None:
+    """`cite` and a short audit on a loaded bfloat16 model. Its answer must be that of its `generate`."""
+    tokenizer = make_tokenizer()
+    torch.manual_seed(0)
+    config = hf.LlamaConfig(vocab_size=len(tokenizer), **(LLAMA_1B if ON_GPU else TINY))
+    with torch.device(DEVICE):
+        model = hf.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
+    model.generation_config.suppress_tokens = [*tokenizer.all_special_ids, config.eos_token_id]
+    weights = model.num_parameters()
+    passages = common.words(10 * LOOP_TEXTS)
+    contexts = [{"text": passages[start : start + 10]} for start in range(0, len(passages), 10)]
+
+    def added_memory() -> str:
+        """Return the card's peak memory since the last call, beyond the weights."""
+        if not ON_GPU:
+            return "not measured"
+        added = torch.cuda.max_memory_allocated() / weights - 2
+        torch.cuda.reset_peak_memory_stats()
+        return f"{added:.2f} bytes a weight, with activations"
+
+    rows = tokentilt.explain(
+        model, passages[:1], ["word_overlap"], tokenizer, generate=True, max_new_tokens=8
+    )
+    ids = torch.tensor([tokenizer.convert_tokens_to_ids(rows["token"].tolist()[:-8])], device=DEVICE)
+    own = model.generate(ids, max_new_tokens=8, do_sample=False)[0, ids.shape[1] :]
+    if tokenizer.convert_ids_to_tokens(own) != rows["token"].tolist()[-8:]:
+        sys.exit("The explained answer is not the model's own.")
+    added_memory()
+    with measured() as run:
+        cited = tokentilt.cite(model, contexts, tokenizer=tokenizer, max_new_tokens=8)
+    target = " (target 80%)" if ON_GPU else ""
+    print(f"cite on {weights / 1e9:.2f}B weights: {run['seconds'] / len(contexts):.1f} s an answer.")
+    print(f"  Card busy: {run['busy']}{target}. Added memory: {added_memory()}.")
+    print(f"  {cited.citations.attrs['tokentilt']['citing']['route_check']}", flush=True)
+    asked: dict[str, Any] = {"prompt": "{text} it was", "classes": ["good", "a"]}
+    tokentilt.audit(model, passages, ["occlusion", "grad_x_input"], tokenizer, instances=4, **asked)
+    print(f"An audit's added memory: {added_memory()}.")
 
 
 def run_stage(name: str) -> bool:

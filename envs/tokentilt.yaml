@@ -5,6 +5,7 @@ dependencies:
   - python=3.11
   - pip
   - pip:
+      - accelerate==1.16.0
       - captum==0.9.0
       - clevercsv==0.8.5
       - datasets==5.2.0
@@ -24,6 +25,7 @@ dependencies:
       - pillow==13.0.0
       - pooch==1.9.0
       - protobuf==7.37.1
+      - psutil==7.2.2
       - pyarrow==27.0.0
       - pydantic==2.14.4
       - pylatexenc==2.11

@@ -34,6 +34,7 @@ class Mirror(BaseHTTPRequestHandler):
             self.send_header(key, value)
         self.end_headers()
         if self.command == "GET":
+            self.server.sent.append(file)
             self.wfile.write(body)
 
     def do_HEAD(self):
@@ -48,6 +49,7 @@ def mirrored(monkeypatch, folder, revisions):
     """It serves `folder/hub/COMMIT`, into the cache `folder/cache`. `refused` gives files another status."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), Mirror)
     server.folder, server.refused = folder / "hub", {}
+    server.sent = []
     server.revisions = revisions | {commit: commit for commit in revisions.values()}
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     address = f"http://127.0.0.1:{server.server_port}"

@@ -10,7 +10,7 @@ from typing import Any
 import tokentilt
 from citing import peers
 from citing.plain import PlainModel
-from tokentilt.models.fast_paths import use_onednn
+from tokentilt.models.fast_paths import use_cpu_kernels
 
 PEERS = {"ContextCite": peers.context_cite, "TracLLM": peers.trac_llm}
 
@@ -49,7 +49,7 @@ def run(name: str, method: str, cases: list[dict[str, Any]], results: Path) -> N
     """Add a line to `results` for each case that it lacks, with the seconds and the tokens that were read."""
     model = PlainModel(name)
     if method in PEERS:
-        use_onednn(model.model.requires_grad_(False))  # their time is not compared
+        use_cpu_kernels(model.model.requires_grad_(False))  # their time is not compared
     else:  # the first call on a model checks it, on the longest text
         longest = max(cases, key=lambda case: len(model.prompt_ids(case["question"], case["text"])))
         text = {"question": longest["question"], "text": " ".join(longest["text"]) + " and so on" * 20}

@@ -127,8 +127,8 @@ def explain(
     for note in caveat_notes(rows):
         warnings.warn(in_words(note), stacklevel=2)
     rows.attrs["tokentilt"] = {"methods": records, **for_users(progress.notes), "title": loaded.title}
-    if loaded.origin.is_named:  # the digest of weights takes far longer than a call on a loaded model
-        rows.attrs["tokentilt"]["record"] = record_of(loaded, kept).model_dump()
+    if loaded.origin.is_named:
+        rows.attrs["tokentilt"]["record"] = record_of(loaded, kept, work_folder is not None).model_dump()
     return rows
 
 
@@ -189,7 +189,8 @@ def cite(
     if loaded.server:
         say_requests_sent(loaded.server)
     citing = describe(loaded.engine, method) | loaded.engine.request.model_dump(include={"outcome"})
-    record = {"citing": citing, **for_users(progress.notes), "record": record_of(loaded, kept).model_dump()}
+    provenance = record_of(loaded, kept, work_folder is not None)
+    record = {"citing": citing, **for_users(progress.notes), "record": provenance.model_dump()}
     for table in tables:
         table.attrs["tokentilt"] = record
     slots = other_slots(request.prompt or "", request.system)

@@ -16,7 +16,7 @@ def doctor(*arguments):
 @pytest.mark.slow
 def test_this_machine_passes():
     code, output = doctor()
-    assert (code, output.count("ok  "), "FAILED" in output) == (0, 9, False), output
+    assert (code, output.count("ok  "), "FAILED" in output) == (0, 10, False), output
 
 
 def test_each_failure_is_named_with_its_remedy_and_the_other_checks_go_on(monkeypatch):

@@ -1,6 +1,7 @@
 """Downloads through the real client, from a mirror that lists nothing."""
 
 import errno
+import hashlib
 import json
 import shutil
 
@@ -13,7 +14,10 @@ from mock_hub import NAME, mirrored
 
 import tokentilt
 from tokentilt import InputError
-from tokentilt.models import checkpoints
+from tokentilt.config.request import ModelRequest
+from tokentilt.core.documents import Document
+from tokentilt.models import checkpoints, placement
+from tokentilt.run.loading import open_model
 
 COMMITS = {"main": "a" * 40, "v1": "b" * 40}
 UNREAD = ("pytorch_model.bin", "modeling.py", "consolidated.safetensors", "trainer_state.json")
@@ -44,6 +48,40 @@ def test_a_model_arrives_without_pickles_code_or_second_copies(mirror):
     assert folder.name == COMMITS["main"] and names(folder) == mirror.needed
     assert "model.safetensors.index.json" in mirror.needed
     assert probability(NAME) == probability(str(mirror.main))
+
+
+@pytest.mark.parametrize("is_sharded", [True, False])
+def test_a_model_that_cannot_fit_is_refused_before_its_weights_are_downloaded(
+    mirror, monkeypatch, is_sharded
+):
+    if not is_sharded:
+        for file in mirror.main.glob("model*safetensors*"):
+            file.unlink()
+        tiny.build("bert")[0].save_pretrained(mirror.main)
+    monkeypatch.setattr(placement, "room", lambda device: {"cpu": 1000})
+    with pytest.raises(InputError, match=r"some/model needs .* GB for its weights.*behind a server"):
+        probability(NAME)
+    assert "config.json" in mirror.sent
+    assert not [file for file in mirror.sent if file.endswith(".safetensors")]
+
+
+def test_weights_from_the_hub_are_known_by_their_files_own_digests(mirror, monkeypatch, tmp_path):
+    def digest(model, **options):
+        rows = tokentilt.explain(model, tiny.TEXTS[:1], ["random"], **options)
+        return rows.attrs["tokentilt"]["record"]["weights"]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(hashlib, "file_digest", None)
+        from_hub = digest(NAME, work_folder=tmp_path / "work")
+    assert from_hub.startswith("files-") and digest(mirror.main) is None
+    from_tensors = digest(mirror.main, work_folder=tmp_path / "other")
+    # An audit's digest of either kind is recognised, by name and in a folder.
+    for model in (NAME, mirror.main):
+        loaded = open_model(ModelRequest(model=model), [Document.of("a good film")])
+        assert [loaded.weights_digest_like(one) for one in (from_hub, from_tensors)] == [
+            from_hub,
+            from_tensors,
+        ]
 
 
 def test_a_tokenizer_gets_whichever_files_its_class_names(mirror):

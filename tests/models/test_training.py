@@ -84,7 +84,7 @@ def test_patience_stops_training_and_the_best_epoch_is_kept(tmp_path):
 
 def test_onednn_layers_give_torchs_gradients():
     gradients = []
-    for accelerate in (lambda model: None, fast_paths.use_onednn):
+    for accelerate in (lambda model: None, fast_paths.use_cpu_kernels):
         model, tokenizer = tiny.build("bert", 128)
         accelerate(model)
         model(**tokenizer(TEXTS, padding=True, return_tensors="pt")).logits.square().sum().backward()

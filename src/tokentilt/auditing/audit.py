@@ -33,7 +33,7 @@ from tokentilt.run import explaining, swapping
 from tokentilt.run.lengths import check_lengths, check_rankable, check_readable
 from tokentilt.run.model import LoadedModel
 from tokentilt.run.preparation import Prepared
-from tokentilt.run.record import record_of
+from tokentilt.run.record import record_of_test
 from tokentilt.run.resuming import WorkFolder, resuming
 from tokentilt.run.serving import announce
 from tokentilt.store.files import digest
@@ -93,7 +93,7 @@ def run_audit(
     check_rankable(model.engine, [text.document for text in encoded])
     check_lengths(model.engine, [text.document for text in encoded], chosen, progress.note)
     run = RunMetadata(
-        record=record_of(model, given, **options.limits),
+        record=record_of_test(model, given, work_folder, **options.limits),
         texts=TextCounts(given=len(given)),
         options=list(model.options),
         revisions={model.name: model.revision},

@@ -47,6 +47,7 @@ class Costs:
     tested: int = TESTED  # the most texts on which faithfulness is measured
     fillers: int = 1  # the ways in which the tests hide a unit, before the held-out test
     writing: float = 0  # the passes that one answer counts as; 0 for a model that writes none
+    rounds: bool = False  # whether the model is in half precision, so that every method is run again
     is_rough: bool = False  # whether the model is noisy, or gives only verdicts
     # For plug-ins that declare no passes: what one text counts as, where that was timed.
     timed: Mapping[str, float] = field(default_factory=dict)
@@ -79,7 +80,7 @@ class Costs:
             method = self.methods[name]
             passes = masks if isinstance(method, Perturbation | BestRanking) else others
             passes[:count] += self._passes_of(name)[:count]
-            if dataset == NATURAL and method.sampling:
+            if dataset == NATURAL and (method.sampling or self.rounds):
                 passes[: min(count, RERUNS)] += self._passes_of(name)[: min(count, RERUNS)]
         started = max(counts.values(), default=0)
         others[:started] += self.writing

@@ -94,6 +94,7 @@ class AuditState:
             tested=max(TESTED, instances or 0),
             fillers=len(tested_fillers(model.engine)),
             writing=writing if self._generates else 0,
+            rounds=model.engine.backend.rounds,
             timed=timing.plug_ins if timing else {},
         )
         self.subject = Subject(

@@ -24,6 +24,7 @@ from tokentilt.core.traits import Traits
 from tokentilt.features.base import DELETED, Features
 from tokentilt.features.words import Words
 from tokentilt.models.server import Server
+from tokentilt.store.records import RouteCheck
 from tokentilt.store.request_counter import RequestCounter
 
 # What a method may need beyond hiding units, which every backend allows.
@@ -54,8 +55,10 @@ class Origin:
 
     name: str = ""
     files: list[Path] = field(default_factory=list)  # the files and folders that it was loaded from
+    weight_files: list[Path] = field(default_factory=list)  # those that hold its weights, if we loaded it
     code: Any = None  # the user's function, or the network that their file builds
     is_named: bool = True  # False for an object in memory, which no later process can recognise
+    is_large: bool = False  # a network whose weights take long to hash
     untrained: bool = False  # its head is known to have random weights
     looks_untrained: bool = False  # the weights of its head are spread as new ones are
 
@@ -76,6 +79,7 @@ class Backend(ABC):
     shares_prefixes = False  # whether inputs that are run together are cheaper the more they begin alike
     device_type = "cpu"
     server: Server | None = None  # where each output is a request that is counted and limited
+    route_check: RouteCheck | None = None  # how a network is run, and how near that is to the caller's model
     max_length: int | None = None  # the most tokens or words of a text that are read; None for no limit
 
     def __init__(self) -> None:
@@ -105,6 +109,9 @@ class Backend(ABC):
         A neural network overrides this to set torch's precision and gradient mode.
         """
         return nullcontext()
+
+    def release(self) -> None:  # noqa: B027
+        """Free the memory that only makes the model faster. It can still be run afterwards."""
 
     def check(  # noqa: B027
         self, texts: Sequence[Features], outputs_of: Callable[..., np.ndarray], explains_prediction: bool
@@ -190,6 +197,15 @@ class Backend(ABC):
     def cost(self, text: Features) -> int:
         """Return the cost of running the model once on a text, for estimates of time: its token count."""
         return text.token_count
+
+    @property
+    def rounds(self) -> bool:
+        """Whether the model computes in half precision, whose rounding can be as large as a word's effect."""
+        return False
+
+    def jittered(self) -> Sequence["Backend"]:
+        """Return copies of a backend that `rounds`, each of which rounds in another way."""
+        return []
 
     def comparable(self, output: np.ndarray) -> np.ndarray:
         """Convert an output to the scale on which we test whether the model's outputs have changed.

@@ -215,7 +215,9 @@ class NetworkReplies(Replying):
         )
         self.origin = self._network.origin
         self.device_type = self._network.device_type
+        self.route_check = self._network.route_check
         self.working = self._network.working  # type: ignore[method-assign]
+        self.release = self._network.release  # type: ignore[method-assign]
         self.weights_digest = self._network.weights_digest  # type: ignore[method-assign]
         for document, prompt in zip(documents, self._network.tokenize(documents), strict=True):
             if prompt.truncated:

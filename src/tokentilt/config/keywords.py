@@ -77,8 +77,9 @@ class ModelKeywords(TypedDict, total=False):
     """Explain a classifier whose head was never trained. A study always allows that."""
     device: str | None
     """`cpu` or `cuda`. Default: a loaded model's own, and otherwise CUDA where there is one."""
-    precision: Literal["float32", "tf32", "bfloat16"]
-    """`tf32` (CUDA only) and `bfloat16` are faster, and move scores."""
+    precision: Literal["float32", "tf32", "bfloat16"] | None
+    """Default: a loaded language model's own, and that of any model over 1B weights; otherwise `float32`.
+`tf32` (CUDA only) and `bfloat16` are faster, and move scores."""
     batch_tokens: int | None
     """Tokens in a batch. It changes speed and memory, and no score."""
 

@@ -286,8 +286,9 @@ class ModelRequest(Serving, Cutting, ModelOptions):
     """Explain a classifier whose head was never trained. A study always allows that."""
     device: str | None = None
     """`cpu` or `cuda`. Default: a loaded model's own, and otherwise CUDA where there is one."""
-    precision: Precision = "float32"
-    """`tf32` (CUDA only) and `bfloat16` are faster, and move scores."""
+    precision: Precision | None = None
+    """Default: a loaded language model's own, and that of any model over 1B weights; otherwise `float32`.
+    `tf32` (CUDA only) and `bfloat16` are faster, and move scores."""
     batch_tokens: PositiveInt | None = None
     """Tokens in a batch. It changes speed and memory, and no score."""
 
@@ -322,6 +323,7 @@ class ModelRequest(Serving, Cutting, ModelOptions):
         server_options = set(Serving.model_fields)
         if is_served(self.model):
             always_allowed = {"model", "seed", "batch_tokens", *Cutting.model_fields, *server_options}
+            always_allowed |= {"precision"} if self.precision == "float32" else set()
             self.check_served(self.model, self.model_dump(exclude=always_allowed, exclude_defaults=True))
         elif self.model is not None:
             stray = list(self.model_dump(include=server_options, exclude_defaults=True))

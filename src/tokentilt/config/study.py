@@ -36,8 +36,9 @@ class Explain(Cutting):
     """The explained class: `predicted`, `gold`, or a class's name. A method may override it."""
     stability: NonNegativeInt = 12
     """Texts on which each sampling method runs a second time."""
-    precision: Precision = "float32"
-    """`tf32` (CUDA only) and `bfloat16` are faster, and move scores."""
+    precision: Precision | None = None
+    """Default: `float32`, but a model over 1B weights with `train: false` keeps its saved precision.
+    `tf32` (CUDA only) and `bfloat16` are faster, and move scores."""
 
 
 class Faithfulness(Settings):

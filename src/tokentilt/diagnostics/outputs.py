@@ -149,9 +149,10 @@ def _responds_to_deletion(subject: Subject, text: Features) -> bool:
     rng = np.random.default_rng(int(digest(subject.run.seed, text.document.segments, "examined"), 16))
     halves = rng.random((_HALVES, len(text))) < 0.5
     nothing = np.zeros((1, len(text)), dtype=bool)
+    rounding = engine.rounding(engine.target.choose(text, None), "logit")
     for keep in (nothing, np.concatenate([halves, ~halves])):
         (logits,) = engine.logits([engine.mask(text, keep, "delete")])
-        if noise.differ(text.logits, logits):
+        if noise.differ(text.logits, logits, rounding=rounding):
             return True
     return False
 

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from tokentilt.backends.network.base import Network
 
 _MOST_TOKENS = 1_000_000  # of the documents whose features are kept, which takes about 100 MB
+_RANGES_OF_ROUNDING = 2  # the range of a few roundings, times this, covers those of a whole text's masks
 
 
 class Engine:
@@ -287,6 +288,18 @@ class Engine:
             with self.uncached(f"asking {number}"):
                 askings.append(self.whole_logits(texts))
         return askings
+
+    @cached_property
+    def jittered(self) -> list[Engine]:
+        """Engines whose models each round in another way than this one's. In float32 there are none."""
+        return [self.for_backend(backend) for backend in self.backend.jittered()]
+
+    def rounding(self, text: Features, scale: str) -> float:
+        """Return how far rounding in half precision may move a text's explained number; 0 in float32."""
+        if not self.jittered:
+            return 0
+        logits = np.array([engine.whole_logits([text])[0] for engine in (self, *self.jittered)])
+        return _RANGES_OF_ROUNDING * float(np.ptp(self.target.value(text, logits, scale)))
 
     def backend_outputs(self, texts: Sequence[Features]) -> np.ndarray:
         """Return the backend's raw outputs [texts, entries] for the unmasked texts, without the target."""

@@ -151,7 +151,8 @@ def with_precise_norm(network: Network) -> nn.Module | None:
         return None
     model = network.module_copy()
     norm = model.get_submodule(name).double()
-    norm.register_forward_hook(lambda _, __, output: output.float())  # later layers stay in float32
+    dtype = network.dtype  # which the later layers keep
+    norm.register_forward_hook(lambda _, __, output: output.to(dtype))
     return model
 
 

@@ -12,7 +12,7 @@ from tokentilt.judging.concluding import RECORDED, conclude
 from tokentilt.readers import objects
 from tokentilt.readers.columns import Wanted
 from tokentilt.readers.verdicts import HEADERS, Recorded, read_recorded
-from tokentilt.run.record import record_of
+from tokentilt.run.record import record_of_test
 from tokentilt.run.resuming import WorkFolder
 from tokentilt.store.metadata import RunMetadata, TextCounts
 from tokentilt.store.results import Tables
@@ -48,7 +48,7 @@ def run_tests(
     seen = asking.observe(work_folder)
     model = asking.model
     run = RunMetadata(
-        record=record_of(model, asking.given, instances=instances),
+        record=record_of_test(model, asking.given, work_folder, instances=instances),
         texts=TextCounts(given=asking.distinct_count),
         options=list(model.options),
         titles={model.name: model.title},

@@ -321,6 +321,9 @@ class Perturbation(Method):
     A tokenizer without that token gives its pad, unknown or end token; under a prompt, `delete` stands in for
     a mask."""
 
+    # Whether a score is the difference of two outputs, and no average in which their rounding cancels.
+    compares_single_outputs: ClassVar[bool] = False
+
     def for_unit(self, unit: str) -> Self:
         """Return the method for this unit. Sentences and larger units are deleted, unless `filler` is set."""
         method = super().for_unit(unit)
@@ -348,5 +351,9 @@ class Perturbation(Method):
 
         `logits` are those of the unmasked text; their size tells how large rounding errors may be. `change`
         is what the values should add up to, or NaN if the method promises no such sum.
+
+        If rounding could have made every one of the values, they are all 0, and the text has no ranking.
         """
+        if self.compares_single_outputs and np.abs(values).max() <= engine.rounding(text, self.output):
+            values = np.zeros_like(values)
         return Scores(values, engine.target.magnitude(text, logits, self.output), change)

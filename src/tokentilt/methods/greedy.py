@@ -27,6 +27,7 @@ class Greedy(Perturbation):
 
     shard: ClassVar[int] = 32
     repeats: ClassVar[int] = 3
+    compares_single_outputs: ClassVar[bool] = True
 
     def explain_many(
         self, engine: Engine, texts: Sequence[Features], rngs: Sequence[np.random.Generator]

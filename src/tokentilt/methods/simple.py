@@ -22,6 +22,7 @@ class Occlusion(Perturbation):
     """Hide and score boundary tokens too."""
 
     sampling: ClassVar[bool] = False
+    compares_single_outputs: ClassVar[bool] = True
     shard: ClassVar[int] = 32
 
     def explain_many(

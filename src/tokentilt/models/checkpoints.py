@@ -3,7 +3,15 @@
 from pathlib import Path
 
 from tokentilt.core.errors import InputError
-from tokentilt.models.hub import ADAPTER_CONFIG, CONFIG, SETFIT_CONFIG, Repository, has_weights, read_json
+from tokentilt.models.hub import (
+    ADAPTER_CONFIG,
+    CONFIG,
+    SETFIT_CONFIG,
+    Repository,
+    SizeCheck,
+    has_weights,
+    read_json,
+)
 
 
 def fetch(
@@ -11,11 +19,15 @@ def fetch(
     revision: str | None = None,
     allow_pickle: bool = False,
     trust_remote_code: bool = False,
+    check_size: SizeCheck | None = None,
 ) -> Path:
-    """The folder that holds a checkpoint, downloaded into the Hugging Face cache if it is a Hub id."""
+    """Return the folder that holds a checkpoint, downloaded into the Hugging Face cache if it is a Hub id.
+
+    `check_size` may refuse it before the download.
+    """
     folder = Path(checkpoint).expanduser()
     if not folder.is_dir():
-        folder = Repository(str(checkpoint), revision, trust_remote_code).model(allow_pickle)
+        folder = Repository(str(checkpoint), revision, trust_remote_code).model(allow_pickle, check_size)
     if any((folder / name).is_file() for name in (SETFIT_CONFIG, "model_head.pkl")):
         raise InputError(
             f"{checkpoint} is a SetFit model, whose head transformers cannot load. Pass the object that "
@@ -32,7 +44,11 @@ def fetch(
 
 
 def with_base(
-    folder: Path, revision: str | None = None, allow_pickle: bool = False, trust_remote_code: bool = False
+    folder: Path,
+    revision: str | None = None,
+    allow_pickle: bool = False,
+    trust_remote_code: bool = False,
+    check_size: SizeCheck | None = None,
 ) -> list[Path]:
     """Return the checkpoint's folder and, if it is an adapter, that of its base model at `revision`."""
     if not is_adapter(folder):
@@ -43,7 +59,10 @@ def with_base(
     if not base:
         raise InputError(f"The adapter {folder} names no base model. {remedy}")
     try:
-        return [folder, fetch(base, revision or adapter.get("revision"), allow_pickle, trust_remote_code)]
+        return [
+            folder,
+            fetch(base, revision or adapter.get("revision"), allow_pickle, trust_remote_code, check_size),
+        ]
     except InputError as error:
         raise InputError(f"The adapter {folder} needs its base model. {error} Or: {remedy}") from None
 

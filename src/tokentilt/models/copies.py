@@ -3,6 +3,7 @@
 import copy
 import pickle
 from collections import OrderedDict
+from collections.abc import Collection
 from itertools import chain
 from typing import Any
 
@@ -11,26 +12,54 @@ from torch import nn
 
 from tokentilt.core.errors import InputError, first_line
 from tokentilt.models import fast_paths
+from tokentilt.models.precision import HALF, is_spread
 
 _IMMUTABLE = (bool, int, float, str, type(None))
-_HALF = (torch.float16, torch.bfloat16)
 # accelerate replaces `forward`, for mixed precision or to move inputs, and keeps the plain one here.
 _UNWRAPPED_FORWARDS = ("_original_forward", "_old_forward")
 
 
-def frozen_copy(model: Any, device: torch.device, keep_half: bool = False) -> Any:
-    """A copy in evaluation mode that computes in float32, with torch's own kernels.
+def frozen_copy(model: Any, device: torch.device | None = None) -> Any:
+    """Return a copy in evaluation mode that computes as the model does, on `device` or else where it is."""
+    return _copy(model, device, widened=())
+
+
+def float32_copy(model: Any, device: torch.device, keep_half: bool = False) -> Any:
+    """Return a copy in evaluation mode that computes in float32.
 
     With `keep_half`, large matrices that are stored in half precision stay so, and take no new memory.
     """
+    half = {id(layer.weight) for layer in model.modules() if keep_half and _can_stay_half(layer)}
+    # A layer applies the scales of 8-bit weights only while they have 8 bits.
+    floats = {
+        id(tensor)
+        for tensor in chain(model.parameters(), model.buffers())
+        if tensor.is_floating_point() and tensor.element_size() > 1
+    }
+    clone = _copy(model, device, widened=floats - half)
+    if half:
+        _compute_in_float32(clone)
+    if "flash" in str(getattr(clone.config, "_attn_implementation", "")):  # which takes no float32
+        clone.set_attn_implementation("sdpa" if clone._supports_sdpa else "eager")
+    return clone
+
+
+def _copy(model: Any, device: torch.device | None, widened: Collection[int]) -> Any:
+    """Return a frozen copy, in which the tensors with the ids `widened` are converted to float32."""
     modules = list(model.modules())
-    half = {id(layer.weight) for layer in modules if keep_half and _can_stay_half(layer)}
+    keeps_hooks = is_spread(model)  # accelerate's hooks then bring each layer its inputs and weights
     copies: dict[int, Any] = {}  # deepcopy's memo
     for tensor in chain(model.parameters(), model.buffers()):
-        copies[id(tensor)] = _frozen(tensor, device, widen=id(tensor) not in half)
-    for layer in modules:
-        if vars(layer).keys() & _UNWRAPPED_FORWARDS:
-            copies |= {id(vars(layer).get(name)): None for name in ("forward", "_hf_hook")}
+        if tensor.is_meta and not keeps_hooks:
+            raise InputError(
+                "Some of this model's weights were never loaded. Load it with `from_pretrained`."
+            )
+        copies[id(tensor)] = _frozen(tensor, None if keeps_hooks else device, id(tensor) in widened)
+    for own in map(vars, modules):
+        if keeps_hooks and "_hf_hook" in own:
+            copies[id(own["_hf_hook"])] = own["_hf_hook"]  # it holds the offloaded weights
+        elif own.keys() & _UNWRAPPED_FORWARDS:
+            copies |= {id(own.get(name)): None for name in ("forward", "_hf_hook")}
     try:
         clone = _deep_copy(modules, copies)
     except (TypeError, RuntimeError, pickle.PicklingError) as error:
@@ -39,8 +68,6 @@ def frozen_copy(model: Any, device: torch.device, keep_half: bool = False) -> An
             "changed. Save it and pass its folder, or wrap it in a function from texts to probabilities."
         ) from None
     _undo_accelerators(clone)
-    if half:
-        _compute_in_float32(clone)
     clone.eval()
     for layer in clone.modules():
         if isinstance(layer, nn.LSTM):
@@ -70,18 +97,14 @@ def _copied_as_usual(kind: type) -> bool:
 def _can_stay_half(layer: Any) -> bool:
     return (
         fast_paths.is_large_product(layer) or isinstance(layer, nn.Embedding)
-    ) and layer.weight.dtype in _HALF
+    ) and layer.weight.dtype in HALF
 
 
-def _frozen(tensor: Any, device: torch.device, widen: bool) -> Any:
-    if tensor.is_meta:
-        raise InputError("Some of this model's weights are offloaded. Load it whole onto one device.")
+def _frozen(tensor: Any, device: torch.device | None, widen: bool) -> Any:
     if nn.Parameter in type(tensor).__mro__[1:]:  # a quantiser's: its attributes say how to read its bytes
         shared = tensor.data.as_subclass(type(tensor))
         vars(shared).update(vars(tensor))
         return shared
-    # A layer applies the scales of 8-bit weights only while they have 8 bits.
-    widen = widen and tensor.is_floating_point() and tensor.element_size() > 1
     view = tensor.detach().to(device, torch.float32 if widen else None)
     view = view.clone() if view.is_inference() else view  # autograd refuses those made in inference mode
     return nn.Parameter(view, False) if isinstance(tensor, nn.Parameter) else view
@@ -90,7 +113,7 @@ def _frozen(tensor: Any, device: torch.device, widen: bool) -> Any:
 def _undo_accelerators(clone: Any) -> None:
     for layer in clone.modules():
         own = vars(layer)
-        if own.keys() & _UNWRAPPED_FORWARDS:
+        if own.keys() & _UNWRAPPED_FORWARDS and own.get("_hf_hook") is None:
             plain = [own.pop(name) for name in _UNWRAPPED_FORWARDS if name in own][-1]
             own.pop("_hf_hook", None)
             own["forward"] = plain
@@ -102,7 +125,7 @@ def _undo_accelerators(clone: Any) -> None:
 
 def _compute_in_float32(clone: Any) -> None:
     for layer in fast_paths.large_layers(clone):
-        if layer.weight.dtype in _HALF:
+        if layer.weight.dtype in HALF:
             layer.__class__ = fast_paths.WideningLinear
     for layer in clone.modules():
         if isinstance(layer, nn.Embedding) and _widened not in layer._forward_hooks.values():
@@ -120,14 +143,3 @@ def quantiser(model: Any) -> str | None:
         return "FP8"
     libraries = ("torch.ao", "torchao", "bitsandbytes")
     return next((name for name in libraries if any(home.startswith(f"{name}.") for home in homes)), None)
-
-
-@torch.no_grad()
-def with_random_weights(model: Any, device: torch.device, seed: int) -> Any:
-    """A copy whose weights are each drawn anew, with the mean and spread of the trained ones."""
-    clone, generator = frozen_copy(model, device, keep_half=True), torch.Generator().manual_seed(seed)
-    for weight in clone.parameters():
-        if weight.is_floating_point() and weight.numel() > 1:
-            noise = torch.randn(weight.shape, generator=generator).to(weight)
-            weight.data = weight.mean() + weight.std() * noise
-    return clone

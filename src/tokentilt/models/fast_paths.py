@@ -10,10 +10,12 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from tokentilt.models.architectures import architecture
+from tokentilt.models.precision import HALF, is_large
 
 _SMALL = 128 * 128  # below this many weights, as in a head, a layer is left alone
 _WORTH_PACKING = 512  # rows; for fewer, rearranging a matrix for oneDNN costs more than it saves
 _WIDENED_AT_ONCE = 4096  # rows of a matrix
+_WORTH_WIDENING = 4  # rows of input; for fewer, converting a matrix to float32 costs more than it saves
 
 
 def _product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -73,6 +75,7 @@ class OneDnnLinear(nn.Linear):
 
     packed: dict[bool, Tensor]
     rows_seen: Counter[bool]
+    may_pack: bool  # a packed matrix is a second copy of it
 
     def multiply(self, rows: Tensor, bias: Tensor | None = None, transposed: bool = False) -> Tensor:
         """Return `rows @ weight.T + bias` or, if `transposed` (for the backward pass), `rows @ weight`.
@@ -81,7 +84,7 @@ class OneDnnLinear(nn.Linear):
         multiplied to repay the packing. Until then, torch's default is used.
         """
         weight = self.weight.detach().t() if transposed else self.weight.detach()
-        if self.weight.requires_grad:
+        if self.weight.requires_grad or not self.may_pack:
             return _product(rows, weight, bias)
         if transposed not in self.packed:
             self.rows_seen[transposed] += rows.numel() // rows.shape[-1]
@@ -99,13 +102,37 @@ class OneDnnLinear(nn.Linear):
         return self.multiply(input, self.bias)
 
 
+class _WidenedProduct(torch.autograd.Function):
+    """`rows @ weight.T` in float32, for a matrix in half precision. No converted part of it is kept."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(weight)
+        return torch.cat([rows @ part.float().t() for part in weight.split(_WIDENED_AT_ONCE)], -1)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        (weight,) = ctx.saved_tensors
+        parts = zip(gradient.split(_WIDENED_AT_ONCE, -1), weight.split(_WIDENED_AT_ONCE), strict=True)
+        return sum(of_part @ part.float() for of_part, part in parts), None
+
+
 class WideningLinear(nn.Linear):
     """Keeps its matrix in half precision, and multiplies in float32, a part at a time."""
 
     def forward(self, input: Tensor) -> Tensor:
-        """Apply the layer in float32, converting its half-precision weights in chunks to save memory."""
-        parts = [input.float() @ part.float().t() for part in self.weight.split(_WIDENED_AT_ONCE)]
-        return torch.cat(parts, -1) + (0 if self.bias is None else self.bias)
+        """Apply the layer, and return float32."""
+        return _WidenedProduct.apply(input.float(), self.weight) + (0 if self.bias is None else self.bias)
+
+
+class EmulatedHalfLinear(WideningLinear):
+    """Rounds its result to half precision. On a CPU that lacks that precision, torch is far slower."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        """Apply the layer, and return the precision of its weights."""
+        if input.numel() < _WORTH_WIDENING * self.in_features:
+            return nn.functional.linear(input, self.weight, self.bias)
+        return super().forward(input).to(self.weight.dtype)
 
 
 class BFloat16Linear(nn.Linear):
@@ -118,8 +145,10 @@ class BFloat16Linear(nn.Linear):
 
 def is_large_product(layer: nn.Module) -> bool:
     """Return whether a layer is an ordinary linear layer, with enough weights to be worth speeding up."""
-    plain = type(layer) in (nn.Linear, WideningLinear, Conv1D)
-    return plain and type(layer.weight) is nn.Parameter and layer.weight.numel() >= _SMALL
+    if type(layer) not in (nn.Linear, WideningLinear, Conv1D) or type(layer.weight) is not nn.Parameter:
+        return False
+    # accelerate's hook calls the `forward` that the layer had when it was placed.
+    return layer.weight.numel() >= _SMALL and "_hf_hook" not in vars(layer)
 
 
 def large_layers(model: nn.Module) -> list[Any]:
@@ -142,14 +171,43 @@ def limit_kernel_cache() -> None:
         os.environ.setdefault(variable, "32")
 
 
-def use_onednn(model: Any) -> None:
-    """Make a model's large float32 layers multiply through oneDNN, on a CPU where that works."""
-    if model.device.type == "cpu" and _onednn_works():
-        for layer in large_layers(model):
-            if layer.weight.dtype == torch.float32:
-                layer.__class__ = OneDnnLinear
-                layer.packed = {}  # weights in oneDNN's layout, keyed by whether they are transposed
-                layer.rows_seen = Counter()  # input rows so far, to decide when packing pays
+def use_cpu_kernels(model: Any) -> None:
+    """Make a model's large layers on the CPU multiply in the fastest way that keeps their precision."""
+    if not _onednn_works():
+        return
+    may_pack = not is_large(model)
+    for layer in large_layers(model):
+        if layer.weight.device.type != "cpu":
+            continue
+        if layer.weight.dtype == torch.float32:
+            layer.__class__ = OneDnnLinear
+            layer.may_pack = may_pack
+            layer.packed = {}  # weights in oneDNN's layout, keyed by whether they are transposed
+            layer.rows_seen = Counter()  # input rows so far, to decide when packing pays
+        elif type(layer) is nn.Linear and _is_emulated(layer.weight.dtype):
+            layer.__class__ = EmulatedHalfLinear
+
+
+def _is_emulated(dtype: torch.dtype) -> bool:
+    """Return whether this is a half precision that oneDNN cannot multiply on this CPU."""
+    if dtype == torch.bfloat16:
+        return not torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return dtype in HALF and not torch.ops.mkldnn._is_mkldnn_fp16_supported()
+
+
+def drop_packed(model: Any) -> None:
+    """Free the packed copies of a model's matrices. They are made again once that pays."""
+    for layer in model.modules():
+        if isinstance(layer, OneDnnLinear):
+            layer.packed.clear()
+            layer.rows_seen.clear()
+
+
+def without_packing(model: Any) -> None:
+    """Keep a model's layers from making a second copy of their matrices for speed."""
+    for layer in model.modules():
+        if isinstance(layer, OneDnnLinear):
+            layer.may_pack = False
 
 
 def use_bfloat16(model: Any) -> None:

@@ -5,12 +5,14 @@ without a connection or a token, and the Hub's limit on listings does not matter
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
 from tokentilt.core.errors import InputError, first_line
+from tokentilt.models.sizes import StoredSize
 from tokentilt.store.files import full_disk_message, is_full_disk
 
 CONFIG, ADAPTER_CONFIG, SETFIT_CONFIG = "config.json", "adapter_config.json", "config_setfit.json"
@@ -19,6 +21,8 @@ _SAFE = ("model.safetensors", "model.safetensors.index.json", "adapter_model.saf
 _PICKLED = ("pytorch_model.bin", "pytorch_model.bin.index.json", "adapter_model.bin")
 _CHAT_TEMPLATE = "chat_template.jinja"
 _TOKENIZER_FILES = ("tokenizer*", "vocab.*", "*.model", "*.spm")
+
+SizeCheck = Callable[[StoredSize], None]
 
 
 class Repository:
@@ -29,16 +33,22 @@ class Repository:
         self._commit: str | None = None
         self._failure: BaseException | None = None  # after which only the cache is asked
 
-    def model(self, allow_pickle: bool) -> Path:
-        """The folder of the model with its tokenizer. It has no weights if they may not be loaded."""
+    def model(self, allow_pickle: bool, check_size: SizeCheck | None = None) -> Path:
+        """Return the folder of the model with its tokenizer. It has no weights if they may not be loaded.
+
+        `check_size` may refuse the model, before its weights are downloaded.
+        """
         config = self._first_of(CONFIG, ADAPTER_CONFIG)
         self._tokenizer(config.parent)
         stated = read_json(config)
         named = [stated["transformers_weights"]] if "transformers_weights" in stated else []
-        weights = next(filter(None, map(self._file, (*named, *_SAFE, *_PICKLED * allow_pickle))), None)
-        is_sharded = weights and weights.suffix == ".json"
-        shards = set(read_json(weights).get("weight_map", {}).values()) if weights and is_sharded else set()
-        if not all(map(self._file, sorted(shards))) or (self._failure and not weights):
+        weights = None
+        for file in (*named, *_SAFE, *_PICKLED * allow_pickle):
+            if check_size:
+                check_size(StoredSize.estimated(self._bytes_to_download(file), stated))
+            if weights := self._file(file):
+                break
+        if not all(map(self._file, _shards(weights))) or (self._failure and not weights):
             raise self._not_supplied()
         for file in ("generation_config.json", ADAPTER_CONFIG, SETFIT_CONFIG, *CROSS_ENCODER_FILES):
             self._file(file)
@@ -50,6 +60,22 @@ class Repository:
         folder = self._first_of("tokenizer_config.json", CONFIG, "tokenizer.json").parent
         self._tokenizer(folder)
         return folder
+
+    def _bytes_to_download(self, file: str) -> int:
+        """Return the size of a file of weights that is not in the cache, or of an index's shards.
+
+        Return 0 if it is not known. Asking for the file itself then tells why.
+        """
+        from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
+
+        if file.endswith(".json"):
+            index = self._file(file)
+            return int(read_json(index).get("metadata", {}).get("total_size", 0)) if index else 0
+        if self._failure or try_to_load_from_cache(self._name, file, revision=self._commit):
+            return 0
+        with suppress(Exception):  # the client raises its own, httpx's and the standard library's errors
+            return get_hf_file_metadata(hf_hub_url(self._name, file, revision=self._commit)).size or 0
+        return 0
 
     def _first_of(self, *files: str) -> Path:
         if file := next(filter(None, map(self._file, files)), None):
@@ -157,6 +183,20 @@ def has_tokenizer(folder: Path) -> bool:
 
 def has_weights(folder: Path) -> bool:
     return any((folder / name).is_file() for name in (*_SAFE, *_PICKLED))
+
+
+def weight_files(folder: Path) -> list[Path]:
+    """Return the files from which transformers or peft loads the weights in a folder."""
+    first = next((folder / name for name in (*_SAFE, *_PICKLED) if (folder / name).is_file()), None)
+    if first is None:
+        return sorted(folder.glob("*.safetensors"))
+    return [folder / shard for shard in _shards(first)] or [first]
+
+
+def _shards(weights: Path | None) -> list[str]:
+    """Return the names of the files that an index lists, or none for any other file."""
+    is_index = weights is not None and weights.suffix == ".json"
+    return sorted(set(read_json(weights).get("weight_map", {}).values())) if weights and is_index else []
 
 
 def read_json(file: Path) -> dict[str, Any]:

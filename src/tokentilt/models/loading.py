@@ -11,9 +11,10 @@ import transformers
 
 from tokentilt.core.errors import InputError, first_line
 from tokentilt.models import bilstm
-from tokentilt.models.hub import ADAPTER_CONFIG, read_json
+from tokentilt.models.hub import ADAPTER_CONFIG, read_json, weight_files
 from tokentilt.models.memory import TOO_LARGE, told_if_out_of_memory
 from tokentilt.models.quieting import quiet
+from tokentilt.models.sizes import StoredSize
 
 bilstm.register()
 
@@ -32,7 +33,7 @@ def load_model(
     allow_pickle: bool = False,
     trust_remote_code: bool = False,
     generates: bool = False,
-    own_precision: bool = False,
+    dtype: str = "float32",
     **overrides: Any,
 ) -> tuple[Any, list[str]]:
     """A classifier, or a model that `generates` text, and the weights that the checkpoint lacked."""
@@ -44,7 +45,7 @@ def load_model(
         torch.default_generator.manual_seed(seed)  # a missing head is drawn at random
         model, info = loader.from_pretrained(
             folder,
-            dtype="auto" if own_precision else torch.float32,
+            dtype=dtype,
             use_safetensors=None if allow_pickle else True,
             trust_remote_code=trust_remote_code,
             use_kernels=False,  # on CUDA they would be downloaded, and a compute node may have no network
@@ -62,6 +63,12 @@ def _language_loader(config: Any) -> Any:
     if only_with_images and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
         return transformers.AutoModelForImageTextToText
     return transformers.AutoModelForCausalLM
+
+
+def stored_size(folder: Path) -> StoredSize:
+    """Return the size of the checkpoint in a folder."""
+    with refusing_damage(folder, "model"):
+        return StoredSize.of_files(weight_files(folder), read_json(folder / "config.json"))
 
 
 def is_classifier(folder: Path) -> bool:

@@ -67,7 +67,7 @@ def fit(
     """
     # Not for a decoder (its head is named `score`): GPT-2's weights would be transposed, and saved so.
     if not hasattr(model, "score"):
-        fast_paths.use_onednn(model)
+        fast_paths.use_cpu_kernels(model)
     examples = _encode_examples(encoder, train)
     held_out = _encode_examples(encoder, validation)
     optimizer = _make_optimizer(model, settings)

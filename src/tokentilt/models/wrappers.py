@@ -82,7 +82,7 @@ def _cross_encoder(wrapper: Any) -> Unwrapped:
     def compare(pairs: Sequence[Segments], logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if len(pairs[0]) < 2 or not hasattr(wrapper, "predict"):
             return logits, logits
-        with _in_evaluation(wrapper if isinstance(wrapper, torch.nn.Module) else wrapper.model):
+        with in_evaluation(wrapper if isinstance(wrapper, torch.nn.Module) else wrapper.model):
             theirs = np.array(wrapper.predict(list(pairs))).reshape(len(pairs), -1)
         return theirs, wrapper.activation_fn(torch.tensor(logits[:, -theirs.shape[1] :])).numpy()
 
@@ -120,11 +120,12 @@ def as_saved(folder: Path, model: Any) -> Unwrapped:
 
 
 @contextmanager
-def _in_evaluation(model: Any) -> Iterator[None]:
-    """Without dropout. The caller's model gets its modes back."""
+def in_evaluation(model: Any) -> Iterator[None]:
+    """Within this block, a model has no dropout. It then gets its modes back."""
     modes = [(module, module.training) for module in model.modules()]
     try:
-        model.eval()
+        for module, _ in modes:
+            module.training = False
         yield
     finally:
         for module, mode in modes:
@@ -136,7 +137,7 @@ def _compare_pipeline(
 ) -> tuple[np.ndarray, np.ndarray]:
     """It gives its logits by size."""
     inputs = [dict(zip(("text", "text_pair"), segments, strict=False)) for segments in texts]
-    with _in_evaluation(pipeline.model):
+    with in_evaluation(pipeline.model):
         answers = pipeline(inputs, top_k=None, function_to_apply="none", batch_size=1)
     theirs = np.sort([[one["score"] for one in answer] for answer in answers])
     return theirs, np.sort(logits[:, -theirs.shape[1] :])

@@ -24,7 +24,7 @@ from tokentilt.relying.naming import NamedTest
 from tokentilt.relying.result import RelianceResult
 from tokentilt.run.lengths import check_readable
 from tokentilt.run.preparation import Prepared
-from tokentilt.run.record import record_of
+from tokentilt.run.record import record_of_test
 from tokentilt.run.resuming import ForVerdict, WorkFolder, resuming
 from tokentilt.run.serving import announce, requests_to_explain
 from tokentilt.store.records import Provenance
@@ -58,13 +58,19 @@ def search(
     if options.phrases and work_folder:
         work_folder = ForVerdict(work_folder)
     with resuming([one.model for one in prepared], work_folder, progress.note):
-        result = _Search(prepared, options, progress).result()
+        result = _Search(prepared, options, progress, work_folder).result()
     result.metadata.notes = progress.notes  # closing a server's work may have added one
     return result
 
 
 class _Search:
-    def __init__(self, prepared: Sequence[Prepared], options: SearchOptions, progress: Progress) -> None:
+    def __init__(
+        self,
+        prepared: Sequence[Prepared],
+        options: SearchOptions,
+        progress: Progress,
+        work_folder: WorkFolder,
+    ) -> None:
         """Match the models' classes, draw the sample of texts, and set up the budget of time and requests."""
         first, given, _ = prepared[0]
         self.options = options
@@ -77,7 +83,9 @@ class _Search:
         self.undrawn = distinct[MOST_TEXTS:]
         self.texts = [one.text for one in self.sequences]
         # What each model's result is made from, to be stored with it.
-        self.records = [record_of(one.model, given, minutes=options.minutes) for one in prepared]
+        self.records = [
+            record_of_test(one.model, given, work_folder, minutes=options.minutes) for one in prepared
+        ]
         # With the texts, these identify the run, so only the same run resumes the budget's saved progress.
         finding = [(one.order, methods.identity(one.method)) for one in self.models]
         rivals = [one.loaded.work_folder.name for one in self.models if one.loaded.work_folder]

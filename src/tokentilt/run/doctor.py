@@ -1,4 +1,4 @@
-"""Checking a machine: its libraries, its device, a tiny training, and each family of methods.
+"""Checking a machine: its libraries, its device, a tiny training, the methods, and a tiny language model.
 
 Every value is computed twice: as usual on the device, and in the plainest way on the CPU.
 """
@@ -28,6 +28,7 @@ from tokentilt.models import bilstm, devices, training
 from tokentilt.models.encoding import Encoder
 from tokentilt.models.loading import load_model
 from tokentilt.models.quieting import quiet
+from tokentilt.run.doctor_of_answers import check_language_model
 from tokentilt.run.explaining import explain_shard
 
 TOLERANCE = 1e-3  # of the largest score. float32's rounding stays far below it, and TF32's need not
@@ -70,6 +71,11 @@ def check_machine(device: str | None = None) -> Iterator[CheckResult]:
             yield _attempt(f"training {kind}", partial(trial.train, kind), device)
         for family, names in _FAMILIES.items():
             yield _attempt(family, partial(trial.explain, names), device)
+        yield _attempt(
+            "language model",
+            partial(check_language_model, trial.tokenizer, trial.splits.test, device),
+            device,
+        )
 
 
 def _attempt(check: str, work: Callable[[], str], device: str) -> CheckResult:

@@ -108,7 +108,8 @@ def _score(
 ) -> tuple[list[_Scored], float]:
     """Run one method, and return a pair (scores, rerun scores) for each text, and the seconds taken.
 
-    A method that samples explains the first `reruns` texts again, with other random draws. For all other
+    A method that samples explains the first `reruns` texts again, with other random draws. On a model in half
+    precision every method does, and the model rounds differently. For all other
     texts the rerun scores are None. The seconds leave the reruns out.
     """
     if reason := method.why_not(engine.lacks):
@@ -116,8 +117,10 @@ def _score(
     texts = [engine.target.choose(text, method.target) for text in texts]
     import_libraries(method)  # so that the import is not timed
     scores, seconds = engine.evaluator.timed(partial(run_method, engine, name, method, texts, seed))
-    repeated = texts[: max(reruns, 0)] if method.sampling else []
-    rerun_scores = run_method(engine, name, method, repeated, seed, repeat=1)
+    repeated = texts[: max(reruns, 0)] if method.sampling or engine.backend.rounds else []
+    rerun_engine = engine.jittered[0] if repeated and engine.jittered else engine
+    with rerun_engine.working():
+        rerun_scores = run_method(rerun_engine, name, method, repeated, seed, repeat=1)
     return list(zip_longest(scores, rerun_scores)), seconds
 
 
@@ -196,11 +199,13 @@ def _score_columns(engine: Engine, text: Features, scores: Scores, rerun: Scores
 
 def describe(engine: Engine, method: Method) -> dict[str, Any]:
     """Return the metadata to store with a method's scores: settings, classes, device and versions."""
+    route_check = engine.backend.route_check
     return {
         "settings": {"method": algorithm(method), **_options_as_used(engine, method), **engine.settings()},
         "classes": list(engine.target.classes),
         "traits": dataclasses.asdict(engine.traits),
         "device": engine.backend.device_type,
+        "route_check": route_check.model_dump() if route_check else None,
         "versions": {"tokentilt": __version__, **_versions(engine.unit == "sentence")},
     }
 

@@ -17,8 +17,10 @@ from tokentilt.models.functions import source_of
 from tokentilt.models.server import Server
 from tokentilt.run.clock import Clock
 from tokentilt.run.runner import Runner
-from tokentilt.store.files import content_digest, digest
+from tokentilt.store.files import content_digest, digest, file_digest, own_digest
 from tokentilt.store.recipes import ScoresRecipe, TextsRecipe
+
+_OF_FILES = "files-"  # begins a digest of the files of weights, and not of the tensors in memory
 
 
 @dataclass
@@ -55,12 +57,28 @@ class LoadedModel:
         names = self.engine.backend.reading_settings
         return {name: value for name, value in self.engine.settings().items() if name in names}
 
-    @cached_property
-    def weights_digest(self) -> str | None:
-        """The digest of a network's weights, or None for a model whose weights we cannot see.
+    def weights_digest(self, is_stored: bool) -> str | None:
+        """Return a digest of a network's weights, or None for a model whose weights we cannot see.
 
-        It is slow to compute, so it is cached.
+        Files from the Hub have their own digests. Any other weights are hashed only if the result
+        `is_stored`, since that is slow.
         """
+        files = self.origin.weight_files
+        if files and all(map(own_digest, files)):
+            return self._digest_of_files
+        return (self._digest_of_tensors or self._digest_of_files) if is_stored else None
+
+    def weights_digest_like(self, other: str) -> str | None:
+        """Return the digest of the weights that can be compared with `other`, or None if there is none."""
+        return self._digest_of_files if other.startswith(_OF_FILES) else self._digest_of_tensors
+
+    @cached_property
+    def _digest_of_files(self) -> str | None:
+        digests = [own_digest(file) or file_digest(file) for file in self.origin.weight_files]
+        return _OF_FILES + digest(digests) if digests else None
+
+    @cached_property
+    def _digest_of_tensors(self) -> str | None:
         return self.engine.backend.weights_digest()
 
     def code_digest(self) -> str | None:

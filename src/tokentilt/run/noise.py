@@ -60,8 +60,8 @@ def asked_twice(engine: Engine, texts: Sequence[Features]) -> list[np.ndarray]:
         return [np.array(logits) for logits in engine.asked_again(texts, 2)]
 
 
-def differ(first: np.ndarray, second: np.ndarray) -> bool:
-    """Return whether two arrays of logits differ by more than rounding."""
+def differ(first: np.ndarray, second: np.ndarray, *, rounding: float = 0) -> bool:
+    """Return whether two arrays of logits differ by more than float32's rounding, and a measured one."""
     first = np.nan_to_num(first)
     second = np.nan_to_num(second)
-    return not np.allclose(first, second, rtol=0, atol=_ROUNDING * np.abs(first).max())
+    return not np.allclose(first, second, rtol=0, atol=max(rounding, _ROUNDING * np.abs(first).max()))

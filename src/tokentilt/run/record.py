@@ -23,7 +23,8 @@ class Advised(dict[str, Any]):
         """Show a note if `model` is not the model on which the audit advised these methods."""
         if self.audited is None:
             return
-        differs_in = _difference(self.audited, identity_of(model))
+        weights = model.weights_digest_like(self.audited.weights) if self.audited.weights else None
+        differs_in = _difference(self.audited, _identity(model, weights))
         if differs_in:
             audited = self.audited.model
             show_note(Note("other_model_audited", folder=self.folder, model=audited, differs_in=differs_in))
@@ -41,16 +42,29 @@ def _difference(audited: ModelIdentity, current: ModelIdentity) -> str | None:
     return "name" if audited.model != current.model else None
 
 
-def identity_of(model: LoadedModel) -> ModelIdentity:
-    """Return a model's name and revision, and the digests of its weights and of its code."""
+def _identity(model: LoadedModel, weights: str | None) -> ModelIdentity:
+    """Return a model's name and revision, and the digest of its code, with the given one of its `weights`."""
     return ModelIdentity(
-        model=model.title, revision=model.revision, weights=model.weights_digest, code=model.code_digest()
+        model=model.title, revision=model.revision, weights=weights, code=model.code_digest()
     )
 
 
-def record_of(model: LoadedModel, documents: Sequence[Document], **budget: Any) -> Provenance:
+def record_of_test(
+    model: LoadedModel, documents: Sequence[Document], work_folder: object, **budget: Any
+) -> Provenance:
+    """Return the provenance of a result that may be saved later, such as an audit's.
+
+    The weights may have changed by then. So they are hashed now, unless they are many and nothing is stored.
+    """
+    return record_of(model, documents, work_folder is not None or not model.origin.is_large, **budget)
+
+
+def record_of(
+    model: LoadedModel, documents: Sequence[Document], is_stored: bool, **budget: Any
+) -> Provenance:
     """Return the provenance to store with a result: the model, a digest of the data, seed and options.
 
+    `is_stored` says whether the result is written to files, and so is worth hashing weights for.
     `budget` has the run's `minutes` or `instances`, where it has such limits. The digest of the data depends
     on the documents' content, and not on the file format that they came in.
     """
@@ -58,7 +72,7 @@ def record_of(model: LoadedModel, documents: Sequence[Document], **budget: Any) 
     if model.server:
         budget["max_requests"] = model.server.options.max_requests
     return Provenance(
-        **identity_of(model).model_dump(),
+        **_identity(model, model.weights_digest(is_stored)).model_dump(),
         data=data,
         texts=len(documents),
         seed=model.seed,

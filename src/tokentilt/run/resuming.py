@@ -71,6 +71,7 @@ def resuming(
             stack.enter_context(ownership.writing_to(root, root / "lock"))
         for_verdict = isinstance(work_folder, ForVerdict)
         for model in models:
+            stack.callback(model.engine.backend.release)
             if root is None:
                 cache = _from_failed_call(model, show_note)
             else:

@@ -103,6 +103,12 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def own_digest(path: Path) -> str | None:
+    """Return what `file_digest` gives, if the Hugging Face cache has named the file by it; or else None."""
+    blob = path.resolve()
+    return blob.name if blob.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", blob.name) else None
+
+
 def code_digest(file: Path) -> str:
     """Return the digest of a user's Python file, together with the user's own modules that it imports."""
     helpers = [file_digest(helper) for helper in imported_files(file)]
@@ -121,7 +127,7 @@ def content_digest(path: Path, nested: bool = True) -> str:
         folders[:] = [name for name in folders if nested and _is_content(Path(parent, name))]
         for file in (Path(parent, name) for name in names if not name.startswith(".")):
             if file.is_file():
-                files[file.relative_to(path).as_posix()] = file_digest(file)
+                files[file.relative_to(path).as_posix()] = own_digest(file) or file_digest(file)
     return digest(files)
 
 

@@ -190,7 +190,7 @@ def _scores_key(recipe: ScoresRecipe) -> str:
     That release made the key of an attribution file from this digest.
     """
     assert recipe.model and isinstance(recipe.texts, DatasetRecipe)
-    model_options = recipe.precision
+    model_options = recipe.precision or "float32"
     if recipe.unit != "token":
         model_options = digest(model_options, recipe.unit, recipe.windows)
     if recipe.foil:

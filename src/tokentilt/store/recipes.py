@@ -101,7 +101,7 @@ class ScoresRecipe(Recipe):
     # None in a work folder, which belongs to one model with one precision and one kind of windows.
     model: TrainingRecipe | None = made_from("its model changed")
     method: MethodRecipe
-    precision: str = "float32"
+    precision: str | None = "float32"  # None if it depends on the size of a checkpoint
     unit: str = "token"
     windows: str | None = None
     foil: str | None = None

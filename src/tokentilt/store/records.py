@@ -66,6 +66,15 @@ class Provenance(ModelIdentity):
     budget: Budget
 
 
+class RouteCheck(Record):
+    """How a network was run, and the largest differences in its outputs on a few trial inputs."""
+
+    route: list[str]  # the optimisations that were on
+    copy_difference: float | None  # between our plain copy and the caller's model; None if that did not run
+    route_difference: float  # between the route and the plain copy
+    rounding: float  # between plain copies in half precision that round differently; 0 in float32
+
+
 class MethodRecord(Record):
     """What is stored beside one method's scores. For scores from elsewhere, most of it is not known."""
 
@@ -73,6 +82,7 @@ class MethodRecord(Record):
     traits: Traits = Traits()  # what kind of model and target this is
     classes: list[str] = []
     device: str | None = None
+    route_check: RouteCheck | None = None
     versions: dict[str, str] = {}  # by library
     texts: int | None = None  # that were explained
     skipped: int = 0  # texts that were empty, or too long for the method

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from tokentilt import methods
-from tokentilt.config.models import Function, Served
+from tokentilt.config.models import Function, Served, Transformer
 from tokentilt.config.serving import ACCESS
 from tokentilt.core.cells import Cell, Run
 from tokentilt.methods.reference import reference_method
@@ -145,11 +145,17 @@ class Recipes:
             texts=self.dataset(run.dataset),
             model=self.training(run),
             method=method,
-            precision=self._study.explain.precision,
+            precision=self._precision(run),
             takes_strings=isinstance(self._grid.model(run.model), Function | Served),
             generates=getattr(self._grid.model(run.model), "generate", False),
             **settings,
         )
+
+    def _precision(self, run: Run) -> str | None:
+        """Return the precision in which a run's model is explained, or None if its size decides that."""
+        spec = self._grid.model(run.model)
+        is_by_size = isinstance(spec, Transformer) and not spec.train
+        return self._study.explain.precision or (None if is_by_size else "float32")
 
     def _explain_settings(self) -> dict[str, Any]:
         """Return the study's `unit`, `windows` and `foil` settings, as keywords for a `ScoresRecipe`."""

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from tokentilt.backends.base import AnswerBackend, Generation, Need, Outputs
+from tokentilt.backends.network import thoughts
 from tokentilt.backends.network.language import shortened
 from tokentilt.backends.network.protocol import Pooled
 from tokentilt.backends.network.writing import Writing
@@ -177,12 +178,15 @@ class Answering(Writing, AnswerBackend):
         """Return the tokens of one document's filled prompt, followed by those of its answer if it has one.
 
         For a causal model, the text is truncated to leave room for the answer. A generated answer gets a
-        fixed amount of room, so that the text is cut the same way before and after generation.
+        fixed amount of room, so that the text is cut the same way before and after generation. So does a
+        thought.
         """
         answer = document.answer
         scored = self.scored_tokens(answer) if answer else ScoredTokens((), np.empty(0))
         is_given = answer is not None and not answer.token_ids  # by the user, and not generated
         room = len(scored.ids) if is_given else self.reserved
+        if self.prompt.thinks:
+            room += min(thoughts.MOST_TOKENS, int(_FOR_THE_ANSWER * self.encoder.max_length))
         (prompt,) = self.prompt.encode(self.encoder, [document], room if self.is_causal else 0, scored.shared)
         return self._followed_by(prompt, scored.ids)
 
@@ -249,7 +253,7 @@ class Answering(Writing, AnswerBackend):
         by_row = []
         for index in range(len(batch.ids)):
             layers = self.answer_attention(batch.row(index))
-            maps = torch.cat([layer.mean(1) for layer in layers]).float().permute(2, 0, 1)
+            maps = torch.cat([layer.float().mean(1) for layer in layers]).permute(2, 0, 1)
             padding = (0, most_steps - maps.shape[2], 0, 0, 0, batch.ids.shape[1] - len(maps))
             by_row.append(torch.nn.functional.pad(maps, padding))
         return torch.stack(by_row)

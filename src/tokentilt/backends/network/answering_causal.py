@@ -32,8 +32,9 @@ class AnsweringCausal(Answering):
 
     def routes(self) -> Iterator[Route]:
         """Yield the routes that compute shared prefixes once, and then the usual ones."""
-        yield Route(caches_prefix=True)
-        yield Route(takes_embeddings=False, caches_prefix=True)
+        if self.takes_own_masks:
+            yield Route(caches_prefix=True)
+            yield Route(takes_embeddings=False, caches_prefix=True)
         # `last_attention=None` leaves out the route that computes only the first token in the last layer.
         yield from usual_routes(replace(self.architecture, last_attention=None))
 
@@ -151,8 +152,8 @@ class AnsweringCausal(Answering):
         """
         kept = to_device(tree_pass.kept, self.device)
         for layer in cache.layers:
-            layer.keys = layer.keys[..., kept, :]
-            layer.values = layer.values[..., kept, :]
+            layer.keys = layer.keys[..., kept.to(layer.keys.device), :]
+            layer.values = layer.values[..., kept.to(layer.keys.device), :]
         tokens = to_device(ids[tree_pass.rows, tree_pass.places][None], self.device)
         logits = self.logits_at(
             # A head may fail on no positions, so position 0 is added here and dropped from the result.
@@ -176,7 +177,7 @@ class AnsweringCausal(Answering):
 
         def additive(visible: np.ndarray) -> Tensor:
             """Return the mask that is added to attention scores: 0 where visible, else very negative."""
-            return to_device(~visible, self.device)[None, None] * torch.finfo(torch.float32).min
+            return to_device(~visible, self.device)[None, None].to(self.dtype) * torch.finfo(self.dtype).min
 
         config = self.config.get_text_config()
         window = getattr(config, "sliding_window", None)

@@ -6,6 +6,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, ClassVar, Self, TypeVar
+from weakref import WeakSet
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from tokentilt.backends import parity_check
 from tokentilt.backends.base import Need
-from tokentilt.backends.network import abilities, route_choice
+from tokentilt.backends.network import abilities, callers_model, route_choice
 from tokentilt.backends.network.batched import row_of
 from tokentilt.backends.network.forward_passes import ForwardPasses
 from tokentilt.backends.network.measurements import Measurements, measurements_of
@@ -30,11 +31,14 @@ from tokentilt.features.tokens import Tokens
 from tokentilt.models import devices, fast_paths
 from tokentilt.models.architectures import architecture
 from tokentilt.models.batches import Batch, accepts_type_ids, usual_batch_tokens
-from tokentilt.models.copies import frozen_copy, quantiser, with_random_weights
+from tokentilt.models.copies import float32_copy, frozen_copy, quantiser
 from tokentilt.models.encoding import Encoder
 from tokentilt.models.memory import TOO_LARGE, TOO_LONG, told_if_out_of_memory
+from tokentilt.models.precision import HALF, JITTERS, add_jitter, input_device, is_spread, runs_as_loaded
 from tokentilt.models.quieting import quiet
+from tokentilt.models.random_weights import with_random_weights
 from tokentilt.models.wrappers import Unwrapped
+from tokentilt.store.records import RouteCheck
 
 T = TypeVar("T")
 
@@ -62,21 +66,23 @@ class Network(ForwardPasses):
         model: Any,
         tokenizer: Any,
         max_length: int | None = None,
-        precision: str = "float32",
+        precision: str | None = None,
         device: Any = None,
         first_texts: Sequence[Document] = (),
         more_markers: Iterable[str] = (),
     ) -> None:
         """Make a frozen copy of the model on `device` (by default its own), and set up its tokenizer.
 
-        `first_texts` are a few of the user's documents, to test routes and the tokenizer on. `more_markers`
-        are special tokens, such as a chat template's, that are read as plain characters within a text.
+        `precision` is the user's, or None for the model's own where that is kept. `first_texts` are a few of
+        the user's documents, to test routes and the tokenizer on. `more_markers` are special tokens, such as
+        a chat template's, that are read as plain characters within a text.
         """
         super().__init__()
         self._callers_model = model
         self.first_texts = first_texts
+        self.is_as_loaded = runs_as_loaded(model, precision)
         self.precision = precision
-        self.device = torch.device(device or model.device)
+        self.device = torch.device(device) if device and not is_spread(model) else input_device(model)
         self._was_on_mps = self.device.type == "mps"  # Apple's GPU is not supported: the CPU is used
         if self._was_on_mps:
             self.device = torch.device("cpu")
@@ -88,7 +94,11 @@ class Network(ForwardPasses):
             self.working(),
             told_if_out_of_memory(f"The model does not fit the device's memory. {TOO_LARGE}"),
         ):
-            self.plain = frozen_copy(model, self.device, keep_half=self.precision == "bfloat16")
+            if self.is_as_loaded:
+                self.plain = frozen_copy(model, self.device)
+            else:
+                self.plain = float32_copy(model, self.device, keep_half=precision == "bfloat16")
+        self.dtype = model.dtype if self.is_as_loaded else torch.float32
         self.config = self.plain.config
         self.config.use_cache = False
         self.config.return_dict = True
@@ -100,6 +110,7 @@ class Network(ForwardPasses):
         self.pad_id = next((token_id for token_id in known_ids if token_id is not None), 0)
         self.encoder.uses_type_ids &= accepts_type_ids(self.plain)
         self._measurements: Measurements = {}  # the cache of `measure_once`
+        self._copies: WeakSet[Any] = WeakSet()  # those that `module_copy` has made
         self._eager: Any = None  # the copy that returns attention maps, made by `eager` on first use
 
     @abstractmethod
@@ -132,8 +143,24 @@ class Network(ForwardPasses):
         texts = texts or self.tokenize_for_trial([self.stand_in])
         self.trial_inputs = route_choice.make_trial_inputs(texts, self.encoder.max_length)
         self._recall_measurements(question)
-        route, self._own_precision = self.measure_once("route", lambda: route_choice.choose(self))
-        self.use_route(route.in_bfloat16() if self.precision == "bfloat16" else route)
+        choice = self.measure_once("route", lambda: route_choice.choose(self))
+        self._own_precision = choice.own_precision
+        is_narrowed = self.precision == "bfloat16" and not self.is_as_loaded
+        self.use_route(choice.route.in_bfloat16() if is_narrowed else choice.route)
+        self.route_check = RouteCheck(
+            route=self.route.described(),
+            copy_difference=self.measure_once("caller", self._difference_from_caller),
+            route_difference=choice.difference,
+            rounding=choice.rounding,
+        )
+
+    def _difference_from_caller(self) -> float | None:
+        """Return how far the plain model's logits for one input lie from those of the caller's own object."""
+        return callers_model.difference_from(self._callers_model, self.plain, self.trial_arguments())
+
+    def trial_arguments(self) -> dict[str, Any]:
+        """Return the arguments with which a user would call the model on the first trial input."""
+        return self.plain_arguments(self.batch(self.trial_inputs[:1]))
 
     def _recall_measurements(self, question: Hashable) -> None:
         """Set `_measurements` to the cache of what earlier backends measured on this model and task.
@@ -142,7 +169,15 @@ class Network(ForwardPasses):
         """
         segment_count = len(self.trial_inputs[0].document.segments)
         tokenizer_class = type(self.encoder.tokenizer)
-        key: Any = (type(self), question, segment_count, self.precision, self.device, tokenizer_class)
+        key: Any = (
+            type(self),
+            question,
+            segment_count,
+            self.precision,
+            self.dtype,
+            self.device,
+            tokenizer_class,
+        )
         self._measurements = measurements_of(self._callers_model, key)
         longest = max(map(len, self.extreme_inputs), default=0)
         if longest > self._measurements.get("longest", 0):
@@ -170,10 +205,16 @@ class Network(ForwardPasses):
 
     def module_copy(self) -> Any:
         """Return a new copy of the model with the route's optimisations, for a method to alter freely."""
-        module = frozen_copy(self.plain, self.device, keep_half=True)
+        module = frozen_copy(self.plain)
         for fast_path in self.route.fast_paths:
             fast_path(module)
+        self._copies.add(module)
         return module
+
+    def release(self) -> None:
+        """Free the packed matrices, which would otherwise wait for Python's garbage collector."""
+        for module in self._copies:
+            fast_paths.drop_packed(module)
 
     def check(
         self, texts: Sequence[Features], outputs_of: Callable[..., np.ndarray], explains_prediction: bool
@@ -200,32 +241,58 @@ class Network(ForwardPasses):
         """Whether the same files may give other weights next time: true if the user's code builds them."""
         return self.origin.code is not None
 
-    def weights_digest(self) -> str:
-        """Return a short SHA-256 hash of the bytes of all parameters, in the order of their names."""
+    def weights_digest(self) -> str | None:
+        """Return a short SHA-256 hash of all parameters, in the order of their names. None if offloaded."""
+        if self._is_offloaded:
+            return None
         content = hashlib.sha256()
         for _, weight in sorted(self.plain.named_parameters()):
             content.update(weight.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy())
         return content.hexdigest()[:20]
 
+    @property
+    def _is_offloaded(self) -> bool:
+        return any(weight.is_meta for weight in self.plain.parameters())
+
     def randomised(self, seed: int) -> Self | None:
-        """Return a copy of this backend with random weights. None if it is quantised, or there is no room."""
-        if quantiser(self.plain):
+        """Return a copy of this backend with random weights. None if quantised, offloaded or out of room."""
+        if quantiser(self.plain) or self._is_offloaded:
             return None
-        network = copy.copy(self)
         with suppress(torch.OutOfMemoryError, MemoryError):
-            network.plain = with_random_weights(self.plain, self.device, seed)
-            network._measurements = dict(self._measurements)
-            network.use_route(self.route)
-            return network
+            return self._variant(with_random_weights(self.plain, seed))
         return None
+
+    @property
+    def rounds(self) -> bool:
+        return self.dtype in HALF
+
+    def jittered(self) -> list[Self]:
+        """Return copies of this backend that each round in another way, or none in float32."""
+        variants = []
+        for seed in range(JITTERS if self.rounds else 0):
+            plain = frozen_copy(self.plain)
+            add_jitter(plain, seed)
+            variants.append(self._variant(plain))
+        return variants
+
+    def _variant(self, plain: Any) -> Self:
+        """Return a copy of this backend for an altered model. It takes the same route, once there is one."""
+        network = copy.copy(self)
+        network.plain = plain
+        network._measurements = dict(self._measurements)
+        if self.route_check:
+            network.use_route(self.route.followed_by(fast_paths.without_packing))
+        return network
 
     def lacks(self, need: Need) -> str | None:
         """Return why the network cannot supply `need`, such as gradients, or None. The test is cached."""
         return self.measure_once(need, lambda: abilities.why_not(self, need))
 
     def settings(self) -> dict[str, Any]:
-        precision = self._own_precision or self.precision  # a model may impose its own, as by quantisation
-        return {"max_length": self.encoder.max_length, "precision": precision}
+        # A model may impose its own precision, as by quantisation.
+        precision = self._own_precision or self.precision or "float32"
+        settings = {"max_length": self.encoder.max_length, "precision": precision}
+        return settings | ({"as_loaded": True} if self.rounds else {})
 
     def remarks(self, documents: Sequence[Document]) -> list[Note]:
         """Return notes if the CPU is used in place of MPS, and if texts contain tokens such as `[SEP]`."""
@@ -269,7 +336,7 @@ class Network(ForwardPasses):
     def attention(self, batch: Batch) -> Tensor:
         """Return the attention [rows, keys, layers, queries], averaged over heads."""
         maps = self.forward(None, batch, module=self.eager(), output_attentions=True).attentions
-        return torch.stack([layer.mean(1) for layer in maps], 1).permute(0, 3, 1, 2)
+        return torch.stack([layer.float().mean(1) for layer in maps], 1).permute(0, 3, 1, 2)
 
     def pooled_token(self) -> Pooled | None:
         """Return which token's final hidden state the head reads, or None if that is unknown or varies."""

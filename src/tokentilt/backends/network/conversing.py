@@ -49,12 +49,21 @@ class Conversing(AnswerBackend):
         self._markers = re.compile("|".join(map(re.escape, markers)))
         self.origin = network.origin
         self.device_type = network.device_type
+        self.route_check = network.route_check
         self.shares_prefixes = network.shares_prefixes
         self.working = network.working  # type: ignore[method-assign]
+        self.release = network.release  # type: ignore[method-assign]
         self.weights_digest = network.weights_digest  # type: ignore[method-assign]
         for document in documents:
             self._check_template_keeps(document)
             self._check_fits(document)
+
+    @property
+    def rounds(self) -> bool:
+        return self._network.rounds
+
+    def jittered(self) -> list["Conversing"]:
+        return [Conversing(network, ()) for network in self._network.jittered()]
 
     def _check_template_keeps(self, document: Document) -> None:
         """Refuse a template that drops any text, call or tool of a conversation, as many silently do."""

@@ -21,6 +21,7 @@ class ForwardPasses(Batched):
     """The part of a network that runs one batch. `Network` makes the copies and chooses the route."""
 
     config: Any
+    dtype: torch.dtype  # in which the model computes
     encoder: Encoder
     route: Route
     plain: Any  # the copy with no fast paths, whose outputs every route must match
@@ -49,11 +50,14 @@ class ForwardPasses(Batched):
             ) from error
 
     def embed(self, batch: Batch, layer: str = "word") -> Tensor:
-        """Return the word embeddings or, for the layer "block", the whole embedding block's output."""
+        """Return the word embeddings or, for the layer "block", the whole embedding block's output.
+
+        They are in float32, so that a method's own arithmetic adds no rounding.
+        """
         block = embeddings.block(self.module) if layer == "block" else None
         if block is None:
-            return self.module.get_input_embeddings()(batch.ids)
-        return embeddings.output_of(block, lambda: self.forward(None, batch))
+            return self.module.get_input_embeddings()(batch.ids).float()
+        return embeddings.output_of(block, lambda: self.forward(None, batch)).float()
 
     def with_tail(
         self,
@@ -88,6 +92,8 @@ class ForwardPasses(Batched):
         """
         module = self.module if module is None else module
         arguments = {**batch.arguments(self.encoder), **more}
+        if embedded is not None and embedded.dtype == torch.float32:  # float64 is for `with_precise_norm`
+            embedded = embedded.to(self.dtype)
         with ExitStack() as hooks:
             block = embeddings.block(module) if layer == "block" else None
             if embedded is not None and block is not None:
@@ -106,8 +112,12 @@ class ForwardPasses(Batched):
 
     def forward_plain(self, batch: Batch, **more: Any) -> Any:
         """Run the plain model as a user calls it on a tokenizer's output, and return its raw output."""
-        arguments = batch.arguments(self.encoder) | {"attention_mask": torch.ones_like(batch.ids)}
-        return self.plain(input_ids=batch.ids, **arguments, **more)
+        return self.plain(**self.plain_arguments(batch), **more)
+
+    def plain_arguments(self, batch: Batch) -> dict[str, Any]:
+        """Return the arguments that a tokenizer gives for a batch without padding."""
+        mask = torch.ones_like(batch.ids)
+        return {"input_ids": batch.ids, **batch.arguments(self.encoder), "attention_mask": mask}
 
     def embeddings_of(self, rows: Sequence[Any], layer: str = "word") -> np.ndarray:
         """Return the embeddings [rows, tokens, dimensions] of rows that have the same length."""

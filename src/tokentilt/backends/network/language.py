@@ -21,12 +21,14 @@ from tokentilt.features.base import DELETED
 from tokentilt.features.tokens import Tokens
 from tokentilt.models import generation
 from tokentilt.models.batches import Batch
+from tokentilt.models.copies import frozen_copy
 from tokentilt.models.memory import TOO_LONG, told_if_out_of_memory
 
 _TRIAL_TOKENS = 32  # tokens of a text, for all that is tried on the model but for its longest input
 _SHORTEST_TOKENS = 4  # tokens of a text. With fewer, a change in how places are told might not show
 _LONGEST_DOCUMENTS = 8  # texts with the most characters, of which one probably has the most tokens
-_ROUNDING = 0.02  # of the largest logit. It allows for bfloat16
+_ROUNDING = 0.02  # of the largest logit. It allows for quantised layers
+_ROUNDING_IN_HALF_PRECISION = 0.1
 
 
 class LanguageModel(Network):
@@ -62,6 +64,22 @@ class LanguageModel(Network):
         if self.is_causal:
             self.measure_once("generate", self._check_against_generate)  # raises an error on a mismatch
 
+    @cached_property
+    def writer(self) -> Any:
+        """The copy that writes answers. It computes as the caller's model does, whatever `precision` is."""
+        if self.is_as_loaded or self._callers_model.dtype == torch.float32:
+            return self.plain
+        return frozen_copy(self._callers_model, self.device)
+
+    @property
+    def takes_own_masks(self) -> bool:
+        """Whether the attention kernel applies any mask that it is given. Flash attention does not."""
+        return self.config.get_text_config()._attn_implementation in ("sdpa", "eager")
+
+    def trial_arguments(self) -> dict[str, Any]:
+        of_decoder = {} if self.is_causal else {"decoder_input_ids": self.decoder_start[None]}
+        return super().trial_arguments() | of_decoder
+
     def longest_inputs(self, documents: Sequence[Document]) -> list[Tokens]:
         """Tokenise each document at its greatest length. A subclass that generates adds room for that."""
         return self.tokenize(documents)
@@ -77,7 +95,8 @@ class LanguageModel(Network):
             self.plain, self.encoder.tokenizer, batch.ids, 1, output_logits=True
         ).logits
         found = self.next_token_logits(batch).float()
-        if (found - expected).abs().max() > _ROUNDING * expected.abs().max():
+        tolerance = _ROUNDING_IN_HALF_PRECISION if self.rounds else _ROUNDING
+        if (found - expected).abs().max() > tolerance * expected.abs().max():
             raise InputError(
                 f"This {type(self.plain).__name__} does not generate from the logits of its last token, so "
                 "its answers cannot be scored. Wrap it in a function from texts to probabilities."
@@ -153,7 +172,7 @@ class LanguageModel(Network):
             """Hand the head only the hidden states at `places`."""
             nonlocal is_selected
             is_selected = True
-            return (inputs[0][rows, from_end], *inputs[1:])
+            return (inputs[0].to(self.device)[rows, from_end], *inputs[1:])
 
         module = self.module if module is None else module
         head = module.get_output_embeddings() if self.route.fast_paths else None

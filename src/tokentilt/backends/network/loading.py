@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -19,7 +20,7 @@ from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
 from tokentilt.core.outputs import Head
 from tokentilt.core.units import BLANK_LINE
-from tokentilt.models import checkpoints, hub, wrappers
+from tokentilt.models import checkpoints, hub, placement, wrappers
 
 if TYPE_CHECKING:
     from tokentilt.backends.network.answering import Answering
@@ -40,6 +41,7 @@ class _Loaded:
     device: str | None
     folders: list[Path] = field(default_factory=list)  # that it and its tokenizer were loaded from
     missing_weights: list[str] = field(default_factory=list)
+    weight_files: list[Path] = field(default_factory=list)
 
 
 def open_for_documents(request: ModelRequest, documents: Sequence[Document]) -> Backend:
@@ -63,7 +65,6 @@ def open_network(request: ModelRequest, documents: Sequence[Document]) -> Backen
     request = _with_options_of_wrapper(request, loaded.wrapper)
     _check_is_network(loaded.model)
     _add_tokenizer(loaded, request.trust_remote_code)
-    _check_device(loaded.device)
     backend = _make_backend(loaded, request, documents)
     backend.origin = _origin(loaded, request)
     # Our outputs are later checked against a pipeline's, but only if both give the model the same input.
@@ -76,22 +77,33 @@ def open_network(request: ModelRequest, documents: Sequence[Document]) -> Backen
 def _from_name(request: ModelRequest) -> _Loaded:
     """Fetch and load the network that the request names by its id or folder."""
     trust = (request.allow_pickle, request.trust_remote_code)
-    fetched = checkpoints.fetch(request.model, request.revision, *trust)
+    check_fits = partial(placement.check_fits, str(request.model), request.precision, request.device)
+    fetched = checkpoints.fetch(request.model, request.revision, *trust, check_fits)
     # The model's folder and, for an adapter, its base model's.
-    folders = checkpoints.with_base(fetched, request.base_revision, *trust)
+    folders = checkpoints.with_base(fetched, request.base_revision, *trust, check_fits)
     from tokentilt.models import devices  # only now, since it imports torch, which is slow
+    from tokentilt.models.loading import stored_size
 
-    model, missing_weights = _load_weights(folders, request)
-    wrapper = wrappers.as_saved(folders[0], model)
     device = request.device or devices.default_device()
+    _check_device(device)
+    size = stored_size(folders[-1])
+    check_fits(size)
+    model, missing_weights = _load_weights(
+        folders, request, placement.loading_options(size, request.precision, device)
+    )
+    wrapper = wrappers.as_saved(folders[0], model)
     tokenizer = request.tokenizer
     if tokenizer is None:
         tokenizer = next((folder for folder in folders if hub.has_tokenizer(folder)), folders[-1])
-    return _Loaded(model, tokenizer, wrapper, str(request.model), device, folders, missing_weights)
+    weight_files = [file for folder in folders for file in hub.weight_files(folder)]
+    return _Loaded(
+        model, tokenizer, wrapper, str(request.model), device, folders, missing_weights, weight_files
+    )
 
 
 def _from_object(request: ModelRequest) -> _Loaded:
     """Return the network that the request holds, taken out of any pipeline or other wrapper."""
+    _check_device(request.device)
     wrapper = wrappers.unwrap(request.model)
     tokenizer = wrapper.tokenizer if request.tokenizer is None else request.tokenizer
     source = getattr(wrapper.model, "name_or_path", "")
@@ -138,20 +150,25 @@ def _add_tokenizer(loaded: _Loaded, trust_remote_code: bool) -> None:
 def _origin(loaded: _Loaded, request: ModelRequest) -> Origin:
     """Return the record of where the network came from. Refuse an untrained head, unless that is allowed."""
     from tokentilt.models import heads
+    from tokentilt.models.precision import can_generate, is_large
 
     name = Path(loaded.source).absolute().name if loaded.source else ""
-    origin = Origin(f"{name} {request.revision or ''}", loaded.folders)
-    if not _can_generate(loaded.model):
+    origin = Origin(f"{name} {request.revision or ''}", loaded.folders, loaded.weight_files)
+    origin.is_large = is_large(loaded.model)
+    if not can_generate(loaded.model):
         origin.untrained = heads.check_trained(loaded.model, loaded.missing_weights, request.allow_untrained)
         origin.looks_untrained = heads.looks_new(loaded.model)
     return origin
 
 
-def _load_weights(folders: list[Path], request: ModelRequest) -> tuple[Any, list[str]]:
+def _load_weights(
+    folders: list[Path], request: ModelRequest, placed: dict[str, Any]
+) -> tuple[Any, list[str]]:
     """Load a model, and return it with the names of the weights that its checkpoint lacks.
 
     `folders` is the model's folder, or an adapter's and then its base model's. It is loaded as a language
-    model if the request has answers, or a prompt for a model that is no classifier.
+    model if the request has answers, or a prompt for a model that is no classifier. `placed` has its
+    precision and its devices.
     """
     from tokentilt.models import adapters, loading
 
@@ -161,7 +178,7 @@ def _load_weights(folders: list[Path], request: ModelRequest) -> tuple[Any, list
         "allow_pickle": request.allow_pickle,
         "trust_remote_code": request.trust_remote_code,
         "generates": generates,
-        "own_precision": request.precision == "bfloat16",
+        **placed,
     }
     if len(folders) == 1:
         loading.check_architecture(folders[0], generates)
@@ -197,13 +214,10 @@ def _load_tokenizer(model: Any, source: str | None, trust_remote_code: bool) -> 
     return known[source]
 
 
-def _can_generate(model: Any) -> bool:
-    return hasattr(model, "can_generate") and bool(model.can_generate())
-
-
 def _make_backend(loaded: _Loaded, request: ModelRequest, documents: Sequence[Document]) -> Network:
     """Return the backend for the loaded model: a language model's, a zero-shot NLI one or a classifier's."""
     from tokentilt.models.loading import refuse_other_task
+    from tokentilt.models.precision import can_generate
 
     class_name = type(loaded.model).__name__
     refuse_other_task(class_name, f"A {class_name}")  # such as token classification
@@ -213,7 +227,7 @@ def _make_backend(loaded: _Loaded, request: ModelRequest, documents: Sequence[Do
         "device": loaded.device,
         "first_texts": documents[:FIRST_TEXTS],
     }
-    if _can_generate(loaded.model):
+    if can_generate(loaded.model):
         return _language_backend(loaded, request, documents, running)
     if request.has_answers:
         raise InputError(

@@ -23,6 +23,7 @@ from tokentilt.core.traits import Traits
 from tokentilt.features.tokens import Tokens
 from tokentilt.models import generation
 from tokentilt.models.batches import Batch
+from tokentilt.models.memory import TOO_LONG, told_if_out_of_memory
 
 _DOCUMENTS_FOR_REMARK = 3  # on which we measure how much probability the classes get
 
@@ -92,9 +93,9 @@ class Prompted(LanguageModel, ClassBackend):
             room = self.encoder.max_length - ids.shape[1] if self.is_causal else self.encoder.max_length
             if room < 1:
                 continue
-            with self.working():
+            with self.working(exact=True), told_if_out_of_memory(TOO_LONG):
                 (sequence,) = generation.greedy(
-                    self.plain, tokenizer, ids, min(room, USUAL_NEW_TOKENS)
+                    self.writer, tokenizer, ids, min(room, USUAL_NEW_TOKENS)
                 ).sequences
             written = sequence[ids.shape[1] if self.is_causal else 1 :].tolist()
             written = generation.up_to_end(
@@ -106,7 +107,7 @@ class Prompted(LanguageModel, ClassBackend):
 
     def _likeliest_token(self, prompt: Tokens) -> str:
         """Return the token that the model would write first after a prompt."""
-        with self.working():
+        with self.working(), told_if_out_of_memory(TOO_LONG):
             token_id = self.next_token_logits(self.batch([prompt]))[0].argmax()
         return str(self.encoder.tokenizer.decode([int(token_id)]))
 

@@ -52,8 +52,8 @@ class PromptedCausal(Prompted):
     def routes(self) -> Iterator[Route]:
         """Yield the routes that cache the prefix or score all classes at once, and then plainer ones."""
         # Try each optimisation only where it can help: with a prefix to cache, or several passes to merge.
-        caching = (True, False) if len(self._prefix_ids()) > 1 else (False,)
-        branching = (True, False) if len(self.chains) > 1 else (False,)
+        caching = (True, False) if self.takes_own_masks and len(self._prefix_ids()) > 1 else (False,)
+        branching = (True, False) if self.takes_own_masks and len(self.chains) > 1 else (False,)
         for caches_prefix, classes_at_once, takes_embeddings in product(caching, branching, (True, False)):
             yield Route(takes_embeddings, caches_prefix=caches_prefix, classes_at_once=classes_at_once)
         # Then the general routes that do not pad, without the one that computes only the first token.
@@ -106,7 +106,7 @@ class PromptedCausal(Prompted):
         embedded, batch = self.with_tail(embedded, batch, "word", 0, tail)
         arguments: dict[str, Any] = {}
         if not continuation.is_chain:
-            arguments |= _tree_layout(continuation, lengths, batch.ids.shape[1], cached)
+            arguments |= _tree_layout(continuation, lengths, batch.ids.shape[1], cached, self.dtype)
         if cached:
             arguments |= {self.cache_argument: self._prefix_cache(cached), "use_cache": True}
             embedded = None if embedded is None else embedded[:, cached:]
@@ -154,7 +154,9 @@ def _attention_window(config: Any) -> float:
     return min((size for size in sizes if isinstance(size, int) and size > 0), default=np.inf)
 
 
-def _tree_layout(tree: Continuation, lengths: Tensor, width: int, cached: int) -> dict[str, Any]:
+def _tree_layout(
+    tree: Continuation, lengths: Tensor, width: int, cached: int, dtype: torch.dtype
+) -> dict[str, Any]:
     """Return `position_ids` and `attention_mask` for prompts followed by a prefix tree of class names.
 
     Each token of a name sees only the prompt and that name, and is positioned as if the name alone followed.
@@ -172,5 +174,5 @@ def _tree_layout(tree: Continuation, lengths: Tensor, width: int, cached: int) -
     are_both_nodes = is_node[:, cached:, None] & is_node[:, None]
     is_other_branch = are_both_nodes & ~tree.visible[node[:, cached:, None], node[:, None]]
     is_hidden = is_later | is_other_branch
-    mask = is_hidden[:, None].float() * torch.finfo(torch.float32).min
+    mask = is_hidden[:, None].to(dtype) * torch.finfo(dtype).min
     return {"position_ids": positions[:, cached:], "attention_mask": mask}

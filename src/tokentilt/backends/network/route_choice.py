@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -23,6 +23,9 @@ RESIZED = 2
 # The largest difference in a logit that counts as rounding, which grows with the length.
 _TOLERANCE = 2e-4
 _TOLERANCE_OF_LONG_INPUTS = 2e-3
+# In half precision, the tolerance is a multiple of the rounding that was measured on a few outputs.
+_TIMES_ROUNDING = 3
+_LONG_INPUTS_ROUND_MORE = 2
 
 
 def make_trial_inputs(texts: Sequence[Tokens], max_length: int) -> list[Tokens]:
@@ -52,32 +55,49 @@ def _resized(text: Tokens, max_length: int) -> Tokens:
 
 
 @torch.no_grad()
-def choose(network: NetworkOnTrial) -> tuple[Route, str | None]:
-    """Return the fastest route that reproduces the plain model's outputs, and the model's own precision.
+class Choice(NamedTuple):
+    """The fastest route that gives the plain model's outputs, and what was measured on the trial inputs."""
 
-    The precision is a name such as "float16" or "quantised by torchao", or None for plain float32.
-    """
+    route: Route
+    own_precision: str | None  # such as "float16" or "quantised by torchao"; None for plain float32
+    difference: float  # the largest between the route's outputs and the plain model's
+    rounding: float  # how far rounding in half precision moves an output; 0 in float32
+
+
+class _Expected(NamedTuple):
+    """The plain model's outputs for some texts."""
+
+    outputs: Tensor
+    rounding: float  # as measured in half precision, or else 0
+    max_tolerance: float  # in float32
+
+    def allows(self, found: Tensor) -> bool:
+        """Return whether `found` are the outputs of the first texts, but for rounding."""
+        expected = self.outputs[: len(found)]
+        if not self.rounding or found.shape != expected.shape:
+            return agree(found, expected, self.max_tolerance)
+        return torch.allclose(found, expected, rtol=0, atol=_TIMES_ROUNDING * self.rounding, equal_nan=True)
+
+
+def choose(network: NetworkOnTrial) -> Choice:
+    """Return the first route on which the network gives the plain model's outputs, or raise an error."""
     compared = [network.trial_inputs[index] for index in network.trial_indices_to_compare()]
     with _recording_dtypes(network.plain) as dtypes:
-        expected = _plain_outputs(network, compared)
-    expected_extremes = _plain_outputs(network, network.extreme_inputs) if network.extreme_inputs else None
-    route = _first_matching_route(network, expected, expected_extremes)
-    return route, _own_precision(network.plain, dtypes)
-
-
-def _first_matching_route(
-    network: NetworkOnTrial, expected: Tensor, expected_extremes: Tensor | None
-) -> Route:
-    """Return the first route on which the network gives the plain model's outputs, or raise an error.
-
-    `expected` are those outputs for the trial inputs, and `expected_extremes` for a very short and a very
-    long input, or None if there are none. A route that raises an error is skipped.
-    """
+        outputs = _plain_outputs(network, compared)
+    expected = _Expected(outputs, _rounding(network, compared, outputs), _TOLERANCE)
+    at_extremes = None
+    if network.extreme_inputs:
+        outputs = _plain_outputs(network, network.extreme_inputs)
+        at_extremes = _Expected(
+            outputs, _LONG_INPUTS_ROUND_MORE * expected.rounding, _TOLERANCE_OF_LONG_INPUTS
+        )
     for route in network.routes():
         try:
             network.use_route(route)
-            if _gives_outputs(network, expected, expected_extremes):
-                return route
+            found = _route_outputs(network, network.trial_inputs)[network.trial_indices_to_compare()]
+            if expected.allows(found) and _holds_for_other_batches(network, expected, at_extremes):
+                difference = float((found - expected.outputs).nan_to_num().abs().max())
+                return Choice(route, _own_precision(network.plain, dtypes), difference, expected.rounding)
         except torch.OutOfMemoryError:
             raise  # it says nothing of the model, so it is not remembered
         except Exception:  # a model's code may raise anything
@@ -88,32 +108,30 @@ def _first_matching_route(
     )
 
 
-def _gives_outputs(network: NetworkOnTrial, expected: Tensor, expected_extremes: Tensor | None) -> bool:
-    """Return whether the current route reproduces the plain model's outputs.
+def _rounding(network: NetworkOnTrial, texts: Sequence[Tokens], outputs: Tensor) -> float:
+    """Return how far the plain model's `outputs` for some texts move when it rounds differently."""
+    others = [_plain_outputs(jittered, texts) for jittered in network.jittered()]
+    return max((float((other - outputs).nan_to_num().abs().max()) for other in others), default=0)
 
-    `expected` is compared with the trial inputs' outputs, in a batch and alone. `expected_extremes`, unless
-    it is None, is compared with those of a very short and a very long input.
-    """
-    compared = network.trial_indices_to_compare()
-    in_a_batch = _route_outputs(network, network.trial_inputs)[compared]
-    if not agree(in_a_batch, expected):
-        return False
+
+def _holds_for_other_batches(
+    network: NetworkOnTrial, expected: _Expected, at_extremes: _Expected | None
+) -> bool:
+    """Return whether the route also gives the expected outputs for one text alone, and at extreme lengths."""
     # A batch with no padding is given no mask, and so may take another path through the model.
-    alone = _route_outputs(network, [network.trial_inputs[compared[0]]])
-    if not agree(alone, expected[:1]):
+    first = network.trial_inputs[network.trial_indices_to_compare()[0]]
+    if not expected.allows(_route_outputs(network, [first])):
         return False
-    if expected_extremes is None:
+    if at_extremes is None:
         return True
     with suppress(torch.OutOfMemoryError):
-        at_extremes = _route_outputs(network, network.extreme_inputs)
-        return agree(at_extremes, expected_extremes, _TOLERANCE_OF_LONG_INPUTS)
+        return at_extremes.allows(_route_outputs(network, network.extreme_inputs))
     # Each may still fit on its own.
-    at_extremes = torch.cat([_route_outputs(network, [text]) for text in network.extreme_inputs])
-    return agree(at_extremes, expected_extremes, _TOLERANCE_OF_LONG_INPUTS)
+    return at_extremes.allows(torch.cat([_route_outputs(network, [text]) for text in network.extreme_inputs]))
 
 
 def agree(found: Tensor, expected: Tensor, max_tolerance: float = _TOLERANCE) -> bool:
-    """Return whether two outputs are equal but for rounding."""
+    """Return whether two outputs are equal but for the rounding of float32."""
     if found.shape != expected.shape:
         return False
     largest = float(expected.nan_to_num().abs().max())

@@ -17,9 +17,21 @@ class Route:
     takes_embeddings: bool = True  # as `inputs_embeds`; otherwise it is given ids
     pads: bool = True  # rows of different lengths share a batch
     batches: bool = True  # a batch has more than one row
-    fast_paths: tuple[Callable[[Any], None], ...] = (fast_paths.use_onednn,)  # each alters our copy
+    fast_paths: tuple[Callable[[Any], None], ...] = (fast_paths.use_cpu_kernels,)  # each alters our copy
     caches_prefix: bool = False  # tokens with which several rows begin are computed once
     classes_at_once: bool = False  # all class names follow the prompt in one row, hidden from each other
+
+    def described(self) -> list[str]:
+        """Return the names of the route's optimisations, for the record."""
+        flags = ("takes_embeddings", "pads", "batches", "caches_prefix", "classes_at_once")
+        return [
+            *(flag for flag in flags if getattr(self, flag)),
+            *(path.__name__ for path in self.fast_paths),
+        ]
+
+    def followed_by(self, fast_path: Callable[[Any], None]) -> Self:
+        """Return the same route, with one more change to our copy of the model."""
+        return replace(self, fast_paths=(*self.fast_paths, fast_path))
 
     def in_bfloat16(self) -> Self:
         """Return the same route, with the model computing in bfloat16."""
@@ -30,7 +42,7 @@ def usual_routes(architecture: Architecture) -> Iterator[Route]:
     """Yield the routes that any network may be tried on, fastest first."""
     # For a known encoder whose head reads only the first token, the last layer can skip the other tokens.
     if architecture.last_attention:
-        yield Route(fast_paths=(fast_paths.use_onednn, fast_paths.pool_early))
+        yield Route(fast_paths=(fast_paths.use_cpu_kernels, fast_paths.pool_early))
     yield Route()
     # Given embeddings, a decoder classifier cannot detect padding, and reads the last position even if
     # padded.

@@ -103,9 +103,10 @@ class Writing(LanguageModel):
         return answers
 
     def _generate_plainly(self, prompts: Sequence[TokenRow], most: int, **more: Any) -> Any:
-        """Call `generate` on the plain model, for a single prompt."""
+        """Call `generate` on the model as it was loaded, for a single prompt."""
         ids = Batch.pad(prompts, self.pad_id, self.device).ids
-        return self._generate(self.plain, ids, most, **more)
+        with self.working(exact=True), torch.no_grad():
+            return self._generate(self.writer, ids, most, **more)
 
     def _generate_together(self, prompts: Sequence[TokenRow], most: int, **more: Any) -> Any:
         """Call `generate` on the route's model, for a batch of prompts."""
@@ -127,7 +128,8 @@ class Writing(LanguageModel):
         """Return whether a batch on the current route gives each prompt the plain model's answer."""
         # Lower precisions round differently in a batch.
         # After a stop string, padding could not be told from text.
-        if self.settings()["precision"] != "float32" or generation.stop_strings(self.plain):
+        is_float32 = self.settings()["precision"] == "float32" and self.writer is self.plain
+        if not is_float32 or generation.stop_strings(self.plain):
             return False
         return self.measure_once("writes together", self._gives_plain_logits_together)
 

@@ -36,7 +36,7 @@ def is_as_given(plan: Plan, run: Run) -> bool:
     return not (spec.train or spec.attention == "uniform" or run.model in plan.roles.twins)
 
 
-def open_as_given(job: Job, run: Run, precision: Precision = "float32") -> LoadedModel:
+def open_as_given(job: Job, run: Run, precision: Precision | None = None) -> LoadedModel:
     """Load a model that the study neither trains nor alters, as `explain` would, and try it on test texts.
 
     For a model behind a server, also refuse a large study that sets no limit on requests, and wait until no
@@ -54,7 +54,7 @@ def open_as_given(job: Job, run: Run, precision: Precision = "float32") -> Loade
     return opened
 
 
-def _request(job: Job, run: Run, precision: Precision) -> ModelRequest:
+def _request(job: Job, run: Run, precision: Precision | None) -> ModelRequest:
     """Return a study's model with its options, as a `ModelRequest`.
 
     The model is a served model's name, "file.py:function", or the folder of a checkpoint.
@@ -65,7 +65,7 @@ def _request(job: Job, run: Run, precision: Precision) -> ModelRequest:
     options["allow_untrained"] = not isinstance(spec, Served)
     if isinstance(spec, Served):
         model = spec.checkpoint
-        options["precision"] = "float32"
+        options["precision"] = None
     elif isinstance(spec, Function):
         model = f"{spec.function.file}:{spec.function.name}"
     else:
@@ -149,12 +149,14 @@ def load(plan: Plan, run: Run, folder: Path) -> tuple[Any, Any]:
 
 
 def as_classifier(
-    job: Job, run: Run, network: Any, tokenizer: Any, precision: Precision = "float32"
+    job: Job, run: Run, network: Any, tokenizer: Any, precision: Precision | None = None
 ) -> LoadedModel:
     """Return a network and its tokenizer as a classifier that can be explained, on the job's device."""
     limit = job.plan.model(run.model).max_length
     device = job.device
-    backend = classifier_backend(network, tokenizer, max_length=limit, precision=precision, device=device)
+    backend = classifier_backend(
+        network, tokenizer, max_length=limit, precision=precision or "float32", device=device
+    )
     return LoadedModel(Engine(backend), run.model, run.seed)
 
 
