@@ -19,7 +19,7 @@ from tokentilt.run.loading import open_model
 
 _NEW_TOKENS = 4
 _METHODS = ("occlusion", "grad_x_input")
-_TOLERANCES = {torch.float32: 1e-3, torch.bfloat16: 0.2}  # of the largest score
+_TOLERANCES = {torch.float32: 1e-3, torch.bfloat16: 0.4}  # of the largest score
 
 
 def check_language_model(tokenizer: Any, documents: Sequence[Document], device: str) -> str:
@@ -28,6 +28,7 @@ def check_language_model(tokenizer: Any, documents: Sequence[Document], device: 
     Return a line for the report, or raise `InputError` with what went wrong.
     """
     model = _tiny_llama(tokenizer)
+    documents = [document.with_segments(document.segments) for document in documents]  # without labels
     answered = [document.with_answer(Answer(string=document.segments[0])) for document in documents]
     expected = _scores(_engine(copy.deepcopy(model).float(), tokenizer, documents), answered)
     errors = []

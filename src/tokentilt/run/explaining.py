@@ -118,9 +118,11 @@ def _score(
     import_libraries(method)  # so that the import is not timed
     scores, seconds = engine.evaluator.timed(partial(run_method, engine, name, method, texts, seed))
     repeated = texts[: max(reruns, 0)] if method.sampling or engine.backend.rounds else []
-    rerun_engine = engine.jittered[0] if repeated and engine.jittered else engine
-    with rerun_engine.working():
-        rerun_scores = run_method(rerun_engine, name, method, repeated, seed, repeat=1)
+    if repeated and engine.jittered:
+        with engine.jittered[0].working():
+            rerun_scores = run_method(engine.jittered[0], name, method, repeated, seed, repeat=1)
+    else:
+        rerun_scores = run_method(engine, name, method, repeated, seed, repeat=1)
     return list(zip_longest(scores, rerun_scores)), seconds
 
 

@@ -26,7 +26,10 @@ def what_changed(recipe: Recipe, record: dict[str, Any], notes: dict[str, Any]) 
     if stored_key in notes:
         old = key_migrations.upgrade_note(notes[stored_key], recipe)
     else:
-        old = recipe.contents_with(record.get("settings", {}))
+        settings = dict(record.get("settings", {}))
+        if any(entry.words == "precision" and entry.value is None for entry in recipe.entries.values()):
+            settings.pop("precision", None)  # the file has the one that the model's size decided
+        old = recipe.contents_with(settings)
     return recipe.changes_since(old) or key_migrations.why_outdated(stored_key, recipe) or _UNKNOWN
 
 

@@ -54,7 +54,6 @@ def _resized(text: Tokens, max_length: int) -> Tokens:
     return text.take(np.repeat(np.arange(len(text)), repeats))
 
 
-@torch.no_grad()
 class Choice(NamedTuple):
     """The fastest route that gives the plain model's outputs, and what was measured on the trial inputs."""
 
@@ -79,6 +78,7 @@ class _Expected(NamedTuple):
         return torch.allclose(found, expected, rtol=0, atol=_TIMES_ROUNDING * self.rounding, equal_nan=True)
 
 
+@torch.no_grad()
 def choose(network: NetworkOnTrial) -> Choice:
     """Return the first route on which the network gives the plain model's outputs, or raise an error."""
     compared = [network.trial_inputs[index] for index in network.trial_indices_to_compare()]

@@ -101,6 +101,10 @@ class ZeroShot(Network, ClassBackend):
             texts.append(replace(tokens, document=document, fixed=is_after_text))
         return texts
 
+    def trial_arguments(self) -> dict[str, Any]:
+        batch = self.batch(self.trial_inputs[:1])
+        return self.plain_arguments(batch.with_tail(self._unfilled_length, *self._tails[0], self.max_length))
+
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"task": "zero-shot", "head": self.head, "hypothesis": self._hypothesis}
 
