@@ -275,7 +275,7 @@ def audit(
     with Progress(show_note=say_note) as progress:
         usual = ANSWER_METHODS if request.has_answers else AUDIT_METHODS
         choice = usual if methods is None else methods
-        prepared = prepare(request, texts, labels, choice, target, progress, are_swapped=amounts.swap)
+        prepared = prepare(request, texts, labels, choice, target, progress, amounts.swap, amounts.most_texts)
         return Result._of(run_audit(prepared, amounts, progress, work_folder))
 
 

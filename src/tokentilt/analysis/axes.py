@@ -86,6 +86,10 @@ def find_axes(panel: Panel, bins: int) -> dict[str, Axis]:
         _axis("first_token", ["first", "other"], place != 0, block),
         _axis("last_token", ["last", "other"], place != count - 1, block),
     ]
+    if panel.unit_kind not in LARGE and has(tokens, "distance"):
+        # The other text of a pair has no distance, and counts as far.
+        band = np.digitize(tokens["distance"].to_numpy(float, na_value=np.inf), [2, 4])
+        axes.append(_axis("distance", ["1", "2–3", "4 or more"], band, block))
     if panel.unit_kind not in LARGE:
         axes.append(_axis("lexical", *_types(tokens), text))
         if panel.design not in ("artificial", "cue"):

@@ -15,6 +15,7 @@ _TOKENS = 120
 _SEARCHED = 200  # texts in which disputes are looked for
 PAIR_MARK = " | "
 UNREAD = -1  # the place of text that lies past the model's limit
+FOCUS = -2  # and that of the span which is explained, such as an entity
 
 
 class Outcome(NamedTuple):
@@ -46,15 +47,24 @@ def outcome(row: pd.Series, classes: Sequence[str] = ()) -> Outcome:
 
     probability = float(known.get("probability", math.nan))
     foil, runner_up, own_id = (str(known.get(name, "")) for name in ("foil_name", "runner_up_name", "id"))
+    if "text_instance" in known and not own_id:
+        own_id = str(int(known["text_instance"]))
     second = runner_up, float(known.get("runner_up_probability", math.nan))
     return Outcome(named("target"), named("predicted"), named("label"), probability, foil, *second, own_id)
+
+
+def is_focus(tokens: pd.DataFrame) -> pd.Series:
+    """Return which rows are of the span that is explained, such as an entity. They have no score."""
+    return tokens["special"] & (tokens["distance"].isin([0]) if "distance" in tokens else False)
 
 
 def surfaces(tokens: pd.DataFrame) -> pd.Series:
     """Each token's stretch of its text, with the space before it. A bar parts the texts of a pair."""
     surface = " " + tokens["token"]
     if has(tokens, "surface"):
-        surface = tokens["surface"].where(~tokens["special"], surface + " ").fillna(surface)
+        surface = (
+            tokens["surface"].where(~tokens["special"] | is_focus(tokens), surface + " ").fillna(surface)
+        )
     if has(tokens, "segment"):
         opens_second = np.diff(pd.factorize(tokens["segment"])[0], prepend=0) > 0
         surface = surface.where(~opens_second, PAIR_MARK + surface)
@@ -70,11 +80,19 @@ def disputed(scores: Iterable[np.ndarray]) -> bool:
 def example_rows(panel: Panel, rows: pd.DataFrame) -> list[dict[str, Any]]:
     """The first seed's scores, for texts that many methods explain."""
     present = {method: panel.present(method)[0] for method in panel.scores}
-    rows = rows[rows["seed"] == panel.seeds[0]].drop_duplicates(["instance", "method"])
+    rows = rows[rows["seed"] == panel.seeds[0]]
+    of_focus = rows[is_focus(rows)].drop_duplicates(["instance", "position"])
+    rows = rows.drop_duplicates(["instance", "method"])
     records = []
     for text in _chosen(panel, present, rows):
         instance, places = panel.instances[text], _places(panel, text)
-        spelled = surfaces(panel.tokens.iloc[places]).to_numpy()
+        tokens = panel.tokens.iloc[places]
+        focus = of_focus[of_focus["instance"] == instance]
+        focus_place = int((tokens["position"] < focus["position"].min()).sum())
+        in_order = pd.concat([tokens, focus]).drop_duplicates("position").sort_values("position")
+        all_surfaces = surfaces(in_order.reset_index(drop=True)).to_numpy()
+        spelled = all_surfaces[in_order["position"].isin(tokens["position"])]
+        focus_piece = {"surface": "".join(all_surfaces[is_focus(in_order)]), "place": FOCUS}
         for _, first in rows[rows["instance"] == instance].iterrows():
             method = first["method"]
             if method not in present or not present[method][text]:
@@ -84,6 +102,8 @@ def example_rows(panel: Panel, rows: pd.DataFrame) -> list[dict[str, Any]]:
             key |= {**outcome(first)._asdict(), "scale": np.abs(scores).max()}
             stretch = _around_the_top(scores)
             shown = [{"surface": spelled[place], "score": scores[place], "place": place} for place in stretch]
+            if len(spelled) < len(all_surfaces) and stretch.start <= focus_place <= stretch.stop:
+                shown.insert(focus_place - stretch.start, focus_piece)
             if stretch.start > 0:
                 shown.insert(0, {"surface": "…"})
             if stretch.stop < len(scores):

@@ -23,6 +23,7 @@ class Place:
             "sentence": f"sentence {name}",
             "third": f"the {name} third of a text",
             "length": f"the {name} third of a text's {self.unit}s",
+            "distance": f"the {self.unit}s at a distance of {name} from the explained span",
             "lexical": f"“{name}”",
             "word_class": name if name == "punctuation" else f"{name}s",
         }.get(self.axis, f"the {name} {self.unit}")

@@ -103,7 +103,11 @@ def _levels(panel: Panel, axes: dict[str, Axis]) -> list[tuple[Axis, float]]:
     This is a Bonferroni correction. The first and the last token each get a quarter of the overall level, and
     the places on the other axes share the remaining half.
     """
-    inner = [axes["position"], thirds(panel), *([axes["sentence"]] if "sentence" in axes else [])]
+    inner = [
+        axes["position"],
+        thirds(panel),
+        *(axes[name] for name in ("sentence", "distance") if name in axes),
+    ]
     levels = [(axes[name], rs.LEVEL / 4) for name in _ENDS]
     return levels + [(axis, rs.LEVEL / 2 / len(inner) / len(axis.labels)) for axis in inner]
 

@@ -27,7 +27,7 @@ ENOUGH = 0.3
 _CLASS_LEVEL = 0.01
 FEWEST_PICKS = 3  # in a category, for a reason to name it
 
-_TOKEN_AXES = ("position", "first_token", "last_token")
+_TOKEN_AXES = ("position", "first_token", "last_token", "distance")
 # The axes along which each design guarantees that position carries no information.
 PROBED = {
     "artificial": _TOKEN_AXES,
@@ -137,7 +137,7 @@ class BiasVerdicts:
         They come from comparing the method's picks with the reference's, on the same axes and texts.
         """
         rows = rows_of(self.skew, test.dataset, model, method)
-        axes = [*test.axes, "third"] if test.axes == _TOKEN_AXES else test.axes
+        axes = [*test.axes, "third"] if "position" in test.axes else test.axes
         rows = rows[rows["axis"].isin(axes) & (rows["subset"] == test.subset)]
         context = self.contexts[test.dataset, model]
         return whose(rows, test.place, self.margin, context.unit_kind, context.by_seed)
@@ -205,6 +205,7 @@ class BiasVerdicts:
         "inconclusive".
         """
         rows = rows_of(self.bias, dataset, model, method)
+        axes = tuple(axis for axis in axes if axis != "distance" or axis in set(rows["axis"]))
         rows = rows[rows["axis"].isin(axes) & rows["p_value"].notna()]
         by_class = rows[rows["subset"] != "all"]
         rows = rows[rows["subset"] == "all"]
@@ -214,7 +215,7 @@ class BiasVerdicts:
         main = rows.iloc[np.argmin([axes.index(axis) for axis in rows["axis"]])]
         # The test's power: in what share of texts a method must pick the first place, for that to be
         # detected.
-        share = rows.loc[rows["axis"] != "last_token", "detectable_share"].min()
+        share = rows.loc[~rows["axis"].isin(["last_token", "distance"]), "detectable_share"].min()
         numbers = {
             name: main[name] for name in ("axis", "value", "chance", "excess", "q_value", "detectable", "n")
         }

@@ -57,7 +57,7 @@ def by_word(rows: pd.DataFrame, pooling: str = "sum") -> pd.DataFrame:
     starts = (word != word.shift()) | rows.groupby(text, sort=False).ngroup().diff().ne(0)
     groups = rows.groupby(starts.cumsum())
     words = rows[starts].reset_index(drop=True)
-    for name, rule in (dict.fromkeys(_POOLED, pooling) | {"end": "max"}).items():
+    for name, rule in (dict.fromkeys(_POOLED, pooling) | {"end": "max", "distance": "min"}).items():
         if name in rows:
             words[name] = groups[name].agg(rule, skipna=False).array
     # `sum` joins the tokens' strings.

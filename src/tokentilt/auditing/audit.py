@@ -54,6 +54,11 @@ class AuditOptions(Settings):
     default_methods: bool = False  # whether the caller named none
 
     @property
+    def most_texts(self) -> int:
+        """The most texts that any step can use."""
+        return max(self.instances or 0, SHUFFLED_ROUNDS[-1])
+
+    @property
     def limits(self) -> dict[str, float | None]:
         """The limit that applies, beside those that do not, as a result records them."""
         if self.passes and not self.instances:
@@ -77,7 +82,7 @@ def run_audit(
     if "sanity" not in settings.model_fields_set:
         settings = settings.model_copy(update={"sanity": _SANITY})
     # Draw as many texts as any step can use, and check them before any long work.
-    texts = sampling_order(given, model.seed)[: max(instances or 0, SHUFFLED_ROUNDS[-1])]
+    texts = sampling_order(given, model.seed)[: options.most_texts]
     check_readable(model.engine, texts, progress.note)
     readable = [text for text in model.engine.read(texts) if model.engine.can_read(text)]
     encoded = [text for text in readable if not text.is_empty]

@@ -38,6 +38,7 @@ Generation = Any  # what a model wrote, as JSON can hold it: such as a string, o
 NO_LAYERS = "it needs a transformer's layers of self-attention"
 UNIFORM = "uniform attention gives every token the same score"
 PASS_FOR_EACH_CLASS = "each class has its own pass, so there is no one attention map"
+PASS_FOR_EACH_TEXT = "each text of a pair has its own pass, so there is no one attention map"
 A_FUNCTION = "a plain function"
 A_SERVER = "a server"
 A_CONVERSATION = "a conversation"
@@ -260,6 +261,38 @@ class ClassBackend(Backend):
     def comparable(self, output: np.ndarray) -> np.ndarray:
         """Convert logits to probabilities, to compare two runs. A plain score is returned unchanged."""
         return on_scale(output, self.head)
+
+
+class SimilarityBackend(ClassBackend):
+    """Its one output compares the embeddings of a document's texts. It serves `SimilarityTarget`."""
+
+    classes = ["similarity"]  # noqa: RUF012
+    head: Head = "identity"
+
+
+class FocusBackend(ClassBackend):
+    """Its one output is the log-odds of a document's focus. It serves the subclasses of `FocusTarget`."""
+
+    task: ClassVar[str]  # what a focus is
+    head: Head = "sigmoid"
+
+    @property
+    def classes(self) -> list[str]:  # type: ignore[override]
+        return [self.task]
+
+    @abstractmethod
+    def token_logits(self, texts: Sequence[Features]) -> list[np.ndarray]:
+        """Return each text's logits [tokens, entries], from which a target chooses the focus."""
+
+
+class TaggingBackend(FocusBackend):
+    """Each token has a logit for each tag. It serves `EntityTarget`."""
+
+    task = "entity"
+    tags: list[str]
+    aggregation: str  # how the tags of a word's tokens become one: "first", "max", or "simple" for not at all
+    ignored: list[str]  # the kinds that are no entity
+    piece_prefix: str  # of the later tokens of a word, such as "##"; or empty
 
 
 class AnswerBackend(Backend):

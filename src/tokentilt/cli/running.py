@@ -55,6 +55,7 @@ def read_texts(
         id_column,
         request.field_names(),
         request.braced_names(),
+        seeks_query=request.task == "similarity",
         seeks_conversation=request.may_take_conversations,
     )
     passages = expected_passages(request.unit, request.has_answers)

@@ -43,6 +43,10 @@ class ModelKeywords(TypedDict, total=False):
     """For an NLI model: the hypothesis, with `{label}`."""
     multi_label: bool
     """Judge each class on its own, by a sigmoid."""
+    task: Literal["similarity"] | None
+    """`similarity` explains the cosine of each pair, under a sentence-transformers model."""
+    rival: str | None
+    """For a similarity: the column or key that holds another passage. The first one's lead is explained."""
     revision: str | None
     """A commit, tag or branch of a model on the Hub."""
     base_revision: str | None

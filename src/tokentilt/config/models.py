@@ -75,7 +75,7 @@ class Transformer(ModelOptions, BaseModel):
         Discriminator(lambda value: "<no>" if value is False else "<yes>"),
         BeforeValidator(lambda value: {"true": {}, "false": False}.get(str(value).lower(), value)),
     ] = Training()
-    """Training settings, or false to use it as it is. The keys `classes` to `multi_label` imply false."""
+    """Training settings, or false to use it as it is. The keys `classes` to `rival` imply false."""
     twin: bool = False
     """Adds the model `<name>-blind`, which is trained the same way and sees no word order."""
 

@@ -6,6 +6,7 @@ A backend's opener and the target act on it.
 
 import os
 import re
+from dataclasses import replace
 from datetime import date
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -21,7 +22,7 @@ from pydantic import (
 )
 
 from tokentilt.config.serving import ACCESS, Serving, is_served
-from tokentilt.core.documents import Answer, Document
+from tokentilt.core.documents import TEXT, Answer, Document, Part
 from tokentilt.core.errors import InputError
 from tokentilt.core.outcomes import TOOL, Outcome, checked_rule, rule_name
 from tokentilt.core.settings import Settings
@@ -51,6 +52,7 @@ _EXCLUSIVE = {  # each option, and those that do not go with it
     "answer": _FOR_CLASSES,
     "hypothesis": ("score", "fixed"),
     "score": ("multi_label",),
+    "task": ("prompt", "generate", "answer", "outcome", *_FOR_CLASSES),
 }
 _ONLY_FLAGS = {
     "text": "call the column or key of the texts `text`, and write its slot in a prompt as {text}",
@@ -60,6 +62,11 @@ _ONLY_FLAGS = {
     "like": "pass the audit's `recommended` as `methods`, with the options that it had",
     "fail_on": "run the command, as docs/gates.md shows",
 }
+
+
+def is_sentence_encoder(model: Any) -> bool:
+    """Return whether an object is a `SentenceTransformer`, without importing that library."""
+    return any(kind.__name__ == "SentenceTransformer" for kind in type(model).__mro__)
 
 
 def _iso_date(value: Any) -> str:
@@ -136,6 +143,10 @@ class Question(Outputs):
     """For an NLI model: the hypothesis, with `{label}`."""
     multi_label: bool = False
     """Judge each class on its own, by a sigmoid."""
+    task: Literal["similarity"] | None = None
+    """`similarity` explains the cosine of each pair, under a sentence-transformers model."""
+    rival: str | None = None
+    """For a similarity: the column or key that holds another passage. The first one's lead is explained."""
 
     by_statement: ClassVar[bool] = False  # whether each sentence of an answer is explained on its own
 
@@ -193,12 +204,14 @@ class Question(Outputs):
     def field_names(self) -> dict[str, str]:
         """Return the extra columns that each text needs, each mapped to the option that names the column.
 
-        They are the columns of `answer` and `support`, and one for each slot of the prompt that is not a
-        text's. The prompt "{text} {question}" gives {"question": "prompt"}.
+        They are the columns of `answer`, `rival` and `support`, and one for each slot of the prompt that is
+        not a text's. The prompt "{text} {question}" gives {"question": "prompt"}.
         """
         names = {}
         if self.answer:
             names[self.answer] = "answer"
+        if self.rival:
+            names[self.rival] = "rival"
         if self.support:
             names[self.support] = "support"
         return names | dict.fromkeys(other_slots(self.prompt or "", self.system), "prompt")
@@ -216,6 +229,8 @@ class Question(Outputs):
             raise InputError(
                 "`reliance` tests what turns a class, and takes no answer. Use `cite` or `audit`."
             )
+        if self.rival:
+            raise InputError("`reliance` edits whole texts, and takes no `rival`. Remove it.")
         if names := self.field_names():
             raise InputError(
                 f"`reliance` edits whole texts, and cannot fill {{{next(iter(names))}}} in `prompt`. "
@@ -313,6 +328,12 @@ class ModelRequest(Serving, Cutting, ModelOptions):
             return values
         return {**values, "model": match[1], "revision": match[2]}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _task_of_embeddings(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """Take the task `similarity` for a loaded sentence-transformers model, which has no other."""
+        return {**values, "task": "similarity"} if is_sentence_encoder(values.get("model")) else values
+
     @model_validator(mode="after")
     def _served_or_not(self) -> Self:
         """Check the options that depend on whether the model is behind a server.
@@ -332,13 +353,16 @@ class ModelRequest(Serving, Cutting, ModelOptions):
         return self
 
     def as_asked(self, document: Document) -> Document:
-        """Return the document with the options `turn`, `fixed` and `answer` applied to its parts.
+        """Return the document with the options `turn`, `rival`, `fixed` and `answer` applied to its parts.
 
-        A conversation ends before the explained turn.
+        A conversation ends before the explained turn. A rival becomes the third text.
         `fixed` marks the first or second text of a pair as not to be explained. `answer` names the field
         whose value becomes the document's answer, unless it has an answer already.
         """
         document = at_turn(document, self.turn, self.reading if self.outcome else None)
+        if self.rival and len(document.texts) == 2:
+            rival = Part(TEXT, dict(document.fields)[self.rival], fixed=self.fixed == "second")
+            document = replace(document, parts=(*document.texts, rival, *document.parts[2:]))
         if self.fixed:
             if len(document.texts) < 2:
                 raise InputError(

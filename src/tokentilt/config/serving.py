@@ -17,7 +17,7 @@ PREFIX = "openai:"
 ACCESS = ("api_key_env", "max_requests", "concurrency", "timeout", "max_retries")
 MOST_WITHOUT_LIMIT = 2000  # requests. Beyond loopback, a higher estimate needs `max_requests`
 _FOR_LOCAL_MODELS = {
-    *("multi_label", "hypothesis", "chat_template", "chat_date", "thinking"),
+    *("multi_label", "hypothesis", "chat_template", "chat_date", "thinking", "task", "rival"),
     *(
         "revision",
         "base_revision",

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, Self
 TEXT = "text"  # a text, or one text of a pair
 FIELD = "field"  # a named value, such as what fills another slot of the prompt
 ANSWER = "answer"  # the model's reply, where that is explained
+FOCUS = "focus"  # a span of a text that the output is about, such as an entity
 
 Span = tuple[int, int]  # a start and an end, in characters
 
@@ -37,6 +38,28 @@ class Answer(Part):
     is_cut_off: bool = False  # whether it stopped at the limit on new tokens
 
 
+@dataclass(frozen=True)
+class Focus(Part):
+    """The span of a text that the output is about. It stays in place while the rest is hidden or shuffled.
+
+    Its `string` names it, as in "Ana Roig: PER".
+    """
+
+    role: str = FOCUS
+    string: str = ""
+    fixed: bool = True
+    segment: int = 0
+    start: int = 0
+    end: int = 0
+    tags: tuple[int, ...] = ()  # for each of its tokens, the output that counts there; or -1
+    text_instance: int | None = None  # the number of the user's text, where that has several instances
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        """Return the focus whose fields were stored as JSON, which has no tuples."""
+        return cls(**{**stored, "tags": tuple(stored["tags"]), "rationale": ()})
+
+
 class Shuffle(NamedTuple):
     """How a document of the shuffled control is reordered, once it is cut into units."""
 
@@ -62,8 +85,8 @@ class Document:
 
     @cached_property
     def texts(self) -> tuple[Part, ...]:
-        """The parts that are segments: all but the fields and the answer."""
-        return tuple(part for part in self.parts if part.role not in (FIELD, ANSWER))
+        """The parts that are segments: all but the fields, the answer and the focus."""
+        return tuple(part for part in self.parts if part.role not in (FIELD, ANSWER, FOCUS))
 
     @cached_property
     def segments(self) -> tuple[str, ...]:
@@ -80,6 +103,11 @@ class Document:
         """The model's reply that is explained, or None if the document has none."""
         return next((part for part in self.parts if isinstance(part, Answer)), None)
 
+    @cached_property
+    def focus(self) -> Focus | None:
+        """The span that the output is about, or None if it is about the whole document."""
+        return next((part for part in self.parts if isinstance(part, Focus)), None)
+
     @property
     def rationale(self) -> list[tuple[int, int, int]]:
         """The segment, start and end of each marked span."""
@@ -89,12 +117,37 @@ class Document:
         """Return a document whose texts are these strings, with the same fields, answer and instance.
 
         All else is dropped: the label, group, id and shuffle, and each text's rationale and bounds of
-        sentences and passages.
+        sentences and passages. So is a focus in a text that changes.
         """
         texts = [
             Part(part.role, string, part.fixed) for part, string in zip(self.texts, segments, strict=True)
         ]
-        return Document((*texts, *self.parts[len(texts) :]), self.instance)
+        document = Document((*texts, *self.parts[len(texts) :]), self.instance)
+        if self.focus and document.segments[self.focus.segment] != self.segments[self.focus.segment]:
+            return document.with_focus(None)
+        return document
+
+    def with_focus(self, focus: Focus | None) -> Self:
+        """Return a copy with this focus in place of any present one."""
+        others = tuple(part for part in self.parts if part.role != FOCUS)
+        return replace(self, parts=(*others, focus) if focus else others)
+
+    def with_replaced(self, segment: int, start: int, end: int, string: str) -> "Document":
+        """Return `with_segments` for a stretch of one text that is replaced. Any focus within it stays."""
+        segments = list(self.segments)
+        old = segments[segment]
+        focus = self.focus
+        if focus and focus.segment == segment and start < focus.end:
+            if focus.start < end:
+                kept = old[focus.start : focus.end]
+                string = f"{string} {kept}" if string else kept
+                start, end = min(start, focus.start), max(end, focus.end)
+                shift = start + len(string) - focus.end
+            else:
+                shift = start + len(string) - end
+            focus = replace(focus, start=focus.start + shift, end=focus.end + shift)
+        segments[segment] = old[:start] + string + old[end:]
+        return self.with_segments(segments).with_focus(focus)
 
     def with_part(self, index: int, **changes: Any) -> Self:
         """Return a copy in which the part at `index` has new attribute values, such as `fixed=True`."""

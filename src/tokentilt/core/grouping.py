@@ -1,6 +1,7 @@
-"""Taking a long sequence a bounded amount at a time."""
+"""Putting items into lists: by their size, or by a key."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -22,3 +23,11 @@ def in_groups(items: Iterable[T], size: Callable[[T], float], most: float) -> It
             total = 0
     if group:
         yield group
+
+
+def grouped(items: Sequence[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    """Return the items in lists of those with the same key, in order of first appearance."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())

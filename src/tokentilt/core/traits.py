@@ -7,6 +7,7 @@ from dataclasses import dataclass
 class Traits:
     has_answers: bool = False  # the log-probability of an answer is explained
     has_head: bool = False  # it has a classification head, whose weights we can see
+    has_focus: bool = False  # the output is about a span of the text, such as an entity
     is_prompted: bool = False  # each class is a word to write, and its logit a log-probability
     reads_replies: bool = False  # the output is read from whole replies, by the user's `outcome`
     has_conversations: bool = False  # its texts are conversations, whose turns keep their order

@@ -12,8 +12,8 @@ import numpy as np
 from tokentilt.config.datasets import Columns, Corpus
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
+from tokentilt.core.grouping import grouped
 from tokentilt.core.notes import Note, ShowNote, ignore
-from tokentilt.datasets.splits import grouped
 from tokentilt.readers import columns, labels
 from tokentilt.readers.documents import Passages, read_rows
 from tokentilt.readers.sheets import Sheet

@@ -1,7 +1,6 @@
 """A prepared dataset, its stored form, and the order in which its test texts are explained."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokentilt.core.documents import Document, Shuffle
+from tokentilt.core.grouping import grouped
 from tokentilt.core.notes import Note
 from tokentilt.core.texts import Design
 from tokentilt.store import migrations, parquet
@@ -99,14 +99,6 @@ def _from_row(row: dict[str, Any]) -> Document:
         document = document.with_rationale(row["rationale"])
     shuffle = Shuffle(row["shuffle"], row["shuffle_seed"]) if row.get("shuffle") else None
     return replace(document.with_fields(row.get("fields") or ()), shuffle=shuffle, id=row.get("id"))
-
-
-def grouped(items: Sequence[T], key: Callable[[T], Hashable]) -> list[list[T]]:
-    """Return the items in lists of those with the same key, in order of first appearance."""
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return list(groups.values())
 
 
 def sampling_order(texts: Sequence[Document], seed: int) -> list[Document]:

@@ -11,9 +11,10 @@ import numpy as np
 from tokentilt.config.datasets import Triples
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
+from tokentilt.core.grouping import grouped
 from tokentilt.core.notes import Note
 from tokentilt.core.texts import join, split_at
-from tokentilt.datasets.splits import SPLITS, Splits, grouped
+from tokentilt.datasets.splits import SPLITS, Splits
 from tokentilt.readers.decoding import SAVE_AS_UTF8, read_text
 
 _SIZES = {"train": 5400, "validation": 600, "test": 600}

@@ -29,6 +29,8 @@ class Position(Diagnostic):
     is_on_demand = True
 
     def why_not(self, setup: Setup) -> str | None:
+        if setup.has_focus:
+            return "The output is about a span, and is meant to depend on what stands near it."
         return base.TURNS_KEEP_THEIR_ORDER if setup.has_conversations else None
 
     def measure(self, subject: Subject, count: int) -> Iterable[Row]:

@@ -165,8 +165,8 @@ class Engine:
         ]
 
     def encode(self, documents: Sequence[Document]) -> list[Features]:
-        """Cut documents into units, and have the model write any answer that is to be explained."""
-        return [self.answered(text) for text in self.read(documents)]
+        """Cut documents into units, and have the model choose any focus or write any answer."""
+        return [self.answered(text) for text in self.read(self.target.focused(documents))]
 
     def answered(self, text: Features) -> Features:
         """Return the text with the model's generated answer appended. The answer is cached by its prompt.

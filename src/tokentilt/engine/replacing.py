@@ -50,14 +50,13 @@ def _with_replacements(text: Features, keep: np.ndarray, replacements: Sequence[
     """Return the text's document, with its replacement in the place of each unit that `keep` hides."""
     if keep.all():
         return text.document
-    segments = list(text.document.segments)
+    document = text.document
     for place in np.flatnonzero(~keep)[::-1]:  # from the end, so that the earlier offsets stay true
-        string = segments[text.segment[place]]
-        start, end = text.offsets[place]
-        before = string[:start]
-        after = string[end:]
+        segment = int(text.segment[place])
+        string = document.segments[segment]
+        start, end = text.offsets[place].tolist()
         # A word that takes the place of a punctuation mark must not fuse with its neighbour.
-        opening = " " if before[-1:].strip() else ""
-        closing = " " if after[:1].strip() else ""
-        segments[text.segment[place]] = before + opening + replacements[place] + closing + after
-    return text.document.with_segments(segments)
+        opening = " " if string[:start][-1:].strip() else ""
+        closing = " " if string[end:][:1].strip() else ""
+        document = document.with_replaced(segment, start, end, opening + replacements[place] + closing)
+    return document

@@ -53,7 +53,7 @@ class Features(ABC):
     tokens: list[str]  # how each unit is spelled
     segment: np.ndarray  # which of the document's texts it is in. A boundary token belongs to the one before
     special: np.ndarray  # true for all that is not explained: boundary tokens, and those that are `fixed`
-    fixed: np.ndarray  # true for a prompt, a fixed text or an answer, which not even `mask_special` hides
+    fixed: np.ndarray  # true for a prompt, fixed text, answer or focus, which not even `mask_special` hides
     offsets: np.ndarray  # its start and end in its segment
     unread: int = 0  # how many tokens were cut off at the model's limit
 
@@ -103,6 +103,18 @@ class Features(ABC):
     def places_in(self, segment: int) -> np.ndarray:
         """Return the indices of the units that are explained in one of the document's texts."""
         return np.flatnonzero((self.segment == segment) & ~self.special)
+
+    @property
+    def in_focus(self) -> np.ndarray:
+        """For each unit, whether it lies within the document's focus. A token may begin with a space."""
+        focus = self.document.focus
+        if focus is None:
+            return np.zeros(len(self), dtype=bool)
+        string = self.document.segments[focus.segment]
+        starts, ends = self.offsets.T
+        first = len(string[: focus.start].rstrip())
+        is_within = (starts >= first) & (ends > focus.start) & (ends <= focus.end)
+        return is_within & (self.segment == focus.segment)  # type: ignore[no-any-return]
 
     @property
     def size(self) -> int:

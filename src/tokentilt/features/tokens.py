@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
 from tokentilt.features.base import DELETED, Features, ModelInput, Rendering, TokenRow, Window
 from tokentilt.features.shuffling import shuffle_tokens
@@ -18,6 +19,15 @@ class Tokens(Features):
     """The smallest units that a backend reads."""
 
     type_ids: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: Sequence["Tokens"], document: Document) -> Self:
+        """Return the tokens of several inputs in one row, as the features of `document`."""
+        arrays: dict[str, Any] = {
+            name: np.concatenate([getattr(one, name) for one in parts]) for name in _ARRAYS
+        }
+        spellings = [token for one in parts for token in one.tokens]
+        return cls(document=document, tokens=spellings, unread=sum(one.unread for one in parts), **arrays)
 
     def render(self, keep: np.ndarray, filler: int, mask_special: bool = False) -> Rendering:
         """Return a model input for each mask [rows, tokens], in which `filler` hides the false tokens.
@@ -39,7 +49,8 @@ class Tokens(Features):
         return [Window(self, np.arange(len(self)), slice(0, len(self)))]
 
     def shuffled(self, rng: np.random.Generator) -> Features:
-        return shuffle_tokens(self, rng)
+        order, document, offsets = shuffle_tokens(self, rng)
+        return replace(self.take(order), document=document, offsets=offsets)
 
     def with_tokens(self, tokens: Features) -> Features:
         """Return the features of this text with an answer appended, which are `tokens` as given.

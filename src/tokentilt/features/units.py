@@ -6,12 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from tokentilt.core.documents import Document
+from tokentilt.core.documents import Document, Focus
 from tokentilt.core.errors import InputError
 from tokentilt.core.pieces import Pieces
 from tokentilt.core.texts import join, word_spans
 from tokentilt.core.units import BLANK_LINE, LARGE, Unit, unit_spans
 from tokentilt.features.base import DELETED, Features, ModelInput, Rendering, Tokenize, Window
+from tokentilt.features.shuffling import permutation
 from tokentilt.features.windows import DistinctMasks, WindowPooling, fill_windows
 from tokentilt.features.words import Words
 
@@ -108,7 +109,7 @@ class Cutter:
             for start, end in window_spans.tolist()
         ]
         table = np.array(places, dtype=np.int64).reshape(-1, 3)
-        return Units(
+        units = Units(
             document=document,
             ids=np.arange(len(places)),
             tokens=[document.segments[segment][start:end] for segment, start, end in places],
@@ -120,6 +121,7 @@ class Cutter:
             cutter=self,
             unit_windows=tuple(windows),
         )
+        return replace(units, special=units.in_focus, fixed=units.in_focus)
 
     def _windows(self, whole: Features, spans: Spans) -> list[UnitWindow]:
         """Return the windows in which the model reads a text, each with the units that it holds.
@@ -172,7 +174,7 @@ class Cutter:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Units(Features):
-    """Units that are larger than tokens. None is special, and their ids count them from 0."""
+    """Units that are larger than tokens. Their ids count them from 0. Only those of a focus are special."""
 
     cutter: Cutter
     unit_windows: tuple[UnitWindow, ...]
@@ -209,8 +211,9 @@ class Units(Features):
         Usually the hidden units' tokens are replaced or dropped. But where a sentence or a larger unit is
         deleted, the remaining text is tokenised anew, as the user's own call would do. A backend that takes
         strings (whose tokens are `Words`) does not need that, since it gets the remaining string anyway.
+        Around a focus the ids are kept, as it must keep its own.
         """
-        deletes_large_units = filler == DELETED and self.cutter.unit in LARGE
+        deletes_large_units = filler == DELETED and self.cutter.unit in LARGE and not self.document.focus
         if not deletes_large_units or isinstance(window.tokens, Words):
             return window.tokens.render(window.token_masks(keep), filler).inputs
         shortened = [window.remaining(row) for row in keep if not row.all()]
@@ -239,7 +242,10 @@ class Units(Features):
 
     def shuffled(self, rng: np.random.Generator) -> Features:
         """Return the text with the units of each segment in random order."""
-        by_segment = [rng.permutation(self.places_in(segment)) for segment in np.unique(self.segment)]
+        by_segment = []
+        for segment in np.unique(self.segment):
+            places = np.flatnonzero(self.segment == segment)
+            by_segment.append(places[permutation(len(places), np.flatnonzero(self.special[places]), rng)])
         return self.reordered(np.concatenate(by_segment))
 
     def reordered(self, order: np.ndarray) -> Features:
@@ -260,8 +266,27 @@ class Units(Features):
             ends = np.add(starts, [len(string) for string in strings])
             spans[segment] = len(lead) + np.column_stack([starts, ends])
         document = replace(self.document, parts=self.document.with_segments(segments).parts, shuffle=None)
+        if self.document.focus:
+            document = document.with_focus(self._moved_focus(self.document.focus, order, spans))
         moved = self.cutter.units_of(self.cutter.tokenize([document])[0], spans)
         return replace(moved, unread=moved.unread + self.unread)
+
+    def _moved_focus(self, focus: Focus, order: np.ndarray, spans: Spans) -> Focus:
+        """Return the focus in a text whose units have this `order`, and these new `spans`.
+
+        A focus that reaches over two units, which have been parted, is cut down to the first.
+        """
+        if focus.segment not in spans:
+            return focus
+        old = self.offsets[order[self.segment[order] == focus.segment]]
+        new = spans[focus.segment]
+        holding = np.flatnonzero((old[:, 0] < focus.end) & (old[:, 1] > focus.start))
+        first = last = holding[old[holding, 0].argmin()]
+        while last + 1 in holding and old[last + 1, 0] > old[last, 0]:
+            last += 1
+        start = new[first, 0] + max(0, focus.start - old[first, 0])
+        end = new[last, 1] - max(0, old[last, 1] - focus.end)
+        return replace(focus, start=int(start), end=int(end))
 
     def _spells_first_word_otherwise(self) -> bool:
         """Return whether the tokenizer gives a word other tokens at a text's start than after a space.

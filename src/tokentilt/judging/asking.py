@@ -47,6 +47,10 @@ class Asking:
         self._grades_alone = not self._has_pairs or (request.score and not request.classes and takes_one_text)
         self.model: LoadedModel = open_model(request, self._inputs(given))
         engine = self.model.engine
+        if engine.traits.has_focus:
+            raise InputError(
+                f"`judge` needs a verdict on a whole text, and {engine.backend.called} gives none."
+            )
         notes = list(read.notes)
         self._numbers: np.ndarray | None = None  # the labels of single texts that get a score
         if self._has_pairs:

@@ -52,17 +52,21 @@ class BestRanking(Method):
 
         The model is run on every subset of the units, so return None for a text of more than `FEW` units.
         """
-        if len(text) > FEW:
+        is_ranked = ~text.special
+        count = int(is_ranked.sum())
+        if count > FEW:
             return None
         keep = all_subsets(text)
         outputs = sum(engine.masked(text, keep, filler) for filler in tested_fillers(engine))
-        sizes = top_sizes(len(text), self.cutoffs) or [min(self.top_k, len(text))]
+        sizes = top_sizes(count, self.cutoffs) or [min(self.top_k, count)]
         # For each subset: how many cut-offs of the deletion tests take a top set of its size.
-        times_tested = np.bincount(sizes, minlength=len(text) + 1)[keep.sum(1)]
+        times_tested = np.bincount(sizes, minlength=count + 1)[keep[:, is_ranked].sum(1)]
         # Up to a constant, a top set adds to faithfulness the output with only it kept, less the output with
         # it deleted. Flipping the order of the subsets gives each one's complement.
         worth = times_tested * (outputs - np.flip(outputs))
-        return _ranking_of_most_worth(keep, worth)
+        scores = np.zeros(len(text))
+        scores[is_ranked] = _ranking_of_most_worth(keep[:, is_ranked], worth)
+        return scores
 
     def passes(self, tokens: int) -> float:
         """Return a text's cost in forward passes: one for each subset, or 0 if it is too long and skipped."""

@@ -18,8 +18,8 @@ def check_trained(model: Any, missing: Sequence[str], allow_untrained: bool) -> 
     if evidence and not allow_untrained:
         raise InputError(
             f"The classification head is untrained: {evidence}. Its explanations would mean nothing. Use a "
-            "fine-tuned classifier, or wrap a model of embeddings in a function that gives its score. To "
-            "explain random weights, pass --allow-untrained (`allow_untrained` in Python)."
+            "fine-tuned classifier, or for a model of embeddings give --task similarity (`task` in Python). "
+            "To explain random weights, pass --allow-untrained (`allow_untrained` in Python)."
         )
     if evidence:
         warnings.warn(

@@ -52,6 +52,8 @@ class Repository:
             raise self._not_supplied()
         for file in ("generation_config.json", ADAPTER_CONFIG, SETFIT_CONFIG, *CROSS_ENCODER_FILES):
             self._file(file)
+        for file in _module_files(config.parent, allow_pickle):
+            self._file(file)
         if self._trust:
             self._code(stated.get("auto_map", {}))
         return config.parent
@@ -191,6 +193,14 @@ def weight_files(folder: Path) -> list[Path]:
     if first is None:
         return sorted(folder.glob("*.safetensors"))
     return [folder / shard for shard in _shards(first)] or [first]
+
+
+def _module_files(folder: Path, allow_pickle: bool) -> list[str]:
+    """Return the files that a sentence-transformers model may have for its pooling and later modules."""
+    listing = folder / "modules.json"
+    modules = json.loads(listing.read_bytes()) if listing.is_file() else []
+    names = ["config.json", "model.safetensors", *(["pytorch_model.bin"] if allow_pickle else [])]
+    return [f"{module['path']}/{name}" for module in modules if module.get("path") for name in names]
 
 
 def _shards(weights: Path | None) -> list[str]:

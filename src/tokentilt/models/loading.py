@@ -33,12 +33,13 @@ def load_model(
     allow_pickle: bool = False,
     trust_remote_code: bool = False,
     generates: bool = False,
+    head: str = "SequenceClassification",
     dtype: str = "float32",
     **overrides: Any,
 ) -> tuple[Any, list[str]]:
-    """A classifier, or a model that `generates` text, and the weights that the checkpoint lacked."""
+    """Return a model with this `head`, or one that `generates` text, and the weights that its files lack."""
     with quiet(), torch.random.fork_rng([]), refusing_damage(folder, "model"):
-        loader = transformers.AutoModelForSequenceClassification
+        loader = getattr(transformers, f"AutoModelFor{head}")
         if generates:
             config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
             loader = _language_loader(config)
@@ -79,11 +80,23 @@ def is_classifier(folder: Path) -> bool:
     return any(name.endswith("ForSequenceClassification") for name in names)
 
 
+def saved_class(folder: Path) -> str:
+    """Return the name of the class that a checkpoint was saved from, or "" if it does not say."""
+    return str((read_json(folder / "config.json").get("architectures") or [""])[0])
+
+
+def span_head(class_name: str) -> str | None:
+    """Return "TokenClassification" or "QuestionAnswering" for a class with such a head, or else None."""
+    found = re.search("(TokenClassification|QuestionAnswering)(Simple)?$", class_name)
+    return found[1] if found else None
+
+
 def check_architecture(folder: Path, generates: bool) -> None:
     """Refuse a checkpoint that would load as another function than the one that was saved."""
     config = read_json(folder / "config.json")
-    name = (config.get("architectures") or [""])[0]
-    refuse_other_task(name, f"A {name}")
+    name = saved_class(folder)
+    if not span_head(name):
+        refuse_other_task(name, f"A {name}")
     if config.get("auto_map") or not name:
         return
     saved = getattr(transformers, name, None)

@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from tokentilt.config.request import is_sentence_encoder
 from tokentilt.core.errors import InputError
 from tokentilt.core.texts import Segments
+from tokentilt.models import sentence_encoders
 from tokentilt.models.hub import CROSS_ENCODER_FILES
 
 _STEPS = ("preprocess", "_forward", "postprocess")
@@ -27,6 +29,7 @@ class Unwrapped:
     options: dict[str, Any] = field(default_factory=dict)  # those of `explain`; the caller's own come first
     head: Any = None
     name: str = ""
+    for_backend: dict[str, Any] = field(default_factory=dict)  # what only its kind of backend takes
     # From texts and our logits for them, to the wrapper's own numbers and ours in the same form.
     compare: Callable[[Sequence[Segments], np.ndarray], tuple[np.ndarray, np.ndarray]] | None = None
 
@@ -42,6 +45,8 @@ def unwrap(wrapper: Any) -> Unwrapped:
         return unwrap(wrapper._orig_mod)
     if isinstance(wrapper, Pipeline):
         return _pipeline(wrapper)
+    if is_sentence_encoder(wrapper):
+        return _sentence_encoder(wrapper)
     holds_both = hasattr(wrapper, "model") and hasattr(wrapper, "tokenizer")
     if holds_both and hasattr(wrapper, "activation_fn"):  # sentence-transformers' CrossEncoder
         return _cross_encoder(wrapper)
@@ -93,7 +98,18 @@ def _cross_encoder(wrapper: Any) -> Unwrapped:
     _refuse_chat_template(getattr(wrapper, "modalities", None), f"This {name}")
     head = _head_of(type(wrapper.activation_fn).__name__, config.num_labels, f"This {name}")
     limit = getattr(wrapper, "max_seq_length", None) or getattr(wrapper, "max_length", None)
-    return Unwrapped(wrapper.model, wrapper.tokenizer, {"max_length": limit}, head, name, compare)
+    return Unwrapped(wrapper.model, wrapper.tokenizer, {"max_length": limit}, head, name, compare=compare)
+
+
+def _sentence_encoder(wrapper: Any) -> Unwrapped:
+    def compare(texts: Sequence[Segments], logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        with in_evaluation(wrapper):
+            return sentence_encoders.own_similarities(wrapper, texts), logits
+
+    for_backend = {"parts": sentence_encoders.parts_of(wrapper)}
+    options = {"max_length": wrapper.max_seq_length}
+    name = type(wrapper).__name__
+    return Unwrapped(wrapper[0].auto_model, wrapper.tokenizer, options, None, name, for_backend, compare)
 
 
 def as_saved(folder: Path, model: Any) -> Unwrapped:
@@ -143,10 +159,19 @@ def _compare_pipeline(
     return theirs, np.sort(logits[:, -theirs.shape[1] :])
 
 
+def _aggregation(settings: dict[str, Any]) -> str | None:
+    """Return how a pipeline joins tokens into entities, or None if it does not."""
+    strategy = getattr(settings.get("aggregation_strategy"), "value", "none")
+    if strategy == "average":
+        raise InputError("The aggregation_strategy 'average' is not supported. Choose first, max or simple.")
+    return None if strategy == "none" else strategy
+
+
 def _pipeline(pipeline: Any) -> Unwrapped:
     from transformers import (
         TextClassificationPipeline,
         TextGenerationPipeline,
+        TokenClassificationPipeline,
         ZeroShotClassificationPipeline,
     )
 
@@ -155,7 +180,12 @@ def _pipeline(pipeline: Any) -> Unwrapped:
         dict(pipeline._preprocess_params),
         pipeline._postprocess_params,
     )
-    kinds = (TextClassificationPipeline, ZeroShotClassificationPipeline, TextGenerationPipeline)
+    kinds = (
+        TextClassificationPipeline,
+        ZeroShotClassificationPipeline,
+        TextGenerationPipeline,
+        TokenClassificationPipeline,
+    )
     kind = next((kind for kind in kinds if isinstance(pipeline, kind)), None)
     if kind is None:
         raise InputError(
@@ -165,6 +195,7 @@ def _pipeline(pipeline: Any) -> Unwrapped:
         if getattr(getattr(pipeline, step), "__func__", None) is not getattr(kind, step):
             raise InputError(f"This {name} has a `{step}` of its own, which would be lost. {REMEDY}")
     options, head, compare = {}, None, None
+    for_backend: dict[str, Any] = {}
     if kind is ZeroShotClassificationPipeline:
         options = {
             "hypothesis": before.pop("hypothesis_template", "This example is {}."),
@@ -175,8 +206,11 @@ def _pipeline(pipeline: Any) -> Unwrapped:
         options = {"max_length": before.pop("max_length", None)}
         head = _HEADS[after["function_to_apply"].value] if "function_to_apply" in after else None
         compare = partial(_compare_pipeline, pipeline)
+    elif kind is TokenClassificationPipeline:
+        for_backend = {"aggregation": _aggregation(after), "ignored": after.get("ignore_labels")}
+        before = {name: value for name, value in before.items() if value}
     else:  # the rest of its settings concern generation, and no text is generated
         before = {"prefix": before["prefix"]} if before.get("prefix") else {}
     if lost := sorted(set(before) - _HARMLESS):
         raise InputError(f"This {name} sets `{lost[0]}`, which would be lost. {REMEDY}")
-    return Unwrapped(pipeline.model, pipeline.tokenizer, options, head, name, compare)
+    return Unwrapped(pipeline.model, pipeline.tokenizer, options, head, name, for_backend, compare)

@@ -16,6 +16,8 @@ from tokentilt.readers.names import (
     KNOWN_NAMES,
     LABEL_NAMES,
     PAIR_NAMES,
+    PASSAGE_NAMES,
+    QUERY_NAMES,
     TEXT_NAMES,
 )
 from tokentilt.readers.pairs import find_pair, holds_phrases, without_labels_and_ids
@@ -41,6 +43,7 @@ class Wanted(NamedTuple):
     braced: Sequence[str] = ()  # what stands in braces in the prompt, and is no slot
     seeks_label: bool = False  # whether to look for a column of labels if none is named
     seeks_context: bool = False  # whether the text may be the context of a question that has a column too
+    seeks_query: bool = False  # whether the texts are pairs of a query and a passage
     seeks_conversation: bool = False  # whether a column of messages is the text, unless another is named
 
     @property
@@ -197,6 +200,11 @@ def _text_columns(sheet: Sheet, free: list[str], wanted: Wanted) -> list[str]:
     for pair in PAIR_NAMES:
         if not second and set(pair) <= set(by_name):
             return [by_name[name] for name in pair]
+    if wanted.seeks_query and not second:
+        queries = [by_name[name] for name in QUERY_NAMES if name in by_name]
+        passages = [by_name[name] for name in PASSAGE_NAMES if name in by_name]
+        if len(queries) == len(passages) == 1:
+            return [*queries, *passages]
     # Where a context is sought, the question and the answer beside it are no pair.
     has_one_text = bool(wanted.fields) or (wanted.seeks_context and len(free) > 2)
     if sheet.origin != "file" and not has_one_text and (found := find_pair(sheet, free)):

@@ -10,5 +10,7 @@ PAIR_NAMES = (("text", "textpair"), ("premise", "hypothesis"), ("sentence1", "se
               ("question1", "question2"), ("text1", "text2"), ("texta", "textb"))  # fmt: skip
 CONTEXT_NAMES = ("context", "contexts", "ctxs", "retrievedcontexts", "passages", "paragraphs", "documents",
                  "docs", "chunks", "sources")  # fmt: skip
+QUERY_NAMES = ("query", "question", "anchor")
+PASSAGE_NAMES = ("passage", "document", "doc", "context", "positive", "text")
 LABEL_NAMES = ("label", "labels", "goldlabel", "isduplicate", "class", "sentiment", "target", "category")
 KNOWN_NAMES = (*TEXT_NAMES, *(name for pair in PAIR_NAMES for name in pair), *LABEL_NAMES)

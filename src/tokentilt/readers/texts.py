@@ -61,6 +61,7 @@ def from_python(given: Any, request: ModelRequest) -> Texts:
     wanted = Wanted(
         fields=request.field_names(),
         braced=request.braced_names(),
+        seeks_query=request.task == "similarity",
         seeks_conversation=request.may_take_conversations,
     )
     passages = expected_passages(request.unit, request.has_answers)

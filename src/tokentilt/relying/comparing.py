@@ -11,7 +11,7 @@ from scipy.stats import binomtest
 
 from tokentilt.analysis.examples import surfaces
 from tokentilt.core.documents import Document
-from tokentilt.datasets.splits import grouped
+from tokentilt.core.grouping import grouped
 from tokentilt.methods import algorithm
 from tokentilt.phrases.effects import predicted_classes
 from tokentilt.phrases.models import ComparedModel

@@ -54,6 +54,12 @@ def search(
     `prepared` is one model, or two that are compared on the first one's texts. Work in `work_folder` is
     resumed.
     """
+    for one in prepared:
+        if one.model.engine.traits.has_focus:
+            called = one.model.engine.backend.called
+            raise InputError(
+                f"`reliance` tests what turns a text's class, and {called} gives none. Use `audit`."
+            )
     # A test of named phrases keeps the work of a server or a function apart from the folder's other runs.
     if options.phrases and work_folder:
         work_folder = ForVerdict(work_folder)

@@ -22,6 +22,11 @@ _LARGE_OF_RANGE = 0.1  # of the range of a model's scores
 _LARGE_OF_SCORE = 1e-3  # of the score itself, where there is no range
 _CONFIRMED = 0.01  # the p-value of a fall in a rate
 _LONGEST_WORD = 60  # characters
+_OUTPUTS = {  # by task
+    "answer": "the answer's log-probability",
+    "answer span": "the answer's probability",
+    "entity": "the entity's probability",
+}
 
 
 class Removal(NamedTuple):
@@ -55,7 +60,7 @@ def removal_of(rows: pd.DataFrame, whole: Outcome, settings: Mapping[str, Any]) 
     spelled: Callable[[float], str] = percent if are_probabilities else number
     change = f"goes from {spelled(outputs[0])} to {spelled(outputs[1])}"
     if "predicted_without" not in without:
-        what = "the answer's log-probability" if settings.get("task") == "answer" else "the output"
+        what = _OUTPUTS.get(settings.get("task", ""), "the output")
         return Removal(f"Without {which}", names, f" {what} {change}.")
     predicted = str(without["predicted_without"])
     says = f"says {predicted} ({spelled(without['predicted_probability_without'])})"

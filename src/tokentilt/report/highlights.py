@@ -9,15 +9,16 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import pandas as pd
 
 from tokentilt.analysis.caveats import OF_ONE_ANSWER
-from tokentilt.analysis.examples import UNREAD, Outcome, outcome, surfaces
+from tokentilt.analysis.examples import FOCUS, UNREAD, Outcome, is_focus, outcome, surfaces
 from tokentilt.core.errors import InputError
 from tokentilt.readers.rows import complete, has, unit_of
 from tokentilt.report import effects, glossary, templating, terminal
-from tokentilt.report.shown import Explanation, Piece, ShownText, pieces, tells_sign, title_of
+from tokentilt.report.shown import Explanation, Piece, ShownText, by_source, pieces, tells_sign, title_of
 from tokentilt.report.templating import shorten
 from tokentilt.store.files import write_text
 from tokentilt.store.records import RowsMetadata
@@ -59,7 +60,8 @@ class Highlights:
             raise InputError("These rows hold only fixed tokens. Pass the rows of whole texts.")
         self._output_range = effects.output_range(rows)
         # `scale` is the score that gets the full colour. NaN means the largest score of each line.
-        rows = rows[~rows["special"]].assign(scale=math.nan)
+        rows = rows[~rows["special"] | is_focus(rows)]
+        rows = rows.assign(scale=math.nan, score=rows["score"].mask(rows["special"]))
         self._scale = OWN_SCALE  # how the legend describes that scale
         if "model" in self._varied:  # the models' lines of one text stand together, and share a scale
             rows = rows.sort_values(["dataset", "instance"], kind="stable")
@@ -99,6 +101,7 @@ class Highlights:
                     head=settings.get("head", ""),
                     unit=unit_of(own),
                     of_answer=method in self._of_answers,
+                    task=settings.get("task", ""),
                     foil=outcomes[-1].foil,
                     intensity=effects.intensity(own, settings, self._output_range),
                     removal=effects.removal_of(own, outcomes[-1], settings),
@@ -111,6 +114,8 @@ class Highlights:
         caveat = OF_ONE_ANSWER.get(rows["caveat"].iloc[0], "") if "caveat" in rows else ""
         title = title_of(key[-1], first.id) + where
         text = ShownText(title, first.predicted, first.label, explanations, cut, share, caveat)
+        if has(rows, "text_instance"):
+            text = replace(text, source=(*key[:-1], rows["text_instance"].iloc[0]))
         if len(self._classes) == 2:  # with two classes, the runner-up is obvious
             return text
         return replace(text, runner_up=first.runner_up, runner_up_probability=first.runner_up_probability)
@@ -123,6 +128,7 @@ class Highlights:
         return templating.render(
             "highlights_page.html",
             texts=texts,
+            cards=by_source(texts),
             title=self._title,
             classes=dict(classes.most_common()),
             scale=self._scale,
@@ -135,7 +141,14 @@ class Highlights:
 
     def _repr_html_(self) -> str:
         texts = self._shown(AT_A_GLANCE)
-        return templating.render("highlights_cell.html", texts=texts, total=len(self), scale=self._scale)
+        return templating.render(
+            "highlights_cell.html",
+            cell=uuid4().hex[:8],
+            texts=texts,
+            cards=by_source(texts),
+            total=len(self),
+            scale=self._scale,
+        )
 
     def __repr__(self) -> str:
         return terminal.coloured(self._shown(AT_A_GLANCE), len(self), self._scale)
@@ -149,8 +162,9 @@ def _with_unread(rows: pd.DataFrame) -> list[Piece]:
     """
     unread = rows.reindex(columns=["unread_before", "unread_after"]).itertuples(index=False)
     parts = []
-    for place, (surface, score, (before, after)) in enumerate(
-        zip(surfaces(rows), rows["score"], unread, strict=True)
+    places = pd.Series(range(len(rows)), rows.index).mask(rows["special"], FOCUS)
+    for place, surface, score, (before, after) in zip(
+        places, surfaces(rows), rows["score"], unread, strict=True
     ):
         if isinstance(before, str) and before:
             # Reversed twice, so that the start is cut off and the part next to the token stays.
@@ -159,8 +173,8 @@ def _with_unread(rows: pd.DataFrame) -> list[Piece]:
         parts.append((surface, score, place))
         if isinstance(after, str) and after:
             parts.append((shorten(after, _UNREAD_SHOWN), math.nan, UNREAD))
-    spelled, scores, places = zip(*parts, strict=True)
-    return pieces(spelled, scores, rows["scale"].iloc[0], places)
+    spelled, scores, all_places = zip(*parts, strict=True)
+    return pieces(spelled, scores, rows["scale"].iloc[0], all_places)
 
 
 def show(rows: pd.DataFrame) -> Highlights:

@@ -185,6 +185,8 @@ WORDINGS: dict[str, str | Callable[..., str]] = {
     "labels_are_scores": (
         "The model gives a score, as in regression, so the labels name no class and are not used."
     ),
+    "labels_unused": "The model gives no class to a whole text, so the labels are not used.",
+    "no_instance": "The model finds no {name} in {count:,} of {total:,} texts, which are left out.",
     "several_labels": "{count} texts have several labels, and do not count towards accuracy.",
     "no_label_to_explain": "{count} texts have no label to explain, and were skipped.",
     # A study's datasets. These follow the name of the dataset, and so start in lower case

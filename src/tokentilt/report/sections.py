@@ -243,6 +243,7 @@ class Section:
             head=settings.get("head", ""),
             unit=self.summary.unit,
             of_answer=self.summary.explains_answers,
+            task=settings.get("task", ""),
             foil=first["foil"],
             intensity=effects.intensity(rows, settings, self._output_range),
         )

@@ -1,14 +1,15 @@
 """A text with its explanations, ready to be shown anywhere."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import repeat
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from tokentilt.analysis.examples import PAIR_MARK, UNREAD
+from tokentilt.analysis.examples import FOCUS, PAIR_MARK, UNREAD
+from tokentilt.core.grouping import grouped
 from tokentilt.core.units import LARGE
 from tokentilt.report import glossary
 from tokentilt.report.effects import Removal
@@ -16,6 +17,8 @@ from tokentilt.report.templating import number, percent
 
 _LONG = 1000  # characters. A longer text opens on its strongest units
 _STRONGEST = 3
+# For each, the words before what the model gave.
+_TASKS_WITHOUT_CLASSES = {"entity": "found", "answer span": "answered", "similarity": "explaining the"}
 _AROUND = 8  # tokens or words that are shown on each side of a strong one
 
 
@@ -31,6 +34,10 @@ class Piece(NamedTuple):
     @property
     def unread(self) -> bool:
         return self.place == UNREAD
+
+    @property
+    def is_focus(self) -> bool:
+        return self.place == FOCUS
 
 
 class Excerpt(NamedTuple):
@@ -53,6 +60,7 @@ class Explanation:
     head: str = ""  # the model's, where it is known
     unit: str = "token"
     of_answer: bool = False
+    task: str = ""  # the model's, where it is no plain classifier
     foil: str = ""
     remark: str = ""  # under its name
     intensity: float = 1  # of the strongest colour, from 0 to 1. It is lower where the effect is small
@@ -60,7 +68,10 @@ class Explanation:
 
     @property
     def explained(self) -> str:
-        return "answer" if self.of_answer else "class"
+        """What the scores speak for or against."""
+        if self.of_answer:
+            return "answer"
+        return self.task if self.task in _TASKS_WITHOUT_CLASSES else "class"
 
     def aim(self, predicted: str) -> str:
         """What it explains, unless that is simply the prediction."""
@@ -119,6 +130,7 @@ class ShownText:
     caveat: str = ""
     runner_up: str = ""  # among more than two classes
     runner_up_probability: float = math.nan
+    source: Hashable = None  # the same for the entities of one text
 
     @property
     def runner_up_output(self) -> str:
@@ -126,7 +138,8 @@ class ShownText:
 
     @property
     def verb(self) -> str:
-        return "answered" if any(one.of_answer for one in self.explanations) else "predicted"
+        first = self.explanations[0]
+        return "answered" if first.of_answer else _TASKS_WITHOUT_CLASSES.get(first.task, "predicted")
 
     @property
     def cut_note(self) -> str:
@@ -141,6 +154,11 @@ class ShownText:
     @property
     def wrong(self) -> bool:
         return bool(self.label and self.predicted) and self.label != self.predicted
+
+
+def by_source(texts: Iterable[ShownText]) -> list[list[ShownText]]:
+    """Return the entities of each text as one list, and any other text as a list of its own."""
+    return grouped(list(texts), lambda text: id(text) if text.source is None else text.source)
 
 
 def title_of(instance: object, own_id: object) -> str:
@@ -162,7 +180,9 @@ def pieces(
     for surface, score, place in zip(
         spelled, scores, repeat(math.nan) if places is None else places, strict=False
     ):
-        if surface or not merged:
+        if place == FOCUS and merged and merged[-1][2] == FOCUS:
+            merged[-1] = (merged[-1][0] + surface, score, place)
+        elif surface or not merged:
             merged.append((surface, score, place))
         elif abs(score) > abs(merged[-1][1]):
             merged[-1] = (merged[-1][0], score, merged[-1][2])

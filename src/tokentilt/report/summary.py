@@ -108,7 +108,9 @@ class Summary:
         if self.judge:
             return judges.sentence(self.judge)
         can_be_run_again = self.metadata.limits_of(self.dataset, self.model) is not None
-        could_be_judge = self.dataset in self.metadata.pair_datasets and not self.explains_answers
+        cells = self.metadata.cells_of(self.dataset, self.model)
+        has_classes = any(len(cell.classes) > 1 for cell in cells)
+        could_be_judge = self.dataset in self.metadata.pair_datasets and has_classes
         return judges.UNTESTED if could_be_judge and can_be_run_again else ""
 
     @property

@@ -85,6 +85,8 @@ def _highlighted(pieces: list[Piece], explanation: Explanation) -> Text:
         line.append(piece.space if line else "")
         if piece.unread:
             line.append(f"[unread: {inert(shorten(piece.text, _EXCERPT))}]", "dim italic")
+        elif piece.is_focus:
+            line.append(f"[{inert(piece.text)}]", "bold")
         else:
             line.append(inert(piece.text), _style(colour, piece.strength * explanation.intensity))
     return line

@@ -35,7 +35,7 @@ def model_inputs(engine: Engine, documents: Sequence[Document]) -> list[Features
     A document of the shuffled control has its units shuffled here. Where the model's own answer is explained,
     that answer is generated after the shuffling, so it belongs to the shuffled text.
     """
-    readable = (text for text in engine.read(documents) if engine.can_explain(text))
+    readable = (text for text in engine.read(engine.target.focused(documents)) if engine.can_explain(text))
     return [engine.answered(shuffled_if_marked(text)) for text in readable]
 
 

@@ -25,6 +25,7 @@ class Classes(NamedTuple):
 
     classes: Sequence[str]
     gives_scores: bool = False
+    takes_labels: bool = True
     head: Head = "softmax"
 
 
@@ -54,6 +55,9 @@ def with_labels(
     classes = list(target.classes)
     cells = _label_cells(read, given, classes)
     if cells is None:
+        return read.documents
+    if not target.takes_labels:
+        notes.append(Note("labels_unused"))
         return read.documents
     if target.gives_scores and _are_scores(cells, classes):
         notes.append(Note("labels_are_scores"))

@@ -118,7 +118,7 @@ def _note_on_unread(engine: Engine, count: int, total: int, share: float) -> Not
     limit = engine.backend.max_length
     if engine.request.windows:  # long texts are read in windows, so only an overlong unit is cut
         return Note("units_too_long", count=count, total=total, share=share, limit=limit, unit=engine.unit)
-    windows_apply = not engine.target.explains_answer
+    windows_apply = engine.target.takes_windows
     return Note(
         "texts_too_long", count=count, total=total, share=share, limit=limit, windows_apply=windows_apply
     )

@@ -10,9 +10,11 @@ from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
 from tokentilt.core.notes import Note
 from tokentilt.core.progress import Progress
+from tokentilt.datasets.splits import sampling_order
 from tokentilt.engine.core import Engine
 from tokentilt.methods.base import Method
 from tokentilt.readers.texts import from_python
+from tokentilt.run.instances import find_instances, with_each_focus
 from tokentilt.run.labelling import with_labels
 from tokentilt.run.loading import open_model
 from tokentilt.run.model import LoadedModel
@@ -35,12 +37,16 @@ def prepare(
     target: str,
     progress: Progress,
     are_swapped: bool = False,
+    enough: int | None = None,
 ) -> Prepared:
     """Turn a caller's raw arguments into an opened model, labelled documents and usable methods.
 
     `target` is the class to explain: "predicted", "gold" or a name. `are_swapped` means that the model judges
     pairs and will be tested on both orders. The cheap checks come before the model is opened. Notes on the
     texts and methods that are left out are shown through `progress`, once all checks have passed.
+
+    Where a text has several instances, a document is returned for each. With `enough`, only a random sample
+    of the texts is searched for them, until there are so many.
     """
     chosen = methods.resolve(given_methods, Explain.parse({"target": target}).target)
     targets = [method.target for method in chosen.values()]
@@ -72,6 +78,9 @@ def prepare(
         documents = _only_labelled(documents, notes)
     notes += engine.backend.remarks(documents)
     chosen = applicable(engine, chosen, notes)
+    searched = sampling_order(documents, request.seed) if enough else documents
+    if found := find_instances(engine.target, searched, notes.append, enough):
+        documents = with_each_focus(searched, found)
     for note in notes:
         progress.note(note)
     return Prepared(model, documents, chosen)

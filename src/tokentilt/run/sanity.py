@@ -21,7 +21,7 @@ from tokentilt.store import evidence
 # A text is cut to this many, so that the most expensive method is checked in seconds.
 _TOKENS = 8
 _LARGE_UNITS = 4
-_CHARACTERS = 32  # of each large unit
+_CHARACTERS = 32  # of each large unit, and on each side of a focus
 
 
 class SanityTests:
@@ -32,6 +32,8 @@ class SanityTests:
         self.engine = engine
         self.seed = seed
         shorten = _openings_of_units if engine.unit in LARGE else _opening
+        if engine.traits.has_focus:
+            shorten = _around_the_focus
         with engine.working():
             texts = explaining.encode(engine, [shorten(text) for text in engine.encode(documents)])
         # Each copy has the class to explain as its label, and is later explained with the target "gold".
@@ -85,6 +87,17 @@ def _opening(text: Features) -> Document:
         ends = text.offsets[(text.segment == segment) & ~text.special, 1]
         segments.append(string[: ends[_TOKENS - 1]] if len(ends) > _TOKENS else string)
     return text.document.with_segments(segments)
+
+
+def _around_the_focus(text: Features) -> Document:
+    """Return a text's document with only a few characters on each side of its focus."""
+    document = text.document
+    focus = document.focus
+    if focus is None:
+        return document
+    length = len(document.segments[focus.segment])
+    document = document.with_replaced(focus.segment, min(focus.end + _CHARACTERS, length), length, "")
+    return document.with_replaced(focus.segment, 0, max(0, focus.start - _CHARACTERS), "")
 
 
 def _openings_of_units(text: Features) -> Document:

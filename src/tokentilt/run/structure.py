@@ -20,7 +20,7 @@ def shared_columns(text: Features, engine: Engine) -> dict[str, Any]:
     """
     document = text.document
     target = engine.target
-    start, end = np.where(text.special, MISSING, text.offsets.T)
+    start, end = np.where(text.special & ~text.in_focus, MISSING, text.offsets.T)
     columns = {
         "instance": document.instance,
         "position": np.arange(len(text)),
@@ -41,6 +41,7 @@ def shared_columns(text: Features, engine: Engine) -> dict[str, Any]:
         "class_name": target.own_classes[text.predicted if document.label is None else document.label],
         "truncated": text.truncated,
         "unread_share": text.unread_share,
+        **_focus_columns(text, engine.unit),
         **_word_columns(text),
         **_surface_columns(text, of_units=engine.unit != "token"),
     }
@@ -58,6 +59,23 @@ def _runner_up_columns(text: Features, engine: Engine) -> dict[str, Any]:
         "runner_up_name": engine.target.classes[second],
         "runner_up_probability": engine.target.on_scale(text.logits)[second],
     }
+
+
+def _focus_columns(text: Features, unit: str) -> dict[str, Any]:
+    """Return the number of the user's text, and each token's distance from the focus; none without one."""
+    focus = text.document.focus
+    if focus is None:
+        return {}
+    in_focus = text.in_focus
+    distance = np.where(in_focus, 0, MISSING)
+    if unit not in LARGE:
+        places = text.places_in(focus.segment)
+        before = places[text.offsets[places, 1] <= focus.start]
+        after = places[len(before) :]
+        distance[before] = len(before) - np.arange(len(before))
+        distance[after] = 1 + np.arange(len(after))
+    own_number = text.document.instance if focus.text_instance is None else focus.text_instance
+    return {"distance": distance, "text_instance": own_number}
 
 
 def _word_columns(text: Features) -> dict[str, Any]:
@@ -103,7 +121,7 @@ def _surface_columns(text: Features, of_units: bool) -> dict[str, Any]:
     unread_before = np.full(len(text), None)
     unread_after = np.full(len(text), None)
     for segment, string in enumerate(text.document.segments):
-        places = text.places_in(segment)
+        places = np.flatnonzero((text.segment == segment) & (~text.special | text.in_focus))
         if not len(places):
             continue
         starts, ends = text.offsets[places].T.tolist()

@@ -63,9 +63,11 @@ SCHEMA = pa.schema(
         "runner_up_name": pa.string(),
         "runner_up_probability": pa.float64(),
         "prompt_digest": pa.string(),
+        "distance": pa.int32(),
+        "text_instance": pa.int64(),
     }
 )
-_NULLABLE = ("start", "end", "word", "sentence", "group", "label", "rationale", "foil")
+_NULLABLE = ("start", "end", "word", "sentence", "group", "label", "rationale", "foil", "distance")
 
 
 def from_texts(texts: Sequence[Mapping[str, Any]]) -> pa.Table:

@@ -6,6 +6,7 @@ from tokentilt.backends.base import (
     A_WRITER,
     NO_LAYERS,
     PASS_FOR_EACH_CLASS,
+    PASS_FOR_EACH_TEXT,
     UNIFORM,
     Need,
     lacks_without_network,
@@ -32,6 +33,8 @@ def lacks(spec: Transformer | BiLSTM | Function | Served, need: Need) -> str | N
         return None
     if isinstance(spec, BiLSTM) and need == "transformer":
         return NO_LAYERS
+    if isinstance(spec, Transformer) and spec.task:
+        return PASS_FOR_EACH_TEXT
     if isinstance(spec, Transformer) and spec.hypothesis:
         return PASS_FOR_EACH_CLASS
     return UNIFORM if spec.attention == "uniform" else None

@@ -30,6 +30,7 @@ class AnswerTarget(Target):
     """
 
     options = ("generate", "answer")
+    takes_windows = False
     explains_answer = True
     classes = ("answer",)
     backend: AnswerBackend

@@ -5,7 +5,7 @@ It does so in two steps. `logits` gives one number for each thing that could be 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from tokentilt.backends.base import Backend, Need
 from tokentilt.config.request import KINDS_OF_TARGET, RUNNER_UP, ModelRequest
+from tokentilt.core.documents import Document, Focus
 from tokentilt.core.errors import InputError, suggest
 from tokentilt.core.outputs import Head, on_scale
 from tokentilt.features.base import Features
@@ -30,6 +31,9 @@ class Target(ABC):
     explains_answer: ClassVar[bool] = False
     classes: Sequence[str] = ("score",)  # the name of each logit
     head: Head = "identity"  # how the model's logits become probabilities
+    takes_labels = True  # whether a document's label can name what is explained
+    takes_windows = True  # whether the outputs for parts of a long text can be pooled
+    instance_name = ""  # such as "entity", where a document may have several instances
     generates = False  # whether the model first writes an answer to each document
 
     def __init__(self, backend: Backend, request: ModelRequest) -> None:
@@ -40,6 +44,16 @@ class Target(ABC):
     @abstractmethod
     def is_asked_for(cls, backend: Backend, request: ModelRequest) -> bool:
         """Return whether the request means this target, and the backend's outputs can serve it."""
+
+    # From documents to what is explained in them
+
+    def instances(self, documents: Iterable[Document]) -> Iterator[list[Focus]]:
+        """Yield for each document the focus of each of its instances. It needs an `instance_name`."""
+        raise NotImplementedError
+
+    def focused(self, documents: Sequence[Document]) -> list[Document]:
+        """Return the documents, each with the focus that the model chooses in it, where it chooses one."""
+        return list(documents)
 
     # From an output to the explained number
 

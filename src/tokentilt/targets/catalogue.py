@@ -6,9 +6,15 @@ from tokentilt.core.errors import InputError
 from tokentilt.targets.answers import AnswerTarget
 from tokentilt.targets.base import Target
 from tokentilt.targets.classes import ClassAgainstFoil, ClassTarget
+from tokentilt.targets.entities import EntityTarget
+from tokentilt.targets.similarity import SimilarityTarget
+from tokentilt.targets.spans import SpanTarget
 
 TARGETS: list[type[Target]] = [
     AnswerTarget,
+    EntityTarget,
+    SpanTarget,
+    SimilarityTarget,
     ClassAgainstFoil,
     ClassTarget,
 ]  # the first that is asked for wins

@@ -5,26 +5,24 @@ torch is imported only once the model is found, so that a wrong name is told at 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 from weakref import WeakKeyDictionary
 
-from tokentilt.backends.base import FIRST_TEXTS, Backend, Origin
+from tokentilt.backends.base import Backend, Origin
 from tokentilt.config.request import ModelRequest
 from tokentilt.core.conversations import is_conversation
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
-from tokentilt.core.outputs import Head
 from tokentilt.core.units import BLANK_LINE
-from tokentilt.models import checkpoints, hub, placement, wrappers
+from tokentilt.models import checkpoints, hub, placement, sentence_encoders, wrappers
 
 if TYPE_CHECKING:
     from tokentilt.backends.network.answering import Answering
-    from tokentilt.backends.network.base import Network
 
 # For each loaded model: the folder and the tokenizer that were loaded for it, by their source.
 _TOKENIZERS: WeakKeyDictionary[Any, dict[str | None, tuple[Path, Any]]] = WeakKeyDictionary()
@@ -65,8 +63,15 @@ def open_network(request: ModelRequest, documents: Sequence[Document]) -> Backen
     request = _with_options_of_wrapper(request, loaded.wrapper)
     _check_is_network(loaded.model)
     _add_tokenizer(loaded, request.trust_remote_code)
-    backend = _make_backend(loaded, request, documents)
-    backend.origin = _origin(loaded, request)
+    from tokentilt.backends.network.kinds import make_backend  # only now, since it imports torch
+
+    backend = make_backend(
+        replace(loaded.wrapper, model=loaded.model, tokenizer=loaded.tokenizer),
+        loaded.device,
+        request,
+        documents,
+    )
+    backend.origin = _origin(loaded, request, backend.traits.has_head)
     # Our outputs are later checked against a pipeline's, but only if both give the model the same input.
     is_called_as_wrapper_does = request.tokenizer is None and not (request.prompt or request.hypothesis)
     if is_called_as_wrapper_does:
@@ -88,11 +93,15 @@ def _from_name(request: ModelRequest) -> _Loaded:
     _check_device(device)
     size = stored_size(folders[-1])
     check_fits(size)
-    model, missing_weights = _load_weights(
-        folders, request, placement.loading_options(size, request.precision, device)
-    )
-    wrapper = wrappers.as_saved(folders[0], model)
-    tokenizer = request.tokenizer
+    placed = placement.loading_options(size, request.precision, device)
+    missing_weights: list[str] = []
+    if request.task == "similarity":
+        wrapper = wrappers.unwrap(sentence_encoders.load(folders[0], *trust, placed))
+        model = wrapper.model
+    else:
+        model, missing_weights = _load_weights(folders, request, placed)
+        wrapper = wrappers.as_saved(folders[0], model)
+    tokenizer = wrapper.tokenizer if request.tokenizer is None else request.tokenizer
     if tokenizer is None:
         tokenizer = next((folder for folder in folders if hub.has_tokenizer(folder)), folders[-1])
     weight_files = [file for folder in folders for file in hub.weight_files(folder)]
@@ -147,15 +156,15 @@ def _add_tokenizer(loaded: _Loaded, trust_remote_code: bool) -> None:
             loaded.folders.append(folder)
 
 
-def _origin(loaded: _Loaded, request: ModelRequest) -> Origin:
+def _origin(loaded: _Loaded, request: ModelRequest, has_head: bool) -> Origin:
     """Return the record of where the network came from. Refuse an untrained head, unless that is allowed."""
     from tokentilt.models import heads
-    from tokentilt.models.precision import can_generate, is_large
+    from tokentilt.models.precision import is_large
 
     name = Path(loaded.source).absolute().name if loaded.source else ""
     origin = Origin(f"{name} {request.revision or ''}", loaded.folders, loaded.weight_files)
     origin.is_large = is_large(loaded.model)
-    if not can_generate(loaded.model):
+    if has_head:
         origin.untrained = heads.check_trained(loaded.model, loaded.missing_weights, request.allow_untrained)
         origin.looks_untrained = heads.looks_new(loaded.model)
     return origin
@@ -182,7 +191,8 @@ def _load_weights(
     }
     if len(folders) == 1:
         loading.check_architecture(folders[0], generates)
-        model, missing = loading.load_model(folders[0], request.seed, **options)
+        head = loading.span_head(loading.saved_class(folders[0])) or "SequenceClassification"
+        model, missing = loading.load_model(folders[0], request.seed, head=head, **options)
     elif adapters.is_for_generation(folders[0]) and not generates:
         raise loading.needs_prompt(f"The adapter in {folders[0]}")
     else:
@@ -212,80 +222,6 @@ def _load_tokenizer(model: Any, source: str | None, trust_remote_code: bool) -> 
             )
         known[source] = folder, load_tokenizer(folder, trust_remote_code)
     return known[source]
-
-
-def _make_backend(loaded: _Loaded, request: ModelRequest, documents: Sequence[Document]) -> Network:
-    """Return the backend for the loaded model: a language model's, a zero-shot NLI one or a classifier's."""
-    from tokentilt.models.loading import refuse_other_task
-    from tokentilt.models.precision import can_generate
-
-    class_name = type(loaded.model).__name__
-    refuse_other_task(class_name, f"A {class_name}")  # such as token classification
-    running = {
-        "max_length": request.max_length,
-        "precision": request.precision,
-        "device": loaded.device,
-        "first_texts": documents[:FIRST_TEXTS],
-    }
-    if can_generate(loaded.model):
-        return _language_backend(loaded, request, documents, running)
-    if request.has_answers:
-        raise InputError(
-            f"An answer needs a language model, and this is a {class_name}. Load it with "
-            "AutoModelForCausalLM or AutoModelForSeq2SeqLM."
-        )
-    if request.hypothesis:
-        return _zero_shot_backend(loaded, request, running)
-    return _classifier_backend(loaded, request, running)
-
-
-def _language_backend(
-    loaded: _Loaded, request: ModelRequest, documents: Sequence[Document], running: dict[str, Any]
-) -> Network:
-    """Return the backend for a language model, which scores either an answer or the names of classes."""
-    from tokentilt.backends.network.answering_causal import AnsweringCausal
-    from tokentilt.backends.network.answering_seq2seq import AnsweringSeq2Seq
-    from tokentilt.backends.network.prompted import PromptedSeq2Seq
-    from tokentilt.backends.network.prompted_causal import PromptedCausal
-    from tokentilt.models.loading import needs_prompt
-
-    if not request.asked_prompt or request.score or request.multi_label:
-        raise needs_prompt(f"A {type(loaded.model).__name__}")
-    has_encoder = loaded.model.config.is_encoder_decoder
-    backend_class: Callable[..., Network]
-    if request.has_answers:
-        backend_class = AnsweringSeq2Seq if has_encoder else AnsweringCausal
-    else:
-        backend_class = PromptedSeq2Seq if has_encoder else PromptedCausal
-    return backend_class(loaded.model, loaded.tokenizer, request, documents, **running)
-
-
-def _zero_shot_backend(loaded: _Loaded, request: ModelRequest, running: dict[str, Any]) -> Network:
-    """Return the backend that classifies zero-shot, by asking an NLI model about each class's hypothesis."""
-    from tokentilt.backends.network.zero_shot import ZeroShot, require_entailment
-
-    is_zero_shot_pipeline = "hypothesis" in loaded.wrapper.options
-    # A pipeline guesses the entailment class if none is named. We copy that, since the user relies on it.
-    if not is_zero_shot_pipeline:
-        require_entailment(loaded.model.config)
-    hypothesis = str(request.hypothesis)
-    classes = request.asked_classes()
-    return ZeroShot(loaded.model, loaded.tokenizer, hypothesis, classes, request.multi_label, **running)
-
-
-def _classifier_backend(loaded: _Loaded, request: ModelRequest, running: dict[str, Any]) -> Network:
-    """Return the backend for a model with a head for classes or for a score."""
-    from tokentilt.backends.network.classifier import Classifier
-    from tokentilt.backends.network.prompts import Prompt
-
-    head: Head | None = loaded.wrapper.head
-    if request.score:
-        head = "identity"
-    elif request.multi_label:
-        head = "sigmoid"
-    prompt = Prompt(request, loaded.tokenizer, "classifier") if request.prompt else None
-    takes_pairs = request.fixed is not None  # `fixed` names the text of a pair that is not explained
-    return Classifier(loaded.model, loaded.tokenizer, head, request.classes, takes_pairs, prompt, **running)
 
 
 def is_named(thing: Any) -> bool:

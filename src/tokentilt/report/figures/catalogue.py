@@ -30,6 +30,7 @@ PLACE_AXES = {
     "third": "part of the text",
     "sentence": "position of the sentence",
     "segment": "text of the pair",
+    "distance": "distance from the explained span",
 }
 WORD_AXES = {"word_class": "kind of word", "lexical": "word", "length": "length within the text"}
 _AXES = PLACE_AXES | WORD_AXES
@@ -263,7 +264,7 @@ class _Catalogue:
             leans = self.result.findings.query("kind == 'position' and model == @model")
             leans = leans[leans["dataset"] == self.roles.source_of(dataset)]
             leaning = set(zip(leans["axis"], leans["category"], strict=True))
-            for axis in ("sentence", "third", "position"):
+            for axis in ("sentence", "third", "position", "distance"):
                 tested = "position" if axis == "third" else axis
                 biased = significant.get((dataset, model, tested, subset), set())
                 shown = {

@@ -9,7 +9,7 @@ from functools import partial
 import pyarrow as pa
 
 from tokentilt.core.cells import Cell
-from tokentilt.core.documents import Document
+from tokentilt.core.documents import Document, Focus
 from tokentilt.core.texts import Design
 from tokentilt.datasets.shuffle import design_by_unit
 from tokentilt.datasets.splits import Splits, sample_size
@@ -21,6 +21,7 @@ from tokentilt.methods.best import BEST, best_ranking
 from tokentilt.methods.reference import REFERENCE, reference_method
 from tokentilt.run.evidence import Evidence, reference_rows
 from tokentilt.run.explaining import model_inputs
+from tokentilt.run.instances import with_each_focus
 from tokentilt.run.lengths import check_lengths
 from tokentilt.run.resuming import open_cache
 from tokentilt.run.runner import Runner
@@ -41,10 +42,14 @@ def documents_of(job: Job, dataset: str = "dataset") -> tuple[list[Document], De
     """Return the test documents of a job's dataset in the order in which they are sampled, and their design.
 
     `dataset` names the job's input: "dataset", or "probe" for the shuffled control. The labels are converted
-    from the dataset's class numbers to the model's.
+    from the dataset's class numbers to the model's. A text with several instances is returned once for each.
     """
     splits = Splits.load(job.input(dataset), only=["test"])
-    documents = opening.relabel(splits.test, read_record(job.input("model"))["class_order"])
+    record = read_record(job.input("model"))
+    documents = opening.relabel(splits.test, record["class_order"])
+    if found := record.get("instances"):
+        spans = [[Focus.from_json(stored) for stored in of_text] for of_text in found]
+        documents = with_each_focus(documents, spans)
     return documents, design_by_unit(splits.design, job.plan.unit)
 
 

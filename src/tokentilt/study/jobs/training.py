@@ -1,6 +1,7 @@
 """The jobs that train a model, or take one as it is, and measure its accuracy."""
 
 import logging
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from tokentilt.features.base import Features
 from tokentilt.readers import labels
 from tokentilt.report.notes import in_words
 from tokentilt.run import swapping
+from tokentilt.run.instances import find_instances
 from tokentilt.run.serving import announce
 from tokentilt.store.files import read_record, write_record
 from tokentilt.study.jobs import fitting, opening
@@ -74,7 +76,10 @@ def _test(job: Job, engine: Engine, splits: Splits) -> dict[str, Any]:
     order = _class_order(job, splits.classes, engine.target)
     test = [text for text in engine.read(opening.relabel(splits.test, order)) if len(text)]
     scores = _test_scores(engine, test) if order else {}
-    record = {"scores": scores, "class_order": order}
+    record: dict[str, Any] = {"scores": scores, "class_order": order}
+    # The instances are found once, so that all later jobs explain the same ones.
+    if found := find_instances(engine.target, splits.test, lambda note: log.info(in_words(note))):
+        record["instances"] = [[asdict(focus) for focus in of_text] for of_text in found]
     if scores and getattr(job.plan.dataset(run.dataset), "shortcut", None):
         # Test whether the model needs the whole planted shortcut: remove each of its words in turn, and take
         # the best accuracy that remains.
@@ -136,7 +141,7 @@ def _class_order(job: Job, names: list[str], target: Target) -> list[int]:
     """
     run = job.step.subject
     classes = list(target.classes)
-    if target.gives_scores and len(classes) == 1:
+    if not target.takes_labels or (target.gives_scores and len(classes) == 1):
         return []
     dataset_names_classes = getattr(job.plan.dataset(run.dataset), "classes", None)
     if names == classes or (dataset_names_classes and len(names) == len(classes)):
