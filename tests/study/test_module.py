@@ -1,4 +1,4 @@
-"""The workflow as a module of a user's own, as docs/module.md shows it."""
+"""The workflow as a module of a user's own, as docs/studies.md shows it."""
 
 import re
 import shutil
@@ -11,7 +11,7 @@ from running import BIN, ENVIRONMENT, ROOT, small_study, write_study
 
 import tokentilt
 
-SNAKEFILE = re.search(r"```snakemake\n(.*?)```", (ROOT / "docs/module.md").read_text(), re.DOTALL)[1]
+SNAKEFILE = re.search(r"```snakemake\n(.*?)```", (ROOT / "docs/studies.md").read_text(), re.DOTALL)[1]
 
 
 def snakemake(folder, *options, check=True):
