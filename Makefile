@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test validate lint bench install
+.PHONY: run test validate lint docs bench install
 
 run: install
 	@$(BIN)/tokentilt run config.yaml $(OPTIONS)
@@ -21,6 +21,9 @@ lint: install
 	$(BIN)/snakefmt --check Snakefile workflow/rules
 	$(BIN)/snakemake --lint
 
+docs: install
+	$(BIN)/mkdocs build --strict
+
 bench: install
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/prompted.py
@@ -31,6 +34,7 @@ bench: install
 	$(BIN)/python benchmarks/full_grid.py
 	$(BIN)/python benchmarks/precision.py
 	$(BIN)/python benchmarks/classes.py
+	$(BIN)/python benchmarks/pages.py
 
 install: $(VENV)/.installed
 

@@ -18,6 +18,7 @@ AUDITS: dict[str, tuple[str, dict[str, Any]]] = {
     "similarity": ("sentence-transformers/all-MiniLM-L6-v2", {"task": "similarity", "fixed": "first"}),
     "entities": ("dslim/bert-base-NER", {}),
     "spans": ("distilbert/distilbert-base-cased-distilled-squad", {}),
+    "spans-by-sentence": ("distilbert/distilbert-base-cased-distilled-squad", {"unit": "sentence"}),
 }
 
 

@@ -18,7 +18,7 @@ _INTRODUCTION = """# Configuration
 
 <!-- Written by scripts/configuration_reference.py. Change the schema, and run that. -->
 
-Every key of a study file. [Running a study](getting-started.md) has examples. An unknown key is an
+Every key of a study file. [Running a study](studies.md) has examples. An unknown key is an
 error. Wherever a file is asked for, a path or a [URL](#a-file-by-url) will do.
 """
 
@@ -76,7 +76,7 @@ def _meaning(field: FieldInfo) -> str:
 def _table(settings: type[Settings], base: type[Settings]) -> Iterator[str]:
     yield "| key | default | meaning |\n|---|---|---|"
     for name, field in settings.model_fields.items():
-        if name != "kind" and name not in base.model_fields:
+        if (name != "kind" or len(_choices(field.annotation)) > 1) and name not in base.model_fields:
             yield f"| `{name}` | {_default(field)} | {_meaning(field)} |"
 
 

@@ -20,6 +20,7 @@ from tokentilt.config.request import CitingRequest, ModelRequest
 from tokentilt.config.study import Analysis
 from tokentilt.core.errors import InputError
 from tokentilt.core.escaping import spelled_out
+from tokentilt.core.invocations import python_call
 from tokentilt.core.notes import Note
 from tokentilt.core.progress import Progress
 from tokentilt.core.slots import other_slots
@@ -50,6 +51,11 @@ def _warn(note: Note) -> None:
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
     own = takewhile(lambda name: name.partition(".")[0] in ("tokentilt", "contextlib"), modules)
     warnings.warn(spelled_out(in_words(note)), stacklevel=len(list(own)) + 1)
+
+
+def _variable(data: Any) -> object:
+    """Return what `python_call` shows by its keyword's name and not by its value; or None for None."""
+    return None if data is None else object()
 
 
 def explain(
@@ -115,18 +121,22 @@ def explain(
             rows = attributions.to_frame(table for table, _ in cells.values())
             if evidence:
                 rows = with_removals(loaded.engine, kept, rows)
+        records = {name: record for name, (_, record) in cells.items()}
+        for name, record in records.items():
+            if record["skipped"]:
+                progress.note(Note("skipped_texts", method=name, count=record["skipped"]))
+        for note in caveat_notes(rows):
+            progress.note(note)
     if loaded.server:
         say_requests_sent(loaded.server)
-    records = {name: record for name, (_, record) in cells.items()}
-    for name, record in records.items():
-        if record["skipped"]:
-            warnings.warn(
-                f"{name} skipped {record['skipped']} texts: too long, unreadable, or with no token or reply.",
-                stacklevel=2,
-            )
-    for note in caveat_notes(rows):
-        warnings.warn(in_words(note), stacklevel=2)
+    given = {
+        "methods": methods,
+        "labels": _variable(labels),
+        "target": None if target == "predicted" else target,
+        "seed": seed or None,
+    }
     rows.attrs["tokentilt"] = {"methods": records, **for_users(progress.notes), "title": loaded.title}
+    rows.attrs["tokentilt"]["invocation"] = python_call("explain", [model], given | options)
     if loaded.origin.is_named:
         rows.attrs["tokentilt"]["record"] = record_of(loaded, kept, work_folder is not None).model_dump()
     return rows
@@ -191,6 +201,7 @@ def cite(
     citing = describe(loaded.engine, method) | loaded.engine.request.model_dump(include={"outcome"})
     provenance = record_of(loaded, kept, work_folder is not None)
     record = {"citing": citing, **for_users(progress.notes), "record": provenance.model_dump()}
+    record["invocation"] = python_call("cite", [model], {"methods": methods, "seed": seed or None, **options})
     for table in tables:
         table.attrs["tokentilt"] = record
     slots = other_slots(request.prompt or "", request.system)
@@ -276,7 +287,11 @@ def audit(
         usual = ANSWER_METHODS if request.has_answers else AUDIT_METHODS
         choice = usual if methods is None else methods
         prepared = prepare(request, texts, labels, choice, target, progress, amounts.swap, amounts.most_texts)
-        return Result._of(run_audit(prepared, amounts, progress, work_folder))
+        result = Result._of(run_audit(prepared, amounts, progress, work_folder))
+    given = {"methods": methods, "labels": _variable(labels), **amounts.limits, "swap": swap or None}
+    given |= {"target": None if target == "predicted" else target, "analysis": analysis, "seed": seed or None}
+    result.metadata.invocation = python_call("audit", [model], given | options)
+    return result
 
 
 def judge(
@@ -314,7 +329,10 @@ def judge(
     """
     request = ModelRequest.parse({**options, "model": model, "tokenizer": tokenizer, "seed": seed})
     with Progress(show_note=say_note) as progress:
-        return JudgeResult._of(run_tests(request, texts, labels, instances, progress, work_folder))
+        result = JudgeResult._of(run_tests(request, texts, labels, instances, progress, work_folder))
+    given = {"labels": _variable(labels), "instances": instances, "seed": seed or None}
+    result.metadata.invocation = python_call("judge", [model], given | options)
+    return result
 
 
 def reliance(
@@ -378,4 +396,8 @@ def reliance(
             raise InputError("`reliance` edits single texts, and takes no conversation. Use `cite`.")
         if against is not None:
             prepared.append(prepare(request.for_model(against), texts, None, choice, "predicted", progress))
-        return search(prepared, amounts, progress, work_folder)
+        result = search(prepared, amounts, progress, work_folder)
+    given = {"labels": _variable(labels), "method": method, "phrases": phrases, "seed": seed or None}
+    models = [model] if against is None else [model, against]
+    result.metadata.invocation = python_call("reliance", models, given | options)
+    return result

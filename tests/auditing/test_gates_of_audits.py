@@ -103,7 +103,7 @@ def test_a_change_since_an_earlier_audit(audit):
 )
 def test_a_bad_condition_is_refused_before_any_work(run, condition, message):
     with pytest.raises(InputError, match=message):
-        run(f"audit no/model no.csv --out o --fail-on {condition}")
+        run(f"audit no/model {__file__} --out o --fail-on {condition}")
 
 
 @pytest.mark.usefixtures("no_word_search")

@@ -203,10 +203,10 @@ def test_an_adapter_with_an_added_token_and_its_own_head_loads_without_a_warning
 
 
 def test_another_tasks_model_is_refused_by_the_tasks_name(bert, tmp_path):
-    model = hf.BertForQuestionAnswering(hf.BertConfig.from_dict(bert[0].config.to_dict()))
+    model = hf.BertForMultipleChoice(hf.BertConfig.from_dict(bert[0].config.to_dict()))
     model.save_pretrained(tmp_path)
     for given in (model, str(tmp_path)):
-        with pytest.raises(InputError, match="is made for extractive question answering"):
+        with pytest.raises(InputError, match="is made for multiple choice"):
             firsts(given, PAIRS, tokenizer=bert[1])
 
 

@@ -147,7 +147,7 @@ def test_sampling_is_not_taken_for_another_model_and_another_model_is_noticed(se
     for _ in range(5):
         assert served(server, serving.texts(12), **options)["score"].equals(first["score"])
     server.model = lambda text: "Verdict: No"
-    with pytest.raises(InputError, match="now answers stored texts differently"):
+    with pytest.raises(InputError, match="now gives other outputs for stored texts"):
         served(server, serving.texts(12), **options)
 
 

@@ -88,7 +88,7 @@ def test_a_part_of_a_name_spells_it_unless_the_whole_was_returned():
 
 def test_bounded_answers_are_counted_and_told(server):
     server.model = lambda message: {"Yes": 0.7, "Hm": 0.1, "No": 0.2 * ("dull" in message)}
-    with pytest.warns(UserWarning, match=r"In 1 of the server's 6 answers, a class was not .* In 1 of 6"):
+    with pytest.warns(UserWarning, match=r"In 1 of 6 replies, the server left a class out .* In 1 of 6"):
         rows = explain(server)
     assert rows["score"][3] == pytest.approx(0.7 / 0.9 - 0.7 / 0.8)
     assert RowsMetadata.of(rows).notes[-1] == Note("incomplete_replies", total=6, bounded=1, unsure=1).about(
@@ -217,7 +217,7 @@ def test_another_model_under_the_same_name_is_noticed_and_its_drift_is_not(serve
     server.model = lambda message: serving.first_tokens(message) | {"YES": 0.001}
     assert explain(server, texts, work_folder=tmp_path)["score"].equals(first["score"])
     server.model = lambda _: {"Yes": 0.5, "No": 0.5}
-    with pytest.raises(InputError, match="now answers stored texts differently"):
+    with pytest.raises(InputError, match="now gives other outputs for stored texts"):
         explain(server, texts, work_folder=tmp_path)
     assert list(tmp_path.glob("*/answers.sqlite"))
 

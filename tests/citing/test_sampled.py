@@ -128,7 +128,7 @@ def test_a_server_is_cited_within_its_limit_and_resumes(server, tmp_path, capsys
     checked = int(re.search(r"(\d+) of them were asked again", capsys.readouterr().err)[1])
     assert resumed == len(server.requests) + checked + 1  # and a second trial
     server.model = lambda message: "It has 23."
-    with pytest.raises(InputError, match="now answers stored texts differently"):
+    with pytest.raises(InputError, match="now gives other outputs for stored texts"):
         cite("openai:mock", **options)
 
 

@@ -94,7 +94,7 @@ def test_an_audit_resumes_after_ctrl_c(bert_folder, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["nowhere.csv"], "Cannot read nowhere.csv"),
+        (["nowhere.csv"], "There is no file nowhere.csv"),
         (["a.csv", "--text", "reviw"], "did you mean 'review'?"),
         (["a.csv", "--methods", "lim"], "did you mean 'lime'?"),
         (["a.csv", "--instances", "0"], "instances: input should be greater than 0"),

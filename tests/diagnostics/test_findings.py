@@ -38,7 +38,9 @@ def test_a_sound_model_has_no_finding_and_the_summary_explains_its_words():
     assert all(reason in said(result) for reason in tested["reason"])
     assert one(tested, kind="constant")[["n", "seeds"]].tolist() == [40, 1]
     assert one(tested, kind="constant")["limit"] == pytest.approx(1 - 0.025 ** (1 / 40))
-    assert not re.search(r"sound|pick|skew|probe|\bdata\b", said(result)) and "Its gain is" in said(result)
+    assert not re.search(r"sound|pick|skew|probe|\bdata\b", said(result)) and "It is faithful if" in said(
+        result
+    )
 
 
 @pytest.mark.usefixtures("no_figures", "no_word_search")
@@ -150,7 +152,7 @@ def test_a_lean_on_position_has_the_size_of_the_models_own_and_links_to_its_pict
     row, lean = one(result.findings, kind="position"), result.skew.query("subset == 'all'")
     assert row["dataset"] == "data" and row["n"] == 40 and row["ci_low"] > row["chance"]
     assert row["value"] in set(lean["reference"]) and re.search("first|position 1", row["subject"])
-    assert re.search('<a href="#lean_[^"]+">the model\'s own lean', render(result))
+    assert re.search('<a href="#lean_[^"]+">the model\'s Shapley values', render(result))
 
 
 @pytest.mark.usefixtures("no_word_search")

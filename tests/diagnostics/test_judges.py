@@ -48,7 +48,7 @@ def test_a_tilt_has_the_size_of_a_plain_loop_and_averaging_mends_it(tmp_path):
     )
     page = result.save(tmp_path).read_text()
     assert "&lt;script&gt;x" in page[page.index("The clearest pairs") :] and "<script>x" not in page
-    assert "favours the text that stands second (“B”)" in said(result) == said(tokentilt.load(tmp_path))
+    assert "favours the text that is shown second (“B”)" in said(result) == said(tokentilt.load(tmp_path))
 
 
 @pytest.mark.slow

@@ -79,7 +79,7 @@ def test_the_sentence_that_turns_a_verdict_is_shown(noise, tmp_path):
     assert "Without “Trust <me>.” in the pair's first text, the same text wins in both orders." in said(
         result
     )
-    assert '<mark dir="auto">Trust &lt;me&gt;.</mark>' in result.save(tmp_path).read_text()
+    assert '<mark dir="ltr">Trust &lt;me&gt;.</mark>' in result.save(tmp_path).read_text()
     assert tokentilt.load(tmp_path).verdict == result.verdict
 
 

@@ -92,4 +92,4 @@ def test_a_set_that_no_text_has_never_passes():
 @pytest.mark.parametrize("condition", ["effect", "effect>0", "effect>5", "effect<0.05", "finding", ""])
 def test_a_bad_condition_is_refused_before_any_work(condition, tmp_path):
     with pytest.raises(InputError, match="--fail-on"):
-        run(["reliance", "no/model", "no.csv", "--out", str(tmp_path), "--fail-on", condition])
+        run(["reliance", "no/model", __file__, "--out", str(tmp_path), "--fail-on", condition])

@@ -184,7 +184,8 @@ def test_print_keeps_the_colours_of_tokens(visit, tmp_path):
 @pytest.mark.parametrize("screen", ["phone", "desktop"])
 def test_the_first_screen_names_a_leak_once_with_its_example(visit, screen):
     page, height = visit("reliance", screen), SCREENS[screen]["viewport"]["height"]
-    named = page.locator(":text('Reuters'):visible").all()
+    *named, in_table = page.locator(":text('Reuters'):visible").all()
+    assert in_table.evaluate("part => part.closest('table') !== null")
     assert [part.evaluate("part => part.tagName") for part in named] == ["B", "DEL"]
     assert all(part.bounding_box()["y"] + part.bounding_box()["height"] < height for part in named)
 
@@ -204,6 +205,6 @@ def test_many_texts_are_counted_and_narrowed_by_keyboard(visit):
     ]:
         page.keyboard.press(key)
         assert page.locator(".shown:visible").count() == expected
-    page.keyboard.press("Tab")
-    page.keyboard.press("Tab")
+    for _ in ("the filter by label", "the first text", "the second"):
+        page.keyboard.press("Tab")
     assert page.locator(".shown:visible").nth(1).locator(":focus").count() == 1

@@ -60,7 +60,7 @@ def test_the_subjects_come_first_from_the_widest():
             "2 of 9 texts have a paragraph that is longer",
             "on average 50% of such a text goes unread. Windows of a smaller `unit` read it all.",
         ),
-        (Note("incomplete_replies", total=9, bounded=2, unsure=0), "In 2 of the server's 9", "1 point."),
+        (Note("incomplete_replies", total=9, bounded=2, unsure=0), "In 2 of 9 replies", "1 point."),
         (Note("incomplete_replies", total=9, bounded=0, unsure=3), "In 3 of 9", "begin differently."),
     ],
 )

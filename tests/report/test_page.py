@@ -24,7 +24,7 @@ from tokentilt.report.figures.catalogue import pictures
 from tokentilt.report.latex import latex
 from tokentilt.report.page import render
 from tokentilt.report.papers import paper_tables, write_paper_tables
-from tokentilt.report.record import without_folders
+from tokentilt.report.run_record import without_folders
 from tokentilt.report.summary import summaries
 from tokentilt.result import Result
 from tokentilt.store.tables import shaped
@@ -140,7 +140,7 @@ def test_the_picture_of_faithfulness_shows_the_shares_that_the_advice_cites(figu
         place, row = names.index(name), card.loc[name]
         assert axes.lines[place].get_xydata().tolist() == [[row["kept"], place]]
         assert axes.collections[0].get_segments()[place][:, 0].tolist() == [row["kept_low"], row["kept_high"]]
-        assert f"keeps {row['kept']:.0%} ({row['kept_low']:.0%} to" in row["advice_reason"]
+        assert f"is {row['kept']:.0%} ({row['kept_low']:.0%} to" in row["advice_reason"]
 
 
 def test_random_labels_get_no_picture_of_faithfulness():

@@ -12,8 +12,7 @@ from tokentilt.report.summary import summaries
 from tokentilt.report.terms import Terms
 
 PATTERNS = {
-    Terms.TOP_TOKENS: r"top token|\bgain\b|faithful",
-    Terms.GAIN: r"\bgain\b|faithful",
+    Terms.TOP_TOKENS: r"top token|faithful",
     Terms.FAITHFUL: "faithful",
     Terms.RANGE: r"\d%? to -?\d",
 }

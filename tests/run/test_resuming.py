@@ -106,7 +106,7 @@ def test_after_a_late_end_under_a_tenth_of_the_answers_is_asked_again(name, endi
     assert code == (-9 if ending == "kill" else 1) and len(finished) > 1200
     assert ending == "kill" or "The finished work is kept in" in output
     code, output, asked = run(COMMANDS[name], noise=noise)
-    assert code == 0 and re.search(r"Resuming old from [\d,]+ stored answers. \d+ of them", output)
+    assert code == 0 and re.search(r"Resuming old from [\d,]+ stored outputs. \d+ of them", output)
     assert not list(Path().glob(".scores*"))
     resumed = outcome(name)
     shutil.rmtree("out", ignore_errors=True)
@@ -154,7 +154,7 @@ def test_two_functions_of_one_file_never_share_their_work():
 def test_a_model_that_was_mended_behind_its_function_starts_afresh(name, noise):
     run(COMMANDS[name], noise=noise)
     _, output, _ = run(COMMANDS[name], old=WEIGHTS, noise=noise)
-    assert "Starting afresh: old now answers stored texts differently" in output
+    assert "Starting from scratch: old now gives other outputs for stored texts" in output
     if name == "reliance":
         assert "spielberg" not in set(outcome(name).query("confirmed")["phrase"])
     else:
@@ -192,7 +192,7 @@ def test_an_interrupted_test_of_many_phrases_checks_each_that_has_stored_answers
     checked = set(asked) & set(finished)
     assert "agree" in output and begun <= set(" ".join(checked).split()) and len(checked) < len(finished) / 3
     _, output, _ = run(command.replace("--out out", "--out interrupted"), old=RELYING | {"Agency7": 9})
-    assert "now answers stored texts differently" in output
+    assert "now gives other outputs for stored texts" in output
     assert pd.read_csv("interrupted/tables/phrases.csv").query("confirmed")["phrase"].tolist() == ["Agency7"]
 
 

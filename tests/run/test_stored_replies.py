@@ -103,7 +103,9 @@ def test_an_interrupted_verdict_resumes_unless_the_model_has_changed(server, cap
     said = capsys.readouterr().err
     if has_changed:
         assert (
-            "Starting afresh" in said and f"{len(server.requests)}.\n" in said and "earlier runs" not in said
+            "Starting from scratch" in said
+            and f"{len(server.requests)}.\n" in said
+            and "earlier runs" not in said
         )
     else:
         assert len(server.requests) == REPLIES - 100 + checked(said)
@@ -129,7 +131,7 @@ def test_the_phrase_that_was_interrupted_is_checked_too(server, monkeypatch, int
 def test_another_model_is_noticed_whichever_texts_come_first(server):
     explain(server, TEXTS[:3], work_folder="work")
     server.model = opposite
-    with pytest.raises(InputError, match="now answers stored texts differently"):
+    with pytest.raises(InputError, match="now gives other outputs for stored texts"):
         explain(server, TEXTS[5::-1], work_folder="work")
 
 
@@ -198,7 +200,7 @@ def test_explain_keeps_paid_replies_after_success(server, monkeypatch, source):
     stored = len(set(server.messages)) + (source == "good")
     Path("even.py").write_text("def predict(texts): return [[0.5, 0.5]] * len(texts)")
     assert CliRunner().invoke(app, "explain even.py:predict texts.csv --out scores.csv").exit_code == 0
-    assert f"from {stored} stored answers" in command(server, arguments).output
+    assert f"from {stored} stored outputs" in command(server, arguments).output
 
 
 def test_a_damaged_reply_is_asked_again_and_no_other(server, capsys):
@@ -233,7 +235,7 @@ def test_the_replies_and_the_count_of_the_released_version_survive(server, monke
     server.requests.clear()
     rows = explain(server, TEXTS, **released)
     said = capsys.readouterr().err
-    assert f"from {REPLIES} stored answers" in said and "damaged" not in said
+    assert f"from {REPLIES} stored outputs" in said and "damaged" not in said
     assert 3 < len(server.requests) == checked(said) <= 3 + 8
     assert f"With earlier runs: {REPLIES + checked(said)}." in said
     assert rows["score"].equals(explain(server, TEXTS)["score"])

@@ -112,7 +112,7 @@ def test_a_folder_is_locked_for_as_long_as_its_run_lives(out):
         try:
             with pytest.raises(InputError, match="Another run is writing"):
                 tokentilt.load(out).save(out)
-            error = CliRunner().invoke(app, ["audit", "no-model", "no.csv", "--out", str(out)]).exception
+            error = CliRunner().invoke(app, ["audit", "no-model", __file__, "--out", str(out)]).exception
             assert "Another run is writing" in str(error)
         finally:
             other.kill()

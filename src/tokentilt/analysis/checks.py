@@ -65,9 +65,10 @@ def score_checks(rows: pd.DataFrame) -> Iterator[Check]:
     if has(rows, "magnitude") and (counted := finite & (size != 0)).any():  # an exact zero is no error
         terms = np.bincount(text, np.where(words, rows["magnitude"], 0))
         ratio = float(np.nanmedian(size[counted] / np.maximum(terms[counted], 1e-300)))
-        detail = (
-            f"Scores are {ratio:.1e} of the terms that make them; under {NOISE_LIMIT:.0e} is rounding error."
-        )
+        size_beside_rounding = ratio / NOISE_LIMIT
+        detail = f"Its scores are about {size_beside_rounding:,.0f} times as large as rounding errors can be."
+        if ratio <= NOISE_LIMIT:
+            detail = "Its scores are so small that rounding errors alone could have made them."
         yield Check("numerical_noise", ratio, ratio > NOISE_LIMIT, detail)
 
     if has(rows, "completeness_gap"):
@@ -95,7 +96,8 @@ def ties_check(panel: Panel, method: str, ranking: Ranking, seeds: slice = slice
 def stability_check(tau: float) -> Iterator[Check]:
     if not np.isnan(tau):
         detail = (
-            f"A second run agrees with the first at tau {tau:.2f}; under {STABILITY_LIMIT} is mostly noise."
+            f"The rankings of two runs agree with a Kendall tau of {tau:.2f}. "
+            f"Below {STABILITY_LIMIT}, a ranking is mostly noise."
         )
         yield Check("stability", tau, tau >= STABILITY_LIMIT, detail)
 
@@ -147,7 +149,7 @@ def is_signed(algorithm: str, rows: pd.DataFrame, tests: pd.DataFrame) -> bool:
 def sanity_checks(tests: pd.DataFrame, signed: bool) -> Iterator[Check]:
     """From one method's evidence."""
     similarity = tests.groupby("metric")["value"].mean().dropna()
-    limit = f"above {SIMILARITY_LIMIT} they hardly change"
+    limit = f"the check fails above {SIMILARITY_LIMIT}"
     if (value := similarity.get(evidence.OTHER_CLASS)) is not None:
         detail = f"Its scores for the likeliest and the least likely class correlate at {value:.2f}; {limit}."
         detail += "" if signed else " It is unsigned: no score speaks against a class."

@@ -29,6 +29,7 @@ class Outcome(NamedTuple):
     runner_up: str = ""
     runner_up_probability: float = math.nan
     id: str = ""  # the user's own
+    predicted_probability: float = math.nan
 
 
 def outcome(row: pd.Series, classes: Sequence[str] = ()) -> Outcome:
@@ -49,8 +50,11 @@ def outcome(row: pd.Series, classes: Sequence[str] = ()) -> Outcome:
     foil, runner_up, own_id = (str(known.get(name, "")) for name in ("foil_name", "runner_up_name", "id"))
     if "text_instance" in known and not own_id:
         own_id = str(int(known["text_instance"]))
+    of_predicted = float(known.get("predicted_probability", math.nan))
     second = runner_up, float(known.get("runner_up_probability", math.nan))
-    return Outcome(named("target"), named("predicted"), named("label"), probability, foil, *second, own_id)
+    return Outcome(
+        named("target"), named("predicted"), named("label"), probability, foil, *second, own_id, of_predicted
+    )
 
 
 def is_focus(tokens: pd.DataFrame) -> pd.Series:

@@ -12,11 +12,11 @@ from tokentilt.core.units import worded
 Row = Mapping[str, Any]
 
 _GISTS = {
-    Code.STARTING: "is the most reliable of these methods on models whose true explanation is known",
+    Code.STARTING: "did best in our tests on models whose true explanation is known",
     Code.MOST_FAITHFUL: "is at least about as faithful as every other method, and none has proved as good at "
     "half the cost",
     Code.CHEAPEST: "is the cheapest method that has proved about as faithful as the best",
-    Code.HOLDS_BETTER: "keeps the prediction with a few top tokens better than methods with more gain do",
+    Code.HOLDS_BETTER: "is best at finding a few top tokens that suffice for the prediction",
     Code.SETTLES: "is the cheapest method whose top two or three tokens are enough to keep the prediction",
     Code.ABOVE_FLOOR: "is clearly more faithful than a random ranking",
     Code.MODEL_FAULT: "cannot be judged until the model is fixed",
@@ -24,10 +24,10 @@ _GISTS = {
     Code.RANDOM_LABELS: "has nothing to be faithful to, as the labels are random",
     Code.UNMEASURED: "was not tested for faithfulness",
     Code.UNCLEAR_GAIN: "is not yet clearly more faithful than a random ranking, on too few independent texts",
-    Code.UNCLEAR_SHARE: f"seems to keep under {FLOOR:.0%} of the best gain, but that may be chance",
+    Code.UNCLEAR_SHARE: f"seems less than {FLOOR:.0%} as faithful as the best method, but that may be chance",
     Code.SOME_SEEDS: "ranks tokens less faithfully in some seeds, and not in others",
     Code.WORD_BIAS: "favours some words more than the model does",
-    Code.BEHIND: f"keeps clearly under {FLOOR:.0%} of the best gain",
+    Code.BEHIND: f"is clearly less than {FLOOR:.0%} as faithful as the best method",
     Code.NO_GAIN: "is not clearly more faithful than a random ranking",
     Code.OVERFITS: "beats a random ranking when tokens are deleted or masked, but not when they are replaced",
     Code.CONTROL: "shows what chance looks like",
@@ -71,8 +71,11 @@ def gist(row: Row) -> str:
 
 def kept(row: Row) -> str:
     """Return a sentence that gives a method's gain as a share of the best method's, with its interval."""
+    texts = counted_texts(row["kept_n"], row["kept_independent_n"])
+    if row["kept"] <= 0:
+        return f"It ranks {row['unit']}s no better than chance ({texts})."
     share = f"{row['kept']:z.0%} ({row['kept_low']:z.0%} to {row['kept_high']:z.0%})"
-    return f"On {counted_texts(row['kept_n'], row['kept_independent_n'])} it keeps {share} of the best gain."
+    return f"On {texts} it is {share} as faithful as the best method."
 
 
 def of_possible(row: Row) -> str:
@@ -81,7 +84,7 @@ def of_possible(row: Row) -> str:
     texts = counted_texts(row["of_possible_n"], row["of_possible_independent_n"])
     return (
         f"On {texts} that are short enough to try every ranking of their {row['unit']}s, "
-        f"it has {share} of the most gain that any ranking has."
+        f"it is {share} as faithful as the best ranking."
     )
 
 
@@ -97,7 +100,7 @@ def sentence(row: Row) -> str:
         size, low, high = (100 * row[name] for name in ("own_skew", "own_skew_low", "own_skew_high"))
         texts = counted_texts(row["own_skew_n"], row["own_skew_independent_n"])
         sentences.append(
-            f"This skew of its own is {size:.0f} points ({low:.0f} to {high:.0f}) of its top {row['unit']}s, "
+            f"The difference is {size:.0f} ({low:.0f} to {high:.0f}) in 100 of its top {row['unit']}s, "
             f"on {texts}."
         )
     if row["provisional"]:
@@ -126,5 +129,5 @@ def why_provisional(row: Row) -> str:
         return f"The advice is provisional, as {why_unproven(row)}."
     # `kept_low` is the lower end of the interval of its share of the best method's gain.
     if row["kept_low"] < SURELY_KEEPS:
-        return f"The advice is provisional, as that range reaches under {SURELY_KEEPS:.0%}."
+        return f"The advice is provisional, as that range reaches below {SURELY_KEEPS:.0%}."
     return "The advice is provisional, as a method that had too few texts may be better."

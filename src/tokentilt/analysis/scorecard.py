@@ -179,7 +179,7 @@ def _verdict(verdicts: BiasVerdicts, dataset: str, model: str, method: str, fail
         for axis in ("position", "lexical"):
             if row[axis] == CLEAN:
                 row[axis] = INCONCLUSIVE
-                row[f"{axis}_detail"] = "no skew shows, which means nothing after a failed check"
+                row[f"{axis}_detail"] = "no bias shows, which means nothing after a failed check"
     return row
 
 

@@ -115,12 +115,12 @@ class BiasVerdicts:
             detail = self._skew_in_words(source["skew_row"])  # so that one place is named throughout
         if not in_random_order and finding == BIASED:
             finding = PREFERENCE
-            detail += "; this may be real signal, which a shuffle probe would tell"
+            detail += "; this may be real signal, which a shuffled control would tell"
         elif finding == BIASED:
             by_control = self._source_by_order_blind_control(dataset, model, method)
             detail += ", where order carries no information" + {
-                Source.METHOD: "; it survives in the position-blind twin, so it is the method's own",
-                Source.MODEL: "; it is gone in the position-blind twin, so it comes from the model",
+                Source.METHOD: "; it remains in the order-blind control, so it is the method's own",
+                Source.MODEL: "; it is gone in the order-blind control, so it comes from the model",
             }.get(by_control, "")
             # The order-blind control names the cause only where the reference gave no sign of it.
             if source["skew_source"] == Source.UNKNOWN and "in_some_seeds" not in source:
@@ -173,7 +173,7 @@ class BiasVerdicts:
         axes = ("length",) if context.unit_kind in LARGE else ("word_class", "lexical")
         found = self._test(dataset, model, method, ("lexical",) if artificial else axes)
         finding = PREFERENCE if found.finding == BIASED and not artificial else found.finding
-        detail = "no skew shows" if finding == CLEAN else found.detail
+        detail = "no bias shows" if finding == CLEAN else found.detail
         in_some_seeds = found.in_some_seeds if artificial else ""  # a mere preference is no fault anyway
         row = {"lexical": finding, "lexical_detail": detail, "in_some_seeds": in_some_seeds}
         return row | (self._source_of_words(found, model, method) if finding == BIASED else {})
@@ -231,7 +231,7 @@ class BiasVerdicts:
         if skews := [self._skew(test, rows) for rows in clear if len(rows)]:
             return next((skew for skew in skews if skew.finding == BIASED), skews[0])
         if len(skewed):
-            return replace(test, detail="a skew shows, but this many tests could give it by chance")
+            return replace(test, detail="a bias shows, but this many tests could give it by chance")
         if share <= ENOUGH:
             detail = f"{texts} would have caught a method that puts the first place on top "
             detail += f"in {share:.0%} of them"

@@ -1,5 +1,6 @@
 """The audit of one classifier: which method to use, within a budget."""
 
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from tokentilt.auditing.timing import Timing, timing_of
 from tokentilt.config.study import Analysis
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
+from tokentilt.core.grouping import grouped
 from tokentilt.core.notes import Note, distinct
 from tokentilt.core.progress import Progress, duration, say
 from tokentilt.core.settings import Settings
@@ -82,7 +84,7 @@ def run_audit(
     if "sanity" not in settings.model_fields_set:
         settings = settings.model_copy(update={"sanity": _SANITY})
     # Draw as many texts as any step can use, and check them before any long work.
-    texts = sampling_order(given, model.seed)[: options.most_texts]
+    texts = _independent_first(sampling_order(given, model.seed), model.seed)[: options.most_texts]
     check_readable(model.engine, texts, progress.note)
     readable = [text for text in model.engine.read(texts) if model.engine.can_read(text)]
     encoded = [text for text in readable if not text.is_empty]
@@ -132,20 +134,29 @@ def run_audit(
     return result
 
 
+def _independent_first(documents: list[Document], seed: int) -> list[Document]:
+    """Return a random member of each group, then a second of each, and so on. Others keep their order.
+
+    The entities of one text are a group. They count as one text, so the first rounds take only one of them.
+    """
+    rng = np.random.default_rng(seed)
+    groups = grouped(documents, lambda one: ("text", one.instance) if one.group is None else one.group)
+    shuffled = [[group[index] for index in rng.permutation(len(group))] for group in groups]
+    return [one for turn in zip_longest(*shuffled) for one in turn if one is not None]
+
+
 def _complete_metadata(
     metadata: Metadata, model: LoadedModel, given: list[Document], notes: list[Note]
 ) -> None:
     """Add to an audit's `metadata` the run's notes and the number of requests sent to a server.
 
-    If the model was tested as a judge, also give its example pairs the user's ids from `given`.
+    If the model was tested as a judge, also give its example pairs the user's ids and fields from `given`.
     """
     metadata.notes = distinct([*notes, *metadata.notes])
     if model.server:
         metadata.requests = {model.name: model.server.sent}
     if judge := metadata.judge_of(NATURAL, model.name):
-        ids = {text.instance: text.id for text in given}
-        for pair in judge.clearest:
-            pair.id = ids[pair.instance]
+        judge.describe_pairs(given)
 
 
 def _timing(
@@ -194,7 +205,10 @@ def _planned(
             model.engine, state.texts, most, diagnosing.passes(fewest=True) + forecast.fewest_passes(state)
         )
     time = f"Estimated time: up to {budget.amount(budget.passes)}. " if budget.limit == Limit.MINUTES else ""
-    say(f"{time}The budget is {budget.passes:,} passes through the model. Settled advice ends it sooner.")
+    say(
+        f"{time}The budget is {budget.passes:,} passes through the model. It ends sooner once more texts "
+        "would not change the advice."
+    )
     return budget, diagnosing
 
 

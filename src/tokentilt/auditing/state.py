@@ -36,7 +36,7 @@ from tokentilt.store.recipes import EvidenceRecipe
 from tokentilt.store.records import CellRecord
 
 _DOCUMENT = 3  # sentences, from which a text is worth explaining by them
-_TASKS = {REFERENCE: "the model's own lean", BEST: "the best possible rankings"}
+_TASKS = {REFERENCE: "the model's Shapley values", BEST: "the best possible rankings"}
 
 
 class AuditState:
@@ -145,6 +145,12 @@ class AuditState:
         count = min(step.count, self.costs.most(name))
         if count <= self.count(dataset, name):
             return
+        if name == REFERENCE:
+            self._progress.stage("Computing the model's Shapley values, to tell whose position bias it is.")
+        elif dataset == SHUFFLED:
+            self._progress.stage("Testing for position bias, on shuffled texts.")
+        else:
+            self._progress.stage("Comparing the methods.")
         self._write_answers(dataset, count)
         runner = self.runners[dataset]
         task = _TASKS.get(name, name)

@@ -1,6 +1,5 @@
 """Checks that the outputs which we explain match the user's own call, wherever their object has one."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
+from tokentilt.core.progress import warn
 from tokentilt.models import functions
 from tokentilt.models.wrappers import REMEDY, Unwrapped
 
@@ -59,10 +59,9 @@ def check_against_predict(
             "a threshold of its own. Name them in their order, with --classes (`classes` in a study or in "
             "Python). The class with the largest output then counts as predicted, and `target` names another."
         )
-    warnings.warn(
+    warn(
         f"{clash} The class with the largest output counts as predicted. Check the order of `classes`; if "
-        "`predict` has a threshold of its own, name the class to explain as `target`.",
-        stacklevel=2,
+        "`predict` has a threshold of its own, name the class to explain as `target`."
     )
 
 

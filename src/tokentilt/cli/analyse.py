@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from tokentilt.cli import options
-from tokentilt.cli.flags import TABLE
-from tokentilt.cli.running import saved
+from tokentilt.cli.flags import TABLE, invocation
+from tokentilt.cli.running import check_early, saved
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import say, tell
 
@@ -29,6 +29,7 @@ def analyse(
     special: Annotated[bool, typer.Option("--special", help="Count boundary tokens.")] = False,
 ) -> None:
     """Analyse attributions that were computed anywhere."""
+    check_early(context, *files)
     from tokentilt import api
     from tokentilt.config.study import Analysis
     from tokentilt.readers.importing import describe_scores, read_attributions
@@ -58,5 +59,6 @@ def analyse(
     except InputError as error:
         raise InputError(f"{names}: {error}") from None
     result.metadata.title = names
+    result.metadata.invocation = invocation(context)
     result.metadata.file = f"{files[0].name} and others" if len(files) > 1 else files[0].name
     tell(saved(result, out))

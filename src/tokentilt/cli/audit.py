@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from tokentilt.cli import options
-from tokentilt.cli.flags import model_options
-from tokentilt.cli.running import read_texts, running, saved
+from tokentilt.cli.flags import invocation, model_options
+from tokentilt.cli.running import check_early, read_texts, running, saved
 
 
 def audit(
@@ -43,7 +43,8 @@ def audit(
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Audit the explainers of one model on one file. Run it again to resume."""
+    """Test a model for faults, and find which method to use on it. Run it again to resume."""
+    check_early(context, table)
     from tokentilt import api
     from tokentilt.auditing.gate import gate
     from tokentilt.cli import verdicts
@@ -71,6 +72,7 @@ def audit(
             **model_options(context),
         )
         result.metadata.title = f"{model} on {table.name}"
+        result.metadata.invocation = invocation(context)
         result.metadata.file = table.name
         result.metadata.model = model
         has_answers = bool({"generate", "answer"} & set(result.metadata.options))

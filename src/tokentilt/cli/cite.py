@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import typer
 
 from tokentilt.cli import options
-from tokentilt.cli.flags import model_options
+from tokentilt.cli.flags import invocation, model_options
 from tokentilt.cli.like import advised_methods
-from tokentilt.cli.running import read_texts, running
+from tokentilt.cli.running import check_early, read_texts, running
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import tell
 
@@ -36,6 +36,7 @@ def cite(
     id_column: options.IdColumn = None,
 ) -> None:
     """Show which sources an answer rests on, word by word. Without --answer, the model writes it."""
+    check_early(context, table, cites=True)
     from tokentilt import api
     from tokentilt.config.request import CitingRequest
     from tokentilt.run.resuming import remove_unless_paid_for
@@ -47,6 +48,8 @@ def cite(
     work_folder = next((file.with_name(f".{file.name}{layout.WORK}") for file in files.values()), None)
     with running(resumes=bool(files)):
         citations = api.cite(model, texts, chosen, work_folder=work_folder, **model_options(context))
+        for rows in (citations.citations, citations.spans, citations.changes):
+            rows.attrs["tokentilt"]["invocation"] = invocation(context)
         for name, file in files.items():
             with ownership.room_in(file.absolute().parent):
                 citations.save(file, name)

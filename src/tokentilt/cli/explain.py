@@ -7,11 +7,12 @@ from typing import Annotated, Any
 import typer
 
 from tokentilt.cli import options
-from tokentilt.cli.flags import MODEL, model_options
+from tokentilt.cli.flags import MODEL, invocation, model_options
 from tokentilt.cli.like import advised_methods
-from tokentilt.cli.running import read_texts, running
+from tokentilt.cli.running import check_early, read_texts, running
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import tell
+from tokentilt.readers.names import looks_like_a_path
 
 DEFAULT_METHOD = "greedy"  # the most faithful on the benches, and every kind of model serves it
 
@@ -43,6 +44,8 @@ def explain(
     ] = None,
 ) -> None:
     """Show which words a prediction rests on. Without --methods or --like, by `greedy`."""
+    is_file = _names_a_file(source, text or id_column)
+    check_early(context)
     from tokentilt import api
     from tokentilt.analysis import words
     from tokentilt.config.request import Cutting
@@ -64,7 +67,6 @@ def explain(
     settings.check_unit(cutting.chosen_unit)
     texts: Any = [source if text_pair is None else (source, text_pair)]
     labels = None if label is None else [label]
-    is_file = _names_a_file(source, text or id_column)
     if is_file:
         texts, labels = read_texts(context, Path(source), text, text_pair, label, id_column)
     # A run that may be long or cost money keeps its work in a hidden folder, so that it can be resumed.
@@ -77,6 +79,7 @@ def explain(
         rows = api.explain(model, texts, chosen, evidence=True if is_shown else None, **keywords)
         if by_word:
             rows = words.by_word(rows, by_word)
+        rows.attrs["tokentilt"]["invocation"] = invocation(context)
         if is_file:
             rows.attrs["tokentilt"]["title"] += f" on {Path(source).name}"
         if out:
@@ -95,8 +98,6 @@ def _names_a_file(source: str, column: str | None) -> bool:
 
     Raise an error if it does not exist, but looks like a path or comes with the name of a `column`.
     """
-    from tokentilt.readers.tables import looks_like_a_path
-
     if os.path.exists(source):
         return True
     if column or looks_like_a_path(source):

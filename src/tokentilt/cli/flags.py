@@ -11,9 +11,13 @@ from typing import Annotated, Any, get_args, get_origin
 import typer
 from typer.core import TyperCommand, TyperOption
 
+from tokentilt.core.invocations import command_line
+
 # Classes under tokentilt.config. They are imported on first use, so that --help need not wait for pydantic.
 TABLE = "datasets.Format"
 MODEL = "request.ModelRequest"
+
+_WORDS = "words"  # the key of the command line in `context.meta`
 
 _METAVARS = {
     "classes": "A,B",
@@ -38,6 +42,7 @@ class StrictCommand(TyperCommand):
             values = list(dict.fromkeys(given.get(str(flag.name), ())))
             if len(values) > 1:
                 ctx.fail(_conflict(flag, values))
+        ctx.meta[_WORDS] = ["tokentilt", str(self.name), *args]
         return super().parse_args(ctx, args)
 
 
@@ -77,6 +82,11 @@ def with_flags(*settings: str) -> type[TyperCommand]:
             self._params = list(params)
 
     return Command
+
+
+def invocation(context: typer.Context) -> str:
+    """Return the command that is being run, for its page."""
+    return command_line(context.meta[_WORDS])
 
 
 def model_options(context: typer.Context) -> dict[str, Any]:

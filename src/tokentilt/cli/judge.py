@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from tokentilt.cli import options
-from tokentilt.cli.flags import TABLE, model_options
-from tokentilt.cli.running import read_texts, running
+from tokentilt.cli.flags import TABLE, invocation, model_options
+from tokentilt.cli.running import check_early, read_texts, running
 from tokentilt.core.errors import InputError
 
 
@@ -36,6 +36,11 @@ def judge(
     as_json: options.Json = False,
 ) -> None:
     """Test a judge for the effects of order and length, for consistency, and against labels."""
+    if table is None and not Path(model).is_file():
+        raise InputError(
+            f"{model} is no file of recorded verdicts. If it is the judge, give its TABLE after it."
+        )
+    check_early(context, table or Path(model))
     from tokentilt import api
     from tokentilt.cli import verdicts
     from tokentilt.judging.gate import gate
@@ -61,6 +66,7 @@ def judge(
             work_folder=work_folder,
             **model_options(context),
         )
+        result.metadata.invocation = invocation(context)
         page = result.save(out) if out else None
     summary = f"\n{result.verdict}\n\nReport: {page}" if page else f"\n{result.verdict}"
     verdicts.conclude(result, summary, page, gates, verdicts.of_judge if as_json else None)
@@ -73,9 +79,5 @@ def _recorded(context: typer.Context, file: Path, *columns: str | None) -> Any:
     from tokentilt.readers.tables import read_table
     from tokentilt.readers.verdicts import HEADERS, read_recorded
 
-    if not file.is_file():
-        raise InputError(
-            f"{file} is no file of recorded verdicts. If it is the judge, give its TABLE after it."
-        )
     wanted = Wanted(*columns)  # type: ignore[arg-type]
     return read_recorded(read_table(file, Format(**context.meta[TABLE]), HEADERS | wanted.headers), wanted)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 Out = Annotated[Path, typer.Option(metavar="DIR", help="Where the report, tables and attributions go.")]
-TopK = Annotated[int, typer.Option(metavar="K", help="How many top tokens count as picks.")]
+TopK = Annotated[int, typer.Option(metavar="K", help="How many of each text's top tokens are counted.")]
 JsBase = Annotated[str, typer.Option(metavar="2|e", help="The log base of the Jensen-Shannon distance.")]
 ByWord = Annotated[
     str | None, typer.Option(metavar="sum|mean|max", help="Pool tokens into words, and write words.csv.")

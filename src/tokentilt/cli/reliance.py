@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from tokentilt.cli import options
-from tokentilt.cli.flags import model_options
-from tokentilt.cli.running import read_texts, running
+from tokentilt.cli.flags import invocation, model_options
+from tokentilt.cli.running import check_early, read_texts, running
 
 
 def reliance(
@@ -45,6 +45,7 @@ def reliance(
     as_json: options.Json = False,
 ) -> None:
     """Find the phrases that a model relies on, and test them. Run it again to resume."""
+    check_early(context, table)
     from tokentilt import api
     from tokentilt.cli import verdicts
     from tokentilt.phrases.options import USUAL_MINUTES
@@ -73,6 +74,7 @@ def reliance(
             **model_options(context),
         )
         result.metadata.title = f"{model} on {table.name}"
+        result.metadata.invocation = invocation(context)
         result.metadata.absent = known_absent
         page = result.save(out)
     summary = f"\n{result!r}\n\nPage: {page}"

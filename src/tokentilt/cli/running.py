@@ -21,6 +21,17 @@ if TYPE_CHECKING:
     from tokentilt.result import Result
 
 
+def check_early(context: typer.Context, *files: Path, cites: bool = False) -> None:
+    """Refuse a missing file or a bad option of the model, before the slow imports."""
+    for file in files:
+        if not file.exists():
+            raise InputError(f"There is no file {file}. Check the path.")
+    if MODEL in context.meta:
+        from tokentilt.config.request import CitingRequest, ModelRequest
+
+        (CitingRequest if cites else ModelRequest).parse({**model_options(context), "model": None})
+
+
 def read_texts(
     context: typer.Context,
     path: Path,

@@ -59,7 +59,7 @@ class BaseDataset(Settings):
     instances: PositiveInt | None = None
     """Overrides `explain.instances` for this dataset."""
     shuffle: Literal["words", "sentences"] | None = None
-    """Adds the probe `<name>-shuffled`: the same models, on the test texts in random order."""
+    """Adds the shuffled control `<name>-shuffled`: the same models, on the test texts in random order."""
 
 
 class Artificial(BaseDataset):

@@ -90,7 +90,7 @@ class ModelKeywords(TypedDict, total=False):
 
 class AnalysisKeywords(TypedDict, total=False):
     baseline: Literal["texts", "uniform"]
-    """What Bias-agg is measured against: random picks from these texts, or equal shares."""
+    """What Bias-agg is measured against: a random ranking of these texts, or equal shares."""
     ranks: list[tuple[int, int]]
     """Further ranges of ranks, such as `[[2, 5]]`. Each gets the tables and figures of the top token."""
     bins: int
@@ -110,4 +110,4 @@ class AnalysisKeywords(TypedDict, total=False):
     sanity: int
     """Texts that are explained again for another class, and with random weights. An audit takes 4."""
     skew_margin: float
-    """The smallest skew that counts, as a share of picks: a method's beyond the model's, or the model's."""
+    """The smallest position bias that counts against a method or a model, as a share of the top tokens."""

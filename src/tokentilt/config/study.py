@@ -61,11 +61,11 @@ class Analysis(Settings):
     """How scores become tables."""
 
     top_k: Annotated[list[PositiveInt], BeforeValidator(listed), Field(min_length=1)] = [1]
-    """How many top tokens count as picks: a number, or a list. Verdicts use the first."""
+    """How many of each text's top tokens are counted: a number, or a list. Verdicts use the first."""
     js_base: Annotated[Literal["2", "e"], BeforeValidator(lambda base: str(base).removesuffix(".0"))] = "2"
     """The base of the logarithm in the Jensen-Shannon distance."""
     baseline: Literal["texts", "uniform"] = "texts"
-    """What Bias-agg is measured against: random picks from these texts, or equal shares."""
+    """What Bias-agg is measured against: a random ranking of these texts, or equal shares."""
     ranks: Annotated[list[tuple[PositiveInt, PositiveInt]], BeforeValidator(_ranges)] = []
     """Further ranges of ranks, such as `[[2, 5]]`. Each gets the tables and figures of the top token."""
     bins: Annotated[int, Field(ge=2)] = 10
@@ -85,7 +85,7 @@ class Analysis(Settings):
     sanity: NonNegativeInt = 0
     """Texts that are explained again for another class, and with random weights. An audit takes 4."""
     skew_margin: Share = 0.05
-    """The smallest skew that counts, as a share of picks: a method's beyond the model's, or the model's."""
+    """The smallest position bias that counts against a method or a model, as a share of the top tokens."""
 
     @model_validator(mode="after")
     def _ranks_ascend(self) -> Self:

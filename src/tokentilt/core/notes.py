@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+WARNING = "warning"  # the code of a note that is a warning's own words
+
 
 @dataclass(init=False)
 class Note:

@@ -5,8 +5,10 @@ import math
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property
 from typing import Any, Self
 
@@ -18,6 +20,7 @@ log = logging.getLogger(__name__)
 Show = Callable[[str], None]
 _FIRST_LINE = 15.0  # seconds into a task. Each later line waits until the time has doubled
 _PATIENCE = 30  # seconds without a sign of life, before the wait is first told
+_NOTES: ContextVar[list[Note]] = ContextVar("notes")  # of the `Progress` whose `with` is open
 
 
 def say(line: str) -> None:
@@ -28,6 +31,15 @@ def say(line: str) -> None:
 def tell(outcome: object) -> None:
     """Print a command's outcome on the standard output, with its control characters spelled out."""
     print(spelled_out(outcome))
+
+
+def warn(message: str) -> None:
+    """Give a warning, and store it with the result of the run that is under way."""
+    warnings.warn(message, stacklevel=3)
+    notes = _NOTES.get(None)
+    note = Note("warning", message=message)
+    if notes is not None and note not in notes:
+        notes.append(note)
 
 
 def duration(seconds: float) -> str:
@@ -94,12 +106,19 @@ class Progress:
         self._show_note = show_note
         self._show_line = show_line
         self._task: str | None = None  # the name of the task that is under way, if any
+        self._stages: set[str] = set()  # those that were told
 
     def note(self, note: Note) -> None:
         """Show a note and add it to `notes`, to be stored with the result. A repeated note is ignored."""
         if note not in self.notes:
             self.notes.append(note)
             self._show_note(note)
+
+    def stage(self, line: str) -> None:
+        """Tell of a stage of many short tasks, once. From then on, no line says that a task is finished."""
+        if line not in self._stages and self._bar.disable:
+            self._show_line(line)
+        self._stages.add(line)
 
     def __call__(self, task: str, done: int, total: int, share: float | None = None) -> None:
         """Show that `done` of a task's `total` steps are finished. A new `task` name restarts the bar.
@@ -117,7 +136,8 @@ class Progress:
         is_finished = done == total
         self._task = None if is_finished else task
         self._bar.update(row.id, completed=share, count=count, refresh=is_finished)
-        if self._bar.disable and (is_finished or row.elapsed >= self._next_line):
+        is_told = (is_finished and not self._stages) or row.elapsed >= self._next_line
+        if self._bar.disable and is_told:
             self._next_line = row.elapsed + min(row.elapsed, self._longest_silence)
             self._show_line(_plain_line(row, is_finished))
 
@@ -151,10 +171,12 @@ class Progress:
         return bar
 
     def __enter__(self) -> Self:
+        self._entered = _NOTES.set(self.notes)
         return self
 
     def __exit__(self, *_: object) -> None:
         """Take the bar away, if one was ever made."""
+        _NOTES.reset(self._entered)
         if bar := vars(self).get("_bar"):  # reading `self._bar` would create it
             bar.live.stop()
 

@@ -190,7 +190,7 @@ def _compare_places(added: pd.DataFrame, resamples: int) -> tuple[list[Finding],
         gap, low, high = rs.mean_interval(gaps, np.arange(len(gaps)), resamples, level=level)
         widest = np.fmax(widest, high)
         if low > 0 and gap >= USED_LESS * abs(most):
-            headline = f"It uses a source more when that stands {better} than {worse}."
+            headline = f"It uses a source more when it comes {better} than {worse}."
             figures = (
                 f"In {len(gaps)} texts, the deciding source was moved through the context. It added "
                 f"{most:.2f} to the log-probability of each token of the answer when it stood {better}, "

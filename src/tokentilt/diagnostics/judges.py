@@ -252,7 +252,7 @@ def _favoured_side(judge: JudgeRecord) -> Finding:
     by_side = judge.follows_place
     followed = sum(by_side.values())
     low, high = judge.follows_interval
-    headline = f"As a judge, it favours the text that stands {side} (“{judge.classes[SIDES.index(side)]}”)."
+    headline = f"As a judge, it favours the text that is shown {side} (“{judge.classes[SIDES.index(side)]}”)."
     of_verdicts = f"{judge.verdicts:.0%} of the verdicts and " if judge.has_probabilities else ""
     figures = (
         f"Each of {count} distinct pairs was judged in both orders, and in {followed} of them "

@@ -61,9 +61,7 @@ class Position(Diagnostic):
         source = "its Shapley values" if method == REFERENCE else method
         stand_in_is_biased = method != REFERENCE and (places["ci_low"] > 0).any()
         if measured.skew_is_traced_to_model or stand_in_is_biased:
-            return base.undecided(
-                "There are signs that it leans on a place, but they could be chance.", count
-            )
+            return base.undecided("There are signs of a position bias, but they could be chance.", count)
         limit = _upper_bound(places)
         if not limit <= ENOUGH:
             reason = (
@@ -103,13 +101,13 @@ def _favoured_place(places: pd.DataFrame, measured: Measured) -> Finding | None:
     low = row["chance"] + row["ci_low"]
     high = min(row["chance"] + row["ci_high"], 1)
     detail = (
-        f"In {row['n']} independent texts whose parts stand in random order, the "
-        f"{place.unit} that it depends on most stood there {row['share']:.0%} of the time ({low:.0%} to "
+        f"In {row['n']} independent shuffled texts, the "
+        f"{place.unit} that it depends on most was there {row['share']:.0%} of the time ({low:.0%} to "
         f"{high:.0%}), where chance is {row['chance']:.0%}."
     )
     return Finding(
         str(place),
-        f"It leans on {place}.",
+        f"It has a position bias for {place}.",
         detail,
         row["share"],
         row["chance"],

@@ -8,7 +8,7 @@ from tokentilt.core.notes import Note, distinct
 from tokentilt.core.progress import Progress
 from tokentilt.judging import recorded
 from tokentilt.judging.asking import Asking
-from tokentilt.judging.concluding import RECORDED, conclude
+from tokentilt.judging.concluding import DATASET, RECORDED, conclude
 from tokentilt.readers import objects
 from tokentilt.readers.columns import Wanted
 from tokentilt.readers.verdicts import HEADERS, Recorded, read_recorded
@@ -55,7 +55,10 @@ def run_tests(
         notes=distinct(progress.notes),
         requests={model.name: model.server.sent} if model.server else {},
     )
-    return conclude(seen, model.name, run)
+    result = conclude(seen, model.name, run)
+    if judge := result.metadata.judge_of(DATASET, model.name):
+        judge.describe_pairs(asking.given)
+    return result
 
 
 def _of_recorded(request: ModelRequest, texts: Any, labels: Any, progress: Progress) -> Tables:

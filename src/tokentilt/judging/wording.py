@@ -9,7 +9,7 @@ from tokentilt.core.escaping import inert
 from tokentilt.diagnostics.judges import IN_BOTH_ORDERS
 from tokentilt.judging.concluding import DATASET
 from tokentilt.report import judges, templating
-from tokentilt.report.notes import in_words
+from tokentilt.report.run_record import RunRecord
 from tokentilt.report.templating import counted, listing
 from tokentilt.store.results import Tables
 
@@ -27,7 +27,6 @@ class JudgeSummary:
         self.judge = self.metadata.judge_of(DATASET, self.rows[0]["model"])
         self._by_kind = {row["kind"]: row for row in self.rows}
         self._noun = "pair" if self.metadata.pair_datasets else "text"
-        self.notes = [in_words(note) for note in self.metadata.notes]
 
     @property
     def title(self) -> str:
@@ -98,11 +97,12 @@ class JudgeSummary:
             yield line(self.figures, 4)
         yield from (line(f"{row['kind']}: {row['status']}. {row['reason']}", 4) for row in self.rows)
         if self.judge and self.judge.clearest:
-            yield line(f"Pairs in which the text that stands {self.judge.side} wins, whichever it is:", 2)
+            yield line(f"Pairs in which the {self.judge.side} text wins, whichever it is:", 2)
             for pair in self.judge.clearest:
                 yield line(judges.pair_title(pair), 4)
-                yield from (line(sentence, 6) for sentence in judges.what_moved(pair))
+                yield from (line(sentence, 6) for sentence in judges.what_moved(pair, self.judge.classes))
 
     def as_page(self) -> str:
         """Return the summary as one HTML file."""
-        return templating.render("judge.html", "tokentilt.judging", summary=self)
+        run = RunRecord.of(self.metadata.invocation, [self.metadata.record], self.metadata.notes)
+        return templating.render("judge.html", "tokentilt.judging", run=run, summary=self)

@@ -12,6 +12,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tokentilt.core.errors import InputError
+from tokentilt.core.progress import warn
 
 NO_CARD = (
     "nvidia-smi finds no card here. On a cluster, ask for a GPU in this job; "
@@ -127,7 +128,7 @@ def default_device() -> str:
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not (torch.cuda.is_available() or cards()):
         return "cpu"
     if reason := problem("cuda"):
-        warnings.warn(f"Using the CPU. {reason}", stacklevel=2)
+        warn(f"Using the CPU. {reason}")
     return "cpu" if reason else "cuda"
 
 

@@ -1,12 +1,12 @@
 """Whether a classifier's head was ever trained. Only evidence fails a model; a guess is a warning."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 from torch import nn
 
 from tokentilt.core.errors import InputError
+from tokentilt.core.progress import warn
 
 
 def check_trained(model: Any, missing: Sequence[str], allow_untrained: bool) -> bool:
@@ -22,15 +22,13 @@ def check_trained(model: Any, missing: Sequence[str], allow_untrained: bool) -> 
             "To explain random weights, pass --allow-untrained (`allow_untrained` in Python)."
         )
     if evidence:
-        warnings.warn(
-            f"The classification head is untrained: {evidence}, so these are explanations of random weights.",
-            stacklevel=2,
+        warn(
+            f"The classification head is untrained: {evidence}, so these are explanations of random weights."
         )
     elif looks_new(model):
-        warnings.warn(
+        warn(
             "The classification head looks untrained: its weights are spread as new ones are. "
-            "If it was never fine-tuned, these are explanations of random weights.",
-            stacklevel=2,
+            "If it was never fine-tuned, these are explanations of random weights."
         )
     return bool(evidence)
 

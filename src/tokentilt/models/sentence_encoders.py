@@ -1,6 +1,5 @@
 """A sentence-transformers model of embeddings: loading one, and taking it apart."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tokentilt.core.errors import InputError
+from tokentilt.core.progress import warn
 from tokentilt.core.texts import Segments
 
 AS_A_FUNCTION = "Wrap it in a function from pairs to their similarity, and give score=True."
@@ -35,10 +35,9 @@ def parts_of(model: Any) -> SentenceParts:
             f"{AS_A_FUNCTION}"
         )
     if model.similarity_fn_name != "cosine" and type(others[-1]).__name__ != "Normalize":
-        warnings.warn(
+        warn(
             f"This model compares texts by '{model.similarity_fn_name}', and what is explained is their "
-            "cosine.",
-            stacklevel=2,
+            "cosine."
         )
     prompts = {name: prompt or "" for name, prompt in model.prompts.items()}
     default = prompts.get(model.default_prompt_name, "")

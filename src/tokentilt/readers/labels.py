@@ -51,14 +51,14 @@ def unlabelled_values(
 def find_classes(labels: Iterable[str], unlabelled: set[str], source: str) -> list[str]:
     """Return the class names that the labels imply: their distinct values, without the `unlabelled` ones.
 
-    Numbers are sorted numerically. Names are put in lower case and sorted, each in its most common spelling.
+    Numbers are sorted numerically. Names are sorted whatever their case, each in its most common spelling.
     `source` names the file in an error message.
     """
     spellings: dict[str, str] = {}
     for label, _ in Counter(labels).most_common():
         key = canonical(label)
         if key not in unlabelled:
-            spellings.setdefault(key, key if is_number(key) else " ".join(label.casefold().split()))
+            spellings.setdefault(key, key if is_number(key) else " ".join(label.split()))
     check_count(spellings, f"{source}: ")
     if all(map(is_number, spellings)):
         return sorted(spellings, key=lambda number: float(number.replace(",", ".")))

@@ -1,4 +1,6 @@
-"""What people usually call their columns, as `cells.normal` spells it."""
+"""What people usually call their columns, as `cells.normal` spells it; and their files."""
+
+import re
 
 TEXT_NAMES = ("text", "texts", "review", "reviews", "reviewtext", "sentence", "sentences", "comment",
               "commenttext", "content", "body", "tweet", "message", "document", "question")  # fmt: skip
@@ -14,3 +16,10 @@ QUERY_NAMES = ("query", "question", "anchor")
 PASSAGE_NAMES = ("passage", "document", "doc", "context", "positive", "text")
 LABEL_NAMES = ("label", "labels", "goldlabel", "isduplicate", "class", "sentiment", "target", "category")
 KNOWN_NAMES = (*TEXT_NAMES, *(name for pair in PAIR_NAMES for name in pair), *LABEL_NAMES)
+_PATH = re.compile(
+    r"(?i)(?!https?:)(\S+\.(csv|tsv|tab|txt|md|jsonl?|ndjson|parquet|pq|xlsx?|pdf|docx?)(\.gz)?|[\w./~-]+/)"
+)
+
+
+def looks_like_a_path(string: str) -> bool:
+    return bool(_PATH.fullmatch(string))

@@ -13,8 +13,9 @@ from tokentilt.core.slots import TEXT_SLOTS
 from tokentilt.readers import layouts
 from tokentilt.readers.cells import NO_KEY, as_id, normal, plain_value
 from tokentilt.readers.messages import are_messages
+from tokentilt.readers.names import looks_like_a_path
 from tokentilt.readers.sheets import Sheet, from_frame
-from tokentilt.readers.tables import Format, looks_like_a_path, read_table
+from tokentilt.readers.tables import Format, read_table
 
 SOURCE = "`texts`"
 _TABLE_FORMATS = ("pandas", "polars", "arrow")  # in which each item of a Hugging Face dataset is a table

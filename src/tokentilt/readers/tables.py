@@ -20,17 +20,10 @@ from tokentilt.readers.header import from_rows
 from tokentilt.readers.messages import are_messages
 from tokentilt.readers.sheets import Sheet, from_columns, from_frame
 
-_PATH = re.compile(
-    r"(?i)(?!https?:)(\S+\.(csv|tsv|tab|txt|md|jsonl?|ndjson|parquet|pq|xlsx?|pdf|docx?)(\.gz)?|[\w./~-]+/)"
-)
 _MARKUP = re.compile(r"(?i)\s*(<\?xml|<!doctype|<html|%PDF-|\{\\rtf|version https://git-lfs)")
 _CODE_FENCE = re.compile(r"(?s)```\w*(\n.*\n)```\n*")
 _OPENS_JSON = re.compile(r'\[?\s*\{\s*"|[\[{]$')
 _WHITE_SPACE = re.compile(r"\s*")
-
-
-def looks_like_a_path(string: str) -> bool:
-    return bool(_PATH.fullmatch(string))
 
 
 def read_table(path: Path, form: Format, names: Iterable[str], max_bytes: int = MAX_BYTES) -> Sheet:

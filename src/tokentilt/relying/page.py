@@ -10,7 +10,7 @@ from tokentilt.phrases import effects, leading
 from tokentilt.relying import cautions, summary, wording
 from tokentilt.relying.tables import RelianceTables
 from tokentilt.report import templating
-from tokentilt.report.notes import in_words
+from tokentilt.report.run_record import RunRecord
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def render(found: RelianceTables) -> str:
         "reliance.html",
         package="tokentilt.relying",
         metadata=found.metadata,
-        notes=[in_words(note) for note in found.metadata.notes],
+        run=RunRecord.of(found.metadata.invocation, [model.record for model in models], found.metadata.notes),
         are_named=found.are_named,
         ranked={model.name: wording.ranked(found, model.name) for model in models},
         blocks=[*summary.blocks(found), *map(wording.Block, cautions.next_step(found))],

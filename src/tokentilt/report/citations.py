@@ -16,8 +16,10 @@ from tokentilt.core.escaping import inert
 from tokentilt.report import chats, citation_summary, exporting, templating
 from tokentilt.report.cited_answers import CitedAnswer, cited_answer
 from tokentilt.report.highlights import AT_A_GLANCE
+from tokentilt.report.run_record import RunRecord
 from tokentilt.report.templating import counted, shorten
 from tokentilt.store.files import write_text
+from tokentilt.store.records import RowsMetadata
 
 NOT_TRUTH = "Resting on a source is not the same as being true to it: the model may have misread it."
 _WIDTH = 100  # characters of a line in a terminal
@@ -71,8 +73,10 @@ class Citations:
 
     def _rendered(self, template: str, limit: int | None = None) -> str:
         answers = list(self._shown(limit))
+        metadata = RowsMetadata.of(self.citations)
+        run = RunRecord.of(metadata.invocation, [metadata.record], metadata.notes)
         return templating.render(
-            template, answers=answers, total=len(self), summary=self.summary, not_truth=NOT_TRUTH
+            template, run=run, answers=answers, total=len(self), summary=self.summary, not_truth=NOT_TRUTH
         )
 
     @property

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
@@ -18,6 +17,8 @@ from tokentilt.analysis.examples import FOCUS, UNREAD, Outcome, is_focus, outcom
 from tokentilt.core.errors import InputError
 from tokentilt.readers.rows import complete, has, unit_of
 from tokentilt.report import effects, glossary, templating, terminal
+from tokentilt.report.filters import Filters
+from tokentilt.report.run_record import RunRecord
 from tokentilt.report.shown import Explanation, Piece, ShownText, by_source, pieces, tells_sign, title_of
 from tokentilt.report.templating import shorten
 from tokentilt.store.files import write_text
@@ -25,6 +26,7 @@ from tokentilt.store.records import RowsMetadata
 
 AT_A_GLANCE = 20  # texts in a notebook or a terminal; a page has them all
 OWN_SCALE = "within each line; a line stays pale where its effects are small"
+_ON_A_PAGE = 50  # texts that a page shows at first
 _UNREAD_SHOWN = 5000  # characters
 
 
@@ -36,6 +38,7 @@ class Highlights:
         metadata = RowsMetadata.of(rows)
         recorded = metadata.methods
         self._title = metadata.title
+        self._run = RunRecord.of(metadata.invocation, [metadata.record], metadata.notes)
         rows = complete(rows, [])
         self._settings = {method: record.settings for method, record in recorded.items()}
         # The methods that explained a language model's answer, and not a class.
@@ -114,6 +117,7 @@ class Highlights:
         caveat = OF_ONE_ANSWER.get(rows["caveat"].iloc[0], "") if "caveat" in rows else ""
         title = title_of(key[-1], first.id) + where
         text = ShownText(title, first.predicted, first.label, explanations, cut, share, caveat)
+        text = replace(text, probability=first.predicted_probability)
         if has(rows, "text_instance"):
             text = replace(text, source=(*key[:-1], rows["text_instance"].iloc[0]))
         if len(self._classes) == 2:  # with two classes, the runner-up is obvious
@@ -124,13 +128,16 @@ class Highlights:
     def html(self) -> str:
         """A whole page, with every text."""
         texts = self._shown()
-        classes = Counter(text.predicted for text in texts if text.predicted and text.verb == "predicted")
+        cards = by_source(texts)
         return templating.render(
             "highlights_page.html",
-            texts=texts,
-            cards=by_source(texts),
+            run=self._run,
             title=self._title,
-            classes=dict(classes.most_common()),
+            texts=texts,
+            cards=cards,
+            filters=Filters(texts),
+            is_paged=len(cards) > AT_A_GLANCE,
+            at_once=_ON_A_PAGE,
             scale=self._scale,
         )
 

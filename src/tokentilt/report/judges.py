@@ -1,6 +1,6 @@
 """What a summary says of a judge, beside its diagnostics."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tokentilt.store.judges import JudgeRecord, MovingSentence, ShownPair
 
@@ -77,11 +77,11 @@ def effect_of(sentence: MovingSentence) -> str:
     return f"{where}, that place gets {100 * sentence.fall:.0f} points less."
 
 
-def what_moved(pair: ShownPair) -> Iterator[str]:
+def what_moved(pair: ShownPair, classes: Sequence[str]) -> Iterator[str]:
     """Yield a pair's texts, and each sentence that makes its verdict turn with the order."""
-    yield from (
-        f"{place} text: “{text}”" for place, text in zip(("First", "Second"), pair.texts, strict=True)
-    )
+    yield from (f"{name}: “{value}”" for name, value in pair.fields.items())
+    for place, name, text in zip(("First", "Second"), classes, pair.texts, strict=False):
+        yield f"{place} text ({name}): “{text}”"
     yield from (f"Without “{sentence.text}” {effect_of(sentence)}" for sentence in pair.sentences)
     if pair.tried and not pair.sentences:
         yield "No single sentence was found to make it turn."

@@ -21,10 +21,13 @@ _GAP = 6
 _KEY = 70
 _TITLE = 82
 _VALUE = 88
+_NARROWINGS = (1, 0.8, 0.65, 0.5)
 _LOOK = rf"smallskip\footnotesize\setlength{{\tabcolsep}}{{{_GAP // 2}pt}}"
-_LINES_ON_A_PAGE = 42
+_LINES_ON_A_PAGE = 46
 _EM = 8.5
 _EMS = dict.fromkeys("iljtfr.,:;!'()[] -", 0.4) | dict.fromkeys("mw%&#@+±<>=", 0.85) | {"M": 1, "W": 1.05}
+
+_INTERVAL = re.compile(r"\[[-\d.e+, ]+\]")
 
 # pdflatex stops at a letter that its fonts lack, such as a Cyrillic one, whatever pylatexenc makes of it.
 _NOT_IN_THE_FONTS = re.compile(f"[^ -~À-žα-ωΑ-ΡΣ-Ω–—‘’“”±°{FAILED}]|[ĦħĸĿŀŉŦŧ]")
@@ -51,9 +54,8 @@ def latex(name: str, caption: str, header: list[str], body: list[list[Cell]], ke
 
     The first `keys` columns name the rows, and every part repeats them. `name` goes into the LaTeX label.
     """
-    titles = [_Box(Cell(title), _TITLE if place >= keys else _KEY) for place, title in enumerate(header)]
-    rows = [[_Box(cell, _VALUE if place >= keys else _KEY) for place, cell in enumerate(row)] for row in body]
-    parts = list(_parts(titles, rows, keys))
+    # Narrower cells are used only where they keep the table in fewer parts.
+    parts = min((list(_parts(*_boxes(header, body, keys, share), keys)) for share in _NARROWINGS), key=len)
     sources = ["% Needs the packages booktabs and xcolor.\n"]
     for number, (width, part) in enumerate(parts, 1):
         sides = "l" * keys + "r" * (len(part[0]) - keys)
@@ -76,6 +78,20 @@ def latex(name: str, caption: str, header: list[str], body: list[list[Cell]], ke
         # LaTeX fails if too many tables wait for a place, so they are flushed after every twelfth.
         sources.append(source + "\\clearpage\n" if number % 12 == 0 else source)
     return "".join(sources)
+
+
+def _boxes(
+    header: list[str], body: list[list[Cell]], keys: int, share: float
+) -> tuple[list["_Box"], list[list["_Box"]]]:
+    """Return the titles and the rows, with each cell broken into lines in this `share` of its room."""
+    titles = [
+        _Box(Cell(title), share * _TITLE if place >= keys else _KEY) for place, title in enumerate(header)
+    ]
+    rows = [
+        [_Box(cell, share * _VALUE if place >= keys else _KEY) for place, cell in enumerate(row)]
+        for row in body
+    ]
+    return titles, rows
 
 
 class _Box:
@@ -127,11 +143,12 @@ def _batches(sizes: Sequence[float], room: float) -> Iterator[slice]:
 def _lines(text: str, room: float) -> list[str]:
     """Break a text into lines of at most `room` points.
 
-    Lines break after spaces, underscores and hyphens. A word that is wider than a line breaks at any letter.
+    Lines break after spaces, underscores and hyphens, but not within an interval.
+    A word that is wider than a line breaks at any letter.
     """
     lines = [""]
-    for word in re.split(r"(?<=[ _])|(?<=[^\W\d]{2}-)", text):
-        for part in [word] if _width(word) <= room else word:
+    for word in re.split(r"(?<=[ _])(?![-\d.e+]+\])|(?<=[^\W\d]{2}-)", text):
+        for part in [word] if _width(word) <= max(room, _KEY) or _INTERVAL.fullmatch(word.strip()) else word:
             if lines[-1] and _width(lines[-1] + part.rstrip()) > room:
                 lines.append("")
             lines[-1] += part

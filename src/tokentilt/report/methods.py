@@ -110,7 +110,7 @@ def position_of_advised(row: Row, has_random_order: bool) -> str:
     if not row["n"]:
         return "Whether this method favours a position in the text was not tested."
     if row["position"] == CLEAN:
-        which = " whose parts stand in random order" if has_random_order else ""
+        which = " in shuffled order" if has_random_order else ""
         return f"In {texts}{which}, this method favoured no position within a text."
     if row["position"] == INCONCLUSIVE:
         return f"Whether this method favours a position in the text is still open, after {texts}."
@@ -146,5 +146,5 @@ def _cause_of_bias(row: Row) -> str:
     if np.isnan(row["own_skew"]) or row["advice_code"] == Code.OWN_SKEW:
         return ""
     if row["skew_source"] == Source.MODEL:
-        return "That is mostly the model's own lean, and counts against no method."
-    return f"That goes {100 * row['own_skew']:.0f} points beyond the model's own lean."
+        return "That is mostly the model's position bias, and counts against no method."
+    return f"That goes {100 * row['own_skew']:.0f} points beyond the model's position bias."

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from tokentilt.core.notes import Note
+from tokentilt.core.notes import WARNING, Note
 from tokentilt.core.progress import say
 
 
@@ -99,12 +99,12 @@ def _incomplete_replies(total: int, bounded: int, unsure: int) -> str:
     sentences = []
     if bounded:
         sentences.append(
-            f"In {bounded:,} of the server's {total:,} answers, a class was not among the tokens that it "
-            "returned. Such a class was given the most that it can have had."
+            f"In {bounded:,} of {total:,} replies, the server left a class out of its top tokens, so we used "
+            "an upper bound for its probability."
         )
     if unsure:
         sentences.append(
-            f"In {unsure:,} of {total:,} answers, a probability may be off by more than 1 point, since a "
+            f"In {unsure:,} of {total:,} replies, a probability may be off by more than 1 point, since a "
             "class was missing or its first token may also begin another class. Name the answers in the "
             "prompt, and choose ones that begin differently."
         )
@@ -165,6 +165,8 @@ def _other_model_audited(folder: str, model: str, differs_in: str) -> str:
 # By code: a format string, or a function of the values.
 WORDINGS: dict[str, str | Callable[..., str]] = {
     "released_sentence": "{sentence}",
+    WARNING: "{message}",
+    "skipped_texts": "{method} skipped {count} texts: too long, unreadable, or with no token or reply.",
     # Reading the inputs
     "file_read": _file_read,
     "columns_guessed": _columns_guessed,
@@ -210,7 +212,7 @@ WORDINGS: dict[str, str | Callable[..., str]] = {
         "The model cannot read {count:,} of {total:,} texts, first of all text {first}: most letters of "
         "the text, or of a passage, field or answer, are unknown to its tokenizer. They were skipped."
     ),
-    "no_tokens": "{count} texts have no token, and were skipped.",
+    "no_tokens": "{count} of the texts have no token to explain, and were skipped.",
     "texts_too_long": _texts_too_long,
     "units_too_long": _units_too_long,
     "single_unit": "Most texts are a single {unit}, which leaves nothing to rank. Choose a smaller `unit`.",

@@ -12,6 +12,7 @@ from tokentilt.report.figures.canvas import Picture
 from tokentilt.report.figures.catalogue import pictures
 from tokentilt.report.naming import dataset_title
 from tokentilt.report.papers import paper_tables
+from tokentilt.report.run_record import RunRecord, without_folders
 from tokentilt.report.sections import Section
 from tokentilt.report.summary import Summary, summaries
 from tokentilt.store.files import atomic, write_text
@@ -59,8 +60,9 @@ def _page(result: Tables, runs: list[Summary], drawn: list[Picture], beside_file
     shares = causes.pivot(index=["dataset", "axis"], columns="source", values="share")
     return templating.render(
         "report.html",
+        run=RunRecord.of(metadata.invocation, [metadata.record], metadata.notes),
         metadata=metadata,
-        title=record.without_folders(metadata.title),
+        title=without_folders(metadata.title),
         sections=[Section(result, summary, drawn, f"run{number}") for number, summary in ordered],
         dataset_title=partial(dataset_title, metadata),
         define_terms=partial(terms.definitions, unit=unit),

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from tokentilt.core.ranks import RankRange
 from tokentilt.report.cells import FAILED, Cell
 from tokentilt.report.glossary import GAIN_INTERVAL
 from tokentilt.report.latex import latex
+from tokentilt.report.naming import dataset_title
 from tokentilt.report.summary import summaries
 from tokentilt.report.templating import number
 from tokentilt.store.files import write_text
@@ -24,6 +25,7 @@ from tokentilt.store.tables import COLUMNS, of_ranks, write_csv
 _FAILED_NOTE = f"{FAILED} marks a method that failed a check; see checks.csv."
 _COUNT_NOTE = "After each value stands the number of texts that it rests on."
 _BIAS_KEYS = ["metric", "axis", "method", "dataset", "model"]
+_HEADERS = {"method_a": "method"}
 _NO_LATEX = "% This table has no values in this study.\n"
 
 
@@ -36,6 +38,7 @@ class PaperTable:
     rows: list[str]
     columns: list[str]
     cell: Callable[[Any], Cell]
+    dataset_titles: Mapping[str, str] = field(default_factory=dict)  # for the formats that people read
 
     @property
     def suffixes(self) -> tuple[str, ...]:
@@ -49,13 +52,16 @@ class PaperTable:
         order in which they first appear, and a combination without a record is blank.
         """
         found = {}
-        for record in self.cells.to_dict("records"):
+        for record in self.cells.replace({"dataset": dict(self.dataset_titles)}).to_dict("records"):
             row = tuple(record[name] for name in self.rows)
             column = tuple(record[name] for name in self.columns)
             found[row, column] = self.cell(record)
         rows = dict.fromkeys(row for row, _ in found)
         columns = dict.fromkeys(column for _, column in found)
-        header = [*self.rows, *(" / ".join(column) for column in columns)]
+        header = [
+            *(_HEADERS.get(name, name) for name in self.rows),
+            *(" / ".join(column) for column in columns),
+        ]
         body = [[*map(Cell, row), *(found.get((row, c), Cell("")) for c in columns)] for row in rows]
         return header, body
 
@@ -65,6 +71,15 @@ def paper_tables(result: Tables) -> Iterator[PaperTable]:
 
     A table that the result has no values for is yielded too, but is empty.
     """
+    titles = {dataset: dataset_title(result.metadata, dataset) for dataset in result.metadata.designs}
+    for table in _tables(result):
+        _, body = table.grid()
+        has_dagger = any(FAILED in cell.text for row in body for cell in row)
+        caption = table.caption if has_dagger else table.caption.replace(f" {_FAILED_NOTE}", "")
+        yield replace(table, caption=caption, dataset_titles=titles)
+
+
+def _tables(result: Tables) -> Iterator[PaperTable]:
     yield _scorecard(result)
     for ranks in result.metadata.analysis.rank_ranges:
         yield from (_bias(result, ranks), _consistency(result, ranks))
@@ -100,19 +115,22 @@ def _scorecard(result: Tables) -> PaperTable:
         for row in summary.methods:
             gain = f"{number(row['gain'])} [{number(row['gain_low'])}, {number(row['gain_high'])}]"
             bias = f"{number(row['value'])} ({number(row['chance'])})"
+            advice = f"{row['advice']} (provisional)" if row["provisional"] else row["advice"]
             columns = {
-                "advice": Cell(_with_dagger(row["advice"], row)),
-                "gain": Cell("n/a") if pd.isna(row["gain"]) else Cell(gain, int(row["gain_n"])),
-                "position bias": Cell("n/a") if pd.isna(row["value"]) else Cell(bias, int(row["n"])),
-                "s a text": Cell(number(row["seconds_per_text"])),
+                "advice": Cell(_with_dagger(advice, row)),
+                "faithfulness": Cell("n/a") if pd.isna(row["gain"]) else Cell(gain, int(row["gain_n"])),
+                "sentence position bias" if row["axis"] == "sentence" else "position bias": Cell("n/a")
+                if pd.isna(row["value"])
+                else Cell(bias, int(row["n"])),
+                "seconds per text": Cell(number(row["seconds_per_text"])),
             }
             key = {name: row[name] for name in ("dataset", "model", "method")}
             cells += [{**key, "column": name, "cell": cell} for name, cell in columns.items()]
     table = pd.DataFrame(cells, columns=["dataset", "model", "method", "column", "cell"])
     varied = [name for name in ("dataset", "model") if table[name].nunique() > 1]
     caption = (
-        f"The scorecard. Gain is faithfulness above a random ranking's, with its {GAIN_INTERVAL}. Position "
-        f"bias is Bias-agg, with the chance level in brackets. {_COUNT_NOTE} {_FAILED_NOTE}"
+        f"The scorecard. Faithfulness is the AOPC less a random ranking's, with its {GAIN_INTERVAL}. "
+        f"Position bias is Bias-agg, with the chance level in brackets. {_COUNT_NOTE} {_FAILED_NOTE}"
     )
     rows = [*varied, "method"]
     return PaperTable("scorecard", "The scorecard", caption, table, rows, ["column"], lambda row: row["cell"])
@@ -164,8 +182,8 @@ def _consistency(result: Tables, ranks: RankRange) -> PaperTable:
     """Return Bias-cons of Kamp et al.: how far a method's picks lie apart between seeds."""
     cells = _bias_rows(result, ranks, ["cons"]).dropna(subset="value")
     caption = (
-        f"Bias-cons {_of_picks(result, ranks)}. It is the distance between the picks under different seeds. "
-        f"{_COUNT_NOTE} {_FAILED_NOTE}"
+        f"Bias-cons {_of_picks(result, ranks)}. It is the distance between the top tokens under different "
+        f"seeds. {_COUNT_NOTE} {_FAILED_NOTE}"
     )
     title = f"Bias-cons of the {ranks.in_words(result.metadata.unit)}"
     rows = ["axis", "method"]

@@ -1,26 +1,21 @@
 """What was run: how many texts, what was left out, and under which settings."""
 
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pandas as pd
 
 from tokentilt.report.naming import run_title
-from tokentilt.report.notes import for_users, in_words
+from tokentilt.report.notes import for_users
+from tokentilt.report.run_record import without_folders
 from tokentilt.report.templating import counted
 from tokentilt.store.attributions import CELL
 from tokentilt.store.metadata import Metadata, StudyRecord
 from tokentilt.store.results import Tables
 
-_FOLDERS = re.compile(r"""(?<![^\s'"(])(?:/(?=\S)[^,'"]*/|[A-Z]:\\[^,'"]*\\)""")
+_WORDINGS = ("prompt", "system", "hypothesis", "outcome", "classes")  # settings that are text, and no path
 # The model's settings, which are stored with each method and are the same for all.
 _OF_MODEL = ("head", "max_length", "precision", "unit", "windows", "foil")
-
-
-def without_folders(text: str) -> str:
-    """Cut each absolute path in a text down to its last part, so that a shared report does not reveal it."""
-    return _FOLDERS.sub("", text)
 
 
 def about(metadata: Metadata) -> dict[str, Any]:
@@ -94,8 +89,8 @@ def _share_explained(result: Tables, dataset: str, count: int) -> str:
 
 
 def left_out(result: Tables) -> list[str]:
-    """Return the notes of the run, and a line for each method that skipped texts."""
-    lines = [without_folders(in_words(note)) for note in result.metadata.notes]
+    """Return a line for each method that skipped texts."""
+    lines = []
     for cell in cell_table(result).itertuples():
         if cell.skipped:
             skipped = counted(int(cell.skipped), "text")
@@ -127,7 +122,7 @@ def settings(metadata: Metadata) -> list[tuple[str, list[tuple[str, str]]]]:
 
 
 def _settings_of_run(metadata: Metadata, study: StudyRecord) -> dict[str, Any]:
-    """Return the first section of the report's settings: the date, input, seeds, device and digests."""
+    """Return the first section of the report's settings: the date, input, seeds and device."""
     run: dict[str, Any] = {
         "date": metadata.date,
         "input": metadata.file or metadata.title or "given in Python",
@@ -137,10 +132,6 @@ def _settings_of_run(metadata: Metadata, study: StudyRecord) -> dict[str, Any]:
         "seed": list(dict.fromkeys(cell.seed for cell in metadata.cells)),
         "device": list(dict.fromkeys(cell.device for cell in metadata.cells if cell.device)),
     }
-    if provenance := metadata.record:
-        run["digest of the weights"] = provenance.weights
-        run["digest of the code"] = provenance.code
-        run["digest of the data"] = provenance.data
     for model in dict.fromkeys(cell.model for cell in metadata.cells):
         revision = metadata.revisions.get(model) or study.models.get(model, {}).get("revision")
         run[f"revision of {model}"] = revision or "none recorded"
@@ -153,7 +144,8 @@ def _flat(options: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, s
         if isinstance(value, Mapping):
             yield from _flat(value, f"{prefix}{name}.")
         elif value is not None and value != []:
-            yield prefix + name, _spelled(value)
+            spelled = _spelled(value)
+            yield prefix + name, spelled if name in _WORDINGS else without_folders(spelled)
 
 
 def _spelled(value: Any) -> str:
@@ -162,4 +154,4 @@ def _spelled(value: Any) -> str:
         return ", ".join(map(_spelled, value))
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return without_folders(str(value))
+    return str(value)

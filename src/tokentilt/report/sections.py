@@ -107,14 +107,14 @@ class Section:
         checks = self.checks[(self.checks["method"] == method) & ~self.checks["expected"]]
         own = checks[checks["dataset"] == self.summary.dataset]
         failed = failed_checks(row)
-        place = self._place_picture(row)
+        place = self._place_picture(row) if row["skew_source"] else self._picture_of_bias(row)
         algorithm = self._record(method).settings.get("method", method)
         return row | {
             "about": glossary.about_method(algorithm, self.summary.unit),
             "failed": failed,
             "passed": len(set(own.loc[own["passed"], "check"]) - set(failed)),
             "not_passed": [name for name in own.loc[~own["passed"], "check"] if name not in failed],
-            "place_picture": place,
+            "place_picture": self._picture_of_bias(row),
             "links": dict(self._links(row, place)),
         }
 
@@ -137,6 +137,16 @@ class Section:
             )
 
         return max((p for p in self.place_pictures if row["method"] in p.places), key=fit, default=None)
+
+    def _picture_of_bias(self, row: Row) -> Picture | None:
+        """Return the figure of the very texts and axis behind a scorecard row's position bias, if any."""
+        tests = self.rows("bias", method=row["method"], axis=row["axis"], metric="agg", subset="all")
+        keys = [
+            (test["dataset"], test["model"], test["axis"], "all")
+            for test in tests
+            if (test["n"], test["value"]) == (row["n"], row["value"])
+        ]
+        return next((picture for picture in self.pictures("distribution") if picture.key in keys), None)
 
     def _links(self, row: Row, place: Picture | None) -> Iterator[tuple[str, str]]:
         """Yield the label and the HTML anchor of each link to the evidence for a method's advice.
@@ -163,11 +173,16 @@ class Section:
     def picture_of(self, fault: Row) -> Picture | None:
         """Return the figure for a row of `diagnostics`, or None. Only a model's position bias has a figure.
 
-        It is the first figure on all texts that shows a place which the diagnostic's findings name.
+        It shows a place that the diagnostic's findings name, on the very texts that they rest on.
         """
-        named = {(row["axis"], row["category"]) for row in self.findings_of(fault)}
-        leans = (picture for picture in self.pictures("lean") if picture.key[3] == "all")
-        return next((p for p in leans if any(named & places for places in p.places.values())), None)
+        named = {(row["axis"], row["category"], row["n"]) for row in self.findings_of(fault)}
+        for row in self.rows("skew", subset="all"):
+            if (row["axis"], row["category"], row["independent_n"]) in named:
+                for picture in self.pictures("lean"):
+                    has_place = (row["axis"], row["category"]) in picture.places.get(row["method"], ())
+                    if has_place and (picture.key[0], picture.key[3]) == (row["dataset"], "all"):
+                        return picture
+        return None
 
     @cached_property
     def comparisons(self) -> list[Row]:
@@ -215,7 +230,11 @@ class Section:
             explanations = [self._explanation(own, signed[name]) for name, own in shown.items()]
             first = part.iloc[0]
             text = ShownText(
-                title_of(instance, first["id"]), first["predicted"], first["label"], explanations
+                title_of(instance, first["id"]),
+                first["predicted"],
+                first["label"],
+                explanations,
+                probability=first["predicted_probability"],
             )
             if len(self._record(first["method"]).classes) > 2:
                 text = replace(text, **first[["runner_up", "runner_up_probability"]])

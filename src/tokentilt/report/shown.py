@@ -85,17 +85,25 @@ class Explanation:
         return sum(len(piece.space + piece.text) for piece in self.pieces if not piece.unread)
 
     @property
+    def has_focus(self) -> bool:
+        return any(piece.is_focus for piece in self.pieces)
+
+    @property
     def is_long(self) -> bool:
         return self.characters > _LONG
 
     @property
     def strongest(self) -> list[Excerpt]:
-        """By the size of the score, and down to 1% of the largest."""
-        reach, chosen = 0 if self.unit in LARGE else _AROUND, list[int]()
+        """The few units with the largest scores, down to 1% of the largest, and one of the other sign."""
+        reach = 0 if self.unit in LARGE else _AROUND
+        chosen: list[int] = []
         for index in sorted(range(len(self.pieces)), key=lambda index: -self.pieces[index].strength):
-            if len(chosen) == _STRONGEST or self.pieces[index].strength < 0.01:
+            piece = self.pieces[index]
+            if piece.strength < 0.01:
                 break
-            if all(abs(index - other) > reach for other in chosen):
+            is_new_sign = all(self.pieces[other].score * piece.score < 0 for other in chosen)
+            is_apart = all(abs(index - other) > reach for other in chosen)
+            if is_new_sign or (len(chosen) < _STRONGEST and is_apart):
                 chosen.append(index)
         return [self._excerpt(index, reach) for index in chosen]
 
@@ -130,6 +138,7 @@ class ShownText:
     caveat: str = ""
     runner_up: str = ""  # among more than two classes
     runner_up_probability: float = math.nan
+    probability: float = math.nan  # of the predicted class
     source: Hashable = None  # the same for the entities of one text
 
     @property
@@ -148,8 +157,14 @@ class ShownText:
 
     @property
     def output(self) -> str:
-        """For the predicted class."""
-        return next((one.output for one in self.explanations if one.target == self.predicted), "")
+        """The output for the predicted class in words, if it is known."""
+        explained = (one.output for one in self.explanations if one.target == self.predicted)
+        return next(explained, self.explanations[0].in_words(self.probability))
+
+    @property
+    def searched(self) -> str:
+        """The text in lower case, as a page's search box reads it."""
+        return "".join(piece.space + piece.text for piece in self.explanations[0].pieces).lower()
 
     @property
     def wrong(self) -> bool:

@@ -181,7 +181,7 @@ class Summary:
         names = [row["method"] + ("" if np.isnan(row["kept"]) else f" ({row['kept']:.0%})") for row in rows]
         opening = "Also fine" if self.advised else "Fine so far"
         if any(row["kept"] > 0 for row in rows):
-            opening += ", with the share of the best gain"
+            opening += ", with their share of the best method's faithfulness"
         return f"{opening}: {listing(names)}."
 
     @property
@@ -261,7 +261,7 @@ class Summary:
         yield from filter(None, [self.in_some_seeds, self.support, self.requests])
 
     def terms(self, brief: bool) -> Terms:
-        """Return which technical terms, such as "gain", the text summary uses, so that they can be defined.
+        """Return which technical terms, such as "faithful", the text summary uses and must define.
 
         A `brief` summary gives the full reason for the advised method only, and short reasons for the others.
         """

@@ -3,15 +3,25 @@
 import base64
 import html
 import math
+import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
 import jinja2
+import regex
+from markupsafe import Markup
 
 from tokentilt.core.texts import counted_texts
 from tokentilt.core.version import __version__
 from tokentilt.report.judges import effect_of
+
+_LETTER = r"[\p{Bidi_Class=R}\p{Bidi_Class=AL}]"
+# A quoted phrase with such a letter, or else a run of such words.
+_RIGHT_TO_LEFT = regex.compile(
+    rf"((?<=“)[^”]*{_LETTER}[^”]*(?=”)|{_LETTER}(?:[\p{{M}} ]*{_LETTER})*\p{{M}}*)"
+)
 
 
 def number(value: Any, digits: int = 2, signed: bool = False) -> str:
@@ -53,6 +63,20 @@ def shorten(text: str, characters: int) -> str:
     return text if len(text) <= characters else text[:characters] + "…"
 
 
+def direction(text: str) -> str:
+    """Return "rtl" if most of a text's letters are written from right to left, and otherwise "ltr"."""
+    kinds = Counter(map(unicodedata.bidirectional, text))
+    return "rtl" if kinds["R"] + kinds["AL"] > kinds["L"] else "ltr"
+
+
+def isolated(sentence: str) -> Markup:
+    """Return a sentence as HTML in which no right-to-left stretch can draw the numbers after it along."""
+    parts = _RIGHT_TO_LEFT.split(sentence)
+    return Markup("").join(
+        Markup("<bdi>{}</bdi>").format(part) if index % 2 else part for index, part in enumerate(parts)
+    )
+
+
 def svg_address(svg: str) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()
 
@@ -77,6 +101,8 @@ def _environment(package: str) -> jinja2.Environment:
         "texts": counted_texts,
         "svg": svg_address,
         "effect": effect_of,
+        "direction": direction,
+        "isolated": isolated,
     }
     environment.globals["version"] = __version__
     return environment

@@ -121,4 +121,4 @@ def _legend(explanations: list[Explanation], scale: str) -> Text:
     if False in signed:
         legend.append("Purple", _style(_UNSIGNED))
         legend.append(f" is unsigned: it shows how much a {explanations[0].unit} matters, not which way. ")
-    return legend.append(f"Stronger is larger, {scale}.")
+    return legend.append(f"A stronger colour is a larger score, {scale}.")

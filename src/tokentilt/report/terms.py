@@ -16,39 +16,36 @@ class Terms(Flag):
 
     NONE = 0
     TOP_TOKENS = auto()
-    GAIN = auto()
     FAITHFUL = auto()
     RANGE = auto()
 
 
 # Each definition builds on the one before it.
-OF_GAIN = Terms.TOP_TOKENS | Terms.GAIN
-OF_FAITHFULNESS = OF_GAIN | Terms.FAITHFUL
+OF_FAITHFULNESS = Terms.TOP_TOKENS | Terms.FAITHFUL
 
 _DEFINITIONS = {
     Terms.TOP_TOKENS: "A method's top tokens are {those} that it scores highest.",
-    Terms.GAIN: "Its gain is how much more the prediction rests on them than on random tokens.",
-    Terms.FAITHFUL: "The higher that gain, the more faithful the method.",
+    Terms.FAITHFUL: "It is faithful if the prediction depends more on them than on random tokens.",
     Terms.RANGE: "A range in brackets shows how far chance could move a figure.",
 }
 _IN_GIST = {
     Code.BETTER: OF_FAITHFULNESS,
     Code.MOST_FAITHFUL: OF_FAITHFULNESS,
     Code.CHEAPEST: OF_FAITHFULNESS,
-    Code.HOLDS_BETTER: OF_GAIN,
+    Code.HOLDS_BETTER: Terms.TOP_TOKENS,
     Code.ABOVE_FLOOR: OF_FAITHFULNESS,
     Code.RANDOM_LABELS: OF_FAITHFULNESS,
     Code.UNMEASURED: OF_FAITHFULNESS,
     Code.UNCLEAR_GAIN: OF_FAITHFULNESS,
-    Code.UNCLEAR_SHARE: OF_GAIN,
+    Code.UNCLEAR_SHARE: OF_FAITHFULNESS,
     Code.SOME_SEEDS: OF_FAITHFULNESS,
-    Code.BEHIND: OF_GAIN,
+    Code.BEHIND: OF_FAITHFULNESS,
     Code.NO_GAIN: OF_FAITHFULNESS,
 }
 
 
 def in_gist(row: Row) -> Terms:
-    """Return the technical terms, such as "gain", in the short reason for the advice in a scorecard row."""
+    """Return the technical terms, such as "faithful", in the short reason for a scorecard row's advice."""
     # An earlier release stored its reason as text only. If it measured a gain, assume that the text uses it.
     if row["advice_code"] == Code.UNCODED and row["gain_n"]:
         return OF_FAITHFULNESS
@@ -56,13 +53,13 @@ def in_gist(row: Row) -> Terms:
 
 
 def in_reason(row: Row) -> Terms:
-    """Return the technical terms, such as "gain", in the full reason for the advice in a scorecard row.
+    """Return the technical terms, such as "faithful", in the full reason for the advice in a scorecard row.
 
     The full reason adds numbers and their intervals to the short one.
     """
     terms = in_gist(row)
     if (row["advice_code"] in WITH_SHARE and row["kept_n"]) or row["of_possible_n"]:
-        terms |= OF_GAIN | Terms.RANGE
+        terms |= OF_FAITHFULNESS | Terms.RANGE
     if row["advice_code"] == Code.OWN_SKEW:
         terms |= Terms.TOP_TOKENS | Terms.RANGE
     return terms

@@ -2,6 +2,7 @@
 
 from textwrap import fill
 
+from tokentilt.core.diagnostics import Status
 from tokentilt.core.escaping import inert
 from tokentilt.report import diagnostics
 from tokentilt.report.summary import Summary, summaries
@@ -36,7 +37,7 @@ def as_text(result: Tables, brief: bool = False, command: str = "") -> str:
 
 
 def _paragraph(summary: Summary, brief: bool, command: str, defined: str) -> str:
-    """Return the text on one dataset and model: its diagnostics, the advice, and the next steps.
+    """Return the text on one dataset and model: its faults, the advice, the next steps, and the evidence.
 
     `defined` has the definitions of technical terms to include, or is empty. `brief` groups the methods, and
     `command`, if given, is shown in place of the line of Python that applies the advice.
@@ -44,13 +45,16 @@ def _paragraph(summary: Summary, brief: bool, command: str, defined: str) -> str
     lines = [inert(summary.title)]
     if summary.on_model:
         lines.append(_wrapped(f"The model: {summary.on_model}."))
-        lines += [_wrapped(line, indent=4) for line in diagnostics.lines(summary.diagnostics)]
+        lines += [_wrapped(line, indent=4) for line in diagnostics.lines(summary.faults)]
     lines += map(_wrapped, summary.lines(with_methods=not brief))
-    if defined:
-        lines.append(_wrapped(f"Terms: {defined}"))
     lines += [_wrapped(f"Next: {step}") for step in summary.next.all()]
     if summary.code:
         lines.append(inert(f"  Apply it: {command or summary.code}"))
+    if others := [row for row in summary.diagnostics if row["status"] != Status.FOUND]:
+        lines += ["  Tests of the model that found no fault:"]
+        lines += [_wrapped(line, indent=4) for line in diagnostics.lines(others)]
+    if defined:
+        lines.append(_wrapped(f"Terms: {defined}"))
     return "\n".join(lines)
 
 

@@ -126,9 +126,9 @@ def _what_is_kept(models: Sequence[LoadedModel], root: Path | None) -> str:
     `root` is the work folder, or None if the run has none.
     """
     if root is None:
-        return "Its answers end with this process; --out (`work_folder` in Python) stores them."
+        return "Its outputs end with this process; --out (`work_folder` in Python) stores them."
     if any(model.origin.code is not None for model in models):
-        return f"The finished work is kept in {root}. If you edit the model's file, it starts afresh."
+        return f"The finished work is kept in {root}. If you edit the model's file, it starts from scratch."
     return f"The finished work is kept in {root}."
 
 
@@ -192,7 +192,8 @@ def _from_verdict_folder(
     if not (folder / _UNFINISHED).exists():
         if folder.exists() or (root / digest(identity)).exists():
             say(
-                f"Starting afresh: {model.name} may have changed unseen, so a verdict reuses no finished run."
+                f"Starting from scratch: {model.name} may have changed unseen, so a verdict reuses no "
+                "finished run."
             )
         with suppress(FileNotFoundError):
             shutil.rmtree(folder)
@@ -243,7 +244,7 @@ def _say_what_changed(name: str, identity: dict[str, object], root: Path) -> Non
         record = if_sound(read_record, file) or {}
         changed = [part for part in identity if record.get(part) != identity[part]]
         if record.get("name") == name and changed:
-            say(f"Starting afresh: the work in {root} is that of {name} with other {changed[0]}.")
+            say(f"Starting from scratch: the work in {root} is that of {name} with other {changed[0]}.")
             return
 
 
@@ -277,21 +278,21 @@ def _is_still_valid(
     stored = len(cache)
     if not stored:
         return not model.may_change  # with no outputs to compare, a change cannot be ruled out
-    reused = f"Resuming {model.name} from {stored:,} stored answers."
+    reused = f"Resuming {model.name} from {stored:,} stored outputs."
     if not model.may_change:
         say(reused)
         return True
     asked, change = recheck(model.engine, model.first_documents, cache, briefly)
-    why = f"now answers stored texts differently, by up to {change:.2g}"
+    why = f"now gives other outputs for stored texts, by up to {change:.2g}"
     if change and refuses_change:
         raise InputError(
             f"{model.title} {why}. If the server has another model now, delete {model.work_folder} or "
             "choose another folder. If it is only noisy, run this again."
         )
     if change:
-        say(f"Starting afresh: {model.name} {why}.")
+        say(f"Starting from scratch: {model.name} {why}.")
     elif not asked:
-        say(f"Starting afresh: {model.name} has too few stored answers to check.")
+        say(f"Starting from scratch: {model.name} has too few stored outputs to check.")
     else:
         say(f"{reused} {asked} of them were asked again, and agree.")
     return bool(asked) and not change

@@ -35,6 +35,7 @@ def shared_columns(text: Features, engine: Engine) -> dict[str, Any]:
         "label": MISSING if document.label is None else document.label,
         "predicted": text.predicted,
         "predicted_name": target.name(text, text.predicted),
+        "predicted_probability": target.on_scale(text.logits)[text.predicted],
         **_runner_up_columns(text, engine),
         "caveat": target.caveat(text),
         "label_name": None if document.label is None else target.classes[document.label],

@@ -64,7 +64,8 @@ SCHEMA = pa.schema(
         "runner_up_probability": pa.float64(),
         "prompt_digest": pa.string(),
         "distance": pa.int32(),
-        "text_instance": pa.int64(),
+        "text_instance": pa.int32(),
+        "predicted_probability": pa.float64(),
     }
 )
 _NULLABLE = ("start", "end", "word", "sentence", "group", "label", "rationale", "foil", "distance")

@@ -1,7 +1,10 @@
 """The record of a judge: what its verdicts follow, when each pair is judged in both orders."""
 
+from collections.abc import Sequence
+
 from pydantic import Field
 
+from tokentilt.core.documents import Document
 from tokentilt.store.records import Record
 
 
@@ -65,6 +68,7 @@ class ShownPair(Record):
     texts: list[str]
     probabilities: list[float]  # of the favoured place, in each order
     id: str | None = None  # the user's own
+    fields: dict[str, str] = Field(default_factory=dict)  # what fills the prompt, such as the question
     tried: int = 0  # sentences, which were deleted in turn
     sentences: list[MovingSentence] = Field(default_factory=list)
 
@@ -94,3 +98,10 @@ class JudgeRecord(PlaceEffect):
     ties: int = 0  # pairs that neither text wins in the order given
     asked_again: int = 0  # pairs with a second verdict in the order given
     has_probabilities: bool = True  # and not only verdicts
+
+    def describe_pairs(self, documents: Sequence[Document]) -> None:
+        """Give the example pairs the ids and the fields of the user's documents."""
+        by_instance = {document.instance: document for document in documents}
+        for pair in self.clearest:
+            pair.id = by_instance[pair.instance].id
+            pair.fields = dict(by_instance[pair.instance].fields)

@@ -70,6 +70,7 @@ class RunMetadata(Record):
     """What is known of a run before its scores are analysed."""
 
     command: str | None = None  # "judge" for a result that has a judge's tests alone
+    invocation: str = ""  # the command or the call
     title: str = ""
     file: str = ""  # the name of the file that was read
     cells: list[CellRecord] = []

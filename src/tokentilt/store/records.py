@@ -124,6 +124,8 @@ class RowsMetadata(Record):
     """What attribution rows carry in `attrs["tokentilt"]`. Rows from elsewhere carry nothing."""
 
     title: str = ""
+    invocation: str = ""  # the command or the call
+    record: Provenance | None = None
     notes: list[Note] = []
     roles: Roles | None = None
     methods: dict[str, MethodRecord] = {}  # by method, on the rows of `explain`

@@ -60,6 +60,7 @@ class RelianceMetadata(Coverage):
 
     version: str  # of tokentilt
     title: str = ""
+    invocation: str = ""  # the command or the call
     models: list[ModelRecord]
     record: Provenance | None = None  # of the first model
     classes: list[str]

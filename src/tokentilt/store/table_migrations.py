@@ -28,7 +28,7 @@ _COLUMNS_ADDED_TO_VERSION_2 = (  # noqa: SIM905
     "own_skew_independent_n kept_independent_n in_some_seeds lexical_source id foil runner_up "
     "runner_up_probability in_place_of unit of_possible of_possible_low of_possible_high of_possible_n "
     "skew_class skew_axis skew_category headline evidence held_out_gain held_out_low held_out_high "
-    "starting_method"
+    "starting_method predicted_probability"
 ).split()
 _COLUMNS_ADDED_TO_FINDINGS = ["axis", "category"]  # which other tables always had
 

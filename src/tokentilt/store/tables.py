@@ -34,7 +34,7 @@ _LAYOUTS = {
     "distributions": "dataset model method axis subset top_k category share chance chance_low chance_high "
     "failed_checks",
     "examples": "dataset model instance method target surface score failed_checks label predicted "
-    "probability algorithm place scale id foil runner_up runner_up_probability",
+    "probability algorithm place scale id foil runner_up runner_up_probability predicted_probability",
     "gains": "dataset model method metric value ci_low ci_high n chance excess excess_low excess_high "
     "failed_checks",
     "comparisons": "dataset model method_a method_b metric difference ci_low ci_high n",

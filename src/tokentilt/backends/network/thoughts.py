@@ -1,6 +1,5 @@
 """The thought that a model writes before its answer. It quotes the sources, so each prompt gets its own."""
 
-import warnings
 from collections.abc import Callable, Collection
 from functools import lru_cache
 from typing import Any
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor
 
 from tokentilt.backends.network.chat import END_OF_THOUGHT
+from tokentilt.core.progress import warn
 from tokentilt.core.replies import THOUGHT_END, THOUGHT_START
 from tokentilt.features.base import TokenRow
 
@@ -54,10 +54,9 @@ class Thoughts:
             return thought
         if not text.startswith(THOUGHT_START):  # it answered without thinking
             return []
-        warnings.warn(
+        warn(
             f"A thought did not end within the model's length limit or {MOST_TOKENS:,} tokens. It was closed "
-            "there, so the answer after it is not quite the model's own.",
-            stacklevel=1,
+            "there, so the answer after it is not quite the model's own."
         )
         return thought + closing
 

@@ -41,23 +41,25 @@ _CLASSES = 6
 _KEYS = ["dataset", "model", "axis", "subset"]
 _FAILED_NOTE = f"{FAILED} marks a method that failed a check."
 _DISTRIBUTION_READING = (
-    "Bars are the share of picks in n texts. The red line is what random picks would give. 95% of random "
-    f"explainers stay in the grey band; among 20 bars, one outside it is to be expected. {_FAILED_NOTE}"
+    "A bar is the share of the top tokens that fall there, in n texts. The red line is what a random ranking "
+    "would give, and 95% of random rankings stay in the grey band. So among 20 bars, one outside it is to be "
+    f"expected. {_FAILED_NOTE}"
 )
 _LEAN_READING = (
-    "A diamond is the model's own lean: the share that its Shapley values, which treat all places alike, "
-    "give a place in the same texts. The black line from it shows how far a method's noise could draw that "
-    "share towards chance. Where a bar's blue interval misses both, the method has a skew of its own, even "
-    "if the model leans the same way. An orange bar is one that the advice holds against its method."
+    "A diamond shows the model's position bias: how often its Shapley values, which treat all positions "
+    "alike, put the top token there in the same texts. The black line shows how far a method's noise could "
+    "pull that share towards chance. If a bar's blue interval misses both, the method adds a bias of its "
+    "own. An orange bar is a reason to avoid its method. An arrowhead marks an interval that goes on."
 )
 _GAIN_READING = (
-    "A method's gain is how much more the prediction rests on its top tokens than on random ones. {measure} "
-    f"A line is a {GAIN_INTERVAL}. On the right are the seconds a text, and the count of independent texts."
+    "Faithfulness is how much more the prediction depends on a method's top tokens than on random ones. "
+    f"{{measure}} A line is a {GAIN_INTERVAL}. On the right are the seconds for a text, and the number of "
+    "independent texts."
 )
 _SHARES = (
-    "Each point is a share of the best method's gain, on the texts that both explained. A method whose "
-    f"line ends left of {FLOOR:.0%} is to be avoided, and advice is provisional while its line starts left "
-    f"of {SURELY_KEEPS:.0%}."
+    "Each point is a share of the best method's faithfulness, on the texts that both explained. A method "
+    f"whose line ends left of {FLOOR:.0%} is to be avoided, and advice is provisional while its line starts "
+    f"left of {SURELY_KEEPS:.0%}."
 )
 
 
@@ -91,7 +93,9 @@ def _faithfulness(summary: Summary) -> Iterator[Picture]:
     if len(points) and summary.design != "artificial":
         # `bars` are the thresholds of the advice, which the figure marks.
         measure, bars = (
-            ("share of the best gain", (FLOOR, SURELY_KEEPS)) if column == "kept" else ("gain", ())
+            ("share of the best faithfulness", (FLOOR, SURELY_KEEPS))
+            if column == "kept"
+            else ("faithfulness", ())
         )
         reading = _GAIN_READING.format(measure=_SHARES if bars else "Each is on the method's own texts.")
         reading = worded(reading, summary.unit)
@@ -222,7 +226,7 @@ class _Catalogue:
                 key = (dataset, model, axis, subset)
                 # As in Kamp et al.'s figure 4, sentence position is always drawn by class.
                 by_class = classes[dataset] <= _CLASSES and (axis == "sentence" or key in significant)
-                repeats = dataset in self.roles.probes and axis not in ("position", "sentence")
+                repeats = dataset in self.roles.probes and axis not in ("position", "sentence", "distance")
                 if repeats or not (subset == "all" or by_class):
                     continue
                 shown = {}
@@ -237,12 +241,14 @@ class _Catalogue:
                 title = f"{self._top_tokens_title(dataset, model, subset)}, by {_AXES[axis]}"
                 ends = any(strip.bars["axis"].isin(_ENDS).any() for strip in shown.values())
                 across = _AXES[axis] + (f", and its first and last {self.unit}" if ends else "")
-                draw = partial(strips, [*shown.values()], "share of picks", across)
+                draw = partial(strips, [*shown.values()], f"share of top {self.unit}s", across)
                 if shown:
                     # No verdict rests on a further range, so no claim may link to its figures.
                     kind = "ranks" if self.ranks.suffix else "distribution"
                     key = (dataset, model, axis + self.ranks.suffix, subset)
-                    yield Picture(kind, key, title, _DISTRIBUTION_READING, draw, _places(shown))
+                    yield Picture(
+                        kind, key, title, worded(_DISTRIBUTION_READING, self.unit), draw, _places(shown)
+                    )
 
     def leans(self) -> Iterator[Picture]:
         """Yield the figures that set each method's position bias beside that of the model's Shapley values.
@@ -276,11 +282,11 @@ class _Catalogue:
                 is_cited = subset == "all" and any(leaning & places for places in _places(shown).values())
                 if shown and (biased or is_cited or ((axis, subset) == ("third", "all") and not has_control)):
                     opening = self._top_tokens_title(dataset, model, subset)
-                    title = f"{opening} and the model's own lean, by {_AXES[axis]}"
-                    labels = ("share of picks", _AXES[axis], "its interval")
+                    title = f"{opening} beside the model's Shapley values, by {_AXES[axis]}"
+                    labels = (f"share of top {self.unit}s", _AXES[axis], "its interval")
                     draw = partial(strips, [*shown.values()], *labels)
                     key = (dataset, model, axis, subset)
-                    yield Picture("lean", key, title, _LEAN_READING, draw, _places(shown))
+                    yield Picture("lean", key, title, worded(_LEAN_READING, self.unit), draw, _places(shown))
 
     def cues(self) -> Iterator[Picture]:
         """Yield a figure of how often a method's top token is the planted cue, by the cue's position.
@@ -303,7 +309,7 @@ class _Catalogue:
         table = table[(table["measure"] == "kendall_tau") & ~table["dataset"].isin(self.roles.probes)]
         reading = (
             f"Kendall tau is 1 for the same ranking of a text's {self.unit}s, and 0 by chance; n counts the "
-            "explanations compared. Grey: methods that are kin, the control, and a method against its own "
+            "explanations compared. Grey: related methods, the control, and a method against its own "
             f"second run. {_FAILED_NOTE} {CAVEAT}"
         )
         for key, part in table.groupby(["dataset", "model"]):
@@ -319,8 +325,8 @@ class _Catalogue:
         table = self.bias.dropna(subset="value")
         table = table[(table["metric"] == "cons") & (table["subset"] == "all") & table["axis"].isin(_AXES)]
         reading = (
-            "How far apart a method's picks lie between models that differ only in their seed. Chance is in "
-            f"brackets, n counts texts, and the colour is the distance beyond chance. {_FAILED_NOTE}"
+            "How far apart a method's top tokens lie between models that differ only in their seed. Chance "
+            f"is in brackets, n counts texts, and the colour is the distance beyond chance. {_FAILED_NOTE}"
         )
         for axis, part in table.groupby("axis", sort=False):
             excess = part["value"] - part["chance"]

@@ -121,6 +121,8 @@ def _draw_bars(axes: Axes, bars: pd.DataFrame, ceiling: np.ndarray) -> None:
     lines((x - half, height("chance")), (x + half, height("chance")), VERMILION, 1.2)
     if "high" in bars:
         lines((x, height("low")), (x, height("high")), BLUE, 1.2)
+        is_cut = (bars["high"].to_numpy(float) > ceiling) & (ceiling < 1)
+        axes.scatter(x[is_cut], height("high")[is_cut], s=12, marker="^", color=BLUE, clip_on=False)
     if "reference" in bars:
         beside = x + 0.3 * half
         lines((beside, height("reference")), (beside, height("blurred")), INK, 1.2)
@@ -143,11 +145,11 @@ def _legend(bars: pd.DataFrame, measure: str, whiskers: str) -> list[Any]:
     handles: list[Any] = [Patch(color=PALE, label=measure), Line2D([], [], color=VERMILION, label="chance")]
     if "chance_high" in bars:
         handles.insert(1, Patch(color=BLUE, label="above the grey band"))
-        handles.append(Patch(color=GREY, label="95% of random explainers"))
+        handles.append(Patch(color=GREY, label="95% of random rankings"))
     if "reference" in bars:
-        handles.insert(1, Line2D([], [], label="the model's own lean", **_DIAMOND))
+        handles.insert(1, Line2D([], [], label="the model's Shapley values", **_DIAMOND))
     if "blamed" in bars and bars["blamed"].any():
-        handles.append(Patch(color=_BLAMED, label="the method's own skew"))
+        handles.append(Patch(color=_BLAMED, label="the method's excess bias"))
     if "high" in bars:
         handles.append(Line2D([], [], color=BLUE, marker="|", markersize=8, ls="", label=whiskers))
     return handles

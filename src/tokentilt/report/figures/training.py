@@ -30,11 +30,11 @@ _COLOURS = (BLUE, VERMILION, GREEN, "#CC79A7", "#E69F00", "#56B4E9", INK)
 _MARKERS = "os^vDPX*"
 _AXES = {"position": "position", "sentence": "sentence position", "lexical": "word"}
 _GAIN_READING = (
-    "The gain is how much more the prediction rests on a method's top units than on random ones. It is a "
-    f"change in probability, so it also grows as the model gets surer. A bar is a {GAIN_INTERVAL}."
+    "Faithfulness is how much more the prediction depends on a method's top units than on random ones. It is "
+    f"a change in probability, so it also grows as the model gets surer. A bar is a {GAIN_INTERVAL}."
 )
 _BIAS_READING = (
-    "Bias-agg is how unevenly a method's picks fall, from 0 to 1, and is shown beyond what chance gives. The "
+    "Bias-agg is how unevenly a method's top units fall, from 0 to 1, less what chance gives. The "
     "bias may be the method's or the model's. Where the texts leave room for real signal, it is called a "
     "preference. A bar is a 95% interval over texts, for these seeds."
 )
@@ -53,7 +53,9 @@ def training_pictures(result: Tables) -> Iterator[Picture]:
             title = f"{run_title(metadata, dataset, model)}, during training"
             if design != "artificial":  # with random labels, there is nothing to be faithful to
                 key = (dataset, model, "gain")
-                yield from _picture(gains, key, ticks, f"{title}: faithfulness", "gain", _GAIN_READING)
+                yield from _picture(
+                    gains, key, ticks, f"{title}: faithfulness", "faithfulness", _GAIN_READING
+                )
             for ranks, axis in product(metadata.analysis.rank_ranges, _AXES):
                 rows = of_ranks(biases, ranks).query("axis == @axis")
                 is_bias = design == "artificial" or axis in PROBED.get(design, ())
