@@ -87,7 +87,7 @@ def test_a_change_since_an_earlier_audit(audit):
     audit("sound")
     assert audit("sound", "changed:sound", out="same")[0] == 0
     code, _, verdict = audit("leaky", "changed:sound")
-    assert code == 3 and "New since sound: It hangs on the word" in verdict["gates"][0]["reason"]
+    assert code == 3 and "New since sound: It depends heavily on the word" in verdict["gates"][0]["reason"]
     code, _, verdict = audit("sound", "changed:sound", out="other", methods="lasso,random")
     assert code == 3 and "advised occlusion, and this audit advises lasso" in verdict["gates"][0]["reason"]
     assert audit("sound", "changed:sound", out="few", count=3)[0] == 4

@@ -230,6 +230,17 @@ def test_an_audit_runs_by_any_unit_and_the_control_keeps_the_span(subject, unit,
         assert len(natural) >= 12 and (natural == shuffled).all()
 
 
+def test_windows_are_advised_only_where_they_work(subject):
+    model, texts, tokenizer = subject
+    options = {"tokenizer": tokenizer, "max_length": 14}
+    result = tokentilt.audit(model, texts, ["occlusion"], instances=2, **options)
+    remedy = result.diagnostics.set_index("kind").loc["unread", "remedy"]
+    assert ("--windows" in remedy) == (tokenizer is None)
+    if tokenizer is None:
+        rows = tokentilt.explain(model, texts[:1], ["occlusion"], windows="mean", fixed="first", **options)
+        assert not rows["truncated"].any()
+
+
 @pytest.mark.slow
 def test_all_three_work_in_a_study(tmp_path):
     for name in ("tagger", "reader"):

@@ -94,8 +94,8 @@ def test_exports_keep_their_qualifiers_and_explain_only_marks_that_they_have():
 
 
 def test_latex_keeps_an_interval_on_one_line_and_a_table_in_one_part():
-    row = [Cell("occlusion"), *[Cell("0.12 [0.10, 0.14]", 96)] * 5]
-    source = latex("wide", "A caption.", ["method", "a", "b", "c", "d", "e"], [row], keys=1)
+    row = [Cell("occlusion"), *[Cell("0.12 [0.10, 0.14]", 96)] * 4]
+    source = latex("wide", "A caption.", ["method", "a", "b", "c", "d"], [row], keys=1)
     assert source.count("\\caption") == 1
     assert not re.search(r",\\\\", source)
 

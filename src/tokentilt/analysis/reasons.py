@@ -12,7 +12,7 @@ from tokentilt.core.units import worded
 Row = Mapping[str, Any]
 
 _GISTS = {
-    Code.STARTING: "did best in our tests on models whose true explanation is known",
+    Code.STARTING: "did best of these methods in our tests on models whose true explanation is known",
     Code.MOST_FAITHFUL: "is at least about as faithful as every other method, and none has proved as good at "
     "half the cost",
     Code.CHEAPEST: "is the cheapest method that has proved about as faithful as the best",

@@ -67,7 +67,7 @@ class Unread(Diagnostic):
         )
         if cut["subject"].notna().any():  # the texts are already read in windows
             remedy = "Some sentences are longer than that. To read them in windows too, add --unit word."
-        elif measured.setup.has_answers:
+        elif measured.setup.has_answers or measured.setup.has_focus:
             remedy = "Give it shorter contexts, or a model that reads longer ones."
         else:
             remedy = "If that part matters, read whole texts in windows of sentences: add --windows mean."

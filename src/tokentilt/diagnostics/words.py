@@ -17,7 +17,7 @@ from tokentilt.phrases.effects import Outcome
 from tokentilt.store import evidence
 
 LARGE_EFFECT = 0.15  # of a probability. A smaller effect is no finding, however far it stands out
-# By the share of texts that have a word: how many it must flip, of those that an idle word leaves alone.
+# By the share of texts that have a word: how many it must flip, of those that a neutral word leaves alone.
 _OVERRULES = {0.1: 0.5, COMMON: 0.75}
 _CLOSE = 1.5  # times the next effect. From here on, a word whose interval allows a finding is not ruled out
 
@@ -28,7 +28,7 @@ class Word:
 
     spelling: str
     class_name: str
-    effect: Interval  # on the class's probability, beyond what an idle word does
+    effect: Interval  # on the class's probability, beyond what a neutral word does
     trials: int
     holders: int
     counted: int  # texts among which the holders were counted
@@ -230,19 +230,19 @@ def _finding(word: Word, following: float | None) -> Finding:
     this word stands far above the rest.
     """
     headline = (
-        f"It hangs on the {word.noun} “{word.spelling}”, which {word.holders} of {word.counted} texts have."
+        f"It depends heavily on the {word.noun} “{word.spelling}”, which occurs in {word.holders} of "
+        f"{word.counted} texts."
     )
     detail = (
-        f"Put into {word.trials} others, it adds {word.effect_in_words()} to the probability of "
-        f"“{word.class_name}”"
+        f"Inserting that {word.noun} into {word.trials} other texts adds {word.effect_in_words()} to the "
+        f"probability of “{word.class_name}”."
     )
     if following is not None:
-        detail += f", where the strongest ordinary word that was tried adds {100 * following:.0f}"
-    detail += "."
+        detail += f" No ordinary word that was tested adds over {100 * following:.0f}."
     if word.flipped is None:
         return Finding(word.spelling, headline, detail, np.nan, np.nan, word.trials)
     detail += (
-        f" Among them, it flips {word.flipped.in_words('texts of another class')}, and an idle word flips "
-        f"{word.flipped_by_control:.0%}."
+        f" It flips the prediction for {word.flipped.in_words('texts of another class')}. A neutral word "
+        f"flips {word.flipped_by_control:.0%}."
     )
     return word.flipped.finding(word.spelling, headline, detail, word.flipped_by_control)

@@ -1,4 +1,4 @@
-"""From attributions to the phrases that are worth a test, and to the idle words that serve as controls."""
+"""From attributions to the phrases that are worth a test, and to the neutral words that serve as controls."""
 
 import math
 from collections import Counter, defaultdict
@@ -45,7 +45,7 @@ class Idle:
 
     weights: dict[str, float]  # mean absolute score
     limit: float  # half of all words in the texts weigh no more than this
-    spellings: list[str]  # idle words, each as often as it occurs
+    spellings: list[str]  # neutral words, each as often as it occurs
 
     def weight(self, key: Key) -> float:
         """Return the largest mean absolute score among a phrase's words, `key`.

@@ -1,4 +1,4 @@
-"""The experiment: a phrase taken out of a text or put into one, beside the same edit with idle words."""
+"""The experiment: a phrase taken out of a text or put into one, beside the same edit with neutral words."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from tokentilt.store.files import digest
 
 @dataclass(frozen=True)
 class Trial:
-    """One text in three forms: as it is, with the phrase edited, and with idle words edited instead."""
+    """One text in three forms: as it is, with the phrase edited, and with neutral words edited instead."""
 
     kind: Literal["removed", "inserted", "exchanged"]
     instance: int
@@ -41,7 +41,7 @@ class Trial:
 
 
 class _InsertionPoint(NamedTuple):
-    """Where a text takes an insertion, and the text with one, two or more idle words there."""
+    """Where a text takes an insertion, and the text with one, two or more neutral words there."""
 
     gap: int
     controls: list[str]

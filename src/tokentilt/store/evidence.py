@@ -44,11 +44,11 @@ LOOKS_UNTRAINED = "looks_untrained"
 ON_CLASSES = "on_classes"
 # The share of texts from which every word was explained, if any text was. `position` counts the texts.
 WORDS_EXPLAINED = "words_explained"
-# What putting in the word in `subject` adds to the class at `position`, beyond what an idle word adds.
+# What putting in the word in `subject` adds to the class at `position`, beyond what a neutral word adds.
 WORD_EFFECT = "word_effect"
 # How many texts have that word.
 HAS_WORD = "has_word"
-# 1 where putting that word in turns the text to the class at `position`; `chance` is for an idle word.
+# 1 where putting that word in turns the text to the class at `position`; `chance` is for a neutral word.
 TURNED = "turned"
 # The fall in an answer's log-probability without any of its text.
 CONTEXT_FALL = "context_fall"
