@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import additive
 import asking
@@ -13,6 +14,7 @@ import chats
 import numpy as np
 import pandas as pd
 import pytest
+import span_models
 import tiny
 import yaml
 from planted import rows_from
@@ -24,7 +26,7 @@ from tokentilt.cli import app
 from tokentilt.methods import METHODS
 from tokentilt.study.plan import Plan
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 MODEL_NAMES = r"distilbert/distilbert-base-uncased-finetuned-sst-2-english|google/bert_uncased_L-2_H-128_A-2"
 MODEL_NAMES += r"|cross-encoder/ms-marco-[\w-]+"
 
@@ -43,7 +45,12 @@ def test_the_table_of_methods_is_whole():
     assert names[: len(METHODS)] == [*METHODS]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_api_page_has_every_public_name():
+    listed = re.findall(r"^::: .*\.(\w+)$", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
+    assert set(tokentilt.__all__) <= set(listed)
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page
@@ -64,6 +71,11 @@ def workplace(tmp_path_factory):
         part.save_pretrained(folder / "google/flan-t5-small")
     for part in chats.build("qwen2"):
         part.save_pretrained(folder / "HuggingFaceTB/SmolLM2-135M-Instruct")
+    for part in span_models.tagger():
+        part.save_pretrained(folder / "dslim/bert-base-NER")
+    for part in span_models.reader():
+        part.save_pretrained(folder / "distilbert/distilbert-base-cased-distilled-squad")
+    span_models.embedder(folder.parent).save(str(folder / "sentence-transformers/all-MiniLM-L6-v2"))
     pd.DataFrame([chats.CASE] * 2).to_json(folder / "questions.jsonl", orient="records", lines=True)
     sentences = iter(additive.texts(32, words=(3, 6)))
     texts = [f"{first}. {next(sentences).capitalize()}." for first in sentences]
@@ -92,10 +104,10 @@ def reduced(line):
         case ["tokentilt", "explain" | "cite" | "audit" | "analyse" | "judge" | "reliance", *_]:
             return words
         case [
-            "python",
+            ".venv/bin/python",
             "scripts/configuration_reference.py" | "scripts/keywords.py" | "scripts/study_schema.py",
         ]:
-            return words
+            return ["python", words[1]]
         case ["tokentilt", "run", *_] | ["snakemake", *_] | ["make", *_]:
             return [*words, "-n"]
         case ["python", "scripts/compare_with_papers.py"]:
@@ -110,6 +122,10 @@ def reduced(line):
             return ["python", "-c", f"import {words[2]}"]
         case ["tokentilt", "doctor"]:  # tests/cli/test_doctor.py runs it
             return [*words, "--help"]
+        case ["source", ".venv/bin/activate"]:
+            return ["test", "-f", str(Path(sys.prefix, "bin/activate"))]
+        case ["cp", "-r", "results/models/causal/bert-tiny/0", copy]:
+            return ["cp", "-r", "my-model", copy]
         case ["pip", "install", "."]:
             return [*words, "--dry-run", "--no-deps"]
     pytest.fail(f"no way to test: {line}")
