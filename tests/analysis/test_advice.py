@@ -90,6 +90,13 @@ def test_a_cheaper_method_may_not_have_a_surely_lower_hold_than_the_starting_one
     assert decision([GREEDY, CHEAP], holds, cheap=(1, 64, 0), greedy=(1, 64, 0)).advised == advised
 
 
+def test_a_beaten_rival_with_few_texts_does_not_widen_the_share_of_the_best():
+    methods = {"cheap": (0.8, 64, 0.5), "greedy": (1, 64, 0)}
+    alone = decision([GREEDY, CHEAP], **methods).shares["cheap"]
+    beside = decision([GREEDY, CHEAP, DEAR], **methods, dear=(0.05, 8, 0)).shares["cheap"]
+    assert 0.3 < alone.low == beside.low
+
+
 def test_a_small_saving_is_no_reason_to_leave_the_starting_method():
     made = decision([GREEDY, Candidate("near", passes=60)], near=(1, 64, 0), greedy=(1, 64, 0))
     assert (made.advised, made.open_pairs, made.is_provisional) == ("greedy", [], False)

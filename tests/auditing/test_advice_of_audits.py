@@ -49,7 +49,7 @@ def test_the_cheapest_method_that_is_about_as_faithful_as_the_best_is_advised(re
     avoided = dict.fromkeys(("unsigned", "skewed"), "avoid")
     assert rulings == {"cheap": "use", "dear": "fine", "random": "control", **avoided}
     row = one(result.scorecard, method="cheap")
-    share = f"keeps {row['kept']:.0%} ({row['kept_low']:.0%} to {row['kept_high']:.0%}) of the best gain"
+    share = f"is {row['kept']:.0%} ({row['kept_low']:.0%} to {row['kept_high']:.0%}) as faithful as"
     assert "Use cheap (noise: 0.2)" in result.verdict and share in " ".join(result.verdict.split())
     assert one(result.scorecard, method="cheap")["position"] == "no bias found"
 

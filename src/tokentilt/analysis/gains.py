@@ -57,6 +57,7 @@ class Measure:
         # By method and part: the signed value and chance level [2, texts], as means over seeds.
         self._parts: dict[str, dict[str, np.ndarray]] = {}
         self._intervals: dict[str, rs.Interval] = {}
+        self._behind: dict[tuple[str, str], bool] = {}
         wanted = [metric for _, metrics in made_of.values() for metric in metrics]
         measured = tests[tests["metric"].isin(wanted)].dropna(subset=["value", "chance"])
         means = measured.groupby(["method", "metric", "instance"])[["value", "chance"]].mean()
@@ -107,17 +108,27 @@ class Measure:
     def share_of_best(self, method: str, rivals: Sequence[str]) -> Share:
         """The least share that the method keeps of any rival's gain, on the texts that both were tested on.
 
-        Any rival may truly be the best, so each end of the interval is the least over all of them too.
+        Each end of the interval is the least over the rivals too. A rival that is clearly behind another
+        cannot be the best, so it does not set the lower end.
         """
+        others = [rival for rival in rivals if rival != method and self.texts(method, rival)]
         shares = [Share(1, 1, 1, self.texts(method), self.units(method))]
-        for rival in rivals:
-            if rival != method and (shared := self._shared(method, rival)).any():
-                own, rivals_own = self._gain(method)[shared], self._gain(rival)[shared]
-                interval = rs.share_interval(own, rivals_own, self._units[shared], DECISIVE)
-                shares.append(Share(*interval, len(own), self.units(method, rival)))
+        for rival in others:
+            shared = self._shared(method, rival)
+            own, rivals_own = self._gain(method)[shared], self._gain(rival)[shared]
+            mean, low, high = rs.share_interval(own, rivals_own, self._units[shared], DECISIVE)
+            if any(self._is_behind(rival, other) for other in others):
+                low = mean
+            shares.append(Share(mean, low, high, len(own), self.units(method, rival)))
         mean, low, high, *_ = map(float, np.min(shares, axis=0))
         deciding = min(shares[1:] or shares, key=lambda share: share.mean if mean < 1 else share.low)
         return Share(mean, low, high, deciding.texts, deciding.independent)
+
+    def _is_behind(self, method: str, rival: str) -> bool:
+        """Return whether a method's gain is clearly below the rival's."""
+        if (method, rival) not in self._behind:
+            self._behind[method, rival] = self.difference(method, rival).high < 0
+        return self._behind[method, rival]
 
     def prevented(self, method: str) -> float:
         """Of a loss: the share of a random ranking's that the method avoids, or 0 if it was not measured."""
