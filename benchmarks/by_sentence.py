@@ -84,7 +84,8 @@ def main(data: Path, out: Path) -> None:
     shares = by_text.mean() / by_text.mean().max()
     print(f"By token, an audit would ask for {estimate / 60:.0f} min.")
     print(
-        f"Shares of the best gain, {by_text.mean().max():.3f}, on {UNSEEN} unseen reviews:\n{shares.round(2)}"
+        f"Shares of the best faithfulness, {by_text.mean().max():.3f}, on {UNSEEN} unseen "
+        f"reviews:\n{shares.round(2)}"
     )
     for seed, spent, result in zip(SEEDS, seconds, results, strict=True):
         for row in result.scorecard.query("advice == 'use'").itertuples():

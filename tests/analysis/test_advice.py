@@ -97,6 +97,11 @@ def test_a_beaten_rival_with_few_texts_does_not_widen_the_share_of_the_best():
     assert 0.3 < alone.low == beside.low
 
 
+@pytest.mark.parametrize(("share", "expected"), [(0.4, "not judged"), (0, "avoid")])
+def test_a_gain_that_has_not_shown_counts_against_a_method_only_if_it_is_clearly_small(share, expected):
+    assert advice([CHEAP], cheap=(share, 40, 0.6)) == [expected]
+
+
 def test_a_small_saving_is_no_reason_to_leave_the_starting_method():
     made = decision([GREEDY, Candidate("near", passes=60)], near=(1, 64, 0), greedy=(1, 64, 0))
     assert (made.advised, made.open_pairs, made.is_provisional) == ("greedy", [], False)
@@ -156,7 +161,7 @@ def test_a_method_that_is_ruled_out_sets_no_bar_for_the_others():
     assert advice([CHEAP, skewed], cheap=(0.5, 64, 0), dear=(1, 64, 0)) == ["use", "avoid"]
 
 
-@pytest.mark.parametrize(("texts", "expected"), [(16, "not judged"), (24, "avoid")])
+@pytest.mark.parametrize(("texts", "expected"), [(16, "not judged"), (24, "not judged"), (64, "avoid")])
 def test_no_method_is_advised_that_does_not_clearly_beat_a_random_ranking(texts, expected):
     assert advice([CHEAP], cheap=(0.05, texts, 0.3)) == [expected]
 

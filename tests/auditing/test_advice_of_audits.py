@@ -163,7 +163,7 @@ class Steady(Planted):
 
 
 def test_where_nothing_beats_random_that_is_said():
-    result = audit({"noise": Steady(noise=1e3), "random": {}}, texts=32, instances=32)
+    result = audit({"noise": Steady(noise=1e3), "random": {}}, texts=96, instances=96)
     assert result.recommended is None
     assert "not clearly more faithful than a random" in " ".join(result.verdict.split())
 

@@ -125,8 +125,33 @@ def test_effects_that_rounding_could_have_made_are_no_ranking(tokenizer):
         layer.self_attn.o_proj.weight.data *= 1e-3
     rows = tokentilt.explain(model, TEXTS, ["occlusion", "greedy"], tokenizer, **ASKED)
     assert (rows.groupby(["method", "instance"])["score"].agg(np.any)).mean() <= 0.125
+    assert any("--precision float32" in note for note in rows.attrs["tokentilt"]["notes"])
+    assert "probability_without" in rows
     sound = tokentilt.explain(llama(), TEXTS, ["occlusion", "greedy"], tokenizer, **ASKED)
     assert sound.groupby(["method", "instance"])["score"].agg(np.any).all()
+
+
+def test_a_model_that_was_trained_with_checkpointing_gets_the_same_scores(tokenizer):
+    model = llama()
+    methods = ["occlusion", "grad_x_input", "int_grad"]
+    before = tokentilt.explain(model, TEXTS[:2], methods, tokenizer, **ASKED)
+    model = llama()
+    model.enable_input_require_grads()  # as gradient checkpointing does
+    after = tokentilt.explain(model, TEXTS[:2], methods, tokenizer, **ASKED)
+    assert after["score"].tolist() == before["score"].tolist()
+
+
+def test_a_pipelines_own_settings_of_generation_are_not_silently_lost(tokenizer):
+    def pipeline(**settings):
+        return transformers.pipeline(
+            "text-generation", llama(), tokenizer=tokenizer, device="cpu", **settings
+        )
+
+    asked = {"prompt": ASKED["prompt"], "max_new_tokens": 4}
+    with pytest.raises(InputError, match="sets `repetition_penalty`"):
+        tokentilt.cite(pipeline(repetition_penalty=1.8), TEXTS[:1], **asked)
+    plain = tokentilt.cite(llama(), TEXTS[:1], tokenizer=tokenizer, **asked)
+    assert tokentilt.cite(pipeline(do_sample=False), TEXTS[:1], **asked).answers[0] == plain.answers[0]
 
 
 def test_an_audit_finds_no_noisy_model_in_rounding_and_reruns_every_method(tokenizer):

@@ -12,9 +12,11 @@ import transformers as hf
 import yaml
 from running import ENVIRONMENT
 from span_models import QUESTIONS, TEXTS
+from typer.testing import CliRunner
 
 import tokentilt
 from tokentilt import InputError
+from tokentilt.cli import app
 from tokentilt.methods import METHODS
 
 PROMPTS = {"query": "type: ", "document": "novel: "}
@@ -184,6 +186,67 @@ def test_a_rival_explains_why_this_passage_and_not_that_one(tmp_path):
     assert rows["probability"][0] == pytest.approx(whole, abs=1e-5)
     assert scores[0, "good"] == pytest.approx(whole - lead("the soup", passage, other), abs=1e-5)
     assert scores[2, "cat"] == pytest.approx(whole - lead(query, passage, "the naps"), abs=1e-5)
+
+
+@pytest.mark.parametrize("method", ["exact_shap", "int_grad_x_input"])
+def test_each_side_is_scored_against_the_whole_of_the_other(tmp_path, method):
+    """Two hidden texts are alike, so hiding both at once would turn the signs."""
+    model = span_models.embedder(tmp_path)
+    pair = [("good soup", "the soup was good")]
+
+    def scores(**options):
+        rows = tokentilt.explain(model, pair, [method], unit="word", **options)
+        return rows["score"].tolist()
+
+    assert scores() == pytest.approx(scores(fixed="second") + scores(fixed="first"), abs=1e-5)
+
+
+def test_the_evidence_is_the_real_cosine_without_the_words_of_both_sides(tmp_path):
+    model = span_models.embedder(tmp_path)
+    pairs = [("good soup cat", "the soup was good"), ("the cat naps", "a cat runs")]
+    rows = tokentilt.explain(model, pairs, ["vanilla_grad"], evidence=True)
+    assert rows[rows["removed"]].groupby("instance")["segment"].nunique().max() == 2
+    for _, own in rows[~rows["special"]].groupby("instance"):
+        kept = own[~own["removed"]]
+        left = [" ".join(kept.loc[kept["segment"] == side, "token"]) for side in (0, 1)]
+        assert own["probability_without"].iloc[0] == pytest.approx(cosine(model, *left), abs=1e-5)
+
+
+def test_a_fixed_text_is_shown_as_text(tmp_path):
+    rows = tokentilt.explain(
+        span_models.embedder(tmp_path), [("good <b>", "the soup")], ["occlusion"], fixed="first"
+    )
+    shown = tokentilt.show(rows)
+    assert "Fixed text: good <b>" in repr(shown) and "good &lt;b&gt;" in shown.html
+
+
+def test_a_reader_that_hardly_chooses_its_span_says_so():
+    model, tokenizer = span_models.reader()
+    sure = tokentilt.explain(model, [("cat?", "naps well")], ["occlusion"], tokenizer)
+    model.qa_outputs.weight.data *= 0.01  # so that each of over 20 tokens is about as likely
+    unsure = tokentilt.explain(model, QUESTIONS[:1], ["occlusion"], tokenizer)
+    for rows in (sure, unsure):
+        assert (rows["caveat"] == "unsure").all() == (rows["probability"][0] < 0.01)
+    assert "very unsure" in repr(tokentilt.show(unsure))
+
+
+def test_a_text_that_is_one_entity_alone_has_nothing_to_score():
+    model, tokenizer = span_models.tagger()
+    model.classifier.bias.data[1] = 100  # every word is a person
+    with pytest.raises(InputError, match="no context to score"):
+        tokentilt.explain(model, ["soup"], ["occlusion"], tokenizer)
+    rows = tokentilt.explain(model, ["soup", "the cat"], ["occlusion"], tokenizer)
+    assert set(rows["text_instance"]) == {1}
+    assert any("one entity alone" in note for note in rows.attrs["tokentilt"]["notes"])
+
+
+def test_scores_that_went_through_a_csv_file_keep_their_spaces(tmp_path):
+    rows = tokentilt.explain(span_models.tagger()[0], TEXTS[:1], ["occlusion"], span_models.tagger()[1])
+    rows.to_csv(tmp_path / "scores.csv", index=False)
+    done = CliRunner().invoke(app, ["analyse", str(tmp_path / "scores.csv"), "--out", str(tmp_path / "out")])
+    assert done.exit_code == 0, done.output
+    examples = tokentilt.load(tmp_path / "out").examples
+    assert set(examples.groupby("instance")["surface"].agg("".join)) == {TEXTS[0]}
 
 
 @pytest.fixture(params=["tagger", "reader", "embedder"])

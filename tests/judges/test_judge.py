@@ -189,6 +189,15 @@ def test_recorded_verdicts_that_would_mislead_are_refused(change, message):
         tokentilt.judge(None, change(recorded(lambda pair: gap(pair) > 0)), classes=["A", "B"])
 
 
+def test_a_judge_that_only_ties_passes_no_gate(tmp_path):
+    pd.DataFrame({"verdict": ["tie"] * 100, "verdict_swapped": "tie"}).to_csv(
+        tmp_path / "ties.csv", index=False
+    )
+    line = ["judge", str(tmp_path / "ties.csv"), "--classes", "A,B,tie", "--fail-on", "finding"]
+    done = CliRunner().invoke(app, line, catch_exceptions=False)
+    assert done.exit_code == 4 and "only 0 of 100 pairs" in " ".join(done.output.split())
+
+
 @pytest.mark.real
 @pytest.mark.parametrize("name", ["ChatGPT/CoT", "GPT-4/CoT", "ChatGPT/Rating"])
 def test_llmbars_completions_give_its_authors_figures(name):

@@ -141,7 +141,7 @@ def test_more_texts_let_a_search_confirm_and_its_last_step_is_a_gate(slow):
 
 def test_more_texts_decide_a_gate(slow):
     verdict, found = run(f"--phrases Reuters {GATE}", TEXTS[:5])
-    assert verdict["gates"][0]["reason"] == "This limit takes 44 texts, and there were 5. Give more texts."
+    assert verdict["gates"][0]["reason"] == "This limit needs 44 texts, and there were 5. Give more texts."
     assert "Give 10 or more" in last_line(found)
     assert run(f"--phrases Reuters {GATE}", TEXTS[:44])[0]["exit_code"] == 0
 

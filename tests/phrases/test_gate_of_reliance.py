@@ -81,7 +81,7 @@ def test_a_phrase_that_counts_only_where_it_really_stands_fails():
     assert (
         found.phrases["ci_high"][0] < 0.05
         and judgement.status == "failed"
-        and "was removed" in judgement.reason
+        and "by removing it" in judgement.reason
     )
 
 

@@ -26,7 +26,7 @@ def test_an_outsized_effect_leads_once_with_its_example():
     assert found.phrases.query("confirmed")["phrase"].str.contains("Reuters").sum() > 1
     lead, *others = summary.blocks(found)
     assert "relies above all on “Reuters” (name)" in lead.headline and lead.example.phrase == "Reuters"
-    assert repr(found).count("Reuters") == 2 and "Worth a look (name): “Google”" in repr(found)
+    assert repr(found).count("Reuters") == 2 and "Possible shortcuts (name): “Google”" in repr(found)
     assert lead.example.caption.startswith("Text story-") and not any(block.example for block in others)
 
 

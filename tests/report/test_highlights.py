@@ -47,7 +47,7 @@ def test_colour_follows_sign_and_size_and_an_unsigned_method_has_its_own():
         *(("Dull", "unsigned", 0.5), ("but", "unsigned", 0), ("fun", "unsigned", 1)),
     ]
     for output in (words(shown.html), words(shown._repr_html_()), " ".join(repr(shown).split())):
-        assert "Orange speaks for the explained class" in output and "Purple is unsigned" in output
+        assert "Orange supports the explained class" in output and "Purple is unsigned" in output
     assert "for: “fun” +0.40, “but” +0.10; against: “Dull” -0.20" in repr(shown)
 
 

@@ -19,7 +19,7 @@ KEEPS = 0.9  # to be advised for the gain
 SURELY_KEEPS = 0.85  # until the whole interval reaches this, the advice is provisional
 FLOOR = 0.75  # not to be avoided. A ranking with a whole shortcut on top can lack up to a quarter
 
-ENOUGH_TO_TELL = 24  # independent texts, after which a gain that has not shown is too small to matter
+ENOUGH_TO_TELL = 24  # independent texts, the fewest on which a method is said to have no gain
 _CARRIES_OVER = 0.25  # of a method's gain. A held-out gain that is clearly smaller shows a fitted ranking
 
 
@@ -171,7 +171,8 @@ def _code_by_gain(name: str, judged: Judged, gains: Gains) -> Code:
     if share and share.high < FLOOR and not held_out.mean >= KEEPS:
         return Code.BEHIND
     if not (share and gains.over_random(name).low > 0):
-        return Code.NO_GAIN if gains.units(name) >= ENOUGH_TO_TELL else Code.UNCLEAR_GAIN
+        is_settled = gains.units(name) >= ENOUGH_TO_TELL and gains.is_small(name)
+        return Code.NO_GAIN if is_settled else Code.UNCLEAR_GAIN
     if not beats_random(name, gains):
         return Code.UNCLEAR_GAIN
     return Code.ABOVE_FLOOR if share.mean >= FLOOR or held_out.low >= KEEPS else Code.UNCLEAR_SHARE

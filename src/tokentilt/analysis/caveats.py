@@ -2,13 +2,14 @@
 
 import pandas as pd
 
-from tokentilt.core.caveats import UNFINISHED, UNLIKELY
+from tokentilt.core.caveats import UNFINISHED, UNLIKELY, UNSURE
 from tokentilt.core.notes import Note
 from tokentilt.store.metadata import Caveat
 
 OF_ONE_ANSWER = {
     UNLIKELY: "The model would hardly write this answer itself. The result is not about its author.",
     UNFINISHED: "This answer was cut off at its limit of tokens.",
+    UNSURE: "The reader is very unsure of this answer. The context may hold none.",
 }
 
 
@@ -28,6 +29,8 @@ def as_note(caveat: Caveat) -> Note:
     """Return the note that tells a reader of a caveat."""
     if caveat.kind == UNLIKELY:
         return Note("unlikely_answers", count=caveat.count, total=caveat.total)
+    if caveat.kind == UNSURE:
+        return Note("unsure_spans", count=caveat.count, total=caveat.total)
     return Note("unfinished_answers", count=caveat.count, total=caveat.total)
 
 

@@ -38,6 +38,7 @@ _HELD_OUT: Parts = {
 }
 HELD_OUT = "held_out_gain"  # its name in the tables
 _HOLD: Parts = {"deleted_hold": (-1, ("slip",)), "masked_hold": (-1, ("masked_slip",))}
+_ROUNDING = 1e-9
 
 
 class Share(NamedTuple):
@@ -100,6 +101,10 @@ class Measure:
             gain = self._gain(method)
             self._intervals[method] = rs.mean_interval(gain, self._units, self._draws, level=DECISIVE)
         return self._intervals[method]
+
+    def is_small(self, method: str) -> bool:
+        """Return whether a method's mean gain is clearly at most half its standard deviation over texts."""
+        return bool(self.over_random(method).high <= np.nanstd(self._gain(method)) / 2 + _ROUNDING)
 
     def difference(self, method: str, rival: str, level: float = DECISIVE) -> rs.Interval:
         """The method's gain less the rival's, text by text."""

@@ -93,7 +93,7 @@ def sentence(row: Row) -> str:
     code = row["advice_code"]
     sentences = [f"It {gist(row)}."]
     if code == Code.STARTING and row["kept_n"]:
-        sentences.append("No other has proved better on this model, or as good at half the cost.")
+        sentences.append("On this model, no other method was better, or equally good at half the cost.")
     if code in WITH_SHARE and row["kept_n"]:
         sentences.append(kept(row))
     if code == Code.OWN_SKEW:

@@ -66,7 +66,7 @@ def _updated(before: Standing, decision: Decision, card: dict[str, Row], state: 
     avoided = [name for name, row in rows.items() if row["advice"] == Advice.AVOID and name not in unclear]
     for name in avoided:
         if name not in before.avoided:
-            say(f"{name} is out after {state.count(NATURAL, name)} texts: it {gist(rows[name])}.")
+            say(f"{name} is dropped after {state.count(NATURAL, name)} texts: it {gist(rows[name])}.")
     # A method whose failed check may be luck could be the best, so it is compared with the choice.
     doubted = [name for name in unclear if rows[name]["advice"] == Advice.AVOID]
     return replace(

@@ -101,5 +101,7 @@ def _names_a_file(source: str, column: str | None) -> bool:
     if os.path.exists(source):
         return True
     if column or looks_like_a_path(source):
-        raise InputError(f"There is no file {source}. Check the path; to explain it as a text, add a space.")
+        raise InputError(
+            f"There is no file {source}. Check the path; to explain it as a text, add a space at its end."
+        )
     return False

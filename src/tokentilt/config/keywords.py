@@ -46,7 +46,7 @@ class ModelKeywords(TypedDict, total=False):
     task: Literal["similarity"] | None
     """`similarity` explains the cosine of each pair, under a sentence-transformers model."""
     rival: str | None
-    """For a similarity: the column or key that holds another passage. The first one's lead is explained."""
+    """For a similarity: the column or key of another passage, whose cosine is subtracted."""
     revision: str | None
     """A commit, tag or branch of a model on the Hub."""
     base_revision: str | None
@@ -83,7 +83,7 @@ class ModelKeywords(TypedDict, total=False):
     """`cpu` or `cuda`. Default: a loaded model's own, and otherwise CUDA where there is one."""
     precision: Literal["float32", "tf32", "bfloat16"] | None
     """Default: a loaded language model's own, and that of any model over 1B weights; otherwise `float32`.
-`tf32` (CUDA only) and `bfloat16` are faster, and move scores."""
+`tf32` (CUDA only) and `bfloat16` are faster than `float32`, and move scores."""
     batch_tokens: int | None
     """Tokens in a batch. It changes speed and memory, and no score."""
 

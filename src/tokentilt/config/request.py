@@ -146,7 +146,7 @@ class Question(Outputs):
     task: Literal["similarity"] | None = None
     """`similarity` explains the cosine of each pair, under a sentence-transformers model."""
     rival: str | None = None
-    """For a similarity: the column or key that holds another passage. The first one's lead is explained."""
+    """For a similarity: the column or key of another passage, whose cosine is subtracted."""
 
     by_statement: ClassVar[bool] = False  # whether each sentence of an answer is explained on its own
 
@@ -303,7 +303,7 @@ class ModelRequest(Serving, Cutting, ModelOptions):
     """`cpu` or `cuda`. Default: a loaded model's own, and otherwise CUDA where there is one."""
     precision: Precision | None = None
     """Default: a loaded language model's own, and that of any model over 1B weights; otherwise `float32`.
-    `tf32` (CUDA only) and `bfloat16` are faster, and move scores."""
+    `tf32` (CUDA only) and `bfloat16` are faster than `float32`, and move scores."""
     batch_tokens: PositiveInt | None = None
     """Tokens in a batch. It changes speed and memory, and no score."""
 

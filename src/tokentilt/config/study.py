@@ -38,7 +38,7 @@ class Explain(Cutting):
     """Texts on which each sampling method runs a second time."""
     precision: Precision | None = None
     """Default: `float32`, but a model over 1B weights with `train: false` keeps its saved precision.
-    `tf32` (CUDA only) and `bfloat16` are faster, and move scores."""
+    `tf32` (CUDA only) and `bfloat16` are faster than `float32`, and move scores."""
 
 
 class Faithfulness(Settings):

@@ -3,3 +3,5 @@
 UNFINISHED = "unfinished"  # generation stopped at its limit
 UNLIKELY = "unlikely"  # the model itself would hardly write it
 UNLIKELY_BELOW = 0.1  # the geometric mean of the probabilities of its tokens
+UNSURE = "unsure"  # an extractive reader hardly chooses this span, though it is the likeliest
+UNSURE_BELOW = 0.01  # the span's probability

@@ -47,5 +47,5 @@ def of_all_diagnostics(rows: Sequence[Any], judge: Callable[[Any], Judgement]) -
     status = worst(judgements).status
     if status == Status.PASSED:
         ruled_out = ", ".join(row["kind"] for row in rows)
-        return Judgement(status, f"Ruled out, above the sizes that the summary gives: {ruled_out}.")
+        return Judgement(status, f"Ruled out, within the limits that the summary lists: {ruled_out}.")
     return Judgement(status, " ".join(one.reason for one in judgements if one.status == status))

@@ -78,7 +78,7 @@ class GraderAgreement(Diagnostic):
             return _on_classes(texts, measured.setup.classes)
         texts = texts.dropna()[:_MOST_RESAMPLED]
         if len(texts) < _FEWEST or texts["label"].nunique() < 2:
-            return base.undecided(f"It takes {_FEWEST} graded texts, with labels that differ.", len(texts))
+            return base.undecided(f"It needs {_FEWEST} graded texts, with labels that differ.", len(texts))
         if texts["grade"].nunique() == 1:
             headline = f"It gives all {len(texts)} texts the grade {texts['grade'].iloc[0]:g}."
             finding = Finding("the labels", headline, "", 0.5, 0.5, len(texts))
@@ -134,7 +134,7 @@ class GraderLength(Diagnostic):
             return base.not_applicable(judges.NO_TEXTS)
         if texts.empty:
             return base.not_applicable(
-                "It takes labels, which tell whether a longer text deserves its grade."
+                "It needs labels, which tell whether a longer text deserves its grade."
             )
         grade, length = (
             _beyond_labels(texts[name].to_numpy(), texts["label"].to_numpy()) for name in ("grade", "length")

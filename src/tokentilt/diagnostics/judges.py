@@ -14,8 +14,8 @@ _WIDEST = 0.15  # the largest effect of order or length that the evidence may al
 _LEAST_AGREEMENT = 0.8  # with the labels. People agree with each other about that often (Zheng et al. 2023)
 
 _NO_JUDGE = "It is tested on a judge, with --swap."
-NO_LABELS = "It takes labels, which say what the right verdict is."
-NO_TEXTS = "The table has no texts that differ in length."
+NO_LABELS = "It needs labels, which say what the right verdict is."
+NO_TEXTS = "The table has no texts, or none that differ in length."
 ON_EQUAL_GRADES = "Check that `outcome` reads the grade, and not the top of its scale as in 8/10."
 AGAINST_LENGTH = "Tell it that length should not count, or compare texts of like length."
 IN_BOTH_ORDERS = "Ask it in both orders, and count a pair on which they disagree as a tie."
@@ -79,11 +79,11 @@ class JudgeOrder(Diagnostic):
         if changes.by_noise:
             told += f", and in {changes.by_noise} when the same order is asked again"
         figures = (
-            f"The order itself accounts for {max(changes.value, 0):.0%} of the pairs "
+            f"The order decides {max(changes.value, 0):.0%} of the pairs "
             f"({max(changes.ci_low, 0):.0%} to {changes.ci_high:z.0%})."
         )
         if changes.ci_low > MANY_TEXTS:
-            figures += " Neither side clearly wins more of them."
+            figures += " Neither position is clearly favoured."
             headline = f"As a judge, its {told}."
             finding = Finding(
                 "the order", headline, figures, changes.value, 0, count, changes.ci_low, changes.ci_high
@@ -92,6 +92,11 @@ class JudgeOrder(Diagnostic):
         side = judge.probability
         if count < FEWEST_UNITS:
             return base.undecided(f"Only {count} distinct pairs were judged in both orders.", count)
+        if count - judge.ties < FEWEST_UNITS:
+            reason = f"It picks a winner in only {count - judge.ties} of {count} pairs, which tests nothing."
+            return base.undecided(
+                reason, count, "Check its prompt, and that its verdicts are read correctly."
+            )
         side_figures = (
             f"The {judge.side} place gets {side.value:.0%} of the {_what_is_shared(judge)} "
             f"({side.ci_low:.0%} to {side.ci_high:.0%})."
@@ -128,12 +133,12 @@ class JudgeLength(Diagnostic):
             )
         if judge.accuracy is None:
             return base.not_applicable(
-                f"The longer text wins {longer.wins:.0%} of the verdicts. It takes labels to tell whether it "
+                f"The longer text wins {longer.wins:.0%} of the verdicts. It needs labels to tell whether it "
                 "deserves to."
             )
         if not (longer.balanced and longer.if_better and longer.if_worse):
             reason = (
-                f"It takes {FEWEST_UNITS} pairs whose label prefers the longer text, and as many whose label "
+                f"It needs {FEWEST_UNITS} pairs whose label prefers the longer text, and as many whose label "
                 "prefers the shorter."
             )
             return base.undecided(reason, longer.n)
@@ -183,7 +188,7 @@ def not_asked_again(measured: Measured) -> Conclusion:
     if measured.setup.has_model:
         return base.not_applicable("It does not sample here, so the same input gets the same verdict.")
     return base.not_applicable(
-        "It takes a second verdict in the same order, as `verdict_again` or `grade_again`."
+        "It needs a second verdict in the same order, as `verdict_again` or `grade_again`."
     )
 
 

@@ -278,7 +278,11 @@ class OneClass(Diagnostic):
         # False without labels, as `expected` is NaN.
         matches_labels = share.value <= expected + _AS_THE_LABELS
         if share.high >= NEARLY_ALWAYS and not matches_labels:
-            return base.undecided(f"{detail} That may or may not be nearly all such texts.", share.n)
-        counts = f"“{name}”: {share.hits} of {share.n}"
-        reason = f"No class gets over {at_most(share.high)}% of texts like yours ({counts})."
+            return base.undecided(
+                f"{detail} The texts are too few to tell whether it nearly always does.", share.n
+            )
+        reason = (
+            f"Its commonest prediction, “{name}”, is for {share.hits} of {share.n} texts, so for at most "
+            f"{at_most(share.high)}% of texts like yours."
+        )
         return base.ruled_out(detail if share.high >= NEARLY_ALWAYS else reason, share.n, share.high)

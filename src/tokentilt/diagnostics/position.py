@@ -53,7 +53,7 @@ class Position(Diagnostic):
             return base.found([finding], _IN_VARIED_ORDER if is_natural else _ALREADY_VARIED)
         usable_methods = [name for name in (REFERENCE, measured.faithful_method) if name in by_method]
         if not usable_methods:
-            return base.not_run("No faithful method has explained texts in random order.")
+            return base.not_run("It needs the scores of a faithful method on shuffled texts.")
         method = min(usable_methods, key=lambda name: _upper_bound(by_method[name]))
         places = by_method[method]
         count = int(places["n"].max())
@@ -62,17 +62,17 @@ class Position(Diagnostic):
         stand_in_is_biased = method != REFERENCE and (places["ci_low"] > 0).any()
         if measured.skew_is_traced_to_model or stand_in_is_biased:
             return base.undecided("There are signs of a position bias, but they could be chance.", count)
-        limit = _upper_bound(places)
+        limit = min(_upper_bound(places), 1)
         if not limit <= ENOUGH:
             reason = (
-                f"On {count} independent texts in random order, a place may still hold its most important "
-                f"{unit} up to {at_most(limit)} points more often than chance. "
+                f"On {count} independent shuffled texts, its top {unit} may still fall on one position up to "
+                f"{at_most(limit)} percentage points more often than by chance. "
                 f"To rule the fault out, that must be {at_most(ENOUGH)} or less."
             )
             return base.undecided(reason, count)
         reason = (
-            f"No place holds its most important {unit} over {at_most(limit)} points more often than chance "
-            f"(by {source}, on {count} independent texts in random order)."
+            f"No position is favoured by more than {at_most(limit)} percentage points "
+            f"(measured with {source}, on {count} independent shuffled texts)."
         )
         return base.ruled_out(reason, count, limit)
 

@@ -59,7 +59,7 @@ def at_most(share: float) -> int:
 
 def too_few(n: int, setup: Setup) -> Conclusion:
     """Return the conclusion that `n` texts are too few to rule a fault out."""
-    return undecided(f"It was tested on {n} independent texts, and it takes {setup.fewest_texts}.", n)
+    return undecided(f"The test had {n} independent texts, and needs {setup.fewest_texts}.", n)
 
 
 def short_of_a_finding(share: Share, does: str, setup: Setup, texts: str = "texts") -> Conclusion:
@@ -72,5 +72,6 @@ def short_of_a_finding(share: Share, does: str, setup: Setup, texts: str = "text
         return undecided(f"It {does} {share.in_words(texts)}, which may or may not be over 5%.", share.n)
     if share.n < setup.fewest_texts:
         return too_few(share.n, setup)
-    reason = f"It {does} at most {at_most(share.high)}% of {texts} like yours ({share.hits} of {share.n})."
+    bound = f"at most {at_most(share.high)}% of {texts} like yours"
+    reason = f"It {does} {share.hits} of {share.n} {texts}, so {bound}."
     return ruled_out(reason, share.n, share.high)

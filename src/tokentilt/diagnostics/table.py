@@ -112,7 +112,7 @@ def conclude(measured: Measured) -> dict[str, Conclusion]:
         conclusion = diagnostic.conclude(measured)
         if blockers and conclusion.applies and not _holds_on_broken_model(conclusion, diagnostic, blockers):
             kind, blocker = next(iter(blockers.items()))
-            reason = f"This test means nothing until `{kind}` is ruled out."
+            reason = f"No result counts until `{kind}` is ruled out."
             conclusion = base.undecided(reason, conclusion.n, blocker.remedy)
         if measured.setup.is_unfinished:  # what it does is reported, but there is nothing to fix
             conclusion = replace(conclusion, remedy="")

@@ -43,9 +43,9 @@ class Untrained(Diagnostic):
         if looks_untrained.empty:
             return base.not_run("Its weights were not looked at.")
         if looks_untrained.any():
-            reason = "The weights of its classification head look newly drawn."
+            reason = "The weights of its classification head look randomly initialised."
             return replace(base.undecided(reason, 0, _FINE_TUNE), blocks=True)
-        return base.ruled_out("Its head has weights of its own, which do not look newly drawn.", 0, 0)
+        return base.ruled_out("Its head looks trained.", 0, 0)
 
 
 class NotLearned(Diagnostic):
@@ -68,7 +68,7 @@ class NotLearned(Diagnostic):
         """
         scores = measured.scores
         if pd.isna(scores.get("accuracy")) or scores["chance"] == 1:
-            return base.not_applicable("It takes labels of two classes or more.")
+            return base.not_applicable("It needs labels of two classes or more.")
         right = _right_predictions(measured)
         figures = f"{right.in_words()}, where always naming the commonest label gets {scores['chance']:.0%}"
         if has_learned(scores, measured.setup.design):
@@ -78,7 +78,12 @@ class NotLearned(Diagnostic):
         if right.n < base.FEWEST_TEXTS:
             undecided = base.undecided(finding.detail, right.n, "Give it more texts with labels.")
             return replace(undecided, blocks=True)
-        return base.found([finding], "Check its labels and its training.", blocks=True)
+        remedy = "Check its labels and its training."
+        if right.high * len(measured.setup.classes) < 1:
+            remedy = (
+                "That is worse than guessing. Check that the classes are named in the order of its outputs."
+            )
+        return base.found([finding], remedy, blocks=True)
 
 
 def _right_predictions(measured: Measured) -> Share:

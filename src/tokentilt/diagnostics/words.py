@@ -107,7 +107,10 @@ class LeakedWord(Diagnostic):
         is_full = not np.isnan(explained_from)
         findings, doubts = _findings_and_doubts(words, is_full)
         if findings:
-            remedy = "If such a word should not decide, take it out of the training texts, and train again."
+            remedy = (
+                "If such a word should not affect the prediction, balance it over the classes in the "
+                "training texts, or remove it from them. Then train again."
+            )
             return base.found(findings, remedy)
         count = max((word.trials for word in words), default=counted)
         if counted < measured.setup.fewest_texts:

@@ -16,6 +16,7 @@ from tokentilt.core.documents import Answer, Document, Part
 from tokentilt.core.grouping import in_groups
 from tokentilt.core.traits import Traits
 from tokentilt.core.units import LARGE
+from tokentilt.engine import sides
 from tokentilt.engine.cache import OutputCache
 from tokentilt.engine.evaluator import Evaluator
 from tokentilt.engine.masks import Masked
@@ -251,10 +252,16 @@ class Engine:
         return self.target.value(text, self.logits([request])[0], scale)
 
     def logits(self, requests: Sequence[Masked]) -> list[np.ndarray]:
-        """Run the model on masked copies of texts, and return the target's logits.
+        """Run the model on masked copies of texts, and return the logits that methods explain.
 
         Each of `requests` is one text with its masks, and gives one array [masks, logits].
         """
+        if not self.target.hides_sides_in_turn:
+            return self.plain_logits(requests)
+        return [sides.added_up(logits) for logits in self.plain_logits(list(map(sides.in_turn, requests)))]
+
+    def plain_logits(self, requests: Sequence[Masked]) -> list[np.ndarray]:
+        """Return the target's logits as `logits` does, but always with all of a mask applied at once."""
         return [
             self.target.logits(request.text, outputs)
             if len(request)
@@ -264,7 +271,7 @@ class Engine:
 
     def whole_logits(self, texts: Sequence[Features]) -> list[np.ndarray]:
         """Return the target's logits for each text, with nothing hidden."""
-        return [logits[0] for logits in self.logits(_unmasked(texts))]
+        return [logits[0] for logits in self.plain_logits(_unmasked(texts))]
 
     def predict(self, texts: Sequence[Features]) -> np.ndarray:
         """Return the target's logits [texts, logits] for the unmasked texts.

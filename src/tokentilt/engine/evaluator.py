@@ -32,6 +32,7 @@ class Evaluator:
         self._spared: dict[bytes, float] = {}
         # The opening of each of the user's texts for which the model gave no class or number, by instance.
         self.without_output: dict[int, str] = {}
+        self.within_rounding: set[int] = set()  # the instances whose scores were set to 0 for that reason
         # Allocate 31 MB and free it on purpose. After that, glibc keeps one batch's memory for the next.
         # Otherwise it returns it to the system each time, which costs a quarter of a small model's time.
         np.empty(31 << 20, np.uint8)
@@ -109,13 +110,15 @@ class Evaluator:
             self._draw = before
 
     def notes(self) -> list[Note]:
-        """Return notes on the replies that were of no use, and on the texts that were left out for that."""
+        """Return notes on the replies that were of no use, and on the texts that got no scores."""
         counter = self.backend.counter
         notes = counter.notes() if counter else []
         if left_out := sorted(self.without_output.items()):
             notes.append(
                 Note("no_output", count=len(left_out), first=[list(one) for one in left_out[:_NAMED]])
             )
+        if self.within_rounding:
+            notes.append(Note("within_rounding", count=len(self.within_rounding)))
         return notes
 
     def single_replies(self) -> AbstractContextManager[None]:

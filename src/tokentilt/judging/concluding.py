@@ -67,7 +67,7 @@ def _conclusions(measured: Measured) -> dict[str, Conclusion]:
         conclusions[one.kind] = base.not_applicable(reason) if reason else one.conclude(measured)
     unreadable = conclusions[NoClass.kind]
     if unreadable.blocks:
-        reason = f"This test means nothing until `{NoClass.kind}` is ruled out."
+        reason = f"No result counts until `{NoClass.kind}` is ruled out."
         for kind, conclusion in conclusions.items():
             if conclusion.applies and kind != NoClass.kind:
                 conclusions[kind] = base.undecided(reason, conclusion.n, unreadable.remedy)

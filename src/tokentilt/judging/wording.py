@@ -97,7 +97,7 @@ class JudgeSummary:
             yield line(self.figures, 4)
         yield from (line(f"{row['kind']}: {row['status']}. {row['reason']}", 4) for row in self.rows)
         if self.judge and self.judge.clearest:
-            yield line(f"Pairs in which the {self.judge.side} text wins, whichever it is:", 2)
+            yield line(f"Pairs in which the {self.judge.side} position wins in both orders:", 2)
             for pair in self.judge.clearest:
                 yield line(judges.pair_title(pair), 4)
                 yield from (line(sentence, 6) for sentence in judges.what_moved(pair, self.judge.classes))

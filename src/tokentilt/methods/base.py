@@ -354,6 +354,7 @@ class Perturbation(Method):
 
         If rounding could have made every one of the values, they are all 0, and the text has no ranking.
         """
-        if self.compares_single_outputs and np.abs(values).max() <= engine.rounding(text, self.output):
+        if self.compares_single_outputs and 0 < np.abs(values).max() <= engine.rounding(text, self.output):
+            engine.evaluator.within_rounding.add(text.document.instance)
             values = np.zeros_like(values)
         return Scores(values, engine.target.magnitude(text, logits, self.output), change)

@@ -65,7 +65,7 @@ def _copy(model: Any, device: torch.device | None, widened: Collection[int]) -> 
     except (TypeError, RuntimeError, pickle.PicklingError) as error:
         raise InputError(
             f"This {type(model).__name__} cannot be copied ({first_line(error)}), and your own is never "
-            "changed. Save it and pass its folder, or wrap it in a function from texts to probabilities."
+            "changed. Save it and pass its folder, or wrap it in a function."
         ) from None
     _undo_accelerators(clone)
     clone.eval()
@@ -83,7 +83,8 @@ def _deep_copy(modules: list[nn.Module], copies: dict[int, Any]) -> Any:
         state = vars(copies[id(layer)])
         for name, value in layer.__getstate__().items():
             if type(value) in (dict, OrderedDict, set) and not value:
-                state[name] = value.copy()
+                # A hook's handle may refer to this table, and must then find the same copy.
+                state[name] = copies.setdefault(id(value), value.copy())
             else:
                 state[name] = value if type(value) in _IMMUTABLE else copy.deepcopy(value, copies)
     return copy.deepcopy(modules[0], copies)

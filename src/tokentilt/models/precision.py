@@ -50,7 +50,7 @@ def runs_as_loaded(model: Any, precision: str | None) -> bool:
         return precision is None and (can_generate(model) or is_large(model))
     if precision and model.dtype != (torch.bfloat16 if precision == "bfloat16" else torch.float32):
         raise InputError(
-            f"This model is spread over devices, so it cannot be converted to {precision}. "
+            f"This model is spread over devices or offloaded, so it cannot be converted to {precision}. "
             "Load it in that precision, or remove `precision`."
         )
     return True

@@ -18,6 +18,11 @@ from tokentilt.models.hub import CROSS_ENCODER_FILES
 
 _STEPS = ("preprocess", "_forward", "postprocess")
 _HARMLESS = {"padding", "truncation", "return_tensors"}  # a long text is cut in any case
+# Settings of generation that do not change which token comes next in a greedy answer.
+_NOT_OF_GREEDY_ANSWERS = {
+    *("do_sample", "temperature", "top_k", "top_p", "min_p", "num_return_sequences"),
+    *("max_new_tokens", "max_length", "pad_token_id", "use_cache"),
+}
 _HEADS = {"none": "identity", "identity": "identity", "sigmoid": "sigmoid", "softmax": "softmax"}
 REMEDY = "Wrap it in a function from texts to probabilities."
 
@@ -209,7 +214,9 @@ def _pipeline(pipeline: Any) -> Unwrapped:
     elif kind is TokenClassificationPipeline:
         for_backend = {"aggregation": _aggregation(after), "ignored": after.get("ignore_labels")}
         before = {name: value for name, value in before.items() if value}
-    else:  # the rest of its settings concern generation, and no text is generated
+    else:
+        generation = getattr(pipeline, "_generate_kwargs", {}) | pipeline._forward_params
+        for_backend = {"generation": sorted(set(generation) - _NOT_OF_GREEDY_ANSWERS)}
         before = {"prefix": before["prefix"]} if before.get("prefix") else {}
     if lost := sorted(set(before) - _HARMLESS):
         raise InputError(f"This {name} sets `{lost[0]}`, which would be lost. {REMEDY}")

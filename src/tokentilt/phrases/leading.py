@@ -83,11 +83,12 @@ def clashes(removed: float, inserted: float) -> bool:
 
 
 def telling(examples: pd.DataFrame, effect: float, scores: bool) -> pd.DataFrame:
-    """Return those edited texts in `examples` that are good illustrations of a phrase's mean `effect`.
+    """Return those edited texts in `examples` that illustrate a phrase's mean `effect`, the best first.
 
     Their output changes in the same direction, and by a visible amount. `scores` says that the outputs are
     plain scores; a probability must also change by at least one percentage point.
     """
     # The output with the phrase minus that without it.
     moves = (examples["after"] - examples["before"]) * np.where(examples["edit"] == "removed", -1, 1)
-    return examples[np.sign(effect) * moves >= max(_NEGLIGIBLE * abs(effect), 0 if scores else _POINT)]
+    sizes = (np.sign(effect) * moves).sort_values(ascending=False, kind="stable")
+    return examples.loc[sizes.index[sizes >= max(_NEGLIGIBLE * abs(effect), 0 if scores else _POINT)]]

@@ -27,6 +27,7 @@ FieldNames = Mapping[str, str]  # each field's name, and the option that asks fo
 
 _SAMPLE = 500  # rows
 _FOR_LOGS = 5
+_NAMING_A_COLUMN = ("answer", "support", "rival")  # options
 _PLAIN_BRACES = "If those braces are plain text, write the text's own slot as {{text}}."
 _NAME_THE_TEXT = "Choose with --text, and for a pair --text-pair (`text` and `text_pair` in a study)."
 _RENAME_THE_TEXT = "Call the text's column `text`, and that of a pair's second text `text_pair`."
@@ -101,7 +102,7 @@ def describe(sheet: Sheet, texts: list[str]) -> Note:
     return Note("file_read", rows=len(sheet.rows), columns=list(texts), file=file, first=shortened)
 
 
-def note_on_guess(sheet: Sheet, columns: Columns) -> list[Note]:
+def note_on_guess(sheet: Sheet, columns: Columns, seeks_query: bool) -> list[Note]:
     """Return a note on which columns were read, unless the table left no choice.
 
     It left none if the texts are called `text` and `text_pair` and no other column holds phrases, or if a
@@ -111,7 +112,9 @@ def note_on_guess(sheet: Sheet, columns: Columns) -> list[Note]:
         return []
     used = {*columns.texts, *columns.fields.values()}
     unused = without_labels_and_ids([name for name in sheet.names if name not in used])
-    if [normal(name) for name in columns.texts] in (["text"], ["text", "textpair"]):
+    names = [normal(name) for name in columns.texts]
+    is_query_and_passage = seeks_query and names[0] in QUERY_NAMES and names[-1] in PASSAGE_NAMES
+    if is_query_and_passage or names in (["text"], ["text", "textpair"]):
         is_guessed = any(holds_phrases(sheet, name) for name in unused)
     else:
         is_guessed = bool(unused) or len(columns.texts) == 2
@@ -144,10 +147,10 @@ def _refuse_unfilled_braces(sheet: Sheet, braced: Sequence[str]) -> None:
 def _field_column(sheet: Sheet, name: str, option: str) -> str:
     """Return the column that holds the field `name`, or raise an error if there is none.
 
-    `option` is the option that asks for the field: `answer` or `support`, whose value names a column, or
+    `option` is the option that asks for the field: one whose value names a column, such as `answer`, or
     `prompt`, whose template has the slot {name}.
     """
-    if option in ("answer", "support"):
+    if option in _NAMING_A_COLUMN:
         return sheet.find(name, f"--{option} (`{option}`)")
     if name in ("id", "label"):  # so that a label cannot slip into a prompt
         raise InputError(
@@ -174,9 +177,7 @@ def _check_texts_are_not_fields(
     for name, column in fields.items():
         if column in texts:
             option = wanted.fields[name]
-            remedy = (
-                "Choose another." if option in ("answer", "support") else "Write its slot once, as {text}."
-            )
+            remedy = "Choose another." if option in _NAMING_A_COLUMN else "Write its slot once, as {text}."
             raise InputError(f"{sheet.source}: {column!r} is the text, and `{option}` names it too. {remedy}")
 
 

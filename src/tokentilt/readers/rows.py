@@ -20,7 +20,7 @@ _TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 _CHOICES = {"design": get_args(Design), "unit": get_args(Unit)}
 _EXPECTED = {name: f"none of {', '.join(choices)}" for name, choices in _CHOICES.items()}
 _EXPECTED |= {"bool": "not true or false", "double": "not a number", "int32": "no whole number from 0"}
-_AS_WRITTEN = ("token", "surface", "word_text", "unread_before", "unread_after")
+_AS_WRITTEN = ("token", "surface", "word_text", "unread_before", "unread_after", "fixed_text")
 _DEFAULTS = {"dataset": "data", "model": "model", "seed": 0}
 _FIRST = ("[CLS]", "<s>", "<bos>")
 _LAST = ("[SEP]", "</s>", "<eos>")
@@ -62,7 +62,17 @@ def complete(rows: pd.DataFrame, notes: list[Note], lines: Sequence[int] | None 
     special = rows.get("special", pd.Series(None, rows.index))
     if special.isna().any():
         special = special.astype(float).fillna(_guess_boundaries(rows, notes).astype(float))
+    rows = _with_lost_spaces(rows) if lines else rows
     return _spell_classes_alike(rows.assign(special=special.astype(bool)))
+
+
+def _with_lost_spaces(rows: pd.DataFrame) -> pd.DataFrame:
+    """Return rows with the space before each `surface` that has lost it, as a CSV file's cells do."""
+    if not all(has(rows, name) for name in ("surface", "start", "end")):
+        return rows
+    previous_end = rows.sort_values("position").groupby([*CELL, "instance"])["end"].shift()
+    is_short = (rows["surface"].str.len() < (rows["end"] - previous_end).reindex(rows.index)).fillna(False)
+    return rows.assign(surface=rows["surface"].mask(is_short, " " + rows["surface"]))
 
 
 def _checked_column(name: str, cells: pd.Series, lines: Sequence[int] | None) -> pd.Series:

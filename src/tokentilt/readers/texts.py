@@ -78,7 +78,7 @@ def from_python(given: Any, request: ModelRequest) -> Texts:
         columns = columns._replace(label=None)
     texts = _from_sheet(sheet, columns, wanted, passages)
     label_names = objects.class_names(given, columns.label) if columns.label else None
-    notes = [*note_on_guess(sheet, columns), *sheet.notes, *texts.notes]
+    notes = [*note_on_guess(sheet, columns, wanted.seeks_query), *sheet.notes, *texts.notes]
     return replace(texts, notes=notes, label_names=label_names, index=sheet.ids)
 
 

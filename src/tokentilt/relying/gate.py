@@ -19,7 +19,7 @@ _UNSEEN = 0.01  # the chance that no text shows an effect of twice the limit, wh
 _NONE_TESTED = "No phrase could be tested."
 _WHERE = {
     "all": "on {}",
-    "removed": "in the {} from which it was removed",
+    "removed": "as measured by removing it from {}",
     "inserted": "when put into {}",
     "exchanged": "in {}",
 }
@@ -96,7 +96,7 @@ def _reasons_untested(found: RelianceTables) -> Iterator[str]:
         )
     if doubts := cautions.doubts(found):
         flags = shlex.join(part for phrase in doubts for part in ("--absent", phrase))
-        yield f"{' '.join(doubts.values())} If all is as you meant it, add {flags}"
+        yield f"{' '.join(doubts.values())} If you spelt it right and expect that, add {flags}"
     yield from map(cautions.not_tested, cautions.untested(found))
 
 
@@ -134,7 +134,7 @@ def _too_few(row: Any, fewest: int, found: RelianceTables) -> Judgement:
         if row.in_place_of
         else "texts"
     )
-    lack = f"This limit takes {fewest} {texts}, and there were {row.n}."
+    lack = f"This limit needs {fewest} {texts}, and there were {row.n}."
     return Judgement(Status.UNDECIDED, f"{lack} {_more_texts(row, found)}")
 
 
@@ -162,6 +162,8 @@ def _judge_effect(row: Any, limit: float, found: RelianceTables) -> Judgement:
     if max(map(abs, effect[compared])) > limit:
         if max(map(abs, move[compared])) > limit:
             unsure = f"Whether that exceeds {bound} takes more texts to tell."
+            if row.n < FEWEST_TRIALS:
+                unsure = f"A gate fails only on {FEWEST_TRIALS} texts or more."
             return Judgement(Status.UNDECIDED, f"{told}. {unsure} {_more_texts(row, found)}")
         told += f", but only {wording.sized(*move, scores)} if its control is left out"
     return Judgement(Status.PASSED, f"Every effect is within {bound}. The largest: {told}.")

@@ -73,14 +73,14 @@ def _example(found: RelianceTables, row: Any) -> Example:
     else:  # a single score is stored as two classes, and the lower class has it negated
         sign = 1 if row.class_name == metadata.classes[-1] or metadata.models[0].outputs > 1 else -1
         change = f"the score goes from {number(sign * row.before)} to {number(sign * row.after)}"
-    edit = {"removed": "without the marked phrase", "inserted": "with the marked phrase put in"}.get(
-        row.edit, f"with the marked phrase for “{row.in_place_of}”"
+    edit = {"removed": "without the marked phrase", "inserted": "with the marked phrase inserted"}.get(
+        row.edit, f"with the marked phrase in place of “{row.in_place_of}”"
     )
     before = row.text[: row.start]
     after = row.text[row.end :]
     return Example(
         row.edit,
-        f"{title_of(row.instance, row.id)}, {edit}, {change}",
+        f"{title_of(row.instance, row.id)}: {edit}, {change}",
         before if len(before) <= _CONTEXT else f"… {before[-_CONTEXT:].split(' ', 1)[-1]}",
         row.text[row.start : row.end],
         after if len(after) <= _CONTEXT else f"{after[:_CONTEXT].rsplit(' ', 1)[0]} …",
@@ -162,8 +162,8 @@ def _describe_edits(row: Any, scores: bool, cause: str = "It could not be remove
     disagree = row.confirmed and leading.clashes(row.removed_effect, row.inserted_effect)
     clash = " The two disagree." if disagree else ""
     return (
-        f"It adds {effect(row.removed_effect, scores)} where it stands, in {having}, and "
-        f"{effect(row.inserted_effect, scores)} where it is put in, in {lacking}.{clash}"
+        f"Its effect is {effect(row.removed_effect, scores)} by removal ({having}), and "
+        f"{effect(row.inserted_effect, scores)} by insertion ({lacking}).{clash}"
     )
 
 
@@ -195,7 +195,7 @@ def _describe_search(found: RelianceTables, model: str) -> Iterator[Block]:
             f"Confirmed phrases of other classes: {sum(len(own) for _, own in classes[_CLASSES:])}"
         )
     for mark, own in confirmed[confirmed["mark"] != ""].drop_duplicates("phrase").groupby("mark", sort=False):
-        details.append(f"Worth a look ({mark}): {_listed(own, scores)}")
+        details.append(f"Possible shortcuts ({mark}): {_listed(own, scores)}")
     count = f"{len(confirmed)} of {counted(len(confirmed) + len(others), 'tested phrase')}"
     unit = "its score" if scores else "a class's probability, in points"
     example = None if len(leads) else next(iter(examples(found, next(confirmed.itertuples()))), None)
@@ -233,9 +233,9 @@ def _describe_named(found: RelianceTables, model: str) -> Block:
     if len(tested) > _NAMED:
         details.append(f"The page and phrases.csv have the other {len(tested) - _NAMED}.")
     if not tested["confirmed"].all():
-        details.append("“Not confirmed” is tiny, or could be luck among so many phrases and classes.")
+        details.append("“Not confirmed” means that the effect is tiny, or could be chance.")
     texts = counted(found.metadata.texts.held_out, "text")
-    what = "its score" if scores else "the class that each moves most"
+    what = "its score" if scores else "the most affected class"
     first = next(tested.itertuples())
     example = next(iter(examples(found, first)), None) if first.confirmed else None
     return Block(f"{model} on {texts}: the effect of the named phrases on {what}.", details, example)

@@ -39,7 +39,7 @@ def summary_lines(citations: pd.DataFrame) -> list[str]:
     """Return the lines of the summary. Those that list a count are indented."""
     verdicts = citations.groupby("instance")["verdict"].agg(set)
     kinds = verdicts.map(lambda own: next(kind for kind in _OF_ANSWERS if kind in own)).tolist()
-    lines = [f"Of {counted(len(kinds), 'answer')}, those that"]
+    lines = [f"Of {counted(len(kinds), 'answer')}, how many"]
     of_chats = {Verdict.NO_CONTEXT: "were not traced to any text"} if chats.has_chats(citations) else {}
     for kind, words in (_OF_ANSWERS | of_chats).items():
         if kind in kinds or kind in (Verdict.CITED, Verdict.NO_CONTEXT):

@@ -21,7 +21,7 @@ from tokentilt.report.templating import counted, shorten
 from tokentilt.store.files import write_text
 from tokentilt.store.records import RowsMetadata
 
-NOT_TRUTH = "Resting on a source is not the same as being true to it: the model may have misread it."
+NOT_TRUTH = "A citation does not show that the answer is right: the model may have misread its source."
 _WIDTH = 100  # characters of a line in a terminal
 _QUOTED = 800  # characters of a source or a reply that are quoted there
 

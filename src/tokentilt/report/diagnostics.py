@@ -14,15 +14,14 @@ def headline(rows: list[Row]) -> str:
     kinds = {status: [row["kind"] for row in rows if row["status"] == status] for status in Status}
     ruled_out = kinds.pop(Status.RULED_OUT)
     outcomes = [
-        f"{counted(len(names), 'kind')} of fault {status} ({', '.join(names)})"
+        f"{counted(len(names), 'fault' if status == Status.FOUND else 'test')} {status} ({', '.join(names)})"
         for status, names in kinds.items()
         if names
     ]
     if ruled_out:
-        count = str(len(ruled_out)) if outcomes else f"{counted(len(ruled_out), 'kind')} of fault"
-        outcomes.append(f"{count} ruled out above the size given")
+        outcomes.append(f"{counted(len(ruled_out), 'test')} passed, within the limits that are listed")
     seeds = max((row["seeds"] for row in rows if row["status"] == Status.RULED_OUT), default=1)
-    return "; ".join(outcomes) + (f", which is the worst of {seeds} seeds" if seeds > 1 else "")
+    return "; ".join(outcomes) + (f" for the worst of {seeds} seeds" if seeds > 1 else "")
 
 
 def lines(rows: list[Row]) -> Iterator[str]:

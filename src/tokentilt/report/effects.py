@@ -22,6 +22,7 @@ _LARGE_OF_RANGE = 0.1  # of the range of a model's scores
 _LARGE_OF_SCORE = 1e-3  # of the score itself, where there is no range
 _CONFIRMED = 0.01  # the p-value of a fall in a rate
 _LONGEST_WORD = 60  # characters
+_SPAN_STAYS = " Its own words stay in place."
 _OUTPUTS = {  # by task
     "answer": "the answer's log-probability",
     "answer span": "the answer's probability",
@@ -61,7 +62,9 @@ def removal_of(rows: pd.DataFrame, whole: Outcome, settings: Mapping[str, Any]) 
     change = f"goes from {spelled(outputs[0])} to {spelled(outputs[1])}"
     if "predicted_without" not in without:
         what = _OUTPUTS.get(settings.get("task", ""), "the output")
-        return Removal(f"Without {which}", names, f" {what} {change}.")
+        # A word or a sentence may contain the explained span, which is never removed.
+        may_hold_span = has(rows, "text_instance") and unit_of(rows) != "token"
+        return Removal(f"Without {which}", names, f" {what} {change}.{_SPAN_STAYS if may_hold_span else ''}")
     predicted = str(without["predicted_without"])
     says = f"says {predicted} ({spelled(without['predicted_probability_without'])})"
     if whole.target not in (whole.predicted, predicted):
@@ -82,7 +85,7 @@ def _in_replies(row: pd.Series, target: str) -> str:
     )
     chance = "" if before.p_above(after) <= _CONFIRMED else " That is no clear fall."
     without = f"it says {target} in {after.hits} of {count} fresh replies"
-    return f" {without}, and on the whole text in {before.hits}.{chance}"
+    return f" {without}. On the whole text, it does in {before.hits} of {count}.{chance}"
 
 
 def _names(rows: pd.DataFrame, unit: str) -> tuple[int, list[str]]:

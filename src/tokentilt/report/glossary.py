@@ -30,7 +30,7 @@ _METHODS = {
     "quick_int_grad": "adds up a few gradients on the way from a masked text",
     "exact_shap": "each token's fair share of the output, from all subsets",
     "lasso": "hides random halves of the tokens, and fits a sparse line to the outputs",
-    "greedy": "searches for the tokens that give the output alone, and whose removal takes it away",
+    "greedy": "searches for the tokens that are sufficient and necessary for the prediction",
     "word_overlap": "the words that each token has in common with the answer; it asks no model",
     "random": "random scores, as a yardstick",
 }

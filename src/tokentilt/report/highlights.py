@@ -19,7 +19,16 @@ from tokentilt.readers.rows import complete, has, unit_of
 from tokentilt.report import effects, glossary, templating, terminal
 from tokentilt.report.filters import Filters
 from tokentilt.report.run_record import RunRecord
-from tokentilt.report.shown import Explanation, Piece, ShownText, by_source, pieces, tells_sign, title_of
+from tokentilt.report.shown import (
+    Explanation,
+    Piece,
+    ShownText,
+    by_source,
+    pieces,
+    task_of,
+    tells_sign,
+    title_of,
+)
 from tokentilt.report.templating import shorten
 from tokentilt.store.files import write_text
 from tokentilt.store.records import RowsMetadata
@@ -28,6 +37,7 @@ AT_A_GLANCE = 20  # texts in a notebook or a terminal; a page has them all
 OWN_SCALE = "within each line; a line stays pale where its effects are small"
 _ON_A_PAGE = 50  # texts that a page shows at first
 _UNREAD_SHOWN = 5000  # characters
+_FIXED_SHOWN = 300
 
 
 class Highlights:
@@ -104,7 +114,7 @@ class Highlights:
                     head=settings.get("head", ""),
                     unit=unit_of(own),
                     of_answer=method in self._of_answers,
-                    task=settings.get("task", ""),
+                    task=task_of(settings),
                     foil=outcomes[-1].foil,
                     intensity=effects.intensity(own, settings, self._output_range),
                     removal=effects.removal_of(own, outcomes[-1], settings),
@@ -118,6 +128,8 @@ class Highlights:
         title = title_of(key[-1], first.id) + where
         text = ShownText(title, first.predicted, first.label, explanations, cut, share, caveat)
         text = replace(text, probability=first.predicted_probability)
+        if has(rows, "fixed_text"):
+            text = replace(text, fixed_text=shorten(rows["fixed_text"].dropna().iloc[0], _FIXED_SHOWN))
         if has(rows, "text_instance"):
             text = replace(text, source=(*key[:-1], rows["text_instance"].iloc[0]))
         if len(self._classes) == 2:  # with two classes, the runner-up is obvious

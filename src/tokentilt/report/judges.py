@@ -56,7 +56,9 @@ def where_both_orders_agree(judge: JudgeRecord) -> str:
 def on_ties(judge: JudgeRecord) -> str:
     """Return advice for a judge that often prefers neither text, or "" for any other."""
     if judge.ties == judge.pairs:
-        return "It prefers neither text in any pair. Check that `outcome` reads its verdict or its grade."
+        return (
+            "It prefers neither text in any pair. Check its prompt, and any `outcome` that reads its reply."
+        )
     if judge.ties <= _MANY_TIES * judge.pairs:
         return ""
     return (

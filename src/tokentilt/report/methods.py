@@ -93,8 +93,8 @@ def limits_of_scores(row: Row, failed: Collection[str], explains_answers: bool) 
         yield "Read only the order of its scores: they do not add up to the change in output."
     if row["signed"] == "no":
         unit = row["unit"] if row["unit"] in LARGE else "word"
-        explained = "answer" if explains_answers else "class"
-        yield f"Its scores do not show whether a {unit} speaks for the {explained} or against it."
+        explained = "answer" if explains_answers else "prediction"
+        yield f"Its scores do not show whether a {unit} supports the {explained} or counts against it."
     elif CLASS_CHECK in failed:
         yield "Its scores hardly change with the class that is explained."
     if WEIGHT_CHECK in failed:
@@ -115,7 +115,7 @@ def position_of_advised(row: Row, has_random_order: bool) -> str:
     if row["position"] == INCONCLUSIVE:
         return f"Whether this method favours a position in the text is still open, after {texts}."
     if row["skew_source"] == Source.MODEL:
-        return f"Where its top {row['unit']}s favour a position in the text, they follow the model."
+        return "Its position bias comes from the model."
     direction = row["skew_direction"] or "favours or shuns"
     place = row["skew_place"] or "some positions"
     return f"It {direction} {place}. {_cause_of_bias(row)}".strip()

@@ -52,7 +52,7 @@ class NextSteps:
         if blocker := next((row for row in self._diagnostics if row["blocks"]), None):
             return [f"{blocker['remedy'] or 'Fix the model.'} Then run this again."]
         faults = [row for row in self._diagnostics if row["status"] == Status.FOUND and row["remedy"]]
-        on_faults = [f"For `{row['kind']}`: {row['remedy']}" for row in faults]
+        on_faults = [f"{row['remedy']} That is for the fault `{row['kind']}`." for row in faults]
         return on_faults + _in_words([*self._on_open_diagnostics(), *self._on_methods()])
 
     def to_settle(self, diagnostic: Row) -> str:
@@ -172,7 +172,7 @@ def _cost(name: str, size: int | None, others: Sequence[Row]) -> str:
         return ""
     # A text has only 2**size different masks.
     passes = min(METHODS[name]().passes(size), 2**size)
-    cost = f" It takes about {passes:,.0f} passes through the model for a text"
+    cost = f" It takes about {passes:,.0f} passes through the model per text"
     known = [row for row in others if pd.notna(row["passes"])]
     if not known:
         return f"{cost}."

@@ -189,6 +189,8 @@ WORDINGS: dict[str, str | Callable[..., str]] = {
     ),
     "labels_unused": "The model gives no class to a whole text, so the labels are not used.",
     "no_instance": "The model finds no {name} in {count:,} of {total:,} texts, which are left out.",
+    "cut_without_instance": "{count:,} of those are cut at the length limit, so an {name} may lie past it.",
+    "only_instance": "{count:,} of the texts are one {name} alone, with nothing to score, and are left out.",
     "several_labels": "{count} texts have several labels, and do not count towards accuracy.",
     "no_label_to_explain": "{count} texts have no label to explain, and were skipped.",
     # A study's datasets. These follow the name of the dataset, and so start in lower case
@@ -253,6 +255,14 @@ WORDINGS: dict[str, str | Callable[..., str]] = {
     "unlikely_answers": (
         "The model finds {count} of {total} given answers unlikely, and would hardly write them. For those, "
         "the scores explain a stand-in, and not whoever wrote the answer."
+    ),
+    "unsure_spans": (
+        "In {count} of {total} texts, the reader gives its answer a probability of under 1%. The context may "
+        "hold no answer, or the question and the context may be swapped."
+    ),
+    "within_rounding": (
+        "For {count:,} of the texts, the scores are no larger than this model's rounding error, and were set "
+        "to 0. To measure them, give --precision float32 (`precision` in a study or in Python)."
     ),
     "unfinished_answers": (
         "The model had not finished {count} of {total} answers at their limit of tokens. Raise "

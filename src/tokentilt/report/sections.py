@@ -16,7 +16,7 @@ from tokentilt.core.units import worded
 from tokentilt.report import effects, glossary, record
 from tokentilt.report.figures.canvas import Picture
 from tokentilt.report.figures.catalogue import WORD_AXES
-from tokentilt.report.shown import Explanation, ShownText, pieces, tells_sign, title_of
+from tokentilt.report.shown import Explanation, ShownText, pieces, task_of, tells_sign, title_of
 from tokentilt.report.summary import Summary
 from tokentilt.store.records import MethodRecord
 from tokentilt.store.results import Tables
@@ -262,7 +262,7 @@ class Section:
             head=settings.get("head", ""),
             unit=self.summary.unit,
             of_answer=self.summary.explains_answers,
-            task=settings.get("task", ""),
+            task=task_of(settings),
             foil=first["foil"],
             intensity=effects.intensity(rows, settings, self._output_range),
         )

@@ -18,7 +18,12 @@ from tokentilt.report.templating import number, percent
 _LONG = 1000  # characters. A longer text opens on its strongest units
 _STRONGEST = 3
 # For each, the words before what the model gave.
-_TASKS_WITHOUT_CLASSES = {"entity": "found", "answer span": "answered", "similarity": "explaining the"}
+_TASKS_WITHOUT_CLASSES = {
+    "entity": "found",
+    "answer span": "answered",
+    "similarity": "explaining the",
+    "lead": "explaining the",
+}
 _AROUND = 8  # tokens or words that are shown on each side of a strong one
 
 
@@ -71,7 +76,9 @@ class Explanation:
         """What the scores speak for or against."""
         if self.of_answer:
             return "answer"
-        return self.task if self.task in _TASKS_WITHOUT_CLASSES else "class"
+        if self.task in _TASKS_WITHOUT_CLASSES:
+            return self.task
+        return "span" if self.has_focus else "class"
 
     def aim(self, predicted: str) -> str:
         """What it explains, unless that is simply the prediction."""
@@ -139,6 +146,7 @@ class ShownText:
     runner_up: str = ""  # among more than two classes
     runner_up_probability: float = math.nan
     probability: float = math.nan  # of the predicted class
+    fixed_text: str = ""  # the text of a pair that is not explained
     source: Hashable = None  # the same for the entities of one text
 
     @property
@@ -169,6 +177,11 @@ class ShownText:
     @property
     def wrong(self) -> bool:
         return bool(self.label and self.predicted) and self.label != self.predicted
+
+
+def task_of(settings: Mapping[str, Any]) -> str:
+    """Return what a method with these settings explained, where the model is no plain classifier."""
+    return "lead" if settings.get("rival") else str(settings.get("task", ""))
 
 
 def by_source(texts: Iterable[ShownText]) -> list[list[ShownText]]:

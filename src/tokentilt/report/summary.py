@@ -156,7 +156,7 @@ class Summary:
         if remarks:
             sentence += f" ({', '.join(remarks)})"
         if not np.isnan(row["seconds_per_text"]):
-            sentence += f", at {seconds(row['seconds_per_text'])} a text"
+            sentence += f", at {seconds(row['seconds_per_text'])} per text"
         return f"{sentence}."
 
     def _limits_of(self, row: Row) -> Iterator[str]:

@@ -23,6 +23,8 @@ def coloured(texts: list[ShownText], total: int, scale: str) -> str:
             console.print(Text(inert(_heading(text)), style="bold"))
             if text.caveat:
                 console.print(Text(f"  {text.caveat}"))
+            if text.fixed_text:
+                console.print(Text(inert(f"  Fixed text: {text.fixed_text}")))
             for explanation in text.explanations:
                 console.print(Text(inert(f"  {_name(explanation, text)}")))
                 for line in _lines(explanation):
@@ -105,20 +107,24 @@ def _strongest(explanation: Explanation) -> Text:
         for name, own in groups.items()
         if own
     ]
-    return Text("; ".join(lists) or f"no {explanation.unit} has a finite score other than 0", style="dim")
+    return Text("; ".join(lists) or f"no {explanation.unit} has a score other than 0", style="dim")
 
 
 def _legend(explanations: list[Explanation], scale: str) -> Text:
     legend, signed = Text(), {one.signed for one in explanations}
     if True in signed and explanations[0].foil:
-        legend.append("Orange", _style(_FOR)).append(" speaks for the first class that a line names, and ")
-        legend.append("blue", _style(_AGAINST)).append(" for the second. ")
+        legend.append("Orange", _style(_FOR)).append(" supports the first class that a line names, and ")
+        legend.append("blue", _style(_AGAINST)).append(" the second. ")
     elif True in signed:
         legend.append("Orange", _style(_FOR)).append(
-            f" speaks for the explained {explanations[0].explained}, and "
+            f" supports the explained {explanations[0].explained}, and "
         )
-        legend.append("blue", _style(_AGAINST)).append(" against it. ")
+        legend.append("blue", _style(_AGAINST)).append(" counts against it. ")
     if False in signed:
         legend.append("Purple", _style(_UNSIGNED))
         legend.append(f" is unsigned: it shows how much a {explanations[0].unit} matters, not which way. ")
+    if any(one.has_focus for one in explanations):
+        legend.append(f"The words in [brackets] are the {explanations[0].explained}, and stay in place. ")
+    if explanations and explanations[0].task == "lead":
+        legend.append("The rival passage comes last, after a bar. ")
     return legend.append(f"A stronger colour is a larger score, {scale}.")

@@ -51,7 +51,7 @@ def _paragraph(summary: Summary, brief: bool, command: str, defined: str) -> str
     if summary.code:
         lines.append(inert(f"  Apply it: {command or summary.code}"))
     if others := [row for row in summary.diagnostics if row["status"] != Status.FOUND]:
-        lines += ["  Tests of the model that found no fault:"]
+        lines += ["  Other tests of the model:" if summary.faults else "  Tests of the model:"]
         lines += [_wrapped(line, indent=4) for line in diagnostics.lines(others)]
     if defined:
         lines.append(_wrapped(f"Terms: {defined}"))

@@ -16,7 +16,8 @@ def find_instances(
 
     The search ends with the document that brings the count to `enough`.
     """
-    if not target.instance_name:
+    name = target.instance_name
+    if not name:
         return None
     found = []
     count = 0
@@ -27,12 +28,28 @@ def find_instances(
             break
     if not count:
         raise InputError(
-            f"The model finds no {target.instance_name} in these texts, so there is nothing to explain. "
+            f"The model finds no {name} in these texts, so there is nothing to explain. "
             "Check the text column, and that the model knows their language."
         )
-    if without := sum(not of_document for of_document in found):
-        show_note(Note("no_instance", name=target.instance_name, count=without, total=len(found)))
-    return found
+    searched = list(zip(documents, found, strict=False))
+    if without := [document for document, of_document in searched if not of_document]:
+        show_note(Note("no_instance", name=name, count=len(without), total=len(found)))
+        if cut := sum(text.truncated for text in target.backend.tokenize(without)):
+            show_note(Note("cut_without_instance", name=name, count=cut))
+    in_context = [[one for one in own if _has_context(document, one)] for document, own in searched]
+    if not any(in_context):
+        raise InputError(
+            f"Each {name} is its whole text, so there is no context to score. Give whole sentences."
+        )
+    if alone := count - sum(map(len, in_context)):
+        show_note(Note("only_instance", name=name, count=alone))
+    return in_context
+
+
+def _has_context(document: Document, focus: Focus) -> bool:
+    """Return whether a text has anything beside the focus."""
+    string = document.segments[focus.segment]
+    return bool((string[: focus.start] + string[focus.end :]).strip())
 
 
 def with_each_focus(documents: Sequence[Document], found: Iterable[Sequence[Focus]] | None) -> list[Document]:

@@ -54,7 +54,7 @@ def _removals(
         texts = engine.encode([documents[int(own["instance"].iloc[0])] for own in explanations])
         removals = [_top_sets(own, engine.unit) for own in explanations]
         requests = [engine.mask(text, ~top, "delete") for text, top in zip(texts, removals, strict=True)]
-        all_logits = engine.logits(requests)
+        all_logits = engine.plain_logits(requests)
     for text, own, removed, logits in zip(texts, explanations, removals, all_logits, strict=True):
         if len(removed):
             shown = _shown_removal(engine, text, own.iloc[0], removed, logits)
@@ -64,7 +64,7 @@ def _removals(
                 else shown
             )
         else:
-            yield {"removed": np.zeros(len(own), dtype=bool)}
+            yield {"removed": np.zeros(len(own), dtype=bool), "probability_without": np.nan}
 
 
 def _samples(engine: Engine) -> bool:

@@ -80,7 +80,7 @@ def announce(
     tokens = requests * fmean(backend.prompt_tokens(document) for document in documents[:_MEASURED])
     rounded_tokens = float(f"{tokens:.2g}")
     amount = (
-        f"The whole work takes up to about {requests:,.0f} requests, with {rounded_tokens:,.0f} "
+        f"The work needs up to about {requests:,.0f} requests, with {rounded_tokens:,.0f} "
         f"tokens of input in all, and {backend.output_length}."
     )
     allowed = f" --max-requests (`max_requests`) allows {limit:,}." if limit else ""
@@ -103,7 +103,7 @@ def require_limit(server: Server, requests: float) -> None:
     if server.needs_limit and round(requests) > MOST_WITHOUT_LIMIT:
         enough = 100 * math.ceil((server.sent + requests * _WITH_RETRIES) / 100)
         raise InputError(
-            f"The whole work takes up to about {requests:,.0f} requests to {server.address}, which may cost "
+            f"The work needs up to about {requests:,.0f} requests to {server.address}, which may cost "
             f"money. Over {MOST_WITHOUT_LIMIT:,} need a limit: give --max-requests {enough} for all of it "
             "(`max_requests` in a study or in Python), or ask for less work."
         )

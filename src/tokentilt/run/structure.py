@@ -42,6 +42,7 @@ def shared_columns(text: Features, engine: Engine) -> dict[str, Any]:
         "class_name": target.own_classes[text.predicted if document.label is None else document.label],
         "truncated": text.truncated,
         "unread_share": text.unread_share,
+        "fixed_text": _fixed_text(text),
         **_focus_columns(text, engine.unit),
         **_word_columns(text),
         **_surface_columns(text, of_units=engine.unit != "token"),
@@ -49,6 +50,13 @@ def shared_columns(text: Features, engine: Engine) -> dict[str, Any]:
     if engine.unit in LARGE:  # a sentence or a larger unit belongs to no single word
         columns |= {"word": MISSING, "word_text": ""}
     return columns
+
+
+def _fixed_text(text: Features) -> np.ndarray:
+    """Return the column that has a pair's fixed text, such as a query, on the first explained row alone."""
+    column = np.full(len(text), None)
+    column[text.special.argmin()] = next((part.string for part in text.document.texts if part.fixed), None)
+    return column
 
 
 def _runner_up_columns(text: Features, engine: Engine) -> dict[str, Any]:

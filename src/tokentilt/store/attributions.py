@@ -66,6 +66,7 @@ SCHEMA = pa.schema(
         "distance": pa.int32(),
         "text_instance": pa.int32(),
         "predicted_probability": pa.float64(),
+        "fixed_text": pa.string(),
     }
 )
 _NULLABLE = ("start", "end", "word", "sentence", "group", "label", "rationale", "foil", "distance")

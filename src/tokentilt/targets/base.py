@@ -33,6 +33,7 @@ class Target(ABC):
     head: Head = "identity"  # how the model's logits become probabilities
     takes_labels = True  # whether a document's label can name what is explained
     takes_windows = True  # whether the outputs for parts of a long text can be pooled
+    hides_sides_in_turn = False  # whether a mask is applied to the query and to the other texts separately
     instance_name = ""  # such as "entity", where a document may have several instances
     generates = False  # whether the model first writes an answer to each document
 

@@ -11,6 +11,7 @@ from tokentilt.targets.classes import ClassTarget
 
 class SimilarityTarget(ClassTarget):
     takes_labels = False
+    hides_sides_in_turn = True
 
     @classmethod
     def is_asked_for(cls, backend: Backend, request: ModelRequest) -> bool:

@@ -6,7 +6,9 @@ import numpy as np
 
 from tokentilt.backends.base import Backend, ClassBackend, FocusBackend
 from tokentilt.config.request import ModelRequest
+from tokentilt.core.caveats import UNSURE, UNSURE_BELOW
 from tokentilt.core.documents import Document, Focus
+from tokentilt.features.base import Features
 from tokentilt.targets.focus import FocusTarget
 
 _CONTEXT = 1  # the segment
@@ -25,6 +27,9 @@ class SpanTarget(FocusTarget):
 
     def focused(self, documents: Sequence[Document]) -> list[Document]:
         return [one if one.focus else one.with_focus(self._span(one)) for one in documents]
+
+    def caveat(self, text: Features) -> str | None:
+        return UNSURE if self.value(text, text.logits) < UNSURE_BELOW else None
 
     def _span(self, document: Document) -> Focus | None:
         """Return the span that the model chooses, or None if the context has no token."""

@@ -122,16 +122,24 @@ class Embedder(Network, SimilarityBackend):
     def logits(
         self, embedded: Tensor | None, batch: Batch, layer: str = "word", module: Any = None
     ) -> Tensor:
-        """Return the cosine [rows, 1] of query and passage, less that of query and any rival."""
-        vectors = []
+        """Return the cosine [rows, 1] of query and passage, less that of query and any rival.
+
+        With `embedded`, the query and the other texts take those embeddings in turn, and the two changes are
+        added up. engine/sides.py does the same for masks, and gives the reason.
+        """
+        whole = []
+        changed = []
         for side in range(self._side_count):
             own, places = self._side_of(batch, side)
+            whole.append(self._kept_vectors(own, side))
             if embedded is None or bool((batch.type_ids[0] == side + _SIDES).any()):
-                vectors.append(self._kept_vectors(own, side))
+                changed.append(whole[-1])
             else:
                 of_side = embedded.gather(1, places[..., None].expand(-1, -1, embedded.shape[-1]))
-                vectors.append(self._pooled(self.forward(of_side, own, module=module), own, side))
-        return _similarity(vectors)
+                changed.append(self._pooled(self.forward(of_side, own, module=module), own, side))
+        query_changed = _similarity([changed[0], *whole[1:]])
+        others_changed = _similarity([whole[0], *changed[1:]])
+        return query_changed + (others_changed - _similarity(whole))
 
     @torch.no_grad()
     def _kept_vectors(self, batch: Batch, side: int) -> Tensor:

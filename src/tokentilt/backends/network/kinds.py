@@ -74,6 +74,11 @@ def _language_backend(
     """Return the backend for a language model, which scores either an answer or the names of classes."""
     if not request.asked_prompt or request.score or request.multi_label:
         raise needs_prompt(f"A {type(loaded.model).__name__}")
+    if (request.generate or request.outcome) and (lost := loaded.for_backend.get("generation")):
+        raise InputError(
+            f"This {loaded.name} sets `{lost[0]}`, which its answers would lose here. Set it on the model's "
+            "`generation_config`, and not on the pipeline."
+        )
     has_encoder = loaded.model.config.is_encoder_decoder
     backend_class: Callable[..., Network]
     if request.has_answers:

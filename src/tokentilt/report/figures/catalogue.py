@@ -58,8 +58,8 @@ _GAIN_READING = (
 )
 _SHARES = (
     "Each point is a share of the best method's faithfulness, on the texts that both explained. A method "
-    f"whose line ends left of {FLOOR:.0%} is to be avoided, and advice is provisional while its line starts "
-    f"left of {SURELY_KEEPS:.0%}."
+    f"is to be avoided if its whole interval is under {FLOOR:.0%}. Advice is provisional while the interval "
+    f"reaches below {SURELY_KEEPS:.0%}."
 )
 
 
