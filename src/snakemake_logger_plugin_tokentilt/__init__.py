@@ -5,6 +5,7 @@ in every run, so tokentilt is imported only once the plug-in is used.
 """
 
 import logging
+import os
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -40,9 +41,9 @@ class LogHandler(LogHandlerBase):
                 record.reason = _study().session.reason(step) or record.reason  # the record is our own copy
             _show(self.format(record))
         elif event == LogEvent.RUN_INFO and _runs_jobs():
-            from tokentilt.study.display import Display, silence_jobs
+            _silence_jobs()  # before the slow import, during which Snakemake starts the first jobs
+            from tokentilt.study.display import Display
 
-            silence_jobs()
             self._display = Display(_study().session, record.stats)
         elif self._display:
             self._pass_on(record, self._display)
@@ -82,6 +83,12 @@ def _runs_jobs() -> bool:
     from tokentilt.study.rules import LOADED
 
     return None in LOADED and LOADED[None].snakemake.runs_jobs
+
+
+def _silence_jobs() -> None:
+    """Close the standard output, where the jobs would echo their logs over the bar."""
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), sys.stdout.fileno())
 
 
 def _study() -> "Rules":

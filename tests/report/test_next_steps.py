@@ -101,10 +101,10 @@ def test_windows_read_what_was_cut():
     predict, texts, _ = faulty.planted("sound", count=48)
     documents = [f"{first}. Then {second}." for first, second in zip(texts[::2], texts[1::2], strict=True)]
     audit = Audit(predict, documents, instances=4, max_length=16)
-    by_sentence = Audit(**audit.given | keywords(step(audit.result, ".*fault `unread`")))
+    by_sentence = Audit(**audit.given | keywords(step(audit.result, "To deal with `unread`")))
     cut = [one(each.result.findings, kind="unread")["value"] for each in (audit, by_sentence)]
     assert cut == [1, pytest.approx(2 / 24)]
-    assert "unread" not in set(by_sentence.following(".*fault `unread`").findings["kind"])
+    assert "unread" not in set(by_sentence.following("To deal with `unread`").findings["kind"])
 
 
 @pytest.mark.usefixtures("no_word_search")
@@ -116,7 +116,7 @@ def test_swap_tests_the_order_and_asking_in_both_orders_removes_its_effect():
 
     assert "add --swap" in " ".join(Audit(as_model(tilted), pairs, instances=2).result.verdict.split())
     swapped = Audit(as_model(tilted), pairs, instances=2, swap=True).result
-    assert "Ask it in both orders, and average" in step(swapped, ".*fault `order`")
+    assert "Ask it in both orders, and average" in step(swapped, "To deal with `order`")
     averaged = as_model(lambda pair: (tilted(pair) + 1 - tilted(pair[::-1])) / 2)
     assert status(Audit(averaged, pairs, instances=2, swap=True).result, "order") == "ruled out"
 

@@ -52,7 +52,7 @@ class NextSteps:
         if blocker := next((row for row in self._diagnostics if row["blocks"]), None):
             return [f"{blocker['remedy'] or 'Fix the model.'} Then run this again."]
         faults = [row for row in self._diagnostics if row["status"] == Status.FOUND and row["remedy"]]
-        on_faults = [f"{row['remedy']} That is for the fault `{row['kind']}`." for row in faults]
+        on_faults = [f"To deal with `{row['kind']}`: {row['remedy']}" for row in faults]
         return on_faults + _in_words([*self._on_open_diagnostics(), *self._on_methods()])
 
     def to_settle(self, diagnostic: Row) -> str:

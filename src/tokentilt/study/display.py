@@ -3,10 +3,8 @@
 Our logger plug-in calls it with Snakemake's events.
 """
 
-import os
 import re
 import shutil
-import sys
 import threading
 from collections.abc import Mapping
 from pathlib import Path
@@ -153,12 +151,6 @@ class Display:
         else:
             say("\n".join([*errors[:2], f"\nStopped. Jobs left: {left}."]))
         say("Finished work is kept, and the same command goes on from it.")
-
-
-def silence_jobs() -> None:
-    """Close the standard output, where the jobs would echo their logs over the bar."""
-    with open(os.devnull, "w") as nowhere:
-        os.dup2(nowhere.fileno(), sys.stdout.fileno())
 
 
 def _share(log: Path) -> float:
