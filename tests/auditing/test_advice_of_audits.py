@@ -45,9 +45,9 @@ def result():
 @pytest.mark.slow
 def test_the_cheapest_method_that_is_about_as_faithful_as_the_best_is_advised(result):
     rulings = advice(result)
-    assert rulings.pop("weak") in ("avoid", "not judged")  # it gets no texts merely to settle which
-    avoided = dict.fromkeys(("unsigned", "skewed"), "avoid")
-    assert rulings == {"cheap": "use", "dear": "fine", "random": "control", **avoided}
+    for poor in ("weak", "unsigned"):
+        assert rulings.pop(poor) in ("avoid", "not judged")  # it gets no texts merely to settle which
+    assert rulings == {"cheap": "use", "dear": "fine", "random": "control", "skewed": "avoid"}
     row = one(result.scorecard, method="cheap")
     share = f"is {row['kept']:.0%} ({row['kept_low']:.0%} to {row['kept_high']:.0%}) as faithful as"
     assert "Use cheap (noise: 0.2)" in result.verdict and share in " ".join(result.verdict.split())
@@ -201,7 +201,7 @@ def test_the_advice_between_two_steps_is_the_final_advice_on_the_same_work(monke
         additive.build(tokenizer), additive.texts(48), methods, tokenizer, analysis=QUICK | analysis
     )
     assert compared and all(interim == final for interim, final in compared)
-    assert "skew of its own" in compared[-1][1]["skewed"][1]
+    assert "more than the model does" in compared[-1][1]["skewed"][1]
 
 
 class Incomplete(Planted):

@@ -36,7 +36,7 @@ def test_a_reader_that_prefers_the_ends_is_blamed_and_an_exact_method_is_not(sim
     finding = one(result.findings, kind="order")
     assert finding["subject"].endswith("over in the middle") and finding["ci_low"] < 3 < finding["ci_high"]
     assert one(result.scorecard, method="exact_shap")["skew_source"] != "method"
-    assert "order: found. It uses a source more when that stands" in result.verdict
+    assert "order: found. It uses a source more when it comes" in result.verdict
 
 
 def test_a_fair_reader_has_no_finding_and_its_exact_scores_predict_other_subsets(simulated):

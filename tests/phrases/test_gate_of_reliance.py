@@ -59,7 +59,7 @@ def test_a_leak_is_found_fails_the_gate_and_passes_it_once_mended(tmp_path, monk
 
     pd.DataFrame({"text": texts[1200:1220]}).to_csv("news.csv", index=False)
     few = run(f"reliance mended.py:model {check}")
-    assert few.exit_code == 4 and "takes 44 texts" in " ".join(few.stderr.split())
+    assert few.exit_code == 4 and "needs 44 texts" in " ".join(few.stderr.split())
 
 
 def status(model, texts, phrases=("spielberg",), seed=0):

@@ -186,7 +186,7 @@ def test_the_first_screen_names_a_leak_once_with_its_example(visit, screen):
     page, height = visit("reliance", screen), SCREENS[screen]["viewport"]["height"]
     *named, in_table = page.locator(":text('Reuters'):visible").all()
     assert in_table.evaluate("part => part.closest('table') !== null")
-    assert [part.evaluate("part => part.tagName") for part in named] == ["B", "DEL"]
+    assert [part.evaluate("part => part.tagName") for part in named] == ["B", "INS"]
     assert all(part.bounding_box()["y"] + part.bounding_box()["height"] < height for part in named)
 
 
