@@ -127,16 +127,16 @@ class Embedder(Network, SimilarityBackend):
         With `embedded`, the query and the other texts take those embeddings in turn, and the two changes are
         added up. engine/sides.py does the same for masks, and gives the reason.
         """
-        whole = []
-        changed = []
-        for side in range(self._side_count):
-            own, places = self._side_of(batch, side)
-            whole.append(self._kept_vectors(own, side))
-            if embedded is None or bool((batch.type_ids[0] == side + _SIDES).any()):
-                changed.append(whole[-1])
-            else:
+        sides = [self._side_of(batch, side) for side in range(self._side_count)]
+        whole = [self._kept_vectors(own, side) for side, (own, _) in enumerate(sides)]
+        if embedded is None:
+            return _similarity(whole)
+        changed = list(whole)
+        for side, (own, places) in enumerate(sides):
+            is_fixed = bool((batch.type_ids[0] == side + _SIDES).any())
+            if not is_fixed:
                 of_side = embedded.gather(1, places[..., None].expand(-1, -1, embedded.shape[-1]))
-                changed.append(self._pooled(self.forward(of_side, own, module=module), own, side))
+                changed[side] = self._pooled(self.forward(of_side, own, module=module), own, side)
         query_changed = _similarity([changed[0], *whole[1:]])
         others_changed = _similarity([whole[0], *changed[1:]])
         return query_changed + (others_changed - _similarity(whole))

@@ -53,7 +53,6 @@ class Focused(Network, FocusBackend):
         """Return each document's tokens. Those of its focus are fixed, and carry their tags."""
         return [_with_marks(tokens) for tokens in self.encoder.encode(documents)]
 
-    @torch.no_grad()
     def token_logits(self, texts: Sequence[Features]) -> list[np.ndarray]:
         with self.working(), torch.no_grad():
             return self.map_batches(texts, lambda _, batch: self.logits_of(self.forward(None, batch)).float())
@@ -78,9 +77,8 @@ class Focused(Network, FocusBackend):
     def _output(self, raw: Any, batch: Batch) -> Tensor:
         """Return the log-odds [rows, 1] from the model's raw output for a batch."""
         is_token = torch.ones_like(batch.ids) if batch.mask is None else batch.mask
-        return self.log_odds(self.logits_of(raw).float(), batch.type_ids // _TYPES - 1, is_token.bool())[
-            :, None
-        ]
+        tags = batch.type_ids // _TYPES - 1
+        return self.log_odds(self.logits_of(raw).float(), tags, is_token.bool())[:, None]
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"task": self.task, "head": self.head}
@@ -105,6 +103,11 @@ def _with_marks(tokens: Tokens) -> Tokens:
 
 def _without_marks(batch: Batch) -> Batch:
     return Batch(batch.ids, batch.type_ids % _TYPES, batch.mask)
+
+
+def tagged_tokens(tags: Tensor, is_token: Tensor) -> Tensor:
+    """Return which tokens have a tag. In a row without a focus, as in the check of routes, all count."""
+    return torch.where((tags >= 0).any(1, keepdim=True), tags >= 0, is_token)
 
 
 def chosen_and_rest(logits: Tensor, is_chosen: Tensor) -> tuple[Tensor, Tensor]:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tokentilt.backends.network.focused import NEVER, Focused, chosen_and_rest
+from tokentilt.backends.network.focused import NEVER, Focused, chosen_and_rest, tagged_tokens
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
 
@@ -24,8 +24,7 @@ class Reader(Focused):
         return torch.stack([output.start_logits, output.end_logits], -1)
 
     def log_odds(self, logits: Tensor, tags: Tensor, is_token: Tensor) -> Tensor:
-        # A row without a focus, as in the check of routes, has all its tokens as its span.
-        in_span = torch.where((tags >= 0).any(1, keepdim=True), tags >= 0, is_token)
+        in_span = tagged_tokens(tags, is_token)
         so_far = in_span.cumsum(1)
         starts, ends = logits.masked_fill(~is_token[..., None], NEVER).unbind(-1)
         start, other_start = chosen_and_rest(starts, in_span & (so_far == 1))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from tokentilt.backends.base import TaggingBackend
-from tokentilt.backends.network.focused import NEVER, Focused, chosen_and_rest
+from tokentilt.backends.network.focused import NEVER, Focused, chosen_and_rest, tagged_tokens
 from tokentilt.core.errors import InputError
 
 
@@ -30,8 +30,7 @@ class Tagger(Focused, TaggingBackend):
         return output.logits  # type: ignore[no-any-return]
 
     def log_odds(self, logits: Tensor, tags: Tensor, is_token: Tensor) -> Tensor:
-        # A row without a focus, as in the check of routes, has the first tag at every token.
-        is_scored = torch.where((tags >= 0).any(1, keepdim=True), tags >= 0, is_token)
+        is_scored = tagged_tokens(tags, is_token)
         is_tag = torch.arange(logits.shape[-1], device=logits.device) == tags.clamp(min=0)[..., None]
         of_tags, of_others = (
             by_token.masked_fill(~is_scored, NEVER).logsumexp(1)
