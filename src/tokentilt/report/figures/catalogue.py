@@ -283,7 +283,7 @@ class _Catalogue:
                 if shown and (biased or is_cited or ((axis, subset) == ("third", "all") and not has_control)):
                     opening = self._top_tokens_title(dataset, model, subset)
                     title = f"{opening} beside the model's Shapley values, by {_AXES[axis]}"
-                    labels = (f"share of top {self.unit}s", _AXES[axis], "its interval")
+                    labels = (f"share of top {self.unit}s", _AXES[axis], "interval of the share")
                     draw = partial(strips, [*shown.values()], *labels)
                     key = (dataset, model, axis, subset)
                     yield Picture("lean", key, title, worded(_LEAN_READING, self.unit), draw, _places(shown))
