@@ -11,10 +11,11 @@ from typing import Any, Unpack
 import pandas as pd
 
 from tokentilt.analysis.caveats import caveat_notes
-from tokentilt.auditing.audit import AUDIT_MINUTES, AuditOptions, run_audit
+from tokentilt.auditing.audit import most_texts, run_audit
 from tokentilt.auditing.candidates import ANSWER_METHODS, AUDIT_METHODS
 from tokentilt.citing.routes import cite_document, most_outputs
 from tokentilt.citing.tables import Rows, as_tables
+from tokentilt.config.audit import AUDIT_MINUTES, AuditOptions
 from tokentilt.config.keywords import AnalysisKeywords, ModelKeywords
 from tokentilt.config.request import CitingRequest, ModelRequest
 from tokentilt.config.study import Analysis
@@ -34,6 +35,7 @@ from tokentilt.relying.search import search
 from tokentilt.report.citations import Citations, shown_fields
 from tokentilt.report.notes import for_users, in_words, say_note
 from tokentilt.result import JudgeResult, Result
+from tokentilt.run.advised import with_audited_options
 from tokentilt.run.explaining import describe
 from tokentilt.run.lengths import check_lengths
 from tokentilt.run.preparation import prepare
@@ -80,7 +82,7 @@ def explain(
         texts: Strings or pairs of strings, or a table of them, such as a DataFrame or a list of mappings.
             Its `text` may be a list of passages. docs/formats.md has all the forms.
         methods: A list of names or `Method`s, or a mapping of names to options.
-            Default: the six of Kamp et al.
+            Or an audit's `recommended`, which brings the audit's options. Default: the six of Kamp et al.
         tokenizer: A Hub id, a folder or a loaded tokenizer, where the model has none of its own.
         labels: Each text's class, by name or by number.
         seed: Seeds the methods that sample.
@@ -102,7 +104,8 @@ def explain(
     Example:
         rows = tokentilt.explain("my-model", ["Lovely soup."], methods={"lime": {"samples": 200}})
     """
-    request = ModelRequest.parse({**options, "model": model, "tokenizer": tokenizer, "seed": seed})
+    asked = with_audited_options(methods, model, options)
+    request = ModelRequest.parse({**asked, "model": model, "tokenizer": tokenizer, "seed": seed})
     with Progress(show_note=_warn) as progress:
         loaded, kept, chosen = prepare(request, texts, labels, methods, target, progress)
         check_lengths(loaded.engine, kept, chosen, progress.note)
@@ -136,7 +139,7 @@ def explain(
         "seed": seed or None,
     }
     rows.attrs["tokentilt"] = {"methods": records, **for_users(progress.notes), "title": loaded.title}
-    rows.attrs["tokentilt"]["invocation"] = python_call("explain", [model], given | options)
+    rows.attrs["tokentilt"]["invocation"] = python_call("explain", [model], given | asked)
     if loaded.origin.is_named:
         rows.attrs["tokentilt"]["record"] = record_of(loaded, kept, work_folder is not None).model_dump()
     return rows
@@ -175,7 +178,8 @@ def cite(
     Example:
         tokentilt.cite("my-llm", [{"ask": "Who?", "text": ["One.", "Two."]}], prompt="{text}\\n{ask}")
     """
-    request = CitingRequest.parse({**options, "model": model, "tokenizer": tokenizer, "seed": seed})
+    asked = with_audited_options(methods, model, options)
+    request = CitingRequest.parse({**asked, "model": model, "tokenizer": tokenizer, "seed": seed})
     choice = "greedy" if methods is None else methods
     if len(named := resolve(choice)) > 1:
         raise InputError(
@@ -201,7 +205,7 @@ def cite(
     citing = describe(loaded.engine, method) | loaded.engine.request.model_dump(include={"outcome"})
     provenance = record_of(loaded, kept, work_folder is not None)
     record = {"citing": citing, **for_users(progress.notes), "record": provenance.model_dump()}
-    record["invocation"] = python_call("cite", [model], {"methods": methods, "seed": seed or None, **options})
+    record["invocation"] = python_call("cite", [model], {"methods": methods, "seed": seed or None, **asked})
     for table in tables:
         table.attrs["tokentilt"] = record
     slots = other_slots(request.prompt or "", request.system)
@@ -286,10 +290,21 @@ def audit(
     with Progress(show_note=say_note) as progress:
         usual = ANSWER_METHODS if request.has_answers else AUDIT_METHODS
         choice = usual if methods is None else methods
-        prepared = prepare(request, texts, labels, choice, target, progress, amounts.swap, amounts.most_texts)
+        prepared = prepare(
+            request,
+            texts,
+            labels,
+            choice,
+            target,
+            progress,
+            are_swapped=amounts.swap,
+            enough=most_texts(amounts),
+            prefers_sentences=request.has_answers,
+        )
         result = Result._of(run_audit(prepared, amounts, progress, work_folder))
     given = {"methods": methods, "labels": _variable(labels), **amounts.limits, "swap": swap or None}
     given |= {"target": None if target == "predicted" else target, "analysis": analysis, "seed": seed or None}
+    result.metadata.model = model if isinstance(model, str) else ""
     result.metadata.invocation = python_call("audit", [model], given | options)
     return result
 

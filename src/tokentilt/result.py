@@ -41,7 +41,10 @@ class Result(Tables):
 
     @property
     def recommended(self) -> dict[str, Any] | None:
-        """A `methods` argument for `explain`, with the method to use; None where no one method is advised."""
+        """The method to use, as the `methods` argument of `explain` or `cite`. None if none is advised.
+
+        They also take over the audit's options, such as `prompt` and `unit`, unless you give your own.
+        """
         return recommended(self)
 
     def figures(self) -> dict[str, Figure]:

@@ -1,7 +1,9 @@
 """`audit --fail-on` and `--json`, the record, and what `--like` takes over."""
 
 import json
+import pickle
 import re
+import warnings
 
 import pandas as pd
 import pytest
@@ -13,6 +15,9 @@ from typer.testing import CliRunner
 import tokentilt
 from tokentilt import InputError
 from tokentilt.cli import app
+from tokentilt.config.request import ModelRequest
+from tokentilt.run.advised import Advised
+from tokentilt.store.metadata import RunMetadata
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -117,8 +122,33 @@ def test_like_takes_over_the_options_and_warns_of_another_model(run, folder):
     assert "--classes no,yes" in same.stderr and "yes against no" in same.stdout and "unread" in same.stdout
     given = run(f"explain judged.py:sound '{words}' --like named --max-length 20")
     assert "unread" not in given.stdout and "with --max-length 8, so its advice may not hold" in given.stderr
-    with pytest.warns(UserWarning, match="named audited another model: judged.py:sound, with other code"):
+    with pytest.warns(UserWarning, match="named tested another model: judged.py:sound, with other code"):
         run("explain judged.py:leaky fine0x --like named")
+
+    advised = tokentilt.load("named").recommended
+    options = {"classes": ["no", "yes"], "foil": "runner-up"}
+    for given in ({"max_length": 20}, {}):
+        with warnings.catch_warnings(action="ignore"):  # the text is cut
+            rows = tokentilt.explain("judged.py:sound", [words], advised, **given)
+            spelt_out = tokentilt.explain(
+                "judged.py:sound", [words], ["occlusion"], **options, **{"max_length": 8} | given
+            )
+        pd.testing.assert_frame_equal(rows, spelt_out)
+    with pytest.warns(UserWarning, match="The audit tested another model"):
+        tokentilt.explain("judged.py:leaky", ["fine0x"], advised)
+
+
+def test_advice_keeps_a_revision_to_its_model_and_refuses_a_function_that_it_only_names():
+    metadata = RunMetadata(model="team/one@v2")
+    advised = Advised({"occlusion": {}}, {"revision": "v2", "generate": True}, metadata)
+    assert advised.options_to_add("team/one", {}) == {"revision": "v2", "generate": True}
+    assert advised.options_to_add("team/two", {"answer": "reply"}) == {}
+    assert pickle.loads(pickle.dumps(advised)).options == advised.options
+
+    advised = Advised({"occlusion": {}}, ModelRequest(model=None, outcome=len).scoring_options(), metadata)
+    assert advised.options_to_add("team/one", {"outcome": len}) == {}
+    with pytest.raises(InputError, match="with the function len, and holds only its name"):
+        advised.options_to_add("team/one", {})
 
 
 @pytest.mark.usefixtures("no_word_search")

@@ -15,8 +15,8 @@ from typer.testing import CliRunner
 import tokentilt
 from tokentilt import InputError
 from tokentilt.cli import app
-from tokentilt.config.request import with_audited
 from tokentilt.config.serving import is_loopback
+from tokentilt.run.advised import Advised
 from tokentilt.study.plan import Plan
 
 FAR = "https://llm.example/v1"
@@ -101,7 +101,8 @@ def test_like_takes_over_no_key(server):
     options = asked(server, api_key_env="MY_KEY", instances=16, analysis=quick)
     result = tokentilt.audit("openai:mock", serving.texts(16, size=4), ["occlusion"], **options)
     assert "MY_KEY" not in json.dumps(result.about, default=str)
-    assert with_audited({}, {"api_key_env": "MY_KEY", "prompt": PROMPT}) == {"prompt": PROMPT}
+    advised = Advised({}, {"api_key_env": "MY_KEY", "base_url": FAR, "prompt": PROMPT}, result.metadata)
+    assert advised.options_to_add("openai:mock", {}) == {"prompt": PROMPT}
 
 
 def test_the_keys_variable_moves_no_key_of_a_study(server, tmp_path):

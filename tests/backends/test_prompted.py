@@ -10,7 +10,7 @@ from tiny import TEXTS, assert_close, scores
 import tokentilt
 from tokentilt import InputError
 from tokentilt.backends.network.prompted_causal import PromptedCausal
-from tokentilt.config.request import Question
+from tokentilt.config.question import Question
 from tokentilt.core.documents import Document
 from tokentilt.engine.core import Engine
 

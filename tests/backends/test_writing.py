@@ -13,7 +13,7 @@ from tokentilt.core.progress import Progress
 from tokentilt.engine.masks import all_subsets
 from tokentilt.run.preparation import ModelRequest, prepare
 
-pytestmark = pytest.mark.filterwarnings("ignore:The model (finds|had not)", "ignore:Read 1 texts")
+pytestmark = pytest.mark.filterwarnings("ignore:The model (finds|had not)", "ignore:Read 1 text")
 
 
 def engine_and_text(model, tokenizer, **options):

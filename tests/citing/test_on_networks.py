@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 import tokentilt
 from tokentilt.cli import app
 
-pytestmark = pytest.mark.filterwarnings("ignore:The model (finds|had not)", "ignore:Read . texts")
+pytestmark = pytest.mark.filterwarnings("ignore:The model (finds|had not)", "ignore:Read . text")
 
 COLUMNS = "instance id statement statement_text position source_text score rank drop cited"
 
@@ -119,3 +119,18 @@ def test_the_position_of_a_citation_counts_blank_passages():
     with pytest.warns(UserWarning, match="2 blank passages"):
         found = tokentilt.cite(model, [case], ["occlusion"], tokenizer, prompt=PROMPT, answer="reply")
     assert found.citations["position"].unique().tolist() == [1, 3]
+
+
+@pytest.mark.parametrize(("sentences", "unit"), [(3, "sentence"), (1, "token")])
+def test_an_audit_of_answers_scores_the_sentences_of_texts_that_have_several(sentences, unit):
+    model, tokenizer = chats.build("llama", initializer_range=1.0)
+    cases = [
+        CASE | {"text": f"Cat {number} naps. " + "It was good. " * (sentences - 1)} for number in range(8)
+    ]
+    options = {
+        "prompt": PROMPT,
+        "answer": "reply",
+        "instances": 8,
+        "analysis": {"resamples": 100, "sanity": 0},
+    }
+    assert tokentilt.audit(model, cases, ["word_overlap"], tokenizer, **options).metadata.unit == unit

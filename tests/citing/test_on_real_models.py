@@ -9,7 +9,7 @@ from scripted import cited, shown
 
 import tokentilt
 
-pytestmark = [pytest.mark.real, pytest.mark.filterwarnings("ignore:Read . texts")]
+pytestmark = [pytest.mark.real, pytest.mark.filterwarnings("ignore:Read . text")]
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT = "Context:\n{text}\n\nQuestion: {question}"

@@ -9,7 +9,7 @@ from scripted import cite, cited, shown
 
 import tokentilt
 
-pytestmark = pytest.mark.filterwarnings("ignore:The model finds", "ignore:Read . texts")
+pytestmark = pytest.mark.filterwarnings("ignore:The model finds", "ignore:Read . text")
 
 LETTERS = [f"Item {letter}." for letter in "BCDEFGHJKLMNOPQR"]
 

@@ -34,6 +34,35 @@ assert not {"torch", "transformers", "shap", "captum"} & set(sys.modules)
     assert all(command in tokentilt("--help").stdout for command in ("audit", "analyse"))
 
 
+def test_a_bad_value_is_refused_before_the_slow_imports():
+    code = """
+import sys
+from typer.testing import CliRunner
+from tokentilt.cli import app
+for words in sys.argv[2:]:
+    command, *flags = words.split()
+    arguments = [command, *["model"] * (command != "analyse"), sys.argv[1], "--out", "out.csv", *flags]
+    print(CliRunner().invoke(app, arguments).exception)
+assert not {"pandas", "scipy", "matplotlib"} & set(sys.modules)
+"""
+    refused = {
+        "audit --minutes -1": "minutes: input should be greater than 0",
+        "audit --top-k 0": "top_k",
+        "audit --fail-on wrod": "did you mean 'word'",
+        "audit --methods oclusion": "did you mean 'occlusion'",
+        "reliance --candidates 0": "candidates",
+        "reliance --fail-on effect": "takes a limit above 0",
+        "judge --instances 0": "instances",
+        "judge --fail-on word": "not a condition of `judge`",
+        "explain --by-word most": "by_word",
+        "cite --methods nope": "unknown method",
+        "analyse --js-base 3": "js_base",
+    }
+    errors = subprocess.check_output([sys.executable, "-c", code, __file__, *refused], text=True)
+    for error, expected in zip(errors.splitlines(), refused.values(), strict=True):
+        assert expected in error
+
+
 @pytest.mark.slow
 def test_an_audit_resumes_after_ctrl_c(bert_folder, tmp_path):
     shutil.copy(ROOT / "tests/counting.py", tmp_path)

@@ -40,7 +40,7 @@ def test_each_failure_is_named_with_its_remedy_and_the_other_checks_go_on(monkey
         "absent-one is missing\n        Remedy: pip install 'numpy<1' 'absent-one'",
         "whl/cu126",
         "FAILED  training BERT    RuntimeError: no such kernel\n        Remedy: install the tested",
-        "FAILED  hiding           occlusion on BERT is off by 1.0e-02",
+        "FAILED  hiding           occlusion on BERT is off by 1.00%",
         "ok      gradients",
     ):
         assert expected in output

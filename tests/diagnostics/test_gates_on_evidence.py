@@ -21,13 +21,14 @@ from typer.testing import CliRunner
 import tokentilt
 from tokentilt.auditing.gate import gate
 from tokentilt.cli import app
-from tokentilt.diagnostics.catalogue import kinds
+from tokentilt.core.diagnostics import KINDS
+from tokentilt.diagnostics.catalogue import DIAGNOSTICS
 
 QUICK = {"resamples": 100, "sanity": 0}
 NOISE = np.random.default_rng(0)
 TEXTS = serving.texts(48, size=4)
 CONDITIONS = {
-    "audit": ["no-advice", "finding", "changed:baseline", *kinds()],
+    "audit": ["no-advice", "finding", "changed:baseline", *KINDS],
     "reliance": ["effect>0.05"],
 }
 FLAGS = {"audit": "--methods occlusion --instances 40", "reliance": "--phrases Reuters"}
@@ -184,7 +185,8 @@ FAULTY = [
 
 
 def test_the_tables_below_hold_every_kind():
-    assert {*kinds()} <= {kind for kind, _ in FAULTY} & {one for _, named in SOUND.values() for one in named}
+    assert {*KINDS} == {diagnostic.kind for diagnostic in DIAGNOSTICS}
+    assert {*KINDS} <= {kind for kind, _ in FAULTY} & {one for _, named in SOUND.values() for one in named}
 
 
 @pytest.mark.parametrize("name", SOUND)

@@ -207,7 +207,7 @@ def test_every_number_of_a_table_has_its_count_and_its_digits():
 def test_explain_like_an_audit_uses_its_advice_or_says_why_there_is_none(folder, bert_folder):
     output = explain(bert_folder, "a dull novel", "--like", folder, "--methods", "random")
     assert re.findall(r"^  (\w+)", output, re.MULTILINE) == ["occlusion", "random"]
-    with pytest.raises(InputError, match="advises no one method"):
+    with pytest.raises(InputError, match="has no single method to copy"):
         explain(bert_folder, "a dull novel", "--like", ROOT / "tests/stored/version-1")
 
 

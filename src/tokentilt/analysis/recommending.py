@@ -7,20 +7,24 @@ from typing import Any
 
 from tokentilt.analysis.advice import Advice
 from tokentilt.config.request import Cutting
+from tokentilt.run.advised import Advised
 from tokentilt.store.records import CellRecord
 from tokentilt.store.results import Tables
 
 
-def recommended(result: Tables) -> dict[str, Any] | None:
+def recommended(result: Tables) -> Advised | None:
     """Return the advised method as a `methods` argument for `explain`: {name: options or plug-in}.
 
-    Return None where no method is advised, or where a study advises different ones.
+    It brings the audit's options along. Return None where no method is advised, or where a study advises
+    different ones.
     """
     advised = result.scorecard[result.scorecard["advice"] == Advice.USE]
     if advised["method"].nunique() != 1:
         return None
     dataset, model, name = advised.iloc[0][["dataset", "model", "method"]]
-    return {name: result._plug_ins.get(name) or options_of(result, dataset, model, name)}
+    method = result._plug_ins.get(name) or options_of(result, dataset, model, name)
+    record = result.metadata.record
+    return Advised({name: method}, (record.options if record else {}) | cutting(result), result.metadata)
 
 
 def cutting(result: Tables) -> dict[str, str]:

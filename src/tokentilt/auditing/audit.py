@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pydantic import PositiveFloat, PositiveInt
 
 from tokentilt import methods
 from tokentilt.analysis.accuracy import classification_scores
@@ -21,13 +20,12 @@ from tokentilt.auditing.planning import SHUFFLED_ROUNDS
 from tokentilt.auditing.rounds import even_steps, evenly, in_rounds
 from tokentilt.auditing.state import AuditState
 from tokentilt.auditing.timing import Timing, timing_of
-from tokentilt.config.study import Analysis
+from tokentilt.config.audit import AuditOptions
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
 from tokentilt.core.grouping import grouped
 from tokentilt.core.notes import Note, distinct
 from tokentilt.core.progress import Progress, duration, say
-from tokentilt.core.settings import Settings
 from tokentilt.datasets.splits import sampling_order
 from tokentilt.features.base import Features
 from tokentilt.methods.base import Method
@@ -44,28 +42,11 @@ from tokentilt.store.results import Tables
 
 _SANITY = 4
 _SCORED = 512  # labelled texts on which accuracy is measured
-AUDIT_MINUTES = 8.0
 
 
-class AuditOptions(Settings):
-    instances: PositiveInt | None = None
-    minutes: PositiveFloat = AUDIT_MINUTES
-    passes: PositiveInt | None = None
-    analysis: Analysis = Analysis()
-    swap: bool = False
-    default_methods: bool = False  # whether the caller named none
-
-    @property
-    def most_texts(self) -> int:
-        """The most texts that any step can use."""
-        return max(self.instances or 0, SHUFFLED_ROUNDS[-1])
-
-    @property
-    def limits(self) -> dict[str, float | None]:
-        """The limit that applies, beside those that do not, as a result records them."""
-        if self.passes and not self.instances:
-            return {"minutes": None, "instances": None, "passes": self.passes}
-        return {"minutes": None if self.instances else self.minutes, "instances": self.instances}
+def most_texts(options: AuditOptions) -> int:
+    """Return the most texts that any step of the audit can use."""
+    return max(options.instances or 0, SHUFFLED_ROUNDS[-1])
 
 
 def run_audit(
@@ -84,7 +65,7 @@ def run_audit(
     if "sanity" not in settings.model_fields_set:
         settings = settings.model_copy(update={"sanity": _SANITY})
     # Draw as many texts as any step can use, and check them before any long work.
-    texts = _independent_first(sampling_order(given, model.seed), model.seed)[: options.most_texts]
+    texts = _independent_first(sampling_order(given, model.seed), model.seed)[: most_texts(options)]
     check_readable(model.engine, texts, progress.note)
     readable = [text for text in model.engine.read(texts) if model.engine.can_read(text)]
     encoded = [text for text in readable if not text.is_empty]

@@ -34,7 +34,7 @@ class Diagnosing:
 
     def run(self) -> Iterator[pa.Table]:
         """Run each diagnostic on its planned number of texts, and yield its table of evidence."""
-        say(f"Testing the model itself, on up to {self.most_texts} independent texts.")
+        say(f"Testing the model itself, on up to {self.most_texts} texts.")
         for diagnostic, count in self.counts.items():
             if count:
                 yield catalogue.measure(diagnostic, self.subject, count)

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from tokentilt.analysis import reasons
 from tokentilt.analysis.advice import OPEN_CODES, Advice
+from tokentilt.core import conditions
 from tokentilt.core.diagnostics import Status as Outcome
-from tokentilt.core.errors import InputError, suggest
+from tokentilt.core.errors import InputError
 from tokentilt.core.gates import Judgement, Status, of_all_diagnostics, of_diagnostic, worst
-from tokentilt.diagnostics.catalogue import kinds
 from tokentilt.diagnostics.outputs import Constant
 from tokentilt.report.summary import Row, Summary, summaries
 from tokentilt.store.results import Tables, read_tables
@@ -21,17 +21,16 @@ def gate(condition: str, out: Path) -> Callable[[Tables], Judgement]:
     The condition is "no-advice", "finding", one kind of fault, or "changed:FOLDER". Any other raises an error
     at once, before any work. `out` is the new audit's folder, which must not be FOLDER.
     """
-    name, _, folder = condition.partition(":")
+    name, folder = conditions.of_audit(condition)
     judge: Callable[[Summary], Judgement]
-    if name == "changed" and folder:
+    if name == "changed":
         judge = partial(_judge_changes, _read_earlier_audit(Path(folder).expanduser(), out), folder)
-    elif condition in ("no-advice", "finding"):
-        judge = _judge_advice if condition == "no-advice" else _judge_all_faults
-    elif (kind := condition.removeprefix("finding:").replace("-", "_")) in kinds():
-        judge = partial(_judge_named_fault, kind)
+    elif name == "no-advice":
+        judge = _judge_advice
+    elif name == "finding":
+        judge = _judge_all_faults
     else:
-        hint = suggest(condition, ["no-advice", "finding", "changed:FOLDER", *kinds()])
-        raise InputError(f"--fail-on {condition} is not a condition of `audit`; {hint}")
+        judge = partial(_judge_named_fault, name)
     return partial(_judge_audit, judge)
 
 

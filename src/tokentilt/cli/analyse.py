@@ -29,17 +29,18 @@ def analyse(
     special: Annotated[bool, typer.Option("--special", help="Count boundary tokens.")] = False,
 ) -> None:
     """Analyse attributions that were computed anywhere."""
-    check_early(context, *files)
-    from tokentilt import api
     from tokentilt.config.study import Analysis
+
+    check_early(context, *files)
+    ranking = {"top_k": top_k, "by_word": by_word, "absolute": absolute, "special": special}
+    settings = Analysis.parse({**ranking, "js_base": js_base, "baseline": baseline})
+    from tokentilt import api
     from tokentilt.readers.importing import describe_scores, read_attributions
     from tokentilt.readers.tables import Format
     from tokentilt.report.notes import in_words
     from tokentilt.store import ownership
     from tokentilt.store.records import RowsMetadata
 
-    ranking = {"top_k": top_k, "by_word": by_word, "absolute": absolute, "special": special}
-    settings = Analysis.parse({**ranking, "js_base": js_base, "baseline": baseline})
     # Refuse, before any work, a folder that has the user's own files or an audit that would be lost.
     ownership.check(out)
     ownership.keep_deletion_tests(out)

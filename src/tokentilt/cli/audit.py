@@ -8,7 +8,8 @@ import typer
 
 from tokentilt.cli import options
 from tokentilt.cli.flags import invocation, model_options
-from tokentilt.cli.running import check_early, read_texts, running, saved
+from tokentilt.cli.running import check_early, check_methods, read_texts, running, saved
+from tokentilt.core import conditions
 
 
 def audit(
@@ -44,7 +45,14 @@ def audit(
     as_json: options.Json = False,
 ) -> None:
     """Test a model for faults, and find which method to use on it. Run it again to resume."""
+    from tokentilt.config.audit import AuditOptions
+
     check_early(context, table)
+    analysis = {"top_k": top_k, "by_word": by_word, "absolute": absolute}
+    AuditOptions.parse({"instances": instances, "minutes": minutes, "passes": passes, "analysis": analysis})
+    for condition in conditions.split(fail_on):
+        conditions.of_audit(condition)
+    check_methods(methods)
     from tokentilt import api
     from tokentilt.auditing.gate import gate
     from tokentilt.cli import verdicts
@@ -52,9 +60,8 @@ def audit(
     from tokentilt.store import layout, ownership
 
     ownership.check(out)
-    gates = {condition: gate(condition, out) for condition in verdicts.conditions(fail_on)}
+    gates = {condition: gate(condition, out) for condition in conditions.split(fail_on)}
     texts, labels = read_texts(context, table, text, text_pair, label, id_column)
-    analysis = {"top_k": top_k, "by_word": by_word, "absolute": absolute}
     with running(for_json=as_json):
         result = api.audit(
             model,
@@ -74,7 +81,6 @@ def audit(
         result.metadata.title = f"{model} on {table.name}"
         result.metadata.invocation = invocation(context)
         result.metadata.file = table.name
-        result.metadata.model = model
         has_answers = bool({"generate", "answer"} & set(result.metadata.options))
         command = _follow_up_command(context, model, out, has_answers, has_pairs=bool(text_pair))
         summary = saved(result, out, command)

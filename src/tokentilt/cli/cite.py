@@ -8,7 +8,7 @@ import typer
 from tokentilt.cli import options
 from tokentilt.cli.flags import invocation, model_options
 from tokentilt.cli.like import advised_methods
-from tokentilt.cli.running import check_early, read_texts, running
+from tokentilt.cli.running import check_early, check_methods, read_texts, running
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import tell
 
@@ -37,6 +37,7 @@ def cite(
 ) -> None:
     """Show which sources an answer rests on, word by word. Without --answer, the model writes it."""
     check_early(context, table, cites=True)
+    check_methods(methods)
     from tokentilt import api
     from tokentilt.config.request import CitingRequest
     from tokentilt.run.resuming import remove_unless_paid_for

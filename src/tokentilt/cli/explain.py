@@ -9,7 +9,7 @@ import typer
 from tokentilt.cli import options
 from tokentilt.cli.flags import MODEL, invocation, model_options
 from tokentilt.cli.like import advised_methods
-from tokentilt.cli.running import check_early, read_texts, running
+from tokentilt.cli.running import check_early, check_methods, read_texts, running
 from tokentilt.core.errors import InputError
 from tokentilt.core.progress import tell
 from tokentilt.readers.names import looks_like_a_path
@@ -44,19 +44,21 @@ def explain(
     ] = None,
 ) -> None:
     """Show which words a prediction rests on. Without --methods or --like, by `greedy`."""
+    from tokentilt.config.study import Analysis
+
     is_file = _names_a_file(source, text or id_column)
     check_early(context)
+    settings = Analysis.parse({"by_word": by_word})
+    check_methods(methods)
     from tokentilt import api
     from tokentilt.analysis import words
     from tokentilt.config.request import Cutting
     from tokentilt.config.serving import is_served
-    from tokentilt.config.study import Analysis
     from tokentilt.report import exporting
     from tokentilt.report.highlights import show
     from tokentilt.run.resuming import remove_unless_paid_for
     from tokentilt.store import layout, ownership
 
-    settings = Analysis.parse({"by_word": by_word})
     if out:
         exporting.check(out)
     chosen = DEFAULT_METHOD if methods is None else methods

@@ -8,6 +8,7 @@ import typer
 from tokentilt.cli import options
 from tokentilt.cli.flags import TABLE, invocation, model_options
 from tokentilt.cli.running import check_early, read_texts, running
+from tokentilt.core import conditions
 from tokentilt.core.errors import InputError
 
 
@@ -36,18 +37,23 @@ def judge(
     as_json: options.Json = False,
 ) -> None:
     """Test a judge for the effects of order and length, for consistency, and against labels."""
+    from tokentilt.config.audit import JudgeOptions
+
     if table is None and not Path(model).is_file():
         raise InputError(
             f"{model} is no file of recorded verdicts. If it is the judge, give its TABLE after it."
         )
     check_early(context, table or Path(model))
+    JudgeOptions.parse({"instances": instances})
+    for condition in conditions.split(fail_on):
+        conditions.of_judge(condition)
     from tokentilt import api
     from tokentilt.cli import verdicts
     from tokentilt.judging.gate import gate
     from tokentilt.run.resuming import ForVerdict
     from tokentilt.store import layout, ownership
 
-    gates = {condition: gate(condition) for condition in verdicts.conditions(fail_on)}
+    gates = {condition: gate(condition) for condition in conditions.split(fail_on)}
     work_folder: Any = None
     if out:
         ownership.check(out)

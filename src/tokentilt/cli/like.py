@@ -19,7 +19,6 @@ def advised_methods(like: Path, methods: str | None, target: str, model: str, co
     from tokentilt.analysis.recommending import recommended
     from tokentilt.methods import resolve
     from tokentilt.report.summary import summaries
-    from tokentilt.run.record import Advised
     from tokentilt.store.results import read_tables
 
     audit = read_tables(like)
@@ -27,46 +26,39 @@ def advised_methods(like: Path, methods: str | None, target: str, model: str, co
     if advised is None:
         reasons = [" ".join(summary.use) for summary in summaries(audit)]
         reason = reasons[0] if len(reasons) == 1 else f"It covers {len(reasons)} datasets or models."
-        raise InputError(f"{like} advises no one method. {reason} Name one with --methods.")
-    taken = _options_to_take_over(audit, like, model, given_options(context))
+        raise InputError(f"--like {like} has no single method to copy. {reason} Name one with --methods.")
+    advised.source = str(like)
+    given = given_options(context)
+    _warn_of_differences(like, advised.options, audit.metadata.options_without_values, given)
+    taken = advised.options_to_add(model, given)
     context.meta[MODEL] |= taken
     used = ", ".join(advised)
     if taken:
         used += " with " + " ".join(_as_flag(key, value) for key, value in taken.items())
     advises = "provisionally advises" if audit.scorecard["provisional"].any() else "advises"
     say(f"Using {used}, as {like} {advises}.")
-    named = resolve(methods, target) if methods else {}
-    chosen = {**advised, **{name: method for name, method in named.items() if name not in advised}}
-    return Advised(chosen, str(like), audit.metadata.record)
+    for name, method in (resolve(methods, target) if methods else {}).items():
+        advised.setdefault(name, method)
+    return advised
 
 
-def _options_to_take_over(audit: Any, like: Path, model: str, given: dict[str, Any]) -> dict[str, Any]:
-    """Return the audit's options for the model that should be added to the options `given` by the user.
+def _warn_of_differences(
+    like: Path, audited: dict[str, Any], without_values: list[str], given: dict[str, Any]
+) -> None:
+    """Warn where an option that was `given` differs from the `audited` one, or where that is not known.
 
-    Warn where a given option differs from the audit's, and where an audit of an earlier release did not store
-    an option's value. The audit's `revision` is taken over only for the same model.
+    `without_values` names the options of which an audit of an earlier release stored no value.
     """
-    from tokentilt.analysis.recommending import cutting
-    from tokentilt.config.request import with_audited
-
-    metadata = audit.metadata
-    audited = (metadata.record.options if metadata.record else {}) | cutting(audit)
     judged = {"unit": "token"} | audited  # an audit that records no unit scored tokens
     # `support` names a column of the user's file, so it may differ without harm.
     for key in judged.keys() & given.keys() - {"support"}:
         if given[key] != judged[key]:
             said = _as_flag(key, judged[key])
             say(f"{like} judged the methods with {said}, so its advice may not hold with yours.")
-    lost = [key for key in metadata.options_without_values if key not in audited and key not in given]
+    lost = [key for key in without_values if key not in audited and key not in given]
     if lost:
         flags = ", ".join(_as_flag(key, True) for key in lost)
         say(f"{like} is of an earlier release, and does not hold its {flags}. Give the same yourself.")
-    taken = with_audited(given, audited)
-    is_same_model = model == metadata.model.partition("@")[0]
-    for key in ("revision", "base_revision") if is_same_model else ():
-        if key in audited and key not in given:
-            taken[key] = audited[key]
-    return taken
 
 
 def _as_flag(key: str, value: Any) -> str:

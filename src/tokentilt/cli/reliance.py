@@ -7,7 +7,8 @@ import typer
 
 from tokentilt.cli import options
 from tokentilt.cli.flags import invocation, model_options
-from tokentilt.cli.running import check_early, read_texts, running
+from tokentilt.cli.running import check_early, check_methods, read_texts, running
+from tokentilt.core import conditions
 
 
 def reliance(
@@ -45,7 +46,14 @@ def reliance(
     as_json: options.Json = False,
 ) -> None:
     """Find the phrases that a model relies on, and test them. Run it again to resume."""
+    from tokentilt.config.reliance import SearchOptions
+
     check_early(context, table)
+    SearchOptions.parse({"candidates": candidates, "minutes": minutes})
+    scores = model_options(context)["score"]
+    for condition in conditions.split(fail_on):
+        conditions.of_reliance(condition, scores)
+    check_methods(method)
     from tokentilt import api
     from tokentilt.cli import verdicts
     from tokentilt.phrases.options import USUAL_MINUTES
@@ -55,8 +63,7 @@ def reliance(
     from tokentilt.store import layout, ownership
 
     ownership.check(out)
-    scores = model_options(context)["score"]
-    gates = {condition: gate(condition, scores) for condition in verdicts.conditions(fail_on)}
+    gates = {condition: gate(condition, scores) for condition in conditions.split(fail_on)}
     named = PhraseFlags(phrases) if phrases else None
     known_absent = read_absent(absent, named) if absent else []
     texts, labels = read_texts(context, table, text, text_pair, label, id_column)

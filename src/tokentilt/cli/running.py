@@ -13,6 +13,7 @@ import typer
 
 from tokentilt.cli.flags import MODEL, TABLE, model_options
 from tokentilt.core.errors import InputError
+from tokentilt.core.method_names import check_name
 from tokentilt.core.progress import log, say
 
 if TYPE_CHECKING:
@@ -30,6 +31,13 @@ def check_early(context: typer.Context, *files: Path, cites: bool = False) -> No
         from tokentilt.config.request import CitingRequest, ModelRequest
 
         (CitingRequest if cites else ModelRequest).parse({**model_options(context), "model": None})
+
+
+def check_methods(names: str | None) -> None:
+    """Refuse an unknown method among these comma-separated `names`."""
+    for name in (names or "").split(","):
+        if name.strip():
+            check_name(name.strip())
 
 
 def read_texts(

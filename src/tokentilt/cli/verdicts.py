@@ -1,7 +1,6 @@
 """How `audit`, `judge` and `reliance` end: the summary or its JSON, each gate, and the exit code."""
 
 import json
-import re
 from collections.abc import Callable
 from pathlib import Path
 from textwrap import fill
@@ -33,15 +32,6 @@ _OF_METHOD = [
     "kept_low",
     "kept_high",
 ]
-
-
-def conditions(given: list[str] | None) -> list[str]:
-    """Split the values of all --fail-on flags at their commas, and return the conditions.
-
-    `changed:FOLDER` takes the rest of its value, since a path may have commas. An empty value gives an empty
-    condition, so that it is refused later and not ignored.
-    """
-    return [one.strip() for flag in given or () for one in re.findall(r"\s*changed:.*|[^,]+|^$", flag)]
 
 
 def _rows(table: pd.DataFrame) -> Any:

@@ -16,7 +16,8 @@ from pydantic import (
 )
 
 from tokentilt.config.fields import BY_KIND, Checkpoint, File, LocalFile, listed, with_kind
-from tokentilt.config.request import LengthLimit, ModelOptions, Outputs, Question
+from tokentilt.config.question import Outputs, Question
+from tokentilt.config.request import LengthLimit, ModelOptions
 from tokentilt.config.serving import PREFIX, Serving, is_served
 from tokentilt.core.settings import Settings
 

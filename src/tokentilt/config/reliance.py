@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import Discriminator, Field, PositiveInt, Tag
+from pydantic import Discriminator, Field, PositiveFloat, PositiveInt, Tag
 
 from tokentilt.config.fields import LocalFile
 from tokentilt.core.settings import Settings
@@ -29,3 +29,9 @@ class Reliance(Settings):
     """Finds them: a built-in method, or one of `methods`. Default: `quick_int_grad`, or else `occlusion`."""
     phrases: Phrases | None = None
     """Test exactly these, with no search: a file, or a list of phrases and of sets to exchange."""
+
+
+class SearchOptions(Reliance):
+    """The same outside a study, where the search may have a time limit."""
+
+    minutes: PositiveFloat | None = None

@@ -1,6 +1,24 @@
-"""The outcome of a test of the model."""
+"""The kinds of fault that a model is tested for, and the outcomes of such a test."""
 
 from enum import StrEnum
+
+KINDS_OF_JUDGES = ("no_class", "order", "inconsistency", "length", "disagreement")
+KINDS = (
+    "untrained",
+    "no_class",
+    "constant",
+    "noisy",
+    "not_learned",
+    "one_class",
+    "unread",
+    "ignores_context",
+    "order",
+    "inconsistency",
+    "length",
+    "disagreement",
+    "word",
+    "position",
+)
 
 
 class Status(StrEnum):

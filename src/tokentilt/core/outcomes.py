@@ -17,6 +17,7 @@ Value = str | float | bool | None  # of one reply. None if it cannot be read
 
 JSON = "json:"
 TOOL = "tool:"  # with no name after it, it is any tool. `cite` then traces the logged one
+FUNCTION = "the function "  # before the name of a Python function, which is all that is stored of it
 _FLAGS = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x", re.ASCII: "a"}
 _LEADING_FLAGS = r"(?:\(\?[a-z]+\))*"
 _WITHIN_A_WORD = re.compile(r"\d\d|[^\W\d_\u0e00-\uffff]{2}")  # later scripts have no spaces between words
@@ -63,7 +64,7 @@ def is_pattern(rule: Rule | None) -> bool:
 
 def rule_name(rule: Rule) -> str:
     """Return an `outcome` as it is shown and stored."""
-    return rule if isinstance(rule, str) else f"the function {getattr(rule, '__name__', type(rule).__name__)}"
+    return rule if isinstance(rule, str) else FUNCTION + getattr(rule, "__name__", type(rule).__name__)
 
 
 @dataclass(frozen=True)

@@ -185,7 +185,7 @@ def not_applicable(reason: str) -> Conclusion:
 class Diagnostic(ABC):
     """An experiment on the model, and the conclusion that is drawn from its rows of evidence."""
 
-    kind: ClassVar[str]  # the fault's name, in tables and in --fail-on
+    kind: ClassVar[str]  # the fault's name, in tables and in --fail-on: one of `core.diagnostics.KINDS`
     most_texts: ClassVar[int] = USUAL_TEXTS  # that it gets under a time limit
     # Whether its finding means something on a model whose outputs say nothing about the texts.
     needs_sound_outputs: ClassVar[bool] = True

@@ -31,10 +31,6 @@ DIAGNOSTICS: list[Diagnostic] = [
 ]
 
 
-def kinds() -> list[str]:
-    return list(dict.fromkeys(diagnostic.kind for diagnostic in DIAGNOSTICS))
-
-
 def routine(setup: Setup) -> list[Diagnostic]:
     """Return the diagnostics that are always measured on such a model."""
     return [one for one in DIAGNOSTICS if one.applies(setup) and not one.is_on_demand]

@@ -28,7 +28,6 @@ _OF_SINGLE_TEXTS: list[Diagnostic] = [
     graders.GraderLength(),
     graders.GraderAgreement(),
 ]
-KINDS = [NoClass.kind, *(one.kind for one in _OF_PAIRS)]
 
 
 def conclude(seen: Observed, model: str, run: RunMetadata) -> Tables:

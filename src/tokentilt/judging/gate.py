@@ -3,20 +3,15 @@
 from collections.abc import Callable
 from functools import partial
 
-from tokentilt.core.errors import InputError, suggest
+from tokentilt.core import conditions
 from tokentilt.core.gates import Judgement, of_all_diagnostics, of_diagnostic
-from tokentilt.judging.concluding import KINDS
 from tokentilt.judging.wording import JudgeSummary
 from tokentilt.store.results import Tables
 
 
 def gate(condition: str) -> Callable[[Tables], Judgement]:
     """Return a function that judges a result by "finding" or by one kind of fault. Refuse any other."""
-    kind = condition.removeprefix("finding:").replace("-", "_")
-    if kind not in ("finding", *KINDS):
-        hint = suggest(condition, ["finding", *KINDS])
-        raise InputError(f"--fail-on {condition} is not a condition of `judge`; {hint}")
-    return partial(_judge, kind)
+    return partial(_judge, conditions.of_judge(condition))
 
 
 def _judge(kind: str, result: Tables) -> Judgement:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tokentilt.config.audit import JudgeOptions
 from tokentilt.config.request import ModelRequest
 from tokentilt.core.errors import InputError
 from tokentilt.core.notes import Note, distinct
@@ -34,8 +35,7 @@ def run_tests(
             raise InputError(
                 f"`judge` takes single verdicts and explains none, so it has no `{option}`. Remove it."
             )
-    if not isinstance(instances, int) or instances < 1:
-        raise InputError(f"`instances` is {instances!r}. Give a whole number above 0.")
+    instances = JudgeOptions.parse({"instances": instances}).instances
     if request.model is None:
         return _of_recorded(request, texts, labels, progress)
     asking = Asking(

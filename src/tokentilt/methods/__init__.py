@@ -1,44 +1,23 @@
-"""The table of methods, and the reading of a user's choice from it."""
+"""The built-in methods by name, and the reading of a user's choice of methods."""
 
 import inspect
 import marshal
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from tokentilt.config.fields import NAME
 from tokentilt.core.errors import InputError
+from tokentilt.core.method_names import BUILT_IN
 from tokentilt.core.units import LARGE
-from tokentilt.methods import attention, from_baseline, gradient, greedy, shapley, simple, surrogate
 from tokentilt.methods.base import METHODS, Method, Perturbation, algorithm
 from tokentilt.store.files import code_digest, digest
 from tokentilt.store.recipes import MethodRecipe
 
-METHODS |= {
-    "partition_shap": shapley.PartitionShap,
-    "lime": surrogate.Lime,
-    "vanilla_grad": gradient.VanillaGrad,
-    "grad_x_input": gradient.GradXInput,
-    "int_grad": from_baseline.IntGrad,
-    "int_grad_x_input": from_baseline.IntGradXInput,
-    "deeplift": from_baseline.DeepLift,
-    "grad_shap": from_baseline.GradShap,
-    "deep_shap": from_baseline.DeepShap,
-    "occlusion": simple.Occlusion,
-    "attention": attention.Attention,
-    "attention_rollout": attention.AttentionRollout,
-    "attention_flow": attention.AttentionFlow,
-    "kernel_shap": shapley.KernelShap,
-    "smooth_grad": gradient.SmoothGrad,
-    "quick_shap": shapley.QuickShap,
-    "quick_int_grad": from_baseline.QuickIntGrad,
-    "exact_shap": shapley.ExactShap,
-    "lasso": surrogate.Lasso,
-    "greedy": greedy.Greedy,
-    "word_overlap": simple.WordOverlap,
-    "random": simple.Random,
-}
+for _name, _place in BUILT_IN.items():
+    METHODS[_name] = resolve_name(f"tokentilt.methods.{_place}")
 DEFAULT_METHODS = tuple(METHODS)[:6]
 
 

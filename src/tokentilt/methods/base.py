@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
@@ -12,8 +11,9 @@ import numpy as np
 from pydantic import ModelWrapValidatorHandler, PositiveInt, ValidationInfo, model_validator
 
 from tokentilt.backends.base import Need
-from tokentilt.core.errors import InputError, suggest
+from tokentilt.core.errors import InputError
 from tokentilt.core.importing import import_named
+from tokentilt.core.method_names import check_name
 from tokentilt.core.outputs import Scale
 from tokentilt.core.settings import Settings
 from tokentilt.core.units import LARGE
@@ -210,9 +210,7 @@ class Method(Settings):
         looked for in `folder`.
         """
         if isinstance(kind, str):
-            is_import_path = re.search("[:.]", kind)
-            if kind not in METHODS and not is_import_path:
-                raise InputError(f"unknown method '{kind}'; {suggest(kind, METHODS)}")
+            check_name(kind)
             kind = METHODS.get(kind) or import_named(kind, folder)
         if not (isinstance(kind, type) and issubclass(kind, cls)):
             base = "tokentilt.Method" if cls is Method else cls.__name__

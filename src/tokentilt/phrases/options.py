@@ -3,17 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import PositiveFloat
-
 from tokentilt import methods
-from tokentilt.config.reliance import FINDERS, Reliance
+from tokentilt.config.reliance import FINDERS, SearchOptions
 from tokentilt.core.errors import InputError
 from tokentilt.core.notes import Note
 from tokentilt.readers.phrases import read_phrases
-
-
-class SearchOptions(Reliance):
-    minutes: PositiveFloat | None = None
 
 
 class UnlessNamed(float):

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tokentilt.config.reliance import SearchOptions
 from tokentilt.core.progress import Progress
 from tokentilt.phrases.models import ComparedModel
-from tokentilt.phrases.options import SearchOptions
 
 Work = Callable[[slice], None]
 

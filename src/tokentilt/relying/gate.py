@@ -1,13 +1,12 @@
 """`--fail-on effect>LIMIT`: whether any tested phrase moves any class by more than a limit."""
 
 import math
-import re
 import shlex
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from tokentilt.core.errors import InputError
+from tokentilt.core import conditions
 from tokentilt.core.gates import Judgement, Status, worst
 from tokentilt.phrases.effects import FEWEST_TRIALS
 from tokentilt.relying import cautions, wording
@@ -26,23 +25,11 @@ _WHERE = {
 
 
 def gate(condition: str, scores: bool) -> Callable[[RelianceTables], Judgement]:
-    """Parse a --fail-on condition such as "effect>0.05", and return a function that judges a result by it.
+    """Return a function that judges a result by a condition such as "effect>0.05".
 
-    A bad condition is thus refused before any work starts. `scores` says that the model outputs plain scores,
-    for which a limit of 1 or more makes sense, and not probabilities.
+    `scores` says that the model outputs plain scores, and not probabilities.
     """
-    match = re.fullmatch(r"\s*effect\s*>\s*(\d*\.?\d+(?:[eE]-?\d+)?)\s*", condition)
-    if not match or not float(match[1]):
-        raise InputError(
-            f"--fail-on {condition}: `reliance` takes a limit above 0, such as 'effect>0.05'. Put it in "
-            "quotes, or the shell takes the > for itself."
-        )
-    if float(match[1]) >= 1 and not scores:
-        raise InputError(
-            f"--fail-on {condition}: an effect on a probability is at most 1. Write 5 points as 0.05; for a "
-            "model that gives scores, add --score."
-        )
-    return partial(_judge, float(match[1]))
+    return partial(_judge, conditions.of_reliance(condition, scores))
 
 
 def fewest_texts(limit: float, span: float) -> int:

@@ -6,6 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 from tokentilt import methods
+from tokentilt.config.reliance import SearchOptions
 from tokentilt.core.cells import Run
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError, OutOfRequestsError
@@ -15,7 +16,6 @@ from tokentilt.core.version import __version__
 from tokentilt.diagnostics.base import Subject
 from tokentilt.phrases import candidates, effects, trials
 from tokentilt.phrases.models import ComparedModel, line_up
-from tokentilt.phrases.options import SearchOptions
 from tokentilt.phrases.word_sequences import LONGEST, WordSequence, readable
 from tokentilt.relying import comparing
 from tokentilt.relying.blockers import blockers

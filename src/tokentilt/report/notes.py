@@ -6,6 +6,7 @@ from typing import Any
 
 from tokentilt.core.notes import WARNING, Note
 from tokentilt.core.progress import say
+from tokentilt.report.templating import counted
 
 
 def in_words(note: Note) -> str:
@@ -39,9 +40,10 @@ def _sentence(code: str, values: dict[str, Any]) -> str:
 
 def _file_read(rows: int, columns: list[str], file: str, first: list[str]) -> str:
     """Say how many texts were read from which columns of a file, and show the first."""
-    kind = "pairs from the columns" if len(columns) == 2 else "texts from the column"
+    noun, source = ("pair", "columns") if len(columns) == 2 else ("text", "column")
     names = " and ".join(map(repr, columns))  # `repr` escapes control codes
-    return f"Read {rows} {kind} {names} of {file}. The first is {' and '.join(map(repr, first))}."
+    start = " and ".join(map(repr, first))
+    return f"Read {counted(rows, noun)} from the {source} {names} of {file}. The first is {start}."
 
 
 def _columns_guessed(rows: int, columns: list[str], file: str, first: list[str]) -> str:
@@ -157,7 +159,7 @@ def _other_model_audited(folder: str, model: str, differs_in: str) -> str:
     """Say that the audit whose advice is used was of another model."""
     difference = "another name" if differs_in == "name" else f"other {differs_in}"
     return (
-        f"{folder} audited another model: {model}, with {difference}. Its advice may not hold for this one, "
+        f"{folder} tested another model: {model}, with {difference}. Its advice may not hold for this one, "
         "so audit this one too."
     )
 

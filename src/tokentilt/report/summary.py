@@ -221,7 +221,8 @@ class Summary:
         claims = [f"{row['method']} {row['in_some_seeds']}" for row in self.methods if row["in_some_seeds"]]
         if not claims:
             return ""
-        return f"In some seeds only, which is no reason to avoid a method: {'; '.join(claims)}."
+        opening = "A weakness that shows under only some seeds does not count against a method"
+        return f"{'. '.join([opening, *claims])}."
 
     @property
     def support(self) -> str:

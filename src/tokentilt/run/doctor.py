@@ -237,8 +237,8 @@ class _Trial:
             for name, found, repeated, expected in zip(names, usual, again, plain, strict=True):
                 error = float(abs(found - expected).max() / abs(expected).max())
                 if not error <= TOLERANCE:  # written so that NaN fails too
-                    raise InputError(f"{name} on {kind} is off by {error:.1e} of its largest score")
+                    raise InputError(f"{name} on {kind} is off by {error:.2%} of its largest score")
                 if not np.array_equal(found, repeated):
                     raise InputError(f"{name} on {kind} gave other scores in a second run")
                 worst = max(worst, error)
-        return f"{', '.join(family)}: within {worst:.0e} of the CPU's, row by row"
+        return f"{', '.join(family)}: the scores differ from the CPU's by at most {worst:.4%}"

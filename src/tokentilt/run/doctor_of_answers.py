@@ -39,9 +39,9 @@ def check_language_model(tokenizer: Any, documents: Sequence[Document], device: 
         found = _scores(engine, answered)
         error = float((abs(found - expected).max(1) / abs(expected).max(1)).max())
         if not error <= tolerance:  # written so that NaN fails too
-            raise InputError(f"scores in {name} are off by {error:.1e} of the largest")
-        errors.append(f"{error:.0e} in {name}")
-    return f"its own answers, and scores within {' and '.join(errors)} of the CPU's"
+            raise InputError(f"scores in {name} are off by {error:.2%} of the largest")
+        errors.append(f"{error:.4%} in {name}")
+    return f"its own answers; the scores differ from the CPU's by at most {' and '.join(errors)}"
 
 
 def _tiny_llama(tokenizer: Any) -> Any:

@@ -10,15 +10,16 @@ from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
 from tokentilt.core.notes import Note
 from tokentilt.core.progress import Progress
+from tokentilt.core.units import unit_spans
 from tokentilt.datasets.splits import sampling_order
 from tokentilt.engine.core import Engine
 from tokentilt.methods.base import Method
 from tokentilt.readers.texts import from_python
+from tokentilt.run.advised import Advised
 from tokentilt.run.instances import find_instances, with_each_focus
 from tokentilt.run.labelling import with_labels
 from tokentilt.run.loading import open_model
 from tokentilt.run.model import LoadedModel
-from tokentilt.run.record import Advised
 from tokentilt.run.swapping import check_pairs
 from tokentilt.run.turns import notes_on_turns, with_logged_turns
 
@@ -38,6 +39,7 @@ def prepare(
     progress: Progress,
     are_swapped: bool = False,
     enough: int | None = None,
+    prefers_sentences: bool = False,
 ) -> Prepared:
     """Turn a caller's raw arguments into an opened model, labelled documents and usable methods.
 
@@ -47,6 +49,8 @@ def prepare(
 
     Where a text has several instances, a document is returned for each. With `enough`, only a random sample
     of the texts is searched for them, until there are so many.
+
+    With `prefers_sentences`, sentences are the default unit of texts that have several.
     """
     chosen = methods.resolve(given_methods, Explain.parse({"target": target}).target)
     targets = [method.target for method in chosen.values()]
@@ -59,7 +63,7 @@ def prepare(
         raise InputError(
             "`target: gold` needs labels. Give --label (`labels` in Python), or explain the prediction."
         )
-    request = with_logged_turns(_with_unit(request, documents), documents)
+    request = with_logged_turns(_with_unit(request, documents, prefers_sentences), documents)
 
     model = open_model(request, documents, explains_prediction="predicted" in targets)
     engine = model.engine
@@ -112,9 +116,10 @@ def _only_labelled(documents: list[Document], notes: list[Note]) -> list[Documen
     return labelled
 
 
-def _with_unit(request: ModelRequest, documents: list[Document]) -> ModelRequest:
-    """Return the request, with its unit set to "passage" if it has none and the texts are lists.
+def _with_unit(request: ModelRequest, documents: list[Document], prefers_sentences: bool) -> ModelRequest:
+    """Return the request, with the unit that suits the texts if it has none.
 
+    That is "passage" for lists. With `prefers_sentences`, it is "sentence" if most texts have several.
     Raise an error if the unit is "passage" and some document is not a list of passages.
     """
     plain = [
@@ -122,9 +127,20 @@ def _with_unit(request: ModelRequest, documents: list[Document]) -> ModelRequest
     ]
     if request.unit is None and len(plain) < len(documents):
         request = request.model_copy(update={"unit": "passage"})
+    elif request.unit is None and prefers_sentences and _most_have_sentences(documents):
+        request = request.model_copy(update={"unit": "sentence"})
     if request.unit == "passage" and plain:
         raise InputError(
             f"Text {plain[0].instance} is no list of passages. Give each text as one, as in "
             '{"text": ["One.", "Two."]}, or choose another `unit`, such as paragraph.'
         )
     return request
+
+
+def _most_have_sentences(documents: list[Document]) -> bool:
+    """Return whether over half of the documents have a text of several sentences."""
+    with_several = sum(
+        any(len(unit_spans(document, segment, "sentence")) > 1 for segment in range(len(document.texts)))
+        for document in documents
+    )
+    return 2 * with_several > len(documents)

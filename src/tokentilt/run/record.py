@@ -1,48 +1,15 @@
 """What a result says of its making: digests of the model and of the data, the options and the budget."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from tokentilt.core.documents import Document
-from tokentilt.core.notes import Note, ShowNote
 from tokentilt.run.model import LoadedModel
 from tokentilt.store.files import digest
 from tokentilt.store.records import Budget, ModelIdentity, Provenance
 
 
-class Advised(dict[str, Any]):
-    """A `methods` argument that a command took from the audit in `folder`, which tested `audited`."""
-
-    def __init__(self, methods: Mapping[str, Any], folder: str, audited: ModelIdentity | None) -> None:
-        """Hold the advised `methods`, the audit's `folder`, and the audited model (None if unknown)."""
-        super().__init__(methods)
-        self.folder = folder
-        self.audited = audited
-
-    def check(self, model: LoadedModel, show_note: ShowNote) -> None:
-        """Show a note if `model` is not the model on which the audit advised these methods."""
-        if self.audited is None:
-            return
-        weights = model.weights_digest_like(self.audited.weights) if self.audited.weights else None
-        differs_in = _difference(self.audited, _identity(model, weights))
-        if differs_in:
-            audited = self.audited.model
-            show_note(Note("other_model_audited", folder=self.folder, model=audited, differs_in=differs_in))
-
-
-def _difference(audited: ModelIdentity, current: ModelIdentity) -> str | None:
-    """Return what differs between two models: "weights", "code" or "name"; or None if nothing does.
-
-    Only the best evidence that both have is compared: their weights, or else their code, or else their names.
-    """
-    if audited.weights and current.weights:
-        return "weights" if audited.weights != current.weights else None
-    if audited.code and current.code:
-        return "code" if audited.code != current.code else None
-    return "name" if audited.model != current.model else None
-
-
-def _identity(model: LoadedModel, weights: str | None) -> ModelIdentity:
+def identity_of(model: LoadedModel, weights: str | None) -> ModelIdentity:
     """Return a model's name and revision, and the digest of its code, with the given one of its `weights`."""
     return ModelIdentity(
         model=model.title, revision=model.revision, weights=weights, code=model.code_digest()
@@ -72,7 +39,7 @@ def record_of(
     if model.server:
         budget["max_requests"] = model.server.options.max_requests
     return Provenance(
-        **_identity(model, model.weights_digest(is_stored)).model_dump(),
+        **identity_of(model, model.weights_digest(is_stored)).model_dump(),
         data=data,
         texts=len(documents),
         seed=model.seed,

@@ -85,7 +85,7 @@ class RunMetadata(Record):
     requests: dict[str, int] = {}  # that were sent to its server
 
     # Of an audit:
-    model: str = ""  # as it was written on the command line
+    model: str = ""  # as the user named it; empty for an object
     record: Provenance | None = None
     texts: TextCounts = TextCounts()
     options: list[str] = []  # the names of the model's options that were given

@@ -4,7 +4,8 @@ from difflib import get_close_matches
 
 from tokentilt.config.datasets import Corpus, Table
 from tokentilt.config.models import Function
-from tokentilt.config.request import KINDS_OF_TARGET, Question
+from tokentilt.config.question import Question
+from tokentilt.config.request import KINDS_OF_TARGET
 from tokentilt.config.study import Study
 from tokentilt.core.errors import InputError, suggest
 from tokentilt.readers.phrases import read_phrases

@@ -8,8 +8,9 @@ from typing import Any
 from tokentilt import methods
 from tokentilt.config.fields import SEED, folder_or_id
 from tokentilt.config.models import BiLSTM, Function, Served, Transformer
+from tokentilt.config.question import Question
 from tokentilt.config.reliance import FINDERS
-from tokentilt.config.request import KINDS_OF_TARGET, RUNNER_UP, Question
+from tokentilt.config.request import KINDS_OF_TARGET, RUNNER_UP
 from tokentilt.config.study import Study
 from tokentilt.core.cells import Cell, Run
 from tokentilt.core.errors import InputError, suggest

@@ -1,6 +1,6 @@
 """Which keys of a study limit the texts behind each claim, so that a next step can name them."""
 
-from tokentilt.config.request import Question
+from tokentilt.config.question import Question
 from tokentilt.core.cells import Run
 from tokentilt.store.metadata import Limits
 from tokentilt.study.plan import Plan

@@ -19,7 +19,7 @@ from tokentilt.backends.network import thoughts
 from tokentilt.backends.network.language import shortened
 from tokentilt.backends.network.protocol import Pooled
 from tokentilt.backends.network.writing import Writing
-from tokentilt.config.request import Question
+from tokentilt.config.question import Question
 from tokentilt.core.documents import Answer, Document
 from tokentilt.core.errors import InputError
 from tokentilt.features.base import Features, TokenRow

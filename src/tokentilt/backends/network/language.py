@@ -14,7 +14,7 @@ from tokentilt.backends.base import Need
 from tokentilt.backends.network.base import Network
 from tokentilt.backends.network.prompts import Prompt
 from tokentilt.backends.network.route_choice import FIRST, RESIZED
-from tokentilt.config.request import Question
+from tokentilt.config.question import Question
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
 from tokentilt.features.base import DELETED

@@ -161,7 +161,9 @@ def _origin(loaded: _Loaded, request: ModelRequest, has_head: bool) -> Origin:
     from tokentilt.models import heads
     from tokentilt.models.precision import is_large
 
-    name = Path(loaded.source).absolute().name if loaded.source else ""
+    folder = Path(loaded.source).absolute() if loaded.source else Path()
+    # A study names each checkpoint's folder after its seed, which alone would not tell the model.
+    name = f"{folder.parent.name} {folder.name}" if folder.name.isdigit() else folder.name
     origin = Origin(f"{name} {request.revision or ''}", loaded.folders, loaded.weight_files)
     origin.is_large = is_large(loaded.model)
     if has_head:

@@ -13,7 +13,7 @@ from tokentilt.backends.network import continuations
 from tokentilt.backends.network.batched import row_of
 from tokentilt.backends.network.continuations import Continuation
 from tokentilt.backends.network.language import LanguageModel
-from tokentilt.config.request import USUAL_NEW_TOKENS, Question
+from tokentilt.config.question import USUAL_NEW_TOKENS, Question
 from tokentilt.core.class_names import check_first_token_is_verdict, opening_class
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError

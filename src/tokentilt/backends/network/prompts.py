@@ -9,7 +9,7 @@ import numpy as np
 
 from tokentilt.backends.network.chat import Chat
 from tokentilt.backends.network.routes import STAND_IN
-from tokentilt.config.request import Question
+from tokentilt.config.question import Question
 from tokentilt.core.documents import Document
 from tokentilt.core.errors import InputError
 from tokentilt.core.slots import TEXT_SLOTS, Message, Span, Template, other_slots

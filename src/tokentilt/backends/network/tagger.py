@@ -18,7 +18,9 @@ class Tagger(Focused, TaggingBackend):
     ) -> None:
         """`aggregation` and `ignored` are a pipeline's `aggregation_strategy` and `ignore_labels`, if any."""
         if any(len(document.segments) > 1 for document in running["first_texts"]):
-            raise InputError("A token classifier takes single texts, and these are pairs. Give one of each.")
+            raise InputError(
+                "A token classifier takes single texts, and these are pairs. Give only one text of each pair."
+            )
         self.aggregation = aggregation or "first"
         self.ignored = ["O"] if ignored is None else ignored
         super().__init__(model, tokenizer, **running)
