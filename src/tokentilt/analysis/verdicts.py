@@ -269,7 +269,8 @@ class BiasVerdicts:
         detail = _share_in_words(row, kind, counted_texts(first["n"], independent))
         if not replication.holds:
             claim = f"{'favours' if row['share'] > row['chance'] else 'shuns'} {place} {replication}"
-            return replace(test, detail=f"{detail}, but that shows {replication}", in_some_seeds=claim)
+            detail += f", but the seeds do not confirm that: it shows {replication}"
+            return replace(test, detail=detail, in_some_seeds=claim)
         if stand_out:
             return replace(test, finding=BIASED, detail=detail, place=place)
         detail = f"its top {kind}s are spread unlike chance, though no single category stands out"

@@ -19,9 +19,10 @@ def headline(rows: list[Row]) -> str:
         if names
     ]
     if ruled_out:
-        outcomes.append(f"{counted(len(ruled_out), 'test')} passed, within the limits that are listed")
-    seeds = max((row["seeds"] for row in rows if row["status"] == Status.RULED_OUT), default=1)
-    return "; ".join(outcomes) + (f" for the worst of {seeds} seeds" if seeds > 1 else "")
+        seeds = min(row["seeds"] for row in rows if row["status"] == Status.RULED_OUT)
+        each_seed = f" in all {seeds} seeds" if seeds > 1 else ""
+        outcomes.append(f"{counted(len(ruled_out), 'test')} passed{each_seed}, within the listed limits")
+    return "; ".join(outcomes)
 
 
 def lines(rows: list[Row]) -> Iterator[str]:
