@@ -299,7 +299,8 @@ class Reduction:
         """
         trained_on = self.roles.source_of(panel.dataset)
         if trained_on == panel.dataset and self._models(trained_on, panel.model).empty:
-            self.rows["models"] += scores_on_explained_texts(rows)
+            families = pd.Series(panel.units, index=panel.instances)
+            self.rows["models"] += scores_on_explained_texts(rows, families)
         context = self.contexts.get((trained_on, panel.model))
         design = context.design if context else "natural"
         is_unfinished = panel.model in self.roles.steps

@@ -153,6 +153,13 @@ def test_cue_hit_rate_by_position():
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), min_size=1))
 def test_macro_f1_is_sklearns(pairs):
     gold, predicted = np.array(pairs).T
-    assert classification_scores(gold, predicted)["f1"] == pytest.approx(
+    assert classification_scores(gold, predicted, range(len(gold)))["f1"] == pytest.approx(
         f1_score(gold, predicted, average="macro")
     )
+
+
+@pytest.mark.parametrize("families, worth", [("abcdef", 6), ("aabbcc", 3), ("aaaaab", 1), ("aaaaaa", 1)])
+def test_copies_lower_the_number_of_texts_that_an_accuracy_rests_on(families, worth):
+    labels = np.array([0, 1] * 3)
+    scores = classification_scores(labels, labels, families)
+    assert (scores["n"], scores["independent_n"]) == (6, worth)

@@ -172,3 +172,16 @@ def test_a_model_that_finds_a_rare_class_has_learned_and_one_that_guesses_has_no
     guessing = audit(screen, texts, np.random.default_rng(0).permutation(labels), instances=16)
     assert guessing.recommended is None and "does not clearly beat guessing" in said(guessing)
     assert "Avoid" not in said(guessing)
+
+
+@pytest.mark.usefixtures("no_word_search")
+@pytest.mark.parametrize("wrong, is_blocked", [(1, True), (0, False)])
+def test_copies_of_four_texts_do_not_show_that_a_model_has_learned(wrong, is_blocked):
+    predict, texts, _ = faulty.planted("sound", count=100)
+    predicted = predict(texts).argmax(axis=1)
+    chosen = np.r_[np.flatnonzero(predicted == 0)[:2], np.flatnonzero(predicted == 1)[:2]]
+    labels = predicted[chosen]
+    labels[:wrong] = 1
+    result = audit(predict, [texts[index] for index in chosen] * 25, np.tile(labels, 25), instances=4)
+    row = one(result.diagnostics, kind="not_learned")
+    assert (row["status"], row["n"], row["blocks"]) == ("undecided", 4, is_blocked)

@@ -188,12 +188,27 @@ def model_checks(models: pd.DataFrame, design: str, is_unfinished: bool = False)
 
 
 def has_learned(seed: dict[str, Any], design: str) -> bool:
-    """A model that finds a rare class can be less accurate than one that never names it."""
-    copies = 6 if design == "triples" else 1
-    texts = max(1, int(seed["n"]) // copies)
+    """Return whether a row of the `models` table beats guessing, or at least has a high F1."""
+    return beats_guessing(seed, design) or bool(seed["f1"] >= 0.75)
+
+
+def beats_guessing(seed: dict[str, Any], design: str) -> bool:
+    """Return whether the accuracy or the balanced accuracy is significantly above chance.
+
+    Either will do, since a model that finds a rare class can be less accurate than one that never names it.
+    """
+    texts = independent_texts(seed, design)
     by_accuracy = binom.sf(round(seed["accuracy"] * texts) - 1, texts, seed["chance"])
-    by_balance = norm.sf(seed["balanced_z"] / np.sqrt(copies))
-    return bool(by_accuracy < LEVEL or by_balance < LEVEL or seed["f1"] >= 0.75)
+    by_balance = norm.sf(seed["balanced_z"] / np.sqrt(seed["n"] / texts))
+    return bool(by_accuracy < LEVEL or by_balance < LEVEL)
+
+
+def independent_texts(seed: dict[str, Any], design: str) -> int:
+    """Return how many independent texts the accuracy in a row of the `models` table rests on."""
+    if seed.get("independent_n", 0) > 0:
+        return int(seed["independent_n"])
+    # A checkpoint of an earlier release has no such count. A triple's six orders are one text.
+    return max(1, int(seed["n"]) // (6 if design == "triples" else 1))
 
 
 def failures(checks: pd.DataFrame) -> pd.DataFrame:

@@ -13,8 +13,7 @@ Row = Mapping[str, Any]
 
 _GISTS = {
     Code.STARTING: "did best of these methods in our tests on models whose true explanation is known",
-    Code.MOST_FAITHFUL: "is at least about as faithful as every other method, and none has proved as good at "
-    "half the cost",
+    Code.MOST_FAITHFUL: "has no rival that is clearly more faithful, or as faithful at half the cost",
     Code.CHEAPEST: "is the cheapest method that has proved about as faithful as the best",
     Code.HOLDS_BETTER: "is best at finding a few top tokens that suffice for the prediction",
     Code.SETTLES: "is the cheapest method whose top two or three tokens are enough to keep the prediction",
@@ -25,7 +24,7 @@ _GISTS = {
     Code.UNMEASURED: "was not tested for faithfulness",
     Code.UNCLEAR_GAIN: "is not yet clearly more faithful than a random ranking, on too few independent texts",
     Code.UNCLEAR_SHARE: f"seems less than {FLOOR:.0%} as faithful as the best method, but that may be chance",
-    Code.SOME_SEEDS: "ranks tokens less faithfully in some seeds, and not in others",
+    Code.SOME_SEEDS: "is among the less faithful methods in some seeds, but not in all",
     Code.WORD_BIAS: "favours some words more than the model does",
     Code.BEHIND: f"is clearly less than {FLOOR:.0%} as faithful as the best method",
     Code.NO_GAIN: "is not clearly more faithful than a random ranking",
@@ -69,11 +68,18 @@ def gist(row: Row) -> str:
     return worded(_GISTS[row["advice_code"]], row["unit"])
 
 
+def is_unmatched(row: Row) -> bool:
+    """Return whether the whole interval of a method's share of the best gain rounds to 100%."""
+    return bool(row["kept_low"] >= 0.995)
+
+
 def kept(row: Row) -> str:
     """Return a sentence that gives a method's gain as a share of the best method's, with its interval."""
     texts = counted_texts(row["kept_n"], row["kept_independent_n"])
     if row["kept"] <= 0:
         return f"It ranks {row['unit']}s no better than chance ({texts})."
+    if is_unmatched(row):
+        return f"On {texts}, no method was more faithful."
     share = f"{row['kept']:z.0%} ({row['kept_low']:z.0%} to {row['kept_high']:z.0%})"
     return f"On {texts} it is {share} as faithful as the best method."
 

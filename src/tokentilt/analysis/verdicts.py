@@ -234,7 +234,7 @@ class BiasVerdicts:
             return replace(test, detail="a bias shows, but this many tests could give it by chance")
         if share <= ENOUGH:
             detail = f"{texts} would have caught a bias "
-            detail += "" if np.isnan(main["detectable"]) else f"of {main['detectable']:.2f}, or one "
+            detail += "" if np.isnan(main["detectable"]) else f"of {main['detectable']:.2f} out of 1, or one "
             detail += f"that affects {share:.0%} of the texts"
             return replace(test, finding=CLEAN, detail=detail)
         return replace(test, detail=f"{texts} are too few to rule out a bias")

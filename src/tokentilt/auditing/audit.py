@@ -21,7 +21,7 @@ from tokentilt.auditing.rounds import even_steps, evenly, in_rounds
 from tokentilt.auditing.state import AuditState
 from tokentilt.auditing.timing import Timing, timing_of
 from tokentilt.config.audit import AuditOptions
-from tokentilt.core.documents import Document
+from tokentilt.core.documents import Document, family
 from tokentilt.core.errors import InputError
 from tokentilt.core.grouping import grouped
 from tokentilt.core.notes import Note, distinct
@@ -212,5 +212,6 @@ def _model_row(model: LoadedModel, texts: list[Document]) -> pd.DataFrame:
     if labelled:
         encoded = explaining.model_inputs(model.engine, labelled)
         gold = np.array([text.document.label for text in encoded])
-        row |= classification_scores(gold, model.engine.predicted_classes(encoded))
+        families = [family(text.document) for text in encoded]
+        row |= classification_scores(gold, model.engine.predicted_classes(encoded), families)
     return pd.DataFrame([row])

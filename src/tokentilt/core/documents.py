@@ -1,6 +1,6 @@
 """A document: all that a model is given for one example, as a list of parts."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
@@ -181,7 +181,13 @@ def independent(documents: Iterable[Document], in_any_order: bool = False) -> li
     """
     first: dict[object, Document] = {}
     for document in documents:
-        segments = frozenset(document.segments) if in_any_order else document.segments
-        content = (segments, document.fields)
-        first.setdefault(content if document.group is None else document.group, document)
+        first.setdefault(family(document, in_any_order), document)
     return list(first.values())
+
+
+def family(document: Document, in_any_order: bool = False) -> Hashable:
+    """Return a key that a document shares with its duplicates, or with its `group` if it has one."""
+    if document.group is not None:
+        return document.group
+    segments = frozenset(document.segments) if in_any_order else document.segments
+    return segments, document.fields

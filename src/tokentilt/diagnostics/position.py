@@ -57,7 +57,6 @@ class Position(Diagnostic):
         method = min(usable_methods, key=lambda name: _upper_bound(by_method[name]))
         places = by_method[method]
         count = int(places["n"].max())
-        unit = measured.setup.unit
         source = "its Shapley values" if method == REFERENCE else method
         stand_in_is_biased = method != REFERENCE and (places["ci_low"] > 0).any()
         if measured.skew_is_traced_to_model or stand_in_is_biased:
@@ -65,8 +64,8 @@ class Position(Diagnostic):
         limit = min(_upper_bound(places), 1)
         if not limit <= ENOUGH:
             reason = (
-                f"On {count} independent shuffled texts, its top {unit} may still fall on one position up to "
-                f"{at_most(limit)} percentage points more often than by chance. "
+                f"On {count} independent shuffled texts, a position may still be favoured by up to "
+                f"{at_most(limit)} percentage points. "
                 f"To rule the fault out, that must be {at_most(ENOUGH)} or less."
             )
             return base.undecided(reason, count)

@@ -171,7 +171,7 @@ def _over_seeds(alike: Mapping[int, Conclusion], seeds: int) -> Conclusion:
         blocks = any(one.blocks for one in alike.values())
         return base.found(list(_largest_findings(alike, seeds)), first.remedy, blocks)
     if first.status == Status.UNDECIDED:
-        return replace(first, reason=f"{first.reason} It is undecided in {len(alike)} of {seeds} seeds.")
+        return replace(first, reason=f"{first.reason} This holds for {len(alike)} of {seeds} seeds.")
     return max(alike.values(), key=lambda one: one.limit)
 
 

@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import pandas as pd
 
-from tokentilt.analysis.checks import UNFINISHED, has_learned
+from tokentilt.analysis.checks import UNFINISHED, beats_guessing, has_learned, independent_texts
 from tokentilt.diagnostics import base
 from tokentilt.diagnostics.base import Conclusion, Diagnostic, Finding, Measured, Row, Setup, Subject
 from tokentilt.diagnostics.shares import Share
 from tokentilt.store import evidence
 
 _FINE_TUNE = "Use a fine-tuned checkpoint."
+_MORE_LABELS = "Give it more texts with labels."
 
 
 class Untrained(Diagnostic):
@@ -70,14 +71,16 @@ class NotLearned(Diagnostic):
         if pd.isna(scores.get("accuracy")) or scores["chance"] == 1:
             return base.not_applicable("It needs labels of two classes or more.")
         right = _right_predictions(measured)
-        figures = f"{right.in_words()}, where always naming the commonest label gets {scores['chance']:.0%}"
+        figures = _accuracy_in_words(right, measured)
+        if beats_guessing(scores, measured.setup.design):
+            return base.ruled_out(figures, right.n, 1 - right.low)
         if has_learned(scores, measured.setup.design):
-            return base.ruled_out(f"It is right on {figures}.", right.n, 1 - right.low)
+            return base.undecided(f"{figures} On so few texts, that could be luck.", right.n, _MORE_LABELS)
         headline = "It does not clearly beat guessing."
-        finding = right.finding("", headline, f"It is right on {figures}.", scores["chance"])
+        finding = right.finding("", headline, figures, scores["chance"])
         if right.n < base.FEWEST_TEXTS:
-            undecided = base.undecided(finding.detail, right.n, "Give it more texts with labels.")
-            return replace(undecided, blocks=True)
+            remedy = "Train it for longer, or give it more test texts." if measured.is_study else _MORE_LABELS
+            return replace(base.undecided(finding.detail, right.n, remedy), blocks=True)
         remedy = "Check its labels and its training."
         if right.high * len(measured.setup.classes) < 1:
             remedy = (
@@ -94,6 +97,18 @@ def _right_predictions(measured: Measured) -> Share:
     accuracy = measured.judge.accuracy if measured.judge else None
     if accuracy:
         return Share.of(round(accuracy.as_given * accuracy.n), accuracy.n)
-    orders = 6 if measured.setup.design == "triples" else 1  # a triple's six orders count as one text
-    count = max(1, measured.scores["n"] // orders)
+    count = independent_texts(measured.scores, measured.setup.design)
     return Share.of(round(measured.scores["accuracy"] * count), count)
+
+
+def _accuracy_in_words(right: Share, measured: Measured) -> str:
+    """Return sentences that set the `right` predictions beside those of guessing."""
+    scores = measured.scores
+    share = right.in_words()
+    if not measured.judge and right.n < scores["n"]:
+        interval = f"{right.low:.0%} to {right.high:.0%}, since related texts and copies count once"
+        share = f"{scores['accuracy']:.0%} of {scores['n']:.0f} texts ({interval})"
+    words = f"It is right on {share}, where always naming the commonest label gets {scores['chance']:.0%}."
+    if right.low <= scores["chance"] and beats_guessing(scores, measured.setup.design):
+        words += f" With the classes weighed equally, its accuracy is {scores['balanced_accuracy']:.0%}."
+    return words

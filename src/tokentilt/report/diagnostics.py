@@ -20,7 +20,7 @@ def headline(rows: list[Row]) -> str:
     ]
     if ruled_out:
         seeds = min(row["seeds"] for row in rows if row["status"] == Status.RULED_OUT)
-        each_seed = f" in all {seeds} seeds" if seeds > 1 else ""
+        each_seed = " in every seed" if seeds > 1 else ""
         outcomes.append(f"{counted(len(ruled_out), 'test')} passed{each_seed}, within the listed limits")
     return "; ".join(outcomes)
 

@@ -166,16 +166,12 @@ class Section:
         if place and (row["advice"] == Advice.USE or code == Code.OWN_SKEW):
             yield f"where its top {self.summary.unit}s fall", place.name
 
-    def findings_of(self, fault: Row) -> list[Row]:
-        """Return the rows of `findings` behind a row of `diagnostics`."""
-        return self.rows("findings", kind=fault["kind"])
-
     def picture_of(self, fault: Row) -> Picture | None:
         """Return the figure for a row of `diagnostics`, or None. Only a model's position bias has a figure.
 
         It shows a place that the diagnostic's findings name, on the very texts that they rest on.
         """
-        named = {(row["axis"], row["category"], row["n"]) for row in self.findings_of(fault)}
+        named = {(row["axis"], row["category"], row["n"]) for row in self.summary.findings_of(fault)}
         for row in self.rows("skew", subset="all"):
             if (row["axis"], row["category"], row["independent_n"]) in named:
                 for picture in self.pictures("lean"):

@@ -94,6 +94,11 @@ class Summary:
         """The tests that found a fault."""
         return [row for row in self.diagnostics if row["status"] == Status.FOUND]
 
+    def findings_of(self, fault: Row) -> list[Row]:
+        """Return the rows of `findings` behind one of the `faults`."""
+        findings = self._own(self.result.findings)
+        return list(findings[findings["kind"] == fault["kind"]].to_dict("records"))
+
     @property
     def on_model(self) -> str:
         """A phrase on how many faults of the model were found and ruled out, or "" if no test applies."""

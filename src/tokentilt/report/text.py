@@ -45,7 +45,10 @@ def _paragraph(summary: Summary, brief: bool, command: str, defined: str) -> str
     lines = [inert(summary.title)]
     if summary.on_model:
         lines.append(_wrapped(f"The model: {summary.on_model}."))
-        lines += [_wrapped(line, indent=4) for line in diagnostics.lines(summary.faults)]
+    for fault in summary.faults:
+        for finding in summary.findings_of(fault):
+            line = f"{fault['kind']}: found. {finding['headline']} {finding['evidence']}"
+            lines.append(_wrapped(line.strip(), indent=4))
     lines += map(_wrapped, summary.lines(with_methods=not brief))
     lines += [_wrapped(f"Next: {step}") for step in summary.next.all()]
     if summary.code:

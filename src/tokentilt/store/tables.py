@@ -19,7 +19,8 @@ _LAYOUTS = {
     "faithfulness": "dataset model method metric value ci_low ci_high n chance excess excess_low excess_high "
     "failed_checks",
     "checks": "dataset model method check value passed detail expected",
-    "models": "dataset model seed accuracy f1 chance n attention untrained_head balanced_accuracy balanced_z",
+    "models": "dataset model seed accuracy f1 chance n attention untrained_head balanced_accuracy "
+    "balanced_z independent_n",
     "scorecard": "dataset model method verdict failed_checks position position_detail lexical "
     "lexical_detail axis value chance excess q_value detectable detectable_share n faithfulness "
     "faithfulness_chance faithfulness_excess_low faithfulness_excess_high stability "

@@ -98,7 +98,7 @@ class Session:
         models = counted(len(plan.trainings), "model")
         files = counted(len(plan.cells), "attribution file")
         disk = f" Checkpoints take about {gigabytes:.2g} GB of disk in {self._results}." if gigabytes else ""
-        say(f"Study: {models}, {files}.{disk}")
+        say(f"Study: {models}, counting each dataset and seed, and {files}.{disk}")
         paths = [str(self._results / file) for file in self.steps]
         if not ownership.in_use(self._results) and (command := self._settings.unlock_command(paths)):
             say(

@@ -118,9 +118,11 @@ def _altered(job: Job, splits: Splits) -> tuple[Engine, bool]:
 def _test_scores(engine: Engine, test: list[Features]) -> dict[str, Any]:
     """Return the model's accuracy and its other scores on the test texts, and log them."""
     from tokentilt.analysis.accuracy import classification_scores
+    from tokentilt.core.documents import family
 
     gold = np.array([text.document.label for text in test])
-    scores = classification_scores(gold, engine.predicted_classes(test))
+    families = [family(text.document) for text in test]
+    scores = classification_scores(gold, engine.predicted_classes(test), families)
     if scores:
         log.info("test accuracy %.3f, F1 %.3f", scores["accuracy"], scores["f1"])
     return scores
