@@ -114,6 +114,7 @@ class Reduction:
             ranked = self._add_methods(rows, advice_alone=False)
             self._add_to_metadata(ranked)
             self._add_measures(ranked)
+            del ranked  # so that it does not take memory while the next part is read and ranked
         return Tables(**self._tables(), metadata=self._metadata())
 
     def _metadata(self) -> Metadata:
