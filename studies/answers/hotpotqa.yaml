@@ -12,6 +12,7 @@ models:
     max_length: 2048
     support: support
 methods:
+  greedy: {}
   occlusion: {}
   word_overlap: {}
   attention: {layers: all}

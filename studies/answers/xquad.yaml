@@ -13,6 +13,7 @@ models:
     support: support
 methods:
   exact_shap: {}
+  greedy: {}
   occlusion: {}
   word_overlap: {}
   attention: {layers: all}

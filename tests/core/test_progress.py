@@ -43,6 +43,15 @@ def test_the_time_left_follows_the_share_of_work_and_leaves_out_the_time_of_star
     assert lines == ["Jobs: 12%  1/10", "Jobs: 25%  9/10, about 60 min left"]
 
 
+def test_no_time_left_is_told_from_the_first_seconds_of_a_long_task(monkeypatch):
+    now, lines = [0], []
+    monkeypatch.setattr("time.monotonic", lambda: now[0])
+    progress = Progress(show_line=lines.append)
+    for now[0], done in [(0, 0), (10, 1), (20, 2), (200, 20)]:
+        progress("Jobs", done, 1000)
+    assert lines == ["Jobs: 0%  2/1000", "Jobs: 2%  20/1000, about 2.7 h left"]
+
+
 def test_a_note_is_shown_once_and_kept():
     shown = []
     progress = Progress(show_note=shown.append)

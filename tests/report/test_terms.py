@@ -35,3 +35,10 @@ def test_each_reason_has_the_terms_of_its_code(code):
 def test_a_summary_defines_the_terms_of_its_lines(brief):
     for summary in [*summaries(showcase.audit()), *summaries(showcase.study())]:
         assert set(summary.terms(brief)) == used_in(" ".join(summary.lines(with_methods=not brief)))
+
+
+@pytest.mark.parametrize("low, is_told", [(0.5, True), (-1, False)])
+def test_a_share_of_the_best_ranking_is_told_only_if_its_interval_bounds_it(low, is_told):
+    row = summaries(showcase.audit())[0].advised | {"of_possible_n": 6, "of_possible_independent_n": 6}
+    row |= {"of_possible": 1.0, "of_possible_low": low, "of_possible_high": 1.0}
+    assert ("the best ranking" in reasons.sentence(row)) == is_told

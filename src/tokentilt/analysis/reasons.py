@@ -84,6 +84,11 @@ def kept(row: Row) -> str:
     return f"On {texts} it is {share} as faithful as the best method."
 
 
+def is_compared_with_best_ranking(row: Row) -> bool:
+    """Return whether a method has a share of the best possible gain, with an interval that bounds it."""
+    return bool(row["of_possible_n"] and row["of_possible_low"] > -1)
+
+
 def of_possible(row: Row) -> str:
     """Return a sentence that gives a method's gain as a share of the best possible ranking's."""
     share = f"{row['of_possible']:z.0%} ({row['of_possible_low']:z.0%} to {row['of_possible_high']:z.0%})"
@@ -111,7 +116,7 @@ def sentence(row: Row) -> str:
         )
     if row["provisional"]:
         sentences.append(why_provisional(row))
-    if row["of_possible_n"]:
+    if is_compared_with_best_ranking(row):
         sentences.append(of_possible(row))
     return " ".join(sentences)
 

@@ -19,6 +19,9 @@ log = logging.getLogger(__name__)
 
 Show = Callable[[str], None]
 _FIRST_LINE = 15.0  # seconds into a task. Each later line waits until the time has doubled
+# Until a task has passed one of these, its start-up inflates the time left.
+_EARLY_PERCENT = 5
+_EARLY_SECONDS = 100
 _PATIENCE = 30  # seconds without a sign of life, before the wait is first told
 _NOTES: ContextVar[list[Note]] = ContextVar("notes")  # of the `Progress` whose `with` is open
 
@@ -186,4 +189,6 @@ def _plain_line(row: Any, is_finished: bool) -> str:
     line = f"{row.description}: {int(row.percentage)}%  {row.fields['count']}"
     if is_finished:
         return f"{line}, in {duration(row.elapsed)}"
-    return f"{line}, about {duration(row.time_remaining)} left" if row.time_remaining else line
+    if row.time_remaining and (row.percentage >= _EARLY_PERCENT or row.elapsed >= _EARLY_SECONDS):
+        return f"{line}, about {duration(row.time_remaining)} left"
+    return line

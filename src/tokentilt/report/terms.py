@@ -5,7 +5,7 @@ from enum import Flag, auto
 from typing import Any
 
 from tokentilt.analysis.advice import Code
-from tokentilt.analysis.reasons import WITH_SHARE, is_unmatched
+from tokentilt.analysis.reasons import WITH_SHARE, is_compared_with_best_ranking, is_unmatched
 from tokentilt.core.units import worded
 
 Row = Mapping[str, Any]
@@ -60,7 +60,7 @@ def in_reason(row: Row) -> Terms:
     terms = in_gist(row)
     if row["advice_code"] in WITH_SHARE and row["kept_n"]:
         terms |= OF_FAITHFULNESS if is_unmatched(row) else OF_FAITHFULNESS | Terms.RANGE
-    if row["of_possible_n"]:
+    if is_compared_with_best_ranking(row):
         terms |= OF_FAITHFULNESS | Terms.RANGE
     if row["advice_code"] == Code.OWN_SKEW:
         terms |= Terms.TOP_TOKENS | Terms.RANGE
