@@ -1,7 +1,7 @@
 """Audits of reviews by sentence, and their advice on unseen ones: python benchmarks/by_sentence.py DATA OUT
 
-DATA is the folder with train.tsv and dev.tsv of Kaushik et al. (2020), `sentiment/orig`. It takes about an
-hour on two cores. An audit that is already in OUT is not run again.
+DATA is the folder with train.tsv and dev.tsv of Kaushik et al. (2020), `sentiment/orig`. It takes about 40
+minutes. An audit that is already in OUT is not run again.
 """
 
 import subprocess
