@@ -12,7 +12,6 @@ models:
     max_length: 2048
     support: support
 methods:
-  greedy: {}
   occlusion: {}
   word_overlap: {}
   attention: {layers: all}
