@@ -81,7 +81,7 @@ def test_a_prefix_of_paths_and_a_rule_that_the_user_changes(tmp_path):
     set_up(tmp_path, snakefile + "\nuse rule train from tokentilt as tt_train with:\n    priority: 7\n")
     write_raw(tmp_path, 80)
     output, _ = snakemake(tmp_path)
-    assert output.count("Study: 1 model,") == 1 and "priority: 7" in output
+    assert output.count("Study: 1 run (") == 1 and "priority: 7" in output
     assert not (tmp_path / "results").exists() and not snakemake(tmp_path)[1]
 
 

@@ -95,10 +95,10 @@ class Session:
         for note in plan.left_out():
             say_note(note)
         gigabytes = estimates.checkpoint_bytes(plan) / 1e9
-        models = counted(len(plan.trainings), "model")
+        runs = counted(len(plan.trainings), "run")
         files = counted(len(plan.cells), "attribution file")
         disk = f" Checkpoints take about {gigabytes:.2g} GB of disk in {self._results}." if gigabytes else ""
-        say(f"Study: {models}, counting each dataset and seed, and {files}.{disk}")
+        say(f"Study: {runs} (dataset × model × seed), {files}.{disk}")
         paths = [str(self._results / file) for file in self.steps]
         if not ownership.in_use(self._results) and (command := self._settings.unlock_command(paths)):
             say(
