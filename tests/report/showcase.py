@@ -83,7 +83,7 @@ def audit():
 
 
 @cache
-def study():
+def study(accuracy_on_pairs=0.9):
     """Triples, a cue with a twin, and pairs, under two models and two seeds."""
     rng = np.random.default_rng(0)
     place, text = np.tile(np.arange(9), 72), np.repeat(np.arange(72), 9)
@@ -102,9 +102,9 @@ def study():
             frames.append(rows.assign(**{k: np.tile(v, 2) if np.ndim(v) else v for k, v in columns.items()}))
             tests += _gains(dataset, model, method, 72, gain, rng)
     rows = pd.concat(frames, ignore_index=True)
-    models = [
-        {"dataset": d, "model": m, "seed": 0, "accuracy": 0.9, "chance": 0.5, "n": 600} for d, m in runs
-    ]
+    scored = {"seed": 0, "accuracy": 0.9, "chance": 0.5, "n": 600, "independent_n": 600}
+    models = [{"dataset": dataset, "model": model} | scored for dataset, model in runs]
+    models[-1]["accuracy"] = accuracy_on_pairs
     about = {"title": "study.yaml", "cells": _cells(rows, {"lime": 2.0, "int_grad_x_input": 0.3})}
     about |= {"study": {"datasets": {"pairs": {"train": "/home/some one/pairs.csv"}}}}
     about |= {"roles": {"twins": {"bert-blind": "bert"}}}

@@ -18,6 +18,7 @@ from tokentilt.core.invocations import command_line, python_call
 from tokentilt.readers.labels import find_classes
 from tokentilt.report.cells import Cell
 from tokentilt.report.latex import latex
+from tokentilt.report.page import render
 from tokentilt.report.papers import paper_tables
 from tokentilt.report.shown import Explanation, pieces
 from tokentilt.report.templating import direction, isolated
@@ -53,6 +54,13 @@ def test_a_page_has_its_command_and_its_warnings(tmp_path):
     assert "<b>Warning.</b> The classification head is untrained" in page
     assert "tokentilt explain &#39;…/body&#39; &#39;a dull novel&#39; --allow-untrained" in page
     assert str(tmp_path) not in page
+
+
+def test_the_overview_of_several_models_names_the_fault_beside_its_model():
+    page = render(showcase.study(accuracy_on_pairs=0.5), drawn=[])
+    overview = page.split('<h2 id="advice">')[1].split("<h2")[0]
+    (faulty,) = [panel for panel in overview.split("<div") if "The model:" in panel]
+    assert "lstm on pairs" in faulty and "It does not clearly beat guessing." in faulty
 
 
 def test_another_target_does_not_hide_the_predictions_probability():

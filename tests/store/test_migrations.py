@@ -165,3 +165,11 @@ def test_a_damaged_record_is_refused_with_its_file_and_key(key, value, tmp_path)
     (folder / "tables/analysis.json").write_text(json.dumps({"format_version": 1, "about": about}))
     with pytest.raises(DamagedFileError, match=rf"analysis\.json is damaged .*{key}"):
         read_tables(folder)
+
+
+@pytest.mark.parametrize(
+    "scores, design, count",
+    [({"n": 60}, "natural", 60), ({"n": 60}, "triples", 10), ({"n": 60, "independent_n": 4}, "triples", 4)],
+)
+def test_a_checkpoints_test_scores_have_a_count_of_independent_texts(scores, design, count):
+    assert migrations.upgrade_test_scores(scores, design) == {"n": 60, "independent_n": count}

@@ -30,6 +30,7 @@ COMPLETENESS_LIMIT = 0.1
 TIES_LIMIT = 0.25
 STABILITY_LIMIT = 0.2
 SIMILARITY_LIMIT = 0.8
+HIGH_F1 = 0.75  # a model with this F1 is taken to have learned, even on too few texts to prove it
 # These two describe what a method can show. They make no verdict, and the first bears on the advice.
 CLASS_CHECK, WEIGHT_CHECK = "class_sensitivity", "weight_sensitivity"
 # Scores that miss their promised sum are no shares of the output, but may still rank the tokens well.
@@ -173,7 +174,7 @@ def model_checks(models: pd.DataFrame, design: str, is_unfinished: bool = False)
         )
     scored = models[models["accuracy"].notna() & (models["chance"] < 1)]
     if len(scored):
-        worst = min(scored.to_dict("records"), key=lambda seed: (has_learned(seed, design), seed["accuracy"]))
+        worst = min(scored.to_dict("records"), key=lambda seed: (has_learned(seed), seed["accuracy"]))
         detail = f"Accuracy is {worst['accuracy']:.2f}; the commonest class alone gets {worst['chance']:.2f}."
         if not np.isnan(worst["balanced_accuracy"]):
             detail += f" With the classes weighed equally, it is {worst['balanced_accuracy']:.2f}."
@@ -181,34 +182,26 @@ def model_checks(models: pd.DataFrame, design: str, is_unfinished: bool = False)
         yield Check(
             "learned",
             float(worst["accuracy"]),
-            design != "artificial" and has_learned(worst, design),
+            design != "artificial" and has_learned(worst),
             f"{detail} {excuse}".strip(),
             expected=bool(excuse),
         )
 
 
-def has_learned(seed: dict[str, Any], design: str) -> bool:
+def has_learned(seed: dict[str, Any]) -> bool:
     """Return whether a row of the `models` table beats guessing, or at least has a high F1."""
-    return beats_guessing(seed, design) or bool(seed["f1"] >= 0.75)
+    return beats_guessing(seed) or bool(seed["f1"] >= HIGH_F1)
 
 
-def beats_guessing(seed: dict[str, Any], design: str) -> bool:
+def beats_guessing(seed: dict[str, Any]) -> bool:
     """Return whether the accuracy or the balanced accuracy is significantly above chance.
 
     Either will do, since a model that finds a rare class can be less accurate than one that never names it.
     """
-    texts = independent_texts(seed, design)
+    texts = int(seed["independent_n"])
     by_accuracy = binom.sf(round(seed["accuracy"] * texts) - 1, texts, seed["chance"])
     by_balance = norm.sf(seed["balanced_z"] / np.sqrt(seed["n"] / texts))
     return bool(by_accuracy < LEVEL or by_balance < LEVEL)
-
-
-def independent_texts(seed: dict[str, Any], design: str) -> int:
-    """Return how many independent texts the accuracy in a row of the `models` table rests on."""
-    if seed.get("independent_n", 0) > 0:
-        return int(seed["independent_n"])
-    # A checkpoint of an earlier release has no such count. A triple's six orders are one text.
-    return max(1, int(seed["n"]) // (6 if design == "triples" else 1))
 
 
 def failures(checks: pd.DataFrame) -> pd.DataFrame:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from tokentilt.analysis.checks import UNFINISHED, beats_guessing, has_learned, independent_texts
+from tokentilt.analysis.checks import HIGH_F1, UNFINISHED, beats_guessing
 from tokentilt.diagnostics import base
 from tokentilt.diagnostics.base import Conclusion, Diagnostic, Finding, Measured, Row, Setup, Subject
 from tokentilt.diagnostics.shares import Share
@@ -72,9 +72,12 @@ class NotLearned(Diagnostic):
             return base.not_applicable("It needs labels of two classes or more.")
         right = _right_predictions(measured)
         figures = _accuracy_in_words(right, measured)
-        if beats_guessing(scores, measured.setup.design):
+        if beats_guessing(scores):
+            if right.low <= scores["chance"]:
+                balanced = scores["balanced_accuracy"]
+                figures += f" With the classes weighed equally, its accuracy is {balanced:.0%}."
             return base.ruled_out(figures, right.n, 1 - right.low)
-        if has_learned(scores, measured.setup.design):
+        if scores["f1"] >= HIGH_F1:
             return base.undecided(f"{figures} On so few texts, that could be luck.", right.n, _MORE_LABELS)
         headline = "It does not clearly beat guessing."
         finding = right.finding("", headline, figures, scores["chance"])
@@ -97,7 +100,7 @@ def _right_predictions(measured: Measured) -> Share:
     accuracy = measured.judge.accuracy if measured.judge else None
     if accuracy:
         return Share.of(round(accuracy.as_given * accuracy.n), accuracy.n)
-    count = independent_texts(measured.scores, measured.setup.design)
+    count = int(measured.scores["independent_n"])
     return Share.of(round(measured.scores["accuracy"] * count), count)
 
 
@@ -108,7 +111,4 @@ def _accuracy_in_words(right: Share, measured: Measured) -> str:
     if not measured.judge and right.n < scores["n"]:
         interval = f"{right.low:.0%} to {right.high:.0%}, since related texts and copies count once"
         share = f"{scores['accuracy']:.0%} of {scores['n']:.0f} texts ({interval})"
-    words = f"It is right on {share}, where always naming the commonest label gets {scores['chance']:.0%}."
-    if right.low <= scores["chance"] and beats_guessing(scores, measured.setup.design):
-        words += f" With the classes weighed equally, its accuracy is {scores['balanced_accuracy']:.0%}."
-    return words
+    return f"It is right on {share}, where always naming the commonest label gets {scores['chance']:.0%}."

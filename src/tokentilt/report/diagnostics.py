@@ -25,6 +25,11 @@ def headline(rows: list[Row]) -> str:
     return "; ".join(outcomes)
 
 
+def finding_line(finding: Row) -> str:
+    """Return the line for a row of the `findings` table: its kind, what was found, and the evidence."""
+    return f"{finding['kind']}: {Status.FOUND}. {finding['headline']} {finding['evidence']}".strip()
+
+
 def lines(rows: list[Row]) -> Iterator[str]:
     """Yield a line for each outcome. Kinds with the same status and reason share one."""
     kinds: dict[tuple[str, str], list[str]] = {}

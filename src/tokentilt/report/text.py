@@ -46,9 +46,7 @@ def _paragraph(summary: Summary, brief: bool, command: str, defined: str) -> str
     if summary.on_model:
         lines.append(_wrapped(f"The model: {summary.on_model}."))
     for fault in summary.faults:
-        for finding in summary.findings_of(fault):
-            line = f"{fault['kind']}: found. {finding['headline']} {finding['evidence']}"
-            lines.append(_wrapped(line.strip(), indent=4))
+        lines += [_wrapped(diagnostics.finding_line(one), indent=4) for one in summary.findings_of(fault)]
     lines += map(_wrapped, summary.lines(with_methods=not brief))
     lines += [_wrapped(f"Next: {step}") for step in summary.next.all()]
     if summary.code:

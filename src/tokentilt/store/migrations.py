@@ -83,6 +83,18 @@ def _argument(settings: Stored) -> Stored:
     return {key: value for key, value in settings.items() if key in defaults and value != defaults[key]}
 
 
+def upgrade_test_scores(stored: Stored, design: str) -> Stored:
+    """Return a checkpoint's stored test scores, with the count of independent texts added if they lack it.
+
+    Releases up to 0567889 stored only the number of texts. `design` is that of the model's dataset: in a
+    dataset of triples, the six orders of the same three sentences count as one text.
+    """
+    if "n" not in stored:  # the model was not scored
+        return stored
+    orders = _ORDERS_OF_A_TRIPLE if design == "triples" else 1
+    return {"independent_n": max(1, stored["n"] // orders)} | stored
+
+
 def with_coded_notes(stored: Stored) -> Stored:
     """Return a copy of a stored record in which `notes` holds each note as a code with values.
 

@@ -46,7 +46,9 @@ def analyse(job: Job) -> None:
     runs = zip(plan.trainings, job.inputs["models"], strict=True)
     trained = {run: _stored_record(job, path) for run, path in runs}
     following = shortcuts.following_rows(trained)
-    metadata = _metadata(job)
+    prepared = sorted(zip(plan.datasets, job.inputs["datasets"], strict=True))
+    dataset_records = {dataset: _stored_record(job, path) for dataset, path in prepared}
+    metadata = _metadata(job, dataset_records)
     metadata.notes += [*shortcuts.notes(following), *_cautions_of_reliance(job)]
     found_shortcuts: list[dict[str, Any]] = []
 
@@ -59,7 +61,8 @@ def analyse(job: Job) -> None:
             found_shortcuts.extend(shortcuts.shortcut_rows(rows, following, plan.study.analysis))
             yield rows
 
-    result = Reduction(plan.study.analysis, metadata, _models(plan, trained), _evidence(job)).of(parts())
+    models = _models(plan, trained, dataset_records)
+    result = Reduction(plan.study.analysis, metadata, models, _evidence(job)).of(parts())
     # The tables on planted shortcuts are ground truth. They are added only now, so that no verdict or advice
     # can depend on them.
     result.following = shaped("following", following)
@@ -91,25 +94,26 @@ def _evidence(job: Job) -> pd.DataFrame | None:
     return attributions.read(files) if files else None
 
 
-def _models(plan: Plan, trained: dict[Run, dict[str, Any]]) -> pd.DataFrame:
+def _models(
+    plan: Plan, trained: dict[Run, dict[str, Any]], dataset_records: dict[str, dict[str, Any]]
+) -> pd.DataFrame:
     """Return the `models` table, with each run's test scores, from the records of the `train` jobs."""
     rows = []
     for run, record in trained.items():
         kind = {"untrained_head": record["untrained_head"], "attention": plan.model(run.model).attention}
-        rows.append(run._asdict() | record["scores"] | kind)
+        scores = migrations.upgrade_test_scores(record["scores"], dataset_records[run.dataset]["design"])
+        rows.append(run._asdict() | scores | kind)
     return pd.DataFrame(rows)
 
 
-def _metadata(job: Job) -> RunMetadata:
+def _metadata(job: Job, dataset_records: dict[str, dict[str, Any]]) -> RunMetadata:
     """Collect a study's metadata for its report: settings, cell records, notes and counts of requests."""
     plan = job.plan
     files = zip(plan.cells, job.inputs["attributions"], strict=True)
     cells = [CellRecord.from_file(path, _stored_record(job, path) | cell._asdict()) for cell, path in files]
     notes = plan.left_out()
-    dataset_records = {}
-    for dataset, path in sorted(zip(plan.datasets, job.inputs["datasets"], strict=True)):
-        dataset_records[dataset] = _stored_record(job, path)
-        notes += [note.about(dataset) for note in migrations.notes_of_dataset(dataset_records[dataset])]
+    for dataset, record in dataset_records.items():
+        notes += [note.about(dataset) for note in migrations.notes_of_dataset(record)]
     counters = _request_counters(plan)
     for name, counter in counters.items():
         for incomplete in counter.notes():
