@@ -43,6 +43,19 @@ def test_a_skew_is_bias_where_order_means_nothing_and_else_a_preference():
     assert verdicts(tokentilt.analyse(planted())) == {**expected, "tilted": "preference"}
 
 
+def test_a_summary_tells_a_favoured_distance_from_a_favoured_position():
+    rng = np.random.default_rng(0)
+    span = rng.integers(20, size=300)
+    beside = picking([span ^ 1], 20) + 0.1 * rng.random((1, 300, 20))
+    rows = rows_from({"beside": beside, "first": picking([np.where(span, 0, 19)], 20)})
+    rows["distance"] = np.abs(rows["position"] - span[rows["instance"]])
+    rows["special"] = rows["distance"] == 0
+    assert summaries(tokentilt.analyse(rows))[0].position_biases == (
+        "The top tokens of beside favour some distances from the explained span. "
+        "The top tokens of first favour some positions in the text."
+    )
+
+
 def test_opposite_skews_in_two_classes_do_not_cancel():
     label = np.arange(200) % 2
     picks = np.arange(200) // 2 % 5 + 5 * label  # each class keeps to its own half, and the total is even

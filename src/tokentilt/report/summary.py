@@ -209,16 +209,22 @@ class Summary:
 
     @property
     def position_biases(self) -> str:
-        """A sentence that names the methods which favour some positions, or "" if there are none.
+        """Sentences that name the methods which favour some positions or distances, or "" if there are none.
 
         It covers only methods without faithfulness tests, whose advice would otherwise say nothing about
         them.
         """
         unmeasured = [row for row in self.methods if row["advice_code"] == Code.UNMEASURED]
-        biased = [row["method"] for row in unmeasured if row["position"] in (BIASED, PREFERENCE)]
-        if not biased:
-            return ""
-        return f"The top {self.unit}s of {listing(biased)} favour some positions in the text."
+        favouring: dict[str, list[str]] = {}
+        for row in unmeasured:
+            if row["position"] in (BIASED, PREFERENCE):
+                by_distance = row["skew_axis"] == "distance"
+                places = "distances from the explained span" if by_distance else "positions in the text"
+                favouring.setdefault(places, []).append(row["method"])
+        return " ".join(
+            f"The top {self.unit}s of {listing(names)} favour some {places}."
+            for places, names in favouring.items()
+        )
 
     @property
     def in_some_seeds(self) -> str:
