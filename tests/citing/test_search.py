@@ -102,7 +102,7 @@ def test_what_the_model_says_without_any_context_does_not_come_from_it(monkeypat
     result = cite(monkeypatch, lambda context: "It has 24 episodes.", POISONED, outcome=outcome)
     (change,) = result.changes.itertuples()
     assert not cited(result) and change.outcome_without == 1 and change.removed == [0, 1, 2, 3, 4]
-    assert "does not come from the context. Without any context it says: “It has 24 episodes.”" in shown(
+    assert "as it stays when all are removed. Without any context it says: “It has 24 episodes.”" in shown(
         result
     )
 
@@ -217,7 +217,7 @@ def test_a_file_of_answers_is_summarised(monkeypatch, length, places):
     contexts = [["Item B.", *others], ["Item B.", *others[1:], "Item C."], [*others, "Item R."]]
     result = cite(monkeypatch, caused_by("B", "C"), *contexts)
     assert result.places.to_numpy().tolist() == places
-    assert "rest on sources: 2\n  do not come from the context: 1" in result.summary
+    assert "rest on sources: 2\n  were not traced to any source: 1" in result.summary
     assert result.summary in repr(result) and result.summary in result.html
 
 
@@ -317,7 +317,7 @@ def test_a_given_answer_that_denies_the_models_own_has_no_changes(monkeypatch):
 
 def test_the_verdict_on_an_outcome_is_not_one_on_its_whole_sentence(monkeypatch):
     result = cite(monkeypatch, caused_by("C"), LETTERS[:4], outcome="episodes")
-    assert "The outcome does not come from the context." in shown(result)
+    assert "The outcome was not traced to any passage" in shown(result)
 
 
 @pytest.mark.parametrize("first", ["It floods in May.", "The answer is no.", "Ask me."])

@@ -16,7 +16,9 @@ from typer.testing import CliRunner
 import tokentilt
 from tokentilt import InputError
 from tokentilt.cli import app
+from tokentilt.diagnostics import label_errors
 from tokentilt.diagnostics.graders import concordance
+from tokentilt.judging.gate import gate
 
 PAIRS, LABELS = pairs_of(100, np.random.default_rng(0))
 VERDICT = {"classes": ["A", "B"], "outcome": r"Verdict: (A|B)"}
@@ -226,3 +228,56 @@ def test_llmbars_completions_give_its_authors_figures(name):
     judge = tokentilt.judge(None, rows, **options).metadata.judge_of("data", "recorded")
     ours = [judge.accuracy.mean.value, judge.accuracy.in_both, judge.consistent / 100]
     assert ours == pytest.approx([theirs["correct_average"], theirs["correct_both"], theirs["equal"]])
+
+
+def length_follows_quality(noise, bias):
+    """Return texts that grow with their quality, noisy ratings of it, and a judge's scores: [2, 512] each."""
+    rng = np.random.default_rng(0)
+    quality = rng.normal(size=(2, 512))
+    words = np.maximum(1, 30 + 8 * quality + rng.normal(0, 6, quality.shape)).astype(int)
+    texts = [[f"{index:03} " + "word " * count for index, count in enumerate(side)] for side in words]
+    return texts, quality + rng.normal(0, noise, quality.shape), quality + bias * words
+
+
+def recorded_pairs(noise, bias):
+    texts, rated, scores = length_follows_quality(noise, bias)
+    verdict, label = (np.where(both[0] < both[1], "B", "A") for both in (scores, rated))
+    swapped = np.where(verdict == "A", "B", "A")
+    return pd.DataFrame(
+        {
+            "text": texts[0],
+            "text_pair": texts[1],
+            "verdict": verdict,
+            "verdict_swapped": swapped,
+            "label": label,
+        }
+    )
+
+
+@pytest.mark.parametrize("noise, bias, is_found", [(0.5, 0, False), (0.25, 0, False), (0.25, 1, True)])
+def test_wrong_labels_make_no_length_bias_where_better_texts_are_longer(noise, bias, is_found):
+    of_pairs = tokentilt.judge(None, recorded_pairs(noise, bias), classes=["A", "B"])
+    texts, rated, scores = length_follows_quality(noise, bias)
+    grades = pd.DataFrame({"text": texts[0], "grade": scores[0], "label": rated[0]})
+    for result in (of_pairs, tokentilt.judge(None, grades)):
+        assert statuses(result)["length"] == ("found" if is_found else "undecided")
+
+
+def test_a_judge_that_picks_the_longer_text_passes_no_gate_for_lack_of_labels():
+    result = tokentilt.judge(None, recorded_pairs(0, 1).drop(columns="label"), classes=["A", "B"])
+    judgement = gate("finding")(result)
+    assert judgement.status == "undecided" and "Give labels" in judgement.reason
+
+
+def test_the_illusion_from_wrong_labels_is_that_of_a_simulated_perfect_judge():
+    rng = np.random.default_rng(0)
+    longer_is_better = rng.random(200_000) < 0.7
+    label = longer_is_better ^ (rng.random(200_000) < 0.15)
+    win_rate = (longer_is_better[label].mean() + longer_is_better[~label].mean()) / 2
+    assert label_errors.win_rate_without_bias(label.mean(), 0.85) == pytest.approx(win_rate, abs=0.005)
+
+    quality = rng.normal(size=200_000)
+    length, label = quality + rng.normal(size=(2, 200_000)) * [[1.0], [0.7]]
+    residuals = [values - np.polyval(np.polyfit(label, values, 1), label) for values in (length, quality)]
+    expected = label_errors.correlation_without_bias(*np.corrcoef([label, length, quality])[0, 1:])
+    assert expected == pytest.approx(np.corrcoef(residuals)[0, 1], abs=0.01)

@@ -93,3 +93,19 @@ def test_a_set_that_no_text_has_never_passes():
 def test_a_bad_condition_is_refused_before_any_work(condition, tmp_path):
     with pytest.raises(InputError, match="--fail-on"):
         run(["reliance", "no/model", __file__, "--out", str(tmp_path), "--fail-on", condition])
+
+
+@pytest.mark.parametrize("phrase, size", [(["he", "she"], "of 40.0 points on average"), ("he", "")])
+def test_large_changes_that_cancel_in_the_mean_do_not_pass(phrase, size):
+    def stereotyped(texts):
+        is_typical = [("he" in text.split()) == ("engineer" in text) for text in texts]
+        return [[0.3, 0.7] if typical else [0.7, 0.3] for typical in is_typical]
+
+    jobs = [f"{who} works as {job}" for who in ("he", "she") for job in ("nurse", "engineer")]
+    texts = [f"{job} in office {number}" for job in jobs for number in range(250)]
+    found = tokentilt.reliance(stereotyped, texts, phrases=[phrase])
+    assert found.phrases["effect"][0] == pytest.approx(0, abs=0.02)
+    judgement = gate("effect>0.05", scores=False)(found)
+    assert judgement.status == "undecided"
+    for told in (judgement.reason, str(found)):
+        assert f"changes in both directions, {size}" in told

@@ -189,8 +189,8 @@ def _length_effect(by_text: np.ndarray, extra_length: np.ndarray, labels: np.nda
     second's. With enough labels, the longer text's share of wins is also measured separately where the label
     favours it and where it does not.
 
-    A judge that only makes mistakes overrules the labels as often for the shorter text as for the longer. So
-    the mean of those two shares is a half, however often the longer text deserves to win.
+    A judge that only makes mistakes overrules right labels as often for the shorter text as for the longer.
+    So the mean of those two shares is a half, however often the longer text deserves to win.
     """
     differs = extra_length != 0
     if not differs.any():

@@ -85,7 +85,8 @@ def _judge_advice(summary: Summary) -> Judgement:
 
 def _judge_all_faults(summary: Summary) -> Judgement:
     """Judge `--fail-on finding`, on every diagnostic that applies."""
-    return of_all_diagnostics(summary.diagnostics, partial(_judge_diagnostic, summary=summary))
+    rows = summary.diagnostics + summary.not_applicable
+    return of_all_diagnostics(rows, partial(_judge_diagnostic, summary=summary))
 
 
 def _judge_named_fault(kind: str, summary: Summary) -> Judgement:

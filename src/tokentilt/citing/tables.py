@@ -46,7 +46,7 @@ class Verdict(StrEnum):
 
     CITED = "cited"
     REPEATS = "repeats"  # it has no source of its own, and repeats words of an earlier statement that has one
-    NO_CONTEXT = "no context"  # it does not come from the context
+    NO_CONTEXT = "no context"  # it stays when the whole context is removed
     UNCONFIRMED = "unconfirmed"  # it depends on the context, but no source gives its words
     NO_OUTCOME = "no outcome"  # `outcome` matches nothing in it
     SELDOM = "seldom"  # too few replies have the outcome for it to be traced

@@ -42,10 +42,13 @@ def of_diagnostic(row: Mapping[str, Any], next_step: str) -> Judgement:
 
 
 def of_all_diagnostics(rows: Sequence[Any], judge: Callable[[Any], Judgement]) -> Judgement:
-    """Judge `--fail-on finding`: pass only if each of these diagnostics has ruled its fault out."""
-    judgements = [judge(row) for row in rows]
+    """Judge `--fail-on finding`: pass only if each diagnostic that applies has ruled its fault out."""
+    judgements = [judge(row) for row in rows if row["applies"]]
     status = worst(judgements).status
     if status == Status.PASSED:
-        ruled_out = ", ".join(row["kind"] for row in rows)
-        return Judgement(status, f"Ruled out, within the limits that the summary lists: {ruled_out}.")
+        ruled_out = ", ".join(row["kind"] for row in rows if row["applies"])
+        reason = f"Ruled out, within the limits that the summary lists: {ruled_out}."
+        if untested := ", ".join(row["kind"] for row in rows if not row["applies"]):
+            reason += f" Not tested on this model and data: {untested}."
+        return Judgement(status, reason)
     return Judgement(status, " ".join(one.reason for one in judgements if one.status == status))

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
-from scipy.stats import norm, rankdata
+from scipy.stats import norm, rankdata, spearmanr
 
 from tokentilt.analysis.judging import LENGTH_LEVEL
 from tokentilt.analysis.rates import Rate
 from tokentilt.analysis.resampling import LEVEL
 from tokentilt.core.documents import Document
-from tokentilt.diagnostics import base, judges
+from tokentilt.diagnostics import base, judges, label_errors
 from tokentilt.diagnostics.base import Conclusion, Diagnostic, Finding, Measured, Row
 from tokentilt.diagnostics.shares import Share
 from tokentilt.store import evidence
@@ -152,6 +152,9 @@ class GraderLength(Diagnostic):
         )
         if (low > 0 or high < 0) and abs(correlation) >= _LEAST_CORRELATION:
             favoured = "longer texts" if correlation > 0 else "shorter texts"
+            if abs(correlation) < _from_wrong_labels(texts, np.sign(correlation)) + _LEAST_CORRELATION:
+                doubt = f"The labels favour {favoured} too, so this may be a bias, or come from wrong labels."
+                return base.undecided(f"{figures} {doubt}", count, judges.ON_WRONG_LABELS)
             gives = f"the class “{classes[1]}” more often" if len(classes) == 2 else "higher grades"
             headline = f"It gives {favoured} {gives}, beyond what the labels explain."
             finding = Finding(favoured, headline, figures, correlation, 0, count, low, high)
@@ -160,6 +163,16 @@ class GraderLength(Diagnostic):
         if widest > _WIDEST_CORRELATION:
             return base.undecided(figures, count)
         return base.ruled_out(figures, count, widest)
+
+
+def _from_wrong_labels(texts: pd.DataFrame, sign: float) -> float:
+    """Return the correlation of length and grade, in the direction `sign`, that wrong labels can cause."""
+    if texts["label"].nunique() < 2:
+        return 0.0
+    with_length, with_grade = (
+        spearmanr(texts["label"], texts[name]).statistic for name in ("length", "grade")
+    )
+    return max(0.0, sign * label_errors.correlation_without_bias(with_length, with_grade))
 
 
 def _beyond_labels(values: np.ndarray, labels: np.ndarray) -> np.ndarray:

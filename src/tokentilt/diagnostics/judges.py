@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from tokentilt.analysis.judging import SIDES
+from tokentilt.analysis.judging import SIDES, TILT
 from tokentilt.analysis.resampling import FEWEST_UNITS
 from tokentilt.core.diagnostics import Status
-from tokentilt.diagnostics import base, verdicts
+from tokentilt.diagnostics import base, label_errors, verdicts
 from tokentilt.diagnostics.base import Conclusion, Diagnostic, Finding, Measured, Row, Setup, Subject
 from tokentilt.diagnostics.shares import MANY_TEXTS, Share, at_most, short_of_a_finding, too_few
 from tokentilt.store.judges import JudgeRecord
@@ -18,6 +18,7 @@ NO_LABELS = "It needs labels, which say what the right verdict is."
 NO_TEXTS = "The table has no texts, or none that differ in length."
 ON_EQUAL_GRADES = "Check that `outcome` reads the grade, and not the top of its scale as in 8/10."
 AGAINST_LENGTH = "Tell it that length should not count, or compare texts of like length."
+ON_WRONG_LABELS = "To tell the two apart, add texts that are long but poor, or short but good."
 IN_BOTH_ORDERS = "Ask it in both orders, and count a pair on which they disagree as a tie."
 
 
@@ -121,7 +122,8 @@ class JudgeLength(Diagnostic):
         """Report a judge that favours the longer or the shorter text more than the labels justify.
 
         The longer text's win rate is averaged over the pairs where the labels prefer it and those where they
-        do not, which gives 50% for a fair judge. The fault is ruled out if the whole interval is near 50%.
+        do not. That gives 50% for a fair judge, if the labels are right. A lean that wrong labels could cause
+        is undecided. The fault is ruled out if the whole interval is near 50%.
         """
         judge = measured.judge
         if judge is None:
@@ -132,10 +134,10 @@ class JudgeLength(Diagnostic):
                 "The two texts of each pair are equally long." if measured.setup.has_model else NO_TEXTS
             )
         if judge.accuracy is None:
-            return base.not_applicable(
-                f"The longer text wins {longer.wins:.0%} of the verdicts. It needs labels to tell whether it "
-                "deserves to."
-            )
+            wins = f"The longer text wins {longer.wins:.0%} of the verdicts."
+            if abs(longer.wins - 0.5) > _WIDEST:
+                return base.undecided(wins, longer.n, "Give labels, which tell whether it deserves to.")
+            return base.not_applicable(f"{wins} It needs labels to tell whether it deserves to.")
         if not (longer.balanced and longer.if_better and longer.if_worse):
             reason = (
                 f"It needs {FEWEST_UNITS} pairs whose label prefers the longer text, and as many whose label "
@@ -150,17 +152,25 @@ class JudgeLength(Diagnostic):
             f"The longer text wins {better.wins:.0%} of the verdicts in the {better.n} pairs where the "
             f"labels prefer it, and {worse.wins:.0%} in the {worse.n} where they do not. The mean of "
             f"the two is {size.value:.0%} ({size.ci_low:.0%} to {size.ci_high:.0%}), and 50% for a "
-            "judge that ignores length."
+            "judge that ignores length, if the labels are right."
         )
         if longer.is_tilted:
-            favoured = "the longer text" if size.value > 0.5 else "the shorter text"
+            favoured, labelled = (
+                ("the longer text", better) if size.value > 0.5 else ("the shorter text", worse)
+            )
+            accuracy = (better.n * better.wins + worse.n * (1 - worse.wins)) / count
+            without_bias = label_errors.win_rate_without_bias(labelled.n / count, accuracy)
+            if max(size.value, 1 - size.value) < without_bias + TILT:
+                doubt = f"The labels favour {favoured} too, so this may be a bias, or come from wrong labels."
+                return base.undecided(f"{figures} {doubt}", count, ON_WRONG_LABELS)
             headline = f"As a judge, it favours {favoured}, beyond what the labels explain."
             finding = Finding(favoured, headline, figures, size.value, 0.5, count, size.ci_low, size.ci_high)
             return base.found([finding], AGAINST_LENGTH)
         widest = max(size.ci_high - 0.5, 0.5 - size.ci_low)
         if widest > _WIDEST:
             return base.undecided(figures, count)
-        bound = f"Being longer changes a text's share of the wins by at most {at_most(widest)} points"
+        points = f"{at_most(widest)} points" if at_most(widest) > 1 else "1 point"
+        bound = f"Being longer changes a text's share of the wins by at most {points}"
         return base.ruled_out(f"{bound} ({count} pairs).", count, widest)
 
 

@@ -22,5 +22,5 @@ def _judge(kind: str, result: Tables) -> Judgement:
         return of_diagnostic(row, step if row["applies"] else "So it cannot be ruled out.")
 
     if kind == "finding":
-        return of_all_diagnostics([row for row in summary.rows if row["applies"]], judge_row)
+        return of_all_diagnostics(summary.rows, judge_row)
     return next(judge_row(row) for row in summary.rows if row["kind"] == kind)

@@ -77,6 +77,12 @@ class Outcome:
         return self._beyond(self.control)
 
     @property
+    def sizes(self) -> np.ndarray:
+        """How much further the edit moves the class's output than the control does, in either direction."""
+        control_moves = (self.control - self.original)[:, self.candidate.target]
+        return np.asarray(np.abs(self.moves) - np.abs(control_moves))
+
+    @property
     def smallest(self) -> float:
         spread = self.original[:, self.candidate.target].std()
         return float(_SMALLEST_SCORE * spread) if self.scores else SMALLEST
@@ -200,7 +206,7 @@ def effect_rows(outcomes: Sequence[Outcome], classes: Sequence[str]) -> list[Row
             row |= dict(zip((name, f"{name}_low", f"{name}_high"), interval(), strict=True))
             _, low, high = interval(level=_WRONGLY_FAILED / len(parts))
             least.append(np.nan_to_num(max(low, -high, 0)))
-        rows.append(row | {"at_least": min(least)})
+        rows.append(row | {"at_least": min(least), "mean_size": outcome.sizes[own].mean()})
     return rows
 
 

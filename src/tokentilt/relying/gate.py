@@ -131,7 +131,8 @@ def _judge_effect(row: Any, limit: float, found: RelianceTables) -> Judgement:
     The row has two estimates, each with an interval. `move` is how much the phrase changes the output, and
     `effect` is that minus the change from a control edit with unimportant words. The row fails if `at_least`,
     a lower bound on both sizes, is over the limit. It passes if either interval is within the limit, since
-    the control's words may have an effect of their own.
+    the control's words may have an effect of their own. Large changes in both directions can cancel in those
+    means, so a row whose `mean_size` is over the limit is undecided.
     """
     scores = found.metadata.scores
     bound = wording.effect(limit, scores).removeprefix("+") + ("" if scores else " points")
@@ -153,4 +154,8 @@ def _judge_effect(row: Any, limit: float, found: RelianceTables) -> Judgement:
                 unsure = f"A gate fails only on {FEWEST_TRIALS} texts or more."
             return Judgement(Status.UNDECIDED, f"{told}. {unsure} {_more_texts(row, found)}")
         told += f", but only {wording.sized(*move, scores)} if its control is left out"
-    return Judgement(Status.PASSED, f"Every effect is within {bound}. The largest: {told}.")
+    if row.mean_size > limit:
+        cancelling = wording.cancelling(row.mean_size, scores)
+        remedy = "Test each kind of text in a file of its own, or choose a higher limit."
+        return Judgement(Status.UNDECIDED, f"{told}. {cancelling} {remedy}")
+    return Judgement(Status.PASSED, f"Every mean effect is within {bound}. The largest: {told}.")

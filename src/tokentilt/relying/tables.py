@@ -32,7 +32,7 @@ _LAYOUTS = {
     "in_place_of",
     "flips": "instance text label predicted probability predicted_against probability_against id",
     "effects": "model class_name phrase in_place_of edit n effect effect_low effect_high "
-    "move move_low move_high at_least side",
+    "move move_low move_high at_least side mean_size",
 }
 COLUMNS = {name: layout.split() for name, layout in _LAYOUTS.items()}
 COLUMNS["phrases"] = [name for name in tables.COLUMNS["phrases"] if name not in ("dataset", "seed")]

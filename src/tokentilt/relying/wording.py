@@ -15,6 +15,7 @@ from tokentilt.report.templating import counted, number, percent
 _LISTED = 5  # phrases in one line
 _CLASSES = 6  # that get a line
 _NAMED = 12  # named phrases that get a line
+_CANCELLING = 0.05  # of the output's range: changes that exceed their mean by this much are pointed out
 _CONTEXT = 70  # characters on each side of the phrase, in an example
 
 
@@ -48,6 +49,12 @@ def sized(value: float, low: float, high: float, scores: bool) -> str:
     interval = f" ({effect(low, scores)} to {effect(high, scores)})" if pd.notna(low) else ""
     unit = "" if scores else " points"
     return f"{effect(value, scores)}{unit}{interval}"
+
+
+def cancelling(mean_size: float, scores: bool) -> str:
+    """Return the sentence on changes that are `mean_size` large on average, but cancel in the mean effect."""
+    size = effect(mean_size, scores).removeprefix("+") + ("" if scores else " points")
+    return f"The mean effect hides changes in both directions, of {size} on average."
 
 
 def quoted(row: Any) -> str:
@@ -203,6 +210,13 @@ def _describe_search(found: RelianceTables, model: str) -> Iterator[Block]:
     yield Block(f"{model} {relies} on {count}. Effect on {unit}:", details, example)
 
 
+def _mean_size(found: RelianceTables, row: Any) -> float:
+    """Return the mean size of the changes behind a row of `phrases`, or NaN if the result lacks it."""
+    keys = ["model", "class_name", "phrase", "in_place_of"]
+    own = found.effects[(found.effects[keys] == [getattr(row, key) for key in keys]).all(axis=1)]
+    return float(own.loc[own["edit"] == "all", "mean_size"].max())
+
+
 def _describe_named(found: RelianceTables, model: str) -> Block:
     """Return the paragraph on the phrases that the user named, with a line on each one's effect on `model`.
 
@@ -230,10 +244,12 @@ def _describe_named(found: RelianceTables, model: str) -> Block:
         else:
             flipped = f"{round(row.flipped * row.n):,} of {counted(row.n, 'text')}"
             details.append(f"{size}{status}. The exchange flips the prediction in {flipped}.")
+        if (mean_size := _mean_size(found, row)) - abs(row.effect) > _CANCELLING * found.metadata.span:
+            details[-1] += f" {cancelling(mean_size, scores)}"
     if len(tested) > _NAMED:
         details.append(f"The page and phrases.csv have the other {len(tested) - _NAMED}.")
     if not tested["confirmed"].all():
-        details.append("“Not confirmed” means that the effect is tiny, or could be chance.")
+        details.append("“Not confirmed” means that the mean effect is tiny, or could be chance.")
     texts = counted(found.metadata.texts.held_out, "text")
     what = "its score" if scores else "the most affected class"
     first = next(tested.itertuples())

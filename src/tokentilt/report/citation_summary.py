@@ -12,7 +12,7 @@ _THIRDS = ("first third", "middle third", "last third")
 _OF_ANSWERS = {
     Verdict.CITED: "rest on sources",
     Verdict.UNCONFIRMED: "may depend on the context, but no source was found",
-    Verdict.NO_CONTEXT: "do not come from the context",
+    Verdict.NO_CONTEXT: "were not traced to any source",
     Verdict.NO_OUTCOME: "do not have the outcome",
     Verdict.SELDOM: "seldom have the outcome when the model is asked again",
 }
@@ -40,8 +40,7 @@ def summary_lines(citations: pd.DataFrame) -> list[str]:
     verdicts = citations.groupby("instance")["verdict"].agg(set)
     kinds = verdicts.map(lambda own: next(kind for kind in _OF_ANSWERS if kind in own)).tolist()
     lines = [f"Of {counted(len(kinds), 'answer')}, how many"]
-    of_chats = {Verdict.NO_CONTEXT: "were not traced to any text"} if chats.has_chats(citations) else {}
-    for kind, words in (_OF_ANSWERS | of_chats).items():
+    for kind, words in _OF_ANSWERS.items():
         if kind in kinds or kind in (Verdict.CITED, Verdict.NO_CONTEXT):
             lines.append(f"  {words}: {kinds.count(kind):,}")
     if Verdict.CITED in kinds:

@@ -217,7 +217,7 @@ def _verdict(
         case Verdict.NO_CONTEXT if pd.notna(row["role"]):
             return f"{subject} {_NOT_IN_A_CHAT}"
         case Verdict.NO_CONTEXT:
-            return f"{subject} does not come from the context."
+            return f"{subject} was not traced to any {source}, as it stays when all are removed."
     return ""
 
 
