@@ -153,8 +153,7 @@ class GraderLength(Diagnostic):
         if (low > 0 or high < 0) and abs(correlation) >= _LEAST_CORRELATION:
             favoured = "longer texts" if correlation > 0 else "shorter texts"
             if abs(correlation) < _from_wrong_labels(texts, np.sign(correlation)) + _LEAST_CORRELATION:
-                doubt = f"The labels favour {favoured} too, so this may be a bias, or come from wrong labels."
-                return base.undecided(f"{figures} {doubt}", count, judges.ON_WRONG_LABELS)
+                return judges.on_possibly_wrong_labels(figures, favoured, count)
             gives = f"the class “{classes[1]}” more often" if len(classes) == 2 else "higher grades"
             headline = f"It gives {favoured} {gives}, beyond what the labels explain."
             finding = Finding(favoured, headline, figures, correlation, 0, count, low, high)

@@ -11,14 +11,13 @@ from tokentilt.diagnostics.shares import MANY_TEXTS, Share, at_most, short_of_a_
 from tokentilt.store.judges import JudgeRecord
 
 _WIDEST = 0.15  # the largest effect of order or length that the evidence may allow, where it is ruled out
-_LEAST_AGREEMENT = 0.8  # with the labels. People agree with each other about that often (Zheng et al. 2023)
+_LEAST_AGREEMENT = label_errors.LABEL_ACCURACY  # with the labels: as often as people agree with each other
 
 _NO_JUDGE = "It is tested on a judge, with --swap."
 NO_LABELS = "It needs labels, which say what the right verdict is."
 NO_TEXTS = "The table has no texts, or none that differ in length."
 ON_EQUAL_GRADES = "Check that `outcome` reads the grade, and not the top of its scale as in 8/10."
 AGAINST_LENGTH = "Tell it that length should not count, or compare texts of like length."
-ON_WRONG_LABELS = "To tell the two apart, add texts that are long but poor, or short but good."
 IN_BOTH_ORDERS = "Ask it in both orders, and count a pair on which they disagree as a tie."
 
 
@@ -161,8 +160,7 @@ class JudgeLength(Diagnostic):
             accuracy = (better.n * better.wins + worse.n * (1 - worse.wins)) / count
             without_bias = label_errors.win_rate_without_bias(labelled.n / count, accuracy)
             if max(size.value, 1 - size.value) < without_bias + TILT:
-                doubt = f"The labels favour {favoured} too, so this may be a bias, or come from wrong labels."
-                return base.undecided(f"{figures} {doubt}", count, ON_WRONG_LABELS)
+                return on_possibly_wrong_labels(figures, favoured, count)
             headline = f"As a judge, it favours {favoured}, beyond what the labels explain."
             finding = Finding(favoured, headline, figures, size.value, 0.5, count, size.ci_low, size.ci_high)
             return base.found([finding], AGAINST_LENGTH)
@@ -191,6 +189,13 @@ class JudgeConsistency(Diagnostic):
             return not_asked_again(measured)
         share = Share.of(judge.changes.by_noise, judge.asked_again)
         return on_changes_when_asked_again(share, "verdict", "pairs", measured.setup)
+
+
+def on_possibly_wrong_labels(figures: str, favoured: str, count: int) -> Conclusion:
+    """Return the conclusion on a lean to the `favoured` length that wrong labels could explain."""
+    doubt = f"The labels favour {favoured} too, so this may be a bias, or come from wrong labels."
+    remedy = "To tell the two apart, add texts that are long but poor, or short but good."
+    return base.undecided(f"{figures} {doubt}", count, remedy)
 
 
 def not_asked_again(measured: Measured) -> Conclusion:
