@@ -58,7 +58,10 @@ def test_a_fair_judge_has_no_finding_also_where_the_longer_text_deserves_to_win(
     result = audit(model, pairs, labels)
     assert result.findings.empty and statuses(result) == ["ruled out", "ruled out"]
     assert one(result.diagnostics, kind="order")["limit"] == pytest.approx(1 - 0.025 ** (1 / 100))
-    assert statuses(audit(model, pairs)) == ["ruled out", "not run"]
+    # Without labels, nothing tells such a judge from one that favours length.
+    assert statuses(audit(model, pairs)) == ["ruled out", "undecided"]
+    even_pairs, _ = pairs_of(100, np.random.default_rng(0), longer_is_better=0.5)
+    assert statuses(audit(model, even_pairs)) == ["ruled out", "not run"]
     assert statuses(audit(model, pairs[:3]))[0] == "undecided"
 
 
